@@ -11,6 +11,8 @@ mod policy;
 
 mod ledger;
 
+mod trust;
+
 mod store;
 
 mod upstream;

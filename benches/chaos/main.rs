@@ -100,7 +100,7 @@ fn run(mode: Mode, effects: usize, kills: usize) -> bool {
                 harness::wait_until("the clients are busy", || {
                     taken.load(Ordering::SeqCst) >= killed * share + share / 2
                 });
-                gateways.remove(0).kill();
+                drop(gateways.remove(0));
                 gateways.push(start());
                 *addresses.write().unwrap() = gateways.iter().map(|it| it.address).collect();
                 killed += 1;

@@ -17,7 +17,7 @@ use crate::ops::claim;
 use crate::ops::runs::{Runs, no_such_run};
 use crate::policy::Policy;
 use crate::policy::path::form_pairs;
-use crate::store::Store;
+use crate::store::{Ledger, Store};
 
 const MAX_PAGE: usize = 1000;
 
@@ -127,8 +127,8 @@ impl AgentApi {
         let agent = agent.filter(|_| filter.run.is_none());
         let filter =
             Filter { tenant: tenant.or_else(|| policy.bound_tenant.clone()), agent, ..filter };
-        let page =
-            self.store.read(move |snapshot| actions::page(snapshot, &filter, limit + 1)).await?;
+        let read = move |it: &Ledger| actions::page(&*it.ordered_snapshot()?, &filter, limit + 1);
+        let page = self.store.consult(read).await?;
         let mut page: Vec<Listed> = page.into_iter().map(Into::into).collect();
         let has_more = page.len() > limit;
         page.truncate(limit);

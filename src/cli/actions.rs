@@ -10,25 +10,27 @@ use crate::ledger::answers::{evidence, resolve_commands};
 use crate::ledger::resolve::Rejected;
 use crate::model::action::{Action, Status, Verdict};
 use crate::model::text::printable;
+use crate::model::time::Timestamp;
 use crate::ops::actions::{self, Filter, Listed};
 use crate::ops::resolve::{self, Resolution};
 use crate::policy::limits::Limits;
-use crate::store::{Access, clock};
+use crate::store::Access;
 
 const MAX_EXPLAINED: usize = 5;
 
 pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
     let snapshot = ledger.snapshot()?;
-    require_run(&snapshot, args.of.run.as_ref())?;
+    require_run(&*snapshot, args.of.run.as_ref())?;
     let filter = Filter { run: args.of.run, status: args.status, ..Filter::default() };
 
     let mut list = List::new(
         "actions",
         ["ACTION", "TYPE", "KEY", "RUN", "STATUS", "ATTEMPTS", "REPLAYS", "RECEIPT"],
     );
-    actions::list::<Failure>(&snapshot, &filter, |action| {
-        Ok(list.push(out, &Listed::from(action.clone()), || {
+    for action in actions::list(&*snapshot, &filter)? {
+        let action = action?;
+        let flow = list.push(out, &Listed::from(action.clone()), || {
             [
                 action.id.to_string(),
                 action.identity.action_type.to_string(),
@@ -39,25 +41,26 @@ pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
                 action.replays.to_string(),
                 action.external_id.unwrap_or_default(),
             ]
-        })?)
-    })?;
+        })?;
+        if flow.is_break() {
+            break;
+        }
+    }
     list.finish(out)?;
     out.flush()?;
 
     let unknown = actions::page(
-        &snapshot,
+        &*snapshot,
         &Filter { status: Some(Status::Unknown), ..filter },
         MAX_EXPLAINED,
     )?;
-    unknown.iter().filter(|_| !out.is_json).for_each(explain_doubt);
+    unknown.iter().filter(|_| !out.is_json).for_each(|it| explain_doubt(it, snapshot.now()));
     Ok(if unknown.is_empty() { Exit::Fine } else { Exit::Wait })
 }
 
-fn explain_doubt(action: &Action) {
+fn explain_doubt(action: &Action, now: Timestamp) {
     let [occurred, not_occurred] = resolve_commands(action);
-    let wait = action
-        .quiet_at
-        .map_or(0, |quiet_at| clock::now().until(quiet_at).as_millis().div_ceil(1000));
+    let wait = action.quiet_at.map_or(0, |quiet_at| now.until(quiet_at).as_millis().div_ceil(1000));
     let when = if wait > 0 {
         format!("   # in {wait} s, once the upstream can no longer act")
     } else {

@@ -42,8 +42,8 @@ pub struct Global {
     /// The config file [env: CONTINUUM_CONFIG] [default: gateway.toml or gateway.json in the home]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The ledger file [env: CONTINUUM_DB] [default: continuum.redb in the home]
-    #[arg(long, global = true, value_name = "FILE")]
+    /// The ledger: a file, or a postgres:// URL [env: CONTINUUM_DB] [default: continuum.redb in the home]
+    #[arg(long, global = true, value_name = "DB")]
     pub db: Option<PathBuf>,
 }
 
@@ -95,6 +95,10 @@ pub enum Command {
     Export(OneRun),
     /// Check the hash chains and the indexes. Exit 3 names the first bad event
     Verify(Verify),
+    /// Copy the ledger to a file, while gateways run. Restoring a copy forgets every later key
+    Backup(Backup),
+    /// Move the ledger to PostgreSQL or to a file. Stop its gateways first
+    Migrate(Migrate),
     /// The agent that `demo` runs
     #[command(hide = true)]
     DemoAgent { url: String, order: u32 },
@@ -168,6 +172,19 @@ pub struct Exec {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// A new file [default: one in the home, named after the time]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Migrate {
+    /// A new file, or the postgres:// URL of an empty database
+    #[arg(long, value_name = "DB")]
+    pub to: PathBuf,
 }
 
 #[derive(Args)]

@@ -1,22 +1,28 @@
 //! `continuum export` and `continuum verify`.
 
+use std::io::{self, IsTerminal};
+
 use serde_json::json;
 
 use super::args::{OneRun, Verify};
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, open_input, require_run};
 use super::output::Out;
+use super::progress::Bar;
 use crate::model::chain::{Audit, Flaw, Violation};
 use crate::model::ids::RunId;
 use crate::model::text::counted;
 use crate::ops::export;
-use crate::store::{self, Access};
+use crate::store::{Access, Progress};
 
 pub fn export(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
     let snapshot = ledger.snapshot()?;
-    require_run(&snapshot, args.run.as_ref())?;
-    export::export::<Failure>(&snapshot, args.run.as_ref(), out)?;
+    require_run(&*snapshot, args.run.as_ref())?;
+    // A bar would be drawn over the lines.
+    let progress: &dyn Progress =
+        if io::stdout().is_terminal() { &() } else { &Bar::on_terminal() };
+    export::export::<Failure>(&*snapshot, args.run.as_ref(), out, progress)?;
     Ok(Exit::Fine)
 }
 
@@ -50,6 +56,6 @@ pub fn verify(home: &Home, args: &Verify, out: &mut Out) -> Outcome {
 fn verify_store(home: &Home, run: Option<&RunId>) -> Result<Audit, Failure> {
     let ledger = home.ledger(Access::Read)?;
     let snapshot = ledger.snapshot()?;
-    require_run(&snapshot, run)?;
-    Ok(store::verify(&snapshot, run)?)
+    require_run(&*snapshot, run)?;
+    Ok(snapshot.verify(run, &Bar::on_terminal())?)
 }

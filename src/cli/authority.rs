@@ -33,17 +33,21 @@ pub async fn run(home: &Home, command: Authority, out: &mut Out) -> Outcome {
 fn list(home: &Home, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
     let mut list = List::new("authorities", ["AUTHORITY", "CONSUMED", "RUN", "VIA"]);
-    ledger.snapshot()?.authorities::<Failure>(|it| {
+    for it in ledger.snapshot()?.authorities() {
+        let it = it?;
         let via = it.via_action_id.map(String::from).unwrap_or_default();
-        Ok(list.push(out, &it, || {
+        let cells = || {
             [
                 it.authority_id.to_string(),
                 it.consumed_at.to_string(),
                 it.consumer_run_id.to_string(),
                 via,
             ]
-        })?)
-    })?;
+        };
+        if list.push(out, &it, cells)?.is_break() {
+            break;
+        }
+    }
     list.finish(out)?;
     Ok(Exit::Fine)
 }

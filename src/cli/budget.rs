@@ -26,8 +26,8 @@ pub async fn run(home: &Home, args: &Budget, out: &mut Out) -> Outcome {
     }
     let ledger = home.ledger(Access::Read)?;
     let snapshot = ledger.snapshot()?;
-    require_run(&snapshot, args.of.run.as_ref())?;
-    let budgets = budget::usage(&snapshot, &policy, args.of.run.as_ref())?;
+    require_run(&*snapshot, args.of.run.as_ref())?;
+    let budgets = budget::usage(&*snapshot, &policy, args.of.run.as_ref())?;
     if out.is_json {
         out.json(&json!({"run_id": args.of.run, "budgets": budgets}))?;
         return Ok(Exit::Fine);

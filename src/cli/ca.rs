@@ -9,7 +9,7 @@ use super::exit::{Exit, Failure, Outcome};
 use super::home::Home;
 use super::output::{Out, say};
 use crate::gateway::authority::{own_files, rotate};
-use crate::upstream::trust;
+use crate::trust;
 
 pub fn run(home: &Home, command: Ca, out: &mut Out) -> Outcome {
     let users = home.config(false)?.users_ca();

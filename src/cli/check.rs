@@ -44,7 +44,7 @@ pub async fn run(home: &Home, args: &Check, out: &mut Out) -> Outcome {
             }
         }
         Some(file) => {
-            let warning = check_against(policy, &file.snapshot()?)?;
+            let warning = check_against(policy, &*file.snapshot()?)?;
             warning.inspect(|warning| say(format!("warning: {warning}")));
         }
         None => {}

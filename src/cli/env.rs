@@ -13,8 +13,8 @@ use super::ping::reachable;
 use crate::policy::host::Endpoint;
 use crate::sandbox::environment::{Environment, JAVA_OPTIONS};
 use crate::sandbox::shells::Shell;
-use crate::store::{Access, LedgerFile};
-use crate::upstream::trust;
+use crate::store::Access;
+use crate::trust;
 
 /// Python's urllib sends a user name only if there is a password too.
 const NO_PASSWORD: &[u8] = b"-";
@@ -27,7 +27,7 @@ pub fn run(home: &Home, args: &Env, out: &mut Out) -> Outcome {
         (agent.map(|it| it.name.own_run()), agent.and_then(|it| it.token.as_ref()));
     token.map(|token| config.fill(token)).transpose()?;
     require_run(
-        &ledger.snapshot()?,
+        &*ledger.snapshot()?,
         args.run_id.as_ref().filter(|run| Some(*run) != own_run.as_ref()),
     )?;
     if agent.is_none()
@@ -48,7 +48,7 @@ pub fn run(home: &Home, args: &Env, out: &mut Out) -> Outcome {
     }
     let java_options = std::env::var(JAVA_OPTIONS).ok().filter(|_| !is_for_container);
     let environment = Environment {
-        gateway: &args.gateway.clone().unwrap_or_else(|| local_gateway(&ledger, args.port)),
+        gateway: &args.gateway.clone().unwrap_or_else(|| local_gateway(home, args.port)),
         run: args.run_id.as_ref().or(own_run.as_ref()),
         password: token.and_then(|token| Some(token.value()?.as_bytes())).or(Some(NO_PASSWORD)),
         certs: &std::path::absolute(args.certs.as_ref().unwrap_or(&home.directory))?,
@@ -72,8 +72,8 @@ pub fn run(home: &Home, args: &Env, out: &mut Out) -> Outcome {
     Ok(Exit::Fine)
 }
 
-fn local_gateway(ledger: &LedgerFile, named_port: Option<u16>) -> Endpoint {
-    let (live, port) = (ledger.presence().addresses(), named_port.unwrap_or(DEFAULT_PORT));
+fn local_gateway(home: &Home, named_port: Option<u16>) -> Endpoint {
+    let (live, port) = (home.presence().addresses(), named_port.unwrap_or(DEFAULT_PORT));
     let running = live
         .iter()
         .find(|address| address.port() == port)

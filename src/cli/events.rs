@@ -1,7 +1,6 @@
 //! `continuum events`.
 
 use std::io::Write;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -32,11 +31,11 @@ struct Shown {
 
 pub fn run(home: &Home, args: &Events, out: &mut Out) -> Outcome {
     let (ledger, run) = (home.ledger(Access::Read)?, args.of.run.as_ref());
-    require_run(&ledger.snapshot()?, run)?;
+    require_run(&*ledger.snapshot()?, run)?;
     let mut list = List::new("events", ["TIME", "RUN", "SEQ", "EVENT", "WHAT"]);
     let mut after = args.after.unwrap_or(0);
     while out.flow().is_continue() {
-        let page = page(&ledger.snapshot()?, args, &mut after, !out.is_json)?;
+        let page = page(&*ledger.ordered_snapshot()?, args, &mut after, !out.is_json)?;
         for shown in &page {
             if args.follow && out.is_json {
                 serde_json::to_writer(&mut *out, shown).map_err(Failure::error)?;
@@ -66,16 +65,16 @@ pub fn run(home: &Home, args: &Events, out: &mut Out) -> Outcome {
 
 fn page(snapshot: &Snapshot, args: &Events, after: &mut u64, summarise: bool) -> Read<Vec<Shown>> {
     let mut page = Vec::new();
-    snapshot.events::<Fault>(args.of.run.as_ref(), *after, |number, sealed| {
-        if page.len() == EVENTS_PER_SNAPSHOT || args.upto.is_some_and(|upto| number > upto) {
-            return Ok(ControlFlow::Break(()));
+    for event in snapshot.events(args.of.run.as_ref(), *after).take(EVENTS_PER_SNAPSHOT) {
+        let (number, sealed) = event?;
+        if args.upto.is_some_and(|upto| number > upto) {
+            break;
         }
         let event = sealed.open().map_err(|violation| Fault::Damaged(violation.to_string()))?;
         let summary = if summarise { summary(&event.fact, snapshot)? } else { String::new() };
         page.push(Shown { event, hash: sealed.hash, summary });
         *after = number;
-        Ok(ControlFlow::Continue(()))
-    })?;
+    }
     Ok(page)
 }
 

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use crate::gateway::authority::AuthorityError;
 use crate::ledger::Fault;
 use crate::model::ids::RunId;
-use crate::store::StoreError;
+use crate::store::transfer::TransferError;
+use crate::store::{OpenError, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -79,6 +80,29 @@ impl From<StoreError> for Failure {
         match error {
             StoreError::Fault(fault) => fault.into(),
             other => Self::error(other),
+        }
+    }
+}
+
+impl From<OpenError> for Failure {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Fault(fault) => fault.into(),
+            OpenError::Missing => Self::usage(error),
+            other => Self::error(other),
+        }
+    }
+}
+
+impl From<TransferError> for Failure {
+    fn from(error: TransferError) -> Self {
+        match error {
+            TransferError::Open(store, error) => Self::from(error).about(store),
+            TransferError::Fault(fault) => fault.into(),
+            TransferError::NotIntact(_) => {
+                Self { exit: Exit::Integrity, message: error.to_string() }
+            }
+            TransferError::Refused(why) => Self::error(why),
         }
     }
 }

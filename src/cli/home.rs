@@ -11,20 +11,20 @@ use super::exit::Failure;
 use super::output::say;
 use crate::api::client::GatewayUrl;
 use crate::gateway::authority::{Authority, own_files, public};
-use crate::ledger::View;
 use crate::model::ids::RunId;
+use crate::model::text::printable;
 use crate::policy::address::OwnPorts;
 use crate::policy::limits::Limits;
 use crate::policy::{CaFiles, Policy};
 use crate::sandbox::environment::ISOLATED;
-use crate::store::{Access, LedgerFile, OpenError, Snapshot, Store};
+use crate::store::{Access, Address, Ledger, Location, OpenError, Presence, Snapshot, Store};
+use crate::trust::{self, Certificate};
 use crate::upstream::gauge::Gauge;
-use crate::upstream::trust::{self, Certificate};
 use crate::upstream::{Upstreams, dial};
 
 const HOME_NAME: &str = ".continuum";
 const IGNORED: &str = "# The ledger and the CA belong to this machine. The config may be committed.\n\
-                       continuum.redb*\nca.key\nca.lock\nca.pem\nbundle.pem\ntruststore.p12\nwgetrc\n\
+                       continuum.redb*\n*.live/\nca.key\nca.lock\nca.pem\nbundle.pem\ntruststore.p12\nwgetrc\n\
                        # Keys and secrets that the config names.\n*.key\n*.secret\n";
 
 /// An empty variable counts as unset.
@@ -32,9 +32,16 @@ pub fn variable(name: &str) -> Option<std::ffi::OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
+/// A file's path, or a database's URL.
+pub fn location(given: PathBuf) -> Result<Location, Failure> {
+    let inherited = |name: &str| variable(name).map(|value| value.to_string_lossy().into());
+    let address = Address::parse(&given.to_string_lossy(), inherited).map_err(Failure::usage)?;
+    Ok(address.map_or(Location::File(given), |address| Location::Postgres(Arc::new(address))))
+}
+
 pub struct Home {
     pub directory: PathBuf,
-    pub db: PathBuf,
+    pub db: Location,
     pub named_config: Option<PathBuf>,
     /// If it was found by looking upward, the next one further up.
     pub outer: Option<PathBuf>,
@@ -57,14 +64,10 @@ impl Home {
                 (homes.next().unwrap_or_else(|| here.join(HOME_NAME)), homes.next())
             }
         };
-        let db =
-            setting(&global.db, "CONTINUUM_DB").unwrap_or_else(|| directory.join("continuum.redb"));
-        if db.to_string_lossy().contains("://") {
-            // Not repeated in the message: it may hold a password.
-            return Err(Failure::usage(
-                "--db and CONTINUUM_DB take the path of a ledger file, not a URL",
-            ));
-        }
+        let db = match setting(&global.db, "CONTINUUM_DB") {
+            Some(db) => location(db).map_err(|failure| failure.about("--db or CONTINUUM_DB"))?,
+            None => Location::File(directory.join("continuum.redb")),
+        };
         Ok(Self { directory, db, outer, named_config: setting(&global.config, "CONTINUUM_CONFIG") })
     }
 
@@ -80,32 +83,35 @@ impl Home {
         self.directory.parent().unwrap_or(&self.directory).to_owned()
     }
 
-    pub fn ledger(&self, access: Access) -> Result<LedgerFile, Failure> {
-        self.ledger_if_any(access)?
-            .ok_or_else(|| Failure::usage(OpenError::Missing).about(self.db.display()))
+    pub fn ledger(&self, access: Access) -> Result<Ledger, Failure> {
+        self.ledger_if_any(access)?.ok_or_else(|| Failure::from(OpenError::Missing).about(&self.db))
     }
 
-    pub fn ledger_if_any(&self, access: Access) -> Result<Option<LedgerFile>, Failure> {
+    pub fn ledger_if_any(&self, access: Access) -> Result<Option<Ledger>, Failure> {
         self.check_reach()?;
-        if access == Access::Create && self.db.starts_with(&self.directory) {
+        let is_inside = self.db.file().is_some_and(|path| path.starts_with(&self.directory));
+        if access == Access::Create && is_inside {
             self.create()?;
         }
-        let file = match LedgerFile::open(&self.db, access) {
-            Ok(file) => file,
+        let ledger = match Ledger::open(&self.db, access) {
+            Ok(ledger) => ledger,
             Err(OpenError::Missing) => return Ok(None),
-            Err(OpenError::Fault(fault)) => {
-                return Err(Failure::from(fault).about(self.db.display()));
-            }
-            Err(other) => return Err(Failure::error(other).about(self.db.display())),
+            Err(error) => return Err(Failure::from(error).about(&self.db)),
         };
-        if file.is_new {
-            say(format!("created a new, empty ledger at {}", self.db.display()));
+        if ledger.is_new {
+            say(format!("created a new, empty ledger at {}", self.db));
         }
-        Ok(Some(file))
+        ledger.warning().inspect(|warning| say(format!("warning: {}", printable(warning))));
+        Ok(Some(ledger))
+    }
+
+    /// The ledger's gateways on this machine.
+    pub fn presence(&self) -> Presence {
+        self.db.presence(&self.directory)
     }
 
     /// Fails for the stand-in that an isolated command sees.
-    fn check_reach(&self) -> Result<(), Failure> {
+    pub fn check_reach(&self) -> Result<(), Failure> {
         let real = |path: &Path| path.canonicalize().ok();
         match variable(ISOLATED).and_then(|hidden| real(hidden.as_ref())) {
             hidden @ Some(_) if hidden == real(&self.directory) => Err(Failure::usage(

@@ -7,7 +7,7 @@ use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, create_new};
 use super::output::{Out, say};
 use crate::store::Access;
-use crate::upstream::trust;
+use crate::trust;
 
 const STARTER: &str = include_str!("../../config/gateway.toml");
 const JSON_STARTER: &str = "{\n  \"routes\": [],\n  \"allow\": [],\n  \"deny\": []\n}\n";
@@ -33,7 +33,7 @@ pub fn run(home: &Home, args: &Init, out: &mut Out) -> Outcome {
     }
     let ledger = home.ledger(Access::Create)?;
     if !ledger.is_new {
-        say(format!("kept the ledger at {}", home.db.display()));
+        say(format!("kept the ledger at {}", home.db));
     }
     // A config that does not load is for `check` to explain.
     let users_ca = home.config(false).ok().and_then(|config| config.users_ca());
@@ -42,8 +42,8 @@ pub fn run(home: &Home, args: &Init, out: &mut Out) -> Outcome {
         "next: edit the rules in the config, then run `continuum check` and `continuum exec -- YOUR_AGENT`",
     );
     if out.is_json {
-        let [home, config, db] =
-            [&home.directory, &path, &home.db].map(|path| path.to_string_lossy());
+        let db = home.db.to_string();
+        let [home, config] = [&home.directory, &path].map(|path| path.to_string_lossy());
         out.json(&json!({"home": home, "config": config, "db": db, "created_config": wrote_config, "created_ledger": ledger.is_new}))?;
     }
     Ok(Exit::Fine)

@@ -21,10 +21,12 @@ mod init;
 mod output;
 mod ping;
 mod presets;
+mod progress;
 mod reconcile;
 mod runs;
 mod settings;
 mod suggest;
+mod transfer;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -94,6 +96,8 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Runs(args) => runs::list(&home()?, &args, out),
         Command::Events(args) => events::run(&home()?, &args, out),
         Command::Export(args) => audit::export(&home()?, &args, out),
+        Command::Backup(args) => transfer::backup(&home()?, args, out),
+        Command::Migrate(args) => transfer::migrate(&home()?, args, out),
         Command::Verify(args) => audit::verify(&home()?, &args, out),
     }
 }

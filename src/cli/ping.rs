@@ -9,7 +9,6 @@ use super::home::{Home, named_gateway};
 use super::output::Out;
 use crate::api::client;
 use crate::policy::host::{Endpoint, Host};
-use crate::store::Presence;
 
 pub async fn run(home: &Home, out: &mut Out) -> Outcome {
     let address = gateways(home)?.into_iter().next().ok_or_else(|| {
@@ -25,11 +24,11 @@ pub async fn run(home: &Home, out: &mut Out) -> Outcome {
 
 /// The one at `CONTINUUM_URL`, or else the ledger's, each as `host:port`.
 pub fn gateways(home: &Home) -> Result<Vec<String>, Failure> {
-    let live =
-        || home.db.canonicalize().into_iter().flat_map(|db| Presence::beside(&db).addresses());
     Ok(match named_gateway()? {
         Some(gateway) => vec![gateway.address],
-        None => live().map(|address| reachable(address).to_string()).collect(),
+        None => {
+            home.presence().addresses().into_iter().map(|it| reachable(it).to_string()).collect()
+        }
     })
 }
 

@@ -1,6 +1,5 @@
 //! `continuum reconcile`.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -10,14 +9,13 @@ use super::args::Reconcile;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, require_run};
 use super::output::{Out, say};
-use crate::ledger::View;
 use crate::model::action::{Action, Verdict};
 use crate::model::ids::AuthorityId;
 use crate::ops::actions::{self, Filter};
 use crate::ops::reconcile::{MAX_PROBES_AT_ONCE, Prober, Reconciled};
 use crate::store::Access;
+use crate::trust;
 use crate::upstream::gauge::Gauge;
-use crate::upstream::trust;
 
 pub async fn run(home: &Home, args: Reconcile, out: &mut Out) -> Outcome {
     let config = home.config(true)?;
@@ -26,7 +24,7 @@ pub async fn run(home: &Home, args: Reconcile, out: &mut Out) -> Outcome {
     config.policy.secrets().for_each(|secret| drop(config.fill(secret)));
     let policy = Arc::new(config.policy);
     let store = Arc::new(home.store(Access::Write, &policy.limits)?);
-    let gateways = store.file().presence().addresses();
+    let gateways = home.presence().addresses();
     let upstreams =
         home.upstreams(&policy, roots, trust::system_roots(), gateways, Gauge::default())?;
     let prober = Prober {
@@ -47,13 +45,12 @@ pub async fn run(home: &Home, args: Reconcile, out: &mut Out) -> Outcome {
 }
 
 fn in_doubt(prober: &Prober, filter: &Filter) -> Result<Vec<Action>, Failure> {
-    let (snapshot, mut found) = (prober.store.file().snapshot()?, Vec::new());
-    require_run(&snapshot, filter.run.as_ref())?;
-    actions::list::<Failure>(&snapshot, filter, |action| {
-        found.extend(Some(action).filter(Action::is_in_doubt));
-        Ok(ControlFlow::Continue(()))
-    })?;
-    Ok(found)
+    let snapshot = prober.store.ledger().snapshot()?;
+    require_run(&*snapshot, filter.run.as_ref())?;
+    let listed = actions::list(&*snapshot, filter)?;
+    Ok(listed
+        .filter(|it| it.as_ref().map_or(true, Action::is_in_doubt))
+        .collect::<Result<_, _>>()?)
 }
 
 async fn actions(prober: &Prober, filter: Filter, out: &mut Out) -> Outcome {
@@ -102,7 +99,7 @@ async fn actions(prober: &Prober, filter: Filter, out: &mut Out) -> Outcome {
 }
 
 async fn authority(prober: &Prober, id: AuthorityId, out: &mut Out) -> Outcome {
-    let seen = prober.store.file().snapshot()?.authority(&id)?;
+    let seen = prober.store.ledger().snapshot()?.authority(&id)?;
     let seen = seen.ok_or_else(|| {
         Failure::usage(format!(
             "the authority '{id}' is not consumed; `continuum authority list` shows those that are"

@@ -46,7 +46,8 @@ pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
     let snapshot = ledger.snapshot()?;
     let mut list = List::new("runs", ["RUN", "STATUS", "CREATED", "EVENTS", "AGENT", "GOAL"]);
-    for run in snapshot.runs(args.limit)? {
+    for run in snapshot.runs().take(args.limit) {
+        let run = run?;
         let events = snapshot.head(&run.run_id)?.map_or(0, |head| head.sequence);
         let mut item = json!(run);
         item["events"] = json!(events);

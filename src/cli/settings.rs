@@ -14,7 +14,7 @@ use crate::policy::config::companions::{self, BUDGETS, RECONCILERS};
 use crate::policy::config::{self, Compiled, Diagnostic, Format};
 use crate::policy::secret::{Secret, Source};
 use crate::policy::{CaFiles, Policy};
-use crate::upstream::trust::{self, Certificate};
+use crate::trust::{self, Certificate};
 
 const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
 const MAX_SECRET_BYTES: usize = 16 * 1024;

@@ -1,7 +1,6 @@
 //! `continuum suggest`. All that it prints is TOML or a comment, so it can be appended to a config.
 
 use std::io;
-use std::ops::ControlFlow;
 
 use serde_json::{Value, json};
 
@@ -19,9 +18,9 @@ use crate::store::Access;
 pub fn run(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
     let (config, ledger) = (home.config(false)?, home.ledger(Access::Read)?);
     let (snapshot, mut suggester) = (ledger.snapshot()?, Suggester::new(&config.policy));
-    require_run(&snapshot, args.run.as_ref())?;
-    snapshot.events::<Fault>(args.run.as_ref(), 0, |_, sealed| {
-        match sealed.open().map_err(|violation| Fault::Damaged(violation.to_string()))?.fact {
+    require_run(&*snapshot, args.run.as_ref())?;
+    for event in snapshot.events(args.run.as_ref(), 0) {
+        match event?.1.open().map_err(|violation| Fault::Damaged(violation.to_string()))?.fact {
             Fact::RequestLearned(Counted { what, count }) => suggester.add_unmatched(&what, count),
             Fact::RequestRefused(Counted { what, count })
                 if what.traffic.unmatched
@@ -32,8 +31,7 @@ pub fn run(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
             Fact::WriteAllowed(Counted { what, count }) => suggester.add_allowed(&what, count),
             _ => {}
         }
-        Ok(ControlFlow::Continue(()))
-    })?;
+    }
     let suggestions = suggester.finish();
     match out.is_json {
         true => out.json(&suggestions)?,

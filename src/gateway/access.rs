@@ -47,6 +47,8 @@ pub struct Record<'a> {
     is_read: bool,
     pub traffic: Traffic,
     pub run: Option<RunId>,
+    /// Why the run that it names could not be looked up.
+    unchecked_run: Option<Refusal>,
     pub rule_line: Option<usize>,
     pub handling: Handling,
     pub action: Option<(Subject, Status)>,
@@ -60,6 +62,7 @@ impl<'a> Record<'a> {
             is_read: method.is_safe(),
             traffic: Traffic { method: method.to_string(), ..Traffic::default() },
             run: None,
+            unchecked_run: None,
             rule_line: None,
             handling: Handling::Abandoned,
             action: None,
@@ -81,9 +84,17 @@ impl<'a> Record<'a> {
     ) -> Result<Option<Caller>, Refusal> {
         let caller = policy.authenticate(login.token, client.peer())?;
         self.traffic.agent = caller.as_ref().map(|caller| caller.agent.clone());
-        self.run =
-            self.gateway.runs.identify(login.run_name.as_deref(), caller.as_ref(), policy).await?;
+        match self.gateway.runs.identify(login.run_name.as_deref(), caller.as_ref(), policy).await {
+            Ok(run) => self.run = run?,
+            // Allowed traffic does not depend on the store.
+            Err(error) => self.unchecked_run = Some(error.into()),
+        }
         Ok(caller)
+    }
+
+    /// The run to use on the ledger, where one that could not be looked up must not pass for none.
+    pub fn checked_run(&mut self) -> Result<Option<RunId>, Refusal> {
+        self.unchecked_run.take().map_or_else(|| Ok(self.run.clone()), Err)
     }
 
     pub fn asked(&mut self, asked: &Asked, headers: &HeaderMap) {

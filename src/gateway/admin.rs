@@ -14,7 +14,6 @@ use tokio::time::{sleep, timeout};
 
 use super::Gateway;
 use super::listener::ACCEPT_PAUSE;
-use crate::ledger::View;
 use crate::upstream::gauge::Gauge;
 use crate::upstream::{Body, whole};
 

@@ -149,7 +149,7 @@ impl Job {
         self.gateway.tally.as_ref().inspect(|tally| tally.dispatched());
         let attempt = permit.attempt().clone();
         let (subject, until) =
-            (attempt.subject.clone(), Instant::now() + clock::now().until(attempt.deadline));
+            (attempt.subject.clone(), Instant::now() + clock::now().until(permit.deadline()));
         let (method, target, is_grpc) =
             (request.method().clone(), request.uri().clone(), grpc::is_grpc(request.headers()));
 

@@ -3,9 +3,11 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use indexmap::IndexMap;
 use tokio::sync::Notify;
 
+use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::journal::{Note, Record};
 use crate::model::event::{Refused, Traffic};
 use crate::model::ids::RunId;
@@ -69,8 +71,11 @@ impl Journal {
             .into_iter()
             .map(|((run, note), count)| (run, note, count))
             .collect();
-        if !notes.is_empty() && store.run(Record(notes.clone())).await.is_err() {
-            notes.into_iter().for_each(|(run, note, count)| self.add(run, note, count));
+        let record = |notes: &[_]| store.run(Record(notes.to_vec()));
+        let parts = || notes.chunks(MAX_ACTIONS_PER_COMMAND);
+        for (notes, recorded) in parts().zip(join_all(parts().map(record)).await) {
+            let unwritten = notes.iter().filter(|_| recorded.is_err()).cloned();
+            unwritten.for_each(|(run, note, count)| self.add(run, note, count));
         }
     }
 }

@@ -37,15 +37,16 @@ use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::ledger::doubt::{Sweep, lapsed};
-use crate::ledger::expiry::Expire;
+use crate::ledger::MAX_ACTIONS_PER_COMMAND;
+use crate::ledger::doubt::Sweep;
+use crate::ledger::expiry::{self, Expire};
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::ops::reconcile::Prober;
 use crate::ops::runs::Runs;
 use crate::policy::Policy;
-use crate::store::{Lease, Store, StoreError, clock};
+use crate::store::{Lease, Snapshot, Store, StoreError};
 use crate::upstream::Upstreams;
 use crate::upstream::gauge::Gauge;
 
@@ -220,8 +221,12 @@ impl Gateway {
             // In a task, since each worker thread can give back only its own memory.
             tokio::spawn(async { mimalloc::collect(true) });
             let swept = self.sweep().await.and(self.expire().await);
-            if let (true, Err(error)) = (was_well, &swept) {
-                tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");
+            match (was_well, &swept) {
+                (true, Err(error)) => {
+                    tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");
+                }
+                (false, Ok(())) => tracing::info!("the store is answering again"),
+                _ => {}
             }
             was_well = swept.is_ok();
             sleep(HOUSEKEEPING_PAUSE).await;
@@ -229,23 +234,41 @@ impl Gateway {
     }
 
     async fn expire(&self) -> Result<(), StoreError> {
-        let expire = Expire { retention: self.setup().policy.limits.response_retention };
-        let mut has_more = self.store.read(move |view| expire.is_due(view, clock::now())).await?;
-        while has_more {
-            has_more = self.store.run(expire).await?;
+        let retention = self.setup().policy.limits.response_retention;
+        let mut age = retention + expiry::slack(retention);
+        loop {
+            let due = move |it: &Snapshot| match it
+                .responses_before(it.now().minus(age), 1)?
+                .is_empty()
+            {
+                true => Ok(Vec::new()),
+                false => it.responses_before(it.now().minus(retention), MAX_ACTIONS_PER_COMMAND),
+            };
+            let candidates = self.store.read(due).await?;
+            let is_last = candidates.len() < MAX_ACTIONS_PER_COMMAND;
+            if candidates.is_empty()
+                || !self.store.run(Expire { candidates, retention }).await?
+                || is_last
+            {
+                return Ok(());
+            }
+            age = retention;
         }
-        Ok(())
     }
 
     /// Logs the attempts that are overdue or whose gateway died.
     async fn sweep(&self) -> Result<(), StoreError> {
-        if self.store.read(|view| lapsed(view, clock::now())).await?.is_empty() {
-            return Ok(());
-        }
-        for action in self.store.run(Sweep).await? {
-            let (action_type, key) =
-                (action.identity.action_type.as_str(), action.identity.key.as_str());
-            tracing::warn!(action_id = %action.id, action_type, key, "an action's outcome is unknown; see `continuum actions`");
+        let find = |it: &Snapshot| Ok(Sweep::of(&it.in_flight()?, it, it.now()));
+        while let Some(sweep) = self.store.read(find).await? {
+            let lapsed = self.store.run(sweep).await?;
+            for action in &lapsed {
+                let (action_type, key) =
+                    (action.identity.action_type.as_str(), action.identity.key.as_str());
+                tracing::warn!(action_id = %action.id, action_type, key, "an action's outcome is unknown; see `continuum actions`");
+            }
+            if lapsed.is_empty() {
+                break;
+            }
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl<'a> Exchange<'a> {
         if is_for_us {
             self.record.handling = Handling::Api;
             let body = self.hold(MAX_API_BODY_BYTES, "Send less.").await?.bytes;
-            let sender = Sender { caller, run: self.record.run.clone() };
+            let sender = Sender { caller, run: self.record.checked_run()? };
             return Ok(gateway
                 .api
                 .call(Request::from_parts(head, body), sender, setup)
@@ -154,7 +154,7 @@ impl<'a> Exchange<'a> {
         })?;
         let parsed = self.room().take(effect.weight())?;
 
-        let run = gateway.runs.or_fallback(self.record.run.take(), caller.as_ref()).await?;
+        let run = gateway.runs.or_fallback(self.record.checked_run()?, caller.as_ref()).await?;
         self.record.run = Some(run.clone());
         hop.send_on(&mut head, &destination.origin, &body)?;
         let mut random = [0; 16];

@@ -2,17 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use crate::ledger::View;
 use crate::model::action::{Action, Status};
 use crate::model::ids::ActionId;
 use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
 use crate::ops::reconcile::{MAX_PROBES_AT_ONCE, Prober, Reconciled};
-use crate::store::clock;
 
 const TICK: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -23,6 +21,7 @@ const RESEND_HEAD_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 struct Turn {
+    /// On the ledger's clock.
     due: Timestamp,
     pause: Duration,
     /// The attempt that was last probed.
@@ -43,10 +42,9 @@ pub async fn keep_probing(prober: Arc<Prober>) {
         tokio::select! {
             _ = tick.tick() => {
                 // While the store is away there is nothing to do; housekeeping reports it.
-                let Ok(unknown) = prober.store.read(|snapshot| snapshot.unknown()).await else { continue };
+                let Ok((unknown, now)) = prober.store.read(|it| Ok((it.unknown()?, it.now()))).await else { continue };
                 let unknown: HashSet<_> = unknown.into_iter().collect();
                 turns.retain(|id, _| unknown.contains(id));
-                let now = clock::now();
                 due = unknown.into_iter().filter(|id| turns.entry(*id).or_insert(FIRST_TURN).due <= now).collect();
             }
             Some(Ok((id, next))) = running.join_next() => {
@@ -66,14 +64,19 @@ pub async fn keep_probing(prober: Arc<Prober>) {
 
 /// Probes the action if it is time, and says when to look at it again.
 async fn take_turn(prober: &Prober, id: ActionId, turn: Turn) -> Turn {
-    let later = |pause| Turn { due: clock::now().plus(pause), ..turn };
-    let action = match prober.store.read(move |view| view.action(id)).await {
-        Ok(Some(action)) if action.status == Status::Unknown && action.routed => action,
+    let asked_at = Instant::now();
+    let Ok((action, began)) = prober.store.read(move |it| Ok((it.action(id)?, it.now()))).await
+    else {
+        return turn;
+    };
+    let later = |pause| Turn { due: began.plus(pause), ..turn };
+    let action = match action {
+        Some(action) if action.status == Status::Unknown && action.routed => action,
         // The agent may still be performing it, and has no deadline: only `reconcile` asks about those.
-        Ok(Some(action)) if !action.routed => return later(MAX_PAUSE),
+        Some(action) if !action.routed => return later(MAX_PAUSE),
         _ => return later(FIRST_PAUSE),
     };
-    let (began, is_first) = (clock::now(), turn.attempt != Some(action.attempt));
+    let is_first = turn.attempt != Some(action.attempt);
     if let Some(due) = head_start_ends(&action).filter(|end| is_first && began < *end) {
         return Turn { due, ..turn };
     }
@@ -94,7 +97,7 @@ async fn take_turn(prober: &Prober, id: ActionId, turn: Turn) -> Turn {
         .quiet_at
         .filter(|quiet_at| began <= *quiet_at)
         .map(|quiet_at| quiet_at.plus(Duration::from_millis(1)));
-    let due = clock::now().plus(pause);
+    let due = began.plus(asked_at.elapsed() + pause);
     Turn { due: quiet.map_or(due, |quiet| quiet.min(due)), pause, attempt: Some(action.attempt) }
 }
 

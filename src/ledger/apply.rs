@@ -10,40 +10,16 @@ use crate::model::ids::{ActionId, AuthorityId, Label, RunId};
 use crate::model::run::{Caller, Run, RunStatus};
 use crate::model::time::Timestamp;
 
+/// A row's new state. A store indexes an action by what the row itself says, such as [`Action::held_key`].
 #[derive(Debug)]
 pub enum Change {
-    NewRun {
-        run: Run,
-        position: u64,
-    },
     Run(Run),
     Type(TypeRecord),
-    NewAction {
-        id: ActionId,
-        position: u64,
-    },
-    Namesake {
-        bare: ActionId,
-        id: ActionId,
-    },
     Action(Box<Action>),
     /// The run claimed or sent the action that began at `position`.
     Touched {
         run: RunId,
         position: u64,
-    },
-    /// The action took up a key, holds it in another status, or let it go.
-    Hold {
-        key: ActionId,
-        holder: ActionId,
-        status: Option<Status>,
-    },
-    /// The action's stored response came, went or was replaced; each side says since when it is kept.
-    Response {
-        id: ActionId,
-        position: u64,
-        old: Option<Timestamp>,
-        new: Option<Timestamp>,
     },
     Grant {
         id: Label,
@@ -66,8 +42,9 @@ pub fn apply(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>>
                 agent: None,
                 status: RunStatus::Started,
                 created_at: event.timestamp,
+                position,
             };
-            Ok(vec![Change::NewRun { run, position }])
+            Ok(vec![Change::Run(run)])
         }
         Fact::RunAssigned(Caller { agent, tenant }) => {
             let assigned =
@@ -123,9 +100,8 @@ pub fn apply(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>>
         Fact::ResponsesExpired { action_ids } => {
             let mut changes = Vec::new();
             for id in action_ids {
-                let Some(mut action) = view.action(*id)? else { continue };
-                let old = action.response.take();
-                changes.extend([response_change(&action, old), Change::Action(Box::new(action))]);
+                let Some(action) = view.action(*id)? else { continue };
+                changes.push(Change::Action(Box::new(Action { response: None, ..action })));
             }
             Ok(changes)
         }
@@ -189,10 +165,6 @@ fn first_claim(
         updated_at: event.timestamp,
     };
     let mut changes = advance(event, step, Some(blank), claimed)?;
-    let bare = step.change.identity.bare_id();
-    changes
-        .extend((bare != step.action_id).then_some(Change::Namesake { bare, id: step.action_id }));
-    changes.push(Change::NewAction { id: step.action_id, position });
     changes.push(Change::Touched { run: event.run_id.clone(), position });
     if let Some(record) =
         view.action_type(&step.change.identity.action_type)?.filter(|it| !it.has_actions)
@@ -202,7 +174,6 @@ fn first_claim(
     Ok(changes)
 }
 
-/// Makes one step, and works out which indexes it moves.
 fn advance<T>(
     event: &Event,
     step: &Step<T>,
@@ -215,8 +186,6 @@ fn advance<T>(
             step.version, step.action_id
         )));
     };
-    let hold = |action: &Action| Some(action.status).filter(|status| status.holds_key());
-    let (held, response) = (hold(&action), action.response);
     change(&mut action, &step.change);
     (action.version, action.updated_at) = (step.version, event.timestamp);
     action.flight = action.flight.filter(|_| action.status == Status::InFlight);
@@ -231,28 +200,8 @@ fn advance<T>(
         }
         changes.push(Change::Touched { run: event.run_id.clone(), position: action.position });
     }
-    if hold(&action) != held {
-        changes.push(Change::Hold {
-            key: action.identity.global_id(),
-            holder: action.id,
-            status: hold(&action),
-        });
-    }
-    if action.response != response {
-        changes.push(response_change(&action, response));
-    }
     changes.push(Change::Action(Box::new(action)));
     Ok(changes)
-}
-
-fn response_change(action: &Action, old: Option<Kept>) -> Change {
-    let since = |kept: Option<Kept>| kept.map(|kept| kept.since);
-    Change::Response {
-        id: action.id,
-        position: action.position,
-        old: since(old),
-        new: since(action.response),
-    }
 }
 
 fn begin(action: &mut Action, status: Status) {

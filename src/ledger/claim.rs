@@ -92,6 +92,10 @@ impl Command for Claim {
             Err(missing) => Ok(Err(missing)),
         }
     }
+
+    fn chain(&self) -> Option<&RunId> {
+        self.request.run.as_ref()
+    }
 }
 
 impl Claim {

@@ -80,6 +80,10 @@ impl Command for Dispatch {
             None => Admission::Send(case.send(&standing, draft)),
         })
     }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.run)
+    }
 }
 
 /// One request, and the action that it is for.

@@ -1,12 +1,10 @@
 //! An attempt that nobody will settle is `unknown`: to every reader at once, and in the log soon.
 
-use super::{Command, Draft, Read, Steps, View};
+use super::{Command, Draft, MAX_ACTIONS_PER_COMMAND, Read, Steps, View};
 use crate::model::action::{Action, Cause, Status};
 use crate::model::event::{Doubted, Fact, Origin};
 use crate::model::ids::{ActionId, Identity};
 use crate::model::time::Timestamp;
-
-const MAX_SWEPT: usize = 1024;
 
 fn lapse(action: &Action, view: &dyn View, now: Timestamp) -> Option<Cause> {
     match action.flight? {
@@ -47,26 +45,27 @@ pub(super) fn log_lapse(action: &Action, steps: &mut Steps, draft: &mut Draft) {
     }
 }
 
-/// The attempts whose lapse the log does not have yet.
-pub fn lapsed(view: &dyn View, now: Timestamp) -> Read<Vec<Action>> {
-    let mut lapsed = Vec::new();
-    for id in view.in_flight()? {
-        lapsed.extend(current(id, view, now)?.filter(|action| action.status == Status::Unknown));
-        if lapsed.len() == MAX_SWEPT {
-            break;
-        }
-    }
-    Ok(lapsed)
-}
+/// Writes down the lapses of these actions, and gives those that had one.
+pub struct Sweep(Vec<ActionId>);
 
-/// Writes down every lapse.
-pub struct Sweep;
+impl Sweep {
+    /// `None` if the log has every lapse among `in_flight`.
+    pub fn of(in_flight: &[Action], view: &dyn View, now: Timestamp) -> Option<Self> {
+        let lapsed = in_flight.iter().filter(|action| lapse(action, view, now).is_some());
+        let ids: Vec<_> = lapsed.take(MAX_ACTIONS_PER_COMMAND).map(|action| action.id).collect();
+        (!ids.is_empty()).then_some(Self(ids))
+    }
+}
 
 impl Command for Sweep {
     type Outcome = Vec<Action>;
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Vec<Action>> {
-        let lapsed = lapsed(view, now)?;
+        let mut lapsed = Vec::new();
+        for id in &self.0 {
+            let action = current(*id, view, now)?;
+            lapsed.extend(action.filter(|it| it.status == Status::Unknown && it.flight.is_some()));
+        }
         for action in &lapsed {
             log_lapse(action, &mut Steps::after(action.id, Some(action)), draft);
         }

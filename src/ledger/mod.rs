@@ -35,7 +35,8 @@ pub enum Fault {
 
 pub type Read<T> = Result<T, Fault>;
 
-/// The rows as they stand, earlier commands of the same commit included.
+/// The rows as they stand, earlier commands of the same commit included. Each is asked for by name,
+/// so a store can lock just what a command reads.
 pub trait View {
     fn salt(&self) -> &Salt;
     fn run(&self, run: &RunId) -> Read<Option<Run>>;
@@ -46,24 +47,32 @@ pub trait View {
     fn holders(&self, key: ActionId) -> Read<Vec<ActionId>>;
     /// The actions of tenants and runs whose key has this bare id.
     fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>>;
-    fn in_flight(&self) -> Read<Vec<ActionId>>;
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>>;
-    /// The oldest actions whose responses were stored before `time`.
-    fn responses_before(&self, time: Timestamp, limit: usize) -> Read<Vec<ActionId>>;
     /// The action that took a grant.
     fn grant(&self, id: &Label) -> Read<Option<ActionId>>;
+    /// False only if there are none.
     fn has_consumed_authorities(&self) -> Read<bool>;
     fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>>;
-    /// True only if it is certain.
+    /// False while there is any sign of life.
     fn is_dead(&self, gateway: GatewayId) -> bool;
 }
 
 pub trait Command: Send + 'static {
     type Outcome: Send + 'static;
 
-    /// The outcome may be acted on only once everything in `draft` is committed.
+    /// A store may call this more than once. Only the last outcome counts, and it may be acted on
+    /// only once everything in `draft` is committed.
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome>;
+
+    /// The chain that it is likely to add to. A hint for sharing commits, which decides nothing.
+    fn chain(&self) -> Option<&RunId> {
+        None
+    }
 }
+
+/// Work that touches many actions is split into commands of this size, which a store can still lock
+/// row by row.
+pub const MAX_ACTIONS_PER_COMMAND: usize = 100;
 
 /// What a command wants written.
 #[derive(Debug, Default)]

@@ -77,6 +77,10 @@ impl Command for TakeRun {
         draft.log(run, Origin::Deterministic, Fact::RunAssigned(caller.clone()));
         Ok(Taken::Yes)
     }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.run)
+    }
 }
 
 /// The newest open run, or `default`, made now.

@@ -5,6 +5,7 @@ use super::doubt::as_of;
 use super::{Command, Draft, Read, Steps, View};
 use crate::model::action::{Cause, GrpcStatus, Settlement, Status};
 use crate::model::event::{Fact, Origin, Settled};
+use crate::model::ids::RunId;
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
 
@@ -81,5 +82,9 @@ impl Command for Settle {
         );
         draft.response = response.map(|response| (action.id, response.clone()));
         Ok(Some(status))
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.attempt.subject.run_id)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
-use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Nonce, RunId};
+use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Nonce, RunId, Tenant};
 use super::text::spelled_enum;
 use super::time::Timestamp;
 
@@ -190,6 +190,17 @@ pub struct Action {
 }
 
 impl Action {
+    /// Its key's global id, for as long as it keeps every other run from that key.
+    pub fn held_key(&self) -> Option<ActionId> {
+        self.status.holds_key().then(|| self.identity.global_id())
+    }
+
+    /// Its key's bare id, if it is a tenant's or a run's action.
+    pub fn bare_key(&self) -> Option<ActionId> {
+        let is_apart = self.identity.run.is_some() || self.identity.tenant != Tenant::default();
+        is_apart.then(|| self.identity.bare_id())
+    }
+
     /// Whether nobody can say if it was performed, and nobody is about to.
     pub fn is_in_doubt(&self) -> bool {
         self.status == Status::Unknown || (self.status == Status::Started && !self.routed)

@@ -51,8 +51,8 @@ impl Parts {
 
 /// A store's secret. It stays out of the log, so an export gives nobody a way to test guesses at
 /// a credential or a body.
-#[derive(Clone, Copy)]
-pub struct Salt(pub [u8; 32]);
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Salt(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Salt {
     pub fn conceal(&self, digest: Digest) -> Digest {

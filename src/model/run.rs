@@ -16,6 +16,8 @@ pub struct Run {
     pub agent: Option<AgentName>,
     pub status: RunStatus,
     pub created_at: Timestamp,
+    /// Where its first event stands in the log.
+    pub position: u64,
 }
 
 /// An agent that has shown who it is.

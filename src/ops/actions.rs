@@ -1,15 +1,13 @@
 //! The ledger as people and agents read it.
 
-use std::ops::ControlFlow;
-
 use serde::Serialize;
 
+use crate::ledger::Read;
 use crate::ledger::doubt::as_of;
-use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
 use crate::model::ids::{ActionId, ActionType, AgentName, Key, RunId, Tenant};
 use crate::model::time::Timestamp;
-use crate::store::{Snapshot, clock};
+use crate::store::Snapshot;
 
 #[derive(Serialize)]
 pub struct Listed {
@@ -73,42 +71,31 @@ pub struct Filter {
     pub after: u64,
 }
 
-/// Visits the actions oldest first, each as it stands now.
-pub fn list<E: From<Fault>>(
-    snapshot: &Snapshot,
-    filter: &Filter,
-    mut visit: impl FnMut(Action) -> Result<ControlFlow<()>, E>,
-) -> Result<(), E> {
-    let now = clock::now();
-    let mut consider = |action| {
-        let action = as_of(action, snapshot, now);
+/// Oldest first, each as it stands now.
+pub fn list<'a>(
+    snapshot: &'a Snapshot,
+    filter: &'a Filter,
+) -> Read<impl Iterator<Item = Read<Action>> + 'a> {
+    let candidates = match filter.status.is_some_and(Status::holds_key) {
+        true => Box::new(snapshot.unsettled(filter.run.as_ref())?.into_iter().map(Ok)),
+        false => snapshot.actions(filter.run.as_ref(), filter.after),
+    };
+    let consider = move |action: Read<Action>| {
+        let action = as_of(action?, snapshot, snapshot.now());
         let is_wanted = action.position > filter.after
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
             && filter.status.is_none_or(|status| status == action.status);
         let is_wanted = is_wanted
             && (filter.agent.is_none()
                 || snapshot.run(&action.run_id)?.is_some_and(|run| run.agent == filter.agent));
-        if is_wanted { visit(action) } else { Ok(ControlFlow::Continue(())) }
+        Ok(is_wanted.then_some(action))
     };
-    if !filter.status.is_some_and(Status::holds_key) {
-        return snapshot.actions(filter.run.as_ref(), filter.after, consider);
-    }
-    for action in snapshot.unsettled(filter.run.as_ref())? {
-        if consider(action)?.is_break() {
-            break;
-        }
-    }
-    Ok(())
+    Ok(candidates.map(consider).filter_map(Result::transpose))
 }
 
 /// The first `limit` of them.
 pub fn page(snapshot: &Snapshot, filter: &Filter, limit: usize) -> Read<Vec<Action>> {
-    let mut page = Vec::new();
-    list::<Fault>(snapshot, filter, |action| {
-        page.push(action);
-        Ok(if page.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    })?;
-    Ok(page)
+    list(snapshot, filter)?.take(limit).collect()
 }
 
 pub fn count_unknown(snapshot: &Snapshot, run: Option<RunId>) -> Read<u64> {

@@ -1,12 +1,11 @@
 //! How the attempts stand, and raising a key's budget, which is the operator's alone.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use serde::Serialize;
 
+use crate::ledger::Read;
 use crate::ledger::budget::Raise;
-use crate::ledger::{Fault, Read, View};
 use crate::model::action::Status;
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
 use crate::policy::Policy;
@@ -26,7 +25,8 @@ pub struct Usage {
 
 pub fn usage(snapshot: &Snapshot, policy: &Policy, run: Option<&RunId>) -> Read<Vec<Usage>> {
     let mut tightest = BTreeMap::<ActionType, ((bool, u32), Usage)>::new();
-    snapshot.actions::<Fault>(run, 0, |action| {
+    for action in snapshot.actions(run, 0) {
+        let action = action?;
         let max_attempts = action.budget(policy.type_budget(&action.identity.action_type));
         let (is_done, remaining) =
             (action.status == Status::Completed, max_attempts.saturating_sub(action.attempts));
@@ -45,8 +45,7 @@ pub fn usage(snapshot: &Snapshot, policy: &Policy, run: Option<&RunId>) -> Read<
             };
             tightest.insert(action_type, (rank, usage));
         }
-        Ok(ControlFlow::Continue(()))
-    })?;
+    }
     Ok(tightest.into_values().map(|(_, usage)| usage).collect())
 }
 

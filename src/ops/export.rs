@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read as _, Write};
-use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -13,7 +12,7 @@ use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation, check_end, check
 use crate::model::digest::Digest;
 use crate::model::ids::RunId;
 use crate::model::text::without_bom;
-use crate::store::Snapshot;
+use crate::store::{Progress, Snapshot};
 
 const FORMAT: u32 = 1;
 const MAX_LINE_BYTES: u64 = 4 * 1024 * 1024;
@@ -72,24 +71,35 @@ pub fn export<E: From<Fault> + From<io::Error>>(
     snapshot: &Snapshot,
     run: Option<&RunId>,
     out: &mut impl Write,
+    progress: &dyn Progress,
 ) -> Result<(), E> {
+    let total = match run {
+        Some(run) => snapshot.head(run)?.map_or(0, |head| head.sequence),
+        None => snapshot.event_count()?,
+    };
+    progress.begin("exporting events", Some(total));
     let mut tally = Tally::default();
-    snapshot.events::<E>(run, 0, |_, sealed| {
+    for event in snapshot.events(run, 0) {
+        let (_, sealed) = event?;
+        progress.advance(1);
         tally.add(sealed.hash);
         write!(out, r#"{{"hash":"{}","event":"#, sealed.hash)?;
         out.write_all(&sealed.bytes)?;
         out.write_all(b"}\n")?;
-        Ok(ControlFlow::Continue(()))
-    })?;
+    }
     let mut write = |line: Line<'_>| {
         serde_json::to_writer(&mut *out, &line)
             .map_err(io::Error::from)
             .and_then(|()| out.write_all(b"\n"))
     };
-    snapshot.heads::<E>(|run_id, head| match run.is_none_or(|run| *run == run_id) {
-        true => Ok(write(Line { head: Some(ChainHead { run_id, head }), ..Line::default() })?),
-        false => Ok(()),
-    })?;
+    let heads = match run {
+        Some(run) => Box::new(snapshot.head(run)?.map(|head| Ok((run.clone(), head))).into_iter()),
+        None => snapshot.heads(),
+    };
+    for head in heads {
+        let (run_id, head) = head?;
+        write(Line { head: Some(ChainHead { run_id, head }), ..Line::default() })?;
+    }
     Ok(write(Line { end: Some(tally.end()), ..Line::default() })?)
 }
 

@@ -18,7 +18,7 @@ use crate::policy::Policy;
 use crate::policy::probe::{CommandProbe, Finding, HttpProbe, Probe, read_output};
 use crate::policy::rule::Route;
 use crate::policy::settlement::Answer;
-use crate::store::{Store, StoreError, clock};
+use crate::store::{Store, StoreError};
 use crate::upstream::{SendError, Upstreams, whole};
 
 pub const MAX_PROBES_AT_ONCE: usize = 8;
@@ -47,8 +47,8 @@ pub enum Reconciled {
 impl Prober {
     /// `action` must have been read before this call, since the verdict is about its attempt.
     pub async fn reconcile(&self, action: &Action) -> Result<Reconciled, StoreError> {
-        let looked_at = clock::now();
         let Some(probe) = self.policy.probe_for(action) else { return Ok(Reconciled::NoProbe) };
+        let looked_at = self.store.now().await?;
         let witness = Witness::Probe(probe.sight());
         let finding = match probe {
             Probe::Http(route, probe) => self.ask_upstream(route, probe, action).await,
@@ -105,7 +105,7 @@ impl Prober {
         match self.is_dry_run {
             true => {
                 self.store
-                    .read(move |view| command.decide(view, clock::now(), &mut Draft::default()))
+                    .read(move |view| command.decide(view, view.now(), &mut Draft::default()))
                     .await
             }
             false => self.store.run(command).await,

@@ -1,10 +1,9 @@
 //! A person's verdict on an action. The operator's alone.
 
-use crate::ledger::View;
 use crate::ledger::resolve::{Rejected, Resolve, Witness};
 use crate::model::action::{Action, Verdict};
 use crate::model::ids::ActionId;
-use crate::store::{Store, StoreError, clock};
+use crate::store::{Store, StoreError};
 
 pub struct Resolution {
     pub action_id: ActionId,
@@ -22,8 +21,8 @@ pub async fn resolve(
     resolution: Resolution,
 ) -> Result<Result<Action, Rejected>, StoreError> {
     let Resolution { action_id, verdict, attempt, force, external_id, note } = resolution;
-    let looked_at = clock::now();
-    let Some(seen) = store.read(move |view| view.action(action_id)).await? else {
+    let looked = store.read(move |view| Ok((view.action(action_id)?, view.now()))).await?;
+    let (Some(seen), looked_at) = looked else {
         return Ok(Err(Rejected::NoSuchAction));
     };
     let attempt = attempt.unwrap_or(seen.attempt);

@@ -6,12 +6,12 @@ use quick_cache::sync::Cache;
 use tokio::sync::OnceCell;
 
 use crate::ledger::runs::{ChooseRun, TakeRun, Taken};
-use crate::ledger::{Command, Draft, View};
+use crate::ledger::{Command, Draft};
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::model::run::Caller;
 use crate::policy::Policy;
-use crate::store::{Store, StoreError, clock};
+use crate::store::{Store, StoreError};
 
 const MAX_REMEMBERED_RUNS: usize = 4096;
 
@@ -39,15 +39,13 @@ impl Runs {
         named: Option<&str>,
         caller: Option<&Caller>,
         policy: &Policy,
-    ) -> Result<Option<RunId>, Refusal> {
-        match (self.pinned.as_ref().map(RunId::as_str).or(named), caller) {
-            (Some(name), caller) if caller.is_none_or(|it| it.agent.as_str() != name) => {
-                self.check(name, caller, policy).await.map(Some)
-            }
-            // Allowed traffic does not depend on the store.
-            (_, Some(caller)) => self.take(caller.agent.own_run(), caller).await.ok().transpose(),
-            (_, None) => Ok(self.fallback.get().cloned()),
-        }
+    ) -> Result<Result<Option<RunId>, Refusal>, StoreError> {
+        let found = match (self.pinned.as_ref().map(RunId::as_str).or(named), caller) {
+            (Some(name), caller) => self.find(name, caller, policy).await?,
+            (None, Some(caller)) => self.take(caller.agent.own_run(), caller).await?,
+            (None, None) => return Ok(Ok(self.fallback.get().cloned())),
+        };
+        Ok(found.map(Some))
     }
 
     /// `identified`, or else the fallback, which is chosen now if it has not been.
@@ -72,22 +70,30 @@ impl Runs {
         caller: Option<&Caller>,
         policy: &Policy,
     ) -> Result<RunId, Refusal> {
-        let run: RunId = name.parse().map_err(|_| no_such_run(name))?;
+        self.find(name, caller, policy).await?
+    }
+
+    async fn find(
+        &self,
+        name: &str,
+        caller: Option<&Caller>,
+        policy: &Policy,
+    ) -> Result<Result<RunId, Refusal>, StoreError> {
+        let Ok(run) = name.parse::<RunId>() else { return Ok(Err(no_such_run(name))) };
         if let Some(caller) = caller {
             if policy.agent(run.as_str()).is_some_and(|it| it.name != caller.agent) {
-                return Err(not_its_run(&run, caller));
+                return Ok(Err(not_its_run(&run, caller)));
             }
-            return self.take(run, caller).await?;
+            return self.take(run, caller).await;
         }
         if self.known.get(&run).is_none() {
             let wanted = run.clone();
-            self.store
-                .read(move |view| view.run(&wanted))
-                .await?
-                .ok_or_else(|| no_such_run(name))?;
+            if self.store.read(move |view| view.run(&wanted)).await?.is_none() {
+                return Ok(Err(no_such_run(name)));
+            }
             self.known.insert(run.clone(), None);
         }
-        Ok(run)
+        Ok(Ok(run))
     }
 
     async fn take(
@@ -126,7 +132,7 @@ async fn look(store: &Store, command: TakeRun) -> Result<Option<Taken>, StoreErr
     store
         .read(move |view| {
             let mut draft = Draft::default();
-            let taken = command.decide(view, clock::now(), &mut draft)?;
+            let taken = command.decide(view, view.now(), &mut draft)?;
             Ok(draft.entries.is_empty().then_some(taken))
         })
         .await

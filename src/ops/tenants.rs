@@ -1,7 +1,9 @@
 //! A tenant's keys are apart from all others', so under a new one an effect could be performed again.
 
+use std::collections::BTreeMap;
+
 use super::actions::{self, Filter};
-use crate::ledger::{Read, View};
+use crate::ledger::Read;
 use crate::model::ids::Tenant;
 use crate::model::run::Run;
 use crate::policy::{Mistake, Policy};
@@ -10,10 +12,15 @@ use crate::store::Snapshot;
 /// Whether the ledger knows the config's agents under the tenants that the config gives them. If so,
 /// there may still be a warning.
 pub fn check(policy: &Policy, snapshot: &Snapshot) -> Read<Result<Option<String>, Mistake>> {
-    let runs = if policy.agents.is_empty() { Vec::new() } else { snapshot.runs(usize::MAX)? };
+    // Enough to find a mismatch: one run for each agent and tenant.
+    let mut runs = BTreeMap::new();
+    for run in (!policy.agents.is_empty()).then(|| snapshot.runs()).into_iter().flatten() {
+        let run = run?;
+        runs.entry((run.agent.clone(), run.tenant.clone())).or_insert(run);
+    }
     for caller in policy.agents.iter().map(|agent| policy.caller(agent)) {
         let own = snapshot.run(&caller.agent.own_run())?;
-        let its = runs.iter().filter(|run| run.agent.as_ref() == Some(&caller.agent));
+        let its = runs.values().filter(|run| run.agent.as_ref() == Some(&caller.agent));
         let is_anothers = |run: &&Run| {
             run.tenant.as_ref().is_some_and(|tenant| *tenant != caller.tenant)
                 || run.agent.as_ref().is_some_and(|agent| *agent != caller.agent)

@@ -1,31 +1,35 @@
-//! The ledger on redb. It runs commands and keeps their events; it holds no rule.
+//! The ledger on redb or PostgreSQL. It runs commands and keeps their events; it holds no rule.
 
-mod append;
+mod backend;
+mod batch;
 pub mod clock;
+mod copying;
 mod file;
-mod listing;
+mod job;
+mod meta;
+mod postgres;
 mod presence;
-mod tables;
-mod verify;
-mod writer;
+mod progress;
+mod snapshot;
+pub mod transfer;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub use file::{Access, LedgerFile, OpenError};
+pub use backend::{Access, Ledger, Location, OpenError};
+use job::{Finished, Reply, Ticket, Writer};
+pub use postgres::Address;
 pub use presence::{Lease, Presence};
-pub use tables::Snapshot;
+pub use progress::Progress;
+pub use snapshot::Snapshot;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-pub use verify::verify;
-use writer::{Job, Ticket};
 
 use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
 use crate::ledger::journal::Record;
 use crate::ledger::settle::Settle;
-use crate::ledger::{Command, Draft, Fault, Read, View};
+use crate::ledger::{Command, Fault, Read};
 use crate::model::action::{Cause, Status};
 use crate::model::time::Timestamp;
 use crate::policy::limits::Limits;
@@ -38,7 +42,7 @@ pub enum StoreError {
     #[error("too many commands are waiting for the store")]
     Overloaded,
     #[error(
-        "the store did not answer within {0:?}; another process may be paused while holding its lock"
+        "the store did not answer within {0:?}; it may be out of reach, or another process may be paused while holding its lock"
     )]
     Busy(Duration),
     #[error(transparent)]
@@ -47,84 +51,53 @@ pub enum StoreError {
 
 /// Leave to send one request. Only a committed dispatch makes one, and sending uses it up.
 #[derive(Debug)]
-pub struct Permit(Attempt);
+pub struct Permit {
+    attempt: Attempt,
+    deadline: Timestamp,
+}
 
 impl Permit {
     pub fn attempt(&self) -> &Attempt {
-        &self.0
+        &self.attempt
+    }
+
+    /// The attempt's deadline on this machine's clock.
+    pub fn deadline(&self) -> Timestamp {
+        self.deadline
     }
 }
-
-/// A dispatch that lets its sender see the attempt even if the commit then fails.
-struct Watched {
-    command: Dispatch,
-    decided: Arc<OnceLock<Attempt>>,
-}
-
-impl Command for Watched {
-    type Outcome = Admission<Attempt>;
-
-    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome> {
-        let admission = self.command.decide(view, now, draft)?;
-        if let Admission::Send(attempt) = &admission {
-            self.decided.get_or_init(|| attempt.clone());
-        }
-        Ok(admission)
-    }
-}
-
-type Queue = mpsc::Sender<Box<dyn Job>>;
 
 pub struct Store {
-    file: Arc<LedgerFile>,
-    writer: Option<(Queue, JoinHandle<()>)>,
+    ledger: Arc<Ledger>,
+    writer: Option<Box<dyn Writer>>,
     queued: Arc<AtomicUsize>,
     retractions: Arc<Semaphore>,
     max_queued: usize,
     wait: Duration,
 }
 
+/// Why a command's sender has no answer, and the answer that is still to come if it may be committing.
+type Unanswered<O> = (StoreError, Option<Reply<O>>);
+
 impl Store {
-    pub fn new(file: LedgerFile, limits: &Limits) -> Read<Self> {
-        let (file, queued) = (Arc::new(file), Arc::new(AtomicUsize::new(0)));
-        let (sender, queue) = mpsc::channel();
-        let serve = {
-            let (file, queued) = (file.clone(), queued.clone());
-            move || writer::serve(&file, &queue, &queued)
-        };
-        let thread = std::thread::Builder::new()
-            .name("ledger".into())
-            .spawn(serve)
-            .map_err(file::io_fault)?;
+    pub fn new(ledger: Ledger, limits: &Limits) -> Read<Self> {
         Ok(Self {
-            file,
-            writer: Some((sender, thread)),
-            queued,
+            writer: Some(ledger.backend.clone().writer(limits.store_wait)?),
+            ledger: Arc::new(ledger),
+            queued: Arc::default(),
             retractions: Arc::new(Semaphore::new(limits.store_queue)),
             max_queued: limits.store_queue,
             wait: limits.store_wait,
         })
     }
 
-    pub fn file(&self) -> &LedgerFile {
-        &self.file
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
     /// Returns once the command's events are durable. After an error they may or may not be.
     pub async fn run<C: Command>(&self, command: C) -> Result<C::Outcome, StoreError> {
-        if self.queued.load(Ordering::Relaxed) >= self.max_queued {
-            return Err(StoreError::Overloaded);
-        }
-        let ticket = Ticket::default();
-        let mut reply = std::pin::pin!(self.submit(command, ticket.clone()));
-        match timeout(self.wait, &mut reply).await {
-            Ok(outcome) => Ok(outcome?),
-            Err(_) if ticket.take() => Err(StoreError::Busy(self.wait)),
-            // It is being committed, which gets a wait of its own.
-            Err(_) => {
-                Ok(timeout(self.wait, reply).await.map_err(|_| StoreError::Busy(self.wait))??)
-            }
-        }
+        Ok(self.offer(command).await.map_err(|(error, _)| error)?.outcome()?.0)
     }
 
     /// Writes nothing, but needs the store's lock as a dispatch would.
@@ -138,19 +111,22 @@ impl Store {
         self: &Arc<Self>,
         command: Dispatch,
     ) -> Result<Admission<Permit>, StoreError> {
-        let decided = Arc::new(OnceLock::new());
-        let admission =
-            self.run(Watched { command, decided: decided.clone() }).await.inspect_err(|_| {
-                if let (Some(attempt), Ok(seat)) =
-                    (decided.get(), self.retractions.clone().try_acquire_owned())
-                {
-                    let (store, retraction) =
-                        (self.clone(), Settle::unanswered(attempt.clone(), Cause::Unsent));
-                    tokio::spawn(async move { (store.settle(retraction).await, seat) });
-                }
-            });
-        Ok(match admission? {
-            Admission::Send(attempt) => Admission::Send(Permit(attempt)),
+        let finished = self.offer(command).await.map_err(|(error, late)| {
+            if let Some(reply) = late {
+                self.retract(async { reply.await.ok()?.decided });
+            }
+            error
+        })?;
+        if let (Err(fault), Some(Ok(Admission::Send(_)))) = (&finished.commit, &finished.decided) {
+            let fault = fault.clone();
+            self.retract(async { finished.decided });
+            return Err(fault.into());
+        }
+        let (admission, lead) = finished.outcome()?;
+        Ok(match admission {
+            Admission::Send(attempt) => {
+                Admission::Send(Permit { deadline: lead.locally(attempt.deadline), attempt })
+            }
             Admission::Replay { subject, status, response } => {
                 Admission::Replay { subject, status, response }
             }
@@ -159,48 +135,91 @@ impl Store {
         })
     }
 
+    fn retract(
+        self: &Arc<Self>,
+        decided: impl Future<Output = Option<Read<Admission<Attempt>>>> + Send + 'static,
+    ) {
+        let Ok(seat) = self.retractions.clone().try_acquire_owned() else { return };
+        let store = self.clone();
+        tokio::spawn(async move {
+            if let Some(Ok(Admission::Send(attempt))) = decided.await {
+                store.settle(Settle::unanswered(attempt, Cause::Unsent)).await;
+            }
+            drop(seat);
+        });
+    }
+
     /// Keeps trying for an hour, since nobody else knows the outcome. A settlement is never shed or
     /// withdrawn; there is at most one for each dispatch.
     pub async fn settle(&self, command: Settle) -> Option<Status> {
         let insist = async {
             loop {
-                match self.submit(command.clone(), Ticket::default()).await {
-                    Ok(status) => return status,
-                    Err(_) => tokio::time::sleep(SETTLE_RETRY_PAUSE).await,
+                match self.submit(command.clone(), Ticket::default()).await.map(Finished::outcome) {
+                    Ok(Ok((status, _))) => return status,
+                    _ => tokio::time::sleep(SETTLE_RETRY_PAUSE).await,
                 }
             }
         };
         timeout(MAX_SETTLE_TIME, insist).await.ok()?
     }
 
-    /// Reads off the async threads, since even a read can wait for another process.
     pub async fn read<R: Send + 'static>(
         &self,
         read: impl FnOnce(&Snapshot) -> Read<R> + Send + 'static,
     ) -> Result<R, StoreError> {
-        let file = self.file.clone();
-        let task = tokio::task::spawn_blocking(move || read(&file.snapshot()?));
+        self.consult(|ledger| read(&*ledger.snapshot()?)).await
+    }
+
+    /// The ledger's time, at some moment during the call.
+    pub async fn now(&self) -> Result<Timestamp, StoreError> {
+        self.read(|snapshot| Ok(snapshot.now())).await
+    }
+
+    /// Works off the async threads, since even a read can wait for another process.
+    pub async fn consult<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger) -> Read<R> + Send + 'static,
+    ) -> Result<R, StoreError> {
+        let ledger = self.ledger.clone();
+        let task = tokio::task::spawn_blocking(move || work(&ledger));
         let joined = timeout(self.wait, task).await.map_err(|_| StoreError::Busy(self.wait))?;
         Ok(joined.map_err(|_| unreadable())??)
     }
 
-    async fn submit<C: Command>(&self, command: C, ticket: Ticket) -> Read<C::Outcome> {
-        let stopped = || Fault::Unavailable("the store's writer has stopped".into());
-        let (job, reply) = writer::job(command, ticket);
-        self.queued.fetch_add(1, Ordering::Relaxed);
-        self.writer.as_ref().and_then(|(queue, _)| queue.send(job).ok()).ok_or_else(stopped)?;
-        reply.await.map_err(|_| stopped())?
+    async fn offer<C: Command>(
+        &self,
+        command: C,
+    ) -> Result<Finished<C::Outcome>, Unanswered<C::Outcome>> {
+        if self.queued.load(Ordering::Relaxed) >= self.max_queued {
+            return Err((StoreError::Overloaded, None));
+        }
+        let (ticket, busy) = (Ticket::default(), StoreError::Busy(self.wait));
+        let mut reply = self.submit(command, ticket.clone());
+        let answer = match timeout(self.wait, &mut reply).await {
+            Err(_) if ticket.take() => return Err((busy, None)),
+            // It is being committed, which gets a wait of its own.
+            Err(_) => timeout(self.wait, &mut reply).await,
+            answer => answer,
+        };
+        answer
+            .map_err(|_| (busy, Some(reply)))?
+            .map_err(|_| (Fault::Unavailable("the store's writer has stopped".into()).into(), None))
+    }
+
+    fn submit<C: Command>(&self, command: C, ticket: Ticket) -> Reply<C::Outcome> {
+        let (job, reply) = job::job(command, ticket, &self.queued);
+        if let Some(writer) = &self.writer {
+            writer.submit(job);
+        }
+        reply
     }
 }
 
 impl Drop for Store {
-    /// Lets the file close cleanly, unless the writer is stuck behind another process.
+    /// Lets the backend close cleanly, unless its writer is stuck behind another process.
     fn drop(&mut self) {
-        if let Some((queue, thread)) = self.writer.take() {
-            drop(queue);
-            if self.queued.load(Ordering::Relaxed) == 0 {
-                let _ = thread.join();
-            }
+        if let (Some(writer), 0) = (self.writer.take(), self.queued.load(Ordering::Relaxed)) {
+            writer.close();
         }
     }
 }

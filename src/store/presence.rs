@@ -1,4 +1,4 @@
-//! Which gateways are alive. Each holds a lock on a file of its own beside the store; the kernel
+//! Which gateways on this machine are alive. Each holds a lock on a file of its own; the kernel
 //! lets go of it when the process ends, however it ends.
 
 use std::fs::{self, File, TryLockError};
@@ -14,15 +14,16 @@ pub struct Presence {
 }
 
 /// Keeps a gateway listed as alive.
-#[derive(Debug)]
 pub struct Lease {
     pub id: GatewayId,
     path: PathBuf,
     _lock: File,
+    /// What tells other machines, if the ledger has any.
+    pub(super) elsewhere: Option<Box<dyn Send + Sync>>,
 }
 
 impl Presence {
-    pub fn beside(store: &Path) -> Self {
+    pub(super) fn beside(store: &Path) -> Self {
         let mut directory = store.as_os_str().to_owned();
         directory.push(".live");
         Self { directory: directory.into() }
@@ -32,8 +33,7 @@ impl Presence {
         &self.directory
     }
 
-    /// `address` is where it listens, unless it is private.
-    pub fn announce(&self, address: Option<SocketAddr>) -> io::Result<Lease> {
+    pub(super) fn announce(&self, address: Option<SocketAddr>) -> io::Result<Lease> {
         fs::create_dir_all(&self.directory)?;
         for path in self.listed().filter(|path| is_released(path)) {
             // Another gateway may be tidying too.
@@ -46,11 +46,15 @@ impl Presence {
         file.as_file().lock()?;
         address.map(|address| write!(file, "{address}")).transpose()?;
         let path = self.directory.join(id.to_string());
-        Ok(Lease { id, _lock: file.persist(&path)?, path })
+        Ok(Lease { id, _lock: file.persist(&path)?, path, elsewhere: None })
     }
 
     pub(super) fn is_dead(&self, gateway: GatewayId) -> bool {
         is_released(&self.directory.join(gateway.to_string()))
+    }
+
+    pub(super) fn has_any(&self) -> bool {
+        self.listed().any(|path| !is_released(&path))
     }
 
     /// Where the live gateways listen, in order.

@@ -10,7 +10,6 @@ mod parent;
 mod pool;
 pub mod stream;
 pub mod tasks;
-pub mod trust;
 mod wire;
 
 use std::sync::Arc;
@@ -84,7 +83,7 @@ impl Upstreams {
             let (name, value) = header.ok_or(SendError::NotSent(Unreachable::Closed))?;
             request.headers_mut().insert(name, value);
         }
-        let deadline = permit.attempt().deadline;
+        let deadline = permit.deadline();
         let until = Instant::now() + clock::now().until(deadline);
         // A parent proxy that could read the request could also repeat it, or answer for the upstream.
         let lane = lane(destination, request.version(), false);

@@ -11,8 +11,13 @@ type Edit<'a> = &'a dyn Fn(&mut Table);
 /// Position 1 declares the type; positions 2 to 8 are events 1 to 7 of the run `work`; position 9
 /// starts the run `later`.
 pub fn history() -> World {
+    history_in(World::on_file())
+}
+
+pub fn history_in(world: World) -> World {
     let upstream = Upstream::start();
-    let (world, gateway) = guarding(&upstream, AUTO);
+    world.configure(&charge_route(&upstream, AUTO));
+    let gateway = world.gateway("");
     world.start_runs(&["work"]);
     gateway.send(&charge(&upstream, 1));
     gateway.send(&charge(&upstream, 2));
@@ -26,13 +31,13 @@ pub fn history() -> World {
 
 /// A copy of `original` with one table edited.
 fn tampered(original: &World, table: &str, edit: Edit) -> World {
-    let world = World::empty();
+    let world = World::on_file();
     std::fs::copy(
         original.path(".continuum/continuum.redb"),
         world.path(".continuum/continuum.redb"),
     )
     .unwrap();
-    let database = world.database();
+    let database = world.file();
     let transaction = database.begin_write().unwrap();
     edit(&mut transaction.open_table(TableDefinition::new(table)).unwrap());
     transaction.commit().unwrap();
@@ -194,7 +199,7 @@ fn an_export_is_checked_with_no_store() {
 #[test]
 fn a_newer_format_is_refused_by_name_and_a_foreign_file_is_left_alone() {
     let world = history();
-    let database = world.database();
+    let database = world.file();
     let transaction = database.begin_write().unwrap();
     transaction
         .open_table(TableDefinition::<&str, &[u8]>::new("meta"))

@@ -44,7 +44,7 @@ fn only_commands_that_say_so_create_a_ledger() {
 
 #[test]
 fn the_home_is_found_upward_and_flags_beat_variables() {
-    let world = World::empty();
+    let world = World::on_file();
     world.start_runs(&["here"]);
     std::fs::create_dir_all(world.path("src/deep")).unwrap();
     world.shell("cd src/deep && continuum runs").exits(0).says("here");
@@ -56,7 +56,7 @@ fn the_home_is_found_upward_and_flags_beat_variables() {
         .exits(0)
         .says("here");
     world.shell("CONTINUUM_DB= continuum runs").exits(0).says("here");
-    assert!(!world.run("runs --db postgres://u:hunter2@db/x").exits(2).stderr.contains("hunter2"));
+    assert!(!world.run("runs --db mysql://u:hunter2@db/x").exits(2).stderr.contains("hunter2"));
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn env_points_a_shell_at_the_running_gateway() {
                     test -s "$SSL_CERT_FILE"; echo "$http_proxy ${NO_PROXY-unset}"; cd /; continuum claim t k"#;
     world.shell(script).exits(0).says(&format!("http://it%27s%20mine:-@{} unset", gateway.address));
     assert_eq!(world.action("k")["run_id"], "it's mine");
-    gateway.kill();
+    world.kill(gateway);
     assert_eq!(
         world.run("env --json").exits(0).says("no gateway").json()["env"]["HTTPS_PROXY"],
         "http://127.0.0.1:8765"

@@ -8,13 +8,32 @@ const CONTAINERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/containers
 const HOST: &str = "10.87.67.9";
 
 /// The Compose file as it is shipped, with a test host on its outer network.
-struct Stack(World, String);
+struct Stack(World, String, &'static str);
+
+/// This machine's server in place of the `postgres` image, set up from the same variables.
+fn stand_in_database() -> serde_json::Value {
+    let script =
+        "initdb -D /tmp/data -U $$POSTGRES_USER -E UTF8 -N --pwfile=<(echo $$POSTGRES_PASSWORD)
+        echo host all all all scram-sha-256 >>/tmp/data/pg_hba.conf
+        echo CREATE DATABASE $$POSTGRES_USER | postgres --single -D /tmp/data postgres
+        exec postgres -D /tmp/data -k /tmp -h '*'";
+    let versions = std::fs::read_dir("/usr/lib/postgresql").unwrap();
+    let programs = versions.map(|it| it.unwrap().path().join("bin")).max().unwrap();
+    serde_json::json!({"services": {"database": {
+        "command": ["bash", "-c", script],
+        "user": "nobody",
+        "environment": {"PATH": format!("{}:/usr/bin", programs.display())},
+        "volumes": ["/usr:/usr:ro"],
+    }}})
+}
 
 impl Stack {
-    fn up() -> Self {
-        let (stack, ca) =
-            (Self(World::empty(), format!("continuum{}", std::process::id())), TestCa::new());
-        let Self(world, _) = &stack;
+    /// `more` names further files for Compose.
+    fn up(more: &'static str) -> Self {
+        let (project, ca) = (format!("continuum{}", fastrand::u32(..)), TestCa::new());
+        let stack = Self(World::on_file(), project, more);
+        let Self(world, ..) = &stack;
+        world.write("database.yaml", stand_in_database().to_string());
         world.shell(&format!("mkdir config; cp -r {CONTAINERS} config")).exits(0);
         let config = "config/containers/gateway/gateway.toml";
         world.write(
@@ -51,20 +70,24 @@ impl Stack {
     }
 
     fn run(&self, script: &str) -> Ran {
-        let Self(world, project) = self;
+        let Self(world, project, more) = self;
         world.shell(&format!(
             "export GATEWAY_IMAGE=continuum-test-gateway AGENT_IMAGE=continuum-test-debian API_KEY=the-real-key
+             export POSTGRES_IMAGE=continuum-test-debian POSTGRES_PASSWORD=the/real@password
              project={project}
-             compose() {{ docker-compose -p $project -f config/containers/compose.yaml -f test.yaml \"$@\"; }}
+             compose() {{ docker-compose -p $project -f config/containers/compose.yaml -f test.yaml {more} \"$@\"; }}
              id_of() {{ docker ps -aq -f label=com.docker.compose.project=$project -f label=com.docker.compose.service=$1; }}
-             agent() {{ compose run -T --rm agent \"$@\"; }}
+             agent() {{ compose run -T --rm --no-deps agent \"$@\"; }}
              {script}"
         ))
     }
 
     fn wait_until_healthy(&self) {
         let health = "docker inspect -f '{{.State.Health.Status}}' $(id_of gateway)";
-        wait_until("the gateway is healthy", || self.run(health).stdout == "healthy\n");
+        wait_until("the gateway is healthy", || {
+            let states = self.run(health).stdout;
+            !states.is_empty() && states.lines().all(|state| state == "healthy")
+        });
     }
 
     fn agent(&self, args: &str) -> String {
@@ -78,7 +101,7 @@ impl Stack {
     /// Starts an agent whose charge is made, and not answered yet.
     fn begin(&self, order: &str) {
         let pay = format!("python3 /programs/agent.py call https://pay.test/ {order}");
-        self.run(&format!("compose run -d --name $project-{order} agent {pay}")).exits(0);
+        self.run(&format!("compose run -d --no-deps --name $project-{order} agent {pay}")).exits(0);
         wait_until("the charge is made", || self.reached().contains(order));
     }
 }
@@ -89,10 +112,44 @@ impl Drop for Stack {
     }
 }
 
+/// One after the other, since their networks have the same addresses.
 #[test]
-#[ignore = "needs Docker, Compose and the images of .ci/images"]
+#[ignore = "needs Docker, Compose, PostgreSQL and the images of .ci/images"]
+fn the_compose_files_keep_their_promises() {
+    an_agent_has_no_other_way_out_and_a_kill_mid_charge_leaves_one_charge();
+    two_gateways_share_a_ca_and_a_database_that_the_agent_cannot_reach();
+}
+
+fn two_gateways_share_a_ca_and_a_database_that_the_agent_cannot_reach() {
+    let stack = Stack::up("-f config/containers/fleet.yaml -f database.yaml");
+    let gateways = stack.run("id_of gateway").stdout;
+    let [first, second] = Vec::from_iter(gateways.lines())[..] else { panic!("{gateways}") };
+    let pay = |order: &str| stack.agent(&format!("call https://pay.test/ {order}"));
+    stack.run(&format!("docker stop {second}")).exits(0);
+    assert_eq!(pay("plain"), "200 \n");
+    stack.begin("slow-gateway");
+    stack.run(&format!("docker kill {first}; docker start {second}")).exits(0);
+    let operator = |args: &str| stack.run(&format!("docker exec {second} continuum {args}"));
+    wait_until("the other gateway serves", || operator("ping").code == 0);
+    assert_eq!([pay("slow-gateway"), pay("plain")], ["403 outcome_unknown\n", "200 true\n"]);
+    assert_eq!(stack.reached(), "charge plain the-real-key\ncharge slow-gateway the-real-key\n");
+    operator("verify").exits(0);
+    operator("backup").exits(0);
+
+    let address = "docker inspect -f '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}' $(id_of database)";
+    let address = stack.run(address).exits(0).stdout;
+    let dial = format!(
+        "python3 -c 'import socket; socket.create_connection((\"{}\", 5432), 2)'",
+        address.trim()
+    );
+    stack.run(&format!("compose run -T --rm --no-deps agent {dial}")).exits(1);
+    stack
+        .run(&format!("docker run --rm --network ${{project}}_ledger continuum-test-debian {dial}"))
+        .exits(0);
+}
+
 fn an_agent_has_no_other_way_out_and_a_kill_mid_charge_leaves_one_charge() {
-    let stack = Stack::up();
+    let stack = Stack::up("");
     assert_eq!((stack.agent(&format!("direct {HOST}")), stack.reached()), Default::default());
     let bridge = "ip -4 address show br-$(docker network ls -q -f name=${project}_inside)";
     assert_eq!(stack.run(bridge).exits(0).stdout, "");

@@ -10,7 +10,7 @@ fn killed_mid_flight(settings: &str) -> (Upstream, World) {
     let _client = gateway.begin(&charge(&upstream, 1));
     upstream.wait_for(1);
     assert_eq!(world.action("charge:1")["status"], "in_flight");
-    gateway.kill();
+    world.kill(gateway);
     gate.open();
     (upstream, world)
 }
@@ -81,7 +81,7 @@ fn one_gateways_death_does_not_touch_anothers_attempt() {
         (survivor.begin(&charge(&upstream, 1)), victim.begin(&charge(&upstream, 2)));
     upstream.wait_for(2);
     let mut duplicate = survivor.begin(&charge(&upstream, 2));
-    victim.kill();
+    drop(victim);
     assert_eq!(duplicate.read().outcome(), "403 outcome_unknown");
     let _restarted = world.gateway("");
     assert_eq!(world.action("charge:1")["status"], "in_flight");
@@ -157,7 +157,7 @@ fn an_answered_request_is_already_durable() {
     let upstream = Upstream::start();
     let (world, gateway) = guarding(&upstream, AUTO);
     assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "200 completed");
-    gateway.kill();
+    world.kill(gateway);
     assert_eq!(world.gateway("").send(&charge(&upstream, 1)).outcome(), "200 replayed");
     assert_eq!(upstream.hits(), 1);
 }
@@ -185,15 +185,14 @@ fn while_the_store_is_locked_nothing_guarded_leaves_and_no_outcome_is_lost() {
     let mut in_flight = gateway.begin(&charge(&upstream, 1));
     upstream.wait_for(1);
 
-    let database = world.database();
-    let lock = database.begin_write().unwrap();
+    let lock = world.lock_store();
     gate.open();
     assert_eq!(gateway.send(&charge(&upstream, 2)).outcome(), "503 store_unavailable");
     assert_eq!(in_flight.read().outcome(), "502 upstream_failed");
     assert_eq!(upstream.hits(), 1);
     assert_eq!(gateway.send(&Call::get(&upstream.url("/"))).outcome(), "200");
 
-    lock.abort().unwrap();
+    drop(lock);
     assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "200 replayed");
     assert_eq!(world.actions().len(), 1);
     assert_eq!(gateway.send(&charge(&upstream, 2)).outcome(), "200 completed");
@@ -213,6 +212,7 @@ fn gateways_killed_under_load_never_send_a_key_twice_and_leave_a_chain_that_veri
             .collect();
         upstream.wait_for(before + 1 + round as usize % 5);
     }
+    world.wait_until_no_gateway_lives();
     let mut orders: Vec<_> = upstream
         .seen()
         .iter()

@@ -63,7 +63,7 @@ fn each_fault_is_named_with_a_fix_that_works() {
         "another CA",
     );
     let gone = url(&gateway);
-    gateway.kill();
+    world.kill(gateway);
     finds(
         doctor(&world).env("CONTINUUM_URL", &gone),
         1,
@@ -91,7 +91,7 @@ fn each_fault_is_named_with_a_fix_that_works() {
     world.configure("[[alow]]");
     finds(&mut doctor(&world), 1, "config", "failure", "did you mean");
     world.write(".continuum/continuum.redb", "not a ledger");
-    finds(&mut doctor(&world), 1, "store", "failure", "continuum.redb");
+    finds(doctor(&world).env_remove("CONTINUUM_DB"), 1, "store", "failure", "continuum.redb");
 }
 
 #[test]

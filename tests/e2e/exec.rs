@@ -162,7 +162,7 @@ fn its_gateway_shares_the_ledger_and_admits_nobody_else() {
         guarding(&upstream, &format!("{AUTO}\n[agents.bot]\ntoken = 'the-token-of-the-bot'"));
     let with_token = || charge(&upstream, 1).login("bot:the-token-of-the-bot");
     assert_eq!(shared.send(&with_token()).outcome(), "200 completed");
-    shared.kill();
+    world.kill(shared);
 
     let mut command = exec(&world, "--agent bot", "echo $http_proxy; cat");
     let (_process, url) = started(command.stdin(Stdio::piped()));

@@ -334,7 +334,7 @@ fn a_config_that_would_rekey_existing_actions_is_refused_until_accepted() {
         [original.replace("charge:{order}", "order-{order}"), format!("{original}scope = 'run'")]
     {
         let (world, unused) = World::running(&changed);
-        unused.kill();
+        world.kill(unused);
         world.configure(&original);
         let old = world.gateway("");
         old.send(&charge(&upstream, 1));

@@ -20,7 +20,7 @@ fn a_unix_socket_serves_the_same_ledger_and_a_dead_gateways_socket_is_taken_over
     assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "200 replayed");
     world.run("gateway --port 0 --socket gw.sock").exits(1).says("--socket");
 
-    gateway.kill();
+    world.kill(gateway);
     let gateway = world.gateway("--socket gw.sock");
     assert_eq!(
         send(&Call::get("http://continuum.internal/v1/actions")).json()["actions"][0]["key"],

@@ -1,6 +1,6 @@
 //! The real binary between real loopback peers. "At most once" is judged by counting at the upstream.
 //!
-//! Tests that need more than Rust, such as real clients, namespaces or Docker, are left to `.ci/run`.
+//! Tests that need more than Rust, such as real clients, namespaces, Docker or PostgreSQL, are left to `.ci/run`.
 
 #![cfg(unix)]
 
@@ -30,6 +30,7 @@ mod listeners;
 mod namespaces;
 mod operations;
 mod parent_proxy;
+mod postgres;
 mod presets;
 mod privacy;
 mod probes;
@@ -46,4 +47,5 @@ mod storage;
 mod tenants;
 mod tls;
 mod tools;
+mod transfer;
 mod websockets;

@@ -172,8 +172,7 @@ fn metrics_count_what_happened_and_no_client_can_add_a_series() {
 fn readiness_follows_the_store() {
     let world = World::new("limits = { store_wait = '200ms' }");
     let gateway = world.gateway(ADMIN);
-    let database = world.database();
-    let lock = database.begin_write().unwrap();
+    let lock = world.lock_store();
     assert_eq!(["/readyz", "/healthz"].map(|path| gateway.admin(path).status()), [503, 200]);
     drop(lock);
     wait_until("it is ready again", || gateway.admin("/readyz").status() == 200);

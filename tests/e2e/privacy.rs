@@ -46,10 +46,7 @@ fn no_credential_query_value_raw_path_or_request_body_reaches_the_store_or_the_l
         assert_eq!(outcomes, [200, 200, 422, 502, 403, 400, 400, 400, 200, 403, 403, 400, 400]);
 
         let log = gateway.stop();
-        let store = String::from_utf8_lossy(
-            &std::fs::read(world.path(".continuum/continuum.redb")).unwrap(),
-        )
-        .into_owned();
+        let store = world.stored();
         assert!(store.contains("stored-receipt") && store.contains("REQUEST_REFUSED"));
         for (name, text) in [("log", log), ("store", store), ("export", world.run("export").stdout)]
         {

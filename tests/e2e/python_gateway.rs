@@ -294,7 +294,7 @@ fn a_huge_or_cut_off_reply_settles_on_its_status_and_is_never_a_reason_to_send_a
             (gateway.send(&charge(&upstream, 1)).outcome().as_str(), upstream.hits()),
             ("403 already_completed", 1)
         );
-        assert!(world.path(".continuum/continuum.redb").metadata().unwrap().len() < 4 << 20);
+        assert!(world.stored().len() < 4 << 20);
     }
 }
 

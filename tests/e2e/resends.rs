@@ -44,7 +44,7 @@ fn after_kill_9_the_retry_is_a_resend_and_needs_no_new_claim() {
     world.run("claim charge charge:1").exits(0);
     let _client = gateway.begin(&charge(&upstream, 1));
     upstream.wait_for(1);
-    gateway.kill();
+    world.kill(gateway);
     gate.open();
     assert_eq!(world.gateway("").send(&charge(&upstream, 1)).outcome(), "200 completed");
     assert_eq!(keys(&upstream), [1, 1]);

@@ -26,9 +26,7 @@ fn responses_expire_their_space_is_used_again_and_their_keys_stay() {
         (gateway.send(&charge(&upstream, 0)).outcome().as_str(), upstream.hits()),
         ("403 already_completed", 60)
     );
-    assert!(
-        world.path(".continuum/continuum.redb").metadata().unwrap().len() < 60 * RESPONSE_BYTES / 2
-    );
+    assert!((world.stored().len() as u64) < 60 * RESPONSE_BYTES / 2);
     world.run("verify").exits(0);
 }
 
@@ -38,8 +36,8 @@ fn on_a_full_disk_nothing_is_sent_and_the_gateway_recovers_when_it_clears() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let (upstream, gate) = Upstream::gated(Upstream::receipt);
-    let world =
-        World::new(&charge_route(&upstream, &format!("{AUTO}\n[limits]\nstore_wait = '1s'")));
+    let world = World::on_file();
+    world.configure(&charge_route(&upstream, &format!("{AUTO}\n[limits]\nstore_wait = '1s'")));
     let gateway = Gateway::start(
         world.program("sh").args(["-c", "trap '' XFSZ; exec continuum gateway --port 0"]),
     );

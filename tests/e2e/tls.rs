@@ -38,7 +38,7 @@ fn https_is_guarded_under_a_ca_made_on_first_use_and_cleartext_is_the_same_effec
         "400 bad_request"
     );
 
-    gateway.kill();
+    world.kill(gateway);
     assert_eq!(
         world
             .gateway("")
@@ -50,7 +50,8 @@ fn https_is_guarded_under_a_ca_made_on_first_use_and_cleartext_is_the_same_effec
         "200 replayed"
     );
     assert_eq!(upstream.hits(), 1);
-    for secret in ["ca.key", "continuum.redb"] {
+    for secret in ["ca.key"].into_iter().chain(world.postgres.is_none().then_some("continuum.redb"))
+    {
         assert_eq!(
             world.path(".continuum").join(secret).metadata().unwrap().permissions().mode() & 0o777,
             0o600

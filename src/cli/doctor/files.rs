@@ -12,7 +12,7 @@ use crate::model::text::counted;
 use crate::ops::actions;
 use crate::policy::limits::Limits;
 use crate::store::{Access, Store, clock};
-use crate::upstream::trust;
+use crate::trust;
 
 const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -66,17 +66,17 @@ async fn store(home: &Home, config: Option<&Config>, report: &mut Report) {
         let store =
             Store::new(file, &config.map_or_else(Limits::default, |it| it.policy.limits.clone()))?;
         store.check_lock().await?;
-        let snapshot = store.file().snapshot()?;
-        let fit = config.map(|config| check_against(&config.policy, &snapshot));
-        Ok::<_, Failure>(Some((actions::count_unknown(&snapshot, None)?, fit)))
+        let snapshot = store.ledger().snapshot()?;
+        let fit = config.map(|config| check_against(&config.policy, &*snapshot));
+        Ok::<_, Failure>(Some((actions::count_unknown(&*snapshot, None)?, fit)))
     };
-    let path = home.db.display();
+    let path = &home.db;
+    let mend = match home.db.file() {
+        Some(_) => "check its path, its owner and the disk, then run `continuum verify`",
+        None => "check the URL with `psql`, and the server's log",
+    };
     match look.await {
-        Err(failure) => report.fail(
-            "store",
-            failure.message,
-            "check its path, its owner and the disk, then run `continuum verify`",
-        ),
+        Err(failure) => report.fail("store", failure.message, mend),
         Ok(None) => report.fail(
             "store",
             format!("there is no ledger at {path}"),
@@ -143,7 +143,8 @@ fn modes(home: &Home, config: Option<&Config>, report: &mut Report) {
 
     use crate::model::text::shell_word;
 
-    let private = [home.db.clone(), own_files(&home.directory).key].into_iter();
+    let private =
+        home.db.file().map(Into::into).into_iter().chain([own_files(&home.directory).key]);
     let private = private.chain(config.into_iter().flat_map(Config::secret_files));
     let public = home.config_files().chain([home.directory.clone()]);
     // A group of one's own is usual, so only what anyone can write is wrong there.

@@ -3,6 +3,8 @@
 mod files;
 mod reach;
 
+use std::path::Path;
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -49,7 +51,8 @@ impl Report {
 pub async fn run(home: &Home, out: &mut Out) -> Outcome {
     let mut report = Report::default();
     // As in an agent's container, or under isolation.
-    let is_elsewhere = variable("CONTINUUM_URL").is_some() && !home.db.exists();
+    let is_elsewhere = variable("CONTINUUM_URL").is_some()
+        && !home.db.file().map_or(home.directory.exists(), Path::exists);
     let authority = if is_elsewhere {
         report.ok("home", "the gateway's files are not here, so they are not checked");
         None

@@ -1,5 +1,6 @@
 //! Starts `exec`'s command, with its environment and, if it is isolated, its view of the machine.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
@@ -21,6 +22,7 @@ use crate::sandbox::Confinement;
 use crate::sandbox::environment::{Environment, ISOLATED, JAVA_OPTIONS};
 use crate::sandbox::isolation::Cell;
 use crate::sandbox::process::{Process, not_started};
+use crate::store::{Address, Location};
 
 /// How the command reaches its gateway.
 pub enum Way {
@@ -110,6 +112,9 @@ impl Launch<'_> {
         for name in copies.map(|(name, _)| name).chain(named) {
             command.env_remove(name);
         }
+        if let Location::Postgres(address) = &self.home.db {
+            hide_password(command, address);
+        }
         let environment = Environment {
             gateway: &reachable((Ipv4Addr::LOCALHOST, port).into()),
             run: Some(self.run),
@@ -127,8 +132,13 @@ impl Launch<'_> {
 
     fn confinement(&self) -> io::Result<Confinement> {
         let (home, setup) = (self.home, self.assembly.setup());
-        let live = self.assembly.store.file().presence().directory().to_owned();
-        let ours = [home.directory.clone(), home.db.clone(), live].into_iter();
+        let ledger = match &home.db {
+            Location::File(path) => vec![path.clone(), home.presence().directory().to_owned()],
+            Location::Postgres(it) => {
+                it.private_files().into_iter().filter(|it| it.exists()).collect()
+            }
+        };
+        let ours = [home.directory.clone()].into_iter().chain(ledger);
         let (asked, absent): (Vec<_>, Vec<_>) =
             self.args.hide.iter().cloned().partition(|it| it.exists());
         absent.iter().for_each(|path| say(format!("note: there is no {} to hide", path.display())));
@@ -157,5 +167,31 @@ impl Launch<'_> {
             ports,
             networks: setup.policy.landing_networks(),
         })
+    }
+}
+
+/// The command is still told which ledger this is, or `continuum` inside it would make a new one.
+fn hide_password(command: &mut Command, address: &Address) {
+    let has_it = |value: &OsStr| {
+        let other = Address::parse(&value.to_string_lossy(), |_| None).ok().flatten();
+        let held = other.as_ref().map_or(Some(value.as_encoded_bytes()), Address::password);
+        held.is_some() && held == address.password()
+    };
+    for (name, value) in std::env::vars_os() {
+        // A short password may be another variable's value by chance.
+        let is_telling = value.len() > 8 || name.to_string_lossy().contains("PASS");
+        if is_telling && has_it(&value) {
+            command.env_remove(name);
+        }
+    }
+    command.env("CONTINUUM_DB", address.without_password());
+    let is_in_arguments = |word: OsString| {
+        let word = word.to_string_lossy();
+        word.contains("://") && has_it(word.strip_prefix("--db=").unwrap_or(&word).as_ref())
+    };
+    if std::env::args_os().any(is_in_arguments) {
+        say(
+            "warning: the database's password is on the command line, where `ps` shows it; put the URL in CONTINUUM_DB",
+        );
     }
 }

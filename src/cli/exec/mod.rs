@@ -109,7 +109,8 @@ async fn choose_run(
         (None, Some(agent)) => agent.name.own_run(),
         (None, None) => {
             let is_scoped = policy.routes.iter().any(|route| route.scope == Scope::Run);
-            if is_scoped && assembly.store.read(|snapshot| snapshot.runs(2)).await?.len() > 1 {
+            if is_scoped && assembly.store.read(|it| it.runs().nth(1).transpose()).await?.is_some()
+            {
                 return Err(Failure::usage(
                     "a route has scope = \"run\", and in another run than before the command would repeat its effects; name the run with --run-id",
                 ));

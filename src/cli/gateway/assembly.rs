@@ -44,9 +44,10 @@ impl<'a> Assembly<'a> {
         let setup = loader.set_up(read, &store, &mut warnings).await?;
         warnings.extend(setup.policy.is_learning.then(|| LEARNING.into()));
         warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-        let lease = store.file().presence().announce(address).map_err(|error| {
-            Failure::error(error).about("the list of live gateways beside the ledger")
-        })?;
+        let lease = store
+            .ledger()
+            .announce(&loader.home.presence(), address)
+            .map_err(|fault| Failure::from(fault).about("the list of live gateways"))?;
         let setups = watch::Sender::new(Arc::new(setup));
         Ok(Self { loader, store, setups, lease, pinned: None, tally: None })
     }

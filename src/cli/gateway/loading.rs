@@ -25,8 +25,8 @@ use crate::policy::Policy;
 use crate::policy::agents::Guest;
 use crate::policy::limits::Limits;
 use crate::store::Store;
+use crate::trust::{self, Certificate};
 use crate::upstream::gauge::Gauge;
-use crate::upstream::trust::{self, Certificate};
 
 /// A reload may have failed for a passing reason, such as a busy store.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);

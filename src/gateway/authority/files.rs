@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Authority, Failure, generate};
 use crate::model::text::without_bom;
 use crate::policy::CaFiles;
-use crate::upstream::trust;
+use crate::trust;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {

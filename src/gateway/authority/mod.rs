@@ -22,7 +22,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 use crate::model::digest::Digest;
 use crate::model::time::Timestamp;
 use crate::policy::host::Host;
-use crate::upstream::trust::{Certificate, LOCAL_CA_NAME, provider};
+use crate::trust::{Certificate, LOCAL_CA_NAME, provider};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const CA_DAYS: u32 = 3650;

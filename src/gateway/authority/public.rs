@@ -7,7 +7,7 @@ use yasna::{DERWriter, Tag};
 
 use super::files::replace_if_changed;
 use super::{Authority, AuthorityError, own_files, to_pem};
-use crate::upstream::trust::Certificate;
+use crate::trust::Certificate;
 
 /// The CA and the system's roots, for clients whose CA setting replaces their own.
 pub const BUNDLE: &str = "bundle.pem";

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use crate::ledger::apply::{Change, apply};
+use crate::ledger::doubt::Sweep;
 use crate::ledger::{Command, Draft, Entry, Read, View};
-use crate::model::action::{Action, Status, TypeRecord};
+use crate::model::action::{Action, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::digest::Salt;
 use crate::model::event::Event;
@@ -49,6 +50,10 @@ impl Rows {
         self.responses.extend(draft.response);
     }
 
+    pub fn sweep(&self) -> Option<Sweep> {
+        Sweep::of(&Vec::from_iter(self.actions.values().cloned()), self, Timestamp(self.now))
+    }
+
     fn ids(&self, is_wanted: impl Fn(&Action) -> bool) -> Read<Vec<ActionId>> {
         Ok(self
             .actions
@@ -81,23 +86,15 @@ impl View for Rows {
     }
 
     fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
-        self.ids(|action| action.status.holds_key() && action.identity.global_id() == key)
+        self.ids(|action| action.held_key() == Some(key))
     }
 
     fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
-        self.ids(|action| action.identity.bare_id() == bare && action.id != bare)
-    }
-
-    fn in_flight(&self) -> Read<Vec<ActionId>> {
-        self.ids(|action| action.status == Status::InFlight)
+        self.ids(|action| action.bare_key() == Some(bare))
     }
 
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
         Ok(self.responses.get(&action.id).cloned())
-    }
-
-    fn responses_before(&self, time: Timestamp, _: usize) -> Read<Vec<ActionId>> {
-        self.ids(|action| action.response.is_some_and(|kept| kept.since < time))
     }
 
     fn grant(&self, _: &Label) -> Read<Option<ActionId>> {

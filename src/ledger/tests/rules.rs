@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::rows::Rows;
 use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
-use crate::ledger::doubt;
 use crate::ledger::resolve::{Rejected, Resolve, Witness};
 use crate::ledger::settle::Settle;
 use crate::model::action::{Cause, Settlement, Status, Verdict};
@@ -115,8 +114,9 @@ fn an_attempt_is_unknown_once_it_is_overdue_or_its_gateway_is_dead() {
         rows.now = now;
         rows.known_dead.extend(gateway_died.then_some(GATEWAY));
         assert_eq!(rows.answer_under("", 10), Err(Code::OutcomeUnknown));
-        assert_eq!(rows.commit(&doubt::Sweep).len(), 1);
-        assert_eq!(rows.commit(&doubt::Sweep).len(), 0);
+        let sweep = rows.sweep().unwrap();
+        assert_eq!([rows.commit(&sweep).len(), rows.commit(&sweep).len()], [1, 0]);
+        assert!(rows.sweep().is_none());
         assert_eq!(rows.answer_under("", 10), Err(Code::OutcomeUnknown));
     }
 }

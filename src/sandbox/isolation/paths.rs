@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::Mistake;
 use crate::sandbox::Confinement;
-use crate::upstream::trust::SYSTEM_BUNDLES;
+use crate::trust::SYSTEM_BUNDLES;
 
 const MAX_LINKS: usize = 40;
 const RESOLVER: &str = "nameserver 127.0.0.1\n";

@@ -1,8 +1,7 @@
 //! The real store on a disk that loses power, or fills up, at every point of a workload.
 
+mod contract;
 mod disk;
-
-use std::ops::ControlFlow;
 
 use disk::Disk;
 
@@ -10,76 +9,62 @@ use super::*;
 use crate::ledger::runs::ChooseRun;
 use crate::model::action::Settlement;
 use crate::model::digest::Digest;
-use crate::model::ids::{Nonce, RunId};
+use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::response::StoredResponse;
 use crate::policy::tests::{effect, policy};
 
 struct Bench {
     store: Arc<Store>,
     lease: Lease,
-    _directory: tempfile::TempDir,
+    _directory: Option<tempfile::TempDir>,
+}
+
+fn dispatch_of(order: usize, scope: &str, run: RunId, gateway: GatewayId) -> Dispatch {
+    let policy = Arc::new(policy(&format!(
+        "[[routes]]\nhost = 'a.test'\naction_type = 't'\nkey_template = '{{order}}'\nclaim = 'auto'\nscope = '{scope}'"
+    )));
+    let body = format!(r#"{{"order": {order}}}"#);
+    let effect = Arc::new(effect(&policy, "https://a.test/", &[], body.as_bytes()).unwrap());
+    let id = Nonce::from_random(fastrand::u128(..).to_be_bytes());
+    Dispatch { id, policy, effect, run, gateway, waited: false }
+}
+
+async fn complete(store: &Store, permit: &Permit, response_bytes: usize) {
+    let (none, body) = (http::HeaderMap::new(), vec![b'x'; response_bytes]);
+    let settle = Settle {
+        outcome: Settlement::Completed,
+        response: Some(StoredResponse::new(http::StatusCode::OK, &none, &body, &none)),
+        ..Settle::unanswered(permit.attempt().clone(), Cause::Response)
+    };
+    assert_eq!(store.settle(settle).await, Some(Status::Completed));
 }
 
 impl Bench {
     fn on(disk: &Disk) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let file = LedgerFile::on(disk.clone(), &directory.path().join("ledger")).unwrap();
-        let lease = file.presence().announce(None).unwrap();
+        let file = file::LedgerFile::on(disk.clone(), &directory.path().join("ledger")).unwrap();
+        let lease = Presence::beside(&directory.path().join("ledger")).announce(None).unwrap();
         Self {
             store: Arc::new(Store::new(file, &Limits::default()).unwrap()),
             lease,
-            _directory: directory,
+            _directory: Some(directory),
         }
     }
 
     async fn dispatch(&self, order: usize) -> Result<Admission<Permit>, StoreError> {
-        let policy = Arc::new(policy(
-            "[[routes]]\nhost = 'a.test'\naction_type = 't'\nkey_template = '{order}'\nclaim = 'auto'",
-        ));
-        let effect = Arc::new(
-            effect(&policy, "https://a.test/", &[], format!(r#"{{"order": {order}}}"#).as_bytes())
-                .unwrap(),
-        );
-        let id = Nonce::from_random(fastrand::u128(..).to_be_bytes());
-        self.store
-            .dispatch(Dispatch {
-                id,
-                policy,
-                effect,
-                run: RunId::fallback(),
-                gateway: self.lease.id,
-                waited: false,
-            })
-            .await
-    }
-
-    async fn complete(&self, permit: &Permit, response_bytes: usize) {
-        let response = Some(StoredResponse::new(
-            http::StatusCode::OK,
-            &http::HeaderMap::new(),
-            &vec![b'x'; response_bytes],
-            &http::HeaderMap::new(),
-        ));
-        let settle = Settle {
-            outcome: Settlement::Completed,
-            response,
-            ..Settle::unanswered(permit.attempt().clone(), Cause::Response)
-        };
-        assert_eq!(self.store.settle(settle).await, Some(Status::Completed));
+        self.store.dispatch(dispatch_of(order, "global", RunId::fallback(), self.lease.id)).await
     }
 
     fn hashes(&self) -> Vec<Digest> {
-        let mut hashes = Vec::new();
-        let collect = |_, event: crate::model::chain::Sealed| {
-            hashes.push(event.hash);
-            Read::Ok(ControlFlow::Continue(()))
-        };
-        self.store.file().snapshot().unwrap().events(None, 0, collect).unwrap();
-        hashes
+        let snapshot = self.store.ledger().snapshot().unwrap();
+        snapshot.events(None, 0).map(|event| event.unwrap().1.hash).collect()
     }
 
     fn assert_intact(&self) {
-        assert_eq!(verify(&self.store.file().snapshot().unwrap(), None).unwrap().violation, None);
+        assert_eq!(
+            self.store.ledger().snapshot().unwrap().verify(None, &()).unwrap().violation,
+            None
+        );
     }
 }
 
@@ -101,7 +86,7 @@ async fn a_power_cut_at_any_sync_leaves_an_intact_chain_with_every_acknowledged_
         acknowledge();
         for admission in admissions.into_iter().take(2) {
             let Ok(Admission::Send(permit)) = admission else { panic!("{admission:?}") };
-            bench.complete(&permit, 20_000 * round).await;
+            complete(&bench.store, &permit, 20_000 * round).await;
             acknowledge();
         }
     }
@@ -149,7 +134,7 @@ async fn a_commit_that_fails_at_any_write_gives_no_permit_and_strands_no_key() {
             }
         };
         landed += permit.attempt().number - 1;
-        bench.complete(&permit, 10).await;
+        complete(&bench.store, &permit, 10).await;
         bench.assert_intact();
     }
 }

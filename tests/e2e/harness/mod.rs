@@ -1,5 +1,7 @@
 mod client;
+mod database;
 mod http2;
+mod link;
 mod upstream;
 mod wire;
 mod world;
@@ -7,7 +9,9 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use client::{Call, Connection};
+pub use database::{Database, Server};
 pub use http2::Http2;
+pub use link::{Link, State};
 pub use upstream::{
     TestCa, Upstream, echo, raw_server, respond, respond_with, respond_with_trailer,
 };

@@ -9,9 +9,14 @@ use std::thread::JoinHandle;
 
 use serde_json::Value;
 
-use super::{Call, Connection, Message, TestCa, wait_until};
+use super::database::shared_server;
+use super::{Call, Connection, Database, Message, TestCa, wait_until};
 
-pub struct World(tempfile::TempDir);
+/// Its ledger is in PostgreSQL if `CONTINUUM_TEST_POSTGRES` is set.
+pub struct World {
+    directory: tempfile::TempDir,
+    pub postgres: Option<Database>,
+}
 
 pub struct Ran {
     pub code: i32,
@@ -56,7 +61,16 @@ impl Ran {
 
 impl World {
     pub fn empty() -> Self {
-        let world = Self(tempfile::tempdir().unwrap());
+        Self::with_ledger_in(shared_server().map(|_| Database::new()))
+    }
+
+    /// For a test of the ledger's file, whichever backend the others run on.
+    pub fn on_file() -> Self {
+        Self::with_ledger_in(None)
+    }
+
+    pub fn with_ledger_in(postgres: Option<Database>) -> Self {
+        let world = Self { directory: tempfile::tempdir().unwrap(), postgres };
         std::fs::create_dir(world.path(".continuum")).unwrap();
         world
     }
@@ -74,7 +88,7 @@ impl World {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.directory.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -103,7 +117,12 @@ impl World {
         let path =
             format!("{}:{}", binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(name);
-        command.current_dir(self.0.path()).env_clear().env("PATH", path).stdin(Stdio::null());
+        command
+            .current_dir(self.directory.path())
+            .env_clear()
+            .env("PATH", path)
+            .stdin(Stdio::null());
+        command.envs(self.postgres.iter().map(|database| ("CONTINUUM_DB", database.url())));
         command
     }
 
@@ -161,10 +180,15 @@ impl World {
         wait_until(&format!("the log has {count} of {kind}"), || counted() >= count);
     }
 
-    /// Whether the ledger's file has these bytes anywhere.
+    /// All that the store holds, as text.
+    pub fn stored(&self) -> String {
+        let file = || std::fs::read(self.path(".continuum/continuum.redb")).unwrap();
+        String::from_utf8_lossy(&self.postgres.as_ref().map_or_else(file, Database::contents))
+            .into()
+    }
+
     pub fn store_holds(&self, text: &str) -> bool {
-        let bytes = std::fs::read(self.path(".continuum/continuum.redb")).unwrap();
-        memchr::memmem::find(&bytes, text.as_bytes()).is_some()
+        self.stored().contains(text)
     }
 
     pub fn events(&self, kind: &str) -> Vec<Value> {
@@ -177,8 +201,38 @@ impl World {
             .collect()
     }
 
-    /// The store, for tests that tamper with it or hold its lock.
-    pub fn database(&self) -> redb::Database {
+    /// Keeps every commit waiting, until the result is dropped.
+    pub fn lock_store(&self) -> Box<dyn std::any::Any> {
+        let Some(database) = &self.postgres else {
+            let file = self.file();
+            return Box::new((file.begin_write().unwrap(), file));
+        };
+        let mut client = database.connect();
+        client
+            .execute("SELECT pg_advisory_lock($1)", &[&i64::from_be_bytes(*b"continuu")])
+            .unwrap();
+        Box::new(client)
+    }
+
+    /// Kills a gateway with `kill -9`, and waits until the ledger can tell.
+    pub fn kill(&self, gateway: Gateway) {
+        let listed = format!(
+            "SELECT 1 FROM continuum.live_gateways WHERE listens_at = '{}'",
+            gateway.address
+        );
+        drop(gateway);
+        if let Some(database) = &self.postgres {
+            wait_until("the gateway is known to be dead", || database.ask(&listed).is_empty());
+        }
+    }
+
+    pub fn wait_until_no_gateway_lives(&self) {
+        let none = |it: &Database| it.ask("TABLE continuum.live_gateways").is_empty();
+        wait_until("every gateway is known to be dead", || self.postgres.iter().all(none));
+    }
+
+    /// The ledger's file, for tests that tamper with it.
+    pub fn file(&self) -> redb::Database {
         redb::Builder::new()
             .set_concurrency_mode(redb::ConcurrencyMode::MultiWriter)
             .open(self.path(".continuum/continuum.redb"))
@@ -238,6 +292,7 @@ impl Drop for Process {
     }
 }
 
+/// Dropping it is `kill -9`.
 pub struct Gateway {
     pub address: SocketAddr,
     process: Process,
@@ -330,9 +385,6 @@ impl Gateway {
     pub fn signal(&self, name: &str) {
         self.process.signal(name);
     }
-
-    /// `kill -9`
-    pub fn kill(self) {}
 
     /// Waits for it to stop cleanly, and gives all that it logged.
     pub fn finish(mut self) -> String {

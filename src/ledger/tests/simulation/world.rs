@@ -10,7 +10,7 @@ use super::upstream::{CHARGED, Letter, Reply, Upstream};
 use crate::ledger::budget::Raise;
 use crate::ledger::claim::{Claim, ClaimRequest};
 use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
-use crate::ledger::doubt::{Sweep, as_of};
+use crate::ledger::doubt::as_of;
 use crate::ledger::resolve::{Resolve, Witness};
 use crate::ledger::settle::Settle;
 use crate::ledger::tests::rows::Rows;
@@ -174,7 +174,7 @@ impl<'a> World<'a> {
                 Witness::Person { force: false }
             }),
             33..=37 if !self.looks.is_empty() => self.advance_look(pick % self.looks.len()),
-            38 => drop(self.commit(&Sweep, |_| {})),
+            38 => drop(self.rows.sweep().map(|sweep| self.commit(&sweep, |_| {}))),
             _ => {}
         }
         Ok(())

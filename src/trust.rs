@@ -1,4 +1,4 @@
-//! The certificates that upstreams are verified against.
+//! The certificates that upstreams and the database are verified against.
 
 use std::path::Path;
 use std::sync::Arc;

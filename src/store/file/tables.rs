@@ -1,11 +1,9 @@
 //! The redb tables, and reading rows from them.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::Bound;
 
 use redb::{ReadableTable, TableDefinition};
-use serde::de::DeserializeOwned;
 
-use super::presence::Presence;
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
@@ -16,6 +14,9 @@ use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::text::{Spelled, spelled_enum};
 use crate::model::time::Timestamp;
+use crate::store::batch::{Rows, decode};
+use crate::store::presence::Presence;
+use crate::store::snapshot::Listing;
 
 pub type Raw = &'static [u8];
 
@@ -73,13 +74,14 @@ pub struct Context {
     pub presence: Presence,
 }
 
-/// Every table of one transaction.
-pub struct Tables<T> {
+/// Every table of one transaction, and `X`: whatever else its user keeps with them.
+pub struct Tables<T, X = ()> {
     pub(super) tables: Vec<T>,
     pub(super) context: Context,
+    pub(super) extra: X,
 }
 
-pub type Snapshot = Tables<redb::ReadOnlyTable<Raw, Raw>>;
+pub type Readable<X = ()> = Tables<redb::ReadOnlyTable<Raw, Raw>, X>;
 
 pub fn fault(error: impl Into<redb::Error>) -> Fault {
     match error.into() {
@@ -120,11 +122,6 @@ pub fn run_id(bytes: &[u8]) -> Read<RunId> {
         .ok_or_else(|| Fault::Damaged("an index holds no run id".into()))
 }
 
-pub fn row<R: DeserializeOwned>(bytes: &[u8]) -> Read<R> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
-}
-
 pub fn sealed(value: &[u8]) -> Sealed {
     // Too short to hold a hash, it still fails the check that it should.
     let (hash, bytes) = value.split_first_chunk().unwrap_or((&[0; 32], value));
@@ -132,22 +129,28 @@ pub fn sealed(value: &[u8]) -> Sealed {
 }
 
 impl<T> Tables<T> {
-    pub(super) fn open(
+    pub fn open(
         context: &Context,
         mut open: impl FnMut(Table) -> Result<T, redb::TableError>,
     ) -> Read<Self> {
         let tables =
             Table::ALL.iter().map(|table| open(*table).map_err(fault)).collect::<Read<_>>()?;
-        Ok(Self { tables, context: context.clone() })
+        Ok(Self { tables, context: context.clone(), extra: () })
     }
 
-    pub(super) fn table(&self, table: Table) -> &T {
+    pub fn with<X>(self, extra: X) -> Tables<T, X> {
+        Tables { tables: self.tables, context: self.context, extra }
+    }
+}
+
+impl<T, X> Tables<T, X> {
+    pub fn table(&self, table: Table) -> &T {
         &self.tables[table as usize]
     }
 }
 
-impl<T: ReadableTable<Raw, Raw>> Tables<T> {
-    pub(super) fn get<R>(
+impl<T: ReadableTable<Raw, Raw>, X> Tables<T, X> {
+    pub fn get<R>(
         &self,
         table: Table,
         key: &[u8],
@@ -156,60 +159,67 @@ impl<T: ReadableTable<Raw, Raw>> Tables<T> {
         self.table(table).get(key).map_err(fault)?.map(|value| read(value.value())).transpose()
     }
 
-    /// Visits the rows from `first` on, for as long as their keys start with `prefix`.
-    pub(super) fn scan<E: From<Fault>>(
-        &self,
+    /// The rows from `first` on, for as long as their keys share its first `shared` bytes.
+    pub fn scan<'a, R: 'a>(
+        &'a self,
         table: Table,
-        (prefix, first): (&[u8], &[u8]),
-        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, E>,
-    ) -> Result<(), E> {
-        for entry in
-            self.table(table).range((Bound::Included(first), Bound::Unbounded)).map_err(fault)?
-        {
-            let (key, value) = entry.map_err(fault)?;
-            if !key.value().starts_with(prefix) || visit(key.value(), value.value())?.is_break() {
-                break;
-            }
+        (first, shared): (&[u8], usize),
+        read: impl Fn(&[u8], &[u8]) -> Read<R> + 'a,
+    ) -> Listing<'a, R> {
+        let prefix = first[..shared].to_vec();
+        match self.table(table).range((Bound::Included(first), Bound::Unbounded)) {
+            Ok(entries) => Box::new(entries.map_while(move |entry| match entry {
+                Ok((key, value)) => {
+                    key.value().starts_with(&prefix).then(|| read(key.value(), value.value()))
+                }
+                Err(error) => Some(Err(fault(error))),
+            })),
+            Err(error) => Box::new([Err(fault(error))].into_iter()),
         }
-        Ok(())
     }
 
-    pub fn head(&self, run: &RunId) -> Read<Option<Head>> {
-        self.get(Table::Heads, run.as_str().as_bytes(), row)
+    pub fn all<'a, R: 'a>(
+        &'a self,
+        table: Table,
+        read: impl Fn(&[u8], &[u8]) -> Read<R> + 'a,
+    ) -> Listing<'a, R> {
+        self.scan(table, (&[], 0), read)
     }
 
-    pub(super) fn action_at(&self, position: u64) -> Read<Action> {
-        let action = self.get(Table::Actions, &position.to_be_bytes(), row)?;
+    pub fn event_count(&self) -> Read<u64> {
+        self.table(Table::Events).len().map_err(fault)
+    }
+
+    pub fn action_at(&self, position: u64) -> Read<Action> {
+        let action = self.get(Table::Actions, &position.to_be_bytes(), decode)?;
         action.ok_or_else(|| {
             Fault::Damaged(format!("the action that began at position {position} has no row"))
         })
     }
 
     /// The action ids that end the keys which start with `prefix`: those held in one status, or all.
-    pub(super) fn ids(
-        &self,
-        table: Table,
-        prefix: &[u8],
-        status: Option<Status>,
-    ) -> Read<Vec<ActionId>> {
-        let mut found = Vec::new();
-        self.scan::<Fault>(table, (prefix, prefix), |key, value| {
-            if status.is_none_or(|status| value == status.word().as_bytes()) {
-                found.extend(key.last_chunk().copied().map(ActionId));
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(found)
+    pub fn ids(&self, table: Table, prefix: &[u8], status: Option<Status>) -> Read<Vec<ActionId>> {
+        let wanted = self.scan(table, (prefix, prefix.len()), |key, value| {
+            let is_wanted = status.is_none_or(|status| value == status.word().as_bytes());
+            Ok(key.last_chunk().copied().map(ActionId).filter(|_| is_wanted))
+        });
+        wanted.filter_map(Result::transpose).collect()
     }
 }
 
-impl<T: ReadableTable<Raw, Raw>> View for Tables<T> {
+impl<T: ReadableTable<Raw, Raw>, X> Rows for Tables<T, X> {
+    fn head(&self, run: &RunId) -> Read<Option<Head>> {
+        self.get(Table::Heads, run.as_str().as_bytes(), decode)
+    }
+}
+
+impl<T: ReadableTable<Raw, Raw>, X> View for Tables<T, X> {
     fn salt(&self) -> &Salt {
         &self.context.salt
     }
 
     fn run(&self, run: &RunId) -> Read<Option<Run>> {
-        self.get(Table::Runs, run.as_str().as_bytes(), row)
+        self.get(Table::Runs, run.as_str().as_bytes(), decode)
     }
 
     fn newest_open_run(&self) -> Read<Option<RunId>> {
@@ -221,7 +231,7 @@ impl<T: ReadableTable<Raw, Raw>> View for Tables<T> {
     }
 
     fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
-        self.get(Table::Types, action_type.as_str().as_bytes(), row)
+        self.get(Table::Types, action_type.as_str().as_bytes(), decode)
     }
 
     fn action(&self, id: ActionId) -> Read<Option<Action>> {
@@ -236,30 +246,14 @@ impl<T: ReadableTable<Raw, Raw>> View for Tables<T> {
         self.ids(Table::Namesakes, &bare.0, None)
     }
 
-    fn in_flight(&self) -> Read<Vec<ActionId>> {
-        self.ids(Table::Holds, &[], Some(Status::InFlight))
-    }
-
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
         self.get(Table::Responses, &action.position.to_be_bytes(), |bytes| {
             Ok(StoredResponse::from_bytes(bytes.to_vec().into()))
         })
     }
 
-    fn responses_before(&self, time: Timestamp, limit: usize) -> Read<Vec<ActionId>> {
-        let (end, mut found) = (aged(time, ActionId([0; 16])), Vec::new());
-        self.scan::<Fault>(Table::ResponseAges, (&[], &[]), |key, _| {
-            if key >= end.as_slice() || found.len() == limit {
-                return Ok(ControlFlow::Break(()));
-            }
-            found.extend(key.last_chunk().copied().map(ActionId));
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(found)
-    }
-
     fn grant(&self, id: &Label) -> Read<Option<ActionId>> {
-        self.get(Table::Grants, id.as_str().as_bytes(), row)
+        self.get(Table::Grants, id.as_str().as_bytes(), decode)
     }
 
     fn has_consumed_authorities(&self) -> Read<bool> {
@@ -267,7 +261,7 @@ impl<T: ReadableTable<Raw, Raw>> View for Tables<T> {
     }
 
     fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
-        self.get(Table::Authorities, id.as_str().as_bytes(), row)
+        self.get(Table::Authorities, id.as_str().as_bytes(), decode)
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

@@ -1,4 +1,10 @@
-//! The store's file: opening it beside other processes, its format version, and reopening it.
+//! A ledger in a redb file: opening it beside other processes, its format version, and reopening it.
+
+mod listing;
+mod tables;
+mod verify;
+mod writer;
+mod writing;
 
 use std::fs::{File, OpenOptions};
 use std::io::ErrorKind;
@@ -6,46 +12,44 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
+use listing::FileSnapshot;
 use redb::{
     ConcurrencyMode, DatabaseError, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
 };
+use tables::{Context, Raw, Table, fault};
+pub use verify::verify_copy;
+use writing::Writable;
 
-use super::append::Writable;
+use super::backend::{Access, Backend, Ledger, OpenError};
+use super::batch::{decode, encode};
+use super::job::Writer;
+use super::meta::Meta;
 use super::presence::Presence;
-use super::tables::{Context, Raw, Snapshot, fault};
+use super::progress::Progress;
+use super::snapshot::Snapshot;
 use crate::ledger::{Fault, Read};
-use crate::model::digest::Salt;
+use crate::model::text::Spelled;
 
 const FORMAT_VERSION: u32 = 1;
 /// The system's own cache is behind it, and unlike this one gives its memory back.
 const CACHE_BYTES: usize = 4 * 1024 * 1024;
 const MAX_OPEN_WAIT: Duration = Duration::from_secs(30);
+/// `format`: 4 bytes, big-endian. `ledger`: the [`Meta`], as JSON.
 const META: TableDefinition<&str, Raw> = TableDefinition::new("meta");
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-    /// Write, making the ledger if there is none.
-    Create,
+fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
+    let stored = table.get("ledger").map_err(fault)?;
+    decode(stored.as_ref().map_or(&[], |stored| stored.value()))
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error(
-        "there is no ledger here; run `continuum init`, or point --home or --db at the one in use"
-    )]
-    Missing,
-    #[error(
-        "this is not a continuum ledger, or its header is damaged; check --db and CONTINUUM_DB"
-    )]
-    Foreign,
-    #[error(
-        "the ledger has format {0}, and this continuum reads up to format {FORMAT_VERSION}; upgrade continuum"
-    )]
-    Newer(u32),
-    #[error(transparent)]
-    Fault(#[from] Fault),
+fn meta_in(transaction: &redb::WriteTransaction) -> Read<Meta> {
+    read_meta(&transaction.open_table(META).map_err(fault)?)
+}
+
+fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> Read<()> {
+    let mut table = transaction.open_table(META).map_err(fault)?;
+    table.insert("format", FORMAT_VERSION.to_be_bytes().as_slice()).map_err(fault)?;
+    table.insert("ledger", encode(meta)?.as_bytes()).map(drop).map_err(fault)
 }
 
 fn builder() -> redb::Builder {
@@ -99,23 +103,19 @@ impl Handle {
         }
     }
 
-    /// The salt, if the file is a ledger that this version reads; `None` if it is blank.
-    fn inspect(&self) -> Result<Option<Salt>, OpenError> {
+    /// `None` if the file is blank.
+    fn inspect(&self) -> Result<Option<Meta>, OpenError> {
         let transaction = self.begin_read()?;
         if transaction.list_tables().map_err(fault)?.next().is_none() {
             return Ok(None);
         }
-        let meta = transaction.open_table(META).map_err(|_| OpenError::Foreign)?;
-        let field = |name| {
-            Ok::<_, OpenError>(
-                meta.get(name).map_err(fault)?.ok_or(OpenError::Foreign)?.value().to_vec(),
-            )
-        };
-        match field("format")?.try_into().map(u32::from_be_bytes) {
-            Ok(FORMAT_VERSION) => {
-                Ok(Some(Salt(field("salt")?.try_into().map_err(|_| OpenError::Foreign)?)))
+        let table = transaction.open_table(META).map_err(|_| OpenError::Foreign)?;
+        let format = table.get("format").map_err(fault)?.ok_or(OpenError::Foreign)?;
+        match format.value().try_into().map(u32::from_be_bytes) {
+            Ok(FORMAT_VERSION) => read_meta(&table).map(Some).map_err(|_| OpenError::Foreign),
+            Ok(found) if found > FORMAT_VERSION => {
+                Err(OpenError::Newer { found, known: FORMAT_VERSION })
             }
-            Ok(version) if version > FORMAT_VERSION => Err(OpenError::Newer(version)),
             _ => Err(OpenError::Foreign),
         }
     }
@@ -126,13 +126,9 @@ impl Handle {
         if transaction.list_tables().map_err(fault)?.next().is_some() {
             return Ok(false);
         }
-        let mut salt = Salt([0; 32]);
-        getrandom::fill(&mut salt.0)
-            .map_err(|error| Fault::Unavailable(format!("no randomness: {error}")))?;
-        let mut meta = transaction.open_table(META).map_err(fault)?;
-        meta.insert("format", FORMAT_VERSION.to_be_bytes().as_slice()).map_err(fault)?;
-        meta.insert("salt", salt.0.as_slice()).map_err(fault)?;
-        drop((meta, Writable::of(&transaction, &Context { salt, presence: presence.clone() })?));
+        let meta = Meta::fresh()?;
+        write_meta(&transaction, &meta)?;
+        drop(Writable::of(&transaction, &Context { salt: meta.salt, presence: presence.clone() })?);
         transaction.commit().map_err(fault)?;
         Ok(true)
     }
@@ -144,12 +140,10 @@ pub struct LedgerFile {
     context: Context,
     /// Empty after a failure, until the next use opens the file again.
     handle: Mutex<Option<Arc<Handle>>>,
-    /// Whether opening it made it.
-    pub is_new: bool,
 }
 
 impl LedgerFile {
-    pub fn open(path: &Path, access: Access) -> Result<Self, OpenError> {
+    pub fn open(path: &Path, access: Access) -> Result<Ledger, OpenError> {
         // A process that is paused while it holds the file's lock would keep us here for ever.
         let (opened, opening) = mpsc::channel();
         let path = path.to_owned();
@@ -166,7 +160,7 @@ impl LedgerFile {
         })?
     }
 
-    fn open_blocking(path: &Path, access: Access) -> Result<Self, OpenError> {
+    fn open_blocking(path: &Path, access: Access) -> Result<Ledger, OpenError> {
         if access == Access::Create {
             create_private(path).map_err(io_fault)?;
         } else if !path.try_exists().map_err(io_fault)?
@@ -192,48 +186,36 @@ impl LedgerFile {
     pub(super) fn on(
         disk: impl redb::StorageBackend + Clone,
         beside: &Path,
-    ) -> Result<Self, OpenError> {
+    ) -> Result<Ledger, OpenError> {
         let opener = move |_| {
             Ok(Handle::Writing(builder().create_with_backend(disk.clone()).map_err(fault)?))
         };
         Self::with(Box::new(opener), Access::Create, Presence::beside(beside))
     }
 
-    fn with(opener: Opener, access: Access, presence: Presence) -> Result<Self, OpenError> {
+    fn with(opener: Opener, access: Access, presence: Presence) -> Result<Ledger, OpenError> {
         let handle = opener(access)?;
         let is_new = access == Access::Create
             && handle.inspect()?.is_none()
             && handle.initialise(&presence)?;
-        let salt = handle.inspect()?.ok_or(OpenError::Missing)?;
-        let access = if access == Access::Read { Access::Read } else { Access::Write };
-        Ok(Self {
+        let meta = handle.inspect()?.ok_or(OpenError::Missing)?;
+        let file = Self {
             opener,
-            access,
-            context: Context { salt, presence },
+            access: if access == Access::Read { Access::Read } else { Access::Write },
+            context: Context { salt: meta.salt, presence },
             handle: Mutex::new(Some(Arc::new(handle))),
-            is_new,
-        })
-    }
-
-    pub fn presence(&self) -> &Presence {
-        &self.context.presence
-    }
-
-    pub fn snapshot(&self) -> Read<Snapshot> {
-        let transaction = self.handle()?.begin_read()?;
-        Snapshot::open(&self.context, |table| transaction.open_table(table.definition()))
+        };
+        Ok(Ledger { backend: Arc::new(file), meta, is_new })
     }
 
     /// Runs `work` under the write lock, and commits if it says that it wrote.
-    pub(super) fn write(&self, work: impl FnOnce(&mut Writable<'_>) -> Read<bool>) -> Read<()> {
+    fn write(&self, work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>) -> Read<bool> {
         let attempt = || {
             let handle = self.handle()?;
             let transaction = handle.begin_write()?;
-            let wrote = work(&mut Writable::of(&transaction, &self.context)?)?;
-            if wrote {
-                transaction.commit().map_err(fault)
-            } else {
-                transaction.abort().map_err(fault)
+            match work(&transaction)? {
+                true => transaction.commit().map(|()| true).map_err(fault),
+                false => transaction.abort().map(|()| false).map_err(fault),
             }
         };
         // After a failure redb serves nothing until the file is reopened, which also finds out
@@ -249,12 +231,41 @@ impl LedgerFile {
         }
         let unavailable = |error: OpenError| Fault::Unavailable(error.to_string());
         let handle = (self.opener)(self.access).map_err(unavailable)?;
-        if handle.inspect().map_err(unavailable)?.is_none_or(|salt| salt.0 != self.context.salt.0) {
-            return Err(Fault::Unavailable(
-                "the store's file was replaced by another ledger; restart".into(),
-            ));
-        }
+        let meta = handle.inspect().and_then(|meta| meta.ok_or(OpenError::Missing));
+        meta.map_err(unavailable)?.check_same(&self.context.salt)?;
         Ok(slot.insert(Arc::new(handle)).clone())
+    }
+}
+
+impl Backend for LedgerFile {
+    fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+        Ok(Box::new(FileSnapshot::of(self.handle()?, &self.context)?))
+    }
+
+    fn writer(self: Arc<Self>, _: Duration) -> Read<Box<dyn Writer>> {
+        Ok(Box::new(writer::Thread::start(self)?))
+    }
+
+    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool> {
+        self.write(|transaction| {
+            let is_unchanged = meta_in(transaction)? == *old
+                && Writable::of(transaction, &self.context)?.event_count()? == events;
+            is_unchanged.then(|| write_meta(transaction, new)).transpose().map(|_| is_unchanged)
+        })
+    }
+
+    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool> {
+        self.write(|transaction| {
+            if meta_in(transaction)? != *meta {
+                return Ok(false);
+            }
+            for table in Table::ALL {
+                transaction.delete_table(table.definition()).map_err(fault)?;
+            }
+            let last = Writable::of(transaction, &self.context)?.fill(source, progress)?;
+            let gaps_until = source.meta()?.gaps_until.or(Some(last));
+            write_meta(transaction, &Meta { gaps_until, ..meta.clone() }).map(|()| true)
+        })
     }
 }
 
@@ -266,6 +277,6 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     options.open(path).map(drop)
 }
 
-pub(super) fn io_fault(error: std::io::Error) -> Fault {
+fn io_fault(error: std::io::Error) -> Fault {
     Fault::Unavailable(error.to_string())
 }

@@ -1,0 +1,162 @@
+//! What redb and PostgreSQL each provide, and opening a ledger on either.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::file::LedgerFile;
+use super::job::Writer;
+use super::meta::{Meta, Standing};
+use super::postgres::{Address, Database};
+use super::presence::{Lease, Presence};
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+use crate::ledger::{Fault, Read};
+use crate::model::ids::GatewayId;
+
+pub(super) trait Backend: Send + Sync {
+    fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>>;
+
+    /// See [`Ledger::ordered_snapshot`].
+    fn ordered_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+        self.snapshot()
+    }
+
+    /// A command's sender waits for `wait` at most.
+    fn writer(self: Arc<Self>, wait: Duration) -> Read<Box<dyn Writer>>;
+
+    /// Tells other machines that the gateway lives, until the result is dropped.
+    fn enlist(
+        self: Arc<Self>,
+        _gateway: GatewayId,
+        _address: Option<SocketAddr>,
+    ) -> Read<Option<Box<dyn Send + Sync>>> {
+        Ok(None)
+    }
+
+    /// Replaces `old` by `new` while no commit is under way, unless the store no longer has `old`
+    /// and exactly `events` events.
+    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool>;
+
+    /// Replaces all that the store holds by a copy of `source`, in one commit, unless it no longer has `meta`.
+    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool>;
+
+    /// A setting of the backend's that weakens the promises.
+    fn warning(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+#[derive(Clone)]
+pub enum Location {
+    File(PathBuf),
+    Postgres(Arc<Address>),
+}
+
+impl Location {
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Postgres(_) => None,
+        }
+    }
+
+    /// The ledger's gateways on this machine. Those of a database are listed in their `home`.
+    pub fn presence(&self, home: &Path) -> Presence {
+        match self {
+            Self::File(path) => Presence::beside(&path.canonicalize().unwrap_or(path.clone())),
+            Self::Postgres(address) => Presence::beside(&home.join(address.file_name())),
+        }
+    }
+}
+
+/// Never with a password.
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Postgres(address) => address.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// Write, making the ledger if there is none.
+    Create,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "there is no ledger here; run `continuum init`, or point --home or --db at the one in use"
+    )]
+    Missing,
+    #[error(
+        "this is not a continuum ledger, or its header is damaged; check --db and CONTINUUM_DB"
+    )]
+    Foreign,
+    #[error(
+        "the ledger has format {found}, and this continuum reads up to format {known}; upgrade continuum"
+    )]
+    Newer { found: u32, known: u32 },
+    #[error(transparent)]
+    Fault(#[from] Fault),
+}
+
+pub struct Ledger {
+    pub(super) backend: Arc<dyn Backend>,
+    /// As it was when it was opened.
+    pub(super) meta: Meta,
+    /// Whether opening it made it.
+    pub is_new: bool,
+}
+
+impl Ledger {
+    /// One that was moved away can still be read.
+    pub fn open(location: &Location, access: Access) -> Result<Self, OpenError> {
+        let ledger = Self::open_in_any_standing(location, access)?;
+        match (ledger.meta.standing.objection(), &ledger.meta.standing, access) {
+            (None, ..) | (_, Standing::MovedTo(_), Access::Read) => Ok(ledger),
+            (Some(why), ..) => Err(Fault::Unavailable(why).into()),
+        }
+    }
+
+    pub(super) fn open_in_any_standing(
+        location: &Location,
+        access: Access,
+    ) -> Result<Self, OpenError> {
+        match location {
+            Location::File(path) => LedgerFile::open(path, access),
+            Location::Postgres(address) => Database::open(address, access),
+        }
+    }
+
+    /// What whoever opened it should be told.
+    pub fn warning(&self) -> Option<String> {
+        self.meta.standing.objection().or(self.backend.warning().map(Into::into))
+    }
+
+    pub fn snapshot(&self) -> Read<Box<Snapshot>> {
+        self.backend.clone().snapshot()
+    }
+
+    /// For paging by position across snapshots. Commits that run side by side can land out of order,
+    /// so this lists events and actions only up to where none can still appear behind them.
+    pub fn ordered_snapshot(&self) -> Read<Box<Snapshot>> {
+        self.backend.clone().ordered_snapshot()
+    }
+
+    /// Lists a gateway as alive. `address` is where it listens, unless it is private.
+    pub fn announce(&self, presence: &Presence, address: Option<SocketAddr>) -> Read<Lease> {
+        let mut lease = presence.announce(address).map_err(|error| {
+            Fault::Unavailable(format!("{}: {error}", presence.directory().display()))
+        })?;
+        lease.elsewhere = self.backend.clone().enlist(lease.id, address)?;
+        Ok(lease)
+    }
+}

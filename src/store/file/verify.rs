@@ -1,0 +1,228 @@
+//! Checks a store: walks the log, rebuilds every index in a scratch file, and compares.
+
+use redb::ReadableDatabase;
+
+use super::tables::{Context, Readable, Table, Tables, fault, number, run_id, sealed};
+use super::writing::Writable;
+use crate::ledger::{Fault, Read, View};
+use crate::model::action::Action;
+use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end, check_link};
+use crate::model::ids::RunId;
+use crate::model::text::Spelled;
+use crate::store::batch::{Batch, Rows, decode};
+use crate::store::contain_panic;
+use crate::store::presence::Presence;
+use crate::store::progress::Progress;
+use crate::store::snapshot::Snapshot;
+
+const EVENTS_PER_BATCH: usize = 2000;
+const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
+
+enum Stop {
+    Found(Violation),
+    Fault(Fault),
+}
+
+impl From<Violation> for Stop {
+    fn from(violation: Violation) -> Self {
+        Self::Found(violation)
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Damaged(why) => Self::Found(Violation::new(Flaw::UnreadableRecord, why)),
+            other => Self::Fault(other),
+        }
+    }
+}
+
+/// A file with no name, which is gone once it is dropped.
+struct Scratch<'a>(redb::Database, &'a Context);
+
+impl<'a> Scratch<'a> {
+    fn filled<E: From<Fault>>(
+        context: &'a Context,
+        fill: impl FnOnce(&mut Writable<'_>) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let file = tempfile::tempfile().map_err(|error| {
+            Fault::Unavailable(format!("no scratch file could be made; set TMPDIR: {error}"))
+        })?;
+        let database = redb::Builder::new()
+            .set_cache_size(SCRATCH_CACHE_BYTES)
+            .create_with_backend(redb::backends::FileBackend::new(file))
+            .map_err(fault)?;
+        let transaction = database.begin_write().map_err(fault)?;
+        fill(&mut Writable::of(&transaction, context)?)?;
+        transaction.commit().map_err(fault)?;
+        Ok(Self(database, context))
+    }
+
+    fn tables(&self) -> Read<Readable> {
+        let transaction = self.0.begin_read().map_err(fault)?;
+        Tables::open(self.1, |table| transaction.open_table(table.definition()))
+    }
+}
+
+/// Checks a store of any kind, by way of a row-for-row copy.
+pub fn verify_copy(stored: &Snapshot, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
+    let context = Context { salt: *stored.salt(), presence: Presence::beside("".as_ref()) };
+    let copy = Scratch::filled(&context, |tables| tables.fill(stored, progress).map(drop))?;
+    verify(&copy.tables()?, stored.meta()?.gaps_until, run, progress)
+}
+
+pub fn verify<X>(
+    stored: &Readable<X>,
+    gaps_until: Option<u64>,
+    run: Option<&RunId>,
+    progress: &dyn Progress,
+) -> Read<Audit> {
+    let mut checked = 0;
+    let result = contain_panic(|| {
+        progress.begin("checking events", Some(stored.event_count()?));
+        let rebuilt = Scratch::filled(&stored.context, |tables| {
+            rebuild(stored, gaps_until, tables, |owner| {
+                checked += u64::from(run.is_none_or(|run| run == owner));
+                progress.advance(1);
+            })
+        })?;
+        progress.begin("checking rows", None);
+        compare(stored, &rebuilt.tables()?, progress)
+    });
+    match result {
+        Ok(()) => Ok(Audit { checked, violation: None }),
+        Err(Stop::Found(violation)) => Ok(Audit { checked, violation: Some(violation) }),
+        Err(Stop::Fault(fault)) => Err(fault),
+    }
+}
+
+fn rebuild<X>(
+    stored: &Readable<X>,
+    gaps_until: Option<u64>,
+    rebuilt: &mut Writable<'_>,
+    mut count: impl FnMut(&RunId),
+) -> Result<(), Stop> {
+    let mut events = stored.numbered(Table::Events, (None, 0), |at, it| Ok((at, sealed(it))));
+    let mut done = 0;
+    loop {
+        let (mut batch, mut links) = (Batch::on(rebuilt), Vec::new());
+        for event in events.by_ref().take(EVENTS_PER_BATCH) {
+            let mut at = done + 1;
+            let fold = |(position, sealed): (u64, Sealed)| {
+                if position != at && gaps_until.is_some_and(|until| position > until) {
+                    return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
+                }
+                at = position;
+                let event = sealed.open()?;
+                check_link(batch.head(&event.run_id)?, &event)?;
+                batch.fold(&event, sealed.hash, position)?;
+                Ok(event)
+            };
+            match event.map_err(Stop::from).and_then(fold) {
+                Ok(event) => links.push((event.run_id, event.sequence, at)),
+                Err(Stop::Found(violation)) => {
+                    links.iter().for_each(|(run, ..)| count(run));
+                    return Err(place(violation, at, stored)?.into());
+                }
+                Err(other) => return Err(other),
+            }
+            done = at;
+        }
+        if links.is_empty() {
+            return Ok(());
+        }
+        let writes = batch.writes;
+        rebuilt.keep(&writes)?;
+        for (run, sequence, position) in links {
+            rebuilt.link(&run, sequence, position)?;
+            count(&run);
+        }
+    }
+}
+
+/// Names the event that the index expects at `position`, since a damaged one cannot name itself.
+fn place<X>(mut violation: Violation, position: u64, stored: &Readable<X>) -> Read<Violation> {
+    violation.detail.push_str(&format!(" (position {position} in the store)"));
+    if violation.kind == Flaw::SequenceGap && violation.sequence.is_some() {
+        return Ok(violation);
+    }
+    let owners = stored.all(Table::Chains, |key, value| match value == position.to_be_bytes() {
+        true => Ok(Some((run_id(key)?, number(key)?))),
+        false => Ok(None),
+    });
+    Ok(match owners.filter_map(Result::transpose).next().transpose()? {
+        Some((run, sequence)) => violation.at(&run, sequence),
+        None => violation,
+    })
+}
+
+fn compare<X>(
+    stored: &Readable<X>,
+    rebuilt: &Readable,
+    progress: &dyn Progress,
+) -> Result<(), Stop> {
+    for head in stored.all(Table::Heads, |run, head| Ok((run_id(run)?, decode(head)?))) {
+        let (run, head) = head?;
+        check_end(&run, rebuilt.head(&run)?, Some(head))?;
+    }
+    for table in Table::ALL.iter().copied().filter(|table| table.is_index()) {
+        let entry = |key: &[u8], value: &[u8]| Ok((key.to_vec(), value.to_vec()));
+        let (mut ours, mut theirs) = (rebuilt.all(table, entry), stored.all(table, entry));
+        loop {
+            match (ours.next().transpose()?, theirs.next().transpose()?) {
+                (None, None) => break,
+                (ours, theirs) if ours == theirs => progress.advance(1),
+                (ours, theirs) => {
+                    let first = ours
+                        .into_iter()
+                        .chain(theirs)
+                        .min_by(|a, b| a.0.cmp(&b.0))
+                        .unwrap_or_default();
+                    return Err(drift(table, &first.0, &first.1).into());
+                }
+            }
+        }
+    }
+    for action in rebuilt.all(Table::Actions, |_, action| decode(action)) {
+        let action: Action = action?;
+        if stored.response(&action)?.map(|response| response.digest())
+            != action.response.map(|kept| kept.digest)
+        {
+            let detail = format!(
+                "the stored response of {} ({}) is not the one that the log names",
+                action.id, action.identity
+            );
+            return Err(Violation::new(Flaw::TamperedResponse, detail).into());
+        }
+    }
+    Ok(())
+}
+
+fn drift(table: Table, key: &[u8], value: &[u8]) -> Violation {
+    let differs = |what: &str| {
+        Violation::new(
+            Flaw::IndexDrift,
+            format!("the `{table}` index differs from the log at {what}"),
+        )
+    };
+    match (table, run_id(key), number(key), decode::<Action>(value)) {
+        (Table::Chains, Ok(run), Ok(sequence), _) => {
+            differs("this event, which was moved or cut off").at(&run, sequence)
+        }
+        (Table::Actions, _, _, Ok(action)) => {
+            differs(&format!("{} ({})", action.id, action.identity))
+        }
+        (
+            Table::Heads
+            | Table::Runs
+            | Table::Types
+            | Table::RunActions
+            | Table::Grants
+            | Table::Authorities,
+            Ok(name),
+            ..,
+        ) => differs(&format!("'{name}'")),
+        _ => differs(&format!("key {}", hex::encode(key))),
+    }
+}

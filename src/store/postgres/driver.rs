@@ -1,0 +1,41 @@
+//! The thread that drives the database's connections, whatever the caller's own threads are doing.
+
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+
+use crate::ledger::{Fault, Read};
+
+pub struct Driver {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Driver {
+    pub fn start() -> Read<Self> {
+        let built = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("ledger")
+            .enable_all()
+            .build();
+        let runtime = built.map_err(|error| Fault::Unavailable(error.to_string()))?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
+        self.handle.spawn(work)
+    }
+
+    /// Blocks, as reading a file would. The caller may be a task of another runtime, whose budget
+    /// for yielding must not apply here.
+    pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        let _inside = self.handle.enter();
+        pollster::block_on(tokio::task::coop::unconstrained(work))
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // Waiting for it would panic in async code.
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

@@ -1,0 +1,383 @@
+//! A snapshot of the database: one read-only transaction, listed through cursors.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use tokio_postgres::Row;
+use tokio_postgres::types::FromSql;
+
+use super::Database;
+use super::lookup::{Key, Kind, Lookup, Status, Values, fetch, found};
+use super::pool::{Session, Step};
+use super::sql::{Param, Sql, Tried, param, signed};
+use super::writing::drifted;
+use crate::ledger::{Fault, Read};
+use crate::model::action::{Action, TypeRecord};
+use crate::model::authority::Consumed;
+use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation};
+use crate::model::digest::{Digest, Salt};
+use crate::model::ids::{ActionId, GatewayId, Label, RunId};
+use crate::model::response::StoredResponse;
+use crate::model::run::Run;
+use crate::model::time::Timestamp;
+use crate::store::batch::{Logged, decode};
+use crate::store::file::verify_copy;
+use crate::store::meta::Meta;
+use crate::store::progress::Progress;
+use crate::store::snapshot::{Listing, Reader};
+
+const FIRST_PAGE_ROWS: usize = 16;
+const MAX_PAGE_ROWS: usize = 1024;
+const MAX_PAGE_RESPONSES: usize = 64;
+const MAX_COMMIT_WAIT: Duration = Duration::from_secs(10);
+const COMMIT_POLL: Duration = Duration::from_millis(2);
+
+pub struct DatabaseSnapshot {
+    database: Arc<Database>,
+    session: Session,
+    status: Status,
+    /// Nothing past this position is listed.
+    horizon: i64,
+    living: OnceCell<Values>,
+    cursors: Cell<u64>,
+}
+
+pub fn cell<'r, T: FromSql<'r>>(row: &'r Row, place: usize) -> Read<T> {
+    row.try_get(place).map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
+}
+
+pub fn number(row: &Row, place: usize) -> Read<u64> {
+    u64::try_from(cell::<i64>(row, place)?)
+        .map_err(|_| Fault::Damaged("a number is negative".into()))
+}
+
+fn id<T: std::str::FromStr<Err: ToString>>(row: &Row, place: usize) -> Read<T> {
+    cell::<&str>(row, place)?.parse().map_err(|error: T::Err| Fault::Damaged(error.to_string()))
+}
+
+/// The JSON in the row's last column.
+fn parsed<T: DeserializeOwned>(row: &Row) -> Read<T> {
+    decode(cell::<&str>(row, row.len().saturating_sub(1))?.as_bytes())
+}
+
+/// The hash and the event in the row's first two columns.
+fn sealed(row: &Row) -> Read<Sealed> {
+    // With a hash of another length, it still fails the check that it should.
+    let hash = Digest(cell::<&[u8]>(row, 0)?.try_into().unwrap_or([0; 32]));
+    Ok(Sealed { hash, bytes: cell::<&str>(row, 1)?.into() })
+}
+
+/// A position up to which every event is committed, or never will be. Whoever has taken a position
+/// holds a lock on the sequence until its transaction ends.
+pub async fn horizon(session: &Session) -> Tried<i64> {
+    let last = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM continuum.positions";
+    let last = session.query(&Sql::of(last, [])).await?;
+    let (began, mut takers) = (Instant::now(), None::<Vec<String>>);
+    while began.elapsed() < MAX_COMMIT_WAIT {
+        let sql = Sql::of(
+            "SELECT virtualtransaction FROM pg_locks
+            WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                AND relation = 'continuum.positions'::regclass AND mode = 'RowExclusiveLock'
+                AND coalesce(virtualtransaction = ANY(?), true)",
+            [param(takers.take())],
+        );
+        let rows = session.query(&sql).await?;
+        if rows.is_empty() {
+            return Ok(last.first().map_or(Ok(0), |row| cell(row, 0))?);
+        }
+        takers = Some(rows.iter().map(|row| cell(row, 0)).collect::<Read<_>>()?);
+        tokio::time::sleep(COMMIT_POLL.max(began.elapsed() / 8)).await;
+    }
+    let why = "a commit has been under way for 10 s; look for it in pg_stat_activity";
+    Err(Fault::Unavailable(why.into()).into())
+}
+
+impl DatabaseSnapshot {
+    pub async fn begin(database: Arc<Database>, mut session: Session, horizon: i64) -> Tried<Self> {
+        // Its reader may be a person at a pager.
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+            SET LOCAL idle_in_transaction_session_timeout = 0";
+        let key = Status::key();
+        session.is_idle = false;
+        let rows = session.run(&[Step::Plain(begin), Step::Query(&fetch([&key]))]).await?;
+        let status = Status::among(&found([key], &rows)?)?;
+        status.meta.check_same(&database.salt)?;
+        Ok(Self {
+            database,
+            session,
+            status,
+            horizon,
+            living: OnceCell::new(),
+            cursors: Cell::new(0),
+        })
+    }
+
+    fn query(&self, sql: &Sql<'_>) -> Read<Vec<Row>> {
+        Ok(self.database.driver.wait(self.session.query(sql))?)
+    }
+
+    fn collect<T>(&self, sql: Sql<'_>, read: impl Fn(&Row) -> Read<T>) -> Read<Vec<T>> {
+        self.query(&sql)?.iter().map(read).collect()
+    }
+
+    fn list<'a, T: 'a, const N: usize>(
+        &'a self,
+        select: &'static str,
+        params: [Param<'_>; N],
+        read: impl Fn(&Row) -> Read<T> + 'a,
+    ) -> Listing<'a, T> {
+        Box::new(self.cursor(select, params, MAX_PAGE_ROWS).map(move |row| read(&row?)))
+    }
+
+    fn cursor<const N: usize>(
+        &self,
+        select: &'static str,
+        params: [Param<'_>; N],
+        max_rows: usize,
+    ) -> Cursor<'_> {
+        let name = format!("listing{}", self.cursors.replace(self.cursors.get() + 1));
+        let mut sql = Sql::default();
+        sql.add(&format!("DECLARE {name} NO SCROLL CURSOR FOR {select}"), params);
+        let page = Vec::from_iter(self.query(&sql).err().map(Err));
+        let next_rows = page.is_empty().then_some(FIRST_PAGE_ROWS);
+        Cursor { snapshot: self, name, page: page.into_iter(), next_rows, max_rows }
+    }
+
+    /// An action's columns must say what its `state` does, which is all that a copy takes.
+    fn column_drift(&self) -> Read<Option<Violation>> {
+        let mut actions = self.actions(None, 0);
+        loop {
+            let page = actions.by_ref().take(MAX_PAGE_ROWS).collect::<Read<Vec<_>>>()?;
+            if page.is_empty() {
+                return Ok(None);
+            }
+            if let Some(row) = self.query(&drifted(&Vec::from_iter(&page))?)?.first() {
+                let action: &str = cell(row, 0)?;
+                let detail = format!("the columns of `actions` differ from the log at {action}");
+                return Ok(Some(Violation::new(Flaw::IndexDrift, detail)));
+            }
+        }
+    }
+}
+
+impl Drop for DatabaseSnapshot {
+    fn drop(&mut self) {
+        // If this fails the connection is closed, which ends the transaction too.
+        let _ = self.database.driver.wait(self.session.end(Vec::new(), "ROLLBACK"));
+    }
+}
+
+struct Cursor<'a> {
+    snapshot: &'a DatabaseSnapshot,
+    name: String,
+    page: std::vec::IntoIter<Read<Row>>,
+    /// `None` after the last page.
+    next_rows: Option<usize>,
+    max_rows: usize,
+}
+
+impl Cursor<'_> {
+    fn ask(&self, text: &str) -> Read<Vec<Row>> {
+        Ok(self.snapshot.database.driver.wait(self.snapshot.session.query_once(text))?)
+    }
+}
+
+impl Iterator for Cursor<'_> {
+    type Item = Read<Row>;
+
+    fn next(&mut self) -> Option<Read<Row>> {
+        if self.page.len() == 0 {
+            let count = self.next_rows.take()?;
+            let rows = match self.ask(&format!("FETCH {count} FROM {}", self.name)) {
+                Ok(rows) => rows,
+                Err(fault) => return Some(Err(fault)),
+            };
+            self.next_rows = (rows.len() == count).then_some((count * 4).min(self.max_rows));
+            self.page = Vec::from_iter(rows.into_iter().map(Ok)).into_iter();
+        }
+        self.page.next()
+    }
+}
+
+impl Drop for Cursor<'_> {
+    /// Its name is used again, so that the session keeps few statements prepared.
+    fn drop(&mut self) {
+        let cursors = &self.snapshot.cursors;
+        let is_newest = self.name == format!("listing{}", cursors.get().saturating_sub(1));
+        if self.ask(&format!("CLOSE {}", self.name)).is_ok() && is_newest {
+            cursors.set(cursors.get().saturating_sub(1));
+        }
+    }
+}
+
+impl Lookup for DatabaseSnapshot {
+    fn ledger_salt(&self) -> &Salt {
+        &self.database.salt
+    }
+
+    fn living(&self) -> Kind {
+        self.database.link.living()
+    }
+
+    fn find(&self, key: Key) -> Read<Values> {
+        let is_of_gateways = matches!(key.kind, Kind::LiveGateways | Kind::ListedGateways);
+        if let Some(living) = self.living.get().filter(|_| is_of_gateways) {
+            return Ok(living.clone());
+        }
+        let rows = self.query(&fetch([&key]))?;
+        let values = found([key], &rows)?.into_values().next().unwrap_or_default();
+        Ok(if is_of_gateways { self.living.get_or_init(|| values).clone() } else { values })
+    }
+}
+
+impl Reader for DatabaseSnapshot {
+    fn now(&self) -> Timestamp {
+        self.status.now
+    }
+
+    fn meta(&self) -> Read<Meta> {
+        Ok(self.status.meta.clone())
+    }
+
+    fn event_count(&self) -> Read<u64> {
+        Ok(self.database.driver.wait(event_count(&self.session))?)
+    }
+
+    fn has_live_gateways(&self) -> Read<bool> {
+        Ok(!self.each::<GatewayId>(Kind::LiveGateways, "")?.is_empty())
+    }
+
+    fn runs(&self) -> Listing<'_, Run> {
+        self.list(
+            "SELECT to_json(it)::text FROM continuum.runs it ORDER BY position DESC",
+            [],
+            parsed,
+        )
+    }
+
+    fn heads(&self) -> Listing<'_, (RunId, Head)> {
+        let select = "SELECT run_id, to_json(it)::text FROM continuum.heads it ORDER BY run_id";
+        self.list(select, [], |row| Ok((id(row, 0)?, parsed(row)?)))
+    }
+
+    fn authorities(&self) -> Listing<'_, Consumed> {
+        let select = "SELECT to_json(it)::text FROM continuum.authorities it ORDER BY authority_id";
+        self.list(select, [], parsed)
+    }
+
+    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
+        let (select, bound) = match run {
+            Some(run) => (
+                "SELECT hash, event::text, sequence FROM continuum.events
+                WHERE sequence > ? AND run_id = ? ORDER BY sequence",
+                param(run.as_str()),
+            ),
+            None => (
+                "SELECT hash, event::text, position FROM continuum.events
+                WHERE position > ? AND position <= ? ORDER BY position",
+                param(self.horizon),
+            ),
+        };
+        self.list(select, [param(signed(after)), bound], |row| Ok((number(row, 2)?, sealed(row)?)))
+    }
+
+    fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action> {
+        let (after, horizon) = (param(signed(after)), param(self.horizon));
+        match run {
+            Some(run) => self.list(
+                "SELECT (SELECT state::text FROM continuum.actions WHERE position = it.position)
+                FROM continuum.run_actions it
+                WHERE position > ? AND position <= ? AND run_id = ? ORDER BY position",
+                [after, horizon, param(run.as_str())],
+                parsed,
+            ),
+            None => self.list(
+                "SELECT state::text FROM continuum.actions
+                WHERE position > ? AND position <= ? ORDER BY position",
+                [after, horizon],
+                parsed,
+            ),
+        }
+    }
+
+    fn unsettled(&self, run: Option<&RunId>) -> Read<Vec<Action>> {
+        let sql = Sql::of(
+            "SELECT state::text FROM continuum.actions it WHERE held_key IS NOT NULL AND (?::text IS NULL
+                OR (SELECT true FROM continuum.run_actions WHERE run_id = ? AND position = it.position))",
+            [param(run.map(RunId::as_str)), param(run.map(RunId::as_str))],
+        );
+        let mut actions: Vec<Action> = self.collect(sql, parsed)?;
+        actions.retain(|action| signed(action.position) <= self.horizon);
+        actions.sort_by_key(|action| action.position);
+        Ok(actions)
+    }
+
+    fn in_flight(&self) -> Read<Vec<Action>> {
+        let select = "SELECT state::text FROM continuum.actions
+            WHERE held_key IS NOT NULL AND status = 'in_flight'";
+        self.collect(Sql::of(select, []), parsed)
+    }
+
+    fn unknown(&self) -> Read<Vec<ActionId>> {
+        let select = "SELECT action_id FROM continuum.actions WHERE held_key IS NOT NULL AND status = 'unknown'";
+        self.collect(Sql::of(select, []), |row| id(row, 0))
+    }
+
+    fn responses_before(&self, time: Timestamp, limit: usize) -> Read<Vec<ActionId>> {
+        let sql = Sql::of(
+            "SELECT action_id FROM continuum.actions WHERE response_since < ? ORDER BY response_since LIMIT ?",
+            [
+                param(jiff::Timestamp::from_millisecond(time.0.max(0)).ok()),
+                param(signed(limit as u64)),
+            ],
+        );
+        self.collect(sql, |row| id(row, 0))
+    }
+
+    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
+        match verify_copy(self, run, progress)? {
+            Audit { checked, violation: None } => {
+                Ok(Audit { checked, violation: self.column_drift()? })
+            }
+            audit => Ok(audit),
+        }
+    }
+
+    fn log(&self) -> Listing<'_, Logged> {
+        let select = "SELECT hash, event::text, position, run_id, sequence FROM continuum.events ORDER BY position";
+        self.list(select, [], |row| {
+            let (position, run, sequence) = (number(row, 2)?, id(row, 3)?, number(row, 4)?);
+            Ok(Logged { position, run, sequence, sealed: sealed(row)? })
+        })
+    }
+
+    fn types(&self) -> Listing<'_, TypeRecord> {
+        self.list("SELECT to_json(it)::text FROM continuum.action_types it", [], parsed)
+    }
+
+    fn grants(&self) -> Listing<'_, (Label, ActionId)> {
+        let select = "SELECT grant_id, action_id FROM continuum.grants";
+        self.list(select, [], |row| Ok((id(row, 0)?, id(row, 1)?)))
+    }
+
+    fn touched(&self) -> Listing<'_, (RunId, u64)> {
+        let select = "SELECT run_id, position FROM continuum.run_actions ORDER BY run_id, position";
+        self.list(select, [], |row| Ok((id(row, 0)?, number(row, 1)?)))
+    }
+
+    fn responses(&self) -> Listing<'_, (u64, StoredResponse)> {
+        let select = "SELECT position, response FROM continuum.responses ORDER BY position";
+        Box::new(self.cursor(select, [], MAX_PAGE_RESPONSES).map(|row| {
+            let row = row?;
+            Ok((number(&row, 0)?, StoredResponse::from_bytes(cell::<Vec<u8>>(&row, 1)?.into())))
+        }))
+    }
+}
+
+/// By the chains' heads, which is quicker than counting.
+pub async fn event_count(session: &Session) -> Tried<u64> {
+    let sum = "SELECT coalesce(sum(sequence), 0)::bigint FROM continuum.heads";
+    Ok(session.query(&Sql::of(sum, [])).await?.first().map_or(Ok(0), |row| number(row, 0))?)
+}

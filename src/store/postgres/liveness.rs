@@ -1,0 +1,134 @@
+//! A gateway's own session, which shows others that it lives and shows it whether the database does.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use super::Database;
+use super::lookup::Kind;
+use super::pool::{Outage, Pool};
+use super::sql::{Sql, Tried, param};
+use crate::ledger::{Fault, Read};
+use crate::model::ids::GatewayId;
+
+const BEAT_PAUSE: Duration = Duration::from_millis(250);
+const BEAT_PATIENCE: Duration = Duration::from_secs(5);
+const FAREWELL: Duration = Duration::from_secs(1);
+/// As in the view `live_gateways`.
+const GRACE: Duration = Duration::from_secs(3);
+/// A beat must not wait for a disk or a standby. The first dispatch's commit makes the row durable.
+const SETTINGS: &str = "SET synchronous_commit = off; SET tcp_user_timeout = '10s';
+    SET default_transaction_isolation = 'read committed'";
+
+/// What this process knows of its way to the database.
+#[derive(Default)]
+pub struct Link {
+    outage: watch::Sender<Option<Fault>>,
+    mended_at: Mutex<Option<Instant>>,
+}
+
+impl Link {
+    pub fn outage(&self) -> Outage {
+        self.outage.subscribe()
+    }
+
+    /// Whatever cut this gateway off may have cut off the others, so they get time to come back too.
+    pub fn living(&self) -> Kind {
+        match *self.mended_at() {
+            Some(moment) if moment.elapsed() < GRACE => Kind::ListedGateways,
+            _ => Kind::LiveGateways,
+        }
+    }
+
+    fn mended_at(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.mended_at.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Keeps a gateway in `continuum.gateways`.
+pub struct Enlistment {
+    database: Arc<Database>,
+    beater: Arc<Beater>,
+    beating: JoinHandle<()>,
+}
+
+struct Beater {
+    pool: Pool,
+    gateway: String,
+    address: Option<String>,
+}
+
+impl Beater {
+    /// Gives the session's process id.
+    async fn beat(&self) -> Tried<Option<i32>> {
+        let sql = Sql::of(
+            "INSERT INTO continuum.gateways (gateway_id, listens_at, version) VALUES (?, ?, ?)
+            ON CONFLICT (gateway_id) DO UPDATE SET seen_at = now() RETURNING pg_backend_pid()",
+            [param(&self.gateway), param(&self.address), param(env!("CARGO_PKG_VERSION"))],
+        );
+        Ok(self.run(&sql).await?.first().and_then(|row| row.try_get(0).ok()))
+    }
+
+    async fn run(&self, sql: &Sql<'_>) -> Tried<Vec<tokio_postgres::Row>> {
+        let mut session = self.pool.session().await?;
+        session.is_idle = false;
+        session.query(sql).await.inspect(|_| session.is_idle = true)
+    }
+
+    async fn keep_beating(&self, link: &Link, mut session: Option<i32>) {
+        loop {
+            tokio::time::sleep(BEAT_PAUSE).await;
+            let beat = self.beat().await;
+            let current = beat.as_ref().ok().copied().flatten();
+            if std::mem::replace(&mut session, current) != current || current.is_none() {
+                *link.mended_at() = Some(Instant::now());
+            }
+            let outage = beat.err().map(Fault::from);
+            link.outage.send_if_modified(|known| {
+                std::mem::replace(known, outage).is_some() != known.is_some()
+            });
+        }
+    }
+}
+
+impl Enlistment {
+    pub fn new(
+        database: Arc<Database>,
+        gateway: GatewayId,
+        address: Option<SocketAddr>,
+    ) -> Read<Self> {
+        let mut dialler = database.dialler(SETTINGS);
+        dialler.config.application_name(format!("continuum gateway {gateway}"));
+        // It alone keeps trying during an outage.
+        let pool = Pool::new(dialler, 1, BEAT_PATIENCE, Link::default().outage())?;
+        let (gateway, address) = (gateway.to_string(), address.map(|it| it.to_string()));
+        let beater = Arc::new(Beater { pool, gateway, address });
+        let session = database.driver.wait(async {
+            let tidy = "DELETE FROM continuum.gateways WHERE seen_at < now() - interval '1 day'
+                AND gateway_id NOT IN (SELECT gateway_id FROM continuum.live_gateways)";
+            beater.run(&Sql::of(tidy, [])).await?;
+            beater.beat().await
+        })?;
+        let beating = database.driver.spawn({
+            let (beater, link) = (beater.clone(), database.link.clone());
+            async move { beater.keep_beating(&link, session).await }
+        });
+        Ok(Self { database, beater, beating })
+    }
+}
+
+impl Drop for Enlistment {
+    fn drop(&mut self) {
+        self.beating.abort();
+        let sql = "DELETE FROM continuum.gateways WHERE gateway_id = ?";
+        let sql = Sql::of(sql, [param(&self.beater.gateway)]);
+        // If this fails, the gateway is taken for dead a little later.
+        let _ = self
+            .database
+            .driver
+            .wait(async { tokio::time::timeout(FAREWELL, self.beater.run(&sql)).await });
+    }
+}

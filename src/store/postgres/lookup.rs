@@ -1,0 +1,257 @@
+//! Fetching rows by name, any number of them in one statement, and reading them as a [`View`].
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio_postgres::Row;
+
+use super::schema::FORMAT;
+use super::sql::{Sql, Tried, param};
+use crate::ledger::{Fault, Read, View};
+use crate::model::action::{Action, TypeRecord};
+use crate::model::authority::Consumed;
+use crate::model::chain::Head;
+use crate::model::digest::Salt;
+use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
+use crate::model::response::StoredResponse;
+use crate::model::run::Run;
+use crate::model::time::Timestamp;
+use crate::store::backend::OpenError;
+use crate::store::batch::{Rows, decode};
+use crate::store::meta::Meta;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Status,
+    /// Its name is how many to take. They are used up even if the transaction is undone.
+    Positions,
+    Head,
+    Run,
+    NewestRun,
+    Type,
+    Action,
+    Holders,
+    Namesakes,
+    Response,
+    Grant,
+    AnyAuthority,
+    Authority,
+    LiveGateways,
+    ListedGateways,
+}
+
+impl Kind {
+    /// Selects a name and a value for each row that is found. Every value but a response is JSON.
+    fn select(self) -> &'static str {
+        match self {
+            // `now()` is when the transaction began, before any wait for a lock. Setting
+            // synchronous_commit to what it is keeps a reload from changing it before the commit.
+            Self::Status => {
+                "SELECT '', json_build_object('meta', it, 'began', now(), 'now', clock_timestamp(),
+                    'format', (SELECT max(format) FROM continuum.migrations),
+                    'fsync', current_setting('fsync'), 'synchronous_commit',
+                    set_config('synchronous_commit', current_setting('synchronous_commit'), true))
+                FROM continuum.ledger it WHERE only_row"
+            }
+            Self::Positions => {
+                "SELECT name, (SELECT json_agg(nextval('continuum.positions')) FROM generate_series(1, name::int))
+                FROM unnest(?::text[]) name"
+            }
+            Self::Head => "SELECT run_id, to_json(it) FROM continuum.heads it WHERE run_id = ANY(?)",
+            Self::Run => "SELECT run_id, to_json(it) FROM continuum.runs it WHERE run_id = ANY(?)",
+            Self::NewestRun => {
+                "SELECT '', to_json(run_id) FROM continuum.runs ORDER BY position DESC LIMIT 1"
+            }
+            Self::Type => {
+                "SELECT action_type, to_json(it) FROM continuum.action_types it WHERE action_type = ANY(?)"
+            }
+            Self::Action => "SELECT action_id, state FROM continuum.actions WHERE action_id = ANY(?)",
+            Self::Holders => {
+                "SELECT held_key, to_json(action_id) FROM continuum.actions WHERE held_key = ANY(?)"
+            }
+            Self::Namesakes => {
+                "SELECT bare_key, to_json(action_id) FROM continuum.actions WHERE bare_key = ANY(?)"
+            }
+            Self::Response => {
+                "SELECT position::text, response FROM continuum.responses WHERE position = ANY(?::text[]::bigint[])"
+            }
+            Self::Grant => {
+                "SELECT grant_id, to_json(action_id) FROM continuum.grants WHERE grant_id = ANY(?)"
+            }
+            Self::AnyAuthority => "SELECT '', to_json(true) FROM continuum.authorities LIMIT 1",
+            Self::Authority => {
+                "SELECT authority_id, to_json(it) FROM continuum.authorities it WHERE authority_id = ANY(?)"
+            }
+            Self::LiveGateways => "SELECT '', to_json(gateway_id) FROM continuum.live_gateways",
+            Self::ListedGateways => "SELECT '', to_json(gateway_id) FROM continuum.gateways",
+        }
+    }
+
+    pub fn named(self, name: impl ToString) -> Key {
+        Key { kind: self, name: name.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty for a kind that has only one key.
+    pub name: String,
+}
+
+/// What a key has: often nothing, or one row.
+pub type Values = Arc<[Bytes]>;
+pub type Found = HashMap<Key, Values>;
+
+/// One statement, so all that it finds is of one moment.
+pub fn fetch<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Sql<'a> {
+    let mut names = BTreeMap::<Kind, Vec<&str>>::new();
+    keys.into_iter().for_each(|key| names.entry(key.kind).or_default().push(&key.name));
+    let mut sql = Sql::default();
+    for (kind, names) in names {
+        let union = if sql.text.is_empty() { "" } else { " UNION ALL " };
+        let value =
+            if kind == Kind::Response { "value" } else { "convert_to(value::text, 'UTF8')" };
+        let (number, select) = (kind as i32, kind.select());
+        let text =
+            format!("{union}SELECT {number}, name, {value} FROM ({select}) it (name, value)");
+        sql.add(&text, [param(names)]);
+    }
+    sql
+}
+
+/// What [`fetch`] found for each of `keys`.
+pub fn found(keys: impl IntoIterator<Item = Key>, rows: &[Row]) -> Tried<Found> {
+    let mut values = HashMap::<(i32, &str), Vec<Bytes>>::new();
+    for row in rows {
+        let value = Bytes::copy_from_slice(row.try_get(2)?);
+        values.entry((row.try_get(0)?, row.try_get(1)?)).or_default().push(value);
+    }
+    let found = keys.into_iter().map(|key| {
+        let own = values.get(&(key.kind as i32, &key.name)).map(|it| it.as_slice().into());
+        (key, own.unwrap_or_default())
+    });
+    Ok(found.collect())
+}
+
+pub fn first<R: DeserializeOwned>(values: &[Bytes]) -> Read<Option<R>> {
+    values.first().map(|value| decode(value)).transpose()
+}
+
+/// What every transaction reads first.
+#[derive(Deserialize)]
+pub struct Status {
+    pub meta: Meta,
+    pub began: Timestamp,
+    pub now: Timestamp,
+    format: u32,
+    fsync: String,
+    synchronous_commit: String,
+}
+
+impl Status {
+    pub fn key() -> Key {
+        Kind::Status.named("")
+    }
+
+    pub fn among(found: &Found) -> Read<Self> {
+        match found.get(&Self::key()).map_or(Ok(None), |values| first::<Self>(values))? {
+            Some(status) if status.format == FORMAT => Ok(status),
+            Some(Self { format, .. }) => Err(Fault::Unavailable(
+                OpenError::Newer { found: format, known: FORMAT }.to_string(),
+            )),
+            None => Err(Fault::Damaged("continuum.ledger has no row".into())),
+        }
+    }
+
+    pub fn check_durable(&self) -> Read<()> {
+        match self.synchronous_commit.as_str() {
+            "off" => Err(Fault::Unavailable(
+                "the database has synchronous_commit off, so a crash could forget a request that was sent; \
+                 turn it on, for instance with ALTER ROLE CURRENT_USER SET synchronous_commit = on".into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.fsync == "off").then_some(
+            "the database has fsync off, so a power cut could forget requests that were sent",
+        )
+    }
+}
+
+pub trait Lookup {
+    fn ledger_salt(&self) -> &Salt;
+    /// The kind that lists the gateways which may be alive.
+    fn living(&self) -> Kind;
+    fn find(&self, key: Key) -> Read<Values>;
+
+    fn one<R: DeserializeOwned>(&self, kind: Kind, name: impl ToString) -> Read<Option<R>> {
+        first(&self.find(kind.named(name))?)
+    }
+
+    fn each<R: DeserializeOwned>(&self, kind: Kind, name: impl ToString) -> Read<Vec<R>> {
+        self.find(kind.named(name))?.iter().map(|value| decode(value)).collect()
+    }
+}
+
+impl<L: Lookup> Rows for L {
+    fn head(&self, run: &RunId) -> Read<Option<Head>> {
+        self.one(Kind::Head, run)
+    }
+}
+
+impl<L: Lookup> View for L {
+    fn salt(&self) -> &Salt {
+        self.ledger_salt()
+    }
+
+    fn run(&self, run: &RunId) -> Read<Option<Run>> {
+        self.one(Kind::Run, run)
+    }
+
+    fn newest_open_run(&self) -> Read<Option<RunId>> {
+        self.one(Kind::NewestRun, "")
+    }
+
+    fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
+        self.one(Kind::Type, action_type)
+    }
+
+    fn action(&self, id: ActionId) -> Read<Option<Action>> {
+        self.one(Kind::Action, id)
+    }
+
+    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
+        self.each(Kind::Holders, key)
+    }
+
+    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
+        self.each(Kind::Namesakes, bare)
+    }
+
+    fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
+        let stored = self.find(Kind::Response.named(action.position))?;
+        Ok(stored.first().cloned().map(StoredResponse::from_bytes))
+    }
+
+    fn grant(&self, id: &Label) -> Read<Option<ActionId>> {
+        self.one(Kind::Grant, id)
+    }
+
+    fn has_consumed_authorities(&self) -> Read<bool> {
+        Ok(self.one(Kind::AnyAuthority, "")?.unwrap_or(false))
+    }
+
+    fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
+        self.one(Kind::Authority, id)
+    }
+
+    fn is_dead(&self, gateway: GatewayId) -> bool {
+        self.each(self.living(), "").is_ok_and(|living| !living.contains(&gateway))
+    }
+}

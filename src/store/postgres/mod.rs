@@ -1,0 +1,166 @@
+//! A ledger in PostgreSQL, which gateways on many machines can share.
+
+mod address;
+mod commit;
+mod driver;
+mod lanes;
+mod listing;
+mod liveness;
+mod locks;
+mod lookup;
+mod pool;
+mod rehearsal;
+mod schema;
+mod sql;
+mod tls;
+mod writing;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use address::Address;
+use driver::Driver;
+use listing::DatabaseSnapshot;
+use liveness::{Enlistment, Link};
+use locks::Locks;
+use lookup::{Status, fetch, found};
+use pool::{Dialler, Pool, Session, Step};
+use sql::{Failed, Sql, Tried, Trouble, param, signed};
+use tokio_postgres::config::TargetSessionAttrs;
+
+use super::backend::{Access, Backend, Ledger, OpenError};
+use super::copying::copy;
+use super::job::Writer;
+use super::meta::Meta;
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+use crate::ledger::{Fault, Read};
+use crate::model::digest::Salt;
+use crate::model::ids::GatewayId;
+
+const READERS: usize = 3;
+const READ_PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+
+pub struct Database {
+    dialler: Dialler,
+    readers: Pool,
+    link: Arc<Link>,
+    salt: Salt,
+    warning: Option<&'static str>,
+    driver: Driver,
+}
+
+impl Database {
+    pub fn open(address: &Address, access: Access) -> Result<Ledger, OpenError> {
+        let mut config = address.config.clone();
+        config.connect_timeout(*address.config.get_connect_timeout().unwrap_or(&CONNECT_TIME));
+        config.application_name(address.config.get_application_name().unwrap_or("continuum"));
+        if access != Access::Read {
+            // Of several hosts, this finds the primary.
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
+        let tls = address.tls.connector().map_err(Fault::Unavailable)?;
+        let (dialler, link) = (Dialler { config, tls, settings: "" }, Arc::<Link>::default());
+        let readers = Pool::new(dialler.clone(), READERS, READ_PATIENCE, link.outage())?;
+        let driver = Driver::start()?;
+        let (is_new, status) = driver.wait(async {
+            let mut session = readers.session().await?;
+            let is_new = schema::prepare(&mut session, access).await?;
+            Ok::<_, OpenError>((is_new, read_status(&session).await?))
+        })?;
+        if access != Access::Read {
+            status.check_durable()?;
+        }
+        let (salt, warning) =
+            (status.meta.salt, status.warning().filter(|_| access != Access::Read));
+        let backend = Arc::new(Self { dialler, readers, link, salt, warning, driver });
+        Ok(Ledger { backend, meta: status.meta, is_new })
+    }
+
+    fn dialler(&self, settings: &'static str) -> Dialler {
+        Dialler { settings, ..self.dialler.clone() }
+    }
+
+    fn pool(&self, settings: &'static str, size: usize, patience: Duration) -> Tried<Pool> {
+        Pool::new(self.dialler(settings), size, patience, self.link.outage())
+    }
+
+    fn begin_snapshot(self: Arc<Self>, is_ordered: bool) -> Read<Box<Snapshot>> {
+        let begin = || async {
+            let session = self.readers.session().await?;
+            let horizon = if is_ordered { listing::horizon(&session).await? } else { i64::MAX };
+            DatabaseSnapshot::begin(self.clone(), session, horizon).await
+        };
+        let begun = match self.driver.wait(begin()) {
+            Err(Failed { trouble: Trouble::Closed, .. }) => self.driver.wait(begin()),
+            begun => begun,
+        };
+        Ok(Box::new(begun?))
+    }
+
+    /// A transaction that has the whole ledger locked, unless the store no longer has `meta`.
+    async fn exclusive(&self, meta: &Meta) -> Tried<Option<Session>> {
+        let mut session = self.readers.session().await?;
+        session.is_idle = false;
+        session.run(&[Step::Plain(schema::BEGIN), Step::Query(&Locks::whole().sql())]).await?;
+        Ok((read_status(&session).await?.meta == *meta).then_some(session))
+    }
+}
+
+async fn read_status(session: &Session) -> Tried<Status> {
+    let key = Status::key();
+    let rows = session.query(&fetch([&key])).await?;
+    Ok(Status::among(&found([key], &rows)?)?)
+}
+
+impl Backend for Database {
+    fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+        self.begin_snapshot(false)
+    }
+
+    fn ordered_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+        self.begin_snapshot(true)
+    }
+
+    fn writer(self: Arc<Self>, wait: Duration) -> Read<Box<dyn Writer>> {
+        Ok(Box::new(lanes::Lanes::new(self, wait)?))
+    }
+
+    fn enlist(
+        self: Arc<Self>,
+        gateway: GatewayId,
+        address: Option<SocketAddr>,
+    ) -> Read<Option<Box<dyn Send + Sync>>> {
+        Ok(Some(Box::new(Enlistment::new(self, gateway, address)?)))
+    }
+
+    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool> {
+        self.driver.wait(async {
+            let Some(mut session) = self.exclusive(old).await? else { return Ok(false) };
+            if listing::event_count(&session).await? != events {
+                return Ok(false);
+            }
+            session.end(vec![Step::Query(&schema::write_meta(new)?)], "COMMIT").await?;
+            Ok(true)
+        })
+    }
+
+    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool> {
+        let Some(mut session) = self.driver.wait(self.exclusive(meta))? else { return Ok(false) };
+        let empty = format!("TRUNCATE {}", writing::TABLES);
+        self.driver.wait(session.run(&[Step::Plain(&empty)]))?;
+        let last = copy(source, progress, &mut |part| {
+            Ok(self.driver.wait(session.query(&writing::statement(&part)?)).map(drop)?)
+        })?;
+        let go_on = "SELECT setval('continuum.positions', ?, false)";
+        let go_on = Sql::of(go_on, [param(signed(last.saturating_add(1)))]);
+        self.driver.wait(session.end(vec![Step::Query(&go_on)], "COMMIT"))?;
+        Ok(true)
+    }
+
+    fn warning(&self) -> Option<&'static str> {
+        self.warning
+    }
+}

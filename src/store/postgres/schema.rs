@@ -1,0 +1,82 @@
+//! Making and upgrading the tables.
+
+use super::locks::Locks;
+use super::pool::{Session, Step};
+use super::sql::{Failed, Sql, Tried, param};
+use crate::ledger::Fault;
+use crate::store::backend::{Access, OpenError};
+use crate::store::batch::encode;
+use crate::store::meta::Meta;
+
+/// Each makes the next format, in a transaction that no commit overlaps.
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+pub const FORMAT: u32 = MIGRATIONS.len() as u32;
+
+pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+impl From<Failed> for OpenError {
+    fn from(failed: Failed) -> Self {
+        failed.fault.into()
+    }
+}
+
+/// Brings the schema to this version's format. True if that made a new ledger.
+pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, OpenError> {
+    match stored_format(session).await? {
+        Some(FORMAT) => return Ok(false),
+        None | Some(0) if access != Access::Create => return Err(OpenError::Missing),
+        _ => {}
+    }
+    let encoding = session.query_once("SELECT getdatabaseencoding()::text").await?;
+    if !encoding.iter().all(|row| matches!(row.try_get(0), Ok("UTF8" | "SQL_ASCII"))) {
+        let why =
+            "the database cannot hold every key; make it with `createdb -E UTF8 -T template0`";
+        return Err(Fault::Unavailable(why.into()).into());
+    }
+    session.is_idle = false;
+    session.run(&[Step::Plain(BEGIN), Step::Query(&Locks::whole().sql())]).await?;
+    // Another process may have done it while this one waited.
+    let found = stored_format(session).await?;
+    if found.is_none() {
+        session.run(&[Step::Plain("CREATE SCHEMA continuum")]).await?;
+    }
+    let found = found.unwrap_or(0);
+    for (format, migration) in (1_i32..).zip(MIGRATIONS).skip(found as usize) {
+        session.run(&[Step::Plain(migration)]).await?;
+        let note = "INSERT INTO continuum.migrations (format) VALUES (?)";
+        session.query(&Sql::of(note, [param(format)])).await?;
+    }
+    if found == 0 {
+        session.query(&write_meta(&Meta::fresh()?)?).await?;
+    }
+    session.end(Vec::new(), "COMMIT").await?;
+    Ok(found == 0)
+}
+
+/// `None` if there is no schema, and 0 if it is empty.
+async fn stored_format(session: &Session) -> Result<Option<u32>, OpenError> {
+    let tables = "SELECT array(SELECT relname::text FROM pg_class WHERE relnamespace = it.oid)
+        FROM pg_namespace it WHERE nspname = 'continuum'";
+    let Some(row) = session.query_once(tables).await?.pop() else { return Ok(None) };
+    let tables: Vec<&str> = row.try_get(0).map_err(Failed::from)?;
+    if tables.is_empty() {
+        return Ok(Some(0));
+    }
+    if !tables.contains(&"migrations") || !tables.contains(&"ledger") {
+        return Err(OpenError::Foreign);
+    }
+    let newest = session.query_once("SELECT max(format) FROM continuum.migrations").await?;
+    match newest.first().and_then(|row| u32::try_from(row.try_get::<_, i32>(0).ok()?).ok()) {
+        Some(found) if found > FORMAT => Err(OpenError::Newer { found, known: FORMAT }),
+        None | Some(0) => Err(OpenError::Foreign),
+        found => Ok(found),
+    }
+}
+
+pub fn write_meta(meta: &Meta) -> Tried<Sql<'static>> {
+    let text = "INSERT INTO continuum.ledger (salt, standing, other_store)
+        SELECT salt, standing, other_store FROM json_populate_record(NULL::continuum.ledger, ?::text::json)
+        ON CONFLICT (only_row) DO UPDATE
+        SET salt = excluded.salt, standing = excluded.standing, other_store = excluded.other_store";
+    Ok(Sql::of(text, [param(encode(meta)?)]))
+}

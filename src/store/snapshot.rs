@@ -1,0 +1,60 @@
+//! The ledger as it stood at one moment.
+
+use super::batch::{Logged, Rows};
+use super::meta::Meta;
+use super::progress::Progress;
+use crate::ledger::Read;
+use crate::model::action::{Action, TypeRecord};
+use crate::model::authority::Consumed;
+use crate::model::chain::{Audit, Head, Sealed};
+use crate::model::ids::{ActionId, Label, RunId};
+use crate::model::response::StoredResponse;
+use crate::model::run::Run;
+use crate::model::time::Timestamp;
+
+/// Rows that are read as they are asked for. It may not be used after an error.
+pub type Listing<'a, T> = Box<dyn Iterator<Item = Read<T>> + 'a>;
+
+pub type Snapshot = dyn Reader;
+
+pub trait Reader: Rows {
+    /// The ledger's time when the snapshot was taken.
+    fn now(&self) -> Timestamp;
+    fn meta(&self) -> Read<Meta>;
+    fn event_count(&self) -> Read<u64>;
+    fn has_live_gateways(&self) -> Read<bool>;
+
+    /// Newest first.
+    fn runs(&self) -> Listing<'_, Run>;
+    fn heads(&self) -> Listing<'_, (RunId, Head)>;
+    fn authorities(&self) -> Listing<'_, Consumed>;
+
+    /// The events after `after`, each with its number: its sequence if `run` is given, else its position.
+    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)>;
+
+    /// The actions that began after position `after`, oldest first: one run's, or all.
+    fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action>;
+
+    /// The actions that are in flight or unknown, oldest first.
+    fn unsettled(&self, run: Option<&RunId>) -> Read<Vec<Action>>;
+
+    /// The actions that the log has as in flight.
+    fn in_flight(&self) -> Read<Vec<Action>>;
+
+    /// The actions that the log has as unknown.
+    fn unknown(&self) -> Read<Vec<ActionId>>;
+
+    /// The oldest actions whose responses were stored before `time`.
+    fn responses_before(&self, time: Timestamp, limit: usize) -> Read<Vec<ActionId>>;
+
+    /// Checks the whole store even for one run, since an action's events cross runs: a key that
+    /// another chain has lost is lost to this run too. `checked` counts only `run`'s events.
+    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit>;
+
+    // The rest of what a copy needs.
+    fn log(&self) -> Listing<'_, Logged>;
+    fn types(&self) -> Listing<'_, TypeRecord>;
+    fn grants(&self) -> Listing<'_, (Label, ActionId)>;
+    fn touched(&self) -> Listing<'_, (RunId, u64)>;
+    fn responses(&self) -> Listing<'_, (u64, StoredResponse)>;
+}

@@ -1,0 +1,371 @@
+//! What every backend must do. Each case runs on redb, and on PostgreSQL where `.ci/run` has one.
+
+use std::cell::{Cell, RefCell};
+use std::time::Instant;
+
+use futures_util::future::join_all;
+
+use super::*;
+use crate::ledger::authority::{Consume, Revalidate};
+use crate::ledger::budget::Raise;
+use crate::ledger::claim::{Claim, ClaimRequest};
+use crate::ledger::expiry::Expire;
+use crate::ledger::journal::Note;
+use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::{Draft, View};
+use crate::model::action::{Action, Grant};
+use crate::model::ids::ActionId;
+use crate::store::meta::{Meta, Standing};
+
+macro_rules! on_each_backend {
+    ($($case:ident),+ $(,)?) => {
+        mod on_redb {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $case() {
+                super::$case(super::Place::file()).await
+            })+
+        }
+        mod on_postgres {
+            $(#[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs PostgreSQL"]
+            async fn $case() {
+                super::$case(super::Place::database()).await
+            })+
+        }
+    };
+}
+
+on_each_backend!(
+    openers_that_race_make_one_ledger,
+    of_dispatches_that_race_for_a_key_in_any_runs_one_is_sent,
+    of_claims_that_race_for_a_grant_one_takes_it,
+    no_update_is_lost_however_many_rows_a_command_has,
+    every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed,
+    a_snapshot_sees_no_later_commit,
+    paging_while_others_commit_skips_no_event,
+    a_command_that_its_sender_gave_up_on_is_never_committed,
+    a_gateway_is_dead_only_once_its_lease_is_gone,
+    a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open,
+);
+
+struct Place {
+    location: Location,
+    directory: tempfile::TempDir,
+}
+
+impl Place {
+    fn file() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        Self { location: Location::File(directory.path().join("ledger")), directory }
+    }
+
+    fn database() -> Self {
+        let server = std::env::var("CONTINUUM_TEST_POSTGRES").expect("see docs/development.md");
+        let name = format!("contract_{:016x}", fastrand::u64(..));
+        tokio::task::block_in_place(|| {
+            let mut client = ::postgres::Client::connect(&server, ::postgres::NoTls).unwrap();
+            client.batch_execute(&format!("CREATE DATABASE {name}")).unwrap();
+        });
+        let address = Address::parse(&format!("{server}/{name}"), |_| None).unwrap().unwrap();
+        Self { location: Location::Postgres(Arc::new(address)), ..Self::file() }
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger::open(&self.location, Access::Create).unwrap()
+    }
+
+    /// A store as another process would have it.
+    fn bench(&self) -> Bench {
+        self.bench_with(Duration::from_secs(60))
+    }
+
+    fn bench_with(&self, store_wait: Duration) -> Bench {
+        let ledger = self.ledger();
+        let lease = ledger.announce(&self.location.presence(self.directory.path()), None).unwrap();
+        let store = Store::new(ledger, &Limits { store_wait, ..Limits::default() }).unwrap();
+        Bench { store: Arc::new(store), lease, _directory: None }
+    }
+}
+
+fn run(number: usize) -> RunId {
+    format!("run{number}").parse().unwrap()
+}
+
+fn start(number: usize) -> StartRun {
+    StartRun { run: run(number), goal: "a \"goal\" \\ \u{1f600}".into(), tenant: None, owner: None }
+}
+
+fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
+    let request = ClaimRequest {
+        action_type: "mail".parse().unwrap(),
+        key: key.parse().unwrap(),
+        run: Some(run),
+        stated_tenant: None,
+        expect: None,
+        grant: grant.map(|id| Grant { id: id.parse().unwrap(), scope: "mail".parse().unwrap() }),
+        pinning: None,
+    };
+    Claim { request, policy: Arc::new(policy("")) }
+}
+
+fn all<T>(listing: impl Iterator<Item = Read<T>>) -> Vec<T> {
+    listing.map(Result::unwrap).collect()
+}
+
+impl Bench {
+    fn snapshot(&self) -> Box<Snapshot> {
+        self.store.ledger().snapshot().unwrap()
+    }
+
+    async fn start_runs(&self, count: usize) {
+        for started in join_all((0..count).map(|number| self.store.run(start(number)))).await {
+            assert_eq!(started.unwrap(), Start::Started);
+        }
+    }
+
+    async fn send(&self, order: usize, scope: &str, run: RunId) -> Option<Permit> {
+        match self.store.dispatch(dispatch_of(order, scope, run, self.lease.id)).await.unwrap() {
+            Admission::Send(permit) => Some(permit),
+            _ => None,
+        }
+    }
+
+    async fn claimed(&self, key: &str) -> ActionId {
+        self.store.run(claim(key, None, run(0))).await.unwrap().unwrap().action_id.unwrap()
+    }
+}
+
+async fn openers_that_race_make_one_ledger(place: Place) {
+    assert!(matches!(Ledger::open(&place.location, Access::Write), Err(OpenError::Missing)));
+    let ledgers: Vec<_> = std::thread::scope(|scope| {
+        let opening: Vec<_> = (0..8).map(|_| scope.spawn(|| place.ledger())).collect();
+        opening.into_iter().map(|it| it.join().unwrap()).collect()
+    });
+    assert_eq!(ledgers.iter().filter(|it| it.is_new).count(), 1);
+    assert!(ledgers.iter().all(|it| it.meta == ledgers[0].meta));
+}
+
+async fn of_dispatches_that_race_for_a_key_in_any_runs_one_is_sent(place: Place) {
+    let benches = [(); 3].map(|()| place.bench());
+    benches[0].start_runs(6).await;
+    for order in 0..40 {
+        // Each run's action has an id of its own, so only the key's holders tell them of each other.
+        let race = (0..6).map(|racer| benches[racer % 3].send(order, "run", run(racer)));
+        assert_eq!(join_all(race).await.iter().flatten().count(), 1, "order {order}");
+    }
+    benches[0].assert_intact();
+}
+
+async fn of_claims_that_race_for_a_grant_one_takes_it(place: Place) {
+    let benches = [(); 3].map(|()| place.bench());
+    benches[0].start_runs(6).await;
+    for round in 0..20 {
+        let race = (0..6).map(|racer| {
+            let claim =
+                claim(&format!("{round}:{racer}"), Some(&format!("grant{round}")), run(racer));
+            benches[racer % 3].store.run(claim)
+        });
+        let replies = join_all(race).await.into_iter().map(|it| it.unwrap().unwrap());
+        assert_eq!(replies.filter(|it| it.proceed).count(), 1);
+    }
+    benches[0].assert_intact();
+}
+
+async fn no_update_is_lost_however_many_rows_a_command_has(place: Place) {
+    let benches = [(); 3].map(|()| place.bench());
+    benches[0].start_runs(3).await;
+    let keys: Vec<_> = (0..400).map(|key| key.to_string()).collect();
+    let ids = join_all(keys.iter().map(|key| benches[0].claimed(key))).await;
+    let replays = |racer, ids: &[ActionId]| {
+        Record(ids.iter().map(|id| (Some(run(racer % 3)), Note::Replayed(*id), 1)).collect())
+    };
+    let few = (0..60).map(|racer| benches[racer % 3].store.run(replays(racer, &ids[..1])));
+    let many = (0..3).map(|racer| benches[racer].store.run(replays(racer, &ids)));
+    let raises = (0..30).map(|racer| {
+        benches[racer % 3].store.run(Raise { action_id: ids[0], configured: 1, by: 1 })
+    });
+    let (recorded, raised) =
+        tokio::join!(join_all(few.collect::<Vec<_>>().into_iter().chain(many)), join_all(raises));
+    assert!(recorded.iter().all(Result::is_ok) && raised.iter().all(Result::is_ok));
+
+    let actions = all(benches[1].snapshot().actions(None, 0));
+    let first = actions.iter().find(|it| it.id == ids[0]).unwrap();
+    assert_eq!((first.replays, first.max_attempts), (63, Some(31)));
+    assert_eq!(actions.iter().filter(|it| it.replays == 3).count(), 399);
+    benches[0].assert_intact();
+}
+
+async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place: Place) {
+    let bench = place.bench();
+    for number in 0..2 {
+        bench.store.run(start(number)).await.unwrap();
+    }
+    let mut permits = Vec::new();
+    for order in 0..3 {
+        permits.push(bench.send(order, "run", run(order % 2)).await.unwrap());
+    }
+    let [done, doubted, flying] = [0, 1, 2].map(|at| permits[at].attempt().subject.action_id);
+    complete(&bench.store, &permits[0], 100_000).await;
+    bench.store.settle(Settle::unanswered(permits[1].attempt().clone(), Cause::Timeout)).await;
+    let authority_id = "token".parse().unwrap();
+    let consume = Consume { authority_id, run: None, via_action_id: Some(done) };
+    bench.store.run(consume).await.unwrap().unwrap();
+
+    let reader = Ledger::open(&place.location, Access::Read).unwrap();
+    let stored = reader.snapshot().unwrap();
+    let ids = |actions: Vec<Action>| Vec::from_iter(actions.into_iter().map(|it| it.id));
+    let runs = all(stored.runs());
+    assert_eq!(Vec::from_iter(runs.iter().map(|it| it.run_id.clone())), [run(1), run(0)]);
+    assert_eq!((&runs[0].goal, stored.newest_open_run().unwrap()), (&start(0).goal, Some(run(1))));
+    let actions = all(stored.actions(None, 0));
+    assert_eq!(ids(actions.clone()), [done, doubted, flying]);
+    assert_eq!(ids(all(stored.actions(Some(&run(0)), actions[0].position))), [flying]);
+    assert_eq!(ids(stored.unsettled(None).unwrap()), [doubted, flying]);
+    assert_eq!(ids(stored.unsettled(Some(&run(1))).unwrap()), [doubted]);
+    assert_eq!(
+        (ids(stored.in_flight().unwrap()), stored.unknown().unwrap()),
+        (vec![flying], vec![doubted])
+    );
+    assert_eq!(stored.namesakes(actions[0].identity.bare_id()).unwrap(), [done]);
+    assert_eq!(stored.holders(actions[1].identity.global_id()).unwrap(), [doubted]);
+    let sequences = all(stored.events(Some(&run(0)), 4)).into_iter().map(|it| it.0);
+    assert_eq!(Vec::from_iter(sequences), [5, 6]);
+    assert_eq!((stored.event_count().unwrap(), all(stored.heads()).len()), (12, 3));
+    let kept = actions[0].response.unwrap();
+    assert_eq!(stored.response(&actions[0]).unwrap().unwrap().digest(), kept.digest);
+    let before = |time| stored.responses_before(Timestamp(time), 9).unwrap();
+    assert_eq!([before(kept.since.0), before(kept.since.0 + 1)], [vec![], vec![done]]);
+
+    let seen = all(stored.authorities()).remove(0);
+    assert!(bench.store.run(Revalidate { seen, valid: true }).await.unwrap());
+    let expire = || Expire { candidates: vec![done, doubted], retention: Duration::ZERO };
+    while !bench.store.run(expire()).await.unwrap() {}
+    let stored = reader.snapshot().unwrap();
+    assert!(all(stored.responses()).is_empty() && !stored.has_consumed_authorities().unwrap());
+    bench.assert_intact();
+}
+
+async fn a_snapshot_sees_no_later_commit(place: Place) {
+    let (writer, reader) = (place.bench(), place.bench());
+    writer.start_runs(1).await;
+    let before = reader.snapshot();
+    let id = writer.claimed("k").await;
+    assert_eq!((before.action(id).unwrap(), all(before.events(None, 0)).len()), (None, 1));
+    assert!(reader.snapshot().action(id).unwrap().is_some());
+}
+
+async fn paging_while_others_commit_skips_no_event(place: Place) {
+    let benches = [(); 4].map(|()| place.bench());
+    benches[0].start_runs(4).await;
+    let (reader, is_done) = (place.ledger(), Arc::new(std::sync::atomic::AtomicBool::new(false)));
+    let following = tokio::task::spawn_blocking({
+        let is_done = is_done.clone();
+        move || {
+            let (mut after, mut hashes) = (0, Vec::new());
+            loop {
+                let is_last = is_done.load(Ordering::SeqCst);
+                for (position, event) in all(reader.ordered_snapshot().unwrap().events(None, after))
+                {
+                    after = position;
+                    hashes.push(event.hash);
+                }
+                if is_last {
+                    return hashes;
+                }
+            }
+        }
+    });
+    join_all(benches.iter().enumerate().map(|(number, bench)| async move {
+        for order in 0..60 {
+            bench.send(number * 100 + order, "global", run(number)).await.unwrap();
+        }
+    }))
+    .await;
+    is_done.store(true, Ordering::SeqCst);
+    assert_eq!(following.await.unwrap(), benches[0].hashes());
+}
+
+/// Keeps its store's writer busy until it is let go.
+struct Stall(RefCell<Option<tokio::sync::oneshot::Sender<()>>>, std::sync::mpsc::Receiver<()>);
+
+impl Command for Stall {
+    type Outcome = ();
+
+    fn decide(&self, _: &dyn View, _: Timestamp, _: &mut Draft) -> Read<()> {
+        self.0.take().map(|begun| begun.send(()));
+        self.1.recv().unwrap_err();
+        Ok(())
+    }
+}
+
+async fn a_command_that_its_sender_gave_up_on_is_never_committed(place: Place) {
+    let bench = place.bench_with(Duration::from_millis(200));
+    let ((begun, has_begun), (release, held)) =
+        (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
+    let stalled = bench.store.submit(Stall(Some(begun).into(), held), Ticket::default());
+    has_begun.await.unwrap();
+    assert!(matches!(bench.store.run(start(0)).await, Err(StoreError::Busy(_))));
+    drop(release);
+    stalled.await.unwrap().outcome().unwrap();
+    let started = bench.store.submit(start(0), Ticket::default()).await.unwrap();
+    assert_eq!(started.outcome().unwrap().0, Start::Started);
+}
+
+async fn a_gateway_is_dead_only_once_its_lease_is_gone(place: Place) {
+    let (watcher, other) = (place.bench(), place.bench());
+    let gateway = other.lease.id;
+    assert!(!watcher.snapshot().is_dead(gateway));
+    drop(other);
+    let began = Instant::now();
+    while !watcher.snapshot().is_dead(gateway) {
+        assert!(began.elapsed() < Duration::from_secs(60));
+    }
+    assert!(!watcher.snapshot().is_dead(watcher.lease.id));
+}
+
+/// Does something when a move begins to check its copy.
+struct Meddler<'a>(Cell<Option<&'a dyn Fn()>>);
+
+impl Progress for Meddler<'_> {
+    fn begin(&self, stage: &'static str, _: Option<u64>) {
+        if stage == "checking events" {
+            self.0.take().inspect(|meddle| meddle());
+        }
+    }
+
+    fn advance(&self, _: u64) {}
+}
+
+async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place: Place) {
+    let file = Place::file();
+    let is_open = |it: &Place| Ledger::open(&it.location, Access::Write).is_ok();
+    for (round, (from, to)) in [(&place, &file), (&file, &place)].into_iter().enumerate() {
+        let store = Store::new(from.ledger(), &Limits::default()).unwrap();
+        store.run(start(round * 10)).await.unwrap();
+        let write = || {
+            let reply = store.submit(start(round * 10 + 1), Ticket::default());
+            tokio::task::block_in_place(|| reply.blocking_recv()).unwrap().outcome().unwrap();
+        };
+        let overtaken =
+            transfer::migrate(&from.location, &to.location, &Meddler(Cell::new(Some(&write))));
+        assert!(overtaken.unwrap_err().to_string().contains("written to during the move"));
+        assert!(is_open(from) && !is_open(to));
+
+        let events = transfer::migrate(&from.location, &to.location, &()).unwrap();
+        assert_eq!(events, round as u64 * 2 + 2);
+        assert!(store.run(start(99)).await.unwrap_err().to_string().contains("was moved"));
+
+        // As if it had been stopped after closing the source.
+        let target = to.ledger();
+        let standing = Standing::ArrivingFrom(from.location.to_string());
+        assert!(
+            target
+                .backend
+                .amend(&target.meta, events, &Meta { standing, ..target.meta.clone() })
+                .unwrap()
+        );
+        assert!(!is_open(from) && !is_open(to));
+        assert_eq!(transfer::migrate(&from.location, &to.location, &()).unwrap(), events);
+        assert!(!is_open(from) && is_open(to));
+    }
+}

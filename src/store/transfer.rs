@@ -1,0 +1,164 @@
+//! Backups, and moving a ledger to another store. Events keep their bytes, hashes and positions.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use super::backend::{Access, Ledger, Location, OpenError};
+use super::meta::{Meta, Standing};
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+use crate::ledger::{Fault, Read};
+use crate::model::chain::Violation;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransferError {
+    #[error("{0}: {1}")]
+    Open(String, OpenError),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the copy is not intact, so nothing was changed; run `continuum verify`: {0}")]
+    NotIntact(Violation),
+    #[error(transparent)]
+    Fault(#[from] Fault),
+}
+
+type Transfer<T> = Result<T, TransferError>;
+
+fn refused<T>(why: impl Into<String>) -> Transfer<T> {
+    Err(TransferError::Refused(why.into()))
+}
+
+fn open(location: &Location, access: Access) -> Transfer<Ledger> {
+    Ledger::open_in_any_standing(location, access)
+        .map_err(|error| TransferError::Open(location.to_string(), error))
+}
+
+/// Writes a checked copy to a new file, which has its name only once it is whole. Gives the number of events.
+pub fn backup(source: &Ledger, path: &Path, progress: &dyn Progress) -> Transfer<u64> {
+    let failed = |error: io::Error| TransferError::Refused(format!("{}: {error}", path.display()));
+    if path.symlink_metadata().is_ok() {
+        return refused(format!("{} exists; name a new file", path.display()));
+    }
+    let path = std::path::absolute(path).map_err(failed)?;
+    let directory = path.parent().unwrap_or(&path);
+    let mut prefix = path.file_name().unwrap_or_default().to_owned();
+    prefix.push(".part-");
+    directory.metadata().map_err(failed)?;
+    let part = tempfile::Builder::new().prefix(&prefix).tempfile_in(directory).map_err(failed)?;
+
+    let (location, snapshot) = (Location::File(part.path().into()), source.snapshot()?);
+    let (blank, name) = (open(&location, Access::Create)?, "a backup".to_owned());
+    let (copy, events) = receive((blank, 0), &location, snapshot, name, progress)?;
+    admit(&copy, events)?;
+    drop(copy);
+    part.persist_noclobber(&path).map_err(|error| failed(error.error))?;
+    if cfg!(unix) {
+        File::open(directory).and_then(|directory| directory.sync_all()).map_err(failed)?;
+    }
+    Ok(events)
+}
+
+/// Gives the number of events. The source is closed to writers before the target is opened to them, so
+/// wherever this stops, no two stores can each let the same key through. Running it again finishes it.
+pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> Transfer<u64> {
+    let source = open(from, Access::Write)?;
+    let (snapshot, moved) = (source.snapshot()?, Standing::MovedTo(name(to)));
+    let events = snapshot.event_count()?;
+    if let Some(why) = source.meta.standing.objection() {
+        let arriving = Standing::ArrivingFrom(name(from));
+        return match open(to, Access::Write) {
+            Ok(Ledger { meta: Meta { salt, .. }, .. }) if salt != source.meta.salt => refused(why),
+            Ok(target) if source.meta.standing == moved && target.meta.standing == arriving => {
+                admit(&target, events).map(|()| events)
+            }
+            _ => refused(why),
+        };
+    }
+    if snapshot.has_live_gateways()? {
+        return refused(
+            "a gateway is using the ledger, and could not settle its requests after the move; stop every gateway first",
+        );
+    }
+    let target = open(to, Access::Create)?;
+    let held = check_replaceable(&target, &*snapshot, to)?;
+    let (target, _) = receive((target, held), to, snapshot, name(from), progress)?;
+    let closed = Meta { standing: moved, ..source.meta.clone() };
+    if !source.backend.amend(&source.meta, events, &closed)? {
+        return refused(
+            "the ledger was written to during the move, and is still the one to use; stop whatever writes to it, and run this again",
+        );
+    }
+    admit(&target, events).map(|()| events)
+}
+
+fn name(location: &Location) -> String {
+    let absolute = location.file().and_then(|path| std::path::absolute(path).ok());
+    absolute.map_or_else(|| location.to_string(), |path| path.display().to_string())
+}
+
+/// Fails if filling `target` would lose anything. Gives the number of events that it has.
+fn check_replaceable(target: &Ledger, source: &Snapshot, to: &Location) -> Transfer<u64> {
+    let held = target.snapshot()?;
+    let (events, is_same) = (held.event_count()?, target.meta.salt == *source.salt());
+    match &target.meta.standing {
+        Standing::ArrivingFrom(_) if is_same || events == 0 => Ok(events),
+        Standing::MovedTo(_) if is_same && is_within(&*held, source)? => Ok(events),
+        Standing::Open if is_same => refused(format!(
+            "{to} is this ledger, or a copy of it that is open for use; name a new file or an empty database"
+        )),
+        Standing::Open if events == 0 && !held.has_live_gateways()? => Ok(0),
+        _ => refused(format!(
+            "{to} has a ledger with other events or a gateway of its own; name a new file or an empty database"
+        )),
+    }
+}
+
+/// Whether every chain of `earlier` is the start of one in `later`.
+fn is_within(earlier: &Snapshot, later: &Snapshot) -> Read<bool> {
+    for head in earlier.heads() {
+        let (run, head) = head?;
+        let found = later.events(Some(&run), head.sequence.saturating_sub(1)).next().transpose()?;
+        if found.is_none_or(|(_, event)| event.hash != head.hash) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Closes `target`, which has `held` events, fills it and checks it. Gives it with its number of events.
+fn receive(
+    (target, held): (Ledger, u64),
+    at: &Location,
+    source: Box<Snapshot>,
+    source_name: String,
+    progress: &dyn Progress,
+) -> Transfer<(Ledger, u64)> {
+    let standing = Standing::ArrivingFrom(source_name);
+    let arriving = Meta { salt: *source.salt(), standing, ..target.meta.clone() };
+    if !target.backend.amend(&target.meta, held, &arriving)?
+        || !target.backend.fill(&arriving, &*source, progress)?
+    {
+        return refused(format!("something else is writing to {at}"));
+    }
+    let events = source.event_count()?;
+    drop((target, source));
+
+    let target = open(at, Access::Write)?;
+    let audit = target.snapshot()?.verify(None, progress)?;
+    match audit.violation {
+        Some(violation) => Err(TransferError::NotIntact(violation)),
+        None if audit.checked == events => Ok((target, events)),
+        None => {
+            Err(Fault::Damaged(format!("only {} of {events} events arrived", audit.checked)).into())
+        }
+    }
+}
+
+fn admit(target: &Ledger, events: u64) -> Transfer<()> {
+    let open = Meta { standing: Standing::Open, ..target.meta.clone() };
+    match target.backend.amend(&target.meta, events, &open)? {
+        true => Ok(()),
+        false => refused("the copy has changed since it was checked"),
+    }
+}
