@@ -30,3 +30,5 @@ mod cli;
 pub use cli::main;
 #[cfg(fuzzing)]
 pub use policy::properties;
+#[cfg(feature = "workloads")]
+pub use policy::workloads;

@@ -20,15 +20,22 @@ const MAX_EXPLAINED: usize = 5;
 
 pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
-    let snapshot = ledger.snapshot()?;
+    let is_paging = args.after.is_some() || args.limit.is_some();
+    let snapshot = if is_paging { ledger.ordered_snapshot() } else { ledger.snapshot() }?;
     require_run(&*snapshot, args.of.run.as_ref())?;
-    let filter = Filter { run: args.of.run, status: args.status, ..Filter::default() };
+    let filter = Filter {
+        run: args.of.run,
+        status: args.status,
+        key: args.action_type.zip(args.key),
+        after: args.after.unwrap_or(0),
+        ..Filter::default()
+    };
 
     let mut list = List::new(
         "actions",
         ["ACTION", "TYPE", "KEY", "RUN", "STATUS", "ATTEMPTS", "REPLAYS", "RECEIPT"],
     );
-    for action in actions::list(&*snapshot, &filter)? {
+    for action in actions::list(&*snapshot, &filter)?.take(args.limit.unwrap_or(usize::MAX)) {
         let action = action?;
         let flow = list.push(out, &Listed::from(action.clone()), || {
             [
@@ -51,7 +58,7 @@ pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
 
     let unknown = actions::page(
         &*snapshot,
-        &Filter { status: Some(Status::Unknown), ..filter },
+        &Filter { status: Some(Status::Unknown), after: 0, ..filter },
         MAX_EXPLAINED,
     )?;
     unknown.iter().filter(|_| !out.is_json).for_each(|it| explain_doubt(it, snapshot.now()));

@@ -178,6 +178,9 @@ pub enum LogFormat {
 pub struct Backup {
     /// A new file [default: one in the home, named after the time]
     pub file: Option<PathBuf>,
+    /// Copy a store even if the ledger was moved away from it
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]
@@ -330,6 +333,17 @@ pub struct Actions {
     /// Only actions in this status
     #[arg(long, value_parser = Status::from_word)]
     pub status: Option<Status>,
+    /// Only the actions with this type and key
+    #[arg(long = "type", value_name = "TYPE", requires = "key")]
+    pub action_type: Option<ActionType>,
+    #[arg(long, requires = "action_type")]
+    pub key: Option<Key>,
+    /// Only actions past this `position`, such as the last of the page before
+    #[arg(long, value_name = "POSITION")]
+    pub after: Option<u64>,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
 }
 
 #[derive(Args)]
@@ -393,12 +407,15 @@ pub struct Events {
     /// Keep printing new events; with --json, one object a line
     #[arg(long, short, conflicts_with = "upto")]
     pub follow: bool,
-    /// Only the run's events after this sequence number
-    #[arg(long, value_name = "N", requires = "run")]
+    /// Only events after this sequence number of the run or, with no run, this `position`
+    #[arg(long, value_name = "N")]
     pub after: Option<u64>,
-    /// Only the run's events up to this sequence number
-    #[arg(long, value_name = "N", requires = "run")]
+    /// Only events up to this one
+    #[arg(long, value_name = "N")]
     pub upto: Option<u64>,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
 }
 
 #[derive(Args)]

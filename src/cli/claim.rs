@@ -31,11 +31,12 @@ pub async fn run(home: &Home, args: args::Claim, out: &mut Out) -> Outcome {
 
     let reply = match named_gateway()? {
         Some(gateway) => through_gateway(&gateway, &request).await?,
-        None => in_file(home, request).await?,
+        None => in_store(home, request).await?,
     };
     let (exit, words) = match (&reply.reason, reply.status) {
         _ if reply.proceed => {
-            (Exit::Fine, format!("{subject} is claimed in run '{}'", reply.run_id))
+            let id = reply.action_id.map(|id| format!(" as {id}")).unwrap_or_default();
+            (Exit::Fine, format!("{subject} is claimed in run '{}'{id}", reply.run_id))
         }
         (Some(reason), _) => (Exit::NeedsPerson, reason.clone()),
         (None, Some(Status::Completed)) => {
@@ -63,7 +64,7 @@ pub async fn run(home: &Home, args: args::Claim, out: &mut Out) -> Outcome {
     Ok(exit)
 }
 
-async fn in_file(home: &Home, request: ClaimRequest) -> Result<ClaimReply, Failure> {
+async fn in_store(home: &Home, request: ClaimRequest) -> Result<ClaimReply, Failure> {
     let policy = home.config(false)?.bound_to(request.stated_tenant.clone())?.policy;
     let types = policy.types.keys().map(|name| name.as_str());
     if let Some(meant) = closest(request.action_type.as_str(), types)

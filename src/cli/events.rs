@@ -25,6 +25,9 @@ struct Shown {
     #[serde(flatten)]
     event: Event,
     hash: Digest,
+    /// Only in a listing of all runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    position: Option<u64>,
     #[serde(skip)]
     summary: String,
 }
@@ -33,9 +36,10 @@ pub fn run(home: &Home, args: &Events, out: &mut Out) -> Outcome {
     let (ledger, run) = (home.ledger(Access::Read)?, args.of.run.as_ref());
     require_run(&*ledger.snapshot()?, run)?;
     let mut list = List::new("events", ["TIME", "RUN", "SEQ", "EVENT", "WHAT"]);
-    let mut after = args.after.unwrap_or(0);
+    let (mut after, mut left) = (args.after.unwrap_or(0), args.limit.unwrap_or(usize::MAX));
     while out.flow().is_continue() {
-        let page = page(&*ledger.ordered_snapshot()?, args, &mut after, !out.is_json)?;
+        let page = page(&*ledger.ordered_snapshot()?, args, (&mut after, left), !out.is_json)?;
+        left -= page.len();
         for shown in &page {
             if args.follow && out.is_json {
                 serde_json::to_writer(&mut *out, shown).map_err(Failure::error)?;
@@ -45,12 +49,13 @@ pub fn run(home: &Home, args: &Events, out: &mut Out) -> Outcome {
             }
         }
         match (page.len() == EVENTS_PER_SNAPSHOT, args.follow) {
-            (true, _) => {}
-            (false, false) => {
+            (_, true) if left == 0 && out.is_json => break,
+            (true, _) if left > 0 => {}
+            _ if left == 0 || !args.follow => {
                 list.finish(out)?;
                 break;
             }
-            (false, true) => {
+            _ => {
                 if out.is_json {
                     out.flush()?
                 } else {
@@ -63,16 +68,27 @@ pub fn run(home: &Home, args: &Events, out: &mut Out) -> Outcome {
     Ok(Exit::Fine)
 }
 
-fn page(snapshot: &Snapshot, args: &Events, after: &mut u64, summarise: bool) -> Read<Vec<Shown>> {
+fn page(
+    snapshot: &Snapshot,
+    args: &Events,
+    (after, limit): (&mut u64, usize),
+    summarise: bool,
+) -> Read<Vec<Shown>> {
     let mut page = Vec::new();
-    for event in snapshot.events(args.of.run.as_ref(), *after).take(EVENTS_PER_SNAPSHOT) {
+    for event in snapshot.events(args.of.run.as_ref(), *after).take(limit.min(EVENTS_PER_SNAPSHOT))
+    {
         let (number, sealed) = event?;
         if args.upto.is_some_and(|upto| number > upto) {
             break;
         }
         let event = sealed.open().map_err(|violation| Fault::Damaged(violation.to_string()))?;
         let summary = if summarise { summary(&event.fact, snapshot)? } else { String::new() };
-        page.push(Shown { event, hash: sealed.hash, summary });
+        page.push(Shown {
+            event,
+            hash: sealed.hash,
+            position: args.of.run.is_none().then_some(number),
+            summary,
+        });
         *after = number;
     }
     Ok(page)

@@ -23,6 +23,7 @@ use crate::upstream::gauge::Gauge;
 use crate::upstream::{Upstreams, dial};
 
 const HOME_NAME: &str = ".continuum";
+const LEDGER_NAME: &str = "continuum.redb";
 const IGNORED: &str = "# The ledger and the CA belong to this machine. The config may be committed.\n\
                        continuum.redb*\n*.live/\nca.key\nca.lock\nca.pem\nbundle.pem\ntruststore.p12\nwgetrc\n\
                        # Keys and secrets that the config names.\n*.key\n*.secret\n";
@@ -52,6 +53,13 @@ impl Home {
         let setting = |flag: &Option<PathBuf>, name| {
             flag.clone().or_else(|| variable(name).map(PathBuf::from))
         };
+        let files =
+            [setting(&global.home, "CONTINUUM_HOME"), setting(&global.config, "CONTINUUM_CONFIG")];
+        if files.iter().flatten().any(|path| path.to_string_lossy().contains("://")) {
+            return Err(Failure::usage(
+                "the home and the config are paths; a database's URL goes after --db",
+            ));
+        }
         let (directory, outer) = match setting(&global.home, "CONTINUUM_HOME") {
             Some(directory) => (std::path::absolute(directory)?, None),
             None => {
@@ -66,7 +74,7 @@ impl Home {
         };
         let db = match setting(&global.db, "CONTINUUM_DB") {
             Some(db) => location(db).map_err(|failure| failure.about("--db or CONTINUUM_DB"))?,
-            None => Location::File(directory.join("continuum.redb")),
+            None => Location::File(directory.join(LEDGER_NAME)),
         };
         Ok(Self { directory, db, outer, named_config: setting(&global.config, "CONTINUUM_CONFIG") })
     }
@@ -101,8 +109,25 @@ impl Home {
         if ledger.is_new {
             say(format!("created a new, empty ledger at {}", self.db));
         }
-        ledger.warning().inspect(|warning| say(format!("warning: {}", printable(warning))));
+        let unmoved = (access == Access::Create).then(|| self.unmoved_file()).flatten();
+        for warning in ledger.warning().into_iter().chain(unmoved) {
+            say(format!("warning: {}", printable(&warning)));
+        }
         Ok(Some(ledger))
+    }
+
+    /// A warning, if a database is in use while the home's own file has keys and was never moved.
+    pub fn unmoved_file(&self) -> Option<String> {
+        let path = self.db.file().is_none().then(|| self.directory.join(LEDGER_NAME))?;
+        let file = Ledger::open(&Location::File(path.clone()), Access::Read).ok()?;
+        let has_keys = !file.is_closed() && file.snapshot().ok()?.actions(None, 0).next().is_some();
+        has_keys.then(|| {
+            format!(
+                "{} has keys that the database does not know, so their effects could be performed again. \
+                 Move it into an empty database with `continuum migrate --db FILE --to URL`",
+                path.display()
+            )
+        })
     }
 
     /// The ledger's gateways on this machine.

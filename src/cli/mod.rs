@@ -33,7 +33,7 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::Parser;
-use exit::{Exit, Outcome};
+use exit::{Exit, Failure, Outcome};
 use home::Home;
 use output::{Out, say};
 use tokio::runtime::Builder;
@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
     if let Some(code) = isolation::run_if_stage() {
         return code.into();
     }
-    let exit = crate::store::contain_panic(|| run(Cli::parse())).unwrap_or_else(|failure| {
+    let exit = crate::store::contain_panic(|| run(parse_arguments()?)).unwrap_or_else(|failure| {
         let lines: Vec<_> = failure.message.lines().map(printable).collect();
         say(format!("error: {}", lines.join("\n")));
         failure.exit
@@ -55,6 +55,21 @@ pub fn main() -> ExitCode {
         signals::die_interrupted();
     }
     ExitCode::from(exit.code())
+}
+
+/// An argument that is out of place is repeated in the error, unless it may hold a database's password.
+fn parse_arguments() -> Result<Cli, Failure> {
+    Cli::try_parse().map_err(|error| {
+        let message = error.to_string();
+        let is_repeated_url = |word: String| {
+            let start = word.to_ascii_lowercase().find("postgres").filter(|_| word.contains("://"));
+            start.is_some_and(|start| message.contains(&word[start..]))
+        };
+        if !std::env::args_os().map(|word| word.to_string_lossy().into()).any(is_repeated_url) {
+            error.exit();
+        }
+        Failure::usage("a database's URL goes after --db, or after `migrate --to`")
+    })
 }
 
 fn run(cli: Cli) -> Outcome {

@@ -12,6 +12,11 @@ use crate::store::{Access, Location, transfer};
 
 pub fn backup(home: &Home, args: Backup, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
+    if ledger.is_closed() && !args.force {
+        return Err(Failure::error(
+            "a copy of this store would lack every key since the move; back up the new one, or add --force",
+        ));
+    }
     let path = match args.file.map(location).transpose()? {
         Some(Location::File(path)) => path,
         Some(Location::Postgres(_)) => {

@@ -10,7 +10,7 @@ use super::listener::Client;
 use crate::ledger::journal::Note;
 use crate::model::action::Status;
 use crate::model::event::{Refused, Traffic};
-use crate::model::ids::{AgentName, RunId};
+use crate::model::ids::{AgentName, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::run::Caller;
 use crate::model::text::{Spelled, spelled_enum};
@@ -132,6 +132,7 @@ impl<'a> Record<'a> {
             rule_line = self.rule_line,
             agent = self.traffic.agent.as_ref().map(AgentName::as_str),
             run = self.run.as_ref().map(RunId::as_str),
+            tenant = subject.map(|it| &it.identity.tenant).filter(|it| **it != Tenant::default()).map(Tenant::as_str),
             action_type = subject.map(|subject| subject.identity.action_type.as_str()),
             key = subject.map(|subject| subject.identity.key.as_str()),
             action_status = self.action.as_ref().map(|(_, status)| status.word()),

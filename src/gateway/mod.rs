@@ -220,7 +220,11 @@ impl Gateway {
             self.throttle.tidy();
             // In a task, since each worker thread can give back only its own memory.
             tokio::spawn(async { mimalloc::collect(true) });
-            let swept = self.sweep().await.and(self.expire().await);
+            // After an outage the settlements that waited it out get a pause in which to go first.
+            let swept = match was_well {
+                true => self.sweep().await.and(self.expire().await),
+                false => self.store.check_lock().await,
+            };
             match (was_well, &swept) {
                 (true, Err(error)) => {
                     tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");

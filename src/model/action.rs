@@ -23,6 +23,11 @@ impl Status {
     pub fn holds_key(self) -> bool {
         matches!(self, Self::InFlight | Self::Unknown)
     }
+
+    /// Neither done nor in doubt: its key may be sent.
+    pub fn is_dormant(self) -> bool {
+        self != Self::Completed && !self.holds_key()
+    }
 }
 
 spelled_enum!(Scope { Global = "global", Run = "run" });

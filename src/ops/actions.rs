@@ -5,9 +5,9 @@ use serde::Serialize;
 use crate::ledger::Read;
 use crate::ledger::doubt::as_of;
 use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
-use crate::model::ids::{ActionId, ActionType, AgentName, Key, RunId, Tenant};
+use crate::model::ids::{ActionId, ActionType, AgentName, Identity, Key, RunId, Tenant};
 use crate::model::time::Timestamp;
-use crate::store::Snapshot;
+use crate::store::{Listing, Snapshot};
 
 #[derive(Serialize)]
 pub struct Listed {
@@ -67,6 +67,8 @@ pub struct Filter {
     /// Only actions in this agent's runs.
     pub agent: Option<AgentName>,
     pub status: Option<Status>,
+    /// Only the actions of this key, in any tenant or run.
+    pub key: Option<(ActionType, Key)>,
     /// Only actions whose `position` is greater.
     pub after: u64,
 }
@@ -76,9 +78,19 @@ pub fn list<'a>(
     snapshot: &'a Snapshot,
     filter: &'a Filter,
 ) -> Read<impl Iterator<Item = Read<Action>> + 'a> {
-    let candidates = match filter.status.is_some_and(Status::holds_key) {
-        true => Box::new(snapshot.unsettled(filter.run.as_ref())?.into_iter().map(Ok)),
-        false => snapshot.actions(filter.run.as_ref(), filter.after),
+    let oldest_first = |mut actions: Vec<Action>| {
+        actions.sort_by_key(|action| action.position);
+        Box::new(actions.into_iter().map(Ok))
+    };
+    let (candidates, unchecked_run) = match (&filter.key, filter.status, filter.run.as_ref()) {
+        (Some(key), _, run) => (oldest_first(with_key(snapshot, key)?) as Listing<'a, Action>, run),
+        (_, Some(status), run) if status.holds_key() => {
+            (oldest_first(snapshot.unsettled()?) as _, run)
+        }
+        (_, Some(status), run) if status.is_dormant() => {
+            (snapshot.dormant(status, filter.after), run)
+        }
+        (.., run) => (snapshot.actions(run, filter.after), None),
     };
     let consider = move |action: Read<Action>| {
         let action = as_of(action?, snapshot, snapshot.now());
@@ -86,11 +98,19 @@ pub fn list<'a>(
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
             && filter.status.is_none_or(|status| status == action.status);
         let is_wanted = is_wanted
+            && unchecked_run.map_or(Ok(true), |run| snapshot.has_touched(run, &action))?
             && (filter.agent.is_none()
                 || snapshot.run(&action.run_id)?.is_some_and(|run| run.agent == filter.agent));
         Ok(is_wanted.then_some(action))
     };
     Ok(candidates.map(consider).filter_map(Result::transpose))
+}
+
+fn with_key(snapshot: &Snapshot, (action_type, key): &(ActionType, Key)) -> Read<Vec<Action>> {
+    let (action_type, key) = (action_type.clone(), key.clone());
+    let bare = Identity { tenant: Tenant::default(), action_type, key, run: None }.id();
+    let ids = snapshot.namesakes(bare)?.into_iter().chain([bare]);
+    ids.filter_map(|id| snapshot.action(id).transpose()).collect()
 }
 
 /// The first `limit` of them.

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method};
 use refusals::{denied, near_miss, unknown_host};
 
 use super::Policy;
-use super::host::{Endpoint, HostPattern, Scheme, WebOrigin};
+use super::host::{Endpoint, Host, HostPattern, Scheme, WebOrigin};
 use super::path::{Reading, RequestPath, ambiguous};
 use super::rule::{Allow, Passage, Route, Rule};
 use crate::model::ids::AgentName;
@@ -131,7 +131,22 @@ impl Met<'_> {
     }
 }
 
+/// The rules whose host pattern fits one host, in the config's order.
+pub(super) struct Near<'p> {
+    denies: Vec<&'p Rule>,
+    routes: Vec<&'p Arc<Route>>,
+    allows: Vec<&'p Allow>,
+}
+
 impl Policy {
+    pub(super) fn near(&self, host: &Host) -> Near<'_> {
+        Near {
+            denies: self.denies.on(host),
+            routes: self.routes.on(host),
+            allows: self.allows.on(host),
+        }
+    }
+
     pub fn rule_on(&self, asked: &Asked) -> Result<Ruling<'_>, Refusal> {
         let mut others = self.meet_every_way(asked);
         let met = others.next().unwrap_or(Met::Nothing);
@@ -172,8 +187,9 @@ impl Policy {
 
     /// The first is the request as it was sent.
     fn meet_every_way(&self, asked: &Asked) -> impl Iterator<Item = Met<'_>> {
+        let near = self.near(&asked.origin.endpoint.host);
         (asked.methods().flat_map(|method| Reading::ALL.map(|reading| (method, reading))))
-            .map(|(method, reading)| self.meet(asked, method, reading))
+            .map(move |(method, reading)| near.meet(asked, method, reading))
     }
 
     pub fn rule_on_connect(
@@ -181,17 +197,21 @@ impl Policy {
         target: &Endpoint,
         agent: Option<&AgentName>,
     ) -> Result<ConnectRuling<'_>, Refusal> {
-        let fits = |rule: &Rule| rule.site.pattern.fits(&target.host) && rule.is_for(agent);
+        let (near, fits) = (self.near(&target.host), |rule: &Rule| rule.is_for(agent));
         let denies = |scheme: Scheme| {
-            (self.denies.iter()).find(|deny| {
+            near.denies.iter().copied().find(|deny| {
                 fits(deny) && deny.is_whole_host() && deny.site.covers(scheme, target.port)
             })
         };
         let is_tunnel = |allow: &&Allow| {
             allow.tunnel && fits(&allow.rule) && allow.rule.site.outbound().1 == target.port
         };
-        let tunnel =
-            self.allows.iter().filter(is_tunnel).max_by(|a, b| a.rule.specificity(&b.rule));
+        let tunnel = near
+            .allows
+            .iter()
+            .copied()
+            .filter(is_tunnel)
+            .max_by(|a, b| a.rule.specificity(&b.rule));
         match (denies(Scheme::Https), denies(Scheme::Http), tunnel) {
             // Nothing says which scheme a tunnel carries, so a deny of either closes it.
             (Some(deny), Some(_), _) | (Some(deny), _, Some(_)) | (_, Some(deny), Some(_)) => {
@@ -206,7 +226,7 @@ impl Policy {
                 Ok(ConnectRuling::Tunnel(allow, destination))
             }
             _ if self.is_learning => Ok(ConnectRuling::Intercept),
-            _ if self.exits().any(|rule| fits(rule) && rule.site.serves_connect(target.port)) => {
+            _ if near.exits().any(|rule| fits(rule) && rule.site.serves_connect(target.port)) => {
                 Ok(ConnectRuling::Intercept)
             }
             _ => Err(unknown_host(
@@ -246,12 +266,23 @@ impl Policy {
     pub(super) fn exits(&self) -> impl Iterator<Item = &Rule> {
         self.passages().map(|(rule, _)| rule)
     }
+}
 
-    fn meet(&self, asked: &Asked, method: &Method, reading: Reading) -> Met<'_> {
-        let deny_at = |origin: &WebOrigin| {
-            self.denies.iter().find(|deny| {
-                deny.site.pattern.fits(&origin.endpoint.host)
-                    && deny.site.covers(origin.scheme, origin.endpoint.port)
+impl<'p> Near<'p> {
+    fn exits(&self) -> impl Iterator<Item = &'p Rule> {
+        self.routes.iter().map(|it| &it.rule).chain(self.allows.iter().map(|it| &it.rule))
+    }
+
+    /// The denies, then the routes, then the allows.
+    pub fn into_rules(self) -> impl Iterator<Item = &'p Rule> {
+        let routes = self.routes.into_iter().map(|it| &it.rule);
+        self.denies.into_iter().chain(routes).chain(self.allows.into_iter().map(|it| &it.rule))
+    }
+
+    fn meet(&self, asked: &Asked, method: &Method, reading: Reading) -> Met<'p> {
+        let deny_at = |(scheme, port)| {
+            self.denies.iter().copied().find(|deny| {
+                deny.site.covers(scheme, port)
                     && deny.is_for(asked.agent.as_ref())
                     && deny.methods.has(method)
                     && asked.fits(deny, reading)
@@ -259,11 +290,12 @@ impl Policy {
         };
         let met = self.best_exit(asked, method, reading);
         // Cleartext can leave over TLS on another port, so both ends are checked.
-        let deny = deny_at(&asked.origin).or_else(|| deny_at(&asked.sent_by(met.exit()?)));
+        let deny = deny_at((asked.origin.scheme, asked.origin.endpoint.port))
+            .or_else(|| deny_at(met.exit()?.site.outbound()));
         deny.map_or(met, Met::Deny)
     }
 
-    fn best_exit(&self, asked: &Asked, method: &Method, reading: Reading) -> Met<'_> {
+    fn best_exit(&self, asked: &Asked, method: &Method, reading: Reading) -> Met<'p> {
         let on_path = |rule: &Rule| rule.site.serves(&asked.origin) && asked.fits(rule, reading);
         let nearness = |rule: &Rule| {
             let (scheme, port) = rule.site.outbound();
@@ -277,7 +309,7 @@ impl Policy {
             |a: &Rule, b: &Rule| a.specificity(b).then_with(|| nearness(a).cmp(&nearness(b)));
         let is_ours = |rule: &Rule| rule.is_for(asked.agent.as_ref());
 
-        let routes = || self.routes.iter().filter(|route| on_path(&route.rule));
+        let routes = || self.routes.iter().copied().filter(|route| on_path(&route.rule));
         // A side effect is one for every agent: a route that is another's never leaves it to an allow.
         let best = (routes().filter(|it| it.rule.methods.has(method))).max_by(|a, b| {
             is_ours(&a.rule).cmp(&is_ours(&b.rule)).then_with(|| order(&a.rule, &b.rule))
@@ -289,7 +321,7 @@ impl Policy {
             let narrower = routes().find(|other| other.rule.specificity(&route.rule).is_gt());
             return narrower.map_or(Met::Route(route), |other| Met::Narrower(&other.rule));
         }
-        let allows = self.allows.iter().filter(|allow| {
+        let allows = self.allows.iter().copied().filter(|allow| {
             on_path(&allow.rule)
                 && allow.rule.methods.has(method)
                 && is_ours(&allow.rule)

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod agents;
 pub mod budget;
+mod by_host;
 pub mod candidates;
 pub mod coding;
 pub mod condition;
@@ -27,16 +28,22 @@ pub mod properties;
 mod python_format;
 pub mod rate;
 pub mod rule;
+#[cfg(any(test, feature = "workloads"))]
+mod samples;
 pub mod secret;
 pub mod settlement;
 pub mod socks;
 pub mod suggest;
 pub mod template;
 pub mod when;
+#[cfg(feature = "workloads")]
+pub mod workloads;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use by_host::ByHost;
 
 use crate::model::action::Keying;
 use crate::model::ids::{ActionType, Tenant};
@@ -50,9 +57,9 @@ pub struct Policy {
     pub is_learning: bool,
     pub agents: Vec<agents::Agent>,
     pub guest: Option<agents::Guest>,
-    pub denies: Vec<rule::Rule>,
-    pub routes: Vec<Arc<rule::Route>>,
-    pub allows: Vec<rule::Allow>,
+    pub denies: ByHost<rule::Rule>,
+    pub routes: ByHost<Arc<rule::Route>>,
+    pub allows: ByHost<rule::Allow>,
     pub types: BTreeMap<ActionType, Keying>,
     pub connect_to: BTreeMap<host::Endpoint, host::Endpoint>,
     /// As written: relative to the config file.

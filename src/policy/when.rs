@@ -68,10 +68,9 @@ impl Policy {
     }
 
     fn conditions_on<'a>(&'a self, asked: &Asked) -> impl Iterator<Item = (usize, &'a When)> {
-        self.denies.iter().chain(self.exits()).filter_map(|rule| {
+        self.near(&asked.origin.endpoint.host).into_rules().filter_map(|rule| {
             let when = rule.when.as_ref()?;
-            let could_apply = rule.site.pattern.fits(&asked.origin.endpoint.host)
-                && asked.methods().any(|method| rule.methods.has(method))
+            let could_apply = asked.methods().any(|method| rule.methods.has(method))
                 && Reading::ALL.iter().any(|reading| rule.path.fits(&asked.path, *reading));
             could_apply.then_some((rule.line, when))
         })

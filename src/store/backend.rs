@@ -136,6 +136,11 @@ impl Ledger {
         }
     }
 
+    /// Whether it has been moved away, and so stands still.
+    pub fn is_closed(&self) -> bool {
+        self.meta.standing != Standing::Open
+    }
+
     /// What whoever opened it should be told.
     pub fn warning(&self) -> Option<String> {
         self.meta.standing.objection().or(self.backend.warning().map(Into::into))

@@ -37,12 +37,17 @@ pub struct Logged {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Marks {
     pub hold: Option<(ActionId, Status)>,
+    pub dormant: Option<Status>,
     pub response: Option<Kept>,
 }
 
 impl Marks {
     fn of(action: &Action) -> Self {
-        Self { hold: action.held_key().map(|key| (key, action.status)), response: action.response }
+        Self {
+            hold: action.held_key().map(|key| (key, action.status)),
+            dormant: Some(action.status).filter(|it| it.is_dormant()),
+            response: action.response,
+        }
     }
 }
 

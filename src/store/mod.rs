@@ -22,7 +22,7 @@ use job::{Finished, Reply, Ticket, Writer};
 pub use postgres::Address;
 pub use presence::{Lease, Presence};
 pub use progress::Progress;
-pub use snapshot::Snapshot;
+pub use snapshot::{Listing, Snapshot};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -34,7 +34,10 @@ use crate::model::action::{Cause, Status};
 use crate::model::time::Timestamp;
 use crate::policy::limits::Limits;
 
-const SETTLE_RETRY_PAUSE: Duration = Duration::from_millis(500);
+const SETTLE_RETRY_PAUSE: Duration = Duration::from_millis(400);
+/// After this many, a settlement goes without a response that is larger than [`MAX_INSISTED_BYTES`].
+const MAX_FAILED_WRITES: usize = 3;
+const MAX_INSISTED_BYTES: usize = 128 * 1024;
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, thiserror::Error)]
@@ -151,13 +154,25 @@ impl Store {
 
     /// Keeps trying for an hour, since nobody else knows the outcome. A settlement is never shed or
     /// withdrawn; there is at most one for each dispatch.
-    pub async fn settle(&self, command: Settle) -> Option<Status> {
+    pub async fn settle(&self, mut command: Settle) -> Option<Status> {
         let insist = async {
+            let mut failed_writes = 0;
             loop {
-                match self.submit(command.clone(), Ticket::default()).await.map(Finished::outcome) {
-                    Ok(Ok((status, _))) => return status,
-                    _ => tokio::time::sleep(SETTLE_RETRY_PAUSE).await,
+                if let Ok(finished) = self.submit(command.clone(), Ticket::default()).await {
+                    failed_writes += usize::from(finished.decided.is_some());
+                    match finished.outcome() {
+                        Ok((status, _)) => return status,
+                        Err(error) if failed_writes == MAX_FAILED_WRITES => {
+                            failed_writes += 1;
+                            let action_id = command.attempt.subject.action_id;
+                            tracing::error!(%action_id, %error, "an outcome cannot be written; still trying");
+                            // The outcome matters more than a replay.
+                            command.response.take_if(|it| it.bytes().len() > MAX_INSISTED_BYTES);
+                        }
+                        Err(_) => {}
+                    }
                 }
+                tokio::time::sleep(SETTLE_RETRY_PAUSE).await;
             }
         };
         timeout(MAX_SETTLE_TIME, insist).await.ok()?

@@ -4,7 +4,7 @@ use super::batch::{Logged, Rows};
 use super::meta::Meta;
 use super::progress::Progress;
 use crate::ledger::Read;
-use crate::model::action::{Action, TypeRecord};
+use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Audit, Head, Sealed};
 use crate::model::ids::{ActionId, Label, RunId};
@@ -35,8 +35,14 @@ pub trait Reader: Rows {
     /// The actions that began after position `after`, oldest first: one run's, or all.
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action>;
 
-    /// The actions that are in flight or unknown, oldest first.
-    fn unsettled(&self, run: Option<&RunId>) -> Read<Vec<Action>>;
+    /// The same, of those in a status that [is dormant](Status::is_dormant).
+    fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action>;
+
+    /// The actions that are in flight or unknown, in no order.
+    fn unsettled(&self) -> Read<Vec<Action>>;
+
+    /// Whether the run claimed or sent the action.
+    fn has_touched(&self, run: &RunId, action: &Action) -> Read<bool>;
 
     /// The actions that the log has as in flight.
     fn in_flight(&self) -> Read<Vec<Action>>;

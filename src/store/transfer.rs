@@ -23,6 +23,8 @@ pub enum TransferError {
     Fault(#[from] Fault),
 }
 
+const IF_LOST: &str = ". If that store is lost, `continuum backup --force` makes a usable copy of this one, as it was before the move";
+
 type Transfer<T> = Result<T, TransferError>;
 
 fn refused<T>(why: impl Into<String>) -> Transfer<T> {
@@ -62,22 +64,28 @@ pub fn backup(source: &Ledger, path: &Path, progress: &dyn Progress) -> Transfer
 /// Gives the number of events. The source is closed to writers before the target is opened to them, so
 /// wherever this stops, no two stores can each let the same key through. Running it again finishes it.
 pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> Transfer<u64> {
+    if name(from) == name(to) {
+        return refused(format!("{to} is this ledger already; name the one to move with --db"));
+    }
     let source = open(from, Access::Write)?;
     let (snapshot, moved) = (source.snapshot()?, Standing::MovedTo(name(to)));
     let events = snapshot.event_count()?;
     if let Some(why) = source.meta.standing.objection() {
         let arriving = Standing::ArrivingFrom(name(from));
         return match open(to, Access::Write) {
-            Ok(Ledger { meta: Meta { salt, .. }, .. }) if salt != source.meta.salt => refused(why),
-            Ok(target) if source.meta.standing == moved && target.meta.standing == arriving => {
+            Ok(target) if source.meta.standing != moved || target.meta.salt != source.meta.salt => {
+                refused(why + IF_LOST)
+            }
+            Ok(target) if target.meta.standing == arriving => {
                 admit(&target, events).map(|()| events)
             }
-            _ => refused(why),
+            Ok(_) => refused(why),
+            Err(_) => refused(why + IF_LOST),
         };
     }
     if snapshot.has_live_gateways()? {
         return refused(
-            "a gateway is using the ledger, and could not settle its requests after the move; stop every gateway first",
+            "nothing was moved, since a gateway is using the ledger; stop every gateway and `exec` first",
         );
     }
     let target = open(to, Access::Create)?;
@@ -102,14 +110,24 @@ fn check_replaceable(target: &Ledger, source: &Snapshot, to: &Location) -> Trans
     let held = target.snapshot()?;
     let (events, is_same) = (held.event_count()?, target.meta.salt == *source.salt());
     match &target.meta.standing {
-        Standing::ArrivingFrom(_) if is_same || events == 0 => Ok(events),
-        Standing::MovedTo(_) if is_same && is_within(&*held, source)? => Ok(events),
+        Standing::ArrivingFrom(_) if events == 0 => Ok(0),
+        Standing::ArrivingFrom(_) | Standing::MovedTo(_)
+            if is_same && is_within(&*held, source)? =>
+        {
+            Ok(events)
+        }
         Standing::Open if is_same => refused(format!(
             "{to} is this ledger, or a copy of it that is open for use; name a new file or an empty database"
         )),
         Standing::Open if events == 0 && !held.has_live_gateways()? => Ok(0),
+        Standing::Open if events == 0 => refused(format!("a gateway is using {to}; stop it first")),
         _ => refused(format!(
-            "{to} has a ledger with other events or a gateway of its own; name a new file or an empty database"
+            "{to} has a ledger with other events. Name a new store or, if `continuum events` shows nothing there that matters, {}",
+            if to.file().is_some() {
+                "delete that file"
+            } else {
+                "run DROP SCHEMA continuum CASCADE in it"
+            }
         )),
     }
 }

@@ -56,7 +56,12 @@ fn the_home_is_found_upward_and_flags_beat_variables() {
         .exits(0)
         .says("here");
     world.shell("CONTINUUM_DB= continuum runs").exits(0).says("here");
-    assert!(!world.run("runs --db mysql://u:hunter2@db/x").exits(2).stderr.contains("hunter2"));
+    for misplaced in
+        ["runs --db mysql", "migrate postgres", "actions postgres", "check --config=postgres"]
+    {
+        let refused = world.run(&format!("{misplaced}://u:hunter2@db/x")).exits(2).says("--db");
+        assert!(!refused.stderr.contains("hunter2"), "{misplaced}");
+    }
 }
 
 #[test]
@@ -172,4 +177,53 @@ fn env_points_a_shell_at_the_running_gateway() {
 fn a_port_in_use_is_named() {
     let (world, gateway) = World::running("");
     world.run(&format!("gateway --port {}", gateway.address.port())).exits(1).says("--port");
+}
+
+#[test]
+fn actions_and_events_are_paged_and_filtered() {
+    let upstream =
+        Upstream::scripted(|_: &Message, number| respond([500, 200, 402][number % 3], ""));
+    let (world, gateway) = guarding(&upstream, AUTO);
+    world.start_runs(&["a", "b"]);
+    for order in 1..=6 {
+        let run = if order <= 3 { "a" } else { "b" };
+        gateway.send(&charge(&upstream, order).header(&format!("Continuum-Run: {run}")));
+    }
+    world.run("claim charge charge:1 --tenant acme --run-id b").exits(0);
+    let listed = |args: &str| {
+        let name = args.split(' ').next().unwrap();
+        world.run(&format!("{args} --json")).json()[name].as_array().unwrap().clone()
+    };
+    let keys = |args: &str| -> String {
+        listed(&format!("actions {args}"))
+            .iter()
+            .map(|it| &it["key"].as_str().unwrap()[7..])
+            .collect()
+    };
+    let second = world.action("charge:2")["position"].clone();
+    for (args, expected) in [
+        ("--status failed", "25"),
+        ("b --status failed", "5"),
+        ("a --status unknown", "3"),
+        ("b --status completed", "4"),
+        ("--status started", "1"),
+        ("--type charge --key charge:1", "11"),
+        ("a --type charge --key charge:1", "1"),
+        (&format!("--status failed --after {second}"), "5"),
+        (&format!("--after {second} --limit 2"), "34"),
+    ] {
+        assert_eq!(keys(args), expected, "{args}");
+    }
+    world.run("actions --limit 1").exits(20);
+    world.run("actions --type charge --key charge:2").exits(0);
+
+    let mut paged = listed("events --limit 5");
+    while let page @ [_, ..] =
+        &listed(&format!("events --limit 5 --after {}", paged.last().unwrap()["position"]))[..]
+    {
+        assert!(page.len() <= 5);
+        paged.extend_from_slice(page);
+    }
+    assert_eq!(paged, listed("events"));
+    assert_eq!(world.run("events a --follow --json --limit 2").exits(0).stdout.lines().count(), 2);
 }

@@ -71,6 +71,10 @@ pub fn there_and_back(world: &World, there: &str) {
         world.run(command).exits(1).says("was moved to");
     }
     world.run("runs").exits(0).says("warning: the ledger was moved to");
+    world.run("backup stale.redb").exits(1).says("--force");
+    world
+        .shell("continuum backup --force stale.redb; continuum claim mail m3 --db stale.redb")
+        .exits(0);
 
     let outcomes = |gateway: Gateway| {
         let outcomes = [1, 2, 3].map(|order| gateway.send(&charge(&upstream, order)).outcome());
@@ -106,12 +110,14 @@ fn a_move_overwrites_no_other_ledger() {
     world.start_runs(&["ours"]);
     world.run("start theirs --goal g --db other.redb").exits(0);
     world.run("backup copy.redb").exits(0);
+    world.shell("ln -s copy.redb link.redb").exits(0);
     world.write("notes.txt", "notes ".repeat(1000));
     let own = world.postgres.as_ref().map_or(".continuum/continuum.redb".into(), Database::url);
     for (target, cause) in [
         ("other.redb", "other events"),
         ("copy.redb", "a copy of it"),
-        (&own, "is this ledger"),
+        (&own, "is this ledger already"),
+        ("link.redb", "a copy of it"),
         ("notes.txt", "not a continuum ledger"),
     ] {
         world.run(&format!("migrate --to {target}")).exits(1).says(cause);

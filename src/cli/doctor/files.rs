@@ -71,9 +71,14 @@ async fn store(home: &Home, config: Option<&Config>, report: &mut Report) {
         Ok::<_, Failure>(Some((actions::count_unknown(&*snapshot, None)?, fit)))
     };
     let path = &home.db;
+    if let Some(warning) = home.unmoved_file() {
+        report.warn("store", warning, "move the file, or delete it if its keys no longer matter");
+    }
     let mend = match home.db.file() {
-        Some(_) => "check its path, its owner and the disk, then run `continuum verify`",
-        None => "check the URL with `psql`, and the server's log",
+        Some(_) => {
+            "do as that says, or else check its path, its owner and the disk, then run `continuum verify`"
+        }
+        None => "do as that says, or else try the URL with `psql` and read the server's log",
     };
     match look.await {
         Err(failure) => report.fail("store", failure.message, mend),

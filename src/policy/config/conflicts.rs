@@ -16,7 +16,7 @@ pub fn check(policy: &Policy, lines: &Lines) -> Result<(), Problem> {
     };
 
     let mut alike = HashMap::<_, Vec<&Rule>>::new();
-    for route in &policy.routes {
+    for route in policy.routes.iter() {
         let rule = &route.rule;
         let earlier =
             alike.entry((&rule.site.pattern, rule.site.outbound(), rule.path.shape())).or_default();
@@ -98,7 +98,7 @@ fn are_told_apart(a: &Rule, b: &Rule) -> bool {
 /// How each action type is keyed. Routes may share a type, and so its keys, if they agree on its scope.
 pub fn types(policy: &Policy, lines: &Lines) -> Result<BTreeMap<ActionType, Keying>, Problem> {
     let mut types = BTreeMap::new();
-    for route in &policy.routes {
+    for route in policy.routes.iter() {
         let keying = types
             .entry(route.action_type.clone())
             .or_insert(Keying { scope: route.scope, key_templates: Vec::new() });

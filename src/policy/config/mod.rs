@@ -95,15 +95,17 @@ fn policy(root: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Pol
         (Some(upstreams), None) => {
             warnings.extend(fields.unknown(&[TOP_FIELDS, PYTHON_TOP_FIELDS].concat()));
             policy.routes =
-                each(Some(upstreams), |node| rules::upstream(node, lines, warnings).map(Arc::new))?;
+                each(Some(upstreams), |node| rules::upstream(node, lines, warnings).map(Arc::new))?
+                    .into();
         }
         (None, routes) => {
             fields = fields.only(TOP_FIELDS)?;
-            policy.routes = each(routes, |node| rules::route(node, lines, warnings).map(Arc::new))?;
+            policy.routes =
+                each(routes, |node| rules::route(node, lines, warnings).map(Arc::new))?.into();
         }
     }
-    policy.allows = each(fields.get("allow"), |node| rules::allow(node, lines))?;
-    policy.denies = each(fields.get("deny"), |node| rules::deny(node, lines))?;
+    policy.allows = each(fields.get("allow"), |node| rules::allow(node, lines))?.into();
+    policy.denies = each(fields.get("deny"), |node| rules::deny(node, lines))?.into();
     policy.upstream_ca = each(fields.get("upstream_ca"), |node| node.text().map(Into::into))?;
     policy.limits = fields.or("limits", Limits::default(), limits)?;
     let tenants =

@@ -34,7 +34,7 @@ impl Policy {
             HostPattern::Exact(Host::Name(name)) if name == "localhost" => Class::Loopback,
             _ => Class::Public,
         };
-        let denied = (self.denies.iter())
+        let denied = (self.denies.addressed())
             .filter_map(|deny| Some((deny, deny.site.pattern.addresses()?)))
             .filter(|(deny, _)| deny.site.covers(origin.scheme, dial.port) && applies(deny))
             .map(|(_, addresses)| addresses)

@@ -9,7 +9,8 @@ use crate::policy::rule::Rule;
 
 impl Policy {
     pub(super) fn unmatched(&self, asked: &Asked) -> Refusal {
-        let on_host = || self.exits().filter(|rule| rule.site.serves(&asked.origin));
+        let near = self.near(&asked.origin.endpoint.host);
+        let on_host = || near.exits().filter(|rule| rule.site.serves(&asked.origin));
         if let Some(rule) = on_host()
             .filter(|it| it.path.fits(&asked.path, Reading::Raw))
             .max_by(|a, b| a.specificity(b))

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use redb::ReadableTable;
 use serde::Deserialize;
 
-use super::tables::{
-    Context, Readable, Table, Tables, aged, fault, in_run, number, run_id, sealed,
-};
+use super::tables::{Context, Readable, Table, Tables, aged, fault, number, run_id, sealed, under};
 use super::{Handle, META, read_meta, verify};
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
@@ -16,6 +14,7 @@ use crate::model::chain::{Audit, Head, Sealed};
 use crate::model::ids::{ActionId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
+use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Logged, decode};
 use crate::store::clock;
@@ -52,15 +51,15 @@ impl FileSnapshot {
 }
 
 impl<X> Readable<X> {
-    /// The rows whose keys are a number above `after`, behind `run` if one is given.
+    /// The rows whose keys are a number above `after`, behind `name` if one is given.
     pub fn numbered<'a, R: 'a>(
         &'a self,
         table: Table,
-        (run, after): (Option<&RunId>, u64),
+        (name, after): (Option<&str>, u64),
         read: impl Fn(u64, &[u8]) -> Read<R> + 'a,
     ) -> Listing<'a, R> {
         let first = after.saturating_add(1);
-        let first = run.map_or_else(|| first.to_be_bytes().into(), |run| in_run(run, first));
+        let first = name.map_or_else(|| first.to_be_bytes().into(), |name| under(name, first));
         self.scan(table, (&first, first.len() - 8), move |key, value| read(number(key)?, value))
     }
 }
@@ -103,31 +102,37 @@ impl Reader for FileSnapshot {
         if run.is_none() {
             return self.numbered(Table::Events, (None, after), |at, it| Ok((at, sealed(it))));
         }
-        let events = self.numbered(Table::Chains, (run, after), |sequence, position| {
-            self.get(Table::Events, position, |value| Ok((sequence, sealed(value))))
-        });
+        let events =
+            self.numbered(Table::Chains, (run.map(RunId::as_str), after), |sequence, position| {
+                self.get(Table::Events, position, |value| Ok((sequence, sealed(value))))
+            });
         // A missing event shows as a gap to whoever checks the chain.
         Box::new(events.filter_map(Result::transpose))
     }
 
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action> {
         match run {
-            Some(_) => self.numbered(Table::RunActions, (run, after), |at, _| self.action_at(at)),
+            Some(_) => {
+                self.numbered(Table::RunActions, (run.map(RunId::as_str), after), |at, _| {
+                    self.action_at(at)
+                })
+            }
             None => self.numbered(Table::Actions, (None, after), |_, action| decode(action)),
         }
     }
 
-    fn unsettled(&self, run: Option<&RunId>) -> Read<Vec<Action>> {
-        let mut actions = Vec::new();
-        for action in self.held(None)? {
-            let touched =
-                |run| self.get(Table::RunActions, &in_run(run, action.position), |_| Ok(()));
-            if run.map_or(Ok(Some(())), touched)?.is_some() {
-                actions.push(action);
-            }
-        }
-        actions.sort_by_key(|action| action.position);
-        Ok(actions)
+    fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action> {
+        self.numbered(Table::Dormant, (Some(status.word()), after), |at, _| self.action_at(at))
+    }
+
+    fn unsettled(&self) -> Read<Vec<Action>> {
+        self.held(None)
+    }
+
+    fn has_touched(&self, run: &RunId, action: &Action) -> Read<bool> {
+        Ok(self
+            .get(Table::RunActions, &under(run.as_str(), action.position), |_| Ok(()))?
+            .is_some())
     }
 
     fn in_flight(&self) -> Read<Vec<Action>> {

@@ -21,7 +21,7 @@ use crate::store::snapshot::Listing;
 pub type Raw = &'static [u8];
 
 spelled_enum!(
-    /// Numbers are 8 bytes, big-endian; a run id in a longer key ends with a zero byte; rows are JSON.
+    /// Numbers are 8 bytes, big-endian; a name in a longer key ends with a zero byte; rows are JSON.
     Table {
         /// position → hash, then the event's bytes
         Events = "events",
@@ -45,6 +45,8 @@ spelled_enum!(
         RunActions = "run_actions",
         /// key's global id, action id → status
         Holds = "holds",
+        /// status, action's position → nothing; only for dormant actions
+        Dormant = "dormant",
         /// key's bare id, action id → nothing; only for actions of a tenant or a run
         Namesakes = "namesakes",
         /// when a response was stored, action id → nothing
@@ -96,8 +98,8 @@ pub fn fault(error: impl Into<redb::Error>) -> Fault {
     }
 }
 
-pub fn in_run(run: &RunId, number: u64) -> Vec<u8> {
-    [run.as_str().as_bytes(), &[0], &number.to_be_bytes()].concat()
+pub fn under(name: &str, number: u64) -> Vec<u8> {
+    [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
 }
 
 pub fn aged(since: Timestamp, id: ActionId) -> Vec<u8> {

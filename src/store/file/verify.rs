@@ -65,10 +65,24 @@ impl<'a> Scratch<'a> {
     }
 }
 
+/// A copy that is made only to be checked is not shown as one.
+struct Reading<'a>(&'a dyn Progress);
+
+impl Progress for Reading<'_> {
+    fn begin(&self, _: &'static str, total: Option<u64>) {
+        self.0.begin(if total.is_some() { "reading events" } else { "reading rows" }, total);
+    }
+
+    fn advance(&self, steps: u64) {
+        self.0.advance(steps);
+    }
+}
+
 /// Checks a store of any kind, by way of a row-for-row copy.
 pub fn verify_copy(stored: &Snapshot, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
     let context = Context { salt: *stored.salt(), presence: Presence::beside("".as_ref()) };
-    let copy = Scratch::filled(&context, |tables| tables.fill(stored, progress).map(drop))?;
+    let copy =
+        Scratch::filled(&context, |tables| tables.fill(stored, &Reading(progress)).map(drop))?;
     verify(&copy.tables()?, stored.meta()?.gaps_until, run, progress)
 }
 

@@ -3,7 +3,7 @@
 use redb::ReadableTable;
 use serde::Serialize;
 
-use super::tables::{Context, Raw, Table, Tables, aged, fault, in_run, number};
+use super::tables::{Context, Raw, Table, Tables, aged, fault, number, under};
 use crate::ledger::Read;
 use crate::model::ids::RunId;
 use crate::model::text::Spelled;
@@ -57,7 +57,7 @@ impl<'txn> Writable<'txn> {
             }?;
         }
         for (run, position) in touched {
-            self.put(Table::RunActions, &in_run(run, *position), &[])?;
+            self.put(Table::RunActions, &under(run.as_str(), *position), &[])?;
         }
         for (id, holder) in grants {
             self.put_row(Table::Grants, id.as_str(), holder)?;
@@ -69,7 +69,7 @@ impl<'txn> Writable<'txn> {
     }
 
     pub fn link(&mut self, run: &RunId, sequence: u64, position: u64) -> Read<()> {
-        self.put(Table::Chains, &in_run(run, sequence), &position.to_be_bytes())
+        self.put(Table::Chains, &under(run.as_str(), sequence), &position.to_be_bytes())
     }
 
     fn edit(&mut self, Edit { action, before, after }: &Edit) -> Read<()> {
@@ -88,6 +88,14 @@ impl<'txn> Writable<'txn> {
             }
             (Some((key, _)), None) => self.remove(Table::Holds, &[key.0, id.0].concat())?,
             _ => {}
+        }
+        if before.dormant != after.dormant {
+            if let Some(old) = before.dormant {
+                self.remove(Table::Dormant, &under(old.word(), action.position))?;
+            }
+            if let Some(new) = after.dormant {
+                self.put(Table::Dormant, &under(new.word(), action.position), &[])?;
+            }
         }
         if before.response != after.response {
             if let Some(old) = before.response {

@@ -63,10 +63,21 @@ impl Address {
             given.or_else(|| variable(&format!("PG{}", name.to_uppercase())))
         };
 
+        let url = joined(&["password"]);
+        if base.contains('=') || url.to_ascii_lowercase().contains("password=") {
+            return Err(format!(
+                "the URL's parameters must follow one ? and be joined by &; {FORM}"
+            ));
+        }
         let ours = ["password", "sslmode", "sslrootcert", "sslcert", "sslkey"];
         let mut config: Config = joined(&ours).parse().map_err(|error| {
-            let cause = std::error::Error::source(&error).map(ToString::to_string);
-            format!("the URL has an {}; {FORM}", cause.unwrap_or_else(|| "error".into()))
+            // What follows an & in a password looks like a parameter's name.
+            let cause = std::error::Error::source(&error).filter(|_| !query.contains("password="));
+            let cause = cause.map(ToString::to_string);
+            format!(
+                "the URL has an {}; {FORM}",
+                cause.unwrap_or_else(|| "error, or an & that should be %26".into())
+            )
         })?;
         if config.get_hosts().is_empty() {
             return Err(format!("the URL names no host; {FORM}, or add ?host=SOCKET_DIRECTORY"));
@@ -82,7 +93,7 @@ impl Address {
         // As in libpq, a Unix socket has no TLS.
         let is_remote = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
         config.ssl_mode(if is_remote { tls.wire_mode() } else { SslMode::Disable });
-        Ok(Some(Self { config, tls, url: joined(&["password"]) }))
+        Ok(Some(Self { config, tls, url }))
     }
 
     pub fn without_password(&self) -> &str {
@@ -160,6 +171,9 @@ mod tests {
         for (text, cause) in [
             ("postgres://app:12/s3cret@db/ledger", "%2F"),
             ("postgres://app:s3cret/ledger", "port"),
+            ("postgres://app@db/ledger&password=s3cret", "joined by &"),
+            ("postgres://app@db/ledger?application_name=a?password=s3cret", "joined by &"),
+            ("postgres://app@db/ledger?password=a&s3cret=b", "%26"),
             ("postgres:/app:s3cret@db/ledger", "neither"),
             ("mysql://app:s3cret@db/ledger", "neither"),
             ("host=db password=s3cret", "neither"),

@@ -13,17 +13,27 @@ use super::sql::{Failed, Tried, Trouble};
 use super::writing::statement;
 use crate::ledger::{Fault, Read};
 use crate::model::time::Timestamp;
+use crate::store::batch::Writes;
 use crate::store::clock::{self, Lead};
 use crate::store::job::Job;
 
 /// Each round follows a row that the one before found to be needed.
 const MAX_ROUNDS: usize = 16;
+/// A gateway that is paused or cut off in a transaction loses its locks after this long.
+const MAX_IDLE: Duration = Duration::from_secs(2);
+/// A batch that would write more bytes of responses than this is split.
+const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
+/// The slowest link that a large response is given time to cross.
+const MIN_BYTES_PER_SECOND: usize = 128 * 1024;
 
 pub struct Transaction<'a> {
     pub database: &'a Database,
     pub guesses: &'a Guesses,
     pub session: Session,
     pub jobs: Vec<&'a mut dyn Job>,
+    /// These are fetched with no lock held: a server that waits to hand much to a paused gateway is
+    /// not idle, and would keep its locks.
+    pub responses: Found,
 }
 
 /// What is known under the locks.
@@ -33,20 +43,30 @@ struct Held {
     positions: Vec<u64>,
 }
 
+fn response_bytes(writes: &Writes) -> usize {
+    writes.responses.values().flatten().map(|response| response.bytes().len()).sum()
+}
+
+fn idle_limit(span: Duration) -> String {
+    format!("SET LOCAL idle_in_transaction_session_timeout = {}", span.as_millis())
+}
+
 fn unsettled() -> Failed {
     Fault::Unavailable("the rows kept changing while they were being locked".into()).into()
 }
 
 impl Transaction<'_> {
-    /// Guesses what the jobs need. It leaves out the last ones, if they make that too much to lock.
+    /// Guesses what the jobs need. It leaves out the last ones, if they make that too much.
     pub async fn plan(&mut self) -> Tried<Rehearsal> {
         for round in 0..MAX_ROUNDS {
             let plan = self.rehearse(&Held::default(), clock::now())?;
             let doubtful = self.guesses.doubtful(&plan, round == 0);
+            let is_too_much =
+                plan.locks.is_too_many() || response_bytes(&plan.writes) > MAX_RESPONSE_BYTES;
             if !doubtful.is_empty() {
                 let rows = self.session.query(&fetch(&doubtful)).await?;
                 self.guesses.learn(&found(doubtful, &rows)?);
-            } else if plan.locks.is_too_many() && self.jobs.len() > 1 {
+            } else if is_too_much && self.jobs.len() > 1 {
                 self.jobs.truncate(self.jobs.len() / 2);
             } else {
                 return Ok(plan);
@@ -60,7 +80,11 @@ impl Transaction<'_> {
         let (mut locks, mut wanted) = (plan.locks, plan.keys);
         let (mut events, mut held) = (plan.writes.events.len(), None);
         for _ in 0..MAX_ROUNDS {
-            let (mut rows, lead) = held.take().unwrap_or((Held::default(), None));
+            if self.fetch_responses(&wanted).await? {
+                held = None;
+            }
+            let fresh = || Held { rows: self.responses.clone(), positions: Vec::new() };
+            let (mut rows, lead) = held.take().unwrap_or_else(|| (fresh(), None));
             let begin = lead.is_none().then_some((&locks, lock_wait));
             let sent_at = clock::now();
             let status = self.fetch(begin, &wanted, events, &mut rows).await?;
@@ -77,16 +101,46 @@ impl Transaction<'_> {
             } else if events == 0 {
                 return self.session.end(Vec::new(), "ROLLBACK").await.map(|()| lead);
             } else {
-                let sql = statement(&run.writes)?;
-                let committed = self.session.end(vec![Step::Query(&sql)], "COMMIT").await;
-                self.guesses.learn_written(&run.writes);
-                return committed.map(|()| lead).map_err(|failed| match failed.trouble {
-                    Trouble::Closed => Failed { trouble: Trouble::Other, ..failed },
-                    _ => failed,
-                });
+                return self.write(&run.writes).await.map(|()| lead);
             }
         }
         Err(unsettled())
+    }
+
+    async fn write(&mut self, writes: &Writes) -> Tried<()> {
+        // The server counts the time that a statement takes to arrive as idle.
+        let crossing = Duration::from_secs((response_bytes(writes) / MIN_BYTES_PER_SECOND) as u64);
+        let (sql, longer) = (statement(writes)?, idle_limit(MAX_IDLE + crossing));
+        let steps = (!crossing.is_zero()).then_some(Step::Plain(&longer));
+        self.session.allowance = crossing;
+        let committed = self
+            .session
+            .end(steps.into_iter().chain([Step::Query(&sql)]).collect(), "COMMIT")
+            .await;
+        self.guesses.learn_written(writes);
+        committed.map_err(|failed| match failed.trouble {
+            Trouble::Closed => Failed { trouble: Trouble::Other, ..failed },
+            _ => failed,
+        })
+    }
+
+    /// True if there were any to fetch, which ends the transaction.
+    async fn fetch_responses(&mut self, keys: &HashSet<Key>) -> Tried<bool> {
+        let is_lacking =
+            |key: &&Key| key.kind == Kind::Response && !self.responses.contains_key(key);
+        let lacking: Vec<_> = keys.iter().filter(is_lacking).cloned().collect();
+        if lacking.is_empty() {
+            return Ok(false);
+        }
+        let undo = (!self.session.is_idle).then_some(Step::Plain("ROLLBACK"));
+        let sql = fetch(&lacking);
+        self.session.is_idle = false;
+        let rows =
+            self.session.run(&Vec::from_iter(undo.into_iter().chain([Step::Query(&sql)]))).await?;
+        self.session.is_idle = true;
+        drop(sql);
+        self.responses.extend(found(lacking, &rows)?);
+        Ok(true)
     }
 
     /// Adds what `held` lacks of `keys` and of `events` positions, in a new transaction if `begin` says so.
@@ -108,8 +162,11 @@ impl Transaction<'_> {
         let rows = match begin {
             Some((locks, wait)) => {
                 let undo = if std::mem::take(&mut self.session.is_idle) { "" } else { "ROLLBACK;" };
-                let begin =
-                    format!("{undo} {BEGIN}; SET LOCAL lock_timeout = {}", wait.as_millis().max(1));
+                let begin = format!(
+                    "{undo} {BEGIN}; {}; SET LOCAL lock_timeout = {}",
+                    idle_limit(MAX_IDLE),
+                    wait.as_millis().clamp(1, i32::MAX as u128)
+                );
                 let lock = locks.sql();
                 self.session
                     .run(&[Step::Plain(&begin), Step::Query(&lock), Step::Query(&sql)])

@@ -20,9 +20,7 @@ const MAX_BATCH_COMMANDS: usize = 128;
 /// Commands of several runs wait this long for a lock, and then part, so that one run holds up no other.
 const MIXED_LOCK_WAIT: Duration = Duration::from_millis(100);
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
-/// A gateway that is paused or cut off in a transaction loses its locks after these.
-const SETTINGS: &str =
-    "SET idle_in_transaction_session_timeout = '2s'; SET tcp_user_timeout = '5s'";
+const SETTINGS: &str = "SET tcp_user_timeout = '5s'";
 
 /// Whom a command may share its commit with.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,6 +168,7 @@ impl Lanes {
             database: &self.database,
             guesses: &self.guesses,
             session: self.pool.session().await?,
+            responses: Default::default(),
             jobs: batch.iter_mut().map(|it| &mut *it.job as &mut dyn Job).collect(),
         };
         let plan = transaction.plan().await?;

@@ -14,13 +14,14 @@ use super::pool::{Session, Step};
 use super::sql::{Param, Sql, Tried, param, signed};
 use super::writing::drifted;
 use crate::ledger::{Fault, Read};
-use crate::model::action::{Action, TypeRecord};
+use crate::model::action::{self, Action, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation};
 use crate::model::digest::{Digest, Salt};
 use crate::model::ids::{ActionId, GatewayId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
+use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Logged, decode};
 use crate::store::file::verify_copy;
@@ -302,16 +303,26 @@ impl Reader for DatabaseSnapshot {
         }
     }
 
-    fn unsettled(&self, run: Option<&RunId>) -> Read<Vec<Action>> {
-        let sql = Sql::of(
-            "SELECT state::text FROM continuum.actions it WHERE held_key IS NOT NULL AND (?::text IS NULL
-                OR (SELECT true FROM continuum.run_actions WHERE run_id = ? AND position = it.position))",
-            [param(run.map(RunId::as_str)), param(run.map(RunId::as_str))],
-        );
-        let mut actions: Vec<Action> = self.collect(sql, parsed)?;
+    fn dormant(&self, status: action::Status, after: u64) -> Listing<'_, Action> {
+        self.list(
+            "SELECT state::text FROM continuum.actions WHERE held_key IS NULL AND status <> 'completed'
+                AND status = ? AND position > ? AND position <= ? ORDER BY status, position",
+            [param(status.word()), param(signed(after)), param(self.horizon)],
+            parsed,
+        )
+    }
+
+    fn unsettled(&self) -> Read<Vec<Action>> {
+        let select = "SELECT state::text FROM continuum.actions WHERE held_key IS NOT NULL";
+        let mut actions: Vec<Action> = self.collect(Sql::of(select, []), parsed)?;
         actions.retain(|action| signed(action.position) <= self.horizon);
-        actions.sort_by_key(|action| action.position);
         Ok(actions)
+    }
+
+    fn has_touched(&self, run: &RunId, action: &Action) -> Read<bool> {
+        let select = "SELECT FROM continuum.run_actions WHERE run_id = ? AND position = ?";
+        let sql = Sql::of(select, [param(run.as_str()), param(signed(action.position))]);
+        Ok(!self.query(&sql)?.is_empty())
     }
 
     fn in_flight(&self) -> Read<Vec<Action>> {

@@ -101,7 +101,7 @@ impl Enlistment {
         address: Option<SocketAddr>,
     ) -> Read<Self> {
         let mut dialler = database.dialler(SETTINGS);
-        dialler.config.application_name(format!("continuum gateway {gateway}"));
+        dialler.call_itself(&format!("continuum gateway {gateway}"));
         // It alone keeps trying during an outage.
         let pool = Pool::new(dialler, 1, BEAT_PATIENCE, Link::default().outage())?;
         let (gateway, address) = (gateway.to_string(), address.map(|it| it.to_string()));

@@ -53,7 +53,7 @@ impl Locks {
             Kind::Action | Kind::Holders | Kind::Namesakes => ("action", name),
             Kind::Grant => ("grant", name),
             Kind::AnyAuthority | Kind::Authority => ("authorities", ""),
-            // A response is read under its action's lock, and the rest is no part of the log.
+            // A response is checked against its action's row, and the rest is no part of the log.
             Kind::Response
             | Kind::Status
             | Kind::Positions

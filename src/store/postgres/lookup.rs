@@ -35,6 +35,7 @@ pub enum Kind {
     Action,
     Holders,
     Namesakes,
+    /// Named by its action's position and its digest, so what one name has never changes.
     Response,
     Grant,
     AnyAuthority,
@@ -76,7 +77,8 @@ impl Kind {
                 "SELECT bare_key, to_json(action_id) FROM continuum.actions WHERE bare_key = ANY(?)"
             }
             Self::Response => {
-                "SELECT position::text, response FROM continuum.responses WHERE position = ANY(?::text[]::bigint[])"
+                "SELECT name, (SELECT response FROM continuum.responses WHERE position = split_part(name, ' ', 1)::bigint)
+                FROM unnest(?::text[]) name"
             }
             Self::Grant => {
                 "SELECT grant_id, to_json(action_id) FROM continuum.grants WHERE grant_id = ANY(?)"
@@ -127,8 +129,8 @@ pub fn fetch<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Sql<'a> {
 pub fn found(keys: impl IntoIterator<Item = Key>, rows: &[Row]) -> Tried<Found> {
     let mut values = HashMap::<(i32, &str), Vec<Bytes>>::new();
     for row in rows {
-        let value = Bytes::copy_from_slice(row.try_get(2)?);
-        values.entry((row.try_get(0)?, row.try_get(1)?)).or_default().push(value);
+        let value = row.try_get::<_, Option<&[u8]>>(2)?.map(Bytes::copy_from_slice);
+        values.entry((row.try_get(0)?, row.try_get(1)?)).or_default().extend(value);
     }
     let found = keys.into_iter().map(|key| {
         let own = values.get(&(key.kind as i32, &key.name)).map(|it| it.as_slice().into());
@@ -235,7 +237,9 @@ impl<L: Lookup> View for L {
     }
 
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
-        let stored = self.find(Kind::Response.named(action.position))?;
+        let Some(kept) = action.response else { return Ok(None) };
+        let stored =
+            self.find(Kind::Response.named(format!("{} {}", action.position, kept.digest)))?;
         Ok(stored.first().cloned().map(StoredResponse::from_bytes))
     }
 

@@ -2,6 +2,7 @@
 
 mod address;
 mod commit;
+mod dial;
 mod driver;
 mod lanes;
 mod listing;
@@ -20,14 +21,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use address::Address;
+use dial::Dialler;
 use driver::Driver;
 use listing::DatabaseSnapshot;
 use liveness::{Enlistment, Link};
 use locks::Locks;
 use lookup::{Status, fetch, found};
-use pool::{Dialler, Pool, Session, Step};
+use pool::{Pool, Session, Step};
 use sql::{Failed, Sql, Tried, Trouble, param, signed};
-use tokio_postgres::config::TargetSessionAttrs;
 
 use super::backend::{Access, Backend, Ledger, OpenError};
 use super::copying::copy;
@@ -35,13 +36,12 @@ use super::job::Writer;
 use super::meta::Meta;
 use super::progress::Progress;
 use super::snapshot::Snapshot;
-use crate::ledger::{Fault, Read};
+use crate::ledger::Read;
 use crate::model::digest::Salt;
 use crate::model::ids::GatewayId;
 
 const READERS: usize = 3;
 const READ_PATIENCE: Duration = Duration::from_secs(30);
-const CONNECT_TIME: Duration = Duration::from_secs(3);
 
 pub struct Database {
     dialler: Dialler,
@@ -54,15 +54,7 @@ pub struct Database {
 
 impl Database {
     pub fn open(address: &Address, access: Access) -> Result<Ledger, OpenError> {
-        let mut config = address.config.clone();
-        config.connect_timeout(*address.config.get_connect_timeout().unwrap_or(&CONNECT_TIME));
-        config.application_name(address.config.get_application_name().unwrap_or("continuum"));
-        if access != Access::Read {
-            // Of several hosts, this finds the primary.
-            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        }
-        let tls = address.tls.connector().map_err(Fault::Unavailable)?;
-        let (dialler, link) = (Dialler { config, tls, settings: "" }, Arc::<Link>::default());
+        let (dialler, link) = (Dialler::new(address)?, Arc::<Link>::default());
         let readers = Pool::new(dialler.clone(), READERS, READ_PATIENCE, link.outage())?;
         let driver = Driver::start()?;
         let (is_new, status) = driver.wait(async {
@@ -80,7 +72,9 @@ impl Database {
     }
 
     fn dialler(&self, settings: &'static str) -> Dialler {
-        Dialler { settings, ..self.dialler.clone() }
+        let mut dialler = self.dialler.clone();
+        dialler.settings = settings;
+        dialler
     }
 
     fn pool(&self, settings: &'static str, size: usize, patience: Duration) -> Tried<Pool> {

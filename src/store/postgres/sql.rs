@@ -98,7 +98,7 @@ impl From<tokio_postgres::Error> for Failed {
                 why if why.ends_with("password missing") => {
                     "the database asks for a password; put it in the URL or in PGPASSWORD".into()
                 }
-                why => format!("the database is out of reach: {why}"),
+                why => format!("the database is out of reach: {why}{}", super::tls::advice(&why)),
             };
             return Self { trouble: Trouble::Closed, fault: Fault::Unavailable(why) };
         };

@@ -98,11 +98,36 @@ impl Tls {
                 let key = PrivateKeyDer::from_pem_slice(without_bom(&key))
                     .map_err(|_| wrong(&"it holds no unencrypted key in PEM"))?;
                 let chain = read("sslcert", certificate)?;
-                builder.with_client_auth_cert(chain, key).map_err(|error| wrong(&error))?
+                builder.with_client_auth_cert(chain, key).map_err(|error| {
+                    format!(
+                        "sslcert and sslkey cannot be used: {error}{}",
+                        advice(&error.to_string())
+                    )
+                })?
             }
         };
         config.alpn_protocols = vec![b"postgresql".into()];
         Ok(MakeRustlsConnect::new(config))
+    }
+}
+
+/// As in libpq, the common name counts only in a certificate that has no other names.
+fn has_common_name(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| {
+        let common = leaf.subject().iter_common_name().next().and_then(|it| it.as_str().ok());
+        matches!(leaf.subject_alternative_name(), Ok(None))
+            && common.is_some_and(|it| it.eq_ignore_ascii_case(&name.to_str()))
+    })
+}
+
+/// What to do about a failure, where rustls's own words do not say.
+pub fn advice(failure: &str) -> &'static str {
+    if failure.contains("UnsupportedCertVersion") {
+        "; it is X.509 v1, so issue it again with an extension, such as subjectAltName"
+    } else if failure.contains("UnknownIssuer") || failure.contains("CaUsedAsEndEntity") {
+        "; give its CA, or itself if it is self-signed, as sslrootcert=FILE"
+    } else {
+        ""
     }
 }
 
@@ -136,7 +161,7 @@ impl ServerCertVerifier for Verifier {
                 algorithms,
             )?;
         }
-        if self.checks_name {
+        if self.checks_name && !has_common_name(leaf, name) {
             verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
         }
         Ok(ServerCertVerified::assertion())

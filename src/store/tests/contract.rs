@@ -220,8 +220,9 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     let actions = all(stored.actions(None, 0));
     assert_eq!(ids(actions.clone()), [done, doubted, flying]);
     assert_eq!(ids(all(stored.actions(Some(&run(0)), actions[0].position))), [flying]);
-    assert_eq!(ids(stored.unsettled(None).unwrap()), [doubted, flying]);
-    assert_eq!(ids(stored.unsettled(Some(&run(1))).unwrap()), [doubted]);
+    let unsettled = ids(stored.unsettled().unwrap());
+    assert!(unsettled == [doubted, flying] || unsettled == [flying, doubted]);
+    assert_eq!([0, 1].map(|it| stored.has_touched(&run(it), &actions[1]).unwrap()), [false, true]);
     assert_eq!(
         (ids(stored.in_flight().unwrap()), stored.unknown().unwrap()),
         (vec![flying], vec![doubted])
@@ -235,6 +236,12 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     assert_eq!(stored.response(&actions[0]).unwrap().unwrap().digest(), kept.digest);
     let before = |time| stored.responses_before(Timestamp(time), 9).unwrap();
     assert_eq!([before(kept.since.0), before(kept.since.0 + 1)], [vec![], vec![done]]);
+
+    bench.store.settle(Settle::unanswered(permits[2].attempt().clone(), Cause::Unsent)).await;
+    let started = |after| ids(all(bench.snapshot().dormant(Status::Started, after)));
+    assert_eq!([started(0), started(actions[2].position)], [vec![flying], vec![]]);
+    bench.send(2, "run", run(0)).await.unwrap();
+    assert_eq!(started(0), []);
 
     let seen = all(stored.authorities()).remove(0);
     assert!(bench.store.run(Revalidate { seen, valid: true }).await.unwrap());
@@ -346,6 +353,8 @@ async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place
             let reply = store.submit(start(round * 10 + 1), Ticket::default());
             tokio::task::block_in_place(|| reply.blocking_recv()).unwrap().outcome().unwrap();
         };
+        let old = Place::file();
+        transfer::backup(store.ledger(), old.location.file().unwrap(), &()).unwrap();
         let overtaken =
             transfer::migrate(&from.location, &to.location, &Meddler(Cell::new(Some(&write))));
         assert!(overtaken.unwrap_err().to_string().contains("written to during the move"));
@@ -365,6 +374,8 @@ async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place
                 .unwrap()
         );
         assert!(!is_open(from) && !is_open(to));
+        let older = transfer::migrate(&old.location, &to.location, &());
+        assert!(older.unwrap_err().to_string().contains("other events"));
         assert_eq!(transfer::migrate(&from.location, &to.location, &()).unwrap(), events);
         assert!(!is_open(from) && is_open(to));
     }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::Database;
 
@@ -15,6 +16,8 @@ pub enum State {
     Cut,
     /// Connections stay open, and whatever they carry is lost. They never work again.
     Silent,
+    /// Each connection carries 400 KB a second.
+    Slow,
     /// The next `COMMIT` reaches the database, and its sender hears nothing more.
     LosingCommit,
 }
@@ -91,7 +94,13 @@ fn carry(
             return;
         }
         is_broken.fetch_or(known.state == State::Silent, Ordering::SeqCst);
+        let pause = Duration::from_micros(if known.state == State::Slow {
+            count as u64 * 5 / 2
+        } else {
+            0
+        });
         drop(known);
+        std::thread::sleep(pause);
         if !is_broken.load(Ordering::SeqCst) && to.write_all(bytes).is_err() {
             break;
         }

@@ -236,3 +236,24 @@ fn a_ledger_moves_to_a_database_and_back_from_a_file_or_from_another() {
         crate::transfer::there_and_back(&world, &there.url());
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_database_beside_a_file_that_was_never_moved_gets_a_warning() {
+    let (world, [new, target]) = (crate::audit::history(), [(); 2].map(|()| Database::new()));
+    for command in ["exec true", "doctor"] {
+        world
+            .run(&format!("--db {} {command}", new.url()))
+            .exits(0)
+            .says("continuum.redb has keys");
+    }
+    world.run(&format!("migrate --to {}", new.url())).exits(1).says("DROP SCHEMA");
+    world.run(&format!("migrate --to {}", target.url())).exits(0);
+    assert!(
+        !world
+            .run(&format!("--db {} exec true", target.url()))
+            .exits(0)
+            .stderr
+            .contains("has keys")
+    );
+}

@@ -154,3 +154,41 @@ fn a_gateway_that_is_paused_with_a_run_locked_loses_the_lock_and_sends_nothing()
     assert_eq!(upstream.hits(), 2);
     world.run("verify").exits(0);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn large_responses_are_settled_and_replayed_over_a_slow_link() {
+    let (upstream, gate) = Upstream::gated(|_: &Message, _| respond(200, &"x".repeat(1_000_000)));
+    let world = world();
+    world.configure(&charge_route(&upstream, &format!("{AUTO}\n[limits]\nstore_wait = '30s'")));
+    let link = Link::to(database(&world));
+    let gateway = behind(&link, &world);
+    let clients = [1, 2, 3].map(|order| gateway.begin(&charge(&upstream, order)));
+    upstream.wait_for(3);
+    link.set(State::Slow);
+    gate.open();
+    clients.into_iter().for_each(|mut it| assert_eq!(it.read().outcome(), "200 completed"));
+    assert_eq!(world.gateway("").send(&charge(&upstream, 2)).body.len(), 1_000_000);
+    assert_eq!(gateway.send(&charge(&upstream, 3)).outcome(), "200 replayed");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn of_several_hosts_the_primary_is_found_past_a_silent_one_and_a_replica() {
+    let (upstream, mut replica) = (Upstream::start(), Server::start());
+    let world = world();
+    world.configure(&charge_route(&upstream, AUTO));
+    let (ours, other) = (database(&world), replica.database());
+    other.ask(&format!("CREATE DATABASE {}", ours.name));
+    replica.crash();
+    std::fs::write(replica.path("standby.signal"), "").unwrap();
+    replica.resume("");
+    world.run(&format!("runs --db {}", other.url())).exits(1).says("is a replica");
+
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("@{},{},", silent.local_addr().unwrap(), other.address());
+    let gateway =
+        world.gateway(&format!("--db {}?connect_timeout=1", ours.url().replace('@', &hosts)));
+    assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "200 completed");
+    assert_eq!(world.action("charge:1")["status"], "completed");
+}

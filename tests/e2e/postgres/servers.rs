@@ -101,6 +101,9 @@ fn each_sslmode_checks_what_it_does_in_libpq() {
     ] {
         open(host, options).exits(failure.map_or(0, |_| 1)).says(failure.unwrap_or(""));
     }
+    world
+        .run(&format!("runs --db {}?sslmode=verify-full", database(&world).url()))
+        .says("sslrootcert=FILE");
     let by_socket = format!(
         "postgres://postgres@/{}?host={}&port={}",
         database(&world).name,
@@ -109,6 +112,21 @@ fn each_sslmode_checks_what_it_does_in_libpq() {
     );
     world.run(&format!("runs --db {by_socket}")).exits(0);
     Ran::of(world.command("runs").env("PGSSLMODE", "verify-full")).exits(1).says("certificate");
+
+    // As PostgreSQL's manual makes one: self-signed, and named only by its subject.
+    server.crash();
+    let key = server.path("server.key").display().to_string();
+    world
+        .shell(&format!(
+            "openssl req -new -x509 -nodes -out own.pem -keyout {key} -subj /CN=localhost"
+        ))
+        .exits(0);
+    std::fs::copy(world.path("own.pem"), server.path("server.crt")).unwrap();
+    server.resume("-c ssl=on");
+    open("localhost", "sslmode=verify-full&sslrootcert=own.pem").exits(0);
+    open("127.0.0.1", "sslmode=verify-full&sslrootcert=own.pem")
+        .exits(1)
+        .says("not valid for name");
 }
 
 #[test]

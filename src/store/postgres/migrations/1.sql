@@ -66,6 +66,7 @@ CREATE TABLE continuum.actions (
     state json NOT NULL
 );
 CREATE INDEX ON continuum.actions (held_key) WHERE held_key IS NOT NULL;
+CREATE INDEX ON continuum.actions (status, position) WHERE held_key IS NULL AND status <> 'completed';
 CREATE INDEX ON continuum.actions (bare_key) WHERE bare_key IS NOT NULL;
 CREATE INDEX ON continuum.actions (response_since) WHERE response_since IS NOT NULL;
 COMMENT ON COLUMN continuum.actions.state IS 'The whole row; the other columns repeat parts of it';
@@ -120,6 +121,7 @@ SELECT position, run_id, sequence,
     (fields ->> 'timestamp')::timestamptz AS "timestamp",
     fields ->> 'type' AS type,
     fields ->> 'origin' AS origin,
+    fields -> 'payload' ->> 'action_id' AS action_id,
     fields -> 'payload' AS payload,
     encode(hash, 'hex') AS hash
 FROM continuum.events,

@@ -1,0 +1,123 @@
+//! Memory, and what a large ledger costs.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::harness::{Process, Ran};
+use crate::load::{Amount, Work};
+use crate::report::Target::{self, AtLeast, AtMost};
+use crate::report::{figure, median};
+use crate::servers::{STREAMED_BYTES, python_tool};
+use crate::solo::millis;
+use crate::{Bench, CONNECTIONS};
+
+/// `VmRSS` is now, and `VmHWM` the most so far. Both count the binary's own pages.
+fn megabytes(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().nth(1)?;
+    Some(kib.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+pub fn memory(bench: &mut Bench) {
+    let (upstream, report) = (&bench.upstream, &bench.report);
+    let ours = upstream.ours(None, "");
+    for work in [Work::Read, Work::SecureRead, Work::Charge] {
+        ours.load.run(upstream, work, 1, Amount::Requests(10));
+    }
+    let idle = megabytes(ours.gateway.id(), "VmRSS").unwrap();
+    report.state("Memory, idle", idle, " MB", AtMost(30.0));
+
+    let mut socket = TcpStream::connect(ours.gateway.address).unwrap();
+    write!(
+        socket,
+        "GET http://127.0.0.1:{}/large HTTP/1.1\r\nConnection: close\r\n\r\n",
+        upstream.plain
+    )
+    .unwrap();
+    let mut response = BufReader::with_capacity(1 << 16, socket);
+    let head: Vec<_> =
+        response.by_ref().lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
+    assert_eq!(head[0], "HTTP/1.1 200 OK");
+    assert_eq!(std::io::copy(&mut response, &mut std::io::sink()).unwrap(), STREAMED_BYTES);
+    let more = megabytes(ours.gateway.id(), "VmHWM").unwrap() - idle;
+    report.state("More while streaming 1 GB", more, " MB", AtMost(16.0));
+
+    let count = bench.size(100, 5000);
+    for (kind, rule) in [("carried unread", "tunnel = true"), ("intercepted", "")] {
+        let ours = upstream.ours(None, rule);
+        let resident = || megabytes(ours.gateway.id(), "VmRSS").unwrap();
+        let before = ours.load.with_idle_tunnels(1, resident);
+        let each = (ours.load.with_idle_tunnels(count, resident) - before) * 1000.0 / count as f64;
+        let title = format!("For each of {} idle tunnels, {kind}", figure(count as f64));
+        report.state(&title, each, " KB", AtMost(40.0));
+    }
+}
+
+pub fn large(bench: &mut Bench) {
+    let (upstream, report, count) = (&bench.upstream, &bench.report, bench.size(1000, 1_000_000));
+    let (full, stored) = (upstream.ours(None, ""), format!("{} actions", figure(count as f64)));
+    full.load.run(upstream, Work::Charge, CONNECTIONS, Amount::Requests(count));
+    let file = full.world.path(".continuum/continuum.redb").metadata().unwrap();
+    let each = std::os::unix::fs::MetadataExt::blocks(&file) as f64 * 512.0 / count as f64;
+
+    let empty = upstream.ours(None, "");
+    let [large, small] = bench.race([(&full.load, Work::Charge), (&empty.load, Work::Charge)]);
+    bench.compare(
+        &format!("Guarded effects with {stored} stored"),
+        large,
+        "a new ledger",
+        small,
+        AtLeast(0.6),
+    );
+    let most = megabytes(full.gateway.id(), "VmHWM").unwrap();
+    report.state("Most memory under that load", most, " MB", AtMost(150.0));
+    report.state("Disk for each effect, with its response", each, " B", Target::None);
+
+    let timed = |command: &mut std::process::Command| millis(|| drop(Ran::of(command).exits(0)));
+    let rounds: Vec<_> = (0..bench.size(1, 21))
+        .map(|round| {
+            let ours = timed(&mut full.world.command(&format!("claim invoice invoice:{round}")));
+            [ours, timed(full.world.program(&python_tool("continuum")).arg("--version"))]
+        })
+        .collect();
+    let [ours, theirs] = [0, 1].map(|place| median(rounds.iter().map(|it| it[place]).collect()));
+    let beside = ("the Python CLI's `--version`", theirs);
+    report.compare(
+        "`continuum claim` as a process, on that ledger",
+        (ours, " ms", None),
+        beside,
+        AtMost(0.1),
+    );
+
+    let last_page = format!("actions --after {} --limit 100", (full.load.charged() - 100) * 3);
+    for args in ["actions --status failed", &last_page] {
+        let title =
+            args.split(' ').filter(|it| !it.starts_with(char::is_numeric)).collect::<Vec<_>>();
+        report.state(
+            &format!("`{}`", title.join(" ")),
+            timed(&mut full.world.command(args)),
+            " ms",
+            Target::None,
+        );
+    }
+    for args in ["verify", "export"] {
+        let (mut command, mut most) = (full.world.command(args), 0.0);
+        let took = millis(|| {
+            let mut process = Process(command.stdout(Stdio::null()).spawn().unwrap());
+            while process.0.try_wait().unwrap().is_none() {
+                most = megabytes(process.0.id(), "VmHWM").unwrap_or(most);
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            assert!(process.0.wait().unwrap().success());
+        });
+        let title = format!(
+            "`{args}` of {} actions, in {} MB",
+            figure(full.load.charged() as f64),
+            figure(most)
+        );
+        report.state(&title, took / 1000.0, " s", Target::None);
+    }
+}
