@@ -94,7 +94,7 @@ impl Upstream {
 
     /// By nginx's own count.
     pub fn hits(&self) -> u64 {
-        let status = Connection::to(loopback(self.counter)).send(&Call::get("/"));
+        let status = Connection::to(loopback(self.counter)).send(&Call::get("http://counter/"));
         let line = status.text().lines().nth(2).unwrap();
         self.looks.set(self.looks.get() + 1);
         line.split_whitespace().nth(2).unwrap().parse::<u64>().unwrap() - self.looks.get()

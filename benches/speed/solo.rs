@@ -36,7 +36,7 @@ pub fn claims(bench: &mut Bench) {
 }
 
 pub fn latency(bench: &mut Bench) {
-    let (upstream, count) = (&bench.upstream, bench.size(20, 1000));
+    let (upstream, count) = (&bench.upstream, bench.size(20, 200));
     let gateway = upstream.ours(None, "");
     let mut builder = redb::Builder::new();
     builder.set_concurrency_mode(redb::ConcurrencyMode::MultiWriter);
@@ -57,7 +57,7 @@ pub fn latency(bench: &mut Bench) {
             2.0 * median((0..count * 2).map(|_| commit()).collect()) + allowed.millis_at(0.5);
         [guarded.millis_at(0.5), guarded.millis_at(0.99), floor]
     };
-    let rounds: Vec<_> = (0..bench.size(1, 5)).map(&mut round).collect();
+    let rounds: Vec<_> = (0..bench.size(1, 25)).map(&mut round).collect();
     let [ours, p99, floor] =
         [0, 1, 2].map(|place| median(rounds.iter().map(|it| it[place]).collect()));
     let beside = ("two bare redb commits and an allowed request", floor);

@@ -38,6 +38,7 @@ use home::Home;
 use output::{Out, say};
 use tokio::runtime::Builder;
 
+use crate::gateway::shards;
 use crate::model::text::printable;
 use crate::sandbox::{isolation, signals};
 
@@ -73,16 +74,13 @@ fn parse_arguments() -> Result<Cli, Failure> {
 }
 
 fn run(cli: Cli) -> Outcome {
-    let mut builder = if matches!(cli.command, Command::Gateway(_) | Command::Exec(_)) {
-        Builder::new_multi_thread()
-    } else {
-        Builder::new_current_thread()
-    };
-    let runtime = builder.enable_all().build()?;
+    let runtime = match cli.command {
+        Command::Gateway(_) | Command::Exec(_) => shards::runtime(),
+        _ => Builder::new_current_thread().enable_all().build(),
+    }?;
     let mut out = Out::new(cli.global.json);
     let outcome = runtime.block_on(dispatch(cli, &mut out));
-    // A name lookup cannot be cancelled, and is not worth waiting for.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    runtime.shutdown_timeout(shards::SHUTDOWN_WAIT);
     out.flush()?;
     outcome
 }

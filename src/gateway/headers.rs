@@ -17,9 +17,11 @@ pub fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
 /// Removes hop-by-hop headers, those that `Connection` names, and our own.
 pub fn strip(headers: &mut HeaderMap) {
     let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
+    // Nearly always it is just `keep-alive`.
+    let names_others = headers.get_all(header::CONNECTION).iter().any(|it| it != "keep-alive");
     let stops = |name: &&HeaderName| match name.as_str() {
         "content-length" => is_chunked,
-        name => stops_here(name) || lists(headers, header::CONNECTION, name),
+        name => stops_here(name) || (names_others && lists(headers, header::CONNECTION, name)),
     };
     for name in headers.keys().filter(stops).cloned().collect::<Vec<_>>() {
         headers.remove(name);
@@ -112,11 +114,13 @@ fn address_to(head: &mut request::Parts, origin: &WebOrigin) -> Result<(), Refus
         );
     }
     if head.uri.authority().is_some() {
-        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        head.uri = Uri::builder()
-            .path_and_query(format!("{}{query}", head.uri.path()))
-            .build()
-            .map_err(invalid)?;
+        head.uri = match head.uri.path_and_query().filter(|it| it.as_str().starts_with('/')) {
+            Some(target) => target.clone().into(),
+            None => {
+                let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+                Uri::builder().path_and_query(format!("/{query}")).build().map_err(invalid)?
+            }
+        };
     }
     Ok(())
 }

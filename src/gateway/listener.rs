@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::identify::Login;
 use super::{API_HOST, Gateway, landing, serving};
@@ -83,22 +83,38 @@ impl Client {
     }
 }
 
+/// A connection that no runtime polls yet.
+enum Accepted {
+    Tcp(std::net::TcpStream),
+    #[cfg(unix)]
+    Unix(std::os::unix::net::UnixStream),
+}
+
+impl Accepted {
+    fn into_stream(self, idle_time: Duration) -> io::Result<Stream> {
+        Ok(match self {
+            Self::Tcp(socket) => Box::new(Idle::new(TcpStream::from_std(socket)?, idle_time)),
+            #[cfg(unix)]
+            Self::Unix(socket) => {
+                Box::new(Idle::new(tokio::net::UnixStream::from_std(socket)?, idle_time))
+            }
+        })
+    }
+}
+
 impl Listener {
-    async fn accept(
-        &self,
-        idle_time: impl Fn() -> Duration,
-    ) -> io::Result<(Stream, Option<(IpAddr, SocketAddr)>)> {
+    async fn accept(&self) -> io::Result<(Accepted, Option<(IpAddr, SocketAddr)>)> {
         match self {
             Self::Tcp(listener) | Self::Landing(listener) => loop {
                 let (socket, peer) = listener.accept().await?;
                 // These fail only if the client has already gone.
                 if let Ok(ours) = socket.set_nodelay(true).and(socket.local_addr()) {
-                    return Ok((Box::new(Idle::new(socket, idle_time())), Some((peer.ip(), ours))));
+                    return Ok((Accepted::Tcp(socket.into_std()?), Some((peer.ip(), ours))));
                 }
             },
             #[cfg(unix)]
             Self::Unix(listener) => {
-                Ok((Box::new(Idle::new(listener.accept().await?.0, idle_time())), None))
+                Ok((Accepted::Unix(listener.accept().await?.0.into_std()?), None))
             }
         }
     }
@@ -107,14 +123,14 @@ impl Listener {
 pub(super) async fn accept(gateway: Arc<Gateway>, listener: Listener) {
     let (standing_room, mut was_well) = (Gauge::default(), true);
     let mut is_closing = gateway.is_closing.subscribe();
-    loop {
+    for shard in gateway.shards.iter().cycle() {
         let closed = async {
             drop(is_closing.wait_for(|is_closing| *is_closing).await);
             tokio::time::sleep(LAST_CALL).await;
         };
         let accepted = tokio::select! {
             biased;
-            accepted = listener.accept(|| gateway.setup().policy.limits.idle_time) => accepted,
+            accepted = listener.accept() => accepted,
             () = closed => return,
         };
         if let (true, Err(error)) = (std::mem::replace(&mut was_well, accepted.is_ok()), &accepted)
@@ -137,12 +153,16 @@ pub(super) async fn accept(gateway: Arc<Gateway>, listener: Listener) {
                 is_surplus,
                 _seat: Arc::new(seat),
             };
-            match landed {
-                Some((_, at)) => {
-                    drop(tokio::spawn(landing::serve(gateway.clone(), client, io, at)))
+            let gateway = gateway.clone();
+            shard.spawn(async move {
+                let Ok(io) = io.into_stream(gateway.setup().policy.limits.idle_time) else {
+                    return;
+                };
+                match landed {
+                    Some((_, at)) => drop(Box::pin(landing::serve(gateway, client, io, at)).await),
+                    None => serving::serve(gateway, client, io).await,
                 }
-                None => drop(tokio::spawn(serving::serve(gateway.clone(), client, io))),
-            }
+            });
         }
     }
 }

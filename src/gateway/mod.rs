@@ -19,6 +19,7 @@ mod probing;
 mod reply;
 mod screen;
 mod serving;
+pub mod shards;
 mod socks;
 pub mod tally;
 mod throttle;
@@ -33,6 +34,8 @@ use bytes::Bytes;
 use http::{Request, Response};
 use listener::Listeners;
 use metrics::Metrics;
+use shards::Shards;
+use tokio::runtime::Handle;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -96,16 +99,19 @@ pub struct Wiring {
     pub store: Arc<Store>,
     pub runs: Arc<Runs>,
     pub api: Box<dyn Api>,
-    pub lease: Lease,
+    pub lease: Arc<Lease>,
     pub metrics: Arc<Metrics>,
     pub tally: Option<Arc<tally::Tally>>,
     /// Whether it first takes the requests that were written before `stop`. Their sender has ended,
     /// and could not try again.
     pub lingers: bool,
+    /// How many threads serve connections.
+    pub shards: usize,
 }
 
 struct Gateway {
     wiring: Wiring,
+    shards: Vec<Handle>,
     journal: journal::Journal,
     throttle: throttle::Throttle,
     resolver: landing::Resolver,
@@ -129,8 +135,10 @@ impl std::ops::Deref for Gateway {
 
 /// Serves until `stop`, then drains.
 pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output = ()>) {
+    let shards = Shards::start(wiring.shards);
     let gateway = Arc::new(Gateway {
         wiring,
+        shards: shards.handles(),
         journal: Default::default(),
         throttle: Default::default(),
         resolver: Default::default(),
@@ -218,8 +226,8 @@ impl Gateway {
         loop {
             self.setup().upstreams.tidy();
             self.throttle.tidy();
-            // In a task, since each worker thread can give back only its own memory.
-            tokio::spawn(async { mimalloc::collect(true) });
+            // Each thread can give back only its own memory.
+            self.shards.iter().for_each(|it| drop(it.spawn(async { mimalloc::collect(true) })));
             // After an outage the settlements that waited it out get a pause in which to go first.
             let swept = match was_well {
                 true => self.sweep().await.and(self.expire().await),

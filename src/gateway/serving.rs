@@ -74,8 +74,9 @@ async fn serve_http1(gateway: Arc<Gateway>, client: Client, io: Stream) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(client.patience(&limits)).half_close(true);
     builder.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
-    let service = service_fn(|request| async {
-        Ok::<_, Infallible>(pipeline::answer(&gateway, &client, request).await)
+    // Boxed, so that an idle connection keeps no room for a request.
+    let service = service_fn(|request| {
+        Box::pin(async { Ok::<_, Infallible>(pipeline::answer(&gateway, &client, request).await) })
     });
     let io = TokioIo::new(Screen::new(io, limits.header_size));
     let mut connection = pin!(builder.serve_connection(io, service).with_upgrades());

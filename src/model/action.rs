@@ -168,27 +168,42 @@ pub struct Action {
     /// How many of those were resends under the current upstream key.
     pub resends: u32,
     /// The budget that an operator gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_attempts: Option<u32>,
     /// Names the latest dispatch to its settlement.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatch_id: Option<Nonce>,
     /// The route that sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream_key: Option<UpstreamKey>,
     /// It was performed and undone before, so finding it upstream proves nothing.
     pub was_compensated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
+    #[serde(default, skip_serializing_if = "Pinning::is_empty")]
     pub pinning: Pinning,
     pub replays: u64,
+    #[serde(default, skip_serializing_if = "Expected::is_empty")]
     pub expect: Expected,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub flight: Option<Flight>,
     /// When the upstream can no longer act on any attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub http_status: Option<u16>,
     /// The attempt whose response completed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_by: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Kept>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,

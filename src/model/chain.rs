@@ -28,7 +28,8 @@ pub struct Sealed {
 
 impl Sealed {
     pub fn new(event: &Event) -> serde_json::Result<Self> {
-        let bytes = serde_json::to_vec(event)?;
+        let mut bytes = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut bytes, event)?;
         Ok(Self { hash: Digest::of(&bytes), bytes })
     }
 

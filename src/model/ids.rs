@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::Parts;
+use super::digest::{Parts, hex_in};
 use super::text::normalise;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -179,7 +179,8 @@ pub struct ActionId(pub [u8; 16]);
 
 impl fmt::Display for ActionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "action_{}", hex::encode(self.0))
+        f.write_str("action_")?;
+        f.write_str(hex_in(&self.0, &mut [0; 32]))
     }
 }
 
@@ -206,7 +207,7 @@ impl TryFrom<String> for ActionId {
 
 impl From<ActionId> for String {
     fn from(id: ActionId) -> Self {
-        id.to_string()
+        ["action_", hex_in(&id.0, &mut [0; 32])].concat()
     }
 }
 

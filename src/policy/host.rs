@@ -1,7 +1,7 @@
 //! Hosts in one canonical form, and the patterns that rules match them with.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
@@ -31,6 +31,24 @@ pub enum Host {
 
 impl Host {
     pub fn parse(text: &str) -> Option<Self> {
+        Self::already_canonical(text).or_else(|| Self::in_any_spelling(text))
+    }
+
+    /// Nearly every request's host is, which spares it IDNA.
+    pub(super) fn already_canonical(text: &str) -> Option<Self> {
+        let is_plain = |label: &str| {
+            label.starts_with(|c: char| c.is_ascii_lowercase())
+                && !label.starts_with("xn--")
+                && label.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        };
+        match text.parse::<Ipv4Addr>() {
+            Ok(ip) => Some(Self::Ip(ip.into())),
+            Err(_) => (text.len() <= MAX_NAME_BYTES && text.split('.').all(is_plain))
+                .then(|| Self::Name(text.into())),
+        }
+    }
+
+    pub(super) fn in_any_spelling(text: &str) -> Option<Self> {
         match url::Host::parse(text).ok()? {
             url::Host::Ipv4(ip) => Some(Self::Ip(ip.into())),
             url::Host::Ipv6(ip) => Some(Self::Ip(ip.to_canonical())),

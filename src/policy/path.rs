@@ -35,7 +35,9 @@ impl Reading {
 
 #[derive(Clone, Debug)]
 pub struct RequestPath {
-    readings: [Vec<Segment>; 3],
+    raw: Vec<Segment>,
+    /// The decoded and the normalised reading, unless there is nothing to tidy.
+    tidied: Option<[Vec<Segment>; 2]>,
 }
 
 impl RequestPath {
@@ -48,6 +50,13 @@ impl RequestPath {
         };
         let path = path.strip_suffix('/').unwrap_or(path);
         let sent = || path.split('/').filter(|_| !path.is_empty());
+        let is_plain = |segment: &str| {
+            !matches!(segment, "" | "." | "..")
+                && segment.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+        };
+        if sent().all(is_plain) {
+            return Ok(Self { raw: sent().map(Into::into).collect(), tidied: None });
+        }
         let decoded = sent().map(decode_fully).collect::<Option<Vec<_>>>().ok_or_else(|| {
             Refusal::bad_request("the path is percent-encoded over and over", "Encode it once.")
         })?;
@@ -63,11 +72,18 @@ impl RequestPath {
             }
         }
         let decoded = decoded.iter().filter_map(|segment| tidy(segment)).collect();
-        Ok(Self { readings: [sent().map(canonical_escapes).collect(), decoded, normalised] })
+        Ok(Self {
+            raw: sent().map(canonical_escapes).collect(),
+            tidied: Some([decoded, normalised]),
+        })
     }
 
     fn segments(&self, reading: Reading) -> &[Segment] {
-        &self.readings[reading as usize]
+        match (reading, &self.tidied) {
+            (Reading::Decoded, Some([decoded, _])) => decoded,
+            (Reading::Normalised, Some([_, normalised])) => normalised,
+            _ => &self.raw,
+        }
     }
 
     /// The segments decoded once, which is how a fingerprint sees them.

@@ -61,6 +61,9 @@ pub fn path(input: &str) {
 
 /// A host has one spelling, which reads as itself and which a rule can name.
 pub fn host(input: &str) {
+    if let Some(host) = Host::already_canonical(input) {
+        assert_eq!(Some(host), Host::in_any_spelling(input));
+    }
     if let Some((host, port)) = Host::parse_authority(input) {
         let shown = host.to_string();
         assert!(shown.bytes().all(
@@ -119,7 +122,7 @@ mod tests {
         }
 
         #[test]
-        fn hosts(input in r"(https://|\*\.|\[::1\]|::|0x7f|\.|1|A|ü|xn--|%41|:80|/8){1,6}") {
+        fn hosts(input in r"(https://|\*\.|\[::1\]|::|0x7f|\.|1|1\.0\.0\.|0|a|-|A|ü|xn--|%41|:80|/8){1,6}") {
             super::host(&input);
         }
 

@@ -106,7 +106,9 @@ pub struct Batch<'a> {
 }
 
 pub fn encode(row: &impl Serialize) -> Read<String> {
-    serde_json::to_string(row).map_err(unwritable)
+    let mut bytes = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut bytes, row).map_err(unwritable)?;
+    String::from_utf8(bytes).map_err(unwritable)
 }
 
 pub fn decode<R: serde::de::DeserializeOwned>(bytes: &[u8]) -> Read<R> {
@@ -114,7 +116,7 @@ pub fn decode<R: serde::de::DeserializeOwned>(bytes: &[u8]) -> Read<R> {
         .map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
 }
 
-fn unwritable(error: serde_json::Error) -> Fault {
+fn unwritable(error: impl std::fmt::Display) -> Fault {
     Fault::Unavailable(format!("a record could not be encoded: {error}"))
 }
 

@@ -2,6 +2,7 @@
 //! a deadline is enforced on its socket, and one client's slow stream must not hold up another's.
 
 use std::net::SocketAddr;
+use std::thread::ThreadId;
 
 use http::uri::{Authority, PathAndQuery, Scheme as UriScheme};
 use http::{HeaderValue, Request, Response, Uri, Version, header};
@@ -55,6 +56,8 @@ pub struct Connection {
     pub lane: Lane,
     pub peers: Vec<SocketAddr>,
     pub control: Control,
+    /// The thread that opened it, and most likely drives it.
+    pub home: ThreadId,
     /// Reads and writes it. In HTTP/1.1 it hands the socket back when it ends, so the socket closes
     /// only once the sender has seen the response.
     driver: JoinHandle<Option<Stream>>,
@@ -90,7 +93,7 @@ impl Connection {
             };
             (Sender::Http1(sender), tokio::spawn(drive))
         };
-        Ok(Self { sender, lane, peers, control, driver })
+        Ok(Self { sender, lane, peers, control, home: std::thread::current().id(), driver })
     }
 
     /// `request` is in origin form with a `Host`, or as an earlier call gave it back.

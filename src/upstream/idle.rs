@@ -8,6 +8,9 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
+/// For so little, a copy and `send` cost less than `writev`.
+const MAX_JOINED_BYTES: usize = 1024;
+
 /// Both directions must be driven by one task, as they share one timer.
 pub struct Idle<T> {
     io: T,
@@ -67,7 +70,15 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Idle<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.watch(cx, |io, cx| io.poll_write_vectored(cx, bufs))
+        if bufs.iter().map(|part| part.len()).sum::<usize>() > MAX_JOINED_BYTES {
+            return self.watch(cx, |io, cx| io.poll_write_vectored(cx, bufs));
+        }
+        let (mut joined, mut length) = ([0; MAX_JOINED_BYTES], 0);
+        for part in bufs {
+            joined[length..][..part.len()].copy_from_slice(part);
+            length += part.len();
+        }
+        self.poll_write(cx, &joined[..length])
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -27,7 +27,8 @@ impl Pool {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The connection used last, if it has been idle for less than `max_idle` and `accepts` it.
+    /// The connection used last, if it has been idle for less than `max_idle` and `accepts` it. One of
+    /// this thread's own goes first, since another's has to be woken twice for each request.
     pub fn take(
         &self,
         lane: &Lane,
@@ -36,9 +37,17 @@ impl Pool {
     ) -> Option<Connection> {
         let mut shelves = self.shelves();
         let shelf = shelves.get_mut(lane)?;
+        let (here, now) = (std::thread::current().id(), Instant::now());
         loop {
-            let (_, connection) = shelf
-                .pop_if(|(since, connection)| since.elapsed() < max_idle && accepts(connection))?;
+            let is_fresh = |since: &Instant| now.saturating_duration_since(*since) < max_idle;
+            let own = shelf
+                .iter()
+                .rposition(|(_, it)| it.home == here)
+                .filter(|at| is_fresh(&shelf[*at].0));
+            let place = own.or(shelf.len().checked_sub(1))?;
+            let (since, connection) = &shelf[place];
+            let (_, connection) =
+                (is_fresh(since) && accepts(connection)).then(|| shelf.remove(place))?;
             if connection.is_ready() {
                 return Some(connection);
             }
@@ -61,11 +70,15 @@ impl Pool {
 
     fn put(&self, connection: Connection) {
         let mut shelves = self.shelves();
-        if shelves.len() < MAX_ORIGINS || shelves.contains_key(&connection.lane) {
-            let shelf = shelves.entry(connection.lane.clone()).or_default();
-            if shelf.len() < MAX_IDLE_PER_ORIGIN {
-                shelf.push((Instant::now(), connection));
+        let has_room = shelves.len() < MAX_ORIGINS;
+        match shelves.get_mut(&connection.lane) {
+            Some(shelf) if shelf.len() < MAX_IDLE_PER_ORIGIN => {
+                shelf.push((Instant::now(), connection))
             }
+            None if has_room => {
+                drop(shelves.insert(connection.lane.clone(), vec![(Instant::now(), connection)]))
+            }
+            _ => {}
         }
     }
 

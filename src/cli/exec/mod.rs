@@ -53,6 +53,8 @@ pub async fn run(home: &Home, args: &Exec, is_json: bool) -> Outcome {
     let run = choose_run(&mut assembly, args, agent).await?;
     let (tally, store) = (Arc::new(Tally::default()), assembly.store.clone());
     assembly.tally = Some(tally.clone());
+    // Until the summary is made, the ledger must not yet count what is in flight as unknown.
+    let _lease = assembly.lease.clone();
 
     let format = if is_json { LogFormat::Json } else { LogFormat::Text };
     let log = log::start(format, if args.verbose { Detail::Requests } else { Detail::Warnings });

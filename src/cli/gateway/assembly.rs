@@ -26,7 +26,7 @@ pub struct Assembly<'a> {
     loader: Loader<'a>,
     pub store: Arc<Store>,
     setups: watch::Sender<Arc<Setup>>,
-    lease: Lease,
+    pub lease: Arc<Lease>,
     pub pinned: Option<RunId>,
     pub tally: Option<Arc<Tally>>,
 }
@@ -49,7 +49,7 @@ impl<'a> Assembly<'a> {
             .announce(&loader.home.presence(), address)
             .map_err(|fault| Failure::from(fault).about("the list of live gateways"))?;
         let setups = watch::Sender::new(Arc::new(setup));
-        Ok(Self { loader, store, setups, lease, pinned: None, tally: None })
+        Ok(Self { loader, store, setups, lease: Arc::new(lease), pinned: None, tally: None })
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -91,6 +91,7 @@ impl<'a> Assembly<'a> {
             runs,
             metrics: metrics.clone(),
             lingers: tally.is_some(),
+            shards: loader.shards(),
             tally,
         };
         let is_learning = setups.borrow().policy.is_learning;

@@ -18,6 +18,7 @@ use crate::cli::settings::Config;
 use crate::gateway::Setup;
 use crate::gateway::listener::MAX_SURPLUS;
 use crate::gateway::metrics::Metrics;
+use crate::gateway::shards::Shards;
 use crate::ledger::types::DeclareTypes;
 use crate::ops::reconcile::Prober;
 use crate::ops::tenants;
@@ -30,8 +31,9 @@ use crate::upstream::gauge::Gauge;
 
 /// A reload may have failed for a passing reason, such as a busy store.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// For the store, the listeners, probes, name lookups and the connections that are being refused.
+/// For the store, two threads, the listeners, probes, name lookups and the connections that are being refused.
 const RESERVED_DESCRIPTORS: usize = 64 + MAX_SURPLUS;
+const MIN_DESCRIPTORS_FOR_SHARDS: usize = 1024;
 const MIN_CONNECTIONS: usize = 8;
 
 pub enum Role {
@@ -73,6 +75,15 @@ impl<'a> Loader<'a> {
             own,
             upstream_connections,
             watched,
+        }
+    }
+
+    /// One command needs few threads, and a process that may open few files cannot have many.
+    pub fn shards(&self) -> usize {
+        let has_room = self.descriptors.is_none_or(|it| it >= MIN_DESCRIPTORS_FOR_SHARDS);
+        match self.role {
+            Role::Shared { .. } if has_room => Shards::count(),
+            _ => Shards::count().min(2),
         }
     }
 
@@ -133,7 +144,8 @@ impl<'a> Loader<'a> {
     /// Within these limits a client is told that the gateway is full, rather than left waiting.
     fn fit_to_descriptors(&self, limits: &mut Limits) -> Option<String> {
         let descriptors = self.descriptors?;
-        let spare = descriptors.saturating_sub(RESERVED_DESCRIPTORS);
+        let spare = descriptors
+            .saturating_sub(RESERVED_DESCRIPTORS + Shards::descriptors(self.shards() - 1));
         if limits.connections + limits.upstream_connections <= spare {
             return None;
         }

@@ -1,12 +1,9 @@
 //! A snapshot of the file, and listing its runs, actions and events.
 
-use std::sync::Arc;
-
-use redb::ReadableTable;
 use serde::Deserialize;
 
-use super::tables::{Context, Readable, Table, Tables, aged, fault, number, run_id, sealed, under};
-use super::{Handle, META, read_meta, verify};
+use super::tables::{Readable, Table, Tables, aged, fault, number, run_id, sealed, under};
+use super::{META, read_meta, verify};
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
@@ -17,19 +14,9 @@ use crate::model::run::Run;
 use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Logged, decode};
-use crate::store::clock;
 use crate::store::meta::Meta;
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Listing, Reader};
-
-pub type FileSnapshot = Readable<Moment>;
-
-pub struct Moment {
-    now: Timestamp,
-    transaction: redb::ReadTransaction,
-    /// Closing the file would end the transaction.
-    _handle: Arc<Handle>,
-}
 
 #[derive(Deserialize)]
 struct Place {
@@ -37,40 +24,20 @@ struct Place {
     sequence: u64,
 }
 
-impl FileSnapshot {
-    pub(super) fn of(handle: Arc<Handle>, context: &Context) -> Read<Self> {
-        let (transaction, now) = (handle.begin_read()?, clock::now());
-        let tables = Tables::open(context, |table| transaction.open_table(table.definition()))?;
-        Ok(tables.with(Moment { now, transaction, _handle: handle }))
-    }
-
+impl Readable {
     fn held(&self, status: Option<Status>) -> Read<Vec<Action>> {
         let ids = self.ids(Table::Holds, &[], status)?;
         ids.into_iter().filter_map(|id| self.action(id).transpose()).collect()
     }
 }
 
-impl<X> Readable<X> {
-    /// The rows whose keys are a number above `after`, behind `name` if one is given.
-    pub fn numbered<'a, R: 'a>(
-        &'a self,
-        table: Table,
-        (name, after): (Option<&str>, u64),
-        read: impl Fn(u64, &[u8]) -> Read<R> + 'a,
-    ) -> Listing<'a, R> {
-        let first = after.saturating_add(1);
-        let first = name.map_or_else(|| first.to_be_bytes().into(), |name| under(name, first));
-        self.scan(table, (&first, first.len() - 8), move |key, value| read(number(key)?, value))
-    }
-}
-
-impl Reader for FileSnapshot {
+impl Reader for Readable {
     fn now(&self) -> Timestamp {
-        self.extra.now
+        self.opened_at
     }
 
     fn meta(&self) -> Read<Meta> {
-        read_meta(&self.extra.transaction.open_table(META).map_err(fault)?)
+        read_meta(&self.transaction.open_table(META).map_err(fault)?)
     }
 
     fn event_count(&self) -> Read<u64> {
@@ -82,12 +49,10 @@ impl Reader for FileSnapshot {
     }
 
     fn runs(&self) -> Listing<'_, Run> {
-        let entries = match self.table(Table::RunOrder).iter() {
-            Ok(entries) => entries.rev(),
-            Err(error) => return Box::new([Err(fault(error))].into_iter()),
-        };
-        let runs = entries.map(|entry| self.run(&run_id(entry.map_err(fault)?.1.value())?));
-        Box::new(runs.filter_map(Result::transpose))
+        match self.run_ids() {
+            Ok(ids) => Box::new(ids.filter_map(|id| id.and_then(|id| self.run(&id)).transpose())),
+            Err(fault) => Box::new([Err(fault)].into_iter()),
+        }
     }
 
     fn heads(&self) -> Listing<'_, (RunId, Head)> {

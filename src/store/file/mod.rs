@@ -2,6 +2,7 @@
 
 mod listing;
 mod tables;
+mod tail;
 mod verify;
 mod writer;
 mod writing;
@@ -12,11 +13,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use listing::FileSnapshot;
 use redb::{
     ConcurrencyMode, DatabaseError, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
 };
-use tables::{Context, Raw, Table, fault};
+use tables::{Context, Raw, Table, Tables, fault};
 pub use verify::verify_copy;
 use writing::Writable;
 
@@ -94,12 +94,12 @@ impl Handle {
         }
     }
 
-    fn begin_write(&self) -> Read<redb::WriteTransaction> {
+    fn writer(&self) -> Read<&redb::Database> {
         match self {
             Self::Reading(_) => {
                 Err(Fault::Unavailable("the store is open for reading only".into()))
             }
-            Self::Writing(database) => database.begin_write().map_err(fault),
+            Self::Writing(database) => Ok(database),
         }
     }
 
@@ -122,13 +122,14 @@ impl Handle {
 
     /// Makes a blank file a ledger. False if another process got there first.
     fn initialise(&self, presence: &Presence) -> Read<bool> {
-        let transaction = self.begin_write()?;
+        let transaction = self.writer()?.begin_write().map_err(fault)?;
         if transaction.list_tables().map_err(fault)?.next().is_some() {
             return Ok(false);
         }
         let meta = Meta::fresh()?;
         write_meta(&transaction, &meta)?;
-        drop(Writable::of(&transaction, &Context { salt: meta.salt, presence: presence.clone() })?);
+        let context = Context { salt: meta.salt, presence: presence.clone() };
+        Writable::of(&transaction, &context, None)?.create_all()?;
         transaction.commit().map_err(fault)?;
         Ok(true)
     }
@@ -210,9 +211,25 @@ impl LedgerFile {
 
     /// Runs `work` under the write lock, and commits if it says that it wrote.
     fn write(&self, work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>) -> Read<bool> {
+        self.write_after(|database| database.begin_write().map(Some).map_err(fault), work)
+    }
+
+    /// The same, unless another process has the lock.
+    fn write_if_free(
+        &self,
+        work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>,
+    ) -> Read<bool> {
+        self.write_after(|database| Ok(database.try_begin_write().ok()), work)
+    }
+
+    fn write_after(
+        &self,
+        begin: fn(&redb::Database) -> Read<Option<redb::WriteTransaction>>,
+        work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>,
+    ) -> Read<bool> {
         let attempt = || {
             let handle = self.handle()?;
-            let transaction = handle.begin_write()?;
+            let Some(transaction) = begin(handle.writer()?)? else { return Ok(false) };
             match work(&transaction)? {
                 true => transaction.commit().map(|()| true).map_err(fault),
                 false => transaction.abort().map(|()| false).map_err(fault),
@@ -239,7 +256,10 @@ impl LedgerFile {
 
 impl Backend for LedgerFile {
     fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
-        Ok(Box::new(FileSnapshot::of(self.handle()?, &self.context)?))
+        let handle = self.handle()?;
+        let mut tables = Tables::of(handle.begin_read()?, &self.context, None)?;
+        tables.file = Some(handle);
+        Ok(Box::new(tables))
     }
 
     fn writer(self: Arc<Self>, _: Duration) -> Read<Box<dyn Writer>> {
@@ -249,7 +269,7 @@ impl Backend for LedgerFile {
     fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool> {
         self.write(|transaction| {
             let is_unchanged = meta_in(transaction)? == *old
-                && Writable::of(transaction, &self.context)?.event_count()? == events;
+                && Writable::of(transaction, &self.context, None)?.event_count()? == events;
             is_unchanged.then(|| write_meta(transaction, new)).transpose().map(|_| is_unchanged)
         })
     }
@@ -262,7 +282,7 @@ impl Backend for LedgerFile {
             for table in Table::ALL {
                 transaction.delete_table(table.definition()).map_err(fault)?;
             }
-            let last = Writable::of(transaction, &self.context)?.fill(source, progress)?;
+            let last = Writable::of(transaction, &self.context, None)?.fill(source, progress)?;
             let gaps_until = source.meta()?.gaps_until.or(Some(last));
             write_meta(transaction, &Meta { gaps_until, ..meta.clone() }).map(|()| true)
         })

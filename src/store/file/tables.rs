@@ -1,20 +1,26 @@
 //! The redb tables, and reading rows from them.
 
+use std::cell::OnceCell;
+use std::cmp::Ordering;
 use std::ops::Bound;
+use std::sync::Arc;
 
-use redb::{ReadableTable, TableDefinition};
+use redb::{ReadableTable, ReadableTableMetadata, TableDefinition};
 
+use super::Handle;
+use super::tail::{Recent, Tail};
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
-use crate::model::chain::{Head, Sealed};
+use crate::model::chain::{Head, Sealed, Violation, check_link};
 use crate::model::digest::{Digest, Salt};
 use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::text::{Spelled, spelled_enum};
 use crate::model::time::Timestamp;
-use crate::store::batch::{Rows, decode};
+use crate::store::batch::{Batch, Rows, decode};
+use crate::store::clock;
 use crate::store::presence::Presence;
 use crate::store::snapshot::Listing;
 
@@ -27,6 +33,8 @@ spelled_enum!(
         Events = "events",
         /// action's position → stored response
         Responses = "responses",
+        /// nothing → the position up to which the tables below are written. See `tail.rs`.
+        Indexed = "indexed",
         /// run, sequence → position
         Chains = "chains",
         /// run → head
@@ -65,7 +73,7 @@ impl Table {
 
     /// Whether it is a fold of the log.
     pub fn is_index(self) -> bool {
-        !matches!(self, Self::Events | Self::Responses)
+        !matches!(self, Self::Events | Self::Responses | Self::Indexed)
     }
 }
 
@@ -76,14 +84,42 @@ pub struct Context {
     pub presence: Presence,
 }
 
-/// Every table of one transaction, and `X`: whatever else its user keeps with them.
-pub struct Tables<T, X = ()> {
-    pub(super) tables: Vec<T>,
-    pub(super) context: Context,
-    pub(super) extra: X,
+/// A transaction of either kind.
+pub trait Source {
+    type Table: ReadableTable<Raw, Raw>;
+
+    fn open(&self, table: Table) -> Result<Self::Table, redb::TableError>;
 }
 
-pub type Readable<X = ()> = Tables<redb::ReadOnlyTable<Raw, Raw>, X>;
+impl Source for redb::ReadTransaction {
+    type Table = redb::ReadOnlyTable<Raw, Raw>;
+
+    fn open(&self, table: Table) -> Result<Self::Table, redb::TableError> {
+        self.open_table(table.definition())
+    }
+}
+
+impl<'txn> Source for &'txn redb::WriteTransaction {
+    type Table = redb::Table<'txn, Raw, Raw>;
+
+    fn open(&self, table: Table) -> Result<Self::Table, redb::TableError> {
+        self.open_table(table.definition())
+    }
+}
+
+/// The tables of one transaction, each opened when it is first needed.
+pub struct Tables<S: Source> {
+    tables: Vec<OnceCell<S::Table>>,
+    pub transaction: S,
+    pub context: Context,
+    /// The log itself can still be read if this could not be made.
+    pub tail: Read<Tail>,
+    pub opened_at: Timestamp,
+    /// Closing the file would end a snapshot.
+    pub(super) file: Option<Arc<Handle>>,
+}
+
+pub type Readable = Tables<redb::ReadTransaction>;
 
 pub fn fault(error: impl Into<redb::Error>) -> Fault {
     match error.into() {
@@ -130,35 +166,86 @@ pub fn sealed(value: &[u8]) -> Sealed {
     Sealed { hash: Digest(*hash), bytes: bytes.to_vec() }
 }
 
-impl<T> Tables<T> {
-    pub fn open(
-        context: &Context,
-        mut open: impl FnMut(Table) -> Result<T, redb::TableError>,
-    ) -> Read<Self> {
-        let tables =
-            Table::ALL.iter().map(|table| open(*table).map_err(fault)).collect::<Read<_>>()?;
-        Ok(Self { tables, context: context.clone(), extra: () })
+impl<S: Source> Tables<S> {
+    /// `known` is the tail that this process's last commit left, if that is known to have landed.
+    pub fn of(transaction: S, context: &Context, known: Option<Tail>) -> Read<Self> {
+        let mut tables = Self {
+            tables: Table::ALL.iter().map(|_| OnceCell::new()).collect(),
+            transaction,
+            context: context.clone(),
+            tail: Ok(Tail::after(0)),
+            opened_at: clock::now(),
+            file: None,
+        };
+        let indexed = tables.get(Table::Indexed, &[], number)?.unwrap_or(0);
+        tables.tail =
+            Ok(known.filter(|it| it.after == indexed).unwrap_or_else(|| Tail::after(indexed)));
+        if let Err(fault) = tables.catch_up() {
+            tables.tail = Err(fault);
+        }
+        Ok(tables)
     }
 
-    pub fn with<X>(self, extra: X) -> Tables<T, X> {
-        Tables { tables: self.tables, context: self.context, extra }
+    /// Folds the events that the tail lacks.
+    fn catch_up(&mut self) -> Read<()> {
+        let (mut batch, mut links) = (Batch::on(self), Vec::new());
+        let lacking = (None, self.tail()?.upto);
+        for event in self.numbered(Table::Events, lacking, |at, it| Ok((at, sealed(it)))) {
+            let (position, sealed) = event?;
+            let damaged = |violation: Violation| Fault::Damaged(violation.to_string());
+            let event = sealed.open().map_err(damaged)?;
+            check_link(batch.head(&event.run_id)?, &event).map_err(damaged)?;
+            batch.fold(&event, sealed.hash, position)?;
+            links.push((event.run_id, event.sequence, position));
+        }
+        let (writes, tail) = (batch.writes, self.tail_mut()?);
+        links.iter().for_each(|(run, sequence, position)| tail.link(run, *sequence, *position));
+        tail.index(&writes)
     }
-}
 
-impl<T, X> Tables<T, X> {
-    pub fn table(&self, table: Table) -> &T {
-        &self.tables[table as usize]
+    /// Without the tail's rows.
+    pub fn table(&self, table: Table) -> Read<&S::Table> {
+        let cell = &self.tables[table as usize];
+        match cell.get() {
+            Some(open) => Ok(open),
+            None => {
+                self.transaction.open(table).map(|open| cell.get_or_init(|| open)).map_err(fault)
+            }
+        }
     }
-}
 
-impl<T: ReadableTable<Raw, Raw>, X> Tables<T, X> {
+    pub fn table_mut(&mut self, table: Table) -> Read<&mut S::Table> {
+        self.table(table)?;
+        self.tables[table as usize]
+            .get_mut()
+            .ok_or_else(|| Fault::Damaged(format!("it has no `{table}`")))
+    }
+
+    pub fn tail(&self) -> Read<&Tail> {
+        self.tail.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn tail_mut(&mut self) -> Read<&mut Tail> {
+        self.tail.as_mut().map_err(|fault| fault.clone())
+    }
+
+    fn recent(&self, table: Table) -> Read<&Recent> {
+        static NONE: Recent = Recent::new();
+        if table.is_index() { Ok(self.tail()?.of(table)) } else { Ok(&NONE) }
+    }
+
     pub fn get<R>(
         &self,
         table: Table,
         key: &[u8],
         read: impl FnOnce(&[u8]) -> Read<R>,
     ) -> Read<Option<R>> {
-        self.table(table).get(key).map_err(fault)?.map(|value| read(value.value())).transpose()
+        match self.recent(table)?.get(key) {
+            Some(value) => value.as_deref().map(read).transpose(),
+            None => {
+                self.table(table)?.get(key).map_err(fault)?.map(|it| read(it.value())).transpose()
+            }
+        }
     }
 
     /// The rows from `first` on, for as long as their keys share its first `shared` bytes.
@@ -168,16 +255,62 @@ impl<T: ReadableTable<Raw, Raw>, X> Tables<T, X> {
         (first, shared): (&[u8], usize),
         read: impl Fn(&[u8], &[u8]) -> Read<R> + 'a,
     ) -> Listing<'a, R> {
-        let prefix = first[..shared].to_vec();
-        match self.table(table).range((Bound::Included(first), Bound::Unbounded)) {
-            Ok(entries) => Box::new(entries.map_while(move |entry| match entry {
-                Ok((key, value)) => {
-                    key.value().starts_with(&prefix).then(|| read(key.value(), value.value()))
+        let (prefix, from) = (first[..shared].to_vec(), (Bound::Included(first), Bound::Unbounded));
+        let (mut stored, mut recent) = match (
+            self.table(table).and_then(|it| it.range(from).map_err(fault)),
+            self.recent(table),
+        ) {
+            (Ok(stored), Ok(recent)) => {
+                (stored.peekable(), recent.range::<[u8], _>(from).peekable())
+            }
+            (Err(fault), _) | (_, Err(fault)) => return Box::new([Err(fault)].into_iter()),
+        };
+        Box::new(std::iter::from_fn(move || {
+            loop {
+                let order = match (stored.peek(), recent.peek()) {
+                    (Some(Ok((key, _))), Some((other, _))) => key.value().cmp(other),
+                    (Some(_), _) => Ordering::Less,
+                    (None, _) => Ordering::Greater,
+                };
+                match (order.is_le().then(|| stored.next()).flatten(), order) {
+                    (Some(Err(error)), _) => return Some(Err(fault(error))),
+                    (Some(Ok((key, value))), Ordering::Less) => {
+                        return key
+                            .value()
+                            .starts_with(&prefix)
+                            .then(|| read(key.value(), value.value()));
+                    }
+                    _ => {
+                        if let (key, Some(value)) =
+                            recent.next().filter(|(key, _)| key.starts_with(&prefix))?
+                        {
+                            return Some(read(key, value));
+                        }
+                    }
                 }
-                Err(error) => Some(Err(fault(error))),
-            })),
-            Err(error) => Box::new([Err(fault(error))].into_iter()),
-        }
+            }
+        }))
+    }
+
+    /// The rows whose keys are a number above `after`, behind `name` if one is given.
+    pub fn numbered<'a, R: 'a>(
+        &'a self,
+        table: Table,
+        (name, after): (Option<&str>, u64),
+        read: impl Fn(u64, &[u8]) -> Read<R> + 'a,
+    ) -> Listing<'a, R> {
+        let first = after.saturating_add(1);
+        let first = name.map_or_else(|| first.to_be_bytes().into(), |name| under(name, first));
+        self.scan(table, (&first, first.len() - 8), move |key, value| read(number(key)?, value))
+    }
+
+    /// Newest first.
+    pub fn run_ids(&self) -> Read<impl Iterator<Item = Read<RunId>>> {
+        let first_new = self.tail()?.after.saturating_add(1).to_be_bytes().to_vec();
+        let recent = self.recent(Table::RunOrder)?.range(first_new..).rev();
+        let stored = self.table(Table::RunOrder)?.iter().map_err(fault)?.rev();
+        let recent = recent.filter_map(|(_, run)| run.as_deref().map(run_id));
+        Ok(recent.chain(stored.map(|entry| run_id(entry.map_err(fault)?.1.value()))))
     }
 
     pub fn all<'a, R: 'a>(
@@ -189,7 +322,7 @@ impl<T: ReadableTable<Raw, Raw>, X> Tables<T, X> {
     }
 
     pub fn event_count(&self) -> Read<u64> {
-        self.table(Table::Events).len().map_err(fault)
+        self.table(Table::Events)?.len().map_err(fault)
     }
 
     pub fn action_at(&self, position: u64) -> Read<Action> {
@@ -209,13 +342,13 @@ impl<T: ReadableTable<Raw, Raw>, X> Tables<T, X> {
     }
 }
 
-impl<T: ReadableTable<Raw, Raw>, X> Rows for Tables<T, X> {
+impl<S: Source> Rows for Tables<S> {
     fn head(&self, run: &RunId) -> Read<Option<Head>> {
         self.get(Table::Heads, run.as_str().as_bytes(), decode)
     }
 }
 
-impl<T: ReadableTable<Raw, Raw>, X> View for Tables<T, X> {
+impl<S: Source> View for Tables<S> {
     fn salt(&self) -> &Salt {
         &self.context.salt
     }
@@ -225,11 +358,7 @@ impl<T: ReadableTable<Raw, Raw>, X> View for Tables<T, X> {
     }
 
     fn newest_open_run(&self) -> Read<Option<RunId>> {
-        self.table(Table::RunOrder)
-            .last()
-            .map_err(fault)?
-            .map(|(_, run)| run_id(run.value()))
-            .transpose()
+        self.run_ids()?.next().transpose()
     }
 
     fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
@@ -259,7 +388,7 @@ impl<T: ReadableTable<Raw, Raw>, X> View for Tables<T, X> {
     }
 
     fn has_consumed_authorities(&self) -> Read<bool> {
-        Ok(!self.table(Table::Authorities).is_empty().map_err(fault)?)
+        Ok(self.all(Table::Authorities, |_, _| Ok(())).next().transpose()?.is_some())
     }
 
     fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {

@@ -54,14 +54,16 @@ impl<'a> Scratch<'a> {
             .create_with_backend(redb::backends::FileBackend::new(file))
             .map_err(fault)?;
         let transaction = database.begin_write().map_err(fault)?;
-        fill(&mut Writable::of(&transaction, context)?)?;
+        let mut tables = Writable::of(&transaction, context, None)?;
+        tables.create_all()?;
+        fill(&mut tables)?;
+        drop(tables);
         transaction.commit().map_err(fault)?;
         Ok(Self(database, context))
     }
 
     fn tables(&self) -> Read<Readable> {
-        let transaction = self.0.begin_read().map_err(fault)?;
-        Tables::open(self.1, |table| transaction.open_table(table.definition()))
+        Tables::of(self.0.begin_read().map_err(fault)?, self.1, None)
     }
 }
 
@@ -86,8 +88,8 @@ pub fn verify_copy(stored: &Snapshot, run: Option<&RunId>, progress: &dyn Progre
     verify(&copy.tables()?, stored.meta()?.gaps_until, run, progress)
 }
 
-pub fn verify<X>(
-    stored: &Readable<X>,
+pub fn verify(
+    stored: &Readable,
     gaps_until: Option<u64>,
     run: Option<&RunId>,
     progress: &dyn Progress,
@@ -111,8 +113,8 @@ pub fn verify<X>(
     }
 }
 
-fn rebuild<X>(
-    stored: &Readable<X>,
+fn rebuild(
+    stored: &Readable,
     gaps_until: Option<u64>,
     rebuilt: &mut Writable<'_>,
     mut count: impl FnMut(&RunId),
@@ -149,16 +151,18 @@ fn rebuild<X>(
         let writes = batch.writes;
         rebuilt.keep(&writes)?;
         for (run, sequence, position) in links {
-            rebuilt.link(&run, sequence, position)?;
+            rebuilt.tail_mut()?.link(&run, sequence, position);
             count(&run);
         }
+        rebuilt.write_tail()?;
     }
 }
 
 /// Names the event that the index expects at `position`, since a damaged one cannot name itself.
-fn place<X>(mut violation: Violation, position: u64, stored: &Readable<X>) -> Read<Violation> {
+fn place(mut violation: Violation, position: u64, stored: &Readable) -> Read<Violation> {
     violation.detail.push_str(&format!(" (position {position} in the store)"));
-    if violation.kind == Flaw::SequenceGap && violation.sequence.is_some() {
+    if stored.tail.is_err() || (violation.kind == Flaw::SequenceGap && violation.sequence.is_some())
+    {
         return Ok(violation);
     }
     let owners = stored.all(Table::Chains, |key, value| match value == position.to_be_bytes() {
@@ -171,11 +175,7 @@ fn place<X>(mut violation: Violation, position: u64, stored: &Readable<X>) -> Re
     })
 }
 
-fn compare<X>(
-    stored: &Readable<X>,
-    rebuilt: &Readable,
-    progress: &dyn Progress,
-) -> Result<(), Stop> {
+fn compare(stored: &Readable, rebuilt: &Readable, progress: &dyn Progress) -> Result<(), Stop> {
     for head in stored.all(Table::Heads, |run, head| Ok((run_id(run)?, decode(head)?))) {
         let (run, head) = head?;
         check_end(&run, rebuilt.head(&run)?, Some(head))?;

@@ -3,15 +3,21 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
+use super::tail::Tail;
 use super::writing::Writable;
 use super::{LedgerFile, io_fault, meta_in};
 use crate::ledger::Read;
 use crate::store::batch::Batch;
-use crate::store::clock::{self, Lead};
+use crate::store::clock::Lead;
 use crate::store::job::{Job, Writer};
 
 const MAX_BATCH_COMMANDS: usize = 512;
+/// The tail is written at this length, since every reader has to fold it,
+const MAX_TAIL_EVENTS: u64 = 1024;
+/// and after this long with no command.
+const TAIL_IDLE: Duration = Duration::from_millis(100);
 
 pub struct Thread {
     queue: mpsc::Sender<Box<dyn Job>>,
@@ -40,24 +46,57 @@ impl Writer for Thread {
 }
 
 fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
-    while let Ok(first) = queue.recv() {
-        let mut jobs = vec![first];
+    let mut tail = None;
+    loop {
+        let first = match tail.as_ref().is_some_and(|tail: &Tail| tail.events() > 0) {
+            true => queue.recv_timeout(TAIL_IDLE).ok(),
+            false => match queue.recv() {
+                Ok(first) => Some(first),
+                Err(_) => return,
+            },
+        };
+        let Some(first) = first else {
+            // If this cannot be done now, the next writer does it.
+            let known = tail.take();
+            let _ = file.write_if_free(|transaction| {
+                let mut tables = Writable::of(transaction, &file.context, known)?;
+                let lags = tables.tail()?.events() > 0;
+                tables.write_tail().map(|()| lags)
+            });
+            continue;
+        };
+        let (mut jobs, mut left) = (vec![first], None);
         let commit = file.write(|transaction| {
             jobs.extend(queue.try_iter().take(MAX_BATCH_COMMANDS - 1));
             meta_in(transaction)?.check_writable(&file.context.salt)?;
             jobs.retain_mut(|job| job.seize());
-            let mut tables = Writable::of(transaction, &file.context)?;
-            let (now, mut positions) = (clock::now(), tables.last_position()? + 1..);
-            let mut batch = Batch::on(&tables);
-            for job in &mut jobs {
-                let draft = job.decide(&batch, now);
-                batch.append(draft, now, &mut positions)?;
-            }
-            let writes = batch.writes;
-            tables.keep(&writes).map(|()| !writes.events.is_empty())
+            let mut tables = Writable::of(transaction, &file.context, tail.take())?;
+            let has_written = run(&mut jobs, &mut tables)?;
+            left = Some(tables.tail?);
+            Ok(has_written)
         });
+        tail = left.filter(|_| commit.is_ok());
         for job in jobs {
             job.finish(commit.clone().map(|_| Lead::default()));
         }
     }
+}
+
+/// Says whether there is anything to commit.
+fn run(jobs: &mut [Box<dyn Job>], tables: &mut Writable<'_>) -> Read<bool> {
+    let (now, mut positions) = (tables.opened_at, tables.last_position()? + 1..);
+    let mut batch = Batch::on(tables);
+    for job in jobs {
+        let draft = job.decide(&batch, now);
+        batch.append(draft, now, &mut positions)?;
+    }
+    let writes = batch.writes;
+    if writes.events.is_empty() {
+        return Ok(false);
+    }
+    tables.keep(&writes)?;
+    if tables.tail()?.events() >= MAX_TAIL_EVENTS {
+        tables.write_tail()?;
+    }
+    Ok(true)
 }

@@ -88,7 +88,7 @@ impl Manager for Dialler {
         for (place, config) in
             self.configs.iter().enumerate().cycle().skip(first).take(self.configs.len())
         {
-            match tokio::time::timeout(self.time_each, self.connect(config)).await {
+            match tokio::time::timeout(self.time_each, Box::pin(self.connect(config))).await {
                 Ok(Ok(client)) => {
                     self.first.store(place, Ordering::Relaxed);
                     return Ok(client);

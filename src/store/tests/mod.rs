@@ -138,3 +138,29 @@ async fn a_commit_that_fails_at_any_write_gives_no_permit_and_strands_no_key() {
         bench.assert_intact();
     }
 }
+
+#[tokio::test]
+async fn rows_that_are_not_written_yet_are_seen_by_readers_and_after_a_crash() {
+    let disk = Disk::default();
+    let bench = Bench::on(&disk);
+    // Enough for the indexes to be written once in the course of it.
+    for orders in (0..600).collect::<Vec<_>>().chunks(50) {
+        let sent =
+            futures_util::future::join_all(orders.iter().map(|it| bench.dispatch(*it))).await;
+        let Some(Ok(Admission::Send(permit))) = sent.first() else { panic!("{sent:?}") };
+        complete(&bench.store, permit, 10).await;
+    }
+    let remains = disk.state().now.remains(|| false);
+    let crashed = Bench::on(&remains);
+    for ledger in [bench.store.ledger(), crashed.store.ledger()] {
+        let stored = ledger.snapshot().unwrap();
+        assert_eq!(
+            (stored.actions(None, 0).count(), stored.in_flight().unwrap().len()),
+            (600, 588)
+        );
+    }
+    for order in [0, 550, 599] {
+        assert!(!matches!(crashed.dispatch(order).await.unwrap(), Admission::Send(_)));
+    }
+    crashed.assert_intact();
+}

@@ -1,0 +1,124 @@
+//! The index rows of the newest events, which are kept in memory and written many at a time.
+//!
+//! A commit has to make only its events and their responses durable. Every other
+//! row follows from those, so whoever opens the tables folds the events that are not indexed yet.
+//! That spares each commit most of its pages, and an action's row all but its last state.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::tables::{Table, aged, under};
+use crate::ledger::Read;
+use crate::model::ids::RunId;
+use crate::model::text::Spelled;
+use crate::store::batch::{Edit, Writes, encode};
+
+/// `None` hides a stored row.
+pub type Recent = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
+pub struct Tail {
+    /// The stored indexes cover the log up to this position,
+    pub after: u64,
+    /// and these rows up to this one.
+    pub upto: u64,
+    tables: Vec<Recent>,
+}
+
+impl Tail {
+    pub fn after(position: u64) -> Self {
+        Self { after: position, upto: position, tables: vec![Recent::new(); Table::ALL.len()] }
+    }
+
+    pub fn events(&self) -> u64 {
+        self.upto.saturating_sub(self.after)
+    }
+
+    pub fn of(&self, table: Table) -> &Recent {
+        &self.tables[table as usize]
+    }
+
+    pub fn link(&mut self, run: &RunId, sequence: u64, position: u64) {
+        self.put(Table::Chains, under(run.as_str(), sequence), position.to_be_bytes());
+        self.upto = self.upto.max(position);
+    }
+
+    pub fn index(&mut self, writes: &Writes) -> Read<()> {
+        let Writes {
+            events,
+            runs,
+            types,
+            actions,
+            touched,
+            grants,
+            authorities,
+            heads,
+            responses: _,
+        } = writes;
+        events.iter().for_each(|event| self.link(&event.run, event.sequence, event.position));
+        for (run, head) in heads {
+            self.put_row(Table::Heads, run.as_str(), Some(head))?;
+        }
+        for (name, run) in runs {
+            self.put(Table::RunOrder, run.position.to_be_bytes(), name.as_str());
+            self.put_row(Table::Runs, name.as_str(), Some(run))?;
+        }
+        for (name, record) in types {
+            self.put_row(Table::Types, name.as_str(), Some(record))?;
+        }
+        actions.values().try_for_each(|edit| self.edit(edit))?;
+        for (run, position) in touched {
+            self.put(Table::RunActions, under(run.as_str(), *position), []);
+        }
+        for (id, holder) in grants {
+            self.put_row(Table::Grants, id.as_str(), Some(holder))?;
+        }
+        for (id, consumed) in authorities {
+            self.put_row(Table::Authorities, id.as_str(), consumed.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, Edit { action, before, after }: &Edit) -> Read<()> {
+        let (id, position) = (action.id, action.position);
+        self.put_row(Table::Actions, position.to_be_bytes(), Some(action))?;
+        if before.is_none() {
+            self.put(Table::ActionIds, id.0, position.to_be_bytes());
+            if let Some(bare) = action.bare_key() {
+                self.put(Table::Namesakes, [bare.0, id.0].concat(), []);
+            }
+        }
+        let marks = [before.unwrap_or_default(), *after];
+        let held =
+            marks.map(|it| it.hold.map(|(key, status)| ([key.0, id.0].concat(), status.word())));
+        self.replace(Table::Holds, held);
+        self.replace(
+            Table::Dormant,
+            marks.map(|it| Some((under(it.dormant?.word(), position), ""))),
+        );
+        self.replace(Table::ResponseAges, marks.map(|it| Some((aged(it.response?.since, id), ""))));
+        Ok(())
+    }
+
+    fn replace(&mut self, table: Table, [old, new]: [Option<(Vec<u8>, &str)>; 2]) {
+        if old != new {
+            self.tables[table as usize].extend(old.map(|(key, _)| (key, None)));
+            new.into_iter().for_each(|(key, value)| self.put(table, key, value));
+        }
+    }
+
+    fn put_row(
+        &mut self,
+        table: Table,
+        key: impl Into<Vec<u8>>,
+        row: Option<&impl Serialize>,
+    ) -> Read<()> {
+        let row = row.map(encode).transpose()?;
+        self.tables[table as usize].insert(key.into(), row.map(Into::into));
+        Ok(())
+    }
+
+    fn put(&mut self, table: Table, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
+        self.tables[table as usize].insert(key.into(), Some(value.into()));
+    }
+}
