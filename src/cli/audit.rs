@@ -28,7 +28,7 @@ pub fn export(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
 
 pub fn verify(home: &Home, args: &Verify, out: &mut Out) -> Outcome {
     let audit = match &args.file {
-        Some(path) => export::verify(open_input(path)?)
+        Some(path) => export::verify(open_input(path)?, &Bar::on_terminal())
             .map_err(|error| Failure::error(error).about(path.display())),
         None => verify_store(home, args.of.run.as_ref()),
     };

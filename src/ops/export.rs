@@ -103,12 +103,14 @@ pub fn export<E: From<Fault> + From<io::Error>>(
     Ok(write(Line { end: Some(tally.end()), ..Line::default() })?)
 }
 
-pub fn verify(mut input: impl BufRead) -> io::Result<Audit> {
+pub fn verify(mut input: impl BufRead, progress: &dyn Progress) -> io::Result<Audit> {
+    progress.begin("checking lines", None);
     let mut walk = Walk::default();
     let (mut line, mut number) = (Vec::new(), 0_u64);
     let violation = loop {
         line.clear();
         number += 1;
+        progress.advance(1);
         let checked = match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? {
             0 if walk.has_ended => break None,
             0 => Err(walk.cut_off()),

@@ -215,3 +215,16 @@ fn a_newer_format_is_refused_by_name_and_a_foreign_file_is_left_alone() {
     world.run("start r --goal g --db continuum.db").exits(1).says("not a continuum ledger");
     assert_eq!(world.read("continuum.db"), foreign);
 }
+
+#[test]
+#[ignore = "needs `script`, for a terminal"]
+fn long_jobs_show_progress_on_a_terminal_and_nowhere_else() {
+    let world = history_in(World::empty());
+    for (command, stage) in [("verify", "checking events"), ("export >log", "exporting events")] {
+        world
+            .shell(&format!("TERM=xterm script -qec 'continuum {command}' /dev/null"))
+            .exits(0)
+            .says(stage);
+        assert_eq!(world.shell(&format!("TERM=xterm continuum {command}")).exits(0).stderr, "");
+    }
+}

@@ -198,9 +198,8 @@ impl<S: Source> Tables<S> {
             batch.fold(&event, sealed.hash, position)?;
             links.push((event.run_id, event.sequence, position));
         }
-        let (writes, tail) = (batch.writes, self.tail_mut()?);
-        links.iter().for_each(|(run, sequence, position)| tail.link(run, *sequence, *position));
-        tail.index(&writes)
+        let writes = batch.writes;
+        self.tail_mut()?.refolded(&links, &writes)
     }
 
     /// Without the tail's rows.

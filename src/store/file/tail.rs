@@ -38,7 +38,13 @@ impl Tail {
         &self.tables[table as usize]
     }
 
-    pub fn link(&mut self, run: &RunId, sequence: u64, position: u64) {
+    /// For events that are stored already, each given by its run, sequence and position.
+    pub fn refolded(&mut self, events: &[(RunId, u64, u64)], writes: &Writes) -> Read<()> {
+        events.iter().for_each(|(run, sequence, position)| self.link(run, *sequence, *position));
+        self.index(writes)
+    }
+
+    fn link(&mut self, run: &RunId, sequence: u64, position: u64) {
         self.put(Table::Chains, under(run.as_str(), sequence), position.to_be_bytes());
         self.upto = self.upto.max(position);
     }

@@ -11,11 +11,12 @@ use crate::model::ids::RunId;
 use crate::model::text::Spelled;
 use crate::store::batch::{Batch, Rows, decode};
 use crate::store::contain_panic;
+use crate::store::copying::copy;
 use crate::store::presence::Presence;
 use crate::store::progress::Progress;
 use crate::store::snapshot::Snapshot;
 
-const EVENTS_PER_BATCH: usize = 2000;
+const EVENTS_PER_COMMIT: usize = 20_000;
 const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
 
 enum Stop {
@@ -42,10 +43,7 @@ impl From<Fault> for Stop {
 struct Scratch<'a>(redb::Database, &'a Context);
 
 impl<'a> Scratch<'a> {
-    fn filled<E: From<Fault>>(
-        context: &'a Context,
-        fill: impl FnOnce(&mut Writable<'_>) -> Result<(), E>,
-    ) -> Result<Self, E> {
+    fn new(context: &'a Context) -> Read<Self> {
         let file = tempfile::tempfile().map_err(|error| {
             Fault::Unavailable(format!("no scratch file could be made; set TMPDIR: {error}"))
         })?;
@@ -53,13 +51,23 @@ impl<'a> Scratch<'a> {
             .set_cache_size(SCRATCH_CACHE_BYTES)
             .create_with_backend(redb::backends::FileBackend::new(file))
             .map_err(fault)?;
-        let transaction = database.begin_write().map_err(fault)?;
-        let mut tables = Writable::of(&transaction, context, None)?;
-        tables.create_all()?;
-        fill(&mut tables)?;
+        let scratch = Self(database, context);
+        scratch.write(|tables| tables.create_all())?;
+        Ok(scratch)
+    }
+
+    /// A transaction's memory grows with its pages, so each is kept small.
+    fn write<T, E: From<Fault>>(
+        &self,
+        work: impl FnOnce(&mut Writable<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let transaction = self.0.begin_write().map_err(fault)?;
+        let mut tables = Writable::of(&transaction, self.1, None)?;
+        let result = work(&mut tables)?;
+        tables.write_tail()?;
         drop(tables);
         transaction.commit().map_err(fault)?;
-        Ok(Self(database, context))
+        Ok(result)
     }
 
     fn tables(&self) -> Read<Readable> {
@@ -83,9 +91,9 @@ impl Progress for Reading<'_> {
 /// Checks a store of any kind, by way of a row-for-row copy.
 pub fn verify_copy(stored: &Snapshot, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
     let context = Context { salt: *stored.salt(), presence: Presence::beside("".as_ref()) };
-    let copy =
-        Scratch::filled(&context, |tables| tables.fill(stored, &Reading(progress)).map(drop))?;
-    verify(&copy.tables()?, stored.meta()?.gaps_until, run, progress)
+    let scratch = Scratch::new(&context)?;
+    copy(stored, &Reading(progress), &mut |part| scratch.write(|tables| tables.keep(&part)))?;
+    verify(&scratch.tables()?, stored.meta()?.gaps_until, run, progress)
 }
 
 pub fn verify(
@@ -97,12 +105,12 @@ pub fn verify(
     let mut checked = 0;
     let result = contain_panic(|| {
         progress.begin("checking events", Some(stored.event_count()?));
-        let rebuilt = Scratch::filled(&stored.context, |tables| {
-            rebuild(stored, gaps_until, tables, |owner| {
-                checked += u64::from(run.is_none_or(|run| run == owner));
-                progress.advance(1);
-            })
-        })?;
+        let mut count = |owner: &RunId| {
+            checked += u64::from(run.is_none_or(|run| run == owner));
+            progress.advance(1);
+        };
+        let rebuilt = Scratch::new(&stored.context)?;
+        while rebuilt.write(|tables| rebuild(stored, gaps_until, tables, &mut count))? {}
         progress.begin("checking rows", None);
         compare(stored, &rebuilt.tables()?, progress)
     });
@@ -113,49 +121,39 @@ pub fn verify(
     }
 }
 
+/// Folds the next of the events. False if there were none.
 fn rebuild(
     stored: &Readable,
     gaps_until: Option<u64>,
     rebuilt: &mut Writable<'_>,
     mut count: impl FnMut(&RunId),
-) -> Result<(), Stop> {
-    let mut events = stored.numbered(Table::Events, (None, 0), |at, it| Ok((at, sealed(it))));
-    let mut done = 0;
-    loop {
-        let (mut batch, mut links) = (Batch::on(rebuilt), Vec::new());
-        for event in events.by_ref().take(EVENTS_PER_BATCH) {
-            let mut at = done + 1;
-            let fold = |(position, sealed): (u64, Sealed)| {
-                if position != at && gaps_until.is_some_and(|until| position > until) {
-                    return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
-                }
-                at = position;
-                let event = sealed.open()?;
-                check_link(batch.head(&event.run_id)?, &event)?;
-                batch.fold(&event, sealed.hash, position)?;
-                Ok(event)
-            };
-            match event.map_err(Stop::from).and_then(fold) {
-                Ok(event) => links.push((event.run_id, event.sequence, at)),
-                Err(Stop::Found(violation)) => {
-                    links.iter().for_each(|(run, ..)| count(run));
-                    return Err(place(violation, at, stored)?.into());
-                }
-                Err(other) => return Err(other),
+) -> Result<bool, Stop> {
+    let mut done = rebuilt.tail()?.upto;
+    let events = stored.numbered(Table::Events, (None, done), |at, it| Ok((at, sealed(it))));
+    let (mut batch, mut links) = (Batch::on(rebuilt), Vec::new());
+    for event in events.take(EVENTS_PER_COMMIT) {
+        let mut at = done + 1;
+        let fold = |(position, sealed): (u64, Sealed)| {
+            if position != at && gaps_until.is_some_and(|until| position > until) {
+                return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
             }
-            done = at;
-        }
-        if links.is_empty() {
-            return Ok(());
-        }
-        let writes = batch.writes;
-        rebuilt.keep(&writes)?;
-        for (run, sequence, position) in links {
-            rebuilt.tail_mut()?.link(&run, sequence, position);
-            count(&run);
-        }
-        rebuilt.write_tail()?;
+            at = position;
+            let event = sealed.open()?;
+            check_link(batch.head(&event.run_id)?, &event)?;
+            batch.fold(&event, sealed.hash, position)?;
+            Ok(event)
+        };
+        let event = match event.map_err(Stop::from).and_then(fold) {
+            Err(Stop::Found(violation)) => Err(place(violation, at, stored)?.into()),
+            other => other,
+        }?;
+        count(&event.run_id);
+        links.push((event.run_id, event.sequence, at));
+        done = at;
     }
+    let writes = batch.writes;
+    rebuilt.tail_mut()?.refolded(&links, &writes)?;
+    Ok(!links.is_empty())
 }
 
 /// Names the event that the index expects at `position`, since a damaged one cannot name itself.
