@@ -8,10 +8,10 @@ use std::time::Duration;
 use crate::harness::{Process, Ran};
 use crate::load::{Amount, Work};
 use crate::report::Target::{self, AtLeast, AtMost};
-use crate::report::{figure, median};
-use crate::servers::{STREAMED_BYTES, python_tool};
+use crate::report::{Report, figure, median};
+use crate::servers::{Ours, STREAMED_BYTES, python_tool};
 use crate::solo::millis;
-use crate::{Bench, CONNECTIONS};
+use crate::{Bench, CONNECTIONS, Speed};
 
 /// `VmRSS` is now, and `VmHWM` the most so far. Both count the binary's own pages.
 fn megabytes(process: u32, field: &str) -> Option<f64> {
@@ -50,7 +50,9 @@ pub fn memory(bench: &mut Bench) {
         let ours = upstream.ours(None, rule);
         let resident = || megabytes(ours.gateway.id(), "VmRSS").unwrap();
         let before = ours.load.with_idle_tunnels(1, resident);
+        let hits = upstream.hits();
         let each = (ours.load.with_idle_tunnels(count, resident) - before) * 1000.0 / count as f64;
+        assert_eq!(upstream.hits() - hits, count as u64);
         let title = format!("For each of {} idle tunnels, {kind}", figure(count as f64));
         report.state(&title, each, " KB", AtMost(40.0));
     }
@@ -59,12 +61,17 @@ pub fn memory(bench: &mut Bench) {
 pub fn large(bench: &mut Bench) {
     let (upstream, report, count) = (&bench.upstream, &bench.report, bench.size(1000, 1_000_000));
     let (full, stored) = (upstream.ours(None, ""), format!("{} actions", figure(count as f64)));
-    full.load.run(upstream, Work::Charge, CONNECTIONS, Amount::Requests(count));
+    for part in [count / 10, count - count / 10] {
+        full.load.run(upstream, Work::Charge, CONNECTIONS, Amount::Requests(part));
+        audits(&full, report);
+    }
     let file = full.world.path(".continuum/continuum.redb").metadata().unwrap();
     let each = std::os::unix::fs::MetadataExt::blocks(&file) as f64 * 512.0 / count as f64;
 
-    let empty = upstream.ours(None, "");
-    let [large, small] = bench.race([(&full.load, Work::Charge), (&empty.load, Work::Charge)]);
+    let round =
+        |_| [&full, &upstream.ours(None, "")].map(|it| bench.turn((&it.load, Work::Charge)));
+    let rounds: Vec<_> = (0..bench.size(1, 5)).map(round).collect();
+    let [large, small] = [0, 1].map(|place| Speed::over(rounds.iter().map(|it| &it[place])));
     bench.compare(
         &format!("Guarded effects with {stored} stored"),
         large,
@@ -92,32 +99,38 @@ pub fn large(bench: &mut Bench) {
         AtMost(0.1),
     );
 
-    let last_page = format!("actions --after {} --limit 100", (full.load.charged() - 100) * 3);
-    for args in ["actions --status failed", &last_page] {
-        let title =
-            args.split(' ').filter(|it| !it.starts_with(char::is_numeric)).collect::<Vec<_>>();
-        report.state(
-            &format!("`{}`", title.join(" ")),
-            timed(&mut full.world.command(args)),
-            " ms",
-            Target::None,
-        );
+    let late = count * 2;
+    for (args, rows) in [
+        (format!("actions --after {late} --limit 100"), 100),
+        (format!("events --after {late} --limit 100"), 100),
+        ("actions --status started".into(), rounds.len()),
+    ] {
+        let took =
+            millis(|| assert_eq!(full.world.run(&args).exits(0).stdout.lines().count(), rows + 1));
+        report.state(&format!("`{args}`"), took, " ms", Target::None);
     }
-    for args in ["verify", "export"] {
-        let (mut command, mut most) = (full.world.command(args), 0.0);
+}
+
+fn audits(ours: &Ours, report: &Report) {
+    // Three for each action, two that declare types, and one that starts the run.
+    let (actions, events) = (ours.load.charged(), ours.load.charged() * 3 + 3);
+    for (args, ending) in [
+        ("verify", format!("{events} events checked")),
+        ("export", format!(r#""events":{events},"#)),
+    ] {
+        let (mut command, mut most) = (ours.world.command(args), 0.0);
         let took = millis(|| {
-            let mut process = Process(command.stdout(Stdio::null()).spawn().unwrap());
+            let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
+            let lines = BufReader::with_capacity(1 << 16, process.0.stdout.take().unwrap()).lines();
+            let last = std::thread::spawn(|| lines.map(Result::unwrap).last().unwrap());
             while process.0.try_wait().unwrap().is_none() {
                 most = megabytes(process.0.id(), "VmHWM").unwrap_or(most);
                 std::thread::sleep(Duration::from_millis(10));
             }
-            assert!(process.0.wait().unwrap().success());
+            assert!(process.0.wait().unwrap().success() && last.join().unwrap().contains(&ending));
         });
-        let title = format!(
-            "`{args}` of {} actions, in {} MB",
-            figure(full.load.charged() as f64),
-            figure(most)
-        );
+        let title =
+            format!("`{args}` of {} actions, in {} MB", figure(actions as f64), figure(most));
         report.state(&title, took / 1000.0, " s", Target::None);
     }
 }

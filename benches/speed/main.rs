@@ -15,9 +15,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use harness::{Ran, Server};
-use load::{Amount, Load, REPLAYED_KEYS, Work};
+use load::{Amount, Load, Measured, REPLAYED_KEYS, Work};
 use report::Target::{self, AtLeast};
-use report::{Report, median};
+use report::{Report, figure, median};
 use servers::Upstream;
 
 const CONNECTIONS: usize = 64;
@@ -47,6 +47,13 @@ struct Speed {
     p99: f64,
 }
 
+impl Speed {
+    fn over<'a>(rounds: impl Iterator<Item = &'a Measured> + Clone) -> Self {
+        let p99 = median(rounds.clone().map(|it| it.millis_at(0.99)).collect());
+        Self { rate: median(rounds.map(Measured::rate).collect()), p99 }
+    }
+}
+
 impl Bench {
     fn size<T>(&self, quick: T, full: T) -> T {
         if self.is_quick { quick } else { full }
@@ -54,21 +61,31 @@ impl Bench {
 
     /// Each contestant has a turn in each round, after one to warm up.
     fn race<const N: usize>(&self, contestants: [(&Load, Work); N]) -> [Speed; N] {
-        let turn = |(load, work): (&Load, Work), millis| {
-            load.run(&self.upstream, work, CONNECTIONS, Amount::For(Duration::from_millis(millis)))
-        };
-        contestants.into_iter().for_each(|it| drop(turn(it, self.size(10, 500))));
-        let rounds: Vec<_> = (0..self.size(1, 5))
-            .map(|_| contestants.map(|it| turn(it, self.size(200, 3000))))
-            .collect();
-        std::array::from_fn(|place| Speed {
-            rate: median(rounds.iter().map(|round| round[place].rate()).collect()),
-            p99: median(rounds.iter().map(|round| round[place].millis_at(0.99)).collect()),
-        })
+        for (load, work) in contestants {
+            load.run(
+                &self.upstream,
+                work,
+                CONNECTIONS,
+                Amount::For(Duration::from_millis(self.size(10, 500))),
+            );
+        }
+        let rounds: Vec<_> =
+            (0..self.size(1, 5)).map(|_| contestants.map(|it| self.turn(it))).collect();
+        std::array::from_fn(|place| Speed::over(rounds.iter().map(|round| &round[place])))
+    }
+
+    fn turn(&self, (load, work): (&Load, Work)) -> Measured {
+        load.run(
+            &self.upstream,
+            work,
+            CONNECTIONS,
+            Amount::For(Duration::from_millis(self.size(200, 3000))),
+        )
     }
 
     fn compare(&self, work: &str, ours: Speed, name: &str, theirs: Speed, target: Target) {
-        self.report.compare(work, (ours.rate, "/s", Some(ours.p99)), (name, theirs.rate), target);
+        let name = format!("{name} (p99 {})", figure(theirs.p99));
+        self.report.compare(work, (ours.rate, "/s", Some(ours.p99)), (&name, theirs.rate), target);
     }
 
     /// A second opinion, from a client that is not ours. It checks only the status.
@@ -98,6 +115,11 @@ fn main() {
     let (is_quick, named) = words.iter().partition::<Vec<_>, _>(|it| *it == "quick");
     let names = PARTS.map(|part| part.0);
     assert!(named.iter().all(|it| names.contains(&it.as_str())), "the parts are {names:?}");
+    let is_on_disk = rustix::fs::statfs(std::env::temp_dir()).unwrap().f_type != libc::TMPFS_MAGIC;
+    assert!(
+        is_on_disk || !is_quick.is_empty(),
+        "a flush costs nothing in memory; set TMPDIR to a disk"
+    );
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let raised = rustix::process::Rlimit { current: files.maximum, ..files };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();

@@ -2,29 +2,30 @@
 
 use std::time::{Duration, Instant};
 
-use crate::Bench;
-use crate::harness::Ran;
+use crate::harness::{Ran, World};
 use crate::load::{Amount, Work};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::median;
 use crate::servers::python_tool;
+use crate::{Bench, Speed};
 
 pub fn claims(bench: &mut Bench) {
     let (upstream, count) = (&bench.upstream, bench.size(10, 600));
     let ours = || {
         upstream.ours(None, "").load.run(upstream, Work::ClaimThenSend, 1, Amount::Requests(count))
     };
-    let mut rounds = vec![ours(), ours()];
-
-    let (mut original, hits) = (upstream.world.program(&python_tool("python")), upstream.hits());
-    original.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/original.py"));
-    original.args([upstream.secure.to_string(), count.to_string()]).env("SSL_CERT_FILE", "ca.pem");
-    let seconds: f64 = Ran::of(&mut original).exits(0).stdout.trim().parse().unwrap();
-    assert_eq!(upstream.hits() - hits, count);
-
-    rounds.extend([ours(), ours(), ours()]);
-    let rate = median(rounds.iter().map(|it| it.rate()).collect());
-    let p99 = median(rounds.iter().map(|it| it.millis_at(0.99)).collect());
+    let original = || {
+        let (world, hits) = (World::on_file(), upstream.hits());
+        let mut command = world.program(&python_tool("python"));
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/original.py"));
+        command.args([upstream.secure.to_string(), count.to_string()]);
+        let said = Ran::of(command.env("SSL_CERT_FILE", upstream.path("ca.pem"))).exits(0).stdout;
+        assert_eq!(upstream.hits() - hits, count);
+        said.trim().parse::<f64>().unwrap()
+    };
+    let (rounds, seconds): (Vec<_>, Vec<_>) =
+        (0..bench.size(1, 3)).map(|_| (ours(), original())).unzip();
+    let (Speed { rate, p99 }, seconds) = (Speed::over(rounds.iter()), median(seconds));
     let (title, theirs) =
         (format!("Claim, then send: one client, the first {count}"), count as f64 / seconds);
     bench.report.compare(

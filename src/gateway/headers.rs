@@ -114,8 +114,9 @@ fn address_to(head: &mut request::Parts, origin: &WebOrigin) -> Result<(), Refus
         );
     }
     if head.uri.authority().is_some() {
-        head.uri = match head.uri.path_and_query().filter(|it| it.as_str().starts_with('/')) {
+        head.uri = match head.uri.path_and_query().filter(|it| it.path().len() > 1) {
             Some(target) => target.clone().into(),
+            // The path may be empty, which reads as `/` but would not be written so.
             None => {
                 let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
                 Uri::builder().path_and_query(format!("/{query}")).build().map_err(invalid)?

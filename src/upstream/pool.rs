@@ -39,15 +39,17 @@ impl Pool {
         let shelf = shelves.get_mut(lane)?;
         let (here, now) = (std::thread::current().id(), Instant::now());
         loop {
-            let is_fresh = |since: &Instant| now.saturating_duration_since(*since) < max_idle;
+            let is_usable = |(since, connection): &(Instant, Connection)| {
+                now.saturating_duration_since(*since) < max_idle && accepts(connection)
+            };
             let own = shelf
                 .iter()
                 .rposition(|(_, it)| it.home == here)
-                .filter(|at| is_fresh(&shelf[*at].0));
-            let place = own.or(shelf.len().checked_sub(1))?;
-            let (since, connection) = &shelf[place];
-            let (_, connection) =
-                (is_fresh(since) && accepts(connection)).then(|| shelf.remove(place))?;
+                .filter(|at| is_usable(&shelf[*at]));
+            let (_, connection) = match own {
+                Some(place) => shelf.remove(place),
+                None => shelf.pop_if(|last| is_usable(last))?,
+            };
             if connection.is_ready() {
                 return Some(connection);
             }

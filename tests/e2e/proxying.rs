@@ -261,3 +261,16 @@ fn git_gets_its_refusal_as_plain_text() {
     assert_eq!(refused.header("content-type"), Some("text/plain; charset=utf-8"));
     assert!(refused.text().starts_with("continuum: no upstream registered"));
 }
+
+#[test]
+fn a_url_with_no_path_is_sent_on_with_a_slash() {
+    let upstream = Upstream::start();
+    let (_world, gateway) = World::running(&allow_all(&upstream, ""));
+    for rest in ["", "?a=1", "#x", "/a?b#x"] {
+        let mut client = gateway.connect();
+        client.write(format!("GET {} HTTP/1.1\r\n\r\n", upstream.url(rest)));
+        assert_eq!(client.read().status(), 200);
+    }
+    let targets = upstream.seen().into_iter().map(|it| it.start_line.replace(" HTTP/1.1", ""));
+    assert_eq!(Vec::from_iter(targets), ["GET /", "GET /?a=1", "GET /", "GET /a?b"]);
+}

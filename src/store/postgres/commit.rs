@@ -134,7 +134,6 @@ impl Transaction<'_> {
         }
         let undo = (!self.session.is_idle).then_some(Step::Plain("ROLLBACK"));
         let sql = fetch(&lacking);
-        self.session.is_idle = false;
         let rows =
             self.session.run(&Vec::from_iter(undo.into_iter().chain([Step::Query(&sql)]))).await?;
         self.session.is_idle = true;

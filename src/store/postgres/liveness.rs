@@ -73,9 +73,7 @@ impl Beater {
     }
 
     async fn run(&self, sql: &Sql<'_>) -> Tried<Vec<tokio_postgres::Row>> {
-        let mut session = self.pool.session().await?;
-        session.is_idle = false;
-        session.query(sql).await.inspect(|_| session.is_idle = true)
+        self.pool.session().await?.query(sql).await
     }
 
     async fn keep_beating(&self, link: &Link, mut session: Option<i32>) {

@@ -1,5 +1,6 @@
 //! Connections to the database, each with a bound on every wait.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use deadpool::managed::{self, PoolError};
@@ -43,6 +44,7 @@ impl Pool {
             client: Some(client),
             pool: self.clone(),
             is_idle: true,
+            is_in_doubt: false.into(),
             allowance: Duration::ZERO,
         })
     }
@@ -79,6 +81,8 @@ pub struct Session {
     client: Option<Object>,
     pool: Pool,
     pub is_idle: bool,
+    /// An answer is still owed on it, or it has failed.
+    is_in_doubt: AtomicBool,
     /// More time for each answer, where much has to be carried.
     pub allowance: Duration,
 }
@@ -89,6 +93,12 @@ impl Session {
             .client
             .as_ref()
             .ok_or_else(|| Fault::Unavailable("the session has ended".into()))?)
+    }
+
+    async fn watched<T>(&self, work: impl Future<Output = Tried<T>>) -> Tried<T> {
+        let was_in_doubt = self.is_in_doubt.swap(true, Ordering::Relaxed);
+        let result = self.pool.bounded(self.allowance, work).await;
+        result.inspect(|_| self.is_in_doubt.store(was_in_doubt, Ordering::Relaxed))
     }
 
     /// Sends the steps in one round trip, and gives the last query's rows. The server runs a step
@@ -116,7 +126,7 @@ impl Session {
             }
             Ok(last.unwrap_or_default())
         };
-        self.pool.bounded(self.allowance, work).await
+        self.watched(work).await
     }
 
     pub async fn query(&self, sql: &Sql<'_>) -> Tried<Vec<Row>> {
@@ -126,7 +136,7 @@ impl Session {
     /// For a statement that is not worth keeping prepared.
     pub async fn query_once(&self, text: &str) -> Tried<Vec<Row>> {
         let client = self.client()?;
-        self.pool.bounded(self.allowance, async { Ok(client.query_typed(text, &[]).await?) }).await
+        self.watched(async { Ok(client.query_typed(text, &[]).await?) }).await
     }
 
     /// Ends the transaction with `COMMIT` or `ROLLBACK`, after `steps`.
@@ -138,7 +148,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.is_idle {
+        if !self.is_idle || *self.is_in_doubt.get_mut() {
             drop(self.client.take().map(Object::take));
         }
     }
