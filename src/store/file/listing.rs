@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::tables::{Readable, Table, Tables, aged, fault, number, run_id, sealed, under};
+use super::layout::{Table, aged, number, run_id, sealed, under};
+use super::tables::{Readable, Tables, fault};
 use super::{META, read_meta, verify};
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};

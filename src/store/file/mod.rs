@@ -1,6 +1,8 @@
 //! A ledger in a redb file: opening it beside other processes, its format version, and reopening it.
 
+mod layout;
 mod listing;
+mod rows;
 mod tables;
 mod tail;
 mod verify;
@@ -13,10 +15,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
+use layout::{Raw, Table};
 use redb::{
     ConcurrencyMode, DatabaseError, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
 };
-use tables::{Context, Raw, Table, Tables, fault};
+use tables::{Context, Tables, fault};
 pub use verify::verify_copy;
 use writing::Writable;
 

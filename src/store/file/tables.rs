@@ -1,81 +1,26 @@
-//! The redb tables, and reading rows from them.
+//! Reading one transaction's tables, with the tail's rows laid over them.
 
 use std::cell::OnceCell;
 use std::cmp::Ordering;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use redb::{ReadableTable, ReadableTableMetadata, TableDefinition};
+use redb::{ReadableTable, ReadableTableMetadata};
 
 use super::Handle;
+use super::layout::{Raw, Table, number, run_id, sealed, under};
 use super::tail::{Recent, Tail};
-use crate::ledger::{Fault, Read, View};
-use crate::model::action::{Action, Status, TypeRecord};
-use crate::model::authority::Consumed;
-use crate::model::chain::{Head, Sealed, Violation, check_link};
-use crate::model::digest::{Digest, Salt};
-use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
-use crate::model::response::StoredResponse;
-use crate::model::run::Run;
-use crate::model::text::{Spelled, spelled_enum};
+use crate::ledger::{Fault, Read};
+use crate::model::action::{Action, Status};
+use crate::model::chain::{Violation, check_link};
+use crate::model::digest::Salt;
+use crate::model::ids::{ActionId, RunId};
+use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Batch, Rows, decode};
 use crate::store::clock;
 use crate::store::presence::Presence;
 use crate::store::snapshot::Listing;
-
-pub type Raw = &'static [u8];
-
-spelled_enum!(
-    /// Numbers are 8 bytes, big-endian; a name in a longer key ends with a zero byte; rows are JSON.
-    Table {
-        /// position → hash, then the event's bytes
-        Events = "events",
-        /// action's position → stored response
-        Responses = "responses",
-        /// nothing → the position up to which the tables below are written. See `tail.rs`.
-        Indexed = "indexed",
-        /// run, sequence → position
-        Chains = "chains",
-        /// run → head
-        Heads = "heads",
-        /// run → row
-        Runs = "runs",
-        /// position → run
-        RunOrder = "run_order",
-        /// action type → row
-        Types = "types",
-        /// action id → position. Rows go by position, so that only this write, once an action, lands at a random place.
-        ActionIds = "action_ids",
-        /// position → row
-        Actions = "actions",
-        /// run, action's position → nothing
-        RunActions = "run_actions",
-        /// key's global id, action id → status
-        Holds = "holds",
-        /// status, action's position → nothing; only for dormant actions
-        Dormant = "dormant",
-        /// key's bare id, action id → nothing; only for actions of a tenant or a run
-        Namesakes = "namesakes",
-        /// when a response was stored, action id → nothing
-        ResponseAges = "response_ages",
-        /// grant id → action id
-        Grants = "grants",
-        /// consumed authority's id → row
-        Authorities = "authorities",
-    }
-);
-
-impl Table {
-    pub fn definition(self) -> TableDefinition<'static, Raw, Raw> {
-        TableDefinition::new(self.word())
-    }
-
-    /// Whether it is a fold of the log.
-    pub fn is_index(self) -> bool {
-        !matches!(self, Self::Events | Self::Responses | Self::Indexed)
-    }
-}
 
 /// What a store's rows are read with.
 #[derive(Clone)]
@@ -132,38 +77,6 @@ pub fn fault(error: impl Into<redb::Error>) -> Fault {
         }
         error => Fault::Unavailable(format!("the store failed: {error}")),
     }
-}
-
-pub fn under(name: &str, number: u64) -> Vec<u8> {
-    [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
-}
-
-pub fn aged(since: Timestamp, id: ActionId) -> Vec<u8> {
-    [&since.0.max(0).to_be_bytes()[..], &id.0].concat()
-}
-
-/// The number that `bytes` ends with.
-pub fn number(bytes: &[u8]) -> Read<u64> {
-    bytes
-        .last_chunk()
-        .copied()
-        .map(u64::from_be_bytes)
-        .ok_or_else(|| Fault::Damaged("an index holds no position".into()))
-}
-
-/// The run that a key or value starts with.
-pub fn run_id(bytes: &[u8]) -> Read<RunId> {
-    let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
-    str::from_utf8(name)
-        .ok()
-        .and_then(|name| name.parse().ok())
-        .ok_or_else(|| Fault::Damaged("an index holds no run id".into()))
-}
-
-pub fn sealed(value: &[u8]) -> Sealed {
-    // Too short to hold a hash, it still fails the check that it should.
-    let (hash, bytes) = value.split_first_chunk().unwrap_or((&[0; 32], value));
-    Sealed { hash: Digest(*hash), bytes: bytes.to_vec() }
 }
 
 impl<S: Source> Tables<S> {
@@ -338,63 +251,5 @@ impl<S: Source> Tables<S> {
             Ok(key.last_chunk().copied().map(ActionId).filter(|_| is_wanted))
         });
         wanted.filter_map(Result::transpose).collect()
-    }
-}
-
-impl<S: Source> Rows for Tables<S> {
-    fn head(&self, run: &RunId) -> Read<Option<Head>> {
-        self.get(Table::Heads, run.as_str().as_bytes(), decode)
-    }
-}
-
-impl<S: Source> View for Tables<S> {
-    fn salt(&self) -> &Salt {
-        &self.context.salt
-    }
-
-    fn run(&self, run: &RunId) -> Read<Option<Run>> {
-        self.get(Table::Runs, run.as_str().as_bytes(), decode)
-    }
-
-    fn newest_open_run(&self) -> Read<Option<RunId>> {
-        self.run_ids()?.next().transpose()
-    }
-
-    fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
-        self.get(Table::Types, action_type.as_str().as_bytes(), decode)
-    }
-
-    fn action(&self, id: ActionId) -> Read<Option<Action>> {
-        self.get(Table::ActionIds, &id.0, |position| self.action_at(number(position)?))
-    }
-
-    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
-        self.ids(Table::Holds, &key.0, None)
-    }
-
-    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
-        self.ids(Table::Namesakes, &bare.0, None)
-    }
-
-    fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
-        self.get(Table::Responses, &action.position.to_be_bytes(), |bytes| {
-            Ok(StoredResponse::from_bytes(bytes.to_vec().into()))
-        })
-    }
-
-    fn grant(&self, id: &Label) -> Read<Option<ActionId>> {
-        self.get(Table::Grants, id.as_str().as_bytes(), decode)
-    }
-
-    fn has_consumed_authorities(&self) -> Read<bool> {
-        Ok(self.all(Table::Authorities, |_, _| Ok(())).next().transpose()?.is_some())
-    }
-
-    fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
-        self.get(Table::Authorities, id.as_str().as_bytes(), decode)
-    }
-
-    fn is_dead(&self, gateway: GatewayId) -> bool {
-        self.context.presence.is_dead(gateway)
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::tables::{Table, aged, under};
+use super::layout::{Table, aged, under};
 use crate::ledger::Read;
 use crate::model::ids::RunId;
 use crate::model::text::Spelled;

@@ -2,7 +2,8 @@
 
 use redb::ReadableDatabase;
 
-use super::tables::{Context, Readable, Table, Tables, fault, number, run_id, sealed};
+use super::layout::{Table, number, run_id, sealed};
+use super::tables::{Context, Readable, Tables, fault};
 use super::writing::Writable;
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::Action;

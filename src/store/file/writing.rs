@@ -5,7 +5,8 @@ use std::ops::Bound;
 
 use redb::ReadableTable;
 
-use super::tables::{Table, Tables, fault, number};
+use super::layout::{Table, number};
+use super::tables::{Tables, fault};
 use super::tail::Tail;
 use crate::ledger::Read;
 use crate::model::text::Spelled;

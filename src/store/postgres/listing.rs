@@ -2,16 +2,14 @@
 
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
-use tokio_postgres::types::FromSql;
 
 use super::Database;
 use super::lookup::{Key, Kind, Lookup, Status, Values, fetch, found};
 use super::pool::{Session, Step};
-use super::sql::{Param, Sql, Tried, param, signed};
+use super::sql::{Param, Sql, Tried, cell, number, param, signed};
 use super::writing::drifted;
 use crate::ledger::{Fault, Read};
 use crate::model::action::{self, Action, TypeRecord};
@@ -32,8 +30,6 @@ use crate::store::snapshot::{Listing, Reader};
 const FIRST_PAGE_ROWS: usize = 16;
 const MAX_PAGE_ROWS: usize = 1024;
 const MAX_PAGE_RESPONSES: usize = 64;
-const MAX_COMMIT_WAIT: Duration = Duration::from_secs(10);
-const COMMIT_POLL: Duration = Duration::from_millis(2);
 
 pub struct DatabaseSnapshot {
     database: Arc<Database>,
@@ -43,15 +39,6 @@ pub struct DatabaseSnapshot {
     horizon: i64,
     living: OnceCell<Values>,
     cursors: Cell<u64>,
-}
-
-pub fn cell<'r, T: FromSql<'r>>(row: &'r Row, place: usize) -> Read<T> {
-    row.try_get(place).map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
-}
-
-pub fn number(row: &Row, place: usize) -> Read<u64> {
-    u64::try_from(cell::<i64>(row, place)?)
-        .map_err(|_| Fault::Damaged("a number is negative".into()))
 }
 
 fn id<T: std::str::FromStr<Err: ToString>>(row: &Row, place: usize) -> Read<T> {
@@ -68,31 +55,6 @@ fn sealed(row: &Row) -> Read<Sealed> {
     // With a hash of another length, it still fails the check that it should.
     let hash = Digest(cell::<&[u8]>(row, 0)?.try_into().unwrap_or([0; 32]));
     Ok(Sealed { hash, bytes: cell::<&str>(row, 1)?.into() })
-}
-
-/// A position up to which every event is committed, or never will be. Whoever has taken a position
-/// holds a lock on the sequence until its transaction ends.
-pub async fn horizon(session: &Session) -> Tried<i64> {
-    let last = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM continuum.positions";
-    let last = session.query(&Sql::of(last, [])).await?;
-    let (began, mut takers) = (Instant::now(), None::<Vec<String>>);
-    while began.elapsed() < MAX_COMMIT_WAIT {
-        let sql = Sql::of(
-            "SELECT virtualtransaction FROM pg_locks
-            WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
-                AND relation = 'continuum.positions'::regclass AND mode = 'RowExclusiveLock'
-                AND coalesce(virtualtransaction = ANY(?), true)",
-            [param(takers.take())],
-        );
-        let rows = session.query(&sql).await?;
-        if rows.is_empty() {
-            return Ok(last.first().map_or(Ok(0), |row| cell(row, 0))?);
-        }
-        takers = Some(rows.iter().map(|row| cell(row, 0)).collect::<Read<_>>()?);
-        tokio::time::sleep(COMMIT_POLL.max(began.elapsed() / 8)).await;
-    }
-    let why = "a commit has been under way for 10 s; look for it in pg_stat_activity";
-    Err(Fault::Unavailable(why.into()).into())
 }
 
 impl DatabaseSnapshot {

@@ -4,6 +4,7 @@ mod address;
 mod commit;
 mod dial;
 mod driver;
+mod horizon;
 mod lanes;
 mod listing;
 mod liveness;
@@ -84,7 +85,7 @@ impl Database {
     fn begin_snapshot(self: Arc<Self>, is_ordered: bool) -> Read<Box<Snapshot>> {
         let begin = || async {
             let session = self.readers.session().await?;
-            let horizon = if is_ordered { listing::horizon(&session).await? } else { i64::MAX };
+            let horizon = if is_ordered { horizon::find(&session).await? } else { i64::MAX };
             DatabaseSnapshot::begin(self.clone(), session, horizon).await
         };
         let begun = match self.driver.wait(begin()) {

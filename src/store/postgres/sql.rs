@@ -3,10 +3,11 @@
 use std::error::Error;
 use std::fmt::Write;
 
+use tokio_postgres::Row;
 use tokio_postgres::error::{Severity, SqlState};
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSql, ToSql};
 
-use crate::ledger::Fault;
+use crate::ledger::{Fault, Read};
 
 pub type Param<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 
@@ -125,4 +126,13 @@ impl From<tokio_postgres::Error> for Failed {
         };
         Self { trouble, fault }
     }
+}
+
+pub fn cell<'r, T: FromSql<'r>>(row: &'r Row, place: usize) -> Read<T> {
+    row.try_get(place).map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
+}
+
+pub fn number(row: &Row, place: usize) -> Read<u64> {
+    u64::try_from(cell::<i64>(row, place)?)
+        .map_err(|_| Fault::Damaged("a number is negative".into()))
 }

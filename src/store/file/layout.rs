@@ -1,0 +1,95 @@
+//! The file's tables, and how their keys and values are spelled.
+
+use redb::TableDefinition;
+
+use crate::ledger::{Fault, Read};
+use crate::model::chain::Sealed;
+use crate::model::digest::Digest;
+use crate::model::ids::{ActionId, RunId};
+use crate::model::text::{Spelled, spelled_enum};
+use crate::model::time::Timestamp;
+
+pub type Raw = &'static [u8];
+
+spelled_enum!(
+    /// Numbers are 8 bytes, big-endian; a name in a longer key ends with a zero byte; rows are JSON.
+    Table {
+        /// position → hash, then the event's bytes
+        Events = "events",
+        /// action's position → stored response
+        Responses = "responses",
+        /// nothing → the position up to which the tables below are written. See `tail.rs`.
+        Indexed = "indexed",
+        /// run, sequence → position
+        Chains = "chains",
+        /// run → head
+        Heads = "heads",
+        /// run → row
+        Runs = "runs",
+        /// position → run
+        RunOrder = "run_order",
+        /// action type → row
+        Types = "types",
+        /// action id → position. Rows go by position, so that only this write, once an action, lands at a random place.
+        ActionIds = "action_ids",
+        /// position → row
+        Actions = "actions",
+        /// run, action's position → nothing
+        RunActions = "run_actions",
+        /// key's global id, action id → status
+        Holds = "holds",
+        /// status, action's position → nothing; only for dormant actions
+        Dormant = "dormant",
+        /// key's bare id, action id → nothing; only for actions of a tenant or a run
+        Namesakes = "namesakes",
+        /// when a response was stored, action id → nothing
+        ResponseAges = "response_ages",
+        /// grant id → action id
+        Grants = "grants",
+        /// consumed authority's id → row
+        Authorities = "authorities",
+    }
+);
+
+impl Table {
+    pub fn definition(self) -> TableDefinition<'static, Raw, Raw> {
+        TableDefinition::new(self.word())
+    }
+
+    /// Whether it is a fold of the log.
+    pub fn is_index(self) -> bool {
+        !matches!(self, Self::Events | Self::Responses | Self::Indexed)
+    }
+}
+
+pub fn under(name: &str, number: u64) -> Vec<u8> {
+    [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
+}
+
+pub fn aged(since: Timestamp, id: ActionId) -> Vec<u8> {
+    [&since.0.max(0).to_be_bytes()[..], &id.0].concat()
+}
+
+/// The number that `bytes` ends with.
+pub fn number(bytes: &[u8]) -> Read<u64> {
+    bytes
+        .last_chunk()
+        .copied()
+        .map(u64::from_be_bytes)
+        .ok_or_else(|| Fault::Damaged("an index holds no position".into()))
+}
+
+/// The run that a key or value starts with.
+pub fn run_id(bytes: &[u8]) -> Read<RunId> {
+    let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+    str::from_utf8(name)
+        .ok()
+        .and_then(|name| name.parse().ok())
+        .ok_or_else(|| Fault::Damaged("an index holds no run id".into()))
+}
+
+pub fn sealed(value: &[u8]) -> Sealed {
+    // Too short to hold a hash, it still fails the check that it should.
+    let (hash, bytes) = value.split_first_chunk().unwrap_or((&[0; 32], value));
+    Sealed { hash: Digest(*hash), bytes: bytes.to_vec() }
+}

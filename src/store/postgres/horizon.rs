@@ -1,0 +1,35 @@
+//! How far the log can be paged without skipping a commit that is still under way.
+
+use std::time::{Duration, Instant};
+
+use super::pool::Session;
+use super::sql::{Sql, Tried, cell, param};
+use crate::ledger::{Fault, Read};
+
+const MAX_COMMIT_WAIT: Duration = Duration::from_secs(10);
+const COMMIT_POLL: Duration = Duration::from_millis(2);
+
+/// A position up to which every event is committed, or never will be. Whoever has taken a position
+/// holds a lock on the sequence until its transaction ends.
+pub async fn find(session: &Session) -> Tried<i64> {
+    let last = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM continuum.positions";
+    let last = session.query(&Sql::of(last, [])).await?;
+    let (began, mut takers) = (Instant::now(), None::<Vec<String>>);
+    while began.elapsed() < MAX_COMMIT_WAIT {
+        let sql = Sql::of(
+            "SELECT virtualtransaction FROM pg_locks
+            WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                AND relation = 'continuum.positions'::regclass AND mode = 'RowExclusiveLock'
+                AND coalesce(virtualtransaction = ANY(?), true)",
+            [param(takers.take())],
+        );
+        let rows = session.query(&sql).await?;
+        if rows.is_empty() {
+            return Ok(last.first().map_or(Ok(0), |row| cell(row, 0))?);
+        }
+        takers = Some(rows.iter().map(|row| cell(row, 0)).collect::<Read<_>>()?);
+        tokio::time::sleep(COMMIT_POLL.max(began.elapsed() / 8)).await;
+    }
+    let why = "a commit has been under way for 10 s; look for it in pg_stat_activity";
+    Err(Fault::Unavailable(why.into()).into())
+}
