@@ -63,6 +63,8 @@ fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
                 let lags = tables.tail()?.events() > 0;
                 tables.write_tail().map(|()| lags)
             });
+            // Only this thread can give back what its batches and the tail took.
+            mimalloc::collect(true);
             continue;
         };
         let (mut jobs, mut left) = (vec![first], None);
