@@ -34,7 +34,6 @@ use bytes::Bytes;
 use http::{Request, Response};
 use listener::Listeners;
 use metrics::Metrics;
-use shards::Shards;
 use tokio::runtime::Handle;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
@@ -105,13 +104,12 @@ pub struct Wiring {
     /// Whether it first takes the requests that were written before `stop`. Their sender has ended,
     /// and could not try again.
     pub lingers: bool,
-    /// How many threads serve connections.
-    pub shards: usize,
+    /// The runtimes that serve connections.
+    pub shards: Vec<Handle>,
 }
 
 struct Gateway {
     wiring: Wiring,
-    shards: Vec<Handle>,
     journal: journal::Journal,
     throttle: throttle::Throttle,
     resolver: landing::Resolver,
@@ -135,10 +133,8 @@ impl std::ops::Deref for Gateway {
 
 /// Serves until `stop`, then drains.
 pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output = ()>) {
-    let shards = Shards::start(wiring.shards);
     let gateway = Arc::new(Gateway {
         wiring,
-        shards: shards.handles(),
         journal: Default::default(),
         throttle: Default::default(),
         resolver: Default::default(),

@@ -12,6 +12,7 @@ use crate::cli::exit::Failure;
 use crate::cli::output::say;
 use crate::gateway::listener::Listeners;
 use crate::gateway::metrics::Metrics;
+use crate::gateway::shards::Shards;
 use crate::gateway::tally::Tally;
 use crate::gateway::{self, Setup, Wiring};
 use crate::ledger::runs::{Start, StartRun};
@@ -27,6 +28,7 @@ pub struct Assembly<'a> {
     pub store: Arc<Store>,
     setups: watch::Sender<Arc<Setup>>,
     pub lease: Arc<Lease>,
+    shards: Shards,
     pub pinned: Option<RunId>,
     pub tally: Option<Arc<Tally>>,
 }
@@ -49,7 +51,16 @@ impl<'a> Assembly<'a> {
             .announce(&loader.home.presence(), address)
             .map_err(|fault| Failure::from(fault).about("the list of live gateways"))?;
         let setups = watch::Sender::new(Arc::new(setup));
-        Ok(Self { loader, store, setups, lease: Arc::new(lease), pinned: None, tally: None })
+        let shards = Shards::start(loader.shards());
+        Ok(Self {
+            loader,
+            store,
+            setups,
+            lease: Arc::new(lease),
+            shards,
+            pinned: None,
+            tally: None,
+        })
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -80,7 +91,7 @@ impl<'a> Assembly<'a> {
         hangups: Hangups,
         stop: impl Future<Output = ()>,
     ) {
-        let Self { mut loader, store, setups, lease, pinned, tally } = self;
+        let Self { mut loader, store, setups, lease, shards, pinned, tally } = self;
         let (runs, metrics) =
             (Arc::new(Runs::new(store.clone(), pinned)), Arc::new(Metrics::default()));
         let wiring = Wiring {
@@ -91,7 +102,7 @@ impl<'a> Assembly<'a> {
             runs,
             metrics: metrics.clone(),
             lingers: tally.is_some(),
-            shards: loader.shards(),
+            shards: shards.handles(),
             tally,
         };
         let is_learning = setups.borrow().policy.is_learning;
