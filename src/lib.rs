@@ -1,6 +1,6 @@
 //! `continuum`: an egress gateway under which an agent's side effects happen at most once.
 //!
-//! The product is the binary. A module imports only from those listed before it; the first three
+//! The product is the binary. A module imports only from those listed before it; the first four
 //! are pure, with no I/O and no clock.
 
 #![deny(unsafe_code)]
@@ -10,6 +10,8 @@ mod model;
 mod policy;
 
 mod ledger;
+
+mod recovery;
 
 mod trust;
 

@@ -6,7 +6,7 @@ use super::args;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, require_run};
 use super::output::{List, Out, say};
-use crate::ledger::answers::{evidence, resolve_commands};
+use crate::ledger::answers::{evidence, verdict_commands};
 use crate::ledger::resolve::Rejected;
 use crate::model::action::{Action, Status, Verdict};
 use crate::model::text::printable;
@@ -61,12 +61,15 @@ pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
         &Filter { status: Some(Status::Unknown), after: 0, ..filter },
         MAX_EXPLAINED,
     )?;
-    unknown.iter().filter(|_| !out.is_json).for_each(|it| explain_doubt(it, snapshot.now()));
+    unknown
+        .iter()
+        .filter(|_| !out.is_json)
+        .for_each(|it| explain_doubt(&home.program, it, snapshot.now()));
     Ok(if unknown.is_empty() { Exit::Fine } else { Exit::Wait })
 }
 
-fn explain_doubt(action: &Action, now: Timestamp) {
-    let [occurred, not_occurred] = resolve_commands(action);
+fn explain_doubt(program: &str, action: &Action, now: Timestamp) {
+    let [occurred, not_occurred] = verdict_commands(program, action);
     let wait = action.quiet_at.map_or(0, |quiet_at| now.until(quiet_at).as_millis().div_ceil(1000));
     let when = if wait > 0 {
         format!("   # in {wait} s, once the upstream can no longer act")
@@ -74,8 +77,13 @@ fn explain_doubt(action: &Action, now: Timestamp) {
         String::new()
     };
     let (subject, why) = (action.identity.to_string(), evidence(action.cause, action.http_status));
+    let there = action
+        .source_action_id
+        .as_ref()
+        .map(|id| format!(", where it is {id}"))
+        .unwrap_or_default();
     say(format!(
-        "\n{} is unknown: {why}. Look at the upstream, then run one of:\n  {occurred}\n  {not_occurred}{when}",
+        "\n{} is unknown: {why}{there}. Look at the upstream, then run one of:\n  {occurred}\n  {not_occurred}{when}",
         printable(&subject)
     ));
 }

@@ -1,4 +1,4 @@
-//! `continuum export` and `continuum verify`.
+//! `continuum export`, `verify` and `compact`.
 
 use std::io::{self, IsTerminal};
 
@@ -13,6 +13,8 @@ use crate::model::chain::{Audit, Flaw, Violation};
 use crate::model::ids::RunId;
 use crate::model::text::counted;
 use crate::ops::export;
+use crate::ops::recovery::compact;
+use crate::policy::limits::Limits;
 use crate::store::{Access, Progress};
 
 pub fn export(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
@@ -28,7 +30,7 @@ pub fn export(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
 
 pub fn verify(home: &Home, args: &Verify, out: &mut Out) -> Outcome {
     let audit = match &args.file {
-        Some(path) => export::verify(open_input(path)?, &Bar::on_terminal())
+        Some(path) => export::verify(open_input(path)?, &Bar::on_terminal(), &mut |_, _| {})
             .map_err(|error| Failure::error(error).about(path.display())),
         None => verify_store(home, args.of.run.as_ref()),
     };
@@ -58,4 +60,12 @@ fn verify_store(home: &Home, run: Option<&RunId>) -> Result<Audit, Failure> {
     let snapshot = ledger.snapshot()?;
     require_run(&*snapshot, run)?;
     Ok(snapshot.verify(run, &Bar::on_terminal())?)
+}
+
+pub async fn compact(home: &Home, run: &RunId, out: &mut Out) -> Outcome {
+    let store = home.store(Access::Write, &Limits::default())?;
+    let archived = compact::compact(&store, run, &Bar::on_terminal()).await?;
+    let words = format!("moved {} of the run '{run}' to the archive", counted(archived, "event"));
+    out.either(&json!({"run_id": run, "archived": archived}), words)?;
+    Ok(Exit::Fine)
 }

@@ -9,11 +9,10 @@ use super::args::Events;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, require_run};
 use super::output::{List, Out};
-use crate::ledger::answers::evidence;
-use crate::ledger::{Fault, Read, View};
+use super::summary::summary;
+use crate::ledger::Read;
 use crate::model::digest::Digest;
-use crate::model::event::{Event, Fact, Traffic};
-use crate::model::text::counted;
+use crate::model::event::Event;
 use crate::store::{Access, Snapshot};
 
 /// A snapshot keeps the store from reusing space, so none is held while a reader takes its time.
@@ -81,7 +80,7 @@ fn page(
         if args.upto.is_some_and(|upto| number > upto) {
             break;
         }
-        let event = sealed.open().map_err(|violation| Fault::Damaged(violation.to_string()))?;
+        let event = sealed.open()?;
         let summary = if summarise { summary(&event.fact, snapshot)? } else { String::new() };
         page.push(Shown {
             event,
@@ -103,76 +102,4 @@ fn cells(Shown { event, summary, .. }: &Shown) -> [String; 5] {
         kind,
         summary.clone(),
     ]
-}
-
-fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
-    let times = |count: u64| if count > 1 { format!(" ({count} times)") } else { String::new() };
-    let request = |Traffic { method, host, path, .. }: &Traffic| format!("{method} {host}{path}");
-    let (action_id, what) = match fact {
-        Fact::RunStarted { goal, .. } => return Ok(goal.clone()),
-        Fact::TypeDeclared { action_type, keying } => {
-            return Ok(format!("{action_type}: {keying}"));
-        }
-        Fact::RunAssigned(owner) => {
-            return Ok(format!("to '{}', of the tenant '{}'", owner.agent, owner.tenant));
-        }
-        Fact::WriteAllowed(passed) | Fact::RequestLearned(passed) => {
-            return Ok(request(&passed.what) + &times(passed.count));
-        }
-        Fact::RequestRefused(refused) => {
-            let key = refused.what.key.as_ref().map(|key| format!(" '{key}'")).unwrap_or_default();
-            return Ok(format!(
-                "{}: {}{key}{}",
-                refused.what.code,
-                request(&refused.what.traffic),
-                times(refused.count)
-            ));
-        }
-        Fact::ResponsesExpired { action_ids } => {
-            return Ok(counted(action_ids.len() as u64, "response"));
-        }
-        Fact::GrantDenied(denied) => {
-            return Ok(format!(
-                "'{}' for {} '{}'",
-                denied.grant_id, denied.attempted_action_type, denied.attempted_key
-            ));
-        }
-        Fact::AuthorityConsumed { authority_id, .. } => return Ok(format!("'{authority_id}'")),
-        Fact::AuthorityReconciled { authority_id, valid } => {
-            return Ok(format!("'{authority_id}' is {}valid", if *valid { "" } else { "not " }));
-        }
-        Fact::BudgetRaised(step) => {
-            (step.action_id, format!(" may have {} attempts", step.change.max_attempts))
-        }
-        Fact::ActionClaimed(step) => (step.action_id, String::new()),
-        Fact::ActionReplayed(step) => (step.action_id, times(step.change.count)),
-        Fact::ActionDispatched(step) => {
-            (step.action_id, format!(", attempt {}: {}", step.change.attempt, step.change.rule))
-        }
-        Fact::ActionDoubted(step) => {
-            (step.action_id, format!(" is unknown: {}", evidence(Some(step.change.cause), None)))
-        }
-        Fact::ActionSettled(step) => (
-            step.action_id,
-            format!(
-                " {}: {}",
-                step.change.outcome,
-                evidence(Some(step.change.cause), step.change.http_status)
-            ),
-        ),
-        Fact::ActionResolved(step) => {
-            let note =
-                step.change.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-            (
-                step.action_id,
-                format!(
-                    " {}{}{note}",
-                    step.change.verdict,
-                    if step.change.forced { " (forced)" } else { "" }
-                ),
-            )
-        }
-    };
-    Ok(view.action(action_id)?.map_or(action_id.to_string(), |action| action.identity.to_string())
-        + &what)
 }

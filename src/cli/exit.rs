@@ -5,6 +5,8 @@ use std::fmt::Display;
 use crate::gateway::authority::AuthorityError;
 use crate::ledger::Fault;
 use crate::model::ids::RunId;
+use crate::model::report::Mode;
+use crate::ops::recovery;
 use crate::store::transfer::TransferError;
 use crate::store::{OpenError, StoreError};
 
@@ -15,9 +17,13 @@ pub enum Exit {
     /// Usage, or something that was not found.
     Usage,
     Integrity,
+    Repair,
+    Replan,
     AlreadyCompleted,
     Wait,
     NeedsPerson,
+    Rollback,
+    Abort,
     /// What `exec`'s command exited with.
     OfCommand(u8),
     /// `exec` and its command both had SIGINT, and the command ended of it.
@@ -31,11 +37,29 @@ impl Exit {
             Self::Error => 1,
             Self::Usage => 2,
             Self::Integrity => 3,
+            Self::Repair => 10,
+            Self::Replan => 11,
             Self::AlreadyCompleted => 12,
             Self::Wait => 20,
             Self::NeedsPerson => 21,
+            Self::Rollback => 30,
+            Self::Abort => 31,
             Self::Interrupted => 130,
             Self::OfCommand(code) => code,
+        }
+    }
+}
+
+impl From<Mode> for Exit {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Resume => Self::Fine,
+            Mode::RepairAndResume => Self::Repair,
+            Mode::Replan => Self::Replan,
+            Mode::Wait => Self::Wait,
+            Mode::RequestHuman => Self::NeedsPerson,
+            Mode::Rollback => Self::Rollback,
+            Mode::Abort => Self::Abort,
         }
     }
 }
@@ -80,6 +104,19 @@ impl From<StoreError> for Failure {
         match error {
             StoreError::Fault(fault) => fault.into(),
             other => Self::error(other),
+        }
+    }
+}
+
+impl From<recovery::Error> for Failure {
+    fn from(error: recovery::Error) -> Self {
+        match error {
+            recovery::Error::NoSuchRun(run) => Self::no_such_run(&run),
+            recovery::Error::Mistaken(message) => Self::usage(message),
+            recovery::Error::Refused(message) => Self::error(message),
+            recovery::Error::InDoubt(message) => Self { exit: Exit::NeedsPerson, message },
+            recovery::Error::InFlight(message) => Self { exit: Exit::Wait, message },
+            recovery::Error::Store(error) => error.into(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Finding the home, and opening what is in it.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use super::output::say;
 use crate::api::client::GatewayUrl;
 use crate::gateway::authority::{Authority, own_files, public};
 use crate::model::ids::RunId;
-use crate::model::text::printable;
+use crate::model::text::{printable, shell_word};
+use crate::ops::recovery::workspace::Workspace;
 use crate::policy::address::OwnPorts;
 use crate::policy::limits::Limits;
 use crate::policy::{CaFiles, Policy};
@@ -25,7 +26,7 @@ use crate::upstream::{Upstreams, dial};
 const HOME_NAME: &str = ".continuum";
 const LEDGER_NAME: &str = "continuum.redb";
 const IGNORED: &str = "# The ledger and the CA belong to this machine. The config may be committed.\n\
-                       continuum.redb*\n*.live/\nca.key\nca.lock\nca.pem\nbundle.pem\ntruststore.p12\nwgetrc\n\
+                       continuum.redb*\n*.live/\nca.key\nca.lock\nca.pem\nbundle.pem\ntruststore.p12\nwgetrc\nfile-snapshots/\n\
                        # Keys and secrets that the config names.\n*.key\n*.secret\n";
 
 /// An empty variable counts as unset.
@@ -46,6 +47,8 @@ pub struct Home {
     pub named_config: Option<PathBuf>,
     /// If it was found by looking upward, the next one further up.
     pub outer: Option<PathBuf>,
+    /// `continuum`, with the flags that led it here, for commands that it prints.
+    pub program: String,
 }
 
 impl Home {
@@ -76,7 +79,23 @@ impl Home {
             Some(db) => location(db).map_err(|failure| failure.about("--db or CONTINUUM_DB"))?,
             None => Location::File(directory.join(LEDGER_NAME)),
         };
-        Ok(Self { directory, db, outer, named_config: setting(&global.config, "CONTINUUM_CONFIG") })
+        let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let flags = [
+            ("home", global.home.as_ref().map(shown)),
+            ("config", global.config.as_ref().map(shown)),
+            ("db", global.db.as_ref().map(|_| db.to_string())),
+        ];
+        let flags = flags
+            .iter()
+            .filter_map(|(name, value)| Some(format!(" --{name}={}", shell_word(value.as_ref()?))));
+        let program = format!("continuum{}", String::from_iter(flags));
+        Ok(Self {
+            directory,
+            db,
+            outer,
+            program,
+            named_config: setting(&global.config, "CONTINUUM_CONFIG"),
+        })
     }
 
     pub fn create(&self) -> Result<(), Failure> {
@@ -89,6 +108,11 @@ impl Home {
     /// The directory that holds the home.
     pub fn project(&self) -> PathBuf {
         self.directory.parent().unwrap_or(&self.directory).to_owned()
+    }
+
+    pub fn workspace(&self) -> Result<Workspace, Failure> {
+        let project = self.directory.ends_with(HOME_NAME).then(|| self.project());
+        Ok(Workspace::new(&self.directory, project.as_deref())?)
     }
 
     pub fn ledger(&self, access: Access) -> Result<Ledger, Failure> {
@@ -245,4 +269,17 @@ pub fn open_input(path: &Path) -> Result<Box<dyn io::BufRead>, Failure> {
     Ok(Box::new(io::BufReader::new(
         File::open(path).map_err(|error| Failure::usage(error).about(path.display()))?,
     )))
+}
+
+/// All of a file or of stdin, which can be `limit` bytes at most.
+pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    match open_input(path)?.take(limit as u64 + 1).read_to_end(&mut bytes) {
+        Ok(length) if length <= limit => Ok(bytes),
+        Ok(_) => {
+            Err(Failure::usage(format!("it can be {} at most", bytesize::ByteSize(limit as u64))))
+        }
+        Err(error) => Err(Failure::usage(error)),
+    }
+    .map_err(|failure| failure.about(path.display()))
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod args;
+mod attest;
 mod audit;
 mod authority;
 mod budget;
@@ -17,20 +18,24 @@ mod exit;
 mod explain;
 mod gateway;
 mod home;
+mod import;
 mod init;
 mod output;
 mod ping;
 mod presets;
 mod progress;
 mod reconcile;
+mod recovery;
 mod runs;
 mod settings;
 mod suggest;
+mod summary;
 mod transfer;
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use args::audit::Command as Audit;
 use args::{Cli, Command};
 use clap::Parser;
 use exit::{Exit, Failure, Outcome};
@@ -112,5 +117,11 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Backup(args) => transfer::backup(&home()?, args, out),
         Command::Migrate(args) => transfer::migrate(&home()?, args, out),
         Command::Verify(args) => audit::verify(&home()?, &args, out),
+        Command::Recovery(command) => recovery::run(&home()?, command, out).await,
+        Command::Audit(Audit::Compact { run, .. }) => audit::compact(&home()?, &run, out).await,
+        Command::Audit(Audit::AttestKeygen(args)) => attest::keygen(args, out),
+        Command::Audit(Audit::Attest(args)) => attest::sign(&home()?, args, out),
+        Command::Audit(Audit::AttestVerify(args)) => attest::verify(&home()?, &args, out),
+        Command::Audit(Audit::Import(args)) => import::run(&home()?, &args, out).await,
     }
 }

@@ -8,11 +8,12 @@ use super::home::Home;
 use super::output::{List, Out};
 use crate::ledger::runs::{Start, StartRun};
 use crate::model::ids::RunId;
+use crate::model::run::Opening;
 use crate::policy::limits::Limits;
 use crate::store::Access;
 
 pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
-    let args::Start { run, goal, tenant, agent } = args;
+    let args::Start { run, goal, tenant, agent, parent, a2a_task } = args;
     let owner = agent.map(|name| {
         let config = home.config(false)?;
         if run != name.own_run() && config.policy.agent(run.as_str()).is_some() {
@@ -23,8 +24,16 @@ pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
         Ok(config.policy.caller(config.agent(&name)?))
     });
     let owner = owner.transpose()?;
-    let store = home.store(Access::Create, &Limits::default())?;
-    match store.run(StartRun { run: run.clone(), goal: goal.clone(), tenant, owner }).await? {
+    let store = home
+        .store(if parent.is_some() { Access::Write } else { Access::Create }, &Limits::default())?;
+    let opening = Opening {
+        tenant,
+        parent_run_id: parent.clone(),
+        a2a_task_id: a2a_task,
+        ..Opening::of(&goal)
+    };
+    let parent = parent.unwrap_or_else(RunId::system);
+    match store.run(StartRun { owner, ..StartRun::by_hand(run.clone(), opening) }).await? {
         Start::Started => {
             out.either(&json!({"run_id": run, "goal": goal}), format!("started the run '{run}'"))?
         }
@@ -34,6 +43,17 @@ pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
             )));
         }
         Start::Reserved => return Err(reserved(&run)),
+        Start::NoParent => return Err(Failure::no_such_run(&parent)),
+        Start::ParentClosed(status) => {
+            return Err(Failure::error(format!(
+                "the run '{parent}' is {status}; `continuum fork` branches from it"
+            )));
+        }
+        Start::OtherTenant => {
+            return Err(Failure::usage(format!(
+                "the run '{parent}' is another tenant's, and a child has its parent's"
+            )));
+        }
     }
     Ok(Exit::Fine)
 }
@@ -49,8 +69,17 @@ pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
     for run in snapshot.runs().take(args.limit) {
         let run = run?;
         let events = snapshot.head(&run.run_id)?.map_or(0, |head| head.sequence);
-        let mut item = json!(run);
-        item["events"] = json!(events);
+        let item = json!({
+            "run_id": run.run_id,
+            "goal": run.goal,
+            "tenant": run.tenant,
+            "agent": run.agent,
+            "status": run.status,
+            "created_at": run.created_at,
+            "position": run.position,
+            "parent_run_id": run.parent_run_id,
+            "events": events,
+        });
         let cells = || {
             [
                 run.run_id.to_string(),

@@ -10,7 +10,7 @@ use super::home::Home;
 use super::output::say;
 use crate::model::ids::{AgentName, Tenant};
 use crate::policy::agents::Agent;
-use crate::policy::config::companions::{self, BUDGETS, RECONCILERS};
+use crate::policy::config::companions::{self, BUDGETS, LIVENESS, RECONCILERS, RISK_POLICY};
 use crate::policy::config::{self, Compiled, Diagnostic, Format};
 use crate::policy::secret::{Secret, Source};
 use crate::policy::{CaFiles, Policy};
@@ -47,7 +47,7 @@ impl Home {
 
     /// Every file that [`Self::config`] might read.
     pub fn config_files(&self) -> impl Iterator<Item = PathBuf> {
-        let names = OWN_NAMES.into_iter().chain([BUDGETS, RECONCILERS]);
+        let names = OWN_NAMES.into_iter().chain([BUDGETS, RECONCILERS, LIVENESS, RISK_POLICY]);
         names.map(|name| self.directory.join(name)).chain(self.named_config.clone())
     }
 
@@ -78,6 +78,8 @@ impl Home {
         policy.budgets = load(&file(Some(BUDGETS))?, &mut warnings, companions::budgets)?;
         policy.reconcilers =
             load(&file(Some(RECONCILERS))?, &mut warnings, companions::reconcilers)?;
+        policy.liveness = load(&file(Some(LIVENESS))?, &mut warnings, companions::liveness)?;
+        policy.risks = load(&file(Some(RISK_POLICY))?, &mut warnings, companions::risk_policy)?;
         let mut config = Config { path: main.0, policy, warnings };
         if warn {
             config.show_warnings();

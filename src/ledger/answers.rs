@@ -4,6 +4,7 @@ use crate::model::action::{Action, Cause, Keying, Status};
 use crate::model::authority::Consumed;
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key};
 use crate::model::refusal::{Code, Refusal, Subject};
+use crate::model::run::Run;
 use crate::model::text::{counted, shell_word};
 use crate::policy::effect::Likeness;
 use crate::policy::rule::OnDuplicate;
@@ -31,9 +32,9 @@ pub fn claim_command(
 }
 
 /// The verdicts that a person can give on an action in doubt.
-pub fn resolve_commands(action: &Action) -> [String; 2] {
+pub fn verdict_commands(program: &str, action: &Action) -> [String; 2] {
     ["--occurred", "--not-occurred"].map(|verdict| {
-        format!("continuum resolve {} --attempt {} {verdict}", action.id, action.attempt)
+        format!("{program} resolve {} --attempt {} {verdict}", action.id, action.attempt)
     })
 }
 
@@ -48,6 +49,7 @@ pub fn evidence(cause: Option<Cause>, http_status: Option<u16>) -> String {
         (Some(Cause::BadResponse), _) => "the answer was not valid HTTP",
         (Some(Cause::GatewayDied), _) => "the gateway that sent it died",
         (Some(Cause::ClaimedAgain), _) => "it was claimed again before its outcome was reported",
+        (Some(Cause::Imported), _) => "it was not settled in the ledger that it was imported from",
         (Some(Cause::Response) | None, _) => "no answer is on record",
     };
     words.into()
@@ -108,7 +110,7 @@ pub(super) fn outcome_unknown(
     holder: &Action,
     no_resend: Option<&str>,
 ) -> Refusal {
-    let place = if holder.id == subject.action_id {
+    let place = if holder.id == subject.action_id || holder.run_id == subject.run_id {
         String::new()
     } else {
         format!(" in another run, '{}'", holder.run_id)
@@ -120,7 +122,7 @@ pub(super) fn outcome_unknown(
         _ => evidence(holder.cause, holder.http_status),
     };
     let predicate = format!("may have been performed{place} (outcome unknown): {}", why);
-    let [occurred, not_occurred] = resolve_commands(holder);
+    let [occurred, not_occurred] = verdict_commands("continuum", holder);
     let advice = format!(
         "It was not sent again{}. Unless a probe settles it, an operator must look at the upstream, then run `{occurred}` or `{not_occurred}`.",
         no_resend.map(|why| format!(": {why}")).unwrap_or_default()
@@ -139,6 +141,10 @@ pub fn in_flight(subject: Subject) -> Refusal {
 }
 
 pub(super) fn held_elsewhere(subject: Subject, holder: &Action) -> Refusal {
+    if holder.status == Status::Completed {
+        let (action_id, external_id) = (holder.id, holder.external_id.clone());
+        return completed(Subject { action_id, external_id, ..subject }, None, OnDuplicate::Refuse);
+    }
     if holder.status != Status::InFlight {
         return outcome_unknown(subject, holder, None);
     }
@@ -218,6 +224,14 @@ pub(super) fn authority_consumed(identity: &Identity, spent: &Consumed) -> Refus
     let reason =
         format!("{identity} carries the authority '{authority_id}', consumed at seq {sequence}");
     Refusal::new(Code::AuthorityConsumed, reason, "Nothing was sent. Get a new authority.")
+}
+
+pub(super) fn run_closed(run: &Run) -> Refusal {
+    Refusal::new(
+        Code::RunClosed,
+        format!("the run '{}' is {}, and takes no new effects", run.run_id, run.status),
+        "Nothing was sent. Start another with `continuum start`, and name it or restart the gateway.",
+    )
 }
 
 /// `source` is what names another tenant, if it is not the memory key.

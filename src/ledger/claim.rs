@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::authority::spent_among;
 use super::doubt::{current, other_holder};
-use super::runs::{NoSuchRun, named_or_chosen};
+use super::forebears::forebear;
+use super::runs::{NoSuchRun, if_closed, named_or_chosen};
 use super::tenancy::Tenancy;
 use super::types::{Standing, declare, standing};
 use super::{Command, Draft, Read, Steps, View, answers};
@@ -46,6 +47,7 @@ spelled_enum!(
         GrantDenied = "grant_denied",
         AuthorityConsumed = "authority_consumed",
         TenantMismatch = "tenant_mismatch",
+        RunClosed = "run_closed",
     }
 );
 
@@ -141,7 +143,8 @@ impl Claim {
             }
             _ => {}
         }
-        let holder = other_holder(&identity, view, now)?;
+        let holder = other_holder(&identity, view, now)?
+            .or(forebear(&identity, view)?.filter(|it| !it.status.is_dormant()));
         if holder.is_some() {
             return Ok(no(holder.as_ref()));
         }
@@ -197,6 +200,9 @@ impl Claim {
         draft: &mut Draft,
     ) -> Read<Option<(Denial, String)>> {
         let Self { request, policy } = self;
+        if let Some(closed) = if_closed(run, view)? {
+            return Ok(Some((Denial::RunClosed, answers::run_closed(&closed).message())));
+        }
         let texts = || {
             let expected = request.expect.iter().flatten().map(|(_, value)| value.as_str());
             expected

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::authority::spent_among;
 use super::doubt::{current, log_lapse, other_holder};
+use super::forebears::forebear;
+use super::runs::if_closed;
 use super::tenancy::Tenancy;
 use super::types::{Standing, declare, standing};
 use super::{Command, Draft, Read, Steps, View, answers};
@@ -201,10 +203,15 @@ impl Case<'_> {
             .as_ref()
             .filter(|_| open.is_some())
             .and_then(|action| Some(action.grant.as_ref()?.id.as_str()));
+        let forebear = forebear(identity, view)?;
+        let last_status = self.status().or(forebear.as_ref().map(|it| it.status));
         let must_be_claimed =
-            effect.route.claim == ClaimMode::Required || self.status() == Some(Status::Compensated);
-        Ok(Some(if let Some(holder) = other_holder(identity, view, self.now)? {
+            effect.route.claim == ClaimMode::Required || last_status == Some(Status::Compensated);
+        let holder = other_holder(identity, view, self.now)?;
+        Ok(Some(if let Some(holder) = holder.or(forebear.filter(|it| !it.status.is_dormant())) {
             answers::held_elsewhere(subject(), &holder)
+        } else if let Some(closed) = if_closed(&self.dispatch.run, view)? {
+            answers::run_closed(&closed)
         } else if let Standing::Conflict(stored) = standing {
             answers::rekeyed(subject(), stored)
         } else if let Some(spent) =
@@ -216,7 +223,7 @@ impl Case<'_> {
         {
             answers::budget_exhausted(action)
         } else if self.needs_claim() && must_be_claimed {
-            answers::claim_required(subject(), self.status())
+            answers::claim_required(subject(), last_status)
         } else if let Some(field) =
             self.action.as_ref().and_then(|action| effect.breaks(&action.expect, view.salt()))
         {

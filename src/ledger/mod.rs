@@ -5,19 +5,26 @@ pub mod answers;
 pub mod apply;
 pub mod authority;
 pub mod budget;
+pub mod checkpoint;
 pub mod claim;
 pub mod dispatch;
 pub mod doubt;
 pub mod expiry;
+pub mod forebears;
+pub mod import;
 pub mod journal;
+pub mod recording;
 pub mod resolve;
 pub mod runs;
 pub mod settle;
 mod tenancy;
 pub mod types;
 
+use bytes::Bytes;
+
 use crate::model::action::{Action, TypeRecord};
 use crate::model::authority::Consumed;
+use crate::model::chain::{Head, Violation};
 use crate::model::digest::Salt;
 use crate::model::event::{Fact, Origin, Step};
 use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
@@ -33,12 +40,19 @@ pub enum Fault {
     Damaged(String),
 }
 
+impl From<Violation> for Fault {
+    fn from(violation: Violation) -> Self {
+        Self::Damaged(violation.to_string())
+    }
+}
+
 pub type Read<T> = Result<T, Fault>;
 
 /// The rows as they stand, earlier commands of the same commit included. Each is asked for by name,
 /// so a store can lock just what a command reads.
 pub trait View {
     fn salt(&self) -> &Salt;
+    fn head(&self, run: &RunId) -> Read<Option<Head>>;
     fn run(&self, run: &RunId) -> Read<Option<Run>>;
     fn newest_open_run(&self) -> Read<Option<RunId>>;
     fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>>;
@@ -47,6 +61,8 @@ pub trait View {
     fn holders(&self, key: ActionId) -> Read<Vec<ActionId>>;
     /// The actions of tenants and runs whose key has this bare id.
     fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>>;
+    /// Those of these imported actions that exist. Their type's row must have been read.
+    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>>;
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>>;
     /// The action that took a grant.
     fn grant(&self, id: &Label) -> Read<Option<ActionId>>;
@@ -79,6 +95,8 @@ pub const MAX_ACTIONS_PER_COMMAND: usize = 100;
 pub struct Draft {
     pub entries: Vec<Entry>,
     pub response: Option<(ActionId, StoredResponse)>,
+    /// A checkpoint's state, which takes the place of the run's last.
+    pub state: Option<(RunId, Bytes)>,
 }
 
 /// An event before it has its place in a chain.

@@ -2,15 +2,19 @@
 
 use super::{Command, Draft, Read, View};
 use crate::model::event::{Fact, Origin};
-use crate::model::ids::{RunId, Tenant};
-use crate::model::run::Caller;
+use crate::model::ids::RunId;
+use crate::model::run::{Caller, Opening, Run, RunStatus};
 use crate::model::time::Timestamp;
 
+/// A child has its parent's agent unless it is given one, and its parent's tenant: under another tenant it could repeat the parent's effects.
 pub struct StartRun {
     pub run: RunId,
-    pub goal: String,
-    pub tenant: Option<Tenant>,
+    pub opening: Opening,
     pub owner: Option<Caller>,
+    /// Who vouches for the goal.
+    pub origin: Origin,
+    /// Why it is forked from its parent, if it is.
+    pub fork_reason: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -18,25 +22,56 @@ pub enum Start {
     Started,
     AlreadyExists,
     Reserved,
+    NoParent,
+    ParentClosed(RunStatus),
+    /// The tenant is not the parent's.
+    OtherTenant,
+}
+
+impl StartRun {
+    pub fn by_hand(run: RunId, opening: Opening) -> Self {
+        Self { run, opening, owner: None, origin: Origin::Human, fork_reason: None }
+    }
 }
 
 impl Command for StartRun {
     type Outcome = Start;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> Read<Start> {
-        if self.run == RunId::system() {
+        if self.run.is_system() {
             return Ok(Start::Reserved);
         }
         if view.run(&self.run)?.is_some() {
             return Ok(Start::AlreadyExists);
         }
-        draft.log(
-            &self.run,
-            Origin::Human,
-            Fact::RunStarted { goal: self.goal.clone(), tenant: self.tenant.clone() },
-        );
-        if let Some(owner) = &self.owner {
-            draft.log(&self.run, Origin::Human, Fact::RunAssigned(owner.clone()));
+        let (mut opening, mut owner) = (self.opening.clone(), self.owner.clone());
+        if let Some(name) = &self.opening.parent_run_id {
+            let Some(parent) = view.run(name)? else { return Ok(Start::NoParent) };
+            // A finished run may still be branched from.
+            if !parent.is_open() && self.fork_reason.is_none() {
+                return Ok(Start::ParentClosed(parent.status));
+            }
+            let Run { tenant, agent, .. } = parent;
+            let asked = owner.as_ref().map(|it| &it.tenant).or(opening.tenant.as_ref());
+            if asked.zip(tenant.as_ref()).is_some_and(|(asked, its)| asked != its) {
+                return Ok(Start::OtherTenant);
+            }
+            owner =
+                owner.or(agent.zip(tenant.clone()).map(|(agent, tenant)| Caller { agent, tenant }));
+            opening.tenant = opening.tenant.or(tenant);
+            let child_run_id = self.run.clone();
+            let fact = match self.fork_reason.clone() {
+                Some(reason) => {
+                    let divergence_sequence = view.head(name)?.map_or(0, |head| head.sequence);
+                    Fact::RunForked { child_run_id, reason, divergence_sequence }
+                }
+                None => Fact::ChildStarted { child_run_id },
+            };
+            draft.log(name, Origin::Human, fact);
+        }
+        draft.log(&self.run, self.origin, Fact::RunStarted(opening));
+        if let Some(owner) = owner {
+            draft.log(&self.run, Origin::Human, Fact::RunAssigned(owner));
         }
         Ok(Start::Started)
     }
@@ -70,7 +105,7 @@ impl Command for TakeRun {
             Some((None, tenant)) if tenant.as_ref().is_none_or(|it| *it == caller.tenant) => {}
             None if *run == caller.agent.own_run() => {
                 let goal = format!("Work of the agent '{}' that names no run", caller.agent);
-                draft.log(run, Origin::Deterministic, Fact::RunStarted { goal, tenant: None });
+                draft.log(run, Origin::Deterministic, Fact::RunStarted(Opening::of(goal)));
             }
             _ => return Ok(Taken::No),
         }
@@ -93,14 +128,19 @@ impl Command for ChooseRun {
         if let Some(run) = view.newest_open_run()? {
             return Ok(run);
         }
-        let goal = "Work that names no run".into();
-        draft.log(
-            &RunId::fallback(),
-            Origin::Deterministic,
-            Fact::RunStarted { goal, tenant: None },
-        );
-        Ok(RunId::fallback())
+        // If that one is closed it is still the answer, and refuses what is new.
+        let run = RunId::fallback();
+        if view.run(&run)?.is_none() {
+            let opening = Opening::of("Work that names no run");
+            draft.log(&run, Origin::Deterministic, Fact::RunStarted(opening));
+        }
+        Ok(run)
     }
+}
+
+/// The run, if it takes no new effects.
+pub(super) fn if_closed(run: &RunId, view: &dyn View) -> Read<Option<Run>> {
+    Ok(view.run(run)?.filter(|run| !run.is_open()))
 }
 
 #[derive(Debug)]

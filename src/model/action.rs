@@ -1,11 +1,12 @@
 //! An action: the ledger's row for one side effect.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
-use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Nonce, RunId, Tenant};
+use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
 use super::text::spelled_enum;
 use super::time::Timestamp;
 
@@ -56,6 +57,8 @@ spelled_enum!(
         Overdue = "overdue",
         GatewayDied = "gateway_died",
         ClaimedAgain = "claimed_again",
+        /// It was left open in the ledger that it was imported from.
+        Imported = "imported",
     }
 );
 
@@ -205,6 +208,9 @@ pub struct Action {
     pub response: Option<Kept>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,
+    /// Its id in the ledger that it was imported from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_action_id: Option<Name>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
@@ -267,4 +273,17 @@ pub struct TypeRecord {
     pub action_type: ActionType,
     pub keying: Keying,
     pub has_actions: bool,
+    /// The runs that its imported keys may be scoped to. Empty if it has no such keys.
+    pub imported_scopes: Arc<[String]>,
+}
+
+impl TypeRecord {
+    pub fn blank(action_type: &ActionType) -> Self {
+        Self {
+            action_type: action_type.clone(),
+            keying: Keying::UNROUTED,
+            has_actions: false,
+            imported_scopes: Arc::default(),
+        }
+    }
 }

@@ -63,6 +63,14 @@ pub fn check_link(head: Option<Head>, event: &Event) -> Result<(), Violation> {
     }
 }
 
+/// Opens the event that must come after `head` in `run`'s chain, and moves `head` on to it.
+pub fn follow(run: &RunId, head: &mut Option<Head>, sealed: &Sealed) -> Result<Event, Violation> {
+    let event = sealed.open().map_err(|violation| violation.at(run, next_link(*head).0))?;
+    check_link(*head, &event)?;
+    *head = Some(Head { sequence: event.sequence, hash: sealed.hash });
+    Ok(event)
+}
+
 /// Checks that a chain which was walked to `walked` ends where `recorded` says that it does.
 pub fn check_end(
     run: &RunId,
@@ -93,6 +101,7 @@ spelled_enum!(Flaw {
     Truncated = "TRUNCATED",
     IndexDrift = "INDEX_DRIFT",
     TamperedResponse = "TAMPERED_RESPONSE",
+    TamperedCheckpoint = "TAMPERED_CHECKPOINT",
 });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -106,6 +115,10 @@ pub struct Violation {
 impl Violation {
     pub fn new(kind: Flaw, detail: impl Into<String>) -> Self {
         Self { kind, run_id: None, sequence: None, detail: detail.into() }
+    }
+
+    pub fn missing(run: &RunId, sequence: u64) -> Self {
+        Self::new(Flaw::SequenceGap, "it is missing").at(run, sequence)
     }
 
     pub fn at(self, run: &RunId, sequence: u64) -> Self {

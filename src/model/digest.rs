@@ -15,6 +15,10 @@ impl Serialize for Digest {
 }
 
 impl Digest {
+    pub fn from_hex(digits: &str) -> Option<Self> {
+        hex::FromHex::from_hex(digits).ok().map(Self)
+    }
+
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).into())
     }

@@ -8,10 +8,11 @@ use super::action::{
 };
 use super::digest::Digest;
 use super::ids::{
-    ActionId, ActionType, AgentName, AuthorityId, Identity, Key, Label, Nonce, RunId, Tenant,
+    ActionId, ActionType, AgentName, AuthorityId, Identity, Key, Label, Name, Nonce, RunId,
 };
 use super::refusal::Code;
-use super::run::Caller;
+use super::report;
+use super::run::{Caller, Checkpoint, Imported, Opening};
 use super::text::spelled_enum;
 use super::time::Timestamp;
 
@@ -21,8 +22,16 @@ spelled_enum!(
         Deterministic = "deterministic",
         Human = "human",
         ExternalAgent = "external_agent",
+        Imported = "imported",
     }
 );
+
+impl Origin {
+    /// Whether what it says of a run stands without a person's review.
+    pub fn is_trusted(self) -> bool {
+        matches!(self, Self::Deterministic | Self::Human)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -38,11 +47,7 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "payload", rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Fact {
-    RunStarted {
-        goal: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        tenant: Option<Tenant>,
-    },
+    RunStarted(Opening),
     /// From here on the run is this agent's alone.
     RunAssigned(Caller),
     TypeDeclared {
@@ -75,6 +80,97 @@ pub enum Fact {
     WriteAllowed(Counted<Traffic>),
     /// It met no rule, and passed because the gateway was learning.
     RequestLearned(Counted<Traffic>),
+
+    ChildStarted {
+        child_run_id: RunId,
+    },
+    RunForked {
+        child_run_id: RunId,
+        reason: String,
+        divergence_sequence: u64,
+    },
+    RunCompleted {
+        summary: Option<String>,
+    },
+    RunAborted {
+        summary: Option<String>,
+    },
+    TaskUpdated(report::TaskUpdate),
+    WorkAdded(report::Task),
+    WorkCompleted(report::WorkDone),
+    PlanUpsert {
+        plan_id: Option<Name>,
+        units: Vec<report::PlanStep>,
+    },
+    EvidenceAdded(report::Evidence),
+    FindingAdded(report::Finding),
+    DecisionCreated(report::Decision),
+    DependencyDeclared(report::Dependency),
+    ApprovalRecorded(report::Approval),
+    ModelChanged(report::Model),
+    ModelAssumptionRecorded(report::Assumption),
+    ConstraintPinned(report::Constraint),
+    FileObserved(report::ObservedFile),
+    FactRetracted(report::Retraction),
+    RiskObserved(report::Signal),
+    Heartbeat {},
+    /// A person vouches for what the run's events up to `through` said.
+    ReviewConfirmed {
+        scope: Vec<report::Review>,
+        through: u64,
+    },
+    RecoveryStarted {
+        mode: report::Mode,
+        repairs: Vec<String>,
+        contract_hash: Digest,
+    },
+    StateCheckpointed(Checkpoint),
+    /// The state is again what it was at `source_sequence`.
+    RunRestored {
+        source_sequence: u64,
+        reason: Option<String>,
+    },
+    EventLogAnchored {
+        anchored_through: u64,
+        chain_hash: Digest,
+    },
+
+    RunImported(Imported),
+    /// The runs that the hashed keys of a type's imported actions may be scoped to.
+    ScopesImported {
+        action_type: ActionType,
+        scopes: Vec<String>,
+    },
+    ActionImported(Step<Carried>),
+}
+
+impl Fact {
+    /// Whether a run's state, or the list of its checkpoints, is made from it. These are indexed,
+    /// so that recovery reads none of the run's traffic.
+    pub fn is_of_state(&self) -> bool {
+        !matches!(
+            self,
+            Self::RunAssigned(_)
+                | Self::TypeDeclared { .. }
+                | Self::ActionClaimed(_)
+                | Self::ActionDispatched(_)
+                | Self::ActionSettled(_)
+                | Self::ActionDoubted(_)
+                | Self::ActionResolved(_)
+                | Self::ActionReplayed(_)
+                | Self::ActionImported(_)
+                | Self::BudgetRaised(_)
+                | Self::ResponsesExpired { .. }
+                | Self::GrantDenied(_)
+                | Self::RequestRefused(_)
+                | Self::WriteAllowed(_)
+                | Self::RequestLearned(_)
+                | Self::Heartbeat {}
+                | Self::EventLogAnchored { .. }
+                | Self::RunImported(_)
+                | Self::ScopesImported { .. }
+        )
+    }
 }
 
 /// One step in an action's life. The version orders its steps across chains.
@@ -149,6 +245,22 @@ pub struct Resolved {
     pub external_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+}
+
+/// An action as the Python CONTINUUM left it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Carried {
+    pub action_type: ActionType,
+    pub key_hash: Digest,
+    pub status: Status,
+    /// Its id there, by which a person can look up its arguments.
+    pub source_action_id: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    #[serde(default, skip_serializing_if = "Pinning::is_empty")]
+    pub pinning: Pinning,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

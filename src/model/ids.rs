@@ -5,11 +5,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::digest::{Parts, hex_in};
+use super::digest::{Digest, Parts, hex_in};
 use super::text::normalise;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_KEY_BYTES: usize = 1024;
+const SYSTEM: &str = "_system";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -88,6 +89,10 @@ text_id!(
     /// A grant's id or scope, or a pinned version.
     Label, "a grant or a pin", 256, char::is_control
 );
+text_id!(
+    /// Names a part of a run's state, or a file.
+    Name, "a name", MAX_KEY_BYTES, char::is_control
+);
 
 /// A memory key names a record in a store that tenants share.
 pub fn is_memory_key(text: &str) -> bool {
@@ -109,7 +114,11 @@ impl Key {
 impl RunId {
     /// The chain for events that belong to no run.
     pub fn system() -> Self {
-        Self("_system".into())
+        Self(SYSTEM.into())
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.0 == SYSTEM
     }
 
     /// The run that is made when one is needed and none is open.
@@ -141,6 +150,21 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// An action of the Python CONTINUUM, which kept only a `hash` of its key and scope. No claim
+    /// can have this identity, since nothing is claimed in `_system`.
+    pub fn imported(action_type: &ActionType, hash: Digest) -> Self {
+        Self {
+            tenant: Tenant::default(),
+            action_type: action_type.clone(),
+            key: Key(format!("sha256:{hash}")),
+            run: Some(RunId::system()),
+        }
+    }
+
+    pub fn is_imported(&self) -> bool {
+        self.run.as_ref().is_some_and(RunId::is_system)
+    }
+
     pub fn id(&self) -> ActionId {
         self.id_in(&self.tenant, self.run.as_ref())
     }

@@ -2,11 +2,13 @@
 
 pub mod action;
 pub mod authority;
+pub mod canonical;
 pub mod chain;
 pub mod digest;
 pub mod event;
 pub mod ids;
 pub mod refusal;
+pub mod report;
 pub mod response;
 pub mod run;
 pub mod text;

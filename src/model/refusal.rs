@@ -20,6 +20,7 @@ spelled_enum!(Code {
     OutcomeUnknown = "outcome_unknown",
     BudgetExhausted = "budget_exhausted",
     AuthorityConsumed = "authority_consumed",
+    RunClosed = "run_closed",
     InFlight = "in_flight",
     RateLimited = "rate_limited",
     UpstreamUnreachable = "upstream_unreachable",
@@ -40,6 +41,7 @@ impl Code {
             | Self::AlreadyCompleted
             | Self::BudgetExhausted
             | Self::AuthorityConsumed
+            | Self::RunClosed
             | Self::OutcomeUnknown => 403,
             Self::NotFound => 404,
             Self::AuthRequired => 407,

@@ -2,15 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ids::{AgentName, RunId, Tenant};
+use super::action::Pinning;
+use super::chain::{Flaw, Head, Violation};
+use super::digest::Digest;
+use super::ids::{ActionId, AgentName, RunId, Tenant};
 use super::text::spelled_enum;
 use super::time::Timestamp;
 
-spelled_enum!(RunStatus { Started = "started" });
+spelled_enum!(RunStatus { Started = "started", Completed = "completed", Aborted = "aborted" });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub run_id: RunId,
+    /// The one that it began with.
     pub goal: String,
     pub tenant: Option<Tenant>,
     pub agent: Option<AgentName>,
@@ -18,6 +22,88 @@ pub struct Run {
     pub created_at: Timestamp,
     /// Where its first event stands in the log.
     pub position: u64,
+    pub parent_run_id: Option<RunId>,
+    /// The latest that a claim gave.
+    pub pinning: Pinning,
+    /// The sequence of its newest checkpoint's event.
+    pub checkpoint: Option<u64>,
+    pub checkpoint_version: Option<u64>,
+    /// Of the state that is stored for that checkpoint.
+    pub fingerprint: Option<Digest>,
+    /// Its events up to this sequence are in the archive.
+    pub archived_through: u64,
+    pub imported: Option<Imported>,
+}
+
+impl Run {
+    pub fn is_open(&self) -> bool {
+        self.status == RunStatus::Started
+    }
+
+    /// Checks that `stored` is the state that its newest checkpoint seals.
+    pub fn check_state(&self, stored: Option<&[u8]>) -> Result<(), Violation> {
+        if stored.map(Digest::of) == self.fingerprint {
+            return Ok(());
+        }
+        let detail = "the stored state is not the one that it seals; `continuum checkpoint` rebuilds it from the log";
+        Err(Violation::new(Flaw::TamperedCheckpoint, detail)
+            .at(&self.run_id, self.checkpoint.unwrap_or(1)))
+    }
+}
+
+/// How a run begins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Opening {
+    pub goal: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Tenant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_run_id: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub a2a_task_id: Option<String>,
+    /// Its parent's actions that were in doubt when it was forked, and that hold it up too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<ActionId>,
+}
+
+impl Opening {
+    pub fn of(goal: impl Into<String>) -> Self {
+        Self { goal: goal.into(), ..Self::default() }
+    }
+}
+
+/// How much of a run of the Python CONTINUUM has been carried over.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Imported {
+    pub source_run_id: String,
+    /// The last event of its chain that was read.
+    pub through: Option<Head>,
+}
+
+spelled_enum!(
+    /// Why a checkpoint was taken.
+    Trigger {
+        Manual = "manual",
+        Interval = "interval",
+        ExternalSideEffect = "external_side_effect",
+        Milestone = "milestone",
+        ImportantStateChange = "important_state_change",
+        ContextPressure = "context_pressure",
+        RunCompleted = "run_completed",
+        Recovery = "recovery",
+    }
+);
+
+/// Seals the state that a run's events up to `source_sequence` fold to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub version: u64,
+    pub trigger: Trigger,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub source_sequence: u64,
+    pub fingerprint: Digest,
+    pub completed: u64,
 }
 
 /// An agent that has shown who it is.

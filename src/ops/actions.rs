@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::ledger::Read;
 use crate::ledger::doubt::as_of;
+use crate::ledger::{Read, forebears};
 use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
-use crate::model::ids::{ActionId, ActionType, AgentName, Identity, Key, RunId, Tenant};
+use crate::model::ids::{ActionId, ActionType, AgentName, Identity, Key, Name, RunId, Tenant};
 use crate::model::time::Timestamp;
 use crate::store::{Listing, Snapshot};
 
@@ -23,6 +23,8 @@ pub struct Listed {
     tenant: Tenant,
     scope: Scope,
     routed: bool,
+    imported: bool,
+    source_action_id: Option<Name>,
     cause: Option<Cause>,
     http_status: Option<u16>,
     grant: Option<Grant>,
@@ -36,6 +38,8 @@ pub struct Listed {
 impl From<Action> for Listed {
     fn from(action: Action) -> Self {
         Self {
+            imported: action.identity.is_imported(),
+            source_action_id: action.source_action_id,
             action_id: action.id,
             action_type: action.identity.action_type,
             key: action.identity.key,
@@ -107,10 +111,12 @@ pub fn list<'a>(
 }
 
 fn with_key(snapshot: &Snapshot, (action_type, key): &(ActionType, Key)) -> Read<Vec<Action>> {
+    let imported = forebears::with_key(action_type, key, snapshot)?;
     let (action_type, key) = (action_type.clone(), key.clone());
     let bare = Identity { tenant: Tenant::default(), action_type, key, run: None }.id();
     let ids = snapshot.namesakes(bare)?.into_iter().chain([bare]);
-    ids.filter_map(|id| snapshot.action(id).transpose()).collect()
+    let own = ids.filter_map(|id| snapshot.action(id).transpose());
+    own.chain(imported.into_iter().map(|(action, _)| Ok(action))).collect()
 }
 
 /// The first `limit` of them.

@@ -103,7 +103,12 @@ pub fn export<E: From<Fault> + From<io::Error>>(
     Ok(write(Line { end: Some(tally.end()), ..Line::default() })?)
 }
 
-pub fn verify(mut input: impl BufRead, progress: &dyn Progress) -> io::Result<Audit> {
+/// `see` is shown each event that is in its place, as the head of its chain so far.
+pub fn verify(
+    mut input: impl BufRead,
+    progress: &dyn Progress,
+    see: &mut dyn FnMut(&RunId, Head),
+) -> io::Result<Audit> {
     progress.begin("checking lines", None);
     let mut walk = Walk::default();
     let (mut line, mut number) = (Vec::new(), 0_u64);
@@ -114,7 +119,7 @@ pub fn verify(mut input: impl BufRead, progress: &dyn Progress) -> io::Result<Au
         let checked = match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? {
             0 if walk.has_ended => break None,
             0 => Err(walk.cut_off()),
-            _ => walk.check(without_bom(&line).trim_ascii()),
+            _ => walk.check(without_bom(&line).trim_ascii(), see),
         };
         if let Err(mut violation) = checked {
             violation.detail.push_str(&format!(" (line {number})"));
@@ -133,7 +138,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn check(&mut self, line: &[u8]) -> Result<(), Violation> {
+    fn check(&mut self, line: &[u8], see: &mut dyn FnMut(&RunId, Head)) -> Result<(), Violation> {
         let unreadable = |why: &str| Violation::new(Flaw::UnreadableRecord, why);
         if line.is_empty() {
             return Ok(());
@@ -145,7 +150,9 @@ impl Walk {
             Line { hash: Some(hash), event: Some(event), head: None, end: None } => {
                 let event = Sealed { hash, bytes: event.get().into() }.open()?;
                 check_link(self.open.get(&event.run_id).copied(), &event)?;
-                self.open.insert(event.run_id, Head { sequence: event.sequence, hash });
+                let head = Head { sequence: event.sequence, hash };
+                see(&event.run_id, head);
+                self.open.insert(event.run_id, head);
                 self.tally.add(hash);
             }
             Line { hash: None, event: None, head: Some(ChainHead { run_id, head }), end: None } => {

@@ -1,14 +1,18 @@
 //! Each operation on the ledger, written once for every surface.
 //!
-//! An agent may [`claim`] and list [`actions`]. Only an operator may [`resolve`], [`reconcile`] or
-//! raise a [`budget`]: nothing that an agent can reach calls those.
+//! An agent may [`claim`], list [`actions`] and report to [`recovery::record`]. Only an operator may
+//! [`resolve`], [`reconcile`], raise a [`budget`], or confirm, close or rewind a run: nothing that an
+//! agent can reach calls those.
 
 pub mod actions;
+pub mod attest;
 pub mod budget;
 pub mod claim;
 mod command;
 pub mod export;
+pub mod import;
 pub mod reconcile;
+pub mod recovery;
 pub mod resolve;
 pub mod runs;
 pub mod tenants;

@@ -27,6 +27,7 @@ pub mod probe;
 pub mod properties;
 mod python_format;
 pub mod rate;
+pub mod recovery;
 pub mod rule;
 #[cfg(any(test, feature = "workloads"))]
 mod samples;
@@ -70,6 +71,8 @@ pub struct Policy {
     pub limits: limits::Limits,
     pub budgets: budget::Budgets,
     pub reconcilers: BTreeMap<String, probe::CommandProbe>,
+    pub liveness: recovery::Liveness,
+    pub risks: recovery::Risks,
 }
 
 /// Whether a header, named in lower case, is hop-by-hop or the gateway's own.

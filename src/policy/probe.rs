@@ -172,7 +172,8 @@ impl Policy {
 
     /// The probe of the route that sent the action, or else its type's command.
     pub fn probe_for(&self, action: &Action) -> Option<Probe<'_>> {
-        let action_type = &action.identity.action_type;
+        // With only a hash for a key, a probe would find nothing, and free it.
+        let action_type = &Some(&action.identity).filter(|it| !it.is_imported())?.action_type;
         // Another route's probe would look in the wrong place, and find nothing there.
         let sender = self
             .routes_of(action_type)

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -19,11 +20,6 @@ use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, Run
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
-
-/// What a backend has stored.
-pub trait Rows: View {
-    fn head(&self, run: &RunId) -> Read<Option<Head>>;
-}
 
 /// An event with its places: in the whole log, and in its chain.
 pub struct Logged {
@@ -78,6 +74,11 @@ pub struct Writes {
     pub touched: Vec<(RunId, u64)>,
     pub grants: IndexMap<Label, ActionId>,
     pub authorities: IndexMap<AuthorityId, Option<Consumed>>,
+    /// The events of state, each by its run and sequence.
+    pub noted: Vec<(RunId, u64)>,
+    pub states: IndexMap<RunId, Bytes>,
+    /// Stored events that move to the archive: a run's after one sequence, up to another.
+    pub archived: Vec<(RunId, u64, u64)>,
 }
 
 /// Stored rows of one kind, each read once.
@@ -97,7 +98,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Seen<K, V> {
 }
 
 pub struct Batch<'a> {
-    stored: &'a dyn Rows,
+    stored: &'a dyn View,
     pub writes: Writes,
     newest_run: Option<RunId>,
     runs: Seen<RunId, Run>,
@@ -121,7 +122,7 @@ fn unwritable(error: impl std::fmt::Display) -> Fault {
 }
 
 impl<'a> Batch<'a> {
-    pub fn on(stored: &'a dyn Rows) -> Self {
+    pub fn on(stored: &'a dyn View) -> Self {
         let (runs, types, actions) = (Seen::new(), Seen::new(), Seen::new());
         Self { stored, writes: Writes::default(), newest_run: None, runs, types, actions }
     }
@@ -154,6 +155,7 @@ impl<'a> Batch<'a> {
         {
             self.writes.responses.insert(edit.action.position, Some(response));
         }
+        self.writes.states.extend(draft.state);
         Ok(())
     }
 
@@ -169,6 +171,10 @@ impl<'a> Batch<'a> {
                         self.newest_run = Some(run.run_id.clone());
                     }
                     writes.runs.insert(run.run_id.clone(), run);
+                }
+                Change::Noted => writes.noted.push((event.run_id.clone(), event.sequence)),
+                Change::Archived(after, upto) => {
+                    writes.archived.push((event.run_id.clone(), after, upto))
                 }
                 Change::Type(row) => drop(writes.types.insert(row.action_type.clone(), row)),
                 Change::Touched { run, position } => writes.touched.push((run, position)),
@@ -210,13 +216,11 @@ fn newest<V: Clone>(
     written.map_or_else(stored, |row| Ok(Some(row.clone())))
 }
 
-impl Rows for Batch<'_> {
+impl View for Batch<'_> {
     fn head(&self, run: &RunId) -> Read<Option<Head>> {
         newest(self.writes.heads.get(run), || self.stored.head(run))
     }
-}
 
-impl View for Batch<'_> {
     fn salt(&self) -> &Salt {
         self.stored.salt()
     }
@@ -246,6 +250,12 @@ impl View for Batch<'_> {
 
     fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
         Ok(self.revised(self.stored.namesakes(bare)?, |edit| edit.action.bare_key() == Some(bare)))
+    }
+
+    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+        let is_written = |id: &ActionId| self.writes.actions.contains_key(id);
+        let (written, others): (Vec<_>, _) = ids.into_iter().partition(is_written);
+        Ok([written, self.stored.imported_among(others)?].concat())
     }
 
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {

@@ -1,5 +1,7 @@
 //! Reads all of a store as [`Writes`], a part at a time, for another store to keep.
 
+use bytes::Bytes;
+
 use super::batch::{Edit, Writes};
 use super::progress::Progress;
 use super::snapshot::{Listing, Snapshot};
@@ -28,6 +30,7 @@ pub fn copy(
     parts.of(source.types(), |part, row| part.types.insert(row.action_type.clone(), row))?;
     parts.of(source.actions(None, 0), |part, it| part.actions.insert(it.id, Edit::adding(it)))?;
     parts.of(source.touched(), |part, row| part.touched.push(row))?;
+    parts.of(source.noted(), |part, row| part.noted.push(row))?;
     parts.of(source.grants(), |part, (id, holder)| part.grants.insert(id, holder))?;
     parts.of(source.authorities(), |part, row| {
         part.authorities.insert(row.authority_id.clone(), Some(row))
@@ -35,6 +38,21 @@ pub fn copy(
     parts.weighed(source.responses(), |part, (position, response)| {
         let bytes = response.bytes().len();
         part.responses.insert(position, Some(response));
+        bytes
+    })?;
+    let states = source.runs().map(|run| {
+        let run = run?;
+        let state = run.checkpoint.map_or(Ok(None), |_| source.state(&run.run_id))?;
+        Ok((run, state))
+    });
+    parts.weighed(Box::new(states), |part, (run, state)| {
+        let bytes = state.as_ref().map_or(0, Bytes::len);
+        part.states.extend(state.map(|state| (run.run_id.clone(), state)));
+        part.archived.extend((run.archived_through > 0).then_some((
+            run.run_id,
+            0,
+            run.archived_through,
+        )));
         bytes
     })?;
     Ok(last)

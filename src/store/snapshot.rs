@@ -1,9 +1,11 @@
 //! The ledger as it stood at one moment.
 
-use super::batch::{Logged, Rows};
+use bytes::Bytes;
+
+use super::batch::Logged;
 use super::meta::Meta;
 use super::progress::Progress;
-use crate::ledger::Read;
+use crate::ledger::{Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Audit, Head, Sealed};
@@ -17,7 +19,7 @@ pub type Listing<'a, T> = Box<dyn Iterator<Item = Read<T>> + 'a>;
 
 pub type Snapshot = dyn Reader;
 
-pub trait Reader: Rows {
+pub trait Reader: View {
     /// The ledger's time when the snapshot was taken.
     fn now(&self) -> Timestamp;
     fn meta(&self) -> Read<Meta>;
@@ -31,6 +33,12 @@ pub trait Reader: Rows {
 
     /// The events after `after`, each with its number: its sequence if `run` is given, else its position.
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)>;
+
+    /// The same of one run, but only [those of its state](crate::model::event::Fact::is_of_state).
+    fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)>;
+
+    /// What was stored with the run's newest checkpoint.
+    fn state(&self, run: &RunId) -> Read<Option<Bytes>>;
 
     /// The actions that began after position `after`, oldest first: one run's, or all.
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action>;
@@ -62,5 +70,6 @@ pub trait Reader: Rows {
     fn types(&self) -> Listing<'_, TypeRecord>;
     fn grants(&self) -> Listing<'_, (Label, ActionId)>;
     fn touched(&self) -> Listing<'_, (RunId, u64)>;
+    fn noted(&self) -> Listing<'_, (RunId, u64)>;
     fn responses(&self) -> Listing<'_, (u64, StoredResponse)>;
 }

@@ -17,6 +17,7 @@ use crate::gateway::tally::Tally;
 use crate::gateway::{self, Setup, Wiring};
 use crate::ledger::runs::{Start, StartRun};
 use crate::model::ids::RunId;
+use crate::model::run::Opening;
 use crate::ops::runs::Runs;
 use crate::store::{Access, Lease, Store};
 
@@ -69,16 +70,12 @@ impl<'a> Assembly<'a> {
 
     /// Puts every request in `run`, which is started if it has not been.
     pub async fn pin(&mut self, run: &RunId) -> Result<(), Failure> {
-        let start = StartRun {
-            run: run.clone(),
-            goal: "Work through a pinned gateway".into(),
-            tenant: self.setup().policy.bound_tenant.clone(),
-            owner: None,
-        };
-        match self.store.run(start).await? {
+        let tenant = self.setup().policy.bound_tenant.clone();
+        let opening = Opening { tenant, ..Opening::of("Work through a pinned gateway") };
+        match self.store.run(StartRun::by_hand(run.clone(), opening)).await? {
             Start::Started => say(format!("started the run '{run}'")),
-            Start::AlreadyExists => {}
             Start::Reserved => return Err(crate::cli::runs::reserved(run)),
+            _ => {}
         }
         self.pinned = Some(run.clone());
         Ok(())

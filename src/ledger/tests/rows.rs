@@ -7,6 +7,7 @@ use crate::ledger::doubt::Sweep;
 use crate::ledger::{Command, Draft, Entry, Read, View};
 use crate::model::action::{Action, TypeRecord};
 use crate::model::authority::Consumed;
+use crate::model::chain::Head;
 use crate::model::digest::Salt;
 use crate::model::event::Event;
 use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
@@ -67,6 +68,14 @@ impl Rows {
 impl View for Rows {
     fn salt(&self) -> &Salt {
         &Salt([7; 32])
+    }
+
+    fn head(&self, _: &RunId) -> Read<Option<Head>> {
+        Ok(None)
+    }
+
+    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+        self.ids(|action| ids.contains(&action.id))
     }
 
     fn run(&self, _: &RunId) -> Read<Option<Run>> {

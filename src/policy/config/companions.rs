@@ -1,13 +1,15 @@
-//! The files that stand beside the config: `budgets.json` and `reconcilers.json`.
+//! The files that stand beside the config.
 
 use std::collections::BTreeMap;
 
 use super::read::Fields;
 use super::tree::{Format, Node, Value};
 use super::{Compiled, Diagnostic, Problem, compile_with};
-use crate::model::ids::ActionType;
+use crate::model::ids::{ActionType, Name};
+use crate::model::report::Mode;
 use crate::policy::budget::Budgets;
 use crate::policy::probe::{CommandProbe, DEFAULT_TIMEOUT};
+use crate::policy::recovery::{Liveness, Risks};
 
 const BUDGET_FIELDS: [&str; 2] = ["default_max_attempts", "action_types"];
 
@@ -67,7 +69,47 @@ pub fn reconcilers(
     })
 }
 
-/// Which of the two a file is, by its fields, since `--config` may name either.
+pub fn liveness(name: &str, bytes: &[u8]) -> Result<Compiled<Liveness>, Diagnostic> {
+    compile_with(name, bytes, Format::Json, |root, _, _| {
+        let fields = Fields::of(root, "the liveness file")?
+            .only(&["max_silence_seconds", "phase_scopes"])?;
+        let limit = fields.maybe("max_silence_seconds", Node::positive_duration)?;
+        let both =
+            limit.map_or_else(Liveness::default, |it| Liveness { open_claim: it, otherwise: it });
+        let Some(phases) = fields.get("phase_scopes") else { return Ok(both) };
+        let phases = Fields::of(phases, "`phase_scopes`")?.only(&["open_claim", "otherwise"])?;
+        Ok(Liveness {
+            open_claim: phases.or("open_claim", both.open_claim, Node::positive_duration)?,
+            otherwise: phases.or("otherwise", both.otherwise, Node::positive_duration)?,
+        })
+    })
+}
+
+pub fn risk_policy(name: &str, bytes: &[u8]) -> Result<Compiled<Risks>, Diagnostic> {
+    compile_with(name, bytes, Format::Json, |root, _, _| {
+        let mut risks = Risks::default();
+        for (trigger, node) in Fields::of(root, "the risk policy")?.each() {
+            let trigger: Name = trigger
+                .parse()
+                .map_err(|error| node.wrong(format!("{error}"), "name the trigger"))?;
+            let is_note = node.text()?.eq_ignore_ascii_case("annotate");
+            let mode =
+                if is_note { None } else { Some(node.choice()?).filter(|it| *it != Mode::Resume) };
+            let built_in = Risks::default();
+            if let Some(least) = built_in
+                .mode_for(&trigger)
+                .filter(|it| built_in.knows(&trigger) && Some(*it) > mode)
+            {
+                let cause = format!("`{trigger}` is built in, and can only be made stricter");
+                return Err(node.wrong(cause, format!("use {least} or a more severe mode")));
+            }
+            risks.0.insert(trigger, mode);
+        }
+        Ok(risks)
+    })
+}
+
+/// Whether a file is the budgets or the reconcilers, by its fields, since `--config` may name either.
 pub fn kind(bytes: &[u8]) -> Option<&'static str> {
     let read = compile_with("", bytes, Format::Json, |root, _, _| {
         let fields = Fields::of(root, "")?;
@@ -79,6 +121,8 @@ pub fn kind(bytes: &[u8]) -> Option<&'static str> {
 
 pub const BUDGETS: &str = "budgets.json";
 pub const RECONCILERS: &str = "reconcilers.json";
+pub const LIVENESS: &str = "liveness.json";
+pub const RISK_POLICY: &str = "risk-policy.json";
 
 fn by_name<K: Ord + std::str::FromStr<Err: std::fmt::Display>, V>(
     table: Option<&Node>,

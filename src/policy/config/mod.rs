@@ -6,6 +6,7 @@ mod network;
 mod outcomes;
 mod passage;
 mod read;
+pub mod reports;
 mod rules;
 mod tree;
 

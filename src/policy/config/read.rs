@@ -13,6 +13,10 @@ pub const MOVE_TO_TOP: &str = "move it to the top level, above the first [sectio
 
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
+pub fn plain_name(name: &str) -> String {
+    name.trim().to_lowercase().replace('-', "_")
+}
+
 /// A table whose field names are known in advance.
 pub struct Fields<'a> {
     what: &'static str,
@@ -24,7 +28,7 @@ impl<'a> Fields<'a> {
     pub fn of(node: &'a Node, what: &'static str) -> Result<Self, Problem> {
         let mut entries: Vec<(String, &Entry)> = Vec::new();
         for entry in node.entries(what)? {
-            let name = entry.name.trim().to_lowercase().replace('-', "_");
+            let name = plain_name(&entry.name);
             if entries.iter().any(|(other, _)| *other == name) {
                 return Err(Problem::new(
                     entry.at,
@@ -54,6 +58,10 @@ impl<'a> Fields<'a> {
 
     pub fn only(self, known: &[&str]) -> Result<Self, Problem> {
         self.unknown(known).into_iter().next().map_or(Ok(self), Err)
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = (&str, &'a Node)> {
+        self.entries.iter().map(|(name, entry)| (name.as_str(), &entry.node))
     }
 
     /// A null counts as absent.

@@ -16,18 +16,26 @@ spelled_enum!(
     Table {
         /// position → hash, then the event's bytes
         Events = "events",
+        /// the same, for events that `compact` has moved
+        Archive = "archive",
+        /// run → the state that its newest checkpoint seals
+        States = "states",
         /// action's position → stored response
         Responses = "responses",
         /// nothing → the position up to which the tables below are written. See `tail.rs`.
         Indexed = "indexed",
         /// run, sequence → position
         Chains = "chains",
+        /// run, sequence → nothing; only for events of state
+        Facts = "facts",
         /// run → head
         Heads = "heads",
         /// run → row
         Runs = "runs",
         /// position → run
         RunOrder = "run_order",
+        /// the same, of runs that are open
+        OpenRuns = "open_runs",
         /// action type → row
         Types = "types",
         /// action id → position. Rows go by position, so that only this write, once an action, lands at a random place.
@@ -58,7 +66,10 @@ impl Table {
 
     /// Whether it is a fold of the log.
     pub fn is_index(self) -> bool {
-        !matches!(self, Self::Events | Self::Responses | Self::Indexed)
+        !matches!(
+            self,
+            Self::Events | Self::Archive | Self::States | Self::Responses | Self::Indexed
+        )
     }
 }
 

@@ -1,14 +1,15 @@
 //! A snapshot of the file, and listing its runs, actions and events.
 
+use bytes::Bytes;
 use serde::Deserialize;
 
-use super::layout::{Table, aged, number, run_id, sealed, under};
+use super::layout::{Table, aged, number, run_id, under};
 use super::tables::{Readable, Tables, fault};
 use super::{META, read_meta, verify};
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
-use crate::model::chain::{Audit, Head, Sealed};
+use crate::model::chain::{Audit, Head, Sealed, Violation};
 use crate::model::ids::{ActionId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
@@ -50,7 +51,7 @@ impl Reader for Readable {
     }
 
     fn runs(&self) -> Listing<'_, Run> {
-        match self.run_ids() {
+        match self.run_ids(Table::RunOrder) {
             Ok(ids) => Box::new(ids.filter_map(|id| id.and_then(|id| self.run(&id)).transpose())),
             Err(fault) => Box::new([Err(fault)].into_iter()),
         }
@@ -66,14 +67,27 @@ impl Reader for Readable {
 
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
         if run.is_none() {
-            return self.numbered(Table::Events, (None, after), |at, it| Ok((at, sealed(it))));
+            return self.logged(after);
         }
         let events =
             self.numbered(Table::Chains, (run.map(RunId::as_str), after), |sequence, position| {
-                self.get(Table::Events, position, |value| Ok((sequence, sealed(value))))
+                Ok(self.event_at(position)?.map(|event| (sequence, event)))
             });
         // A missing event shows as a gap to whoever checks the chain.
         Box::new(events.filter_map(Result::transpose))
+    }
+
+    fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)> {
+        let run = run.clone();
+        self.numbered(Table::Facts, (Some(run.clone().as_str()), after), move |sequence, _| {
+            let key = under(run.as_str(), sequence);
+            let event = self.get(Table::Chains, &key, |position| self.event_at(position))?;
+            Ok((sequence, event.flatten().ok_or_else(|| Violation::missing(&run, sequence))?))
+        })
+    }
+
+    fn state(&self, run: &RunId) -> Read<Option<Bytes>> {
+        self.get(Table::States, run.as_str().as_bytes(), |state| Ok(state.to_vec().into()))
     }
 
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action> {
@@ -122,11 +136,11 @@ impl Reader for Readable {
     }
 
     fn log(&self) -> Listing<'_, Logged> {
-        self.numbered(Table::Events, (None, 0), |position, value| {
-            let sealed = sealed(value);
+        Box::new(self.logged(0).map(|event| {
+            let (position, sealed) = event?;
             let Place { run_id, sequence } = decode(&sealed.bytes)?;
             Ok(Logged { position, run: run_id, sequence, sealed })
-        })
+        }))
     }
 
     fn types(&self) -> Listing<'_, TypeRecord> {
@@ -142,6 +156,10 @@ impl Reader for Readable {
 
     fn touched(&self) -> Listing<'_, (RunId, u64)> {
         self.all(Table::RunActions, |key, _| Ok((run_id(key)?, number(key)?)))
+    }
+
+    fn noted(&self) -> Listing<'_, (RunId, u64)> {
+        self.all(Table::Facts, |key, _| Ok((run_id(key)?, number(key)?)))
     }
 
     fn responses(&self) -> Listing<'_, (u64, StoredResponse)> {

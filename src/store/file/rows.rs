@@ -10,15 +10,13 @@ use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
-use crate::store::batch::{Rows, decode};
+use crate::store::batch::decode;
 
-impl<S: Source> Rows for Tables<S> {
+impl<S: Source> View for Tables<S> {
     fn head(&self, run: &RunId) -> Read<Option<Head>> {
         self.get(Table::Heads, run.as_str().as_bytes(), decode)
     }
-}
 
-impl<S: Source> View for Tables<S> {
     fn salt(&self) -> &Salt {
         &self.context.salt
     }
@@ -28,7 +26,7 @@ impl<S: Source> View for Tables<S> {
     }
 
     fn newest_open_run(&self) -> Read<Option<RunId>> {
-        self.run_ids()?.next().transpose()
+        self.run_ids(Table::OpenRuns)?.next().transpose()
     }
 
     fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
@@ -45,6 +43,11 @@ impl<S: Source> View for Tables<S> {
 
     fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
         self.ids(Table::Namesakes, &bare.0, None)
+    }
+
+    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+        let stored = |id: ActionId| self.get(Table::ActionIds, &id.0, |_| Ok(id)).transpose();
+        ids.into_iter().filter_map(stored).collect()
     }
 
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {

@@ -10,14 +10,14 @@ use redb::{ReadableTable, ReadableTableMetadata};
 use super::Handle;
 use super::layout::{Raw, Table, number, run_id, sealed, under};
 use super::tail::{Recent, Tail};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status};
-use crate::model::chain::{Violation, check_link};
+use crate::model::chain::{Sealed, check_link};
 use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
-use crate::store::batch::{Batch, Rows, decode};
+use crate::store::batch::{Batch, decode};
 use crate::store::clock;
 use crate::store::presence::Presence;
 use crate::store::snapshot::Listing;
@@ -99,15 +99,14 @@ impl<S: Source> Tables<S> {
         Ok(tables)
     }
 
-    /// Folds the events that the tail lacks.
+    /// Folds the events that the tail lacks. None of those is in the archive.
     fn catch_up(&mut self) -> Read<()> {
         let (mut batch, mut links) = (Batch::on(self), Vec::new());
         let lacking = (None, self.tail()?.upto);
         for event in self.numbered(Table::Events, lacking, |at, it| Ok((at, sealed(it)))) {
             let (position, sealed) = event?;
-            let damaged = |violation: Violation| Fault::Damaged(violation.to_string());
-            let event = sealed.open().map_err(damaged)?;
-            check_link(batch.head(&event.run_id)?, &event).map_err(damaged)?;
+            let event = sealed.open()?;
+            check_link(batch.head(&event.run_id)?, &event)?;
             batch.fold(&event, sealed.hash, position)?;
             links.push((event.run_id, event.sequence, position));
         }
@@ -216,13 +215,33 @@ impl<S: Source> Tables<S> {
         self.scan(table, (&first, first.len() - 8), move |key, value| read(number(key)?, value))
     }
 
-    /// Newest first.
-    pub fn run_ids(&self) -> Read<impl Iterator<Item = Read<RunId>>> {
+    /// The runs in a table that lists them by position, newest first.
+    pub fn run_ids(&self, table: Table) -> Read<impl Iterator<Item = Read<RunId>>> {
+        let (recent, stored) = (self.recent(table)?, self.table(table)?.iter().map_err(fault)?);
         let first_new = self.tail()?.after.saturating_add(1).to_be_bytes().to_vec();
-        let recent = self.recent(Table::RunOrder)?.range(first_new..).rev();
-        let stored = self.table(Table::RunOrder)?.iter().map_err(fault)?.rev();
-        let recent = recent.filter_map(|(_, run)| run.as_deref().map(run_id));
-        Ok(recent.chain(stored.map(|entry| run_id(entry.map_err(fault)?.1.value()))))
+        let new = recent.range(first_new..).rev().filter_map(|(_, run)| run.as_deref().map(run_id));
+        Ok(new.chain(stored.rev().filter_map(|entry| match entry {
+            Ok((key, _)) if recent.get(key.value()) == Some(&None) => None,
+            Ok((_, run)) => Some(run_id(run.value())),
+            Err(error) => Some(Err(fault(error))),
+        })))
+    }
+
+    /// The events past a position, archived or not, each with its own.
+    pub fn logged(&self, after: u64) -> Listing<'_, (u64, Sealed)> {
+        let [mut live, mut archived] = [Table::Events, Table::Archive].map(|table| {
+            self.numbered(table, (None, after), |at, it| Ok((at, sealed(it)))).peekable()
+        });
+        Box::new(std::iter::from_fn(move || match (live.peek(), archived.peek()) {
+            (Some(Ok((own, _))), Some(Ok((other, _)))) if own < other => live.next(),
+            (Some(Err(_)), _) | (_, None) => live.next(),
+            _ => archived.next(),
+        }))
+    }
+
+    pub fn event_at(&self, position: &[u8]) -> Read<Option<Sealed>> {
+        let find = |table| self.get(table, position, |value| Ok(sealed(value)));
+        find(Table::Events)?.map_or_else(|| find(Table::Archive), |event| Ok(Some(event)))
     }
 
     pub fn all<'a, R: 'a>(
@@ -234,7 +253,8 @@ impl<S: Source> Tables<S> {
     }
 
     pub fn event_count(&self) -> Read<u64> {
-        self.table(Table::Events)?.len().map_err(fault)
+        let count = |table| self.table(table)?.len().map_err(fault);
+        Ok(count(Table::Events)? + count(Table::Archive)?)
     }
 
     pub fn action_at(&self, position: u64) -> Read<Action> {

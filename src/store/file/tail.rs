@@ -59,7 +59,10 @@ impl Tail {
             grants,
             authorities,
             heads,
+            noted,
             responses: _,
+            states: _,
+            archived: _,
         } = writes;
         events.iter().for_each(|event| self.link(&event.run, event.sequence, event.position));
         for (run, head) in heads {
@@ -67,6 +70,8 @@ impl Tail {
         }
         for (name, run) in runs {
             self.put(Table::RunOrder, run.position.to_be_bytes(), name.as_str());
+            let open = run.is_open().then(|| name.as_str().into());
+            self.tables[Table::OpenRuns as usize].insert(run.position.to_be_bytes().into(), open);
             self.put_row(Table::Runs, name.as_str(), Some(run))?;
         }
         for (name, record) in types {
@@ -75,6 +80,9 @@ impl Tail {
         actions.values().try_for_each(|edit| self.edit(edit))?;
         for (run, position) in touched {
             self.put(Table::RunActions, under(run.as_str(), *position), []);
+        }
+        for (run, sequence) in noted {
+            self.put(Table::Facts, under(run.as_str(), *sequence), []);
         }
         for (id, holder) in grants {
             self.put_row(Table::Grants, id.as_str(), Some(holder))?;

@@ -2,7 +2,7 @@
 
 use redb::ReadableDatabase;
 
-use super::layout::{Table, number, run_id, sealed};
+use super::layout::{Table, number, run_id};
 use super::tables::{Context, Readable, Tables, fault};
 use super::writing::Writable;
 use crate::ledger::{Fault, Read, View};
@@ -10,12 +10,12 @@ use crate::model::action::Action;
 use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end, check_link};
 use crate::model::ids::RunId;
 use crate::model::text::Spelled;
-use crate::store::batch::{Batch, Rows, decode};
+use crate::store::batch::{Batch, decode};
 use crate::store::contain_panic;
 use crate::store::copying::copy;
 use crate::store::presence::Presence;
 use crate::store::progress::Progress;
-use crate::store::snapshot::Snapshot;
+use crate::store::snapshot::{Reader, Snapshot};
 
 const EVENTS_PER_COMMIT: usize = 20_000;
 const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
@@ -130,7 +130,7 @@ fn rebuild(
     mut count: impl FnMut(&RunId),
 ) -> Result<bool, Stop> {
     let mut done = rebuilt.tail()?.upto;
-    let events = stored.numbered(Table::Events, (None, done), |at, it| Ok((at, sealed(it))));
+    let events = stored.logged(done);
     let (mut batch, mut links) = (Batch::on(rebuilt), Vec::new());
     for event in events.take(EVENTS_PER_COMMIT) {
         let mut at = done + 1;
@@ -197,6 +197,10 @@ fn compare(stored: &Readable, rebuilt: &Readable, progress: &dyn Progress) -> Re
             }
         }
     }
+    for run in rebuilt.runs() {
+        let run = run?;
+        run.check_state(stored.state(&run.run_id)?.as_deref())?;
+    }
     for action in rebuilt.all(Table::Actions, |_, action| decode(action)) {
         let action: Action = action?;
         if stored.response(&action)?.map(|response| response.digest())
@@ -223,6 +227,7 @@ fn drift(table: Table, key: &[u8], value: &[u8]) -> Violation {
         (Table::Chains, Ok(run), Ok(sequence), _) => {
             differs("this event, which was moved or cut off").at(&run, sequence)
         }
+        (Table::Facts, Ok(run), Ok(sequence), _) => differs("this event").at(&run, sequence),
         (Table::Actions, _, _, Ok(action)) => {
             differs(&format!("{} ({})", action.id, action.identity))
         }

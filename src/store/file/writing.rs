@@ -5,10 +5,11 @@ use std::ops::Bound;
 
 use redb::ReadableTable;
 
-use super::layout::{Table, number};
+use super::layout::{Table, number, under};
 use super::tables::{Tables, fault};
 use super::tail::Tail;
 use crate::ledger::Read;
+use crate::model::ids::RunId;
 use crate::model::text::Spelled;
 use crate::store::batch::{Logged, Writes};
 use crate::store::copying::copy;
@@ -45,7 +46,28 @@ impl Writable<'_> {
             .iter()
             .map(|(at, it)| (at.to_be_bytes(), it.as_ref().map(|it| it.bytes())));
         self.set(Table::Responses, BTreeMap::from_iter(responses))?;
-        self.tail_mut()?.index(writes)
+        let states = writes.states.iter().map(|(run, state)| (run.as_str(), Some(state)));
+        self.set(Table::States, BTreeMap::from_iter(states))?;
+        self.tail_mut()?.index(writes)?;
+        if !writes.archived.is_empty() {
+            // Whoever folds a tail looks for it among the live events alone.
+            self.write_tail()?;
+        }
+        writes.archived.iter().try_for_each(|(run, after, upto)| self.archive(run, *after, *upto))
+    }
+
+    fn archive(&mut self, run: &RunId, after: u64, upto: u64) -> Read<()> {
+        for sequence in after + 1..=upto {
+            let position = self.get(Table::Chains, &under(run.as_str(), sequence), number)?;
+            // What is missing is for `verify` to name.
+            let Some(position) = position.map(u64::to_be_bytes) else { continue };
+            let events = self.table_mut(Table::Events)?;
+            let event = events.remove(&position[..]).map_err(fault)?.map(|it| it.value().to_vec());
+            if let Some(event) = event {
+                self.table_mut(Table::Archive)?.insert(&position[..], &event[..]).map_err(fault)?;
+            }
+        }
+        Ok(())
     }
 
     /// Brings the stored indexes up to date.

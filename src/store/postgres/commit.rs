@@ -21,9 +21,9 @@ use crate::store::job::Job;
 const MAX_ROUNDS: usize = 16;
 /// A gateway that is paused or cut off in a transaction loses its locks after this long.
 const MAX_IDLE: Duration = Duration::from_secs(2);
-/// A batch that would write more bytes of responses than this is split.
-const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
-/// The slowest link that a large response is given time to cross.
+/// A batch that would write more bytes than this is split.
+const MAX_BATCH_BYTES: usize = 1024 * 1024;
+/// The slowest link that a large write is given time to cross.
 const MIN_BYTES_PER_SECOND: usize = 128 * 1024;
 
 pub struct Transaction<'a> {
@@ -43,8 +43,10 @@ struct Held {
     positions: Vec<u64>,
 }
 
-fn response_bytes(writes: &Writes) -> usize {
-    writes.responses.values().flatten().map(|response| response.bytes().len()).sum()
+fn weight(writes: &Writes) -> usize {
+    let events = writes.events.iter().map(|event| event.sealed.bytes.len());
+    let responses = writes.responses.values().flatten().map(|response| response.bytes().len());
+    events.chain(responses).chain(writes.states.values().map(|state| state.len())).sum()
 }
 
 fn idle_limit(span: Duration) -> String {
@@ -61,8 +63,7 @@ impl Transaction<'_> {
         for round in 0..MAX_ROUNDS {
             let plan = self.rehearse(&Held::default(), clock::now())?;
             let doubtful = self.guesses.doubtful(&plan, round == 0);
-            let is_too_much =
-                plan.locks.is_too_many() || response_bytes(&plan.writes) > MAX_RESPONSE_BYTES;
+            let is_too_much = plan.locks.is_too_many() || weight(&plan.writes) > MAX_BATCH_BYTES;
             if !doubtful.is_empty() {
                 let rows = self.session.query(&fetch(&doubtful)).await?;
                 self.guesses.learn(&found(doubtful, &rows)?);
@@ -109,7 +110,7 @@ impl Transaction<'_> {
 
     async fn write(&mut self, writes: &Writes) -> Tried<()> {
         // The server counts the time that a statement takes to arrive as idle.
-        let crossing = Duration::from_secs((response_bytes(writes) / MIN_BYTES_PER_SECOND) as u64);
+        let crossing = Duration::from_secs((weight(writes) / MIN_BYTES_PER_SECOND) as u64);
         let (sql, longer) = (statement(writes)?, idle_limit(MAX_IDLE + crossing));
         let steps = (!crossing.is_zero()).then_some(Step::Plain(&longer));
         self.session.allowance = crossing;

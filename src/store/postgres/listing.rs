@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
 
@@ -233,17 +234,36 @@ impl Reader for DatabaseSnapshot {
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
         let (select, bound) = match run {
             Some(run) => (
-                "SELECT hash, event::text, sequence FROM continuum.events
+                "SELECT hash, event::text, sequence FROM continuum.all_events
                 WHERE sequence > ? AND run_id = ? ORDER BY sequence",
                 param(run.as_str()),
             ),
             None => (
-                "SELECT hash, event::text, position FROM continuum.events
+                "SELECT hash, event::text, position FROM continuum.all_events
                 WHERE position > ? AND position <= ? ORDER BY position",
                 param(self.horizon),
             ),
         };
         self.list(select, [param(signed(after)), bound], |row| Ok((number(row, 2)?, sealed(row)?)))
+    }
+
+    fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)> {
+        let select = "SELECT hash, event::text, sequence FROM continuum.facts it LEFT JOIN LATERAL
+                (SELECT hash, event FROM continuum.all_events
+                WHERE run_id = it.run_id AND sequence = it.sequence LIMIT 1) found ON true
+            WHERE sequence > ? AND run_id = ? ORDER BY sequence";
+        let owner = run.clone();
+        self.list(select, [param(signed(after)), param(run.as_str())], move |row| {
+            let sequence = number(row, 2)?;
+            cell::<Option<&[u8]>>(row, 0)?.ok_or_else(|| Violation::missing(&owner, sequence))?;
+            Ok((sequence, sealed(row)?))
+        })
+    }
+
+    fn state(&self, run: &RunId) -> Read<Option<Bytes>> {
+        let sql =
+            Sql::of("SELECT state FROM continuum.states WHERE run_id = ?", [param(run.as_str())]);
+        Ok(self.collect(sql, |row| cell::<Vec<u8>>(row, 0))?.pop().map(Into::into))
     }
 
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action> {
@@ -319,7 +339,7 @@ impl Reader for DatabaseSnapshot {
     }
 
     fn log(&self) -> Listing<'_, Logged> {
-        let select = "SELECT hash, event::text, position, run_id, sequence FROM continuum.events ORDER BY position";
+        let select = "SELECT hash, event::text, position, run_id, sequence FROM continuum.all_events ORDER BY position";
         self.list(select, [], |row| {
             let (position, run, sequence) = (number(row, 2)?, id(row, 3)?, number(row, 4)?);
             Ok(Logged { position, run, sequence, sealed: sealed(row)? })
@@ -337,6 +357,11 @@ impl Reader for DatabaseSnapshot {
 
     fn touched(&self) -> Listing<'_, (RunId, u64)> {
         let select = "SELECT run_id, position FROM continuum.run_actions ORDER BY run_id, position";
+        self.list(select, [], |row| Ok((id(row, 0)?, number(row, 1)?)))
+    }
+
+    fn noted(&self) -> Listing<'_, (RunId, u64)> {
+        let select = "SELECT run_id, sequence FROM continuum.facts ORDER BY run_id, sequence";
         self.list(select, [], |row| Ok((id(row, 0)?, number(row, 1)?)))
     }
 

@@ -28,7 +28,7 @@ impl Locks {
     }
 
     pub fn write(&mut self, writes: &Writes) {
-        // An event goes with its chain's head, and a response or a touch with its action.
+        // An event or a state goes with its chain's head, and a response or a touch with its action.
         let Writes { heads, runs, types, actions, grants, authorities, .. } = writes;
         let mut lock = |kind, name: &str| self.add(kind, name, true);
         heads.keys().chain(runs.keys()).for_each(|run| lock(Kind::Run, run.as_str()));
@@ -53,8 +53,10 @@ impl Locks {
             Kind::Action | Kind::Holders | Kind::Namesakes => ("action", name),
             Kind::Grant => ("grant", name),
             Kind::AnyAuthority | Kind::Authority => ("authorities", ""),
-            // A response is checked against its action's row, and the rest is no part of the log.
-            Kind::Response
+            // Their type's lock covers imported actions. A response is checked against its action's
+            // row, and the rest is no part of the log.
+            Kind::Imported
+            | Kind::Response
             | Kind::Status
             | Kind::Positions
             | Kind::LiveGateways

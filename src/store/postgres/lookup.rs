@@ -20,7 +20,7 @@ use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 use crate::store::backend::OpenError;
-use crate::store::batch::{Rows, decode};
+use crate::store::batch::decode;
 use crate::store::meta::Meta;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +35,8 @@ pub enum Kind {
     Action,
     Holders,
     Namesakes,
+    /// Named by action ids, with spaces between.
+    Imported,
     /// Named by its action's position and its digest, so what one name has never changes.
     Response,
     Grant,
@@ -64,7 +66,7 @@ impl Kind {
             Self::Head => "SELECT run_id, to_json(it) FROM continuum.heads it WHERE run_id = ANY(?)",
             Self::Run => "SELECT run_id, to_json(it) FROM continuum.runs it WHERE run_id = ANY(?)",
             Self::NewestRun => {
-                "SELECT '', to_json(run_id) FROM continuum.runs ORDER BY position DESC LIMIT 1"
+                "SELECT '', to_json(run_id) FROM continuum.runs WHERE status = 'started' ORDER BY position DESC LIMIT 1"
             }
             Self::Type => {
                 "SELECT action_type, to_json(it) FROM continuum.action_types it WHERE action_type = ANY(?)"
@@ -75,6 +77,10 @@ impl Kind {
             }
             Self::Namesakes => {
                 "SELECT bare_key, to_json(action_id) FROM continuum.actions WHERE bare_key = ANY(?)"
+            }
+            Self::Imported => {
+                "SELECT name, to_json(action_id) FROM unnest(?::text[]) name, LATERAL
+                (SELECT action_id FROM continuum.actions WHERE action_id = ANY(string_to_array(name, ' '))) it"
             }
             Self::Response => {
                 "SELECT name, (SELECT response FROM continuum.responses WHERE position = split_part(name, ' ', 1)::bigint)
@@ -201,13 +207,11 @@ pub trait Lookup {
     }
 }
 
-impl<L: Lookup> Rows for L {
+impl<L: Lookup> View for L {
     fn head(&self, run: &RunId) -> Read<Option<Head>> {
         self.one(Kind::Head, run)
     }
-}
 
-impl<L: Lookup> View for L {
     fn salt(&self) -> &Salt {
         self.ledger_salt()
     }
@@ -234,6 +238,10 @@ impl<L: Lookup> View for L {
 
     fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
         self.each(Kind::Namesakes, bare)
+    }
+
+    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+        self.each(Kind::Imported, Vec::from_iter(ids.into_iter().map(String::from)).join(" "))
     }
 
     fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {

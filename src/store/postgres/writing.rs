@@ -11,7 +11,8 @@ use crate::model::time::Timestamp;
 use crate::store::batch::{Writes, encode};
 
 pub const TABLES: &str = "continuum.events, continuum.heads, continuum.runs, continuum.action_types,
-    continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities";
+    continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities,
+    continuum.archive, continuum.facts, continuum.states";
 
 /// Those that repeat a part of `state`.
 const ACTION_COLUMNS: &str =
@@ -55,8 +56,20 @@ pub fn drifted<'a>(actions: &[&'a Action]) -> Read<Sql<'a>> {
 
 /// An event or a new action is only ever inserted: were a lock missed, the commit would fail.
 pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
-    let Writes { events, heads, runs, types, actions, responses, touched, grants, authorities } =
-        writes;
+    let Writes {
+        events,
+        heads,
+        runs,
+        types,
+        actions,
+        responses,
+        touched,
+        grants,
+        authorities,
+        noted,
+        states,
+        archived,
+    } = writes;
     let mut parts = Parts::default();
 
     let texts = events.iter().map(|event| str::from_utf8(&event.sealed.bytes));
@@ -94,6 +107,30 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
         [column(touched, |it| it.0.as_str()), column(touched, |it| signed(it.1))],
     );
 
+    parts.add(
+        noted.len(),
+        "INSERT INTO continuum.facts SELECT * FROM unnest(?::text[], ?::bigint[])",
+        [column(noted, |it| it.0.as_str()), column(noted, |it| signed(it.1))],
+    );
+    parts.add(
+        states.len(),
+        "INSERT INTO continuum.states SELECT * FROM unnest(?::text[], ?::bytea[])
+            ON CONFLICT (run_id) DO UPDATE SET state = excluded.state",
+        [column(states, |it| it.0.as_str()), column(states, |it| &it.1[..])],
+    );
+    let take_in = format!("INSERT INTO continuum.archive TABLE part{}", parts.count);
+    parts.add(
+        archived.len(),
+        "DELETE FROM continuum.events USING unnest(?::text[], ?::bigint[], ?::bigint[]) it (run, first, last)
+            WHERE run_id = run AND sequence > first AND sequence <= last RETURNING events.*",
+        [
+            column(archived, |it| it.0.as_str()),
+            column(archived, |it| signed(it.1)),
+            column(archived, |it| signed(it.2)),
+        ],
+    );
+    parts.add(archived.len(), &take_in, []);
+
     let (kept, gone): (Vec<_>, Vec<_>) = responses.iter().partition(|(_, it)| it.is_some());
     parts.add(
         kept.len(),
@@ -111,8 +148,14 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
         .iter()
         .map(|(run, head)| json!({"run_id": run, "sequence": head.sequence, "hash": head.hash}));
     parts.put("heads", "run_id", "sequence, hash", heads)?;
-    parts.put("runs", "run_id", "goal, tenant, agent, status", runs.values())?;
-    parts.put("action_types", "action_type", "keying, has_actions", types.values())?;
+    let changing = "tenant, agent, status, pinning, checkpoint, checkpoint_version, fingerprint, archived_through, imported";
+    parts.put("runs", "run_id", changing, runs.values())?;
+    parts.put(
+        "action_types",
+        "action_type",
+        "keying, has_actions, imported_scopes",
+        types.values(),
+    )?;
     let grants = grants.iter().map(|(id, holder)| json!({"grant_id": id, "action_id": holder}));
     parts.put("grants", "grant_id", "action_id", grants)?;
     let changing = "consumer_run_id, via_action_id, consumed_at, sequence";

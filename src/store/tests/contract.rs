@@ -15,6 +15,7 @@ use crate::ledger::runs::{Start, StartRun};
 use crate::ledger::{Draft, View};
 use crate::model::action::{Action, Grant};
 use crate::model::ids::ActionId;
+use crate::model::run::Opening;
 use crate::store::meta::{Meta, Standing};
 
 macro_rules! on_each_backend {
@@ -92,7 +93,7 @@ fn run(number: usize) -> RunId {
 }
 
 fn start(number: usize) -> StartRun {
-    StartRun { run: run(number), goal: "a \"goal\" \\ \u{1f600}".into(), tenant: None, owner: None }
+    StartRun::by_hand(run(number), Opening::of("a \"goal\" \\ \u{1f600}"))
 }
 
 fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
@@ -216,7 +217,10 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     let ids = |actions: Vec<Action>| Vec::from_iter(actions.into_iter().map(|it| it.id));
     let runs = all(stored.runs());
     assert_eq!(Vec::from_iter(runs.iter().map(|it| it.run_id.clone())), [run(1), run(0)]);
-    assert_eq!((&runs[0].goal, stored.newest_open_run().unwrap()), (&start(0).goal, Some(run(1))));
+    assert_eq!(
+        (&runs[0].goal, stored.newest_open_run().unwrap()),
+        (&start(0).opening.goal, Some(run(1)))
+    );
     let actions = all(stored.actions(None, 0));
     assert_eq!(ids(actions.clone()), [done, doubted, flying]);
     assert_eq!(ids(all(stored.actions(Some(&run(0)), actions[0].position))), [flying]);

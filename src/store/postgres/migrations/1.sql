@@ -24,8 +24,26 @@ CREATE TABLE continuum.events (
     event json NOT NULL,
     UNIQUE (run_id, sequence)
 );
-COMMENT ON TABLE continuum.events IS 'The log. Every table but responses, gateways and ledger is a fold of it';
+COMMENT ON TABLE continuum.events IS 'The log, with archive. Every other table but responses, gateways and ledger is a fold of it';
 COMMENT ON COLUMN continuum.events.event IS 'The very bytes that were hashed, which jsonb would not keep';
+
+CREATE TABLE continuum.archive (LIKE continuum.events INCLUDING INDEXES);
+COMMENT ON TABLE continuum.archive IS 'The events that compact has moved, unchanged';
+
+CREATE VIEW continuum.all_events AS TABLE continuum.events UNION ALL TABLE continuum.archive;
+
+CREATE TABLE continuum.facts (
+    run_id text COLLATE "C",
+    sequence bigint,
+    PRIMARY KEY (run_id, sequence)
+);
+COMMENT ON TABLE continuum.facts IS 'The events that a run''s state is folded from';
+
+CREATE TABLE continuum.states (
+    run_id text COLLATE "C" PRIMARY KEY,
+    state bytea NOT NULL
+);
+COMMENT ON TABLE continuum.states IS 'The state that each run''s newest checkpoint seals, as JSON';
 
 CREATE TABLE continuum.heads (
     run_id text COLLATE "C" PRIMARY KEY,
@@ -40,13 +58,22 @@ CREATE TABLE continuum.runs (
     tenant text,
     agent text,
     status text NOT NULL,
-    created_at timestamptz NOT NULL
+    created_at timestamptz NOT NULL,
+    parent_run_id text,
+    pinning json NOT NULL,
+    checkpoint bigint,
+    checkpoint_version bigint,
+    fingerprint text,
+    archived_through bigint NOT NULL,
+    imported json
 );
+CREATE INDEX ON continuum.runs (position) WHERE status = 'started';
 
 CREATE TABLE continuum.action_types (
     action_type text COLLATE "C" PRIMARY KEY,
     keying json NOT NULL,
-    has_actions boolean NOT NULL
+    has_actions boolean NOT NULL,
+    imported_scopes json NOT NULL
 );
 
 CREATE TABLE continuum.actions (
@@ -124,5 +151,5 @@ SELECT position, run_id, sequence,
     fields -> 'payload' ->> 'action_id' AS action_id,
     fields -> 'payload' AS payload,
     encode(hash, 'hex') AS hash
-FROM continuum.events,
+FROM continuum.all_events,
     LATERAL (SELECT replace(event::text, '\u0000', '\u0020')::jsonb AS fields) AS parsed;

@@ -1,5 +1,8 @@
 //! The command line, as typed values.
 
+pub mod audit;
+pub mod recovery;
+
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -9,12 +12,12 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use super::presets::Preset;
 use crate::model::action::{Pinning, Status};
 use crate::model::ids::{ActionId, ActionType, AgentName, AuthorityId, Key, Label, RunId, Tenant};
+use crate::model::report::MAX_PROSE_BYTES;
 use crate::model::text::Spelled;
 use crate::policy::host::Endpoint;
 use crate::sandbox::shells::Shell;
 
 pub const DEFAULT_PORT: u16 = 8765;
-const MAX_PROSE_BYTES: usize = 16 * 1024;
 
 /// An egress gateway under which an agent's side effects happen at most once.
 #[derive(Parser)]
@@ -89,12 +92,16 @@ pub enum Command {
     Start(Start),
     /// List runs, newest first
     Runs(Runs),
+    #[command(flatten)]
+    Recovery(recovery::Command),
     /// Print the log
     Events(Events),
     /// Write the log as JSON Lines that can be checked offline
     Export(OneRun),
     /// Check the hash chains and the indexes. Exit 3 names the first bad event
     Verify(Verify),
+    #[command(flatten)]
+    Audit(audit::Command),
     /// Copy the ledger to a file, while gateways run. Restoring a copy forgets every later key
     Backup(Backup),
     /// Move the ledger to PostgreSQL or to a file. Stop its gateways first
@@ -391,6 +398,12 @@ pub struct Start {
     /// Keep the run for this agent [default: the first agent that names it]
     #[arg(long, value_name = "NAME", conflicts_with = "tenant")]
     pub agent: Option<AgentName>,
+    /// Make it a child of this run, which may go on only while the child may
+    #[arg(long, value_name = "RUN")]
+    pub parent: Option<RunId>,
+    /// The A2A task that it serves, for the log
+    #[arg(long, value_name = "ID", value_parser = prose)]
+    pub a2a_task: Option<String>,
 }
 
 #[derive(Args)]

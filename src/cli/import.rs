@@ -1,0 +1,53 @@
+//! `continuum import`.
+
+use serde_json::json;
+
+use super::args::audit::Import;
+use super::exit::{Exit, Failure, Outcome};
+use super::home::Home;
+use super::output::{Out, say};
+use super::progress::Bar;
+use crate::model::text::{counted, printable};
+use crate::ops::import::{self, SourceError};
+use crate::policy::limits::Limits;
+use crate::store::Access;
+
+const MAX_WARNINGS: usize = 20;
+
+pub async fn run(home: &Home, args: &Import, out: &mut Out) -> Outcome {
+    let read = import::read(&args.file, &args.prefix, &home.workspace()?, &Bar::on_terminal());
+    let old = read.map_err(|error| {
+        let exit =
+            if matches!(error, SourceError::Damaged(_)) { Exit::Integrity } else { Exit::Usage };
+        Failure { exit, message: error.to_string() }.about(args.file.display())
+    })?;
+    let store = home.store(Access::Create, &Limits::default())?;
+    let report = import::import(&store, &old, &Bar::on_terminal()).await?;
+    for why in old.left_out.iter().take(MAX_WARNINGS) {
+        say(format!("warning: left out {}", printable(why)));
+    }
+    if old.left_out.len() > MAX_WARNINGS {
+        say(format!("warning: and {} more, which --json lists", old.left_out.len() - MAX_WARNINGS));
+    }
+    let mut json = json!(report);
+    json["left_out"] = json!(old.left_out);
+    let words = match report.runs.len() as u64 {
+        0 => "nothing to import: all of it is here".into(),
+        runs => format!(
+            "imported {} from {}: {} and {}",
+            counted(runs, "run"),
+            counted(report.events, "intact event"),
+            counted(report.actions, "action"),
+            counted(report.facts, "fact")
+        ),
+    };
+    out.either(&json, words)?;
+    if report.unknown > 0 {
+        say(format!(
+            "note: {} may have been performed there; `{} actions --status unknown` says how to settle each",
+            counted(report.unknown, "action"),
+            home.program
+        ));
+    }
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,243 @@
+//! The commands that end in a verdict: `resume`, `validate`, `show-contract`, `confirm` and `tree`.
+
+use serde_json::{Value, json};
+
+use super::{environment, wording};
+use crate::cli::args::recovery::{Ask, Confirm, Resume, Today, Tree};
+use crate::cli::exit::{Exit, Failure, Outcome};
+use crate::cli::home::{Home, run_or_inherited};
+use crate::cli::output::{Out, say};
+use crate::cli::progress::Bar;
+use crate::model::ids::RunId;
+use crate::model::report::Mode;
+use crate::ops::recovery::assess::{self, Question, Relative, Unbelievable, Verdict};
+use crate::ops::recovery::course;
+use crate::policy::limits::Limits;
+use crate::recovery::contract::{Contract, rationale};
+use crate::recovery::repair::Repair;
+use crate::recovery::validation::{Validity, World, pinning_drift};
+use crate::store::Access;
+
+struct Asked {
+    world: World,
+    answer: Result<Verdict, Box<Unbelievable>>,
+}
+
+fn world(today: Today) -> Result<(World, bool), Failure> {
+    let Today { versions, model, tolerate_unknown, verify } = today;
+    Ok((
+        World {
+            env: environment(versions)?,
+            model,
+            pinning: None,
+            tolerates_unknown: tolerate_unknown,
+        },
+        verify,
+    ))
+}
+
+fn ask(home: &Home, run: &RunId, (world, verifies_all): (World, bool)) -> Result<Asked, Failure> {
+    let (policy, workspace, ledger) =
+        (home.config(false)?.policy, home.workspace()?, home.ledger(Access::Read)?);
+    let question = Question {
+        run,
+        world: &world,
+        policy: &policy,
+        workspace: &workspace,
+        program: &home.program,
+        verifies_all,
+    };
+    let answer = assess::assess(&*ledger.snapshot()?, &question, &Bar::on_terminal())?;
+    Ok(Asked { world, answer })
+}
+
+impl Asked {
+    fn parts(&self) -> (Mode, &Contract, &[Repair]) {
+        match &self.answer {
+            Ok(verdict) => (verdict.root.mode(), &verdict.contract, &verdict.root.repairs),
+            Err(damage) => {
+                (damage.repair.mode, &damage.contract, std::slice::from_ref(&damage.repair))
+            }
+        }
+    }
+
+    fn exit(&self) -> Outcome {
+        Ok(if self.answer.is_ok() { self.parts().0.into() } else { Exit::Integrity })
+    }
+
+    fn json(&self) -> Value {
+        let (mode, contract, repairs) = self.parts();
+        let verdict = self.answer.as_ref().ok();
+        let descendants = || verdict.iter().flat_map(|it| &it.descendants);
+        let blocked = descendants().filter(|it| it.assessment.mode() != Mode::Resume).map(
+            |Relative { assessment, .. }| {
+                format!(
+                    "'{}' is at {}: {}",
+                    assessment.case.run.run_id,
+                    assessment.mode(),
+                    rationale(&assessment.repairs).join("; ")
+                )
+            },
+        );
+        json!({
+            "run_id": contract.run_id,
+            "goal": verdict.map(|it| &it.root.case.state.goal.description),
+            "mode": mode,
+            "safe": mode == Mode::Resume,
+            "rationale": rationale(repairs),
+            "next_allowed_action": contract.next_allowed_action,
+            "repairs": contract.required_actions,
+            "human_steps": contract.human_steps,
+            "progress": verdict.map(|it| wording::counters(&it.root.case.state.progress)),
+            "children": Vec::from_iter(descendants().filter(|it| it.depth == 1).map(relative)),
+            "family_rationale": Vec::from_iter(blocked),
+            "pinning_drift": self.drift(),
+            "informed_retry": contract.informed_retry,
+            "integrity": verdict.map(|it| it.integrity),
+            "contract": contract,
+        })
+    }
+
+    fn drift(&self) -> Vec<String> {
+        self.answer
+            .as_ref()
+            .map_or(Vec::new(), |it| pinning_drift(&it.root.case.run.pinning, &self.world))
+    }
+
+    fn print(&self, home: &Home, out: &mut Out) -> Outcome {
+        match &self.answer {
+            _ if out.is_json => out.json(&self.json())?,
+            Ok(verdict) => {
+                wording::verdict(out, verdict, &home.program)?;
+                wording::section(
+                    out,
+                    "Pins that have drifted, which stops nothing:",
+                    self.drift(),
+                )?;
+            }
+            Err(damage) => wording::unbelievable(out, damage)?,
+        }
+        self.exit()
+    }
+}
+
+fn relative(Relative { assessment, depth }: &Relative) -> Value {
+    let (case, mode) = (&assessment.case, assessment.mode());
+    json!({
+        "run_id": case.run.run_id,
+        "status": case.run.status,
+        "mode": mode,
+        "safe": mode == Mode::Resume,
+        "uncertain_actions": case.in_doubt().count(),
+        "parent_run_id": case.run.parent_run_id,
+        "depth": depth,
+    })
+}
+
+pub async fn resume(home: &Home, args: Resume, out: &mut Out) -> Outcome {
+    let (world, verifies_all) = world(args.today)?;
+    let run = match run_or_inherited(args.run)? {
+        Some(run) => run,
+        None => (home.ledger(Access::Read)?.snapshot()?.newest_open_run()?)
+            .ok_or_else(|| Failure::usage("no run is open; `continuum start` makes one"))?,
+    };
+    let asked = ask(home, &run, (World { pinning: args.pinning, ..world }, verifies_all))?;
+    if let Ok(Verdict { root, contract, .. }) = &asked.answer
+        && args.repair
+        && root.mode() != Mode::Resume
+        && root.case.run.is_open()
+    {
+        course::note_repair(&home.store(Access::Write, &Limits::default())?, root.mode(), contract)
+            .await?;
+        say("logged this attempt at repair; run `resume` again once it is made");
+    }
+    asked.print(home, out)
+}
+
+pub fn validate(home: &Home, args: Ask, out: &mut Out) -> Outcome {
+    let asked = ask(home, &args.run, world(args.today)?)?;
+    let checks = asked.answer.as_ref().map_or(&[][..], |it| &it.root.checks);
+    if out.is_json {
+        let mut json = asked.json();
+        json["components"] = json!(checks);
+        out.json(&json)?;
+        return asked.exit();
+    }
+    let (valid, others): (Vec<_>, Vec<_>) =
+        checks.iter().partition(|it| it.status == Validity::Valid);
+    for check in valid.iter().chain(&others) {
+        let detail =
+            if check.detail.is_empty() { String::new() } else { format!(": {}", check.detail) };
+        out.line(format!("{:17}{}{detail}", check.status, check.name()))?;
+    }
+    let (mode, contract, _) = asked.parts();
+    checks.first().map_or(Ok(()), |_| out.line(""))?;
+    out.line(format!("{mode}: {}", contract.reason))?;
+    asked.exit()
+}
+
+/// It is JSON either way, since that is what is sealed.
+pub fn show_contract(home: &Home, args: Ask, out: &mut Out) -> Outcome {
+    let asked = ask(home, &args.run, world(args.today)?)?;
+    out.json(asked.parts().1)?;
+    asked.exit()
+}
+
+pub async fn confirm(home: &Home, args: Confirm, out: &mut Out) -> Outcome {
+    let Confirm { ask: Ask { run, today }, scope, through } = args;
+    let (today, scope) =
+        (world(today)?, if scope.is_empty() { course::REPORTS.into() } else { scope });
+    let words: Vec<_> = scope.iter().map(ToString::to_string).collect();
+    course::confirm(&home.store(Access::Write, &Limits::default())?, &run, scope, through).await?;
+    say(format!("confirmed: {}", words.join(", ")));
+    ask(home, &run, today)?.print(home, out)
+}
+
+pub fn tree(home: &Home, args: Tree, out: &mut Out) -> Outcome {
+    let asked = ask(home, &args.ask.run, world(args.ask.today)?)?;
+    let Ok(Verdict { root, descendants, .. }) = &asked.answer else {
+        return asked.print(home, out);
+    };
+    let shown = &descendants[..args.limit.unwrap_or(usize::MAX).min(descendants.len())];
+    let children =
+        |all: &[Relative]| Vec::from_iter(all.iter().filter(|it| it.depth == 1).map(relative));
+    if out.is_json {
+        let (listed, total) = (children(shown), children(descendants).len());
+        out.json(&json!({
+            "parent": root.case.run.run_id,
+            "status": root.case.run.status,
+            "mode": root.mode(),
+            "children_total": total,
+            "children_hidden": total - listed.len(),
+            "children": listed,
+            "descendants": Vec::from_iter(shown.iter().map(relative)),
+        }))?;
+        return Ok(Exit::Fine);
+    }
+    const MAX_INDENT: usize = 40;
+    for (member, depth) in
+        [(root, 0)].into_iter().chain(shown.iter().map(|it| (&it.assessment, it.depth)))
+    {
+        let (run, mode) = (&member.case.run, member.mode());
+        let is_done = !run.is_open()
+            && member.case.in_doubt().count() == 0
+            && (depth == 0 || mode == Mode::Resume);
+        let standing = if is_done {
+            run.status.to_string()
+        } else if run.is_open() {
+            mode.to_string()
+        } else {
+            format!("{}, {mode}", run.status)
+        };
+        out.line(format!(
+            "{}{}  [{standing}]  {}",
+            "  ".repeat(depth.min(MAX_INDENT)),
+            run.run_id,
+            member.case.state.goal.description
+        ))?;
+    }
+    if shown.len() < descendants.len() {
+        out.line(format!("and {} more", descendants.len() - shown.len()))?;
+    }
+    Ok(Exit::Fine)
+}

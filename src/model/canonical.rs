@@ -1,0 +1,137 @@
+//! The Python CONTINUUM's canonical JSON, which its hashes and signatures are over: keys sorted by
+//! code point, no spaces, only printable ASCII, and numbers as they were written.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+const MAX_DEPTH: usize = 200;
+
+/// What becomes of half a surrogate pair, which Python's text can hold and Rust's cannot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Halves {
+    Kept,
+    Replaced,
+}
+
+pub fn of(value: &impl Serialize) -> serde_json::Result<String> {
+    respelled(&serde_json::to_string(value)?, Halves::Kept)
+}
+
+pub fn respelled(json: &str, halves: Halves) -> serde_json::Result<String> {
+    let mut out = String::with_capacity(json.len());
+    write_value(serde_json::from_str(json)?, halves, 0, &mut out).map(|()| out)
+}
+
+pub fn quoted(text: &str) -> String {
+    let mut out = String::with_capacity(text.len() + 2);
+    write_text(text.as_bytes(), Halves::Kept, &mut out);
+    out
+}
+
+/// UTF-8 that may encode surrogates. Its bytes sort as its code points do.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Text(Vec<u8>);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Bytes;
+        impl Visitor<'_> for Bytes {
+            type Value = Text;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("text")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text, E> {
+                Ok(Text(bytes.into()))
+            }
+        }
+        deserializer.deserialize_bytes(Bytes)
+    }
+}
+
+fn write_value(
+    value: &RawValue,
+    halves: Halves,
+    depth: usize,
+    out: &mut String,
+) -> serde_json::Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(Error::custom(format!("it is nested more than {MAX_DEPTH} deep")));
+    }
+    let json = value.get();
+    let comma = |place: usize| if place == 0 { "" } else { "," };
+    match json.as_bytes().first() {
+        Some(b'{') => {
+            out.push('{');
+            let members: BTreeMap<Text, &RawValue> = serde_json::from_str(json)?;
+            for (place, (name, member)) in members.into_iter().enumerate() {
+                out.push_str(comma(place));
+                write_text(&name.0, halves, out);
+                out.push(':');
+                write_value(member, halves, depth + 1, out)?;
+            }
+            out.push('}');
+        }
+        Some(b'[') => {
+            out.push('[');
+            for (place, item) in serde_json::from_str::<Vec<_>>(json)?.into_iter().enumerate() {
+                out.push_str(comma(place));
+                write_value(item, halves, depth + 1, out)?;
+            }
+            out.push(']');
+        }
+        Some(b'"') => write_text(&serde_json::from_str::<Text>(json)?.0, halves, out),
+        _ => out.push_str(json),
+    }
+    Ok(())
+}
+
+fn write_text(mut bytes: &[u8], halves: Halves, out: &mut String) {
+    out.push('"');
+    while let Some(chunk) = bytes.utf8_chunks().next() {
+        chunk.valid().encode_utf16().for_each(|unit| write_unit(unit, out));
+        let Some((&[_, high, low], rest)) = bytes[chunk.valid().len()..].split_first_chunk() else {
+            break;
+        };
+        let half = 0xd000 | u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f);
+        write_unit(if halves == Halves::Kept { half } else { 0xfffd }, out);
+        bytes = rest;
+    }
+    out.push('"');
+}
+
+fn write_unit(unit: u16, out: &mut String) {
+    match u8::try_from(unit) {
+        Ok(b'"') => out.push_str("\\\""),
+        Ok(b'\\') => out.push_str("\\\\"),
+        Ok(b'\n') => out.push_str("\\n"),
+        Ok(b'\r') => out.push_str("\\r"),
+        Ok(b'\t') => out.push_str("\\t"),
+        Ok(0x08) => out.push_str("\\b"),
+        Ok(0x0c) => out.push_str("\\f"),
+        Ok(plain @ 0x20..=0x7e) => out.push(plain.into()),
+        // Writing to a String cannot fail.
+        _ => drop(write!(out, "\\u{unit:04x}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_spelled_as_python_spells_it() {
+        let json = r#"{"é": [1.0, 1e-07, 123456789012345678901234567890], "b": "\ud800😀/\u007f\n", "a": {}}"#;
+        assert_eq!(
+            respelled(json, Halves::Kept).unwrap(),
+            r#"{"a":{},"b":"\ud800\ud83d\ude00/\u007f\n","\u00e9":[1.0,1e-07,123456789012345678901234567890]}"#
+        );
+        assert_eq!(respelled(r#""a\udfffb""#, Halves::Replaced).unwrap(), r#""a\ufffdb""#);
+        assert!(respelled(&("[".repeat(300) + &"]".repeat(300)), Halves::Kept).is_err());
+    }
+}

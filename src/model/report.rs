@@ -1,0 +1,195 @@
+//! What people and agents say about a run's work. These are the payloads of its state events.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Number;
+
+use super::digest::Digest;
+use super::ids::Name;
+use super::text::spelled_enum;
+use super::time::Timestamp;
+
+pub const MAX_PROSE_BYTES: usize = 16 * 1024;
+
+spelled_enum!(
+    /// A part of a run's state.
+    Component {
+        Goal = "goal",
+        Progress = "progress",
+        Dependency = "external_dependency",
+        File = "file",
+        Evidence = "evidence",
+        Finding = "finding",
+        Decision = "decision",
+        Plan = "plan",
+        PendingWork = "pending_work",
+        Approval = "approval",
+        Model = "model",
+        Assumption = "model_assumption",
+        Constraint = "constraint",
+    }
+);
+
+/// Only what it gives changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskUpdate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub constraints: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<u64>,
+    /// It counts only while there is no total.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkDone {
+    pub count: u64,
+    pub failed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub task_id: Name,
+    pub description: String,
+    pub prerequisite: Vec<Name>,
+}
+
+spelled_enum!(StepStatus {
+    Pending = "pending",
+    Working = "working",
+    Done = "done",
+    Blocked = "blocked",
+});
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlanStep {
+    pub id: Name,
+    pub title: String,
+    pub status: StepStatus,
+    /// Other steps.
+    pub depends_on: Vec<Name>,
+    pub evidence: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub evidence_id: Name,
+    pub summary: String,
+    /// A dependency, an observed file, or any other words.
+    pub source: Option<Name>,
+    pub checksum: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub finding_id: Name,
+    pub claim: String,
+    pub evidence: Vec<Name>,
+    pub confidence: Option<Number>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    pub decision_id: Name,
+    pub decision: String,
+    pub reason: String,
+    pub evidence: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub resource: Name,
+    pub kind: Option<String>,
+    pub version: Option<String>,
+    pub checksum: Option<String>,
+    /// A file, whose SHA-256 is then the checksum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Name>,
+}
+
+spelled_enum!(ApprovalStatus { Pending = "pending", Granted = "granted", Revoked = "revoked" });
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    pub approval_id: Name,
+    pub status: ApprovalStatus,
+    pub subject: Option<String>,
+    pub granted_by: Option<String>,
+    pub expires_at: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Model {
+    pub model: Name,
+    pub provider: Option<String>,
+    pub fingerprint: Option<String>,
+}
+
+/// Something that holds only for the model that was at work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assumption {
+    pub item_id: Name,
+    pub description: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub constraint_id: Name,
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObservedFile {
+    /// Relative to the project, if it is inside.
+    pub path: Name,
+    /// `None` if the file was gone.
+    pub sha256: Option<Digest>,
+    pub tool: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retraction {
+    pub component: Component,
+    pub id: Name,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signal {
+    pub trigger: Name,
+    pub detail: Option<String>,
+}
+
+spelled_enum!(
+    /// What a confirmation covers.
+    Review {
+        Goal = "goal",
+        Progress = "progress",
+        /// Every other component.
+        Facts = "facts",
+        /// Risk signals and consumed authorities.
+        Risks = "risks",
+    }
+);
+
+spelled_enum!(
+    /// How a run may go on, from the least severe to the most.
+    Mode {
+        Resume = "resume",
+        RepairAndResume = "repair_and_resume",
+        Replan = "replan",
+        Wait = "wait",
+        RequestHuman = "request_human",
+        Rollback = "rollback",
+        Abort = "abort",
+    }
+);

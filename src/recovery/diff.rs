@@ -1,0 +1,81 @@
+//! What differs between two states of a run.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::state::State;
+use crate::model::report::Component;
+use crate::model::text::spelled_enum;
+
+spelled_enum!(Kind { Added = "added", Removed = "removed", Changed = "changed", Invalidated = "invalidated" });
+
+#[derive(Serialize)]
+pub struct Difference {
+    pub kind: Kind,
+    pub component: Component,
+    pub component_id: String,
+    pub detail: String,
+    before: Value,
+    after: Value,
+}
+
+#[derive(Default)]
+struct Side {
+    value: Value,
+    words: String,
+    is_retracted: bool,
+}
+
+fn sides(state: &State) -> IndexMap<(Component, String), Side> {
+    let (goal, progress) = (&state.goal, &state.progress);
+    let fields = [
+        (Component::Goal, "description", json!(goal.description)),
+        (Component::Goal, "constraints", json!(goal.constraints)),
+        (Component::Progress, "total", json!(progress.total)),
+        (Component::Progress, "completed", json!(progress.completed)),
+        (Component::Progress, "pending", json!(progress.pending)),
+        (Component::Progress, "failed", json!(progress.failed)),
+    ];
+    let fields = fields.map(|(component, name, value)| {
+        ((component, name.into()), Side { words: value.to_string(), value, is_retracted: false })
+    });
+    let entries = state.entries().map(|entry| {
+        let (value, words) = (entry.what.json(), entry.what.words());
+        (
+            (entry.component, entry.what.id().to_string()),
+            Side { value, words, is_retracted: entry.standing.retracted },
+        )
+    });
+    fields.into_iter().chain(entries).collect()
+}
+
+pub fn diff(from: &State, to: &State) -> Vec<Difference> {
+    let (from, to, none) = (sides(from), sides(to), Side::default());
+    let names = to.keys().chain(from.keys().filter(|name| !to.contains_key(*name)));
+    let difference = |name: &(Component, String)| {
+        let (old, new) = (from.get(name), to.get(name));
+        let (kind, detail) = match (old.filter(|it| !it.is_retracted), new) {
+            (Some(old), Some(new)) if new.is_retracted => (Kind::Invalidated, old.words.clone()),
+            (Some(old), Some(new)) if old.words != new.words => {
+                (Kind::Changed, format!("{} -> {}", old.words, new.words))
+            }
+            (Some(old), Some(new)) => {
+                (old.value != new.value).then(|| (Kind::Changed, new.words.clone()))?
+            }
+            (Some(old), None) => (Kind::Removed, old.words.clone()),
+            (None, new) => (Kind::Added, new.filter(|it| !it.is_retracted)?.words.clone()),
+        };
+        let [before, after] = [old, new]
+            .map(|side| side.filter(|it| !it.is_retracted).unwrap_or(&none).value.clone());
+        Some(Difference {
+            kind,
+            component: name.0,
+            component_id: name.1.clone(),
+            detail,
+            before,
+            after,
+        })
+    };
+    names.filter_map(difference).collect()
+}

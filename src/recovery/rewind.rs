@@ -1,0 +1,27 @@
+//! What going back to an earlier state does to the files that a run has observed.
+
+use super::state::State;
+use super::validation::Sight;
+use crate::model::digest::Digest;
+use crate::model::ids::Name;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct FileStep {
+    pub path: Name,
+    /// `None` if it had not been observed by then, or was gone.
+    pub wanted: Option<Digest>,
+    pub found: Sight,
+    /// It is not as the run last saw it, so someone's edit would be undone.
+    pub is_edited: bool,
+}
+
+/// One step for each file that the run has changed since `earlier`, and that is not yet as it was.
+pub fn file_steps(earlier: &State, now: &State, look: impl Fn(&Name) -> Sight) -> Vec<FileStep> {
+    let steps = now.files.current().filter_map(|file| {
+        let (path, last) = (&file.what.path, file.what.sha256);
+        let wanted = earlier.files.get(path).and_then(|it| it.sha256);
+        let found = (wanted != last).then(|| look(path)).filter(|found| !found.shows(wanted))?;
+        Some(FileStep { path: path.clone(), wanted, is_edited: !found.shows(last), found })
+    });
+    steps.collect()
+}

@@ -1,0 +1,381 @@
+//! A run's state: the fold of its events. A checkpoint seals this JSON, so a field that is added
+//! later must be left out of it while it is empty.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::item::{Entry, Item, Items, Part, Shelf, Standing};
+use crate::model::event::{Event, Fact};
+use crate::model::ids::{ActionId, AuthorityId, Name, RunId};
+use crate::model::report::{
+    Approval, Assumption, Component, Constraint, Decision, Dependency, Evidence, Finding, Mode,
+    Model, ObservedFile, PlanStep, Review, Task, TaskUpdate, WorkDone,
+};
+use crate::model::text::Spelled;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub goal: Goal,
+    pub progress: Progress,
+    pub external_dependencies: Items<Dependency>,
+    pub files: Items<ObservedFile>,
+    pub evidence: Items<Evidence>,
+    pub findings: Items<Finding>,
+    pub decisions: Items<Decision>,
+    pub plan: Items<PlanStep>,
+    pub pending_work: Items<Task>,
+    pub model: Option<Item<Model>>,
+    pub model_assumptions: Items<Assumption>,
+    pub constraint_pins: Items<Constraint>,
+    // A rewind keeps the rest: it is of the world, and not of the work.
+    pub approvals: Items<Approval>,
+    pub risks: BTreeMap<Name, Risk>,
+    /// Each with the sequence at which it was consumed.
+    pub consumed_authorities: BTreeMap<AuthorityId, u64>,
+    pub children: Vec<RunId>,
+    pub carried_actions: Vec<ActionId>,
+    pub recoveries: Recoveries,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Goal {
+    pub description: String,
+    pub constraints: Vec<String>,
+    pub version: u64,
+    #[serde(flatten)]
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub total: Option<u64>,
+    pub completed: u64,
+    pub pending: u64,
+    pub failed: u64,
+    #[serde(flatten)]
+    pub standing: Standing,
+}
+
+/// The signals of one trigger that no person has confirmed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Risk {
+    pub detail: Option<String>,
+    pub count: u64,
+    /// The sequences of the first since the last rewind, and of the latest.
+    pub first: u64,
+    pub latest: u64,
+    /// A plan was recorded after them.
+    pub replanned: bool,
+    /// The run was rewound to before them.
+    pub rewound: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recoveries {
+    pub attempts: u64,
+    pub last_attempt_mode: Option<Mode>,
+    pub last_attempt_steps: Vec<String>,
+}
+
+impl Progress {
+    pub fn finished(&self) -> u64 {
+        self.completed.saturating_add(self.failed)
+    }
+
+    /// Why the counters cannot be right.
+    pub fn excess(&self) -> Option<String> {
+        let total = self.total.filter(|total| self.finished() > *total)?;
+        Some(format!(
+            "{} completed and {} failed are more than the total of {total}",
+            self.completed, self.failed
+        ))
+    }
+
+    fn counters(&self) -> (Option<u64>, [u64; 3]) {
+        (self.total, [self.completed, self.failed, self.pending])
+    }
+
+    fn change(&mut self, event: &Event, change: impl FnOnce(&mut Self)) {
+        let before = self.counters();
+        change(self);
+        self.pending =
+            self.total.map_or(self.pending, |total| total.saturating_sub(self.finished()));
+        if self.counters() != before {
+            self.standing.amend(event);
+        }
+    }
+}
+
+macro_rules! shelf {
+    ($state:ident, $component:ident, $($borrow:tt)+) => {
+        Some(match $component {
+            Component::Dependency => $($borrow)+ $state.external_dependencies,
+            Component::File => $($borrow)+ $state.files,
+            Component::Evidence => $($borrow)+ $state.evidence,
+            Component::Finding => $($borrow)+ $state.findings,
+            Component::Decision => $($borrow)+ $state.decisions,
+            Component::Plan => $($borrow)+ $state.plan,
+            Component::PendingWork => $($borrow)+ $state.pending_work,
+            Component::Approval => $($borrow)+ $state.approvals,
+            Component::Assumption => $($borrow)+ $state.model_assumptions,
+            Component::Constraint => $($borrow)+ $state.constraint_pins,
+            Component::Goal | Component::Progress | Component::Model => return None,
+        })
+    };
+}
+
+impl State {
+    fn shelf(&self, component: Component) -> Option<&dyn Shelf> {
+        shelf!(self, component, &)
+    }
+
+    fn shelf_mut(&mut self, component: Component) -> Option<&mut dyn Shelf> {
+        shelf!(self, component, &mut)
+    }
+
+    fn model_entry(&self) -> Option<Entry<'_>> {
+        let Item { what, standing } = self.model.as_ref()?;
+        Some(Entry { component: Component::Model, what, standing })
+    }
+
+    /// Everything but the goal and the progress, retracted or not.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        Component::ALL.iter().flat_map(|&component| {
+            let all = self.shelf(component).into_iter().flat_map(Shelf::all);
+            let model = self.model_entry().filter(|_| component == Component::Model);
+            all.map(move |(what, standing)| Entry { component, what, standing }).chain(model)
+        })
+    }
+
+    pub fn find(&self, component: Component, id: &Name) -> Option<Entry<'_>> {
+        let (what, standing) = self.shelf(component)?.find(id)?;
+        Some(Entry { component, what, standing })
+    }
+
+    /// What an entry rests on, and the names that it cites in vain.
+    pub fn grounds<'a>(&'a self, entry: Entry<'a>) -> (Vec<Entry<'a>>, Vec<&'a Name>) {
+        let mut found =
+            Vec::from_iter(self.model_entry().filter(|_| entry.component == Component::Assumption));
+        let mut missing = Vec::new();
+        for citation in entry.what.citations() {
+            let is_other = |component: &&Component| {
+                (**component, citation.name) != (entry.component, entry.what.id())
+            };
+            let (among, before) = (citation.among.iter().filter(is_other), found.len());
+            found.extend(among.filter_map(|component| self.find(*component, citation.name)));
+            missing.extend((citation.must_exist && found.len() == before).then_some(citation.name));
+        }
+        (found, missing)
+    }
+
+    /// Whether something that the stored item rests on has changed since it was recorded.
+    fn is_behind(&self, component: Component, id: &Name) -> bool {
+        self.find(component, id).is_some_and(|entry| {
+            self.grounds(entry)
+                .0
+                .iter()
+                .any(|ground| entry.standing.predates_change_of(ground.standing))
+        })
+    }
+
+    fn put<T: Part + PartialEq + Clone>(
+        &mut self,
+        (component, shelf): (Component, fn(&mut Self) -> &mut Items<T>),
+        what: &T,
+        event: &Event,
+    ) {
+        let is_rederived = self.is_behind(component, what.id());
+        shelf(self).put(what.clone(), event, is_rederived);
+    }
+
+    /// Folds one event. It cannot fail, so no event makes a run unreadable. A restore needs the
+    /// earlier state, and is [`Self::rewind`]'s.
+    pub fn apply(&mut self, event: &Event) {
+        match &event.fact {
+            Fact::RunStarted(opening) => {
+                let (description, standing) = (opening.goal.clone(), Standing::of(event));
+                self.goal = Goal { description, constraints: Vec::new(), version: 1, standing };
+                self.carried_actions = opening.carried.clone();
+            }
+            Fact::ChildStarted { child_run_id } | Fact::RunForked { child_run_id, .. } => {
+                self.children.push(child_run_id.clone());
+            }
+            Fact::TaskUpdated(update) => self.update_task(update, event),
+            Fact::WorkCompleted(done) => self.finish_work(done, event),
+            Fact::WorkAdded(task) => self.pending_work.put(task.clone(), event, false),
+            Fact::PlanUpsert { units, .. } => self.plan_anew(units, event),
+            Fact::EvidenceAdded(it) => {
+                self.put((Component::Evidence, |s| &mut s.evidence), it, event)
+            }
+            Fact::FindingAdded(it) => {
+                self.put((Component::Finding, |s| &mut s.findings), it, event)
+            }
+            Fact::DecisionCreated(it) => {
+                self.put((Component::Decision, |s| &mut s.decisions), it, event)
+            }
+            Fact::ModelAssumptionRecorded(it) => {
+                self.put((Component::Assumption, |s| &mut s.model_assumptions), it, event)
+            }
+            Fact::DependencyDeclared(it) => {
+                self.external_dependencies.put(it.clone(), event, false)
+            }
+            Fact::ConstraintPinned(it) => self.constraint_pins.put(it.clone(), event, false),
+            Fact::FileObserved(file) => {
+                self.files.put(file.clone(), event, false);
+                // Its digest was measured, not told.
+                self.files.standing_mut(&file.path).into_iter().for_each(|it| it.unreviewed = None);
+            }
+            Fact::ApprovalRecorded(approval) => {
+                let earlier =
+                    self.approvals.get(&approval.approval_id).and_then(|it| it.subject.clone());
+                let subject = approval.subject.clone().or(earlier);
+                self.approvals.put(Approval { subject, ..approval.clone() }, event, false);
+            }
+            Fact::ModelChanged(model) => {
+                // On a shelf of one, under the new name, it is replaced as any other item is.
+                let old = self.model.take().map(|old| (model.model.clone(), old));
+                let mut shelf = Items(old.into_iter().collect());
+                shelf.put(model.clone(), event, false);
+                self.model = shelf.0.into_values().next();
+            }
+            Fact::FactRetracted(it) => {
+                if let Some(standing) =
+                    self.shelf_mut(it.component).and_then(|s| s.standing_mut(&it.id))
+                {
+                    let changed_at = Some(event.sequence);
+                    *standing = Standing { changed_at, retracted: true, ..Standing::of(event) };
+                }
+            }
+            Fact::RiskObserved(signal) => {
+                let earlier = self.risks.get(&signal.trigger);
+                let risk = Risk {
+                    detail: signal.detail.clone(),
+                    count: earlier.map_or(0, |it| it.count) + 1,
+                    first: earlier.filter(|it| !it.rewound).map_or(event.sequence, |it| it.first),
+                    latest: event.sequence,
+                    replanned: false,
+                    rewound: false,
+                };
+                self.risks.insert(signal.trigger.clone(), risk);
+            }
+            Fact::AuthorityConsumed { authority_id, .. } => {
+                self.consumed_authorities.insert(authority_id.clone(), event.sequence);
+            }
+            Fact::AuthorityReconciled { authority_id, valid: true } => {
+                self.consumed_authorities.remove(authority_id);
+            }
+            Fact::ReviewConfirmed { scope, through } if event.origin.is_trusted() => {
+                scope.iter().for_each(|review| self.confirm(*review, *through));
+            }
+            Fact::RecoveryStarted { mode, repairs, .. } => {
+                self.recoveries = Recoveries {
+                    attempts: self.recoveries.attempts + 1,
+                    last_attempt_mode: Some(*mode),
+                    last_attempt_steps: repairs.clone(),
+                };
+            }
+            _ => {}
+        }
+    }
+
+    fn update_task(&mut self, update: &TaskUpdate, event: &Event) {
+        let goal = &mut self.goal;
+        let description = update.goal.as_ref().unwrap_or(&goal.description);
+        let constraints = update.constraints.as_ref().unwrap_or(&goal.constraints);
+        if (description, constraints) != (&goal.description, &goal.constraints) {
+            (goal.description, goal.constraints) = (description.clone(), constraints.clone());
+            goal.version += 1;
+            goal.standing.amend(event);
+        }
+        self.progress.change(event, |progress| {
+            progress.total = update.total.or(progress.total);
+            progress.completed = update.completed.unwrap_or(progress.completed);
+            progress.failed = update.failed.unwrap_or(progress.failed);
+            progress.pending = update.pending.unwrap_or(progress.pending);
+        });
+    }
+
+    fn finish_work(&mut self, done: &WorkDone, event: &Event) {
+        self.progress.change(event, |progress| {
+            let counter = if done.failed { &mut progress.failed } else { &mut progress.completed };
+            *counter = counter.saturating_add(done.count);
+            progress.pending = progress.pending.saturating_sub(done.count);
+        });
+        if let Some(task) = &done.task_id {
+            self.pending_work.0.shift_remove(task);
+        }
+    }
+
+    fn plan_anew(&mut self, steps: &[PlanStep], event: &Event) {
+        // The steps of one event were thought out together, so none of them leaves another behind.
+        let is_any_behind = steps.iter().any(|step| self.is_behind(Component::Plan, &step.id));
+        for step in steps {
+            self.put((Component::Plan, |state| &mut state.plan), step, event);
+        }
+        for step in steps.iter().filter(|_| is_any_behind) {
+            self.plan.standing_mut(&step.id).into_iter().for_each(|it| it.amend(event));
+        }
+        self.risks.values_mut().for_each(|risk| risk.replanned = true);
+    }
+
+    fn confirm(&mut self, review: Review, through: u64) {
+        match review {
+            Review::Goal => self.goal.standing.confirm(through),
+            Review::Progress => self.progress.standing.confirm(through),
+            Review::Facts => {
+                self.model.iter_mut().for_each(|model| model.standing.confirm(through));
+                for component in Component::ALL {
+                    self.shelf_mut(*component).into_iter().for_each(|it| it.confirm(through));
+                }
+            }
+            Review::Risks => {
+                self.risks.retain(|_, risk| risk.latest > through);
+                self.consumed_authorities.retain(|_, sequence| *sequence > through);
+            }
+        }
+    }
+
+    /// Goes back to `earlier`, the state at `sequence`.
+    pub fn rewind(&mut self, earlier: Self, sequence: u64) {
+        let Self {
+            approvals,
+            mut risks,
+            consumed_authorities,
+            children,
+            carried_actions,
+            recoveries,
+            ..
+        } = std::mem::take(self);
+        risks.values_mut().for_each(|risk| risk.rewound = sequence < risk.first);
+        *self = Self {
+            approvals,
+            risks,
+            consumed_authorities,
+            children,
+            carried_actions,
+            recoveries,
+            ..earlier
+        };
+    }
+
+    /// What of it an agent has reported and no person has confirmed.
+    pub fn unreviewed(&self) -> Vec<Review> {
+        let facts = self.entries().find_map(|entry| entry.standing.unreviewed);
+        [
+            (Review::Goal, self.goal.standing.unreviewed),
+            (Review::Progress, self.progress.standing.unreviewed),
+            (Review::Facts, facts),
+        ]
+        .into_iter()
+        .filter_map(|(review, since)| since.map(|_| review))
+        .collect()
+    }
+
+    /// The files whose digests it holds.
+    pub fn paths(&self) -> impl Iterator<Item = &Name> {
+        let dependencies =
+            self.external_dependencies.current().filter_map(|it| it.what.path.as_ref());
+        dependencies.chain(self.files.current().map(|file| &file.what.path))
+    }
+}
