@@ -6,7 +6,7 @@ use super::args;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, require_run};
 use super::output::{List, Out, say};
-use crate::ledger::answers::{evidence, verdict_commands};
+use crate::ledger::answers::{verdict_commands, why_in_doubt};
 use crate::ledger::resolve::Rejected;
 use crate::model::action::{Action, Status, Verdict};
 use crate::model::text::printable;
@@ -17,6 +17,7 @@ use crate::policy::limits::Limits;
 use crate::store::Access;
 
 const MAX_EXPLAINED: usize = 5;
+const MAX_SEARCHED: usize = 1000;
 
 pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
     let ledger = home.ledger(Access::Read)?;
@@ -56,15 +57,16 @@ pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
     list.finish(out)?;
     out.flush()?;
 
-    let unknown = actions::page(
-        &*snapshot,
-        &Filter { status: Some(Status::Unknown), after: 0, ..filter },
-        MAX_EXPLAINED,
-    )?;
-    unknown
-        .iter()
-        .filter(|_| !out.is_json)
-        .for_each(|it| explain_doubt(&home.program, it, snapshot.now()));
+    let lists_started = filter.status == Some(Status::Started);
+    let with = |status| Filter { status: Some(status), after: 0, ..filter.clone() };
+    let unknown = actions::page(&*snapshot, &with(Status::Unknown), MAX_EXPLAINED)?;
+    let started = if lists_started {
+        actions::page(&*snapshot, &with(Status::Started), MAX_SEARCHED)?
+    } else {
+        Vec::new()
+    };
+    let doubts = started.iter().chain(&unknown).filter(|it| it.is_in_doubt() && !out.is_json);
+    doubts.take(MAX_EXPLAINED).for_each(|it| explain_doubt(&home.program, it, snapshot.now()));
     Ok(if unknown.is_empty() { Exit::Fine } else { Exit::Wait })
 }
 
@@ -76,15 +78,16 @@ fn explain_doubt(program: &str, action: &Action, now: Timestamp) {
     } else {
         String::new()
     };
-    let (subject, why) = (action.identity.to_string(), evidence(action.cause, action.http_status));
+    let (subject, why) = (action.identity.to_string(), why_in_doubt(action));
     let there = action
         .source_action_id
         .as_ref()
         .map(|id| format!(", where it is {id}"))
         .unwrap_or_default();
     say(format!(
-        "\n{} is unknown: {why}{there}. Look at the upstream, then run one of:\n  {occurred}\n  {not_occurred}{when}",
-        printable(&subject)
+        "\n{} is {}: {why}{there}. Look at the upstream, then run one of:\n  {occurred}\n  {not_occurred}{when}",
+        printable(&subject),
+        action.status
     ));
 }
 

@@ -55,6 +55,15 @@ pub fn evidence(cause: Option<Cause>, http_status: Option<u16>) -> String {
     words.into()
 }
 
+pub fn why_in_doubt(action: &Action) -> String {
+    match action.status {
+        Status::Started => {
+            "the agent was told to perform it, and has not said what came of it".into()
+        }
+        _ => evidence(action.cause, action.http_status),
+    }
+}
+
 pub(super) fn claim_required(subject: Subject, status: Option<Status>) -> Refusal {
     let Identity { action_type, key, run, tenant } = &subject.identity;
     let tenant =

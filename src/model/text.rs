@@ -55,8 +55,9 @@ pub fn reads_as_words(text: &str) -> bool {
 
 /// Quotes one word for a POSIX shell.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
-    let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.,:/@+".contains(&b);
-    if !word.is_empty() && word.bytes().all(is_plain) {
+    let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.,:/@+=".contains(&b);
+    // To zsh, a word that starts with `=` is a command's path.
+    if !word.is_empty() && !word.starts_with('=') && word.bytes().all(is_plain) {
         Cow::Borrowed(word)
     } else {
         Cow::Owned(format!("'{}'", word.replace('\'', r"'\''")))

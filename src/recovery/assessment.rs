@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::repair::{self, Commands, Kind, Repair};
 use super::state::{Risk, State};
 use super::validation::{Check, Sights, Today, World, validate};
-use crate::ledger::answers::evidence;
+use crate::ledger::answers::why_in_doubt;
 use crate::model::action::{Action, Status};
 use crate::model::ids::Name;
 use crate::model::report::Mode;
@@ -194,13 +194,8 @@ impl Assessment {
     fn of_actions(&self, setting: &Setting<'_>, commands: &Commands<'_>) -> Vec<Repair> {
         let mode = if setting.world.tolerates_unknown { Mode::Wait } else { Mode::RequestHuman };
         let doubts = self.case.in_doubt().map(|action| {
-            let why = match action.status {
-                Status::Started => {
-                    "the agent was told to perform it, and never said what came of it".into()
-                }
-                _ => evidence(action.cause, action.http_status),
-            };
-            let reason = format!("{} may have been performed: {why}", action.identity);
+            let reason =
+                format!("{} may have been performed: {}", action.identity, why_in_doubt(action));
             // No step gives a verdict: run without a look at the upstream, it would lose or repeat an effect.
             let commands = Commands { run: &action.run_id, ..*commands };
             let command = match setting.policy.probe_for(action) {

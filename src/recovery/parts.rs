@@ -107,7 +107,7 @@ impl Part for PlanStep {
     }
 
     fn words(&self) -> String {
-        format!("{} ({})", self.title, self.status)
+        format!("{} ({})", self.title, self.status).trim_start().into()
     }
 
     fn citations(&self) -> Vec<Citation<'_>> {

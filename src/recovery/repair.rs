@@ -132,7 +132,7 @@ pub fn of_check(
             kind,
             target,
             mode,
-            format!("{} is {}: {}", check.name(), check.status, check.detail),
+            format!("{} ({}): {}", check.name(), check.status, check.detail),
         )
     };
     let agents = |kind| new(kind, Mode::RepairAndResume);

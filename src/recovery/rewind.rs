@@ -17,9 +17,13 @@ pub struct FileStep {
 
 /// One step for each file that the run has changed since `earlier`, and that is not yet as it was.
 pub fn file_steps(earlier: &State, now: &State, look: impl Fn(&Name) -> Sight) -> Vec<FileStep> {
-    let steps = now.files.current().filter_map(|file| {
-        let (path, last) = (&file.what.path, file.what.sha256);
-        let wanted = earlier.files.get(path).and_then(|it| it.sha256);
+    // After an earlier rewind, the state to go to may be a later one, with files that this one lacks.
+    let forgotten =
+        earlier.files.current().filter(|file| !now.files.0.contains_key(&file.what.path));
+    let steps = now.files.current().chain(forgotten).filter_map(|file| {
+        let path = &file.what.path;
+        let [wanted, last] =
+            [earlier, now].map(|state| state.files.get(path).and_then(|it| it.sha256));
         let found = (wanted != last).then(|| look(path)).filter(|found| !found.shows(wanted))?;
         Some(FileStep { path: path.clone(), wanted, is_edited: !found.shows(last), found })
     });

@@ -27,7 +27,7 @@ pub struct State {
     pub pending_work: Items<Task>,
     pub model: Option<Item<Model>>,
     pub model_assumptions: Items<Assumption>,
-    pub constraint_pins: Items<Constraint>,
+    pub pins: Items<Constraint>,
     // A rewind keeps the rest: it is of the world, and not of the work.
     pub approvals: Items<Approval>,
     pub risks: BTreeMap<Name, Risk>,
@@ -119,7 +119,7 @@ macro_rules! shelf {
             Component::PendingWork => $($borrow)+ $state.pending_work,
             Component::Approval => $($borrow)+ $state.approvals,
             Component::Assumption => $($borrow)+ $state.model_assumptions,
-            Component::Constraint => $($borrow)+ $state.constraint_pins,
+            Component::Constraint => $($borrow)+ $state.pins,
             Component::Goal | Component::Progress | Component::Model => return None,
         })
     };
@@ -220,7 +220,7 @@ impl State {
             Fact::DependencyDeclared(it) => {
                 self.external_dependencies.put(it.clone(), event, false)
             }
-            Fact::ConstraintPinned(it) => self.constraint_pins.put(it.clone(), event, false),
+            Fact::ConstraintPinned(it) => self.pins.put(it.clone(), event, false),
             Fact::FileObserved(file) => {
                 self.files.put(file.clone(), event, false);
                 // Its digest was measured, not told.

@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 
 use crate::harness::*;
 
-type Table<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
-type Edit<'a> = &'a dyn Fn(&mut Table);
+pub type Table<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
+pub type Edit<'a> = &'a dyn Fn(&mut Table);
 
 /// Position 1 declares the type; positions 2 to 8 are events 1 to 7 of the run `work`; position 9
 /// starts the run `later`.
@@ -30,7 +30,7 @@ pub fn history_in(world: World) -> World {
 }
 
 /// A copy of `original` with one table edited.
-fn tampered(original: &World, table: &str, edit: Edit) -> World {
+pub fn tampered(original: &World, table: &str, edit: Edit) -> World {
     let world = World::on_file();
     std::fs::copy(
         original.path(".continuum/continuum.redb"),
@@ -44,11 +44,11 @@ fn tampered(original: &World, table: &str, edit: Edit) -> World {
     world
 }
 
-fn take(table: &mut Table, position: u64) -> Vec<u8> {
+pub fn take(table: &mut Table, position: u64) -> Vec<u8> {
     table.remove(&position.to_be_bytes()[..]).unwrap().unwrap().value().to_vec()
 }
 
-fn put(table: &mut Table, position: u64, value: &[u8]) {
+pub fn put(table: &mut Table, position: u64, value: &[u8]) {
     table.insert(&position.to_be_bytes()[..], value).unwrap();
 }
 
@@ -59,7 +59,7 @@ fn swap(table: &mut Table, a: u64, b: u64) {
 }
 
 /// Replaces text in an event, and makes its own hash right again if `rehash`.
-fn rewrite(table: &mut Table, position: u64, (from, to): (&str, &str), rehash: bool) {
+pub fn rewrite(table: &mut Table, position: u64, (from, to): (&str, &str), rehash: bool) {
     let stored = take(table, position);
     let text = str::from_utf8(&stored[32..]).unwrap();
     assert!(text.contains(from));
@@ -122,9 +122,18 @@ fn an_index_or_a_stored_response_that_differs_from_the_log_exits_3() {
         .run("verify")
         .exits(3)
         .says("`holds`");
-    for index in
-        ["action_ids", "actions", "chains", "heads", "runs", "run_order", "run_actions", "types"]
-    {
+    for index in [
+        "action_ids",
+        "actions",
+        "chains",
+        "facts",
+        "heads",
+        "runs",
+        "run_order",
+        "open_runs",
+        "run_actions",
+        "types",
+    ] {
         let forget = |table: &mut Table| {
             let key = table.last().unwrap().unwrap().0.value().to_vec();
             table.remove(key.as_slice()).unwrap();

@@ -26,8 +26,8 @@ struct Lab {
 
 impl Lab {
     fn new() -> Self {
-        let (world, ca) =
-            (World::new(&format!("upstream_ca = 'roots.pem'\n{}", rules("${KEY}"))), TestCa::new());
+        let (world, ca) = (World::on_file(), TestCa::new());
+        world.configure(&format!("upstream_ca = 'roots.pem'\n{}", rules("${KEY}")));
         world.write(".continuum/roots.pem", ca.pem());
         world.write("server.pem", ca.server_pem(&["pay.test"]));
         world.write("resolv.conf", format!("nameserver {HOST}\n"));

@@ -53,11 +53,14 @@ pub fn there_and_back(world: &World, there: &str) {
     (1..=2).for_each(|order| drop(gateway.send(&charge(&upstream, order))));
     world.run("claim mail m1 --grant g1 --grant-scope mail").exits(0);
     world.run("authority consume token-1").exits(0);
+    world.know("work", "dependency data version=1");
+    world.run("compact work").exits(0);
+    world.know("work", "work");
     world.run(&format!("migrate --to {there}")).exits(1).says("stop every gateway");
     gateway.stop();
 
     let contents = |db: &str| {
-        ["export", "actions --json", "runs --json", "authority list --json"]
+        ["export", "actions --json", "runs --json", "authority list --json", "inspect work --json"]
             .map(|it| world.run(&format!("{it} {db}")).stdout)
     };
     let (before, db) = (contents(""), format!("--db {there}"));

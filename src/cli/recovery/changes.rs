@@ -6,7 +6,9 @@ use super::{environment, wording};
 use crate::cli::args::recovery as args;
 use crate::cli::exit::{Exit, Failure, Outcome};
 use crate::cli::home::{Home, read_input};
-use crate::cli::output::Out;
+use crate::cli::output::{Out, say};
+use crate::cli::settings::Config;
+use crate::model::action::Scope;
 use crate::model::run::RunStatus;
 use crate::model::text::counted;
 use crate::ops::recovery::{checkpoint, course, record, rewind};
@@ -84,6 +86,10 @@ pub async fn fork(home: &Home, args: args::Fork, out: &mut Out) -> Outcome {
         &json!({"parent": run, "child": child, "reason": reason}),
         format!("forked '{child}' from '{run}'"),
     )?;
+    let is_scoped = |config: Config| config.policy.routes.iter().any(|it| it.scope == Scope::Run);
+    if home.config(false).is_ok_and(is_scoped) {
+        say("note: a route has scope = \"run\", and the child can repeat that route's effects");
+    }
     Ok(Exit::Fine)
 }
 

@@ -53,10 +53,11 @@ fn parts(state: &State) -> impl Iterator<Item = (Component, String, String, &Sta
     )
 }
 
-fn trust(standing: &Standing) -> &'static str {
+fn trust(component: Component, standing: &Standing) -> &'static str {
     match (standing.unreviewed, standing.provenance.origin.is_trusted()) {
         (Some(_), _) => "needs_review",
         (None, true) => "trusted",
+        (None, false) if component == Component::File && !standing.retracted => "measured",
         (None, false) => "confirmed",
     }
 }
@@ -73,7 +74,7 @@ fn list_parts(state: &State, out: &mut Out) -> Result<(), Failure> {
             id,
             said.source_sequence.to_string(),
             said.origin.to_string(),
-            trust(standing).into(),
+            trust(component, standing).into(),
             words,
         ];
         if list.push(out, &(), || cells)?.is_break() {
@@ -105,7 +106,7 @@ pub fn status(home: &Home, args: &Status, out: &mut Out) -> Outcome {
         if args.provenance {
             json["provenance"] = Value::from_iter(parts(&state).map(|(kind, id, _, standing)| {
                 let state = if standing.retracted { "retracted" } else { "recorded" };
-                json!({"kind": kind, "id": id, "who": standing.provenance.origin, "trust": trust(standing), "state": state})
+                json!({"kind": kind, "id": id, "who": standing.provenance.origin, "trust": trust(kind, standing), "state": state})
             }));
         }
         out.json(&json)?;

@@ -92,6 +92,7 @@ impl Asked {
             "children": Vec::from_iter(descendants().filter(|it| it.depth == 1).map(relative)),
             "family_rationale": Vec::from_iter(blocked),
             "pinning_drift": self.drift(),
+            "constraint_pins": verdict.map(|it| Vec::from_iter(it.root.case.state.pins.current().map(|pin| &pin.what))),
             "informed_retry": contract.informed_retry,
             "integrity": verdict.map(|it| it.integrity),
             "contract": contract,

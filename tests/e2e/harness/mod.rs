@@ -13,7 +13,7 @@ pub use database::{Database, Server};
 pub use http2::Http2;
 pub use link::{Link, State};
 pub use upstream::{
-    TestCa, Upstream, echo, raw_server, respond, respond_with, respond_with_trailer,
+    Gate, TestCa, Upstream, echo, raw_server, respond, respond_with, respond_with_trailer,
 };
 pub use wire::Message;
 pub use world::{Gateway, Process, Ran, World};
