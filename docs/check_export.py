@@ -11,7 +11,7 @@ EVENT_STARTS_AT = len('{"hash":"","event":') + 64
 def check(lines: Iterable[bytes]) -> int:
     """Returns the number of events, or raises ValueError at the first flaw."""
     heads: dict[str, tuple[int, str]] = {}
-    hashes, count, has_ended = hashlib.sha256(), 0, False
+    hashes, count, has_heads, has_ended = hashlib.sha256(), 0, False, False
     for number, raw in enumerate(lines, 1):
         line = json.loads(raw)
         if has_ended:
@@ -21,12 +21,12 @@ def check(lines: Iterable[bytes]) -> int:
             digest = hashlib.sha256(raw.rstrip()[EVENT_STARTS_AT:-1])
             sequence, previous = heads.get(event["run_id"], (0, None))
             follows = (event["sequence"], event["prev_hash"]) == (sequence + 1, previous)
-            holds = follows and digest.hexdigest() == line["hash"]
+            holds = follows and digest.hexdigest() == line["hash"] and not has_heads
             heads[event["run_id"]] = (event["sequence"], line["hash"])
             hashes.update(digest.digest())
             count += 1
         elif "head" in line:
-            head = line["head"]
+            head, has_heads = line["head"], True
             holds = heads.pop(head["run_id"], None) == (head["sequence"], head["hash"])
         else:
             end = {"format": 1, "events": count, "digest": hashes.hexdigest()}

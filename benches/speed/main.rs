@@ -7,6 +7,7 @@ mod footprint;
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 mod load;
+mod recovery;
 mod report;
 mod servers;
 mod solo;
@@ -23,7 +24,7 @@ use servers::Upstream;
 const CONNECTIONS: usize = 64;
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("http", http),
     ("https", https),
     ("guarded", guarded),
@@ -31,6 +32,7 @@ const PARTS: [(&str, Part); 7] = [
     ("latency", solo::latency),
     ("memory", footprint::memory),
     ("large", footprint::large),
+    ("resume", recovery::resume),
 ];
 
 pub struct Bench {

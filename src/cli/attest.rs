@@ -99,9 +99,12 @@ pub fn sign(home: &Home, args: Attest, out: &mut Out) -> Outcome {
     let head = snapshot.head(run)?.ok_or_else(|| Failure::no_such_run(run))?;
     let attestation = signer.attest(run, head, name, snapshot.now()).map_err(Failure::error)?;
     let Some(path) = args.out else { return Ok(out.json(&attestation).map(|()| Exit::Fine)?) };
-    if path.exists() && parse(&path, |text| serde_json::from_str::<Attestation>(text)).is_err() {
-        return Err(Failure::error("it exists, and is not an attestation; name another file")
-            .about(path.display()));
+    let earlier = || parse(&path, |text| serde_json::from_str::<Attestation>(text));
+    if path.exists() && !earlier().is_ok_and(|earlier| earlier.run_id == *run) {
+        return Err(Failure::error(
+            "it exists, and is no attestation of this run; name another file",
+        )
+        .about(path.display()));
     }
     let text = serde_json::to_string_pretty(&attestation).map_err(Failure::error)? + "\n";
     let written =
@@ -160,7 +163,8 @@ fn witness_store(
     attestation: &Attestation,
     witnessed: &mut Witnessed,
 ) -> Result<Option<Violation>, Failure> {
-    let ledger = home.ledger(Access::Read)?;
+    let no_ledger = || Failure::usage("there is no ledger here; give the run's export with --file");
+    let ledger = home.ledger_if_any(Access::Read)?.ok_or_else(no_ledger)?;
     let (snapshot, run) = (ledger.snapshot()?, &attestation.run_id);
     let violation = snapshot.verify(Some(run), &Bar::on_terminal())?.violation;
     for (_, head) in chain(&*snapshot, run).map_while(Result::ok) {

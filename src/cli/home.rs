@@ -49,6 +49,7 @@ pub struct Home {
     pub outer: Option<PathBuf>,
     /// `continuum`, with the flags that led it here, for commands that it prints.
     pub program: String,
+    pub is_importing: bool,
 }
 
 impl Home {
@@ -94,6 +95,7 @@ impl Home {
             db,
             outer,
             program,
+            is_importing: false,
             named_config: setting(&global.config, "CONTINUUM_CONFIG"),
         })
     }
@@ -112,7 +114,9 @@ impl Home {
 
     pub fn workspace(&self) -> Result<Workspace, Failure> {
         let project = self.directory.ends_with(HOME_NAME).then(|| self.project());
-        Ok(Workspace::new(&self.directory, project.as_deref())?)
+        let own_files =
+            Vec::from_iter(self.db.file().into_iter().chain(self.named_config.as_deref()));
+        Ok(Workspace::new(&self.directory, project.as_deref(), &own_files)?)
     }
 
     pub fn ledger(&self, access: Access) -> Result<Ledger, Failure> {
@@ -128,13 +132,19 @@ impl Home {
         let ledger = match Ledger::open(&self.db, access) {
             Ok(ledger) => ledger,
             Err(OpenError::Missing) => return Ok(None),
+            Err(OpenError::Foreign) if self.db.file().is_some_and(is_sqlite) => {
+                let why = "this is not a continuum ledger, but SQLite. If it is the Python CONTINUUM's, give it to `continuum import`, and not to --db or CONTINUUM_DB";
+                return Err(Failure::error(why).about(&self.db));
+            }
             Err(error) => return Err(Failure::from(error).about(&self.db)),
         };
         if ledger.is_new {
             say(format!("created a new, empty ledger at {}", self.db));
         }
         let unmoved = (access == Access::Create).then(|| self.unmoved_file()).flatten();
-        for warning in ledger.warning().into_iter().chain(unmoved) {
+        let unimported = (access == Access::Create && !self.is_importing)
+            .then(|| self.unimported_file(Some(&ledger)));
+        for warning in ledger.warning().into_iter().chain(unmoved).chain(unimported.flatten()) {
             say(format!("warning: {}", printable(&warning)));
         }
         Ok(Some(ledger))
@@ -150,6 +160,22 @@ impl Home {
                 "{} has keys that the database does not know, so their effects could be performed again. \
                  Move it into an empty database with `continuum migrate --db FILE --to URL`",
                 path.display()
+            )
+        })
+    }
+
+    /// A warning, if the Python CONTINUUM's ledger is in the project and nothing was ever imported.
+    pub fn unimported_file(&self, ledger: Option<&Ledger>) -> Option<String> {
+        let path = Some(self.project().join("continuum.db")).filter(|path| is_sqlite(path))?;
+        let snapshot = ledger.and_then(|ledger| ledger.snapshot().ok());
+        let has_imported = snapshot
+            .is_some_and(|it| it.runs().map_while(Result::ok).any(|run| run.imported.is_some()));
+        (!has_imported).then(|| {
+            let path = path.to_string_lossy();
+            format!(
+                "{path} looks like the Python CONTINUUM's ledger, whose effects could be performed again here. \
+                 Run `continuum import {}` first",
+                shell_word(&path)
             )
         })
     }
@@ -217,6 +243,13 @@ impl Home {
         authority.write_trust(&self.directory, roots)?;
         Ok(authority)
     }
+}
+
+fn is_sqlite(path: &Path) -> bool {
+    let mut start = [0; 16];
+    let read =
+        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    read && start == *b"SQLite format 3\0"
 }
 
 /// The gateway that `CONTINUUM_URL` names, if it is set.

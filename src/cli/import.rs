@@ -30,7 +30,7 @@ pub async fn run(home: &Home, args: &Import, out: &mut Out) -> Outcome {
         say(format!("warning: and {} more, which --json lists", old.left_out.len() - MAX_WARNINGS));
     }
     let mut json = json!(report);
-    json["left_out"] = json!(old.left_out);
+    (json["left_out"], json["keyless"]) = (json!(old.left_out), json!(old.keyless()));
     let words = match report.runs.len() as u64 {
         0 => "nothing to import: all of it is here".into(),
         runs => format!(
@@ -42,6 +42,24 @@ pub async fn run(home: &Home, args: &Import, out: &mut Out) -> Outcome {
         ),
     };
     out.either(&json, words)?;
+    if let Some(run) = old.runs.iter().find(|it| it.run.as_str() != it.source_id) {
+        say(format!(
+            "note: runs have new names here, as '{}' is '{}'",
+            printable(&run.source_id),
+            run.run
+        ));
+    }
+    if old.keyless() > 0 {
+        say(format!(
+            "warning: {} had no key there, so a request here cannot be recognised as its repeat",
+            counted(old.keyless(), "action")
+        ));
+    }
+    if home.has_run_scoped_routes() {
+        say(
+            "note: a route has scope = \"run\", so what it completed is refused only in its own run; name that run with --run-id",
+        );
+    }
     if report.unknown > 0 {
         say(format!(
             "note: {} may have been performed there; `{} actions --status unknown` says how to settle each",

@@ -122,6 +122,8 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Audit(Audit::AttestKeygen(args)) => attest::keygen(args, out),
         Command::Audit(Audit::Attest(args)) => attest::sign(&home()?, args, out),
         Command::Audit(Audit::AttestVerify(args)) => attest::verify(&home()?, &args, out),
-        Command::Audit(Audit::Import(args)) => import::run(&home()?, &args, out).await,
+        Command::Audit(Audit::Import(args)) => {
+            import::run(&Home { is_importing: true, ..home()? }, &args, out).await
+        }
     }
 }

@@ -51,6 +51,10 @@ impl Home {
         names.map(|name| self.directory.join(name)).chain(self.named_config.clone())
     }
 
+    pub fn has_run_scoped_routes(&self) -> bool {
+        self.config(false).is_ok_and(|config| config.policy.has_run_scoped_routes())
+    }
+
     /// Prints the files' warnings if `warn`.
     pub fn config(&self, warn: bool) -> Result<Config, Failure> {
         // The Python CONTINUUM's `budget` and `reconcile` name their own files with --config.

@@ -48,7 +48,7 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
         Fact::ModelAssumptionRecorded(it) => return Ok(part(it)),
         Fact::ConstraintPinned(it) => return Ok(part(it)),
         Fact::FileObserved(it) => return Ok(part(it)),
-        Fact::FactRetracted(it) => {
+        Fact::ReportRetracted(it) => {
             return Ok(and(format!("{}:{}", it.component, it.id), it.reason.as_ref()));
         }
         Fact::RiskObserved(it) => return Ok(and(it.trigger.to_string(), it.detail.as_ref())),

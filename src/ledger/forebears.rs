@@ -44,11 +44,13 @@ pub fn with_key(
 pub(super) fn forebear(identity: &Identity, view: &dyn View) -> Read<Option<Action>> {
     let mut relevant = Vec::new();
     for (action, scope) in with_key(&identity.action_type, &identity.key, view)? {
-        let is_in_scope = identity
-            .run
-            .as_ref()
-            .zip(scope)
-            .is_none_or(|(run, scope)| run.as_str() == scope || *run == action.run_id);
+        let is_in_scope = match identity.run.as_ref().zip(scope) {
+            Some((run, scope)) if run.as_str() != scope => view
+                .run(run)?
+                .and_then(|it| it.imported)
+                .is_some_and(|it| it.source_run_id == scope),
+            _ => true,
+        };
         // Where either side names no tenant, it may well be the same one.
         let is_anothers = view
             .run(&action.run_id)?

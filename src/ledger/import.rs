@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::{Command, Draft, Read, Steps, View};
-use crate::model::action::Status;
+use crate::model::action::{Action, Status};
 use crate::model::event::{Carried, Fact, Origin};
 use crate::model::ids::{ActionType, Identity, RunId};
 use crate::model::run::{Imported, Opening};
@@ -45,10 +45,10 @@ pub enum Begins {
 }
 
 impl Command for ImportPart {
-    /// How many actions it changed; `None` if the run is not where the part begins.
-    type Outcome = Option<u64>;
+    /// False if the run is not where the part begins.
+    type Outcome = bool;
 
-    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> Read<Option<u64>> {
+    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> Read<bool> {
         match (&self.begins, view.run(&self.run)?) {
             (Begins::Run(opening), None) => {
                 if let Some(parent) = &opening.parent_run_id {
@@ -58,28 +58,46 @@ impl Command for ImportPart {
                 draft.log(&self.run, Origin::Imported, Fact::RunStarted(opening.clone()));
             }
             (Begins::After(mark), Some(run)) if run.imported.as_ref() == Some(mark) => {}
-            _ => return Ok(None),
+            _ => return Ok(false),
         }
-        let mut changed = 0;
         for carried in &self.actions {
             let id = Identity::imported(&carried.action_type, carried.key_hash).id();
             let action = view.action(id)?;
-            // What is known here to have happened stays so, unless it was undone there.
-            let is_kept = action.as_ref().is_some_and(|action| {
-                action.status == Status::Completed && carried.status != Status::Compensated
-            });
-            if !is_kept {
-                let step = Steps::after(id, action.as_ref()).next(carried.clone());
-                draft.log(&self.run, Origin::Imported, Fact::ActionImported(step));
-                changed += 1;
-            }
+            let step = Steps::after(id, action.as_ref()).next(merged(carried, action.as_ref()));
+            draft.log(&self.run, Origin::Imported, Fact::ActionImported(step));
         }
         self.facts.iter().for_each(|fact| draft.log(&self.run, Origin::Imported, fact.clone()));
         draft.log(&self.run, Origin::Imported, Fact::RunImported(self.reaches.clone()));
-        Ok(Some(changed))
+        Ok(true)
     }
 
     fn chain(&self) -> Option<&RunId> {
         Some(&self.run)
+    }
+}
+
+/// Two runs or two files can each have an action under one hash. Only the one that put a key in
+/// doubt may take it out, and what is known to have happened stays so unless that one undid it.
+fn merged(carried: &Carried, stored: Option<&Action>) -> Carried {
+    let Some(stored) = stored else { return carried.clone() };
+    let is_same =
+        stored.source_action_id.is_some() && stored.source_action_id == carried.source_action_id;
+    let may_lighten =
+        is_same && (stored.status != Status::Completed || carried.status == Status::Compensated);
+    if may_lighten
+        || stored.status.is_dormant() && carried.status.weight() >= stored.status.weight()
+    {
+        return carried.clone();
+    }
+    let source_action_id =
+        stored.source_action_id.clone().filter(|_| is_same || carried.status.is_dormant());
+    match carried.status.weight() > stored.status.weight() {
+        true => Carried { source_action_id, ..carried.clone() },
+        false => Carried {
+            status: stored.status,
+            external_id: stored.external_id.clone(),
+            source_action_id,
+            ..carried.clone()
+        },
     }
 }

@@ -25,6 +25,16 @@ impl Status {
         matches!(self, Self::InFlight | Self::Unknown)
     }
 
+    /// How surely it keeps a key from being sent, for choosing between two accounts of one action.
+    pub fn weight(self) -> u8 {
+        match self {
+            Self::Started | Self::Failed => 0,
+            Self::Compensated => 1,
+            Self::InFlight | Self::Unknown => 2,
+            Self::Completed => 3,
+        }
+    }
+
     /// Neither done nor in doubt: its key may be sent.
     pub fn is_dormant(self) -> bool {
         self != Self::Completed && !self.holds_key()

@@ -111,7 +111,7 @@ pub enum Fact {
     ModelAssumptionRecorded(report::Assumption),
     ConstraintPinned(report::Constraint),
     FileObserved(report::ObservedFile),
-    FactRetracted(report::Retraction),
+    ReportRetracted(report::Retraction),
     RiskObserved(report::Signal),
     Heartbeat {},
     /// A person vouches for what the run's events up to `through` said.

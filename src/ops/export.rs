@@ -134,6 +134,8 @@ struct Walk {
     /// Chains whose head line has not come yet.
     open: BTreeMap<RunId, Head>,
     tally: Tally,
+    /// No event may follow a head, or a chain could begin a second time.
+    has_heads: bool,
     has_ended: bool,
 }
 
@@ -147,6 +149,9 @@ impl Walk {
             .map_err(|_| unreadable("this is not a line that `continuum export` writes in UTF-8"))?
         {
             _ if self.has_ended => return Err(unreadable("there is more after the end")),
+            Line { event: Some(_), .. } if self.has_heads => {
+                return Err(Violation::new(Flaw::BrokenChain, "there is an event after the heads"));
+            }
             Line { hash: Some(hash), event: Some(event), head: None, end: None } => {
                 let event = Sealed { hash, bytes: event.get().into() }.open()?;
                 check_link(self.open.get(&event.run_id).copied(), &event)?;
@@ -156,6 +161,7 @@ impl Walk {
                 self.tally.add(hash);
             }
             Line { hash: None, event: None, head: Some(ChainHead { run_id, head }), end: None } => {
+                self.has_heads = true;
                 check_end(&run_id, self.open.remove(&run_id), Some(head))?;
             }
             Line { hash: None, event: None, head: None, end: Some(end) } => {

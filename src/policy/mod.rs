@@ -46,7 +46,7 @@ use std::sync::Arc;
 
 use by_host::ByHost;
 
-use crate::model::action::Keying;
+use crate::model::action::{Keying, Scope};
 use crate::model::ids::{ActionType, Tenant};
 
 /// A config, checked and compiled. The default denies everything.
@@ -73,6 +73,13 @@ pub struct Policy {
     pub reconcilers: BTreeMap<String, probe::CommandProbe>,
     pub liveness: recovery::Liveness,
     pub risks: recovery::Risks,
+}
+
+impl Policy {
+    /// Whether another run could repeat an effect.
+    pub fn has_run_scoped_routes(&self) -> bool {
+        self.routes.iter().any(|route| route.scope == Scope::Run)
+    }
 }
 
 /// Whether a header, named in lower case, is hop-by-hop or the gateway's own.

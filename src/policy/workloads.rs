@@ -8,6 +8,7 @@ use crate::model::chain::Sealed;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::RunId;
+use crate::model::run::Opening;
 use crate::model::time::Timestamp;
 
 /// Parses a URL and finds its route, among `rules` that are spread over `hosts`.
@@ -46,7 +47,7 @@ pub fn sealing(bytes: usize) -> impl Fn() {
         prev_hash: Some(Digest::of(b"")),
         timestamp: Timestamp(1 << 40),
         origin: Origin::Human,
-        fact: Fact::RunStarted { goal: "x".repeat(bytes.saturating_sub(200)), tenant: None },
+        fact: Fact::RunStarted(Opening::of("x".repeat(bytes.saturating_sub(200)))),
     };
     move || assert_ne!(Some(Sealed::new(&event).unwrap().hash), event.prev_hash)
 }

@@ -88,7 +88,7 @@ impl Case {
     pub fn risks(&self, policy: &Policy) -> Vec<LiveRisk> {
         let live = |(trigger, risk): (&Name, &Risk)| {
             let mode = policy.risks.mode_for(trigger);
-            let is_answered = (mode == Some(Mode::Replan) && risk.replanned)
+            let is_answered = (mode == Some(Mode::Replan) && risk.replanned_at.is_some())
                 || (mode == Some(Mode::Rollback) && risk.rewound);
             let (trigger, detail) = (trigger.clone(), risk.detail.clone());
             (!is_answered).then_some(LiveRisk { trigger, mode, detail, count: risk.count })

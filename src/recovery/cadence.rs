@@ -36,7 +36,10 @@ pub fn due(recorded: &[Fact], state: &State, tail: Tail) -> Option<Trigger> {
     {
         Some(Trigger::Milestone)
     } else if any(|fact| {
-        matches!(fact, Fact::PlanUpsert { .. } | Fact::DecisionCreated(_) | Fact::FactRetracted(_))
+        matches!(
+            fact,
+            Fact::PlanUpsert { .. } | Fact::DecisionCreated(_) | Fact::ReportRetracted(_)
+        )
     }) {
         Some(Trigger::ImportantStateChange)
     } else {

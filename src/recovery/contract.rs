@@ -215,7 +215,7 @@ fn retry(root: &Assessment, troubled: &[Action], world: &World) -> Option<Retry>
         let Effect { action_type, key, status, detail, attempts, .. } = effect;
         match (status, detail) {
             (Status::Completed, _) => {
-                format!("{action_type} '{key}' was performed after all; do not do it again")
+                format!("{action_type} '{key}' was performed after all; treat it as done if it gets already_completed")
             }
             (Status::Compensated, _) => format!("{action_type} '{key}' was performed and undone"),
             (_, detail) => format!(

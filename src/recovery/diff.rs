@@ -50,6 +50,13 @@ fn sides(state: &State) -> IndexMap<(Component, String), Side> {
     fields.into_iter().chain(entries).collect()
 }
 
+fn changes(old: &Value, new: &Value) -> String {
+    let Some(fields) = new.as_object() else { return format!("{old} -> {new}") };
+    let changed = fields.iter().filter(|(name, value)| old[name] != **value);
+    Vec::from_iter(changed.map(|(name, value)| format!("{name}: {} -> {value}", old[name])))
+        .join(", ")
+}
+
 pub fn diff(from: &State, to: &State) -> Vec<Difference> {
     let (from, to, none) = (sides(from), sides(to), Side::default());
     let names = to.keys().chain(from.keys().filter(|name| !to.contains_key(*name)));
@@ -57,12 +64,8 @@ pub fn diff(from: &State, to: &State) -> Vec<Difference> {
         let (old, new) = (from.get(name), to.get(name));
         let (kind, detail) = match (old.filter(|it| !it.is_retracted), new) {
             (Some(old), Some(new)) if new.is_retracted => (Kind::Invalidated, old.words.clone()),
-            (Some(old), Some(new)) if old.words != new.words => {
-                (Kind::Changed, format!("{} -> {}", old.words, new.words))
-            }
-            (Some(old), Some(new)) => {
-                (old.value != new.value).then(|| (Kind::Changed, new.words.clone()))?
-            }
+            (Some(old), Some(new)) => (old.value != new.value)
+                .then(|| (Kind::Changed, changes(&old.value, &new.value)))?,
             (Some(old), None) => (Kind::Removed, old.words.clone()),
             (None, new) => (Kind::Added, new.filter(|it| !it.is_retracted)?.words.clone()),
         };

@@ -3,6 +3,7 @@
 
 pub mod assessment;
 pub mod cadence;
+pub mod cautions;
 pub mod contract;
 pub mod diff;
 pub mod item;

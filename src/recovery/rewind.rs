@@ -22,8 +22,18 @@ pub fn file_steps(earlier: &State, now: &State, look: impl Fn(&Name) -> Sight) -
         earlier.files.current().filter(|file| !now.files.0.contains_key(&file.what.path));
     let steps = now.files.current().chain(forgotten).filter_map(|file| {
         let path = &file.what.path;
-        let [wanted, last] =
-            [earlier, now].map(|state| state.files.get(path).and_then(|it| it.sha256));
+        // It was there then, though the run had let go of it.
+        if earlier.files.0.get(path).is_some_and(|it| it.standing.retracted) {
+            return None;
+        }
+        let [wanted, last] = [earlier, now].map(|state| state.files.get(path).map(|it| it.sha256));
+        let depended_on = || {
+            let mut dependencies = earlier.external_dependencies.current().map(|it| &it.what);
+            Digest::from_hex(
+                dependencies.find(|it| it.path.as_ref() == Some(path))?.checksum.as_ref()?,
+            )
+        };
+        let (wanted, last) = (wanted.unwrap_or_else(depended_on), last.flatten());
         let found = (wanted != last).then(|| look(path)).filter(|found| !found.shows(wanted))?;
         Some(FileStep { path: path.clone(), wanted, is_edited: !found.shows(last), found })
     });

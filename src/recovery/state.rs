@@ -65,8 +65,8 @@ pub struct Risk {
     /// The sequences of the first since the last rewind, and of the latest.
     pub first: u64,
     pub latest: u64,
-    /// A plan was recorded after them.
-    pub replanned: bool,
+    /// The sequence at which the plan first changed after them.
+    pub replanned_at: Option<u64>,
     /// The run was rewound to before them.
     pub rewound: bool,
 }
@@ -239,7 +239,7 @@ impl State {
                 shelf.put(model.clone(), event, false);
                 self.model = shelf.0.into_values().next();
             }
-            Fact::FactRetracted(it) => {
+            Fact::ReportRetracted(it) => {
                 if let Some(standing) =
                     self.shelf_mut(it.component).and_then(|s| s.standing_mut(&it.id))
                 {
@@ -254,7 +254,7 @@ impl State {
                     count: earlier.map_or(0, |it| it.count) + 1,
                     first: earlier.filter(|it| !it.rewound).map_or(event.sequence, |it| it.first),
                     latest: event.sequence,
-                    replanned: false,
+                    replanned_at: None,
                     rewound: false,
                 };
                 self.risks.insert(signal.trigger.clone(), risk);
@@ -302,12 +302,22 @@ impl State {
             *counter = counter.saturating_add(done.count);
             progress.pending = progress.pending.saturating_sub(done.count);
         });
-        if let Some(task) = &done.task_id {
-            self.pending_work.0.shift_remove(task);
+        if done.task_id.as_ref().and_then(|task| self.pending_work.0.shift_remove(task)).is_some() {
+            self.progress.standing.amend(event);
         }
     }
 
     fn plan_anew(&mut self, steps: &[PlanStep], event: &Event) {
+        let is_new = |step: &PlanStep| {
+            self.plan
+                .get(&step.id)
+                .is_none_or(|old| PlanStep { status: step.status, ..old.clone() } != *step)
+        };
+        if steps.iter().any(is_new) {
+            self.risks
+                .values_mut()
+                .for_each(|risk| risk.replanned_at = risk.replanned_at.or(Some(event.sequence)));
+        }
         // The steps of one event were thought out together, so none of them leaves another behind.
         let is_any_behind = steps.iter().any(|step| self.is_behind(Component::Plan, &step.id));
         for step in steps {
@@ -316,7 +326,6 @@ impl State {
         for step in steps.iter().filter(|_| is_any_behind) {
             self.plan.standing_mut(&step.id).into_iter().for_each(|it| it.amend(event));
         }
-        self.risks.values_mut().for_each(|risk| risk.replanned = true);
     }
 
     fn confirm(&mut self, review: Review, through: u64) {
@@ -347,7 +356,10 @@ impl State {
             recoveries,
             ..
         } = std::mem::take(self);
-        risks.values_mut().for_each(|risk| risk.rewound = sequence < risk.first);
+        for risk in risks.values_mut() {
+            risk.rewound = sequence < risk.first;
+            risk.replanned_at.take_if(|at| *at > sequence);
+        }
         *self = Self {
             approvals,
             risks,

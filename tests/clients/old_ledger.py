@@ -18,7 +18,7 @@ storage = SQLiteStorage("old.db")
 
 def charge(run, order, outcome=None, **options):
     ledger = ActionLedger(storage, run)
-    key = ledger.claim("charge", {"card": "4242-4242"}, key=f"charge:{order}", **options).key
+    key = ledger.claim("charge", {"card": "tok_visa"}, key=f"charge:{order}", **options).key
     if outcome in ("completed", "compensated"):
         ledger.complete(key, external_id=f"ch_{order}")
     if outcome == "compensated":

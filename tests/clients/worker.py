@@ -11,9 +11,7 @@ TOTAL = 1000
 
 
 def continuum(*args, stdin=None):
-    done = subprocess.run(["continuum", *args], input=stdin, text=True, stdout=subprocess.PIPE)
-    done.check_returncode()
-    return done.stdout
+    return subprocess.check_output(["continuum", *args], input=stdin, text=True)
 
 
 def record(*facts):

@@ -2,6 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
 use crate::harness::*;
 
 const CHECK: &str = "attest-verify r --attest r.json --trusted-key signer.pem.pub";
@@ -58,7 +61,20 @@ fn a_chain_that_was_rewritten_shortened_edited_or_removed_is_altered() {
 
     world.write("forged.jsonl", forger.run("export").stdout);
     world.write("edited.jsonl", world.run("export").stdout.replace("true", "fake"));
-    for export in ["forged.jsonl", "short.jsonl", "edited.jsonl"] {
+    // The signed chain, and then another under its name, with an end that fits them both.
+    let exports = [&world, &forger].map(|it| it.run("export r").stdout);
+    let lines: Vec<_> = exports
+        .iter()
+        .flat_map(|it| it.lines())
+        .filter(|it| !it.starts_with(r#"{"end""#))
+        .collect();
+    let hashes: Vec<_> = lines
+        .iter()
+        .filter_map(|it| hex::decode(it.strip_prefix(r#"{"hash":""#)?.get(..64)?).ok())
+        .collect();
+    let end = json!({"end": {"format": 1, "events": hashes.len(), "digest": hex::encode(Sha256::digest(hashes.concat()))}});
+    world.write("both.jsonl", format!("{}\n{end}\n", lines.join("\n")));
+    for export in ["forged.jsonl", "short.jsonl", "edited.jsonl", "both.jsonl"] {
         assert_eq!(verdict(&world, &format!("{CHECK} --file {export}")), "ALTERED", "{export}");
     }
     world.run(&CHECK.replace(" r ", " other ")).exits(3).says("says nothing of 'other'");

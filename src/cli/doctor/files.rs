@@ -11,7 +11,7 @@ use crate::gateway::authority::{Authority, own_files};
 use crate::model::text::counted;
 use crate::ops::actions;
 use crate::policy::limits::Limits;
-use crate::store::{Access, Store, clock};
+use crate::store::{Access, Ledger, Store, clock};
 use crate::trust;
 
 const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -74,6 +74,11 @@ async fn store(home: &Home, config: Option<&Config>, report: &mut Report) {
     if let Some(warning) = home.unmoved_file() {
         report.warn("store", warning, "move the file, or delete it if its keys no longer matter");
     }
+    let ledger = Ledger::open(path, Access::Read).ok();
+    if let Some(warning) = home.unimported_file(ledger.as_ref()) {
+        report.warn("store", warning, "import it, or move it away if its keys no longer matter");
+    }
+    drop(ledger);
     let mend = match home.db.file() {
         Some(_) => {
             "do as that says, or else check its path, its owner and the disk, then run `continuum verify`"

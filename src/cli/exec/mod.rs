@@ -21,7 +21,6 @@ use super::output::say;
 use super::settings::Config;
 use crate::gateway::tally::Tally;
 use crate::ledger::runs::ChooseRun;
-use crate::model::action::Scope;
 use crate::model::ids::RunId;
 use crate::ops::runs::Runs;
 use crate::policy::agents::{Agent, Guest, Token};
@@ -110,7 +109,7 @@ async fn choose_run(
         (Some(run), _) => run,
         (None, Some(agent)) => agent.name.own_run(),
         (None, None) => {
-            let is_scoped = policy.routes.iter().any(|route| route.scope == Scope::Run);
+            let is_scoped = policy.has_run_scoped_routes();
             if is_scoped && assembly.store.read(|it| it.runs().nth(1).transpose()).await?.is_some()
             {
                 return Err(Failure::usage(

@@ -7,10 +7,9 @@ use crate::cli::args::recovery as args;
 use crate::cli::exit::{Exit, Failure, Outcome};
 use crate::cli::home::{Home, read_input};
 use crate::cli::output::{Out, say};
-use crate::cli::settings::Config;
-use crate::model::action::Scope;
 use crate::model::run::RunStatus;
-use crate::model::text::counted;
+use crate::model::text::{counted, printable};
+use crate::ops::recovery::family::gather;
 use crate::ops::recovery::{checkpoint, course, record, rewind};
 use crate::policy::config::reports;
 use crate::policy::limits::Limits;
@@ -46,8 +45,9 @@ pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
         )],
     };
     let count = facts.len() as u64;
-    let record::Recorded { sequence, progress } =
+    let record::Recorded { sequence, progress, warnings } =
         record::record(&store(home)?, &home.workspace()?, &run, origin, facts).await?;
+    warnings.iter().for_each(|why| say(format!("warning: {}", printable(why))));
     let json = json!({"run_id": run, "recorded": count, "sequence": sequence, "origin": origin, "progress": wording::counters(&progress)});
     out.either(
         &json,
@@ -71,7 +71,15 @@ pub async fn checkpoint(home: &Home, args: args::Checkpoint, out: &mut Out) -> O
 pub async fn complete(home: &Home, args: args::Complete, out: &mut Out) -> Outcome {
     let args::Complete { run, summary, abort } = args;
     let status = if abort { RunStatus::Aborted } else { RunStatus::Completed };
-    course::close(&store(home)?, &run, status, summary.clone()).await?;
+    let store = store(home)?;
+    course::close(&store, &run, status, summary.clone()).await?;
+    let family = gather(&*store.ledger().snapshot()?, &run).unwrap_or_default();
+    if let open @ 1.. = family.iter().filter(|it| it.case.run.is_open()).count() {
+        say(format!(
+            "note: it still has {}; `continuum tree` lists them",
+            counted(open as u64, "open descendant")
+        ));
+    }
     let json = json!({"run_id": run, "status": status, "summary": summary.unwrap_or_default()});
     out.either(&json, format!("the run '{run}' is {status}, and takes no new effects"))?;
     Ok(Exit::Fine)
@@ -86,8 +94,7 @@ pub async fn fork(home: &Home, args: args::Fork, out: &mut Out) -> Outcome {
         &json!({"parent": run, "child": child, "reason": reason}),
         format!("forked '{child}' from '{run}'"),
     )?;
-    let is_scoped = |config: Config| config.policy.routes.iter().any(|it| it.scope == Scope::Run);
-    if home.config(false).is_ok_and(is_scoped) {
+    if home.has_run_scoped_routes() {
         say("note: a route has scope = \"run\", and the child can repeat that route's effects");
     }
     Ok(Exit::Fine)
@@ -127,5 +134,8 @@ pub async fn rewind(home: &Home, args: args::Rewind, out: &mut Out) -> Outcome {
         "{rewinds} the run '{run}' to event {}; effects that were sent stay sent",
         rewound.source_sequence
     ))?;
+    if !dry_run {
+        out.line(format!("--to event:{} takes this back", rewound.from_sequence))?;
+    }
     Ok(Exit::Fine)
 }

@@ -13,6 +13,7 @@ use crate::model::report::Mode;
 use crate::ops::recovery::assess::{self, Question, Relative, Unbelievable, Verdict};
 use crate::ops::recovery::course;
 use crate::policy::limits::Limits;
+use crate::recovery::cautions::near_misses;
 use crate::recovery::contract::{Contract, rationale};
 use crate::recovery::repair::Repair;
 use crate::recovery::validation::{Validity, World, pinning_drift};
@@ -110,6 +111,11 @@ impl Asked {
             _ if out.is_json => out.json(&self.json())?,
             Ok(verdict) => {
                 wording::verdict(out, verdict, &home.program)?;
+                wording::section(
+                    out,
+                    "Perhaps misspelt:",
+                    near_misses(&verdict.root.case.state, &self.world),
+                )?;
                 wording::section(
                     out,
                     "Pins that have drifted, which stops nothing:",

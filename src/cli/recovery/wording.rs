@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::cli::output::Out;
 use crate::ledger::answers::verdict_commands;
+use crate::model::report::Mode;
 use crate::model::text::counted;
 use crate::ops::recovery::assess::{Unbelievable, Verdict};
 use crate::recovery::state::Progress;
@@ -66,6 +67,9 @@ pub fn verdict(out: &mut Out, verdict: &Verdict, program: &str) -> io::Result<()
         "To repair, in order:",
         root.repairs.iter().map(|it| format!("{}: {}", it.kind, it.reason)),
     )?;
+    if root.repairs.iter().any(|it| it.mode == Mode::RepairAndResume && it.command.is_none()) {
+        out.line("  What is stale is the agent's to work out again and `record` whole, citations and all, or to retract.")?;
+    }
     let of_children = descendants
         .iter()
         .flat_map(|it| it.assessment.repairs.iter().map(move |repair| (it, repair)));

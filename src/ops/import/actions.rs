@@ -5,9 +5,11 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::ledger::forebears::key_hash;
 use crate::model::action::{Grant, Pinning, Status};
+use crate::model::canonical::quoted;
 use crate::model::digest::Digest;
 use crate::model::event::Carried;
 use crate::model::ids::{ActionType, Key};
@@ -33,6 +35,7 @@ pub struct Payload {
 #[derive(Default, Deserialize)]
 struct Detail {
     last_error: Option<String>,
+    arguments: Option<Box<RawValue>>,
 }
 
 /// One key in one run.
@@ -40,8 +43,10 @@ pub struct History {
     pub carried: Carried,
     /// The sequence of its latest event, and the status that it gave.
     pub last: (u64, String),
-    /// It was completed, and nobody who looked has said otherwise.
-    was_performed: bool,
+    /// It was completed or in doubt, and nobody who looked has said otherwise.
+    may_be_done: bool,
+    /// Its hash is of its arguments, so no key will ever meet it.
+    pub is_keyless: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +72,19 @@ fn respelled(payload: &Payload, action_type: &ActionType, run: &str) -> Option<D
     Some(key_hash(action_type, written.parse::<Key>().ok()?.as_str(), scope))
 }
 
+fn is_keyless(payload: &Payload, run: &str) -> bool {
+    let (arguments, action_type) = (
+        payload.action.arguments.as_ref().map_or("{}", |it| it.get()),
+        quoted(&payload.action_type),
+    );
+    ["null".into(), quoted(run)].iter().any(|scope| {
+        Digest::of(
+            format!(r#"{{"arguments":{arguments},"scope":{scope},"type":{action_type}}}"#)
+                .as_bytes(),
+        ) == payload.key
+    })
+}
+
 impl Actions {
     /// The error says why it cannot be carried over.
     pub fn add(
@@ -78,6 +96,7 @@ impl Actions {
         let action_type: ActionType =
             payload.action_type.parse().map_err(|error| format!("{error}"))?;
         let key_hash = respelled(&payload, &action_type, run);
+        let is_keyless = is_keyless(&payload, run);
         let history = self.0.entry(payload.key).or_insert_with(|| History {
             carried: Carried {
                 action_type,
@@ -89,19 +108,22 @@ impl Actions {
                 pinning: Pinning::new(),
             },
             last: (0, String::new()),
-            was_performed: false,
+            may_be_done: false,
+            is_keyless,
         });
-        history.was_performed =
-            payload.status == "completed" || (history.was_performed && kind == "ACTION_RECORDED");
         // Its gateway took these for certain failures, though the upstream may have acted.
         let error =
             payload.action.last_error.filter(|_| kind == "ACTION_RECORDED").unwrap_or_default();
         let is_unclear =
             ["408", "409", "499"].iter().any(|it| error == format!("upstream rejected: HTTP {it}"));
+        let is_clear =
+            matches!(payload.status.as_str(), "planned" | "started" | "failed" | "compensated");
+        history.may_be_done =
+            !is_clear || is_unclear || (history.may_be_done && kind == "ACTION_RECORDED");
         let carried = &mut history.carried;
         carried.status = match payload.status.as_str() {
             "completed" => Status::Completed,
-            "failed" | "planned" if !history.was_performed && !is_unclear => Status::Failed,
+            "failed" | "planned" if !history.may_be_done => Status::Failed,
             "compensated" => Status::Compensated,
             _ => Status::Unknown,
         };
@@ -121,14 +143,9 @@ impl Actions {
 
 /// A key with no scope can have a history in several runs. Each is given the one that blocks most.
 pub fn agree<'a>(runs: impl Iterator<Item = &'a mut Actions>) {
-    let weight = |status| {
-        [Status::Failed, Status::Compensated, Status::Unknown, Status::Completed]
-            .iter()
-            .position(|it| *it == status)
-    };
     let mut all: Vec<_> =
         runs.flat_map(|run| run.0.values_mut().map(|it| &mut it.carried)).collect();
-    all.sort_by_key(|carried| (carried.key_hash.0, std::cmp::Reverse(weight(carried.status))));
+    all.sort_by_key(|carried| (carried.key_hash.0, std::cmp::Reverse(carried.status.weight())));
     for same in all.chunk_by_mut(|a, b| a.key_hash == b.key_hash) {
         let Some((first, others)) = same.split_first_mut() else { continue };
         for other in others {

@@ -5,7 +5,7 @@ mod actions;
 mod reading;
 mod source;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use reading::OldRun;
 pub use reading::{OldLedger, read};
@@ -62,12 +62,13 @@ pub async fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> 
             report.facts += part.facts.len() as u64;
             report.unknown +=
                 part.actions.iter().filter(|it| it.status == Status::Unknown).count() as u64;
-            report.actions += store.run(part).await?.ok_or_else(|| {
-                Error::Refused(format!(
+            report.actions += part.actions.len() as u64;
+            if !store.run(part).await? {
+                return Err(Error::Refused(format!(
                     "the run '{}' changed here during the import; run it again",
                     run.run
-                ))
-            })?;
+                )));
+            }
         }
         if report.facts - facts > EVENTS_PER_PART {
             checkpoint::take(store, &run.run, Trigger::Recovery, Some("imported".into())).await?;
@@ -79,12 +80,29 @@ pub async fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> 
 
 /// Each run's row here. One that is there already must be an earlier import of the same history.
 fn standing(snapshot: &Snapshot, old: &OldLedger) -> Result<Vec<Option<Run>>> {
+    let mut earlier = HashMap::<String, Vec<(RunId, Head)>>::new();
+    for run in snapshot.runs() {
+        if let Run {
+            run_id, imported: Some(Imported { source_run_id, through: Some(head) }), ..
+        } = run?
+        {
+            earlier.entry(source_run_id).or_default().push((run_id, head));
+        }
+    }
     let mut names = HashSet::new();
     let check = |old: &OldRun| {
         let here = snapshot.run(&old.run)?;
         let is_beginning = |head: Head| {
             old.hashes.get(head.sequence.saturating_sub(1) as usize) == Some(&head.hash)
         };
+        let mut twins = earlier.get(&old.source_id).into_iter().flatten();
+        if let Some((twin, _)) = twins.find(|(name, head)| *name != old.run && is_beginning(*head))
+        {
+            return Err(Error::Refused(format!(
+                "nothing was imported, since its run '{}' is here already as '{twin}'; use the same --prefix as then",
+                old.source_id
+            )));
+        }
         let clash = match here.as_ref().map(|run| &run.imported) {
             _ if !names.insert(old.run.clone()) => {
                 return Err(Error::Refused(format!(

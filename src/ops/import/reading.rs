@@ -28,7 +28,6 @@ pub struct OldRun {
     pub facts: Vec<(u64, Fact)>,
     pub actions: Actions,
     pub ending: Option<Fact>,
-    authorities: HashSet<AuthorityId>,
 }
 
 pub struct OldLedger {
@@ -36,6 +35,14 @@ pub struct OldLedger {
     pub runs: Vec<OldRun>,
     /// What could not be carried over, and why.
     pub left_out: Vec<String>,
+}
+
+impl OldLedger {
+    /// How many actions that may have been performed were claimed with no key.
+    pub fn keyless(&self) -> u64 {
+        let all = self.runs.iter().flat_map(|run| run.actions.0.values());
+        all.filter(|it| it.is_keyless && !it.carried.status.is_dormant()).count() as u64
+    }
 }
 
 /// Colons cannot be in a run's name here.
@@ -139,7 +146,6 @@ impl OldRun {
                 "aborted" => Some(Fact::RunAborted { summary: None }),
                 _ => None,
             },
-            authorities: HashSet::new(),
         })
     }
 
@@ -205,7 +211,7 @@ impl OldRun {
             "AUTHORITY_CONSUMED" => {
                 let time =
                     text("consumed_at").unwrap_or(&event.timestamp).parse::<jiff::Timestamp>();
-                self.authorities.insert(authority()?);
+
                 Some(Fact::AuthorityConsumed {
                     authority_id: authority()?,
                     consumer_run_id: self.run.clone(),
@@ -213,12 +219,11 @@ impl OldRun {
                     via_action_id: None,
                 })
             }
-            // One of another run's stays consumed, since the order of the two is not known.
-            "AUTHORITY_RECONCILED"
-                if payload.get("valid") == Some(&Value::Bool(true))
-                    && self.authorities.contains(&authority()?) =>
-            {
-                Some(Fact::AuthorityReconciled { authority_id: authority()?, valid: true })
+            // Nothing is freed here, since another run may have consumed it too.
+            "AUTHORITY_RECONCILED" if payload.get("valid") == Some(&Value::Bool(true)) => {
+                let freed = authority()?;
+                self.facts.retain(|(_, fact)| !matches!(fact, Fact::AuthorityConsumed { authority_id, .. } if *authority_id == freed));
+                None
             }
             "RUN_RESTORED" | "RUN_MERGED" => {
                 return Err("the state here is as if it had not happened".into());

@@ -35,7 +35,7 @@ pub struct Member {
 
 /// The run, and then each child followed by its own descendants. No file has been looked at.
 pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
-    let mut open = open_actions(snapshot, root)?;
+    let (mut unsent, unsettled) = open_actions(snapshot)?;
     let (mut family, mut seen) = (Vec::<Member>::new(), HashSet::new());
     let mut waiting = vec![(root.clone(), None)];
     while let Some((name, parent)) = waiting.pop() {
@@ -50,16 +50,16 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
         };
         let length = if run.is_open() || parent.is_none() { RECENT_EVENTS } else { 1 };
         let (last_heard, troubled) = recent(snapshot, &name, head, length)?;
-        let mut open_actions = open.remove(&name).unwrap_or_default();
-        for id in state.carried_actions.iter().filter(|_| run.is_open()) {
-            let action = snapshot.action(*id)?.map(|it| as_of(it, snapshot, snapshot.now()));
-            open_actions.extend(
-                action
-                    .filter(|it| it.run_id != name && (it.is_in_doubt() || it.status.holds_key())),
-            );
+        let mut open_actions = unsent.remove(&name).unwrap_or_default();
+        for action in &unsettled {
+            // While it is open, one that it has had a hand in is its concern too.
+            let is_its = action.run_id == name
+                || run.is_open()
+                    && (state.carried_actions.contains(&action.id)
+                        || snapshot.has_touched(&name, action)?);
+            open_actions.extend(is_its.then(|| action.clone()));
         }
         open_actions.sort_by_key(|action| action.position);
-        open_actions.dedup_by_key(|action| action.position);
         let checkpoints =
             if state.risks.is_empty() { Vec::new() } else { history(snapshot, &name)? };
         waiting
@@ -85,20 +85,21 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
     Ok(family)
 }
 
-/// By the run that each is with. One that `root` has had a hand in is its concern too.
-fn open_actions(snapshot: &Snapshot, root: &RunId) -> Read<HashMap<RunId, Vec<Action>>> {
-    let mut by_run = HashMap::<RunId, Vec<Action>>::new();
+type ByRun = HashMap<RunId, Vec<Action>>;
+
+/// The routed claims that were not sent, and the actions that are in doubt or in flight.
+fn open_actions(snapshot: &Snapshot) -> Read<(ByRun, Vec<Action>)> {
+    let (mut unsent, mut unsettled) = (ByRun::new(), Vec::new());
     for action in
         snapshot.unsettled()?.into_iter().map(Ok).chain(snapshot.dormant(Status::Started, 0))
     {
         let action = as_of(action?, snapshot, snapshot.now());
-        let is_settled_enough = !action.is_in_doubt() && !action.status.holds_key();
-        if !is_settled_enough && action.run_id != *root && snapshot.has_touched(root, &action)? {
-            by_run.entry(root.clone()).or_default().push(action.clone());
+        match action.is_in_doubt() || action.status.holds_key() {
+            true => unsettled.push(action),
+            false => unsent.entry(action.run_id.clone()).or_default().push(action),
         }
-        by_run.entry(action.run_id.clone()).or_default().push(action);
     }
-    Ok(by_run)
+    Ok((unsent, unsettled))
 }
 
 /// When the run last showed life, and its actions that had a setback, by its newest events.

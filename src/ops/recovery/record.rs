@@ -8,17 +8,20 @@ use super::{Error, Result, append, checkpoint, closed};
 use crate::ledger::recording::Append;
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::{Name, RunId};
-use crate::model::report::{Dependency, Retraction};
-use crate::recovery::cadence;
+use crate::model::report::{Component, Dependency, Retraction};
+use crate::model::text::Spelled;
 use crate::recovery::state::{Progress, State};
+use crate::recovery::{cadence, cautions};
 use crate::store::Store;
 
 const MAX_STATE_BYTES: usize = 32 * 1024 * 1024;
+const MAX_WARNINGS: usize = 5;
 
 pub struct Recorded {
     /// Of the last fact.
     pub sequence: u64,
     pub progress: Progress,
+    pub warnings: Vec<String>,
 }
 
 /// Each fact has the words that say where it came from, such as "line 3: ".
@@ -37,10 +40,13 @@ pub async fn record(
     if !row.is_open() {
         return Err(closed(run, row.status));
     }
-    let (size, mut facts) = (encode(&state)?.len(), Vec::new());
+    let (size, mut facts, mut warnings) = (encode(&state)?.len(), Vec::new(), Vec::new());
     for ((place, mut fact), sequence) in given.into_iter().zip(head.sequence + 1..) {
         let refuse = |why| Error::Mistaken(format!("{place}{why}. Nothing was recorded"));
         complete(&mut fact, &state, workspace).map_err(refuse)?;
+        if warnings.len() < MAX_WARNINGS {
+            warnings.extend(cautions::about(&fact, &state).map(|why| format!("{place}{why}")));
+        }
         let event =
             Event { run_id: run.clone(), sequence, prev_hash: None, timestamp, origin, fact };
         let finished = (state.progress.finished(), state.progress.total);
@@ -68,7 +74,7 @@ pub async fn record(
         // The facts are durable. To fail now would have them recorded twice, and the next fact tries again.
         let _ = checkpoint::take(store, run, trigger, None).await;
     }
-    Ok(Recorded { sequence, progress: state.progress })
+    Ok(Recorded { sequence, progress: state.progress, warnings })
 }
 
 /// Measures the files that a fact names, and checks what it refers to.
@@ -77,6 +83,28 @@ fn complete(
     state: &State,
     workspace: &Workspace,
 ) -> std::result::Result<(), String> {
+    let cited = match fact {
+        Fact::EvidenceAdded(it) => it.source.iter_mut().collect(),
+        Fact::FindingAdded(it) => it.evidence.iter_mut().collect(),
+        Fact::DecisionCreated(it) => it.evidence.iter_mut().collect(),
+        Fact::PlanUpsert { units, .. } => {
+            units.iter_mut().flat_map(|it| &mut it.evidence).collect()
+        }
+        Fact::ReportRetracted(Retraction { component: Component::File, id, .. }) => vec![id],
+        _ => Vec::new(),
+    };
+    // A file is cited as it was recorded: from the working directory.
+    for name in cited.into_iter().filter(|_| !state.files.0.is_empty()) {
+        let is_another = |component: &Component| {
+            *component != Component::File && state.find(*component, name).is_some()
+        };
+        if !Component::ALL.iter().any(is_another)
+            && let Some(file) =
+                workspace.name(name.as_str()).ok().filter(|it| state.files.0.contains_key(it))
+        {
+            *name = file;
+        }
+    }
     match fact {
         Fact::FileObserved(file) => {
             file.path = workspace.name(file.path.as_str())?;
@@ -97,7 +125,7 @@ fn complete(
             }
             *checksum = Some(measured);
         }
-        Fact::FactRetracted(Retraction { component, id, .. })
+        Fact::ReportRetracted(Retraction { component, id, .. })
             if state.find(*component, id).is_none() =>
         {
             return Err(format!(

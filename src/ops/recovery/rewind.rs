@@ -54,6 +54,8 @@ pub struct Rewind {
 
 #[derive(Default, Serialize)]
 pub struct Rewound {
+    /// Where it was, and where it went.
+    pub from_sequence: u64,
     pub source_sequence: u64,
     pub restored: Vec<Name>,
     pub deleted: Vec<Name>,
@@ -120,7 +122,7 @@ fn obstacle(
 /// The files go first, so one that is stopped can be run again.
 pub async fn rewind(store: &Store, workspace: &Workspace, rewind: Rewind) -> Result<Rewound> {
     let Rewind { run, target, reason, carried, force, is_dry_run } = rewind;
-    let (steps, source_sequence) = {
+    let (steps, from_sequence, source_sequence) = {
         let snapshot = store.ledger().snapshot()?;
         let member = gather(&*snapshot, &run)?.into_iter().next();
         let case = member.ok_or_else(|| Error::NoSuchRun(run.clone()))?.case;
@@ -133,11 +135,12 @@ pub async fn rewind(store: &Store, workspace: &Workspace, rewind: Rewind) -> Res
             file_steps(&state_at(&*snapshot, &run, sequence)?, &case.state, |path| {
                 workspace.look(path)
             }),
+            case.sequence,
             sequence,
         )
     };
     let (mut rewound, mut possible) =
-        (Rewound { source_sequence, ..Rewound::default() }, Vec::new());
+        (Rewound { from_sequence, source_sequence, ..Rewound::default() }, Vec::new());
     for step in steps {
         let edited = (step.is_edited && !force)
             .then(|| "it has changed since the run last saw it".to_owned());

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
@@ -10,6 +12,8 @@ use crate::model::digest::Digest;
 use crate::model::ids::Name;
 use crate::recovery::validation::Sight;
 
+/// In the home. Each copy is named by its digest, and has its file's permissions.
+const COPIES: &str = "file-snapshots";
 const MAX_COPY_BYTES: u64 = 10 * 1024 * 1024;
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024 * 1024;
 
@@ -21,6 +25,8 @@ pub struct Workspace {
     /// A rewind writes nowhere else.
     bounds: PathBuf,
     home: PathBuf,
+    /// The ledger and the config, wherever they are. What stands beside them begins with their names.
+    own_files: Vec<PathBuf>,
 }
 
 /// With every link resolved but one at the end, as far as the path exists.
@@ -33,16 +39,30 @@ fn resolved(path: &Path) -> PathBuf {
 
 impl Workspace {
     /// Without a `project`, files have their whole paths, and a rewind keeps to the working directory.
-    pub fn new(home: &Path, project: Option<&Path>) -> io::Result<Self> {
+    pub fn new(home: &Path, project: Option<&Path>, own_files: &[&Path]) -> io::Result<Self> {
         let real = |path: &Path| path.canonicalize().unwrap_or(path.to_owned());
         let bounds = project.map_or_else(std::env::current_dir, |project| Ok(real(project)))?;
-        Ok(Self { project: project.map(real).unwrap_or_default(), bounds, home: real(home) })
+        Ok(Self {
+            project: project.map(real).unwrap_or_default(),
+            bounds,
+            home: real(home),
+            own_files: own_files.iter().map(|it| real(it)).collect(),
+        })
     }
 
-    /// The one name of a path that is given from the working directory.
+    /// The name of a path that is given from the working directory. Links stay in it, so that it
+    /// is followed anew each time.
     pub fn name(&self, given: &str) -> Tried<Name> {
-        let path =
-            resolved(&std::path::absolute(given).map_err(|error| format!("{given}: {error}"))?);
+        let mut path = PathBuf::new();
+        for part in
+            std::path::absolute(given).map_err(|error| format!("{given}: {error}"))?.components()
+        {
+            path.push(part);
+            let real = path.canonicalize().ok();
+            path = real
+                .filter(|real| part == Component::ParentDir || *real == self.project)
+                .unwrap_or(path);
+        }
         let text = path.strip_prefix(&self.project).unwrap_or(&path).to_str();
         let name =
             text.and_then(|text| text.parse::<Name>().ok().filter(|name| name.as_str() == text));
@@ -56,7 +76,7 @@ impl Workspace {
     }
 
     fn copy_path(&self, digest: Digest) -> PathBuf {
-        self.home.join("file-snapshots").join(digest.to_string())
+        self.home.join(COPIES).join(digest.to_string())
     }
 
     /// Its digest, and its content if that is small enough to keep. `None` if there is no such file.
@@ -78,7 +98,8 @@ impl Workspace {
             Ok(found) if found.len() > MAX_FILE_BYTES => {
                 return Err(io::Error::other("it is larger than 16 GiB"));
             }
-            found => drop(found?),
+            Ok(_) => {}
+            Err(error) => return Err(error),
         }
         let (mut file, mut hash) = (File::open(path)?.take(MAX_FILE_BYTES), Sha256::new());
         let (mut part, mut parts) = (Vec::new(), 0);
@@ -111,9 +132,10 @@ impl Workspace {
             && self.check_writable(name).is_ok()
             && self.copy(*digest).is_err()
         {
-            let path = self.copy_path(*digest);
-            replace(&path, content, None)
-                .map_err(|error| format!("{}: {error}", path.display()))?;
+            let (path, permissions) = (self.copy_path(*digest), permissions_of(&self.path(name)));
+            (create_private(&self.home.join(COPIES))
+                .and_then(|()| replace(&path, content, permissions)))
+            .map_err(|error| format!("{}: {error}", path.display()))?;
         }
         Ok(found.map(|(digest, _)| digest))
     }
@@ -137,7 +159,12 @@ impl Workspace {
                 .components()
                 .all(|part| matches!(part, Component::Normal(word) if word != ".git"))
         };
-        if !path.strip_prefix(&self.bounds).is_ok_and(is_plain) || path.starts_with(&self.home) {
+        let begins = |own: &PathBuf| {
+            path.as_os_str().as_encoded_bytes().starts_with(own.as_os_str().as_encoded_bytes())
+        };
+        if path.starts_with(&self.home) || self.own_files.iter().any(begins) {
+            Err("it is one of the gateway's own files".into())
+        } else if !path.strip_prefix(&self.bounds).is_ok_and(is_plain) {
             Err(format!("it is not among the project's own files, under {}", self.bounds.display()))
         } else if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             Err("it is not a regular file".into())
@@ -150,13 +177,30 @@ impl Workspace {
     pub fn put_back(&self, name: &Name, wanted: Option<Digest>) -> Tried<()> {
         self.check_writable(name)?;
         let path = resolved(&self.path(name));
-        let permissions = path.metadata().ok().map(|found| found.permissions());
         match wanted {
-            Some(digest) => replace(&path, &self.copy(digest)?, permissions),
+            Some(digest) => {
+                let permissions = permissions_of(&path).or(permissions_of(&self.copy_path(digest)));
+                replace(&path, &self.copy(digest)?, permissions)
+            }
             None => fs::remove_file(&path),
         }
         .map_err(|error| error.to_string())
     }
+}
+
+fn permissions_of(path: &Path) -> Option<fs::Permissions> {
+    let permissions = path.metadata().ok()?.permissions();
+    // A file that was an agent's must not become one that runs as the operator.
+    #[cfg(unix)]
+    let permissions = PermissionsExt::from_mode(permissions.mode() & 0o777);
+    Some(permissions)
+}
+
+fn create_private(directory: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    builder.mode(0o700);
+    builder.recursive(true).create(directory)
 }
 
 /// All at once. With no `permissions`, only its owner can read it.

@@ -55,7 +55,7 @@ fn a_database_of_the_real_package_comes_over_once_and_a_damaged_one_not_at_all()
     let log = world.run("export").stdout;
     world.run("import old.db").exits(0).says("nothing to import");
     assert_eq!(world.run("export").stdout, log);
-    assert!(!world.store_holds("4242"), "arguments are not kept");
+    assert!(!world.store_holds("tok_visa"), "arguments are not kept");
 
     let gateway = world.gateway("");
     world.start_runs(&["new"]);
@@ -131,13 +131,17 @@ fn whatever_may_have_been_performed_there_blocks_here_until_a_person_says() {
     );
     old.charge("r", " charge:6\n", "completed", json!({"rendered_key": " charge:6\n"}));
     old.charge("r", "charge:7", "requires_review", Value::Null);
+    old.charge("r", "charge:9", "started unknown failed", Value::Null);
     old.append("r", "AUTHORITY_CONSUMED", json!({"authority_id": "8"}));
+    old.start("later", None, json!({}));
+    old.append("later", "AUTHORITY_CONSUMED", json!({"authority_id": "8"}));
+    old.append("later", "AUTHORITY_RECONCILED", json!({"authority_id": "8", "valid": true}));
     // It was claimed here before the import.
     let gateway = world.gateway("");
     world.run("claim charge charge:5").exits(0);
 
-    world.run("import old.db").exits(0).says("4 actions may have been performed");
-    world.run("reconcile").exits(20).says("settled 0 of 4");
+    world.run("import old.db").exits(0).says("5 actions may have been performed");
+    world.run("reconcile").exits(20).says("settled 0 of 5");
     let (unknown, done) = ("403 outcome_unknown", "403 already_completed");
     assert_eq!(
         outcomes(&gateway, &upstream, "default", [1, 2, 3, 4, 5, 6, 7, 8]),
@@ -255,7 +259,48 @@ fn a_name_that_is_taken_needs_a_prefix_and_an_offloaded_payload_is_read() {
     world.run("import old.db --prefix old-").exits(0).says("left out event 3 of run 'r'");
     assert_eq!(world.run("inspect old-r --json").json()["evidence"][0]["evidence_id"], "large");
     world.run("claim charge k --run-id r").exits(12);
+    world.run("import old.db --prefix new-").exits(1).says("already as 'old-r'");
 
     Old::create(&world, "another.db").start("r", None, json!({}));
     world.run("import another.db --prefix old-").exits(1).says("another file");
+}
+
+#[test]
+fn an_old_ledger_in_the_project_is_warned_of_until_it_is_imported() {
+    let world = World::empty();
+    let old = Old::create(&world, "continuum.db");
+    old.start("r", None, json!({}));
+    let key = hash(json!({"arguments": {"id": 8}, "scope": "r", "type": "charge"}));
+    let action = json!({"arguments": {"id": 8}});
+    old.append(
+        "r",
+        "ACTION_RECORDED",
+        json!({"key": key, "action_type": "charge", "status": "completed", "action": action}),
+    );
+    drop(old);
+    world.run("init").exits(0).says("Run `continuum import");
+    world.run("doctor").says("Run `continuum import");
+    assert!(world.gateway("").stop().contains("Run `continuum import"));
+    world.run("runs --db continuum.db").exits(1).says("give it to `continuum import`");
+    world.run("import continuum.db").exits(0).says("1 action had no key");
+    assert!(!world.gateway("").stop().contains("import"));
+}
+
+#[test]
+fn a_second_file_frees_nothing_that_the_first_one_holds() {
+    let world = World::empty();
+    for (name, statuses) in
+        [("a", ["started", "completed", "failed"]), ("b", ["failed", "compensated", "completed"])]
+    {
+        let old = Old::create(&world, name);
+        old.start("job", None, json!({}));
+        for (key, status) in ["1", "2", "3"].into_iter().zip(statuses) {
+            old.charge("job", key, status, json!({"action_id": format!("{name}{key}")}));
+        }
+        world.run(&format!("import {name} --prefix {name}-")).exits(0);
+    }
+    assert_eq!(
+        ["1", "2", "3"].map(|key| world.run(&format!("claim charge {key}")).code),
+        [21, 12, 12]
+    );
 }

@@ -143,3 +143,14 @@ fn a_fork_starts_afresh_and_cannot_repeat_a_global_effect() {
     world.run("fork t --reason again --child u").exits(0);
     world.verdict("u", 21);
 }
+
+#[test]
+fn a_doubt_that_a_child_had_a_hand_in_holds_up_its_parent() {
+    let (world, gateway, upstream) = shop("");
+    world.run("start child --goal g --parent r").exits(0);
+    world.start_runs(&["stranger"]);
+    world.run("claim charge charge:500 --run-id child").exits(0);
+    gateway.send(&charge(&upstream, 500).in_run("stranger"));
+    world.verdict("r", 21);
+    world.run("complete r").exits(21);
+}

@@ -37,12 +37,17 @@ fn each_mode_has_its_exit_code_and_the_most_severe_wins() {
 fn a_new_plan_answers_a_loop_and_a_rewind_answers_a_meltdown() {
     let world = started();
     world.know("r", "work\nstep s1\nrisk loop");
+    world.run("record r step s1").exits(0);
     world.verdict("r", 11);
     world.know("r", "step s2");
     world.verdict("r", 0);
+    world.run("rewind r --to v0").exits(0);
+    world.verdict("r", 11);
+    world.know("r", "step s2");
 
     world.know("r", "work count=5\nrisk meltdown\nwork count=100");
-    world.run("rewind r --to v2").exits(0);
+    let latest = world.run("status r --json").json()["version"].clone();
+    world.run(&format!("rewind r --to v{latest}")).exits(0);
     world.follow(&world.verdict("r", 30));
     assert_eq!(world.verdict("r", 0)["progress"]["completed"], 1);
 

@@ -106,6 +106,9 @@ fn a_confirmation_covers_only_what_came_before_it() {
     world.know("r", "work");
     world.verdict("r", 21);
     world.run("confirm r").exits(0);
+    world.know("r", "task t");
+    world.run("record r work t count=0").exits(0);
+    world.verdict("r", 21);
     world.run("record r goal other").exits(0);
     assert_eq!(world.verdict("r", 21)["next_allowed_action"], "human_review:goal");
 }

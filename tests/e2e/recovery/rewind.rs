@@ -49,7 +49,7 @@ fn state_and_files_go_back_and_what_was_sent_or_revoked_stays_so() {
     assert_eq!(upstream.hits(), 1);
 
     // A rewind can itself be taken back.
-    world.run("rewind r --to v1").exits(0);
+    world.run(&format!("rewind r --to event:{}", report["from_sequence"])).exits(0);
     assert_eq!([world.read("run.sh"), world.read("new.txt")], ["two", "new"]);
     world.run("replay r").exits(0).says("6 completed").says("matches");
     world.run("rewind r --to v9").exits(2).says("history");
@@ -77,7 +77,10 @@ fn an_edit_that_the_run_never_saw_is_overwritten_only_by_force_and_is_kept() {
         report["edits_kept"][0]["sha256"].as_str().unwrap()
     );
     assert_eq!(world.read(&copy), "by hand");
-    assert_eq!(world.path(&copy).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        world.path(&copy).parent().unwrap().metadata().unwrap().permissions().mode() & 0o777,
+        0o700
+    );
 }
 
 #[test]
@@ -108,4 +111,25 @@ fn nothing_is_touched_outside_the_project_or_without_a_good_copy() {
     assert_eq!((report["left"].as_array().unwrap().len(), &report["deleted"]), (7, &json!([])));
     assert_eq!(std::fs::read_to_string(secret).unwrap(), "theirs");
     assert_eq!(world.verdict("r", 10)["repairs"], json!(["revalidate_file:a.txt"]));
+}
+
+#[test]
+fn the_ledger_and_files_that_the_earlier_state_knew_of_are_not_deleted() {
+    let world = World::on_file();
+    let script = "export CONTINUUM_DB=$PWD/ledger.redb; continuum start r --goal g
+        for name in input dropped tool; do echo $name > $name; done; chmod 4755 tool
+        for fact in 'dependency d path=input' 'file dropped' 'retract file:dropped'; do continuum record r $fact; done
+        continuum checkpoint r --json > point
+        for name in input dropped tool ledger.redb; do continuum record r file $name; done
+        continuum rewind r --to $(grep -o 'checkpoint_[0-9a-f]\\{32\\}' point) --force --json > report";
+    world.shell(script).exits(0);
+    let report: serde_json::Value = serde_json::from_str(&world.read("report")).unwrap();
+    assert_eq!(
+        [&report["deleted"], &report["left"][0]["path"]],
+        [&json!(["tool"]), &json!("ledger.redb")]
+    );
+    world
+        .run(&format!("rewind r --db ledger.redb --force --to event:{}", report["from_sequence"]))
+        .exits(0);
+    assert_eq!(world.path("tool").metadata().unwrap().permissions().mode() & 0o7777, 0o755);
 }

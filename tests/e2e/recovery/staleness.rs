@@ -137,3 +137,33 @@ fn pins_that_drift_are_listed() {
         json!([])
     );
 }
+
+#[test]
+fn a_file_is_cited_as_it_was_recorded_and_a_slip_that_would_hide_staleness_is_pointed_out() {
+    let world = started();
+    world.shell("mkdir sub; cd sub; echo 1 > o.txt; continuum record r file o.txt
+        continuum record r evidence e1 source=./o.txt --origin human; echo 2 > o.txt; continuum record r file o.txt").exits(0);
+    assert_eq!(world.verdict("r", 10)["repairs"], json!(["rederive_evidence:e1"]));
+    world.run("record r evidence e1 --origin human").exits(0).says("no longer cites anything");
+
+    world.know("r", "dependency invoices version=1");
+    world
+        .run("record r evidence e2 source=invoces --origin human")
+        .says("did you mean 'invoices'?");
+    world.run("resume r --env invoices=1").exits(0).says("evidence:e2, 'invoces'");
+    world
+        .run("resume r --env invoice=1")
+        .exits(10)
+        .says("no dependency 'invoice'; did you mean 'invoices'?");
+    world.run("diff r 0").says("evidence:e2");
+}
+
+#[test]
+fn a_link_is_followed_anew() {
+    let world = started();
+    world.shell("mkdir v1 v2; echo 1 > v1/p; echo 2 > v2/p; ln -s v1 current").exits(0);
+    world.know("r", "dependency prices path=v2/../current/p");
+    world.verdict("r", 0);
+    world.shell("ln -sfn v2 current").exits(0);
+    world.run("resume r").exits(10).says("current/p has changed");
+}

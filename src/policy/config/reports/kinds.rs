@@ -238,7 +238,7 @@ pub const KINDS: &[Kind] = &[
     Kind {
         word: "retract",
         events: &[
-            "fact_retracted",
+            "report_retracted",
             "finding_invalidated",
             "decision_invalidated",
             "constraint_retracted",
@@ -422,7 +422,13 @@ fn retraction(it: &Given<'_>) -> Reading<Fact> {
             let id = it.first().ok_or_else(|| it.lacks("id"))?.text()?;
             match component {
                 Some(component) => (component.text()?, id),
-                None => id.split_once(':').ok_or_else(|| it.lacks("component"))?,
+                None => id.split_once(':').ok_or_else(|| {
+                    Problem::new(
+                        0,
+                        format!("`{id}` does not say what kind of fact it is"),
+                        format!("write it like finding:{id}"),
+                    )
+                })?,
             }
         }
     };
@@ -433,7 +439,7 @@ fn retraction(it: &Given<'_>) -> Reading<Fact> {
         "assumption" => Ok(Component::Assumption),
         other => Component::from_word(other),
     };
-    Ok(Fact::FactRetracted(Retraction {
+    Ok(Fact::ReportRetracted(Retraction {
         component: component
             .map_err(|fix| Problem::new(0, format!("`{word}` is no part of a run's state"), fix))?,
         id: Node { at: 0, value: Value::Text(id.into()) }.named()?,
