@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::args::audit::{Attest, AttestVerify, Keygen};
 use super::exit::{Exit, Failure, Outcome};
-use super::home::{Home, open_input, read_input, variable};
+use super::home::{Home, variable};
+use super::input::{open_input, read_input};
 use super::output::Out;
 use super::progress::Bar;
 use crate::ledger::Fault;

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::args::{OneRun, Verify};
 use super::exit::{Exit, Failure, Outcome};
-use super::home::{Home, open_input, require_run};
+use super::home::{Home, require_run};
+use super::input::open_input;
 use super::output::Out;
 use super::progress::Bar;
 use crate::model::chain::{Audit, Flaw, Violation};

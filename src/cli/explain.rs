@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::args::Check;
 use super::exit::{Exit, Failure, Outcome};
-use super::home::open_input;
+use super::input::open_input;
 use super::output::Out;
 use crate::gateway::{body, headers, identify};
 use crate::ledger::answers::claim_command;

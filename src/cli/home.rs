@@ -1,13 +1,14 @@
 //! Finding the home, and opening what is in it.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::args::Global;
 use super::exit::Failure;
+use super::forgotten::is_sqlite;
 use super::output::say;
 use crate::api::client::GatewayUrl;
 use crate::gateway::authority::{Authority, own_files, public};
@@ -24,7 +25,7 @@ use crate::upstream::gauge::Gauge;
 use crate::upstream::{Upstreams, dial};
 
 const HOME_NAME: &str = ".continuum";
-const LEDGER_NAME: &str = "continuum.redb";
+pub const LEDGER_NAME: &str = "continuum.redb";
 const IGNORED: &str = "# The ledger and the CA belong to this machine. The config may be committed.\n\
                        continuum.redb*\n*.live/\nca.key\nca.lock\nca.pem\nbundle.pem\ntruststore.p12\nwgetrc\nfile-snapshots/\n\
                        # Keys and secrets that the config names.\n*.key\n*.secret\n";
@@ -150,36 +151,6 @@ impl Home {
         Ok(Some(ledger))
     }
 
-    /// A warning, if a database is in use while the home's own file has keys and was never moved.
-    pub fn unmoved_file(&self) -> Option<String> {
-        let path = self.db.file().is_none().then(|| self.directory.join(LEDGER_NAME))?;
-        let file = Ledger::open(&Location::File(path.clone()), Access::Read).ok()?;
-        let has_keys = !file.is_closed() && file.snapshot().ok()?.actions(None, 0).next().is_some();
-        has_keys.then(|| {
-            format!(
-                "{} has keys that the database does not know, so their effects could be performed again. \
-                 Move it into an empty database with `continuum migrate --db FILE --to URL`",
-                path.display()
-            )
-        })
-    }
-
-    /// A warning, if the Python CONTINUUM's ledger is in the project and nothing was ever imported.
-    pub fn unimported_file(&self, ledger: Option<&Ledger>) -> Option<String> {
-        let path = Some(self.project().join("continuum.db")).filter(|path| is_sqlite(path))?;
-        let snapshot = ledger.and_then(|ledger| ledger.snapshot().ok());
-        let has_imported = snapshot
-            .is_some_and(|it| it.runs().map_while(Result::ok).any(|run| run.imported.is_some()));
-        (!has_imported).then(|| {
-            let path = path.to_string_lossy();
-            format!(
-                "{path} looks like the Python CONTINUUM's ledger, whose effects could be performed again here. \
-                 Run `continuum import {}` first",
-                shell_word(&path)
-            )
-        })
-    }
-
     /// The ledger's gateways on this machine.
     pub fn presence(&self) -> Presence {
         self.db.presence(&self.directory)
@@ -245,13 +216,6 @@ impl Home {
     }
 }
 
-fn is_sqlite(path: &Path) -> bool {
-    let mut start = [0; 16];
-    let read =
-        path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-    read && start == *b"SQLite format 3\0"
-}
-
 /// The gateway that `CONTINUUM_URL` names, if it is set.
 pub fn named_gateway() -> Result<Option<GatewayUrl>, Failure> {
     let parse = |url: std::ffi::OsString| {
@@ -292,27 +256,4 @@ pub fn create_new(path: &Path, content: &str) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         file => file?.write_all(content.as_bytes()).map(|()| true),
     }
-}
-
-/// Opens a file, or stdin for `-`.
-pub fn open_input(path: &Path) -> Result<Box<dyn io::BufRead>, Failure> {
-    if path == "-" {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(io::BufReader::new(
-        File::open(path).map_err(|error| Failure::usage(error).about(path.display()))?,
-    )))
-}
-
-/// All of a file or of stdin, which can be `limit` bytes at most.
-pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::new();
-    match open_input(path)?.take(limit as u64 + 1).read_to_end(&mut bytes) {
-        Ok(length) if length <= limit => Ok(bytes),
-        Ok(_) => {
-            Err(Failure::usage(format!("it can be {} at most", bytesize::ByteSize(limit as u64))))
-        }
-        Err(error) => Err(Failure::usage(error)),
-    }
-    .map_err(|failure| failure.about(path.display()))
 }

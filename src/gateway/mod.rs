@@ -8,6 +8,7 @@ mod connect;
 mod framing;
 mod guarded;
 pub mod headers;
+mod housekeeping;
 pub mod identify;
 mod journal;
 mod landing;
@@ -39,22 +40,18 @@ use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::ledger::MAX_ACTIONS_PER_COMMAND;
-use crate::ledger::doubt::Sweep;
-use crate::ledger::expiry::{self, Expire};
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::ops::reconcile::Prober;
 use crate::ops::runs::Runs;
 use crate::policy::Policy;
-use crate::store::{Lease, Snapshot, Store, StoreError};
+use crate::store::{Lease, Store};
 use crate::upstream::Upstreams;
 use crate::upstream::gauge::Gauge;
 
 /// The name under which the agent's API is reached through the proxy.
 pub const API_HOST: &str = "continuum.internal";
-const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(500);
 /// The least time that the last settlements' answers get to reach their clients.
 const FAREWELL: Duration = Duration::from_secs(1);
 const MAX_LINGER: Duration = Duration::from_secs(2);
@@ -215,69 +212,5 @@ impl Gateway {
                 Ok(()) = setups.changed() => {}
             }
         }
-    }
-
-    async fn keep_house(&self) {
-        let mut was_well = true;
-        loop {
-            self.setup().upstreams.tidy();
-            self.throttle.tidy();
-            // Each thread can give back only its own memory.
-            self.shards.iter().for_each(|it| drop(it.spawn(async { mimalloc::collect(true) })));
-            // After an outage the settlements that waited it out get a pause in which to go first.
-            let swept = match was_well {
-                true => self.sweep().await.and(self.expire().await),
-                false => self.store.check_lock().await,
-            };
-            match (was_well, &swept) {
-                (true, Err(error)) => {
-                    tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");
-                }
-                (false, Ok(())) => tracing::info!("the store is answering again"),
-                _ => {}
-            }
-            was_well = swept.is_ok();
-            sleep(HOUSEKEEPING_PAUSE).await;
-        }
-    }
-
-    async fn expire(&self) -> Result<(), StoreError> {
-        let retention = self.setup().policy.limits.response_retention;
-        let mut age = retention + expiry::slack(retention);
-        loop {
-            let due = move |it: &Snapshot| match it
-                .responses_before(it.now().minus(age), 1)?
-                .is_empty()
-            {
-                true => Ok(Vec::new()),
-                false => it.responses_before(it.now().minus(retention), MAX_ACTIONS_PER_COMMAND),
-            };
-            let candidates = self.store.read(due).await?;
-            let is_last = candidates.len() < MAX_ACTIONS_PER_COMMAND;
-            if candidates.is_empty()
-                || !self.store.run(Expire { candidates, retention }).await?
-                || is_last
-            {
-                return Ok(());
-            }
-            age = retention;
-        }
-    }
-
-    /// Logs the attempts that are overdue or whose gateway died.
-    async fn sweep(&self) -> Result<(), StoreError> {
-        let find = |it: &Snapshot| Ok(Sweep::of(&it.in_flight()?, it, it.now()));
-        while let Some(sweep) = self.store.read(find).await? {
-            let lapsed = self.store.run(sweep).await?;
-            for action in &lapsed {
-                let (action_type, key) =
-                    (action.identity.action_type.as_str(), action.identity.key.as_str());
-                tracing::warn!(action_id = %action.id, action_type, key, "an action's outcome is unknown; see `continuum actions`");
-            }
-            if lapsed.is_empty() {
-                break;
-            }
-        }
-        Ok(())
     }
 }

@@ -6,6 +6,7 @@ pub mod cadence;
 pub mod cautions;
 pub mod contract;
 pub mod diff;
+mod fold;
 pub mod item;
 mod parts;
 pub mod repair;

@@ -1,26 +1,16 @@
-//! Each kind of fact: its names, its fields, and how they are read.
+//! Each kind of fact: its names, its fields, and the event that it makes.
 
-use serde_json::Number;
-
+use super::given::{Given, Reading, count, listed, share, time};
 use crate::model::event::Fact;
-use crate::model::ids::Name;
 use crate::model::report::{
     Approval, ApprovalStatus, Assumption, Component, Constraint, Decision, Dependency, Evidence,
-    Finding, MAX_PROSE_BYTES, Model, ObservedFile, PlanStep, Retraction, Signal, StepStatus, Task,
-    TaskUpdate, WorkDone,
+    Finding, Model, ObservedFile, PlanStep, Retraction, Signal, StepStatus, Task, TaskUpdate,
+    WorkDone,
 };
-use crate::model::text::Spelled;
-use crate::model::time::Timestamp;
-use crate::policy::Mistake;
+use crate::model::text::{Spelled, closest};
 use crate::policy::config::Problem;
 use crate::policy::config::read::{Fields, plain_name};
 use crate::policy::config::tree::{Node, Value};
-
-const MAX_LIST_ITEMS: usize = 1000;
-/// Larger numbers do not survive JavaScript.
-const MAX_COUNT: u64 = 1 << 53;
-
-type Reading<T> = Result<T, Problem>;
 
 pub struct Kind {
     pub word: &'static str,
@@ -272,16 +262,6 @@ pub fn usage() -> String {
     KINDS.iter().map(|kind| format!("  {}\n", kind.example)).collect()
 }
 
-struct Given<'a> {
-    fields: Fields<'a>,
-    /// The name that the kind was called by.
-    word: &'a str,
-    first: &'static str,
-    example: &'static str,
-    /// False for an import, which makes the best of what it has.
-    is_strict: bool,
-}
-
 impl Kind {
     pub(super) fn read(&self, word: &str, node: &Node, is_strict: bool) -> Reading<Fact> {
         let fields = Fields::of(node, self.word)?;
@@ -291,7 +271,7 @@ impl Kind {
             .find(|(name, _)| is_strict && !self.fields.contains(name) && *name != "id")
         {
             let cause = format!("`{}` has no field `{stranger}`", self.word);
-            let fix = match crate::model::text::closest(stranger, self.fields.iter().copied()) {
+            let fix = match closest(stranger, self.fields.iter().copied()) {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("write it like: {}", self.example),
             };
@@ -305,85 +285,6 @@ impl Kind {
             is_strict,
         })
     }
-}
-
-impl Given<'_> {
-    fn lacks(&self, name: &str) -> Problem {
-        Problem::new(0, format!("`{name}` is missing"), format!("write it like: {}", self.example))
-    }
-
-    fn first(&self) -> Option<&Node> {
-        self.fields.get(self.first).or(self.fields.get("id"))
-    }
-
-    fn id(&self) -> Reading<Name> {
-        self.first().ok_or_else(|| self.lacks(self.first))?.named()
-    }
-
-    fn prose(&self, node: &Node) -> Reading<String> {
-        let text = node.text()?;
-        if self.is_strict && (text.len() > MAX_PROSE_BYTES || text.contains('\0')) {
-            let cause = format!("a text can be {MAX_PROSE_BYTES} bytes at most, with no NUL");
-            return Err(node.wrong(cause, "keep the rest in a file, and record that"));
-        }
-        Ok(text[..text.floor_char_boundary(MAX_PROSE_BYTES)].replace('\0', " "))
-    }
-
-    /// `None` if it is absent or empty.
-    fn text(&self, name: &str) -> Reading<Option<String>> {
-        let text =
-            self.fields.maybe(name, |node| self.prose(node)).map_err(|it| about(name, it))?;
-        Ok(text.filter(|text| !text.is_empty()))
-    }
-
-    fn words(&self, name: &str) -> Reading<String> {
-        self.text(name).map(Option::unwrap_or_default)
-    }
-
-    /// A list, or one text with commas.
-    fn names(&self, name: &str) -> Reading<Vec<Name>> {
-        let parse = |word: &str| {
-            word.parse().map_err(|error| Mistake::new(format!("{error}"), "use the fact's id"))
-        };
-        let names = self.fields.or(name, Vec::new(), |node| match node.value {
-            Value::List(_) => listed(node)?.iter().map(Node::named).collect(),
-            _ => node.words(parse),
-        });
-        names.map_err(|problem| about(name, problem))
-    }
-}
-
-fn about(name: &str, problem: Problem) -> Problem {
-    Problem::new(0, format!("`{name}`: {}", problem.mistake.cause), problem.mistake.fix)
-}
-
-fn listed(node: &Node) -> Reading<&[Node]> {
-    let items = Some(node.items()).filter(|items| items.len() <= MAX_LIST_ITEMS);
-    items.ok_or_else(|| {
-        node.wrong(format!("a list can have {MAX_LIST_ITEMS} items at most"), "split it")
-    })
-}
-
-fn count(node: &Node) -> Reading<u64> {
-    let text = node.text()?;
-    let count = text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|it| *it <= MAX_COUNT);
-    count.ok_or_else(|| {
-        node.wrong(format!("`{text}` is not a count"), "write a whole number, from 0")
-    })
-}
-
-/// To six places, which are read back exactly.
-fn share(node: &Node) -> Reading<Number> {
-    let share = node.text()?.parse::<f64>().ok().filter(|it| (0.0..=1.0).contains(it));
-    let share = share.and_then(|it| Number::from_f64((it * 1e6).round() / 1e6));
-    share.ok_or_else(|| node.wrong("`confidence` must be from 0 to 1", "write it like 0.9"))
-}
-
-fn time(node: &Node) -> Reading<Timestamp> {
-    let time = node.text()?.parse::<jiff::Timestamp>().map(|time| Timestamp(time.as_millisecond()));
-    time.map_err(|_| {
-        node.wrong("`expires_at` is not a time with its zone", "write it like 2030-01-31T17:00:00Z")
-    })
 }
 
 fn task_update(it: &Given<'_>) -> Reading<Fact> {

@@ -1,5 +1,6 @@
 //! Reads the facts that are recorded of a run, from arguments or JSON Lines.
 
+mod given;
 mod kinds;
 
 pub use kinds::usage;
