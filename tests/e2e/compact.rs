@@ -94,3 +94,27 @@ fn tampering_with_the_archive_is_found_and_a_damaged_chain_is_not_anchored() {
         .exits(3)
         .says("event 3 of run 'work'");
 }
+
+#[test]
+fn a_long_chain_moves_in_steps_while_a_gateway_adds_to_it() {
+    let upstream = Upstream::start();
+    let (world, gateway) = guarding(&upstream, AUTO);
+    world.start_runs(&["r"]);
+    world.write("facts.jsonl", "{\"type\": \"work\"}\n".repeat(6000));
+    world.know("r", "-f facts.jsonl");
+    let sent = std::thread::scope(|scope| {
+        let compact = scope.spawn(|| world.run("compact r").exits(0));
+        let orders = (0..).take_while(|_| !compact.is_finished());
+        let sent = orders
+            .inspect(|it| {
+                assert_eq!(gateway.send(&charge(&upstream, *it)).outcome(), "200 completed")
+            })
+            .count();
+        compact.join().unwrap();
+        sent
+    });
+    assert_eq!(gateway.send(&charge(&upstream, 0)).outcome(), "200 replayed");
+    assert_eq!((upstream.hits(), world.events("EVENT_LOG_ANCHORED").len()), (sent, 2));
+    assert!(counts(&world, "")[1] >= 6002);
+    assert_eq!(world.verdict("r", 0)["progress"]["completed"], 6000);
+}

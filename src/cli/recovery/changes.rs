@@ -36,7 +36,7 @@ pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
             };
             let facts = reports::from_lines(&read_input(&path, reports::MAX_INPUT_BYTES)?);
             let facts = facts.map_err(|(line, why)| {
-                Failure::usage(format!("{}{why}\nNothing was recorded.", place(line)))
+                Failure::usage(format!("{}{why} (nothing was recorded)", place(line)))
             })?;
             facts.into_iter().map(|(line, fact)| (place(line), fact)).collect()
         }

@@ -189,6 +189,7 @@ impl OldRun {
             "RUN_STARTED" if event.head.sequence == 1 => {
                 self.opening.goal = text("goal").map_or(self.opening.goal.clone(), prose);
                 report("TASK_UPDATED")?
+                    .filter(|_| payload.get("total").or(payload.get("constraints")).is_some())
             }
             "RUN_COMPLETED" | "RUN_ABORTED" => {
                 let summary = text("summary").filter(|it| !it.is_empty()).map(prose);

@@ -42,7 +42,7 @@ pub async fn record(
     }
     let (size, mut facts, mut warnings) = (encode(&state)?.len(), Vec::new(), Vec::new());
     for ((place, mut fact), sequence) in given.into_iter().zip(head.sequence + 1..) {
-        let refuse = |why| Error::Mistaken(format!("{place}{why}. Nothing was recorded"));
+        let refuse = |why| Error::Mistaken(format!("{place}{why} (nothing was recorded)"));
         complete(&mut fact, &state, workspace).map_err(refuse)?;
         if warnings.len() < MAX_WARNINGS {
             warnings.extend(cautions::about(&fact, &state).map(|why| format!("{place}{why}")));

@@ -7,6 +7,8 @@ use super::tree::{Format, Node, Value};
 use super::{Compiled, Diagnostic, Problem, compile_with};
 use crate::model::ids::{ActionType, Name};
 use crate::model::report::Mode;
+use crate::model::text::Spelled;
+use crate::policy::Mistake;
 use crate::policy::budget::Budgets;
 use crate::policy::probe::{CommandProbe, DEFAULT_TIMEOUT};
 use crate::policy::recovery::{Liveness, Risks};
@@ -85,6 +87,11 @@ pub fn liveness(name: &str, bytes: &[u8]) -> Result<Compiled<Liveness>, Diagnost
     })
 }
 
+fn mode(text: &str) -> Result<Mode, Mistake> {
+    Mode::from_word(text)
+        .map_err(|fix| Mistake::new(format!("`{text}` is not a mode"), fix + ", annotate"))
+}
+
 pub fn risk_policy(name: &str, bytes: &[u8]) -> Result<Compiled<Risks>, Diagnostic> {
     compile_with(name, bytes, Format::Json, |root, _, _| {
         let mut risks = Risks::default();
@@ -93,8 +100,11 @@ pub fn risk_policy(name: &str, bytes: &[u8]) -> Result<Compiled<Risks>, Diagnost
                 .parse()
                 .map_err(|error| node.wrong(format!("{error}"), "name the trigger"))?;
             let is_note = node.text()?.eq_ignore_ascii_case("annotate");
-            let mode =
-                if is_note { None } else { Some(node.choice()?).filter(|it| *it != Mode::Resume) };
+            let mode = if is_note {
+                None
+            } else {
+                Some(node.parsed(mode)?).filter(|it| *it != Mode::Resume)
+            };
             let built_in = Risks::default();
             if let Some(least) = built_in
                 .mode_for(&trigger)

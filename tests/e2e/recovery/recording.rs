@@ -11,7 +11,7 @@ fn arguments_and_both_shapes_of_json_line_record_the_same_state() {
     world.know("r", "progress total=9\nwork count=2\ndependency data version=1\nevidence e source=data\nfinding f evidence=e,data confidence=0.5\napproval a status=granted");
     world.write(
         "flat.jsonl",
-        "\u{feff}{\"Type\": \"Progress\", \"total\": 9}\r\n\r\n  {\"type\": \"work\", \"count\": \"2\"}  \r\n\
+        "\u{feff}{\"Type\": \"Progress\", \"total\": 9}\r\n\r\n// a note\n  {\"type\": \"work\", \"count\": \"2\"}  \r\n\
          {\"type\": \"dependency\", \"id\": \" data \", \"version\": 1}\n{\"type\": \"evidence\", \"id\": \"e\", \"source\": \"data\"}\n\
          {\"type\": \"finding\", \"id\": \"f\", \"evidence\": \"e, data\", \"confidence\": 0.5}\n{\"type\": \"approval\", \"id\": \"a\", \"status\": \"GRANTED\"}",
     );

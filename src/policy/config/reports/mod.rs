@@ -67,7 +67,9 @@ pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, (usize, Mistake)> 
     }
     let lines = (1..).zip(text.lines().map(|line| line.trim().trim_start_matches('\u{feff}')));
     let mut facts = Vec::new();
-    for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
+    for (number, line) in lines
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#') && !line.starts_with("//"))
+    {
         let limit = |what| (number, Mistake::new(what, "split it"));
         if facts.len() == MAX_FACTS {
             return Err(limit(format!("at most {MAX_FACTS} facts are recorded at once")));
