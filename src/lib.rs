@@ -25,7 +25,13 @@ mod gateway;
 
 mod sandbox;
 
+mod otlp;
+
 mod api;
+
+mod mcp;
+
+mod hooks;
 
 mod cli;
 

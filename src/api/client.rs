@@ -11,11 +11,13 @@ use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 
 use crate::ledger::claim::{ClaimReply, ClaimRequest};
+use crate::model::refusal::{Code, Refusal};
+use crate::model::text::Spelled;
 use crate::ops::claim::to_json;
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_PUBLIC_WAIT: Duration = Duration::from_secs(3);
-const MAX_REPLY_BYTES: usize = 1024 * 1024;
+const MAX_REPLY_BYTES: usize = 64 * 1024 * 1024;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -23,8 +25,8 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub enum CallError {
     #[error("no gateway answers at {0}: {1}")]
     Unreachable(String, Failure),
-    #[error("{message}")]
-    Refused { is_callers_fault: bool, message: String },
+    #[error("{}", .0.message())]
+    Refused(Refusal),
 }
 
 /// Where a gateway listens, and the login that its URL had.
@@ -58,25 +60,35 @@ impl GatewayUrl {
 }
 
 pub async fn claim(gateway: &GatewayUrl, request: &ClaimRequest) -> Result<ClaimReply, CallError> {
+    let unreadable =
+        |why: serde_json::Error| CallError::Unreachable(gateway.address.clone(), why.into());
+    let reply = post(gateway, "claim", to_json(request).map_err(unreadable)?.into()).await?;
+    serde_json::from_str(&reply).map_err(unreadable)
+}
+
+/// Makes the call `/v1/NAME`, and gives its JSON.
+pub async fn post(gateway: &GatewayUrl, name: &str, body: Bytes) -> Result<String, CallError> {
     let call = async {
-        let mut head = Request::post("/v1/claim").header(header::HOST, crate::gateway::API_HOST);
+        let mut head =
+            Request::post(format!("/v1/{name}")).header(header::HOST, crate::gateway::API_HOST);
         if let Some(login) = &gateway.authorization {
             head = head.header(header::AUTHORIZATION, login);
         }
-        exchange(&gateway.address, head.body(to_json(request)?.into())?).await
+        exchange(&gateway.address, head.body(body)?).await
     };
     let unreachable = |why| CallError::Unreachable(gateway.address.clone(), why);
     let response = call.await.map_err(unreachable)?;
-    if let Ok(reply) = serde_json::from_slice(response.body()) {
-        return Ok(reply);
+    let text = str::from_utf8(response.body()).unwrap_or_default().trim();
+    if response.status().is_success() && text.starts_with('{') {
+        return Ok(text.into());
     }
-    let body: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    match body["error"]["message"].as_str() {
-        Some(message) => Err(CallError::Refused {
-            is_callers_fault: response.status().is_client_error(),
-            message: message.into(),
-        }),
-        None => Err(unreachable(format!("something else answered {}", response.status()).into())),
+    let body: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    match (body["error"]["code"].as_str(), body["error"]["message"].as_str()) {
+        (Some(code), Some(message)) => {
+            let code = Code::from_word(code).unwrap_or(Code::RequestDenied);
+            Err(CallError::Refused(Refusal::new(code, message, "")))
+        }
+        _ => Err(unreachable(format!("something else answered {}", response.status()).into())),
     }
 }
 

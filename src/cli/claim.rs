@@ -27,6 +27,7 @@ pub async fn run(home: &Home, args: args::Claim, out: &mut Out) -> Outcome {
         expect: Some(expect).filter(|expect| !expect.is_empty()),
         grant: args.grant.zip(args.grant_scope).map(|(id, scope)| Grant { id, scope }),
         pinning: args.pinning,
+        particulars: Default::default(),
     };
 
     let reply = match named_gateway()? {
@@ -83,8 +84,8 @@ async fn through_gateway(
     request: &ClaimRequest,
 ) -> Result<ClaimReply, Failure> {
     client::claim(gateway, request).await.map_err(|error| match error {
-        CallError::Refused { is_callers_fault: true, .. } => Failure::usage(error),
-        CallError::Refused { .. } => Failure::error(error),
+        CallError::Refused(ref refusal) if refusal.http_status < 500 => Failure::usage(error),
+        CallError::Refused(_) => Failure::error(error),
         CallError::Unreachable(..) => Failure::error(format!(
             "{error}; start it, or unset CONTINUUM_URL to use the ledger file"
         )),

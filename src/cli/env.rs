@@ -72,7 +72,7 @@ pub fn run(home: &Home, args: &Env, out: &mut Out) -> Outcome {
     Ok(Exit::Fine)
 }
 
-fn local_gateway(home: &Home, named_port: Option<u16>) -> Endpoint {
+pub fn local_gateway(home: &Home, named_port: Option<u16>) -> Endpoint {
     let (live, port) = (home.presence().addresses(), named_port.unwrap_or(DEFAULT_PORT));
     let running = live
         .iter()

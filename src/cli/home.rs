@@ -42,6 +42,7 @@ pub fn location(given: PathBuf) -> Result<Location, Failure> {
     Ok(address.map_or(Location::File(given), |address| Location::Postgres(Arc::new(address))))
 }
 
+#[derive(Clone)]
 pub struct Home {
     pub directory: PathBuf,
     pub db: Location,

@@ -51,7 +51,7 @@ pub async fn run(home: &Home, args: &Import, out: &mut Out) -> Outcome {
     }
     if old.keyless() > 0 {
         say(format!(
-            "warning: {} had no key there, so a request here cannot be recognised as its repeat",
+            "warning: {} had no key there, so only a claim with the same arguments and no key is recognised as its repeat",
             counted(old.keyless(), "action")
         ));
     }

@@ -18,6 +18,7 @@ mod exit;
 mod explain;
 mod forgotten;
 mod gateway;
+mod harness;
 mod home;
 mod import;
 mod init;
@@ -35,6 +36,7 @@ mod summary;
 mod transfer;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use args::audit::Command as Audit;
@@ -67,7 +69,15 @@ pub fn main() -> ExitCode {
 
 /// An argument that is out of place is repeated in the error, unless it may hold a database's password.
 fn parse_arguments() -> Result<Cli, Failure> {
-    Cli::try_parse().map_err(|error| {
+    let mut words = Vec::from_iter(std::env::args_os());
+    if words
+        .first()
+        .and_then(|it| Path::new(it).file_stem())
+        .is_some_and(|it| it == "continuum-mcp")
+    {
+        words.insert(1, "mcp".into());
+    }
+    Cli::try_parse_from(words).map_err(|error| {
         let message = error.to_string();
         let is_repeated_url = |word: String| {
             let start = word.to_ascii_lowercase().find("postgres").filter(|_| word.contains("://"));
@@ -120,6 +130,7 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Migrate(args) => transfer::migrate(&home()?, args, out),
         Command::Verify(args) => audit::verify(&home()?, &args, out),
         Command::Recovery(command) => recovery::run(&home()?, command, out).await,
+        Command::Harness(command) => harness::run(home(), command, out).await,
         Command::Audit(Audit::Compact { run, .. }) => audit::compact(&home()?, &run, out).await,
         Command::Audit(Audit::AttestKeygen(args)) => attest::keygen(args, out),
         Command::Audit(Audit::Attest(args)) => attest::sign(&home()?, args, out),

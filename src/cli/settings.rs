@@ -10,8 +10,11 @@ use super::home::Home;
 use super::output::say;
 use crate::model::ids::{AgentName, Tenant};
 use crate::policy::agents::Agent;
-use crate::policy::config::companions::{self, BUDGETS, LIVENESS, RECONCILERS, RISK_POLICY};
+use crate::policy::config::companions::{
+    self, BUDGETS, GATE, LIVENESS, MCP_POLICY, RECONCILERS, RISK_POLICY,
+};
 use crate::policy::config::{self, Compiled, Diagnostic, Format};
+use crate::policy::gates::Gates;
 use crate::policy::secret::{Secret, Source};
 use crate::policy::{CaFiles, Policy};
 use crate::trust::{self, Certificate};
@@ -19,6 +22,11 @@ use crate::trust::{self, Certificate};
 const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
 const MAX_SECRET_BYTES: usize = 16 * 1024;
 const OWN_NAMES: [&str; 2] = ["gateway.toml", "gateway.json"];
+
+/// What `--config` names: which companion it is, if any, its path and its content.
+type Named = (Option<&'static str>, PathBuf, Vec<u8>);
+/// A path, and the content if there is such a file.
+type Loaded = (PathBuf, Option<Vec<u8>>);
 
 pub struct Config {
     /// Where it is, or would be.
@@ -47,7 +55,8 @@ impl Home {
 
     /// Every file that [`Self::config`] might read.
     pub fn config_files(&self) -> impl Iterator<Item = PathBuf> {
-        let names = OWN_NAMES.into_iter().chain([BUDGETS, RECONCILERS, LIVENESS, RISK_POLICY]);
+        let names =
+            OWN_NAMES.into_iter().chain([BUDGETS, RECONCILERS, LIVENESS, RISK_POLICY, GATE]);
         names.map(|name| self.directory.join(name)).chain(self.named_config.clone())
     }
 
@@ -55,26 +64,40 @@ impl Home {
         self.config(false).is_ok_and(|config| config.policy.has_run_scoped_routes())
     }
 
+    /// The Python CONTINUUM's `budget`, `reconcile` and `gate` name their own files with --config.
+    fn named_file(&self) -> Result<Option<Named>, Failure> {
+        let Some(path) = &self.named_config else { return Ok(None) };
+        let bytes = read(path)?.ok_or_else(|| {
+            Failure::usage("no such file; check --config and CONTINUUM_CONFIG")
+                .about(path.display())
+        })?;
+        Ok(Some((companions::kind(&bytes), path.clone(), bytes)))
+    }
+
+    /// The companion of this name, or with none the config itself.
+    fn file(&self, kind: Option<&str>, named: &mut Option<Named>) -> Result<Loaded, Failure> {
+        if let Some((_, path, bytes)) = named.take_if(|(its_kind, ..)| *its_kind == kind) {
+            return Ok((path, Some(bytes)));
+        }
+        let path =
+            kind.map_or_else(|| self.own_config_path(), |name| Ok(self.directory.join(name)))?;
+        read(&path).map(|bytes| (path, bytes))
+    }
+
+    /// `None` if there is no gate file.
+    pub fn gates(&self) -> Result<Option<Gates>, Failure> {
+        let file = self.file(Some(GATE), &mut self.named_file()?)?;
+        file.1.as_ref().map(|_| load(&file, &mut Vec::new(), companions::gates)).transpose()
+    }
+
+    pub fn mcp_allowlist(&self) -> Result<Vec<String>, Failure> {
+        load(&self.file(Some(MCP_POLICY), &mut None)?, &mut Vec::new(), companions::mcp_policy)
+    }
+
     /// Prints the files' warnings if `warn`.
     pub fn config(&self, warn: bool) -> Result<Config, Failure> {
-        // The Python CONTINUUM's `budget` and `reconcile` name their own files with --config.
-        let named = self.named_config.as_ref().map(|path| {
-            let bytes = read(path)?.ok_or_else(|| {
-                Failure::usage("no such file; check --config and CONTINUUM_CONFIG")
-                    .about(path.display())
-            })?;
-            Ok::<_, Failure>((companions::kind(&bytes), path.clone(), bytes))
-        });
-        let mut named = named.transpose()?;
-        let mut file = |kind: Option<&str>| match named.take_if(|(its_kind, ..)| *its_kind == kind)
-        {
-            Some((_, path, bytes)) => Ok::<_, Failure>((path, Some(bytes))),
-            None => {
-                let path = kind
-                    .map_or_else(|| self.own_config_path(), |name| Ok(self.directory.join(name)))?;
-                read(&path).map(|bytes| (path, bytes))
-            }
-        };
+        let mut named = self.named_file()?;
+        let mut file = |kind| self.file(kind, &mut named);
         let (main, mut warnings) = (file(None)?, Vec::new());
         let mut policy = load(&main, &mut warnings, |name, bytes| {
             config::compile(name, bytes, format_of(&main.0, bytes))
@@ -84,6 +107,7 @@ impl Home {
             load(&file(Some(RECONCILERS))?, &mut warnings, companions::reconcilers)?;
         policy.liveness = load(&file(Some(LIVENESS))?, &mut warnings, companions::liveness)?;
         policy.risks = load(&file(Some(RISK_POLICY))?, &mut warnings, companions::risk_policy)?;
+        policy.gates = load(&file(Some(GATE))?, &mut warnings, companions::gates)?;
         let mut config = Config { path: main.0, policy, warnings };
         if warn {
             config.show_warnings();
@@ -116,7 +140,7 @@ fn format_of(path: &Path, bytes: &[u8]) -> Format {
 }
 
 fn load<T: Default>(
-    (path, bytes): &(PathBuf, Option<Vec<u8>>),
+    (path, bytes): &Loaded,
     warnings: &mut Vec<String>,
     compile: impl FnOnce(&str, &[u8]) -> Result<Compiled<T>, Diagnostic>,
 ) -> Result<T, Failure> {

@@ -52,6 +52,11 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
             return Ok(and(format!("{}:{}", it.component, it.id), it.reason.as_ref()));
         }
         Fact::RiskObserved(it) => return Ok(and(it.trigger.to_string(), it.detail.as_ref())),
+        Fact::ReasoningSummary { summary, .. } => return Ok(summary.note.clone()),
+        Fact::ToolCompleted(used) | Fact::ToolFailed(used) => {
+            let path = used.path.as_ref().map(ToString::to_string);
+            return Ok(and(format!("{} ({})", used.tool, used.via), path.as_ref()));
+        }
         Fact::Heartbeat {} => return Ok(String::new()),
         Fact::ReviewConfirmed { scope, through } => {
             let scope: Vec<_> = scope.iter().map(ToString::to_string).collect();
@@ -112,6 +117,10 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
             (step.action_id, format!(" may have {} attempts", step.change.max_attempts))
         }
         Fact::ActionClaimed(step) => (step.action_id, String::new()),
+        Fact::ActionGated(step) => (step.action_id, format!(": {}", step.change.call.tool)),
+        Fact::ActionReported(step) => {
+            (step.action_id, and(format!(" {}", step.change.status), step.change.note.as_ref()))
+        }
         Fact::ActionReplayed(step) => (step.action_id, times(step.change.count)),
         Fact::ActionDispatched(step) => {
             (step.action_id, format!(", attempt {}: {}", step.change.attempt, step.change.rule))

@@ -1,49 +1,26 @@
 //! The operator's port: metrics and health. The address guard keeps agents from reaching it through the proxy.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
 
 use super::Gateway;
-use super::listener::ACCEPT_PAUSE;
-use crate::upstream::gauge::Gauge;
-use crate::upstream::{Body, whole};
+use super::site::{self, JSON, respond};
 
-const MAX_CONNECTIONS: usize = 16;
-/// A connection carries one request, and gets this long for it.
-const MAX_VISIT: Duration = Duration::from_secs(15);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
-    let connections = Gauge::default();
-    loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        let Some(seat) = connections.try_take(1, MAX_CONNECTIONS) else { continue };
+    site::serve(listener, move |request| {
         let gateway = gateway.clone();
-        tokio::spawn(timeout(MAX_VISIT, async move {
-            let service = service_fn(|request| async {
-                Ok::<_, Infallible>(answer(&gateway, request.map(drop)).await)
-            });
-            let served = http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(socket), service);
-            drop((served.await, seat));
-        }));
-    }
+        async move { answer(&gateway, request.map(drop)).await }
+    })
+    .await
 }
 
-async fn answer(gateway: &Gateway, request: Request<()>) -> Response<Body> {
+async fn answer(gateway: &Gateway, request: Request<()>) -> Response<Bytes> {
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let problem = match request.uri().path().trim_end_matches('/') {
         "/metrics" if is_read => match metrics(gateway).await {
@@ -62,7 +39,7 @@ async fn answer(gateway: &Gateway, request: Request<()>) -> Response<Body> {
         Some((status, reason)) => (status, json!({"ok": false, "reason": reason})),
         None => (StatusCode::OK, json!({"ok": true})),
     };
-    respond(status, "application/json", format!("{body}\n"))
+    respond(status, JSON, format!("{body}\n"))
 }
 
 async fn why_unready(gateway: &Gateway) -> Option<String> {
@@ -97,11 +74,4 @@ async fn metrics(gateway: &Gateway) -> Result<String, std::fmt::Error> {
         levels.push(("actions_in_flight", "Actions in the ledger that are being sent", in_flight));
     }
     gateway.metrics.render(&levels)
-}
-
-fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<Body> {
-    let mut response = Response::new(whole(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

@@ -21,6 +21,7 @@ mod reply;
 mod screen;
 mod serving;
 pub mod shards;
+pub mod site;
 mod socks;
 pub mod tally;
 mod throttle;
@@ -44,6 +45,7 @@ use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::ops::reconcile::Prober;
+use crate::ops::recovery::workspace::Workspace;
 use crate::ops::runs::Runs;
 use crate::policy::Policy;
 use crate::store::{Lease, Store};
@@ -66,12 +68,16 @@ pub struct Sender {
     pub caller: Option<Caller>,
     /// `None` if it has no run yet.
     pub run: Option<RunId>,
+    /// False if `run` is only the gateway's fallback.
+    pub is_run_its_own: bool,
 }
 
 /// What answers requests that are addressed to the gateway itself.
 pub trait Api: Send + Sync {
     /// Whether anyone who can connect may call `path`.
     fn is_public(&self, path: &str) -> bool;
+
+    fn max_body_bytes(&self, path: &str) -> usize;
 
     fn call<'a>(
         &'a self,
@@ -87,6 +93,8 @@ pub struct Setup {
     pub upstreams: Arc<Upstreams>,
     pub prober: Arc<Prober>,
     pub authority: Authority,
+    /// Confined to what an agent may name.
+    pub workspace: Workspace,
 }
 
 /// What a gateway is made of.

@@ -20,8 +20,6 @@ use crate::policy::effect::{Effect, Guarded};
 use crate::policy::matching::{Asked, Ruling};
 use crate::upstream::{Body, Held, whole};
 
-const MAX_API_BODY_BYTES: usize = 64 * 1024;
-
 /// A request on its way through.
 pub struct Exchange<'a> {
     pub gateway: &'a Arc<Gateway>,
@@ -97,8 +95,11 @@ impl<'a> Exchange<'a> {
 
         if is_for_us {
             self.record.handling = Handling::Api;
-            let body = self.hold(MAX_API_BODY_BYTES, "Send less.").await?.bytes;
-            let sender = Sender { caller, run: self.record.checked_run()? };
+            let body =
+                self.hold(gateway.api.max_body_bytes(head.uri.path()), "Send less.").await?.bytes;
+            let is_run_its_own =
+                login.run_name.is_some() || caller.is_some() || gateway.runs.pinned().is_some();
+            let sender = Sender { caller, run: self.record.checked_run()?, is_run_its_own };
             return Ok(gateway
                 .api
                 .call(Request::from_parts(head, body), sender, setup)

@@ -50,6 +50,8 @@ pub fn evidence(cause: Option<Cause>, http_status: Option<u16>) -> String {
         (Some(Cause::GatewayDied), _) => "the gateway that sent it died",
         (Some(Cause::ClaimedAgain), _) => "it was claimed again before its outcome was reported",
         (Some(Cause::Imported), _) => "it was not settled in the ledger that it was imported from",
+        (Some(Cause::Reported), _) => "the agent reported an error",
+        (Some(Cause::ToolFailed), _) => "its tool call ended in an error",
         (Some(Cause::Response) | None, _) => "no answer is on record",
     };
     words.into()
@@ -153,6 +155,10 @@ pub(super) fn held_elsewhere(subject: Subject, holder: &Action) -> Refusal {
     if holder.status == Status::Completed {
         let (action_id, external_id) = (holder.id, holder.external_id.clone());
         return completed(Subject { action_id, external_id, ..subject }, None, OnDuplicate::Refuse);
+    }
+    if holder.is_at_tool() {
+        let advice = "This request was not sent. Send it again once the tool call has ended.";
+        return refusal(Code::InFlight, subject, "is being performed by a tool call", advice);
     }
     if holder.status != Status::InFlight {
         return outcome_unknown(subject, holder, None);

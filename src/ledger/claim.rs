@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::authority::spent_among;
-use super::doubt::{current, other_holder};
+use super::doubt::other_holder;
 use super::forebears::forebear;
+use super::naming::Sought;
 use super::runs::{NoSuchRun, if_closed, named_or_chosen};
 use super::tenancy::Tenancy;
-use super::types::{Standing, declare, standing};
+use super::types::{note, routed_scope};
 use super::{Command, Draft, Read, Steps, View, answers};
-use crate::model::action::{Action, Cause, Grant, Keying, Pinning, Scope, Status};
+use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
 use crate::model::event::{Claimed, Doubted, Fact, GrantDenied, Origin};
 use crate::model::ids::{ActionId, ActionType, Identity, Key, RunId, Tenant};
 use crate::model::text::spelled_enum;
@@ -32,6 +33,19 @@ pub struct ClaimRequest {
     pub expect: Option<Vec<(FieldPath, Scalar)>>,
     pub grant: Option<Grant>,
     pub pinning: Option<Pinning>,
+    pub particulars: Particulars,
+}
+
+/// What a claim can add for an action that the agent performs itself.
+#[derive(Debug, Default)]
+pub struct Particulars {
+    pub is_run_scoped: bool,
+    /// The keys of the same arguments with their paths spelled otherwise.
+    pub respellings: Vec<Key>,
+    /// The arguments as the Python CONTINUUM hashed them, if they stand for a key.
+    pub python_arguments: Option<String>,
+    /// The text among the arguments, which may carry a consumed authority.
+    pub texts: Vec<String>,
 }
 
 pub struct Claim {
@@ -109,7 +123,11 @@ impl Claim {
         draft: &mut Draft,
     ) -> Read<ClaimReply> {
         let Self { request, policy } = self;
-        let (scope, has_route) = self.keying(view, draft)?;
+        let Particulars { is_run_scoped, respellings, python_arguments, .. } = &request.particulars;
+        let of_route = routed_scope(&request.action_type, policy, view)?;
+        let has_route = of_route.is_some();
+        let scope = of_route.unwrap_or(if *is_run_scoped { Scope::Run } else { Scope::Global });
+        note((&request.action_type, scope), policy, view, draft)?;
         let routed =
             has_route && (!policy.is_configured || policy.types.contains_key(&request.action_type));
         let no = |action| ClaimReply::no(action, &run, routed);
@@ -117,10 +135,8 @@ impl Claim {
         let tenancy =
             Tenancy::of(policy.bound_tenant.as_ref(), request.stated_tenant.as_ref(), &run, view)?;
         let named = request.key.memory_tenant();
-        let identity = match tenancy {
-            Ok(tenancy) if tenancy.owns(named.as_ref().map(Tenant::as_str)) => {
-                tenancy.identity(&request.action_type, &request.key, scope, &run)
-            }
+        let tenancy = match tenancy {
+            Ok(tenancy) if tenancy.owns(named.as_ref().map(Tenant::as_str)) => tenancy,
             other => {
                 return Ok(no(None).because((
                     Denial::TenantMismatch,
@@ -128,7 +144,17 @@ impl Claim {
                 )));
             }
         };
-        let action = current(identity.id(), view, now)?;
+        let (action_type, key) = (&request.action_type, &request.key);
+        let sought = Sought {
+            tenancy: &tenancy,
+            run: &run,
+            action_type,
+            key,
+            respellings,
+            scope,
+            has_route,
+        };
+        let (identity, action) = sought.find(view, now)?;
         let mut steps = Steps::after(identity.id(), action.as_ref());
         match &action {
             Some(action) if action.status == Status::Completed || action.status.holds_key() => {
@@ -143,8 +169,12 @@ impl Claim {
             }
             _ => {}
         }
-        let holder = other_holder(&identity, view, now)?
-            .or(forebear(&identity, view)?.filter(|it| !it.status.is_dormant()));
+        let mut holder = None;
+        for spelled in sought.identities(scope) {
+            holder = holder.or(other_holder(&spelled, view, now)?);
+        }
+        let imported = forebear(&identity, python_arguments.as_deref(), view)?;
+        let holder = holder.or(imported.filter(|it| !it.status.is_dormant()));
         if holder.is_some() {
             return Ok(no(holder.as_ref()));
         }
@@ -181,6 +211,7 @@ impl Claim {
         };
         let is_same = |open: &Action| {
             routed
+                && open.tool_call.is_none()
                 && (&open.run_id, &open.expect, &open.grant, &open.pinning)
                     == (&run, &claimed.expect, &claimed.grant, &claimed.pinning)
         };
@@ -207,6 +238,7 @@ impl Claim {
             let expected = request.expect.iter().flatten().map(|(_, value)| value.as_str());
             expected
                 .chain([request.key.as_str()])
+                .chain(request.particulars.texts.iter().map(String::as_str))
                 .chain(request.grant.as_ref().map(|grant| grant.id.as_str()))
                 .collect()
         };
@@ -255,23 +287,5 @@ impl Claim {
         };
         let reason = format!("the grant '{}' was used{by}. Claim with a new grant.", grant.id);
         Ok(Some((Denial::GrantDenied, reason)))
-    }
-
-    /// The claim's scope, and whether the config or the store has a route for it.
-    fn keying(&self, view: &dyn View, draft: &mut Draft) -> Read<(Scope, bool)> {
-        let action_type = &self.request.action_type;
-        if let Some(wanted) = self.policy.types.get(action_type) {
-            match standing(action_type, wanted, view)? {
-                Standing::Conflict(stored) => return Ok((stored.scope, true)),
-                Standing::Free => declare(action_type, wanted, Origin::Deterministic, draft),
-                Standing::Recorded => {}
-            }
-            return Ok((wanted.scope, true));
-        }
-        let Some(record) = view.action_type(action_type)? else {
-            declare(action_type, &Keying::UNROUTED, Origin::Deterministic, draft);
-            return Ok((Keying::UNROUTED.scope, false));
-        };
-        Ok((record.keying.scope, record.keying.is_routed()))
     }
 }

@@ -105,6 +105,7 @@ impl Case<'_> {
         let (subject, effect, waited) =
             (self.subject.clone(), &self.dispatch.effect, self.dispatch.waited);
         let refusal = match action.status {
+            Status::InFlight if action.is_at_tool() => answers::held_elsewhere(subject, action),
             Status::InFlight => return Ok(Some(Admission::Wait(subject))),
             Status::Unknown => match self.check_resend(action) {
                 Ok(()) if waited => answers::first_in_doubt(subject),
@@ -203,7 +204,7 @@ impl Case<'_> {
             .as_ref()
             .filter(|_| open.is_some())
             .and_then(|action| Some(action.grant.as_ref()?.id.as_str()));
-        let forebear = forebear(identity, view)?;
+        let forebear = forebear(identity, None, view)?;
         let last_status = self.status().or(forebear.as_ref().map(|it| it.status));
         let must_be_claimed =
             effect.route.claim == ClaimMode::Required || last_status == Some(Status::Compensated);
@@ -282,7 +283,7 @@ impl Case<'_> {
             dispatch_id: *id,
             rule: route.rule.to_string(),
             upstream_key: attempt.upstream_key.clone(),
-            flight: Flight { gateway: *gateway, deadline: attempt.deadline },
+            flight: Flight { gateway: Some(*gateway), deadline: attempt.deadline },
             quiet_at: attempt.deadline.plus(route.settle_time),
             request: attempt.signature.clone(),
         };

@@ -8,7 +8,7 @@ use crate::model::time::Timestamp;
 
 fn lapse(action: &Action, view: &dyn View, now: Timestamp) -> Option<Cause> {
     match action.flight? {
-        flight if view.is_dead(flight.gateway) => Some(Cause::GatewayDied),
+        flight if flight.gateway.is_some_and(|it| view.is_dead(it)) => Some(Cause::GatewayDied),
         flight if now > flight.deadline => Some(Cause::Overdue),
         _ => None,
     }

@@ -8,9 +8,18 @@ use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, ActionType, Identity, Key, Tenant};
 
 pub fn key_hash(action_type: &ActionType, key: &str, scope: Option<&str>) -> Digest {
-    let (key, action_type) = (quoted(key), quoted(action_type.as_str()));
-    let scope = scope.map_or_else(|| "null".into(), quoted);
-    Digest::of(format!(r#"{{"key":{key},"scope":{scope},"type":{action_type}}}"#).as_bytes())
+    hash(action_type, &keyed(key), scope)
+}
+
+fn keyed(key: &str) -> String {
+    format!(r#""key":{}"#, quoted(key))
+}
+
+/// `naming` is the JSON member that tells the action from others of its type.
+fn hash(action_type: &ActionType, naming: &str, scope: Option<&str>) -> Digest {
+    let (action_type, scope) =
+        (quoted(action_type.as_str()), scope.map_or_else(|| "null".into(), quoted));
+    Digest::of(format!(r#"{{{naming},"scope":{scope},"type":{action_type}}}"#).as_bytes())
 }
 
 /// Each with the run that it was scoped to, if any.
@@ -19,15 +28,24 @@ pub fn with_key(
     key: &Key,
     view: &dyn View,
 ) -> Read<Vec<(Action, Option<String>)>> {
+    named(action_type, || keyed(key.as_str()), view)
+}
+
+fn named(
+    action_type: &ActionType,
+    naming: impl FnOnce() -> String,
+    view: &dyn View,
+) -> Read<Vec<(Action, Option<String>)>> {
     let record = view.action_type(action_type)?;
     let Some(scopes) = record.map(|it| it.imported_scopes).filter(|it| !it.is_empty()) else {
         return Ok(Vec::new());
     };
+    let naming = naming();
     let candidates: Vec<(ActionId, Option<&String>)> = [None]
         .into_iter()
         .chain(scopes.iter().map(Some))
         .map(|scope| {
-            let hash = key_hash(action_type, key.as_str(), scope.map(String::as_str));
+            let hash = hash(action_type, &naming, scope.map(String::as_str));
             (Identity::imported(action_type, hash).id(), scope)
         })
         .collect();
@@ -40,10 +58,17 @@ pub fn with_key(
 }
 
 /// The imported action that has most to say about this one: one that is completed, else one that is
-/// unknown, else one that was undone.
-pub(super) fn forebear(identity: &Identity, view: &dyn View) -> Read<Option<Action>> {
+/// unknown, else one that was undone. An action with no key is found by its `arguments`.
+pub(super) fn forebear(
+    identity: &Identity,
+    arguments: Option<&str>,
+    view: &dyn View,
+) -> Read<Option<Action>> {
+    let naming = || {
+        arguments.map_or_else(|| keyed(identity.key.as_str()), |it| format!(r#""arguments":{it}"#))
+    };
     let mut relevant = Vec::new();
-    for (action, scope) in with_key(&identity.action_type, &identity.key, view)? {
+    for (action, scope) in named(&identity.action_type, naming, view)? {
         let is_in_scope = match identity.run.as_ref().zip(scope) {
             Some((run, scope)) if run.as_str() != scope => view
                 .run(run)?

@@ -11,12 +11,17 @@ pub mod dispatch;
 pub mod doubt;
 pub mod expiry;
 pub mod forebears;
+pub mod gate;
 pub mod import;
 pub mod journal;
+pub mod memo;
+mod naming;
 pub mod recording;
+pub mod report;
 pub mod resolve;
 pub mod runs;
 pub mod settle;
+pub mod spans;
 mod tenancy;
 pub mod types;
 
@@ -69,6 +74,7 @@ pub trait View {
     /// False only if there are none.
     fn has_consumed_authorities(&self) -> Read<bool>;
     fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>>;
+    fn memo(&self, name: &str) -> Read<Option<serde_json::Value>>;
     /// False while there is any sign of life.
     fn is_dead(&self, gateway: GatewayId) -> bool;
 }

@@ -69,10 +69,11 @@ impl Command for Resolve {
                 latest: action.attempt,
             }));
         }
-        let (in_doubt, is_probe) =
-            (action.is_in_doubt(), matches!(self.witness, Witness::Probe(_)));
+        let is_probe = matches!(self.witness, Witness::Probe(_));
+        // A tool call that its user declined is never reported, and that user knows it.
+        let in_doubt = action.is_in_doubt() || action.is_at_tool() && !is_probe;
         match (self.verdict, action.status) {
-            (_, Status::InFlight) => return Ok(Err(Rejected::InFlight)),
+            (_, Status::InFlight) if !in_doubt => return Ok(Err(Rejected::InFlight)),
             (_, status) if is_probe && !in_doubt => {
                 return Ok(Err(Rejected::NothingToResolve(status)));
             }

@@ -71,7 +71,8 @@ impl Command for StartRun {
         }
         draft.log(&self.run, self.origin, Fact::RunStarted(opening));
         if let Some(owner) = owner {
-            draft.log(&self.run, Origin::Human, Fact::RunAssigned(owner));
+            let origin = if self.origin.is_trusted() { self.origin } else { Origin::Deterministic };
+            draft.log(&self.run, origin, Fact::RunAssigned(owner));
         }
         Ok(Start::Started)
     }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Command, Draft, Read, View};
-use crate::model::action::Keying;
+use crate::model::action::{Keying, Scope};
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionType, RunId};
 use crate::model::time::Timestamp;
+use crate::policy::Policy;
 
 /// How a config's keying of a type stands with the store's.
 pub(super) enum Standing {
@@ -25,12 +26,49 @@ pub(super) fn standing(
         Some(record) if record.keying == *wanted => Standing::Recorded,
         Some(record)
             if record.has_actions
-                && (record.keying.is_routed() || record.keying.scope != wanted.scope) =>
+                && (record.keying != Keying::UNROUTED || wanted.scope != Scope::Global) =>
         {
             Standing::Conflict(record.keying)
         }
         _ => Standing::Free,
     })
+}
+
+/// The scope of a type, if the config or the store has a route for it.
+pub fn routed_scope(
+    action_type: &ActionType,
+    policy: &Policy,
+    view: &dyn View,
+) -> Read<Option<Scope>> {
+    Ok(match policy.types.get(action_type) {
+        Some(wanted) => Some(match standing(action_type, wanted, view)? {
+            Standing::Conflict(stored) => stored.scope,
+            Standing::Recorded | Standing::Free => wanted.scope,
+        }),
+        None => view
+            .action_type(action_type)?
+            .filter(|it| it.keying.is_routed())
+            .map(|it| it.keying.scope),
+    })
+}
+
+/// Has the store remember how a claim of `scope` keys its type, if that is news.
+pub(super) fn note(
+    (action_type, scope): (&ActionType, Scope),
+    policy: &Policy,
+    view: &dyn View,
+    draft: &mut Draft,
+) -> Read<()> {
+    let news = match (policy.types.get(action_type), view.action_type(action_type)?, scope) {
+        (Some(wanted), ..) => {
+            matches!(standing(action_type, wanted, view)?, Standing::Free).then_some(wanted)
+        }
+        (None, Some(record), _) if record.keying != Keying::UNROUTED => None,
+        (None, _, Scope::Run) => Some(const { &Keying::UNROUTED_IN_RUNS }),
+        (None, record, Scope::Global) => record.is_none().then_some(const { &Keying::UNROUTED }),
+    };
+    news.into_iter().for_each(|keying| declare(action_type, keying, Origin::Deterministic, draft));
+    Ok(())
 }
 
 pub(super) fn declare(

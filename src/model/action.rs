@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
@@ -69,6 +70,10 @@ spelled_enum!(
         ClaimedAgain = "claimed_again",
         /// It was left open in the ledger that it was imported from.
         Imported = "imported",
+        /// The agent that performs it says that it went wrong.
+        Reported = "reported",
+        /// The tool call that the gate let through ended in an error.
+        ToolFailed = "tool_failed",
     }
 );
 
@@ -128,7 +133,7 @@ pub struct UpstreamKey {
 }
 
 /// Leave to perform one action once.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     pub id: Label,
@@ -155,8 +160,18 @@ pub struct Kept {
 /// Who is sending the current attempt, and until when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flight {
-    pub gateway: GatewayId,
+    /// `None` for a tool call that the gate let through.
+    pub gateway: Option<GatewayId>,
     pub deadline: Timestamp,
+}
+
+/// A coding agent's call of a tool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub tool: Name,
+    /// Not every client gives one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +217,9 @@ pub struct Action {
     pub expect: Expected,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flight: Option<Flight>,
+    /// The call that the gate let through on the current claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_call: Option<ToolCall>,
     /// When the upstream can no longer act on any attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet_at: Option<Timestamp>,
@@ -242,6 +260,16 @@ impl Action {
         self.status == Status::Unknown || (self.status == Status::Started && !self.routed)
     }
 
+    /// Whether it is a tool call, and no request of a gateway's, that is under way.
+    pub fn is_at_tool(&self) -> bool {
+        self.status == Status::InFlight && self.flight.is_some_and(|it| it.gateway.is_none())
+    }
+
+    /// Whether it is in doubt, or is being performed.
+    pub fn is_unresolved(&self) -> bool {
+        self.is_in_doubt() || self.status.holds_key()
+    }
+
     pub fn is_out_of_attempts(&self, configured: u32) -> bool {
         self.attempts >= self.budget(configured)
     }
@@ -262,6 +290,8 @@ pub struct Keying {
 
 impl Keying {
     pub const UNROUTED: Self = Self { scope: Scope::Global, key_templates: Vec::new() };
+    /// Of a type with no route, once any of its actions is scoped to a run.
+    pub const UNROUTED_IN_RUNS: Self = Self { scope: Scope::Run, key_templates: Vec::new() };
 
     pub fn is_routed(&self) -> bool {
         !self.key_templates.is_empty()

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::action::{
     Cause, Expected, Flight, Grant, GrpcStatus, Keying, Pinning, Settlement, Signature, Status,
-    UpstreamKey, Verdict,
+    ToolCall, UpstreamKey, Verdict,
 };
 use super::digest::Digest;
 use super::ids::{
@@ -60,6 +60,8 @@ pub enum Fact {
     ActionSettled(Step<Settled>),
     ActionDoubted(Step<Doubted>),
     ActionResolved(Step<Resolved>),
+    ActionGated(Step<Gated>),
+    ActionReported(Step<Reported>),
     ActionReplayed(Step<Replayed>),
     BudgetRaised(Step<Raised>),
     ResponsesExpired {
@@ -113,6 +115,13 @@ pub enum Fact {
     FileObserved(report::ObservedFile),
     ReportRetracted(report::Retraction),
     RiskObserved(report::Signal),
+    ReasoningSummary {
+        summary: report::Summary,
+        #[serde(default, skip_serializing_if = "Pinning::is_empty")]
+        pinning: Pinning,
+    },
+    ToolCompleted(report::ToolUse),
+    ToolFailed(report::ToolUse),
     Heartbeat {},
     /// A person vouches for what the run's events up to `through` said.
     ReviewConfirmed {
@@ -145,6 +154,10 @@ pub enum Fact {
 }
 
 impl Fact {
+    pub fn of_tool(used: report::ToolUse) -> Self {
+        if used.ok { Self::ToolCompleted(used) } else { Self::ToolFailed(used) }
+    }
+
     /// Whether a run's state, or the list of its checkpoints, is made from it. These are indexed,
     /// so that recovery reads none of the run's traffic.
     pub fn is_of_state(&self) -> bool {
@@ -157,6 +170,10 @@ impl Fact {
                 | Self::ActionSettled(_)
                 | Self::ActionDoubted(_)
                 | Self::ActionResolved(_)
+                | Self::ActionGated(_)
+                | Self::ActionReported(_)
+                | Self::ToolCompleted(_)
+                | Self::ToolFailed(_)
                 | Self::ActionReplayed(_)
                 | Self::ActionImported(_)
                 | Self::BudgetRaised(_)
@@ -243,6 +260,32 @@ pub struct Resolved {
     pub forced: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// The gate lets a tool call through on a claim.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gated {
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub call: ToolCall,
+    /// `None` for a routed action, which is in flight only once a gateway sends it.
+    pub deadline: Option<Timestamp>,
+}
+
+/// What came of an action that the agent performs, by its own or its hook's account.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reported {
+    pub attempt: u32,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external_id: Option<String>,
+    /// Of the result, which is stored beside the chain as a response is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }

@@ -21,6 +21,7 @@ spelled_enum!(Code {
     BudgetExhausted = "budget_exhausted",
     AuthorityConsumed = "authority_consumed",
     RunClosed = "run_closed",
+    ReportRefused = "report_refused",
     InFlight = "in_flight",
     RateLimited = "rate_limited",
     UpstreamUnreachable = "upstream_unreachable",
@@ -42,6 +43,7 @@ impl Code {
             | Self::BudgetExhausted
             | Self::AuthorityConsumed
             | Self::RunClosed
+            | Self::ReportRefused
             | Self::OutcomeUnknown => 403,
             Self::NotFound => 404,
             Self::AuthRequired => 407,
@@ -135,7 +137,10 @@ impl Refusal {
     }
 
     pub fn message(&self) -> String {
-        format!("{}. {}", self.reason, self.advice)
+        match self.advice.as_str() {
+            "" => self.reason.clone(),
+            advice => format!("{}. {advice}", self.reason),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What people and agents say about a run's work. These are the payloads of its state events.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
@@ -167,6 +168,50 @@ pub struct Retraction {
 pub struct Signal {
     pub trigger: Name,
     pub detail: Option<String>,
+}
+
+/// An agent's notes to whoever takes up its work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub plan_stack: Vec<String>,
+    pub decisions: Vec<Choice>,
+    pub open_questions: Vec<String>,
+    pub working_set: Vec<String>,
+    pub note: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    pub what: String,
+    #[serde(default)]
+    pub why: String,
+}
+
+spelled_enum!(Via { Hook = "hook", Otel = "otel" });
+
+/// A tool call that has ended. Its input and output are never kept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolUse {
+    pub tool: Name,
+    pub via: Via,
+    pub ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<Digest>,
+    #[serde(flatten)]
+    pub span: Option<SpanId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SpanId {
+    #[serde(with = "hex")]
+    pub trace_id: [u8; 16],
+    #[serde(with = "hex")]
+    pub span_id: [u8; 8],
 }
 
 spelled_enum!(

@@ -33,6 +33,11 @@ impl StoredResponse {
         Self::from_bytes(bytes.into())
     }
 
+    /// What an agent gave as the result of an action that it performed.
+    pub fn of_result(json: &str) -> Self {
+        Self::new(StatusCode::OK, &HeaderMap::new(), json.as_bytes(), &HeaderMap::new())
+    }
+
     pub fn from_bytes(bytes: Bytes) -> Self {
         Self { digest: Digest::of(&bytes), bytes }
     }

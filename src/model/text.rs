@@ -80,6 +80,18 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// At most `max` characters, the last of which shows that more were left out.
+pub fn clipped(text: &str, max: usize) -> Cow<'_, str> {
+    match text.chars().nth(max) {
+        Some(_) => text.chars().take(max.saturating_sub(1)).chain(['…']).collect(),
+        None => Cow::Borrowed(text),
+    }
+}
+
+pub fn one_of(words: &[&str]) -> schemars::Schema {
+    schemars::json_schema!({"type": "string", "enum": words})
+}
+
 /// Declares an enum whose variants each have one spelling: in JSON, in config and on screen.
 macro_rules! spelled_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
@@ -96,6 +108,16 @@ macro_rules! spelled_enum {
                 match self {
                     $(Self::$variant => $word),+
                 }
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                $crate::model::text::one_of(&[$($word),+])
             }
         }
 

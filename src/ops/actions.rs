@@ -9,6 +9,8 @@ use crate::model::ids::{ActionId, ActionType, AgentName, Identity, Key, Name, Ru
 use crate::model::time::Timestamp;
 use crate::store::{Listing, Snapshot};
 
+pub const MAX_PAGE: usize = 1000;
+
 #[derive(Serialize)]
 pub struct Listed {
     action_id: ActionId,
@@ -122,6 +124,19 @@ fn with_key(snapshot: &Snapshot, (action_type, key): &(ActionType, Key)) -> Read
 /// The first `limit` of them.
 pub fn page(snapshot: &Snapshot, filter: &Filter, limit: usize) -> Read<Vec<Action>> {
     list(snapshot, filter)?.take(limit).collect()
+}
+
+/// The same, and the `after` of the next page if there is one.
+pub fn page_and_next(
+    snapshot: &Snapshot,
+    filter: &Filter,
+    limit: usize,
+) -> Read<(Vec<Action>, Option<u64>)> {
+    let mut page = page(snapshot, filter, limit + 1)?;
+    let has_more = page.len() > limit;
+    page.truncate(limit);
+    let next = page.last().filter(|_| has_more).map(|last| last.position);
+    Ok((page, next))
 }
 
 pub fn count_unknown(snapshot: &Snapshot, run: Option<RunId>) -> Read<u64> {

@@ -47,6 +47,7 @@ pub fn from_json(bytes: &[u8]) -> Result<ClaimRequest, String> {
         expect: expect.transpose()?,
         grant: wire.grant,
         pinning: wire.pinning,
+        particulars: Default::default(),
     })
 }
 
@@ -64,7 +65,7 @@ pub fn to_json(request: &ClaimRequest) -> serde_json::Result<Vec<u8>> {
     })
 }
 
-fn scalar(value: &RawValue) -> Result<Scalar, Unusable> {
+pub fn scalar(value: &RawValue) -> Result<Scalar, Unusable> {
     match value.get() {
         "null" => Err(Unusable::Null),
         "true" => Ok(Scalar::Bool(true)),

@@ -1,20 +1,23 @@
 //! Each operation on the ledger, written once for every surface.
 //!
-//! An agent may [`claim`], list [`actions`] and report to [`recovery::record`]. Only an operator may
-//! [`resolve`], [`reconcile`], raise a [`budget`], or confirm, close or rewind a run: nothing that an
-//! agent can reach calls those.
+//! An agent may [`claim`], make [`calls`] and export [`spans`]. Only an operator may [`resolve`],
+//! [`reconcile`], raise a [`budget`], or confirm, close or rewind a run: nothing that an agent can
+//! reach calls those without a person's token.
 
 pub mod actions;
 pub mod attest;
 pub mod budget;
+pub mod calls;
 pub mod claim;
 mod command;
 pub mod export;
+pub mod files;
 pub mod import;
 pub mod reconcile;
 pub mod recovery;
 pub mod resolve;
 pub mod runs;
+pub mod spans;
 pub mod tenants;
 
 use crate::model::refusal::{Code, Refusal};

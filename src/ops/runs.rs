@@ -73,6 +73,40 @@ impl Runs {
         self.find(name, caller, policy).await?
     }
 
+    /// The same for a run that a call's parameters name, which cannot leave a pinned gateway's.
+    pub async fn named(
+        &self,
+        run: &RunId,
+        caller: Option<&Caller>,
+        policy: &Policy,
+    ) -> Result<RunId, Refusal> {
+        self.check_pin(run)?;
+        self.check(run.as_str(), caller, policy).await
+    }
+
+    /// Whether `caller` may start a run of this name.
+    pub fn check_free(
+        &self,
+        run: &RunId,
+        caller: Option<&Caller>,
+        policy: &Policy,
+    ) -> Result<(), Refusal> {
+        self.check_pin(run)?;
+        caller
+            .filter(|it| is_anothers(run, it, policy))
+            .map_or(Ok(()), |it| Err(not_its_run(run, it)))
+    }
+
+    fn check_pin(&self, run: &RunId) -> Result<(), Refusal> {
+        match self.pinned.as_ref().filter(|pinned| *pinned != run) {
+            Some(pinned) => Err(Refusal::bad_request(
+                format!("this gateway is pinned to the run '{pinned}'"),
+                "Name that run, or leave run_id out.",
+            )),
+            None => Ok(()),
+        }
+    }
+
     async fn find(
         &self,
         name: &str,
@@ -81,7 +115,7 @@ impl Runs {
     ) -> Result<Result<RunId, Refusal>, StoreError> {
         let Ok(run) = name.parse::<RunId>() else { return Ok(Err(no_such_run(name))) };
         if let Some(caller) = caller {
-            if policy.agent(run.as_str()).is_some_and(|it| it.name != caller.agent) {
+            if is_anothers(&run, caller, policy) {
                 return Ok(Err(not_its_run(&run, caller)));
             }
             return self.take(run, caller).await;
@@ -125,6 +159,10 @@ impl Runs {
             )),
         })
     }
+}
+
+fn is_anothers(run: &RunId, caller: &Caller, policy: &Policy) -> bool {
+    policy.agent(run.as_str()).is_some_and(|it| it.name != caller.agent)
 }
 
 /// What the command would come to, if that needs nothing written.

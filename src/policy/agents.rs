@@ -43,7 +43,7 @@ impl Token {
         (password.len() > MAX_PLACEHOLDER_BYTES).then(|| Self(Digest::of(password)))
     }
 
-    fn is(self, other: Self) -> bool {
+    pub fn is(self, other: Self) -> bool {
         self.0.0.ct_eq(&other.0.0).into()
     }
 }

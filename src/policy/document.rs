@@ -249,7 +249,7 @@ fn hash_pairs<'a>(parts: &mut Parts, pairs: impl ExactSizeIterator<Item = &'a (S
     }
 }
 
-fn hash_json(parts: &mut Parts, json: &Json) {
+pub(super) fn hash_json(parts: &mut Parts, json: &Json) {
     match json {
         Json::Null => parts.add("null"),
         Json::Bool(value) => parts.add(if *value { "true" } else { "false" }),

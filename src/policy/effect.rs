@@ -262,7 +262,10 @@ fn fingerprint_of(envelope: &Parts, document: &Document, fields: Option<&[FieldP
 }
 
 /// Gives the tenant that the key names.
-fn check_memory_key(template: &Template, values: &[Scalar]) -> Result<Option<String>, Refusal> {
+pub(super) fn check_memory_key(
+    template: &Template,
+    values: &[Scalar],
+) -> Result<Option<String>, Refusal> {
     let mut tenant = None;
     for (place, (source, value)) in template.sources().zip(values).enumerate() {
         if place + 1 < values.len() && value.as_str().contains(':') {

@@ -2,15 +2,18 @@
 
 pub mod address;
 pub mod agents;
+pub mod arguments;
 pub mod budget;
 mod by_host;
 pub mod candidates;
+pub mod clearance;
 pub mod coding;
 pub mod condition;
 pub mod config;
 pub mod document;
 pub mod effect;
 pub mod field;
+pub mod gates;
 mod graphql;
 pub mod grpc;
 pub mod host;
@@ -34,6 +37,7 @@ mod samples;
 pub mod secret;
 pub mod settlement;
 pub mod socks;
+mod spelling;
 pub mod suggest;
 pub mod template;
 pub mod when;
@@ -73,6 +77,7 @@ pub struct Policy {
     pub reconcilers: BTreeMap<String, probe::CommandProbe>,
     pub liveness: recovery::Liveness,
     pub risks: recovery::Risks,
+    pub gates: gates::Gates,
 }
 
 impl Policy {

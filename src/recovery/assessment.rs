@@ -127,6 +127,11 @@ impl Assessment {
         self.repairs.iter().map(|repair| repair.mode).max().unwrap_or(Mode::Resume)
     }
 
+    /// Whether all that holds it up is that no person has confirmed its agent's reports.
+    pub fn lacks_only_review(&self) -> bool {
+        !self.repairs.is_empty() && self.repairs.len() == self.case.state.unreviewed().len()
+    }
+
     /// A child that may not go on holds up its parent: for a person, or for worse.
     pub fn heed_child(&mut self, child: &Self) {
         let (name, mode) = (&child.case.run.run_id, child.mode());
@@ -205,7 +210,11 @@ impl Assessment {
             Repair::new(Kind::ReconcileAction, action.id, mode, reason).by(command)
         });
         let flights = self.case.in_flight().map(|action| {
-            let reason = format!("a gateway is still sending {}", action.identity);
+            let doer = match action.is_at_tool() {
+                true => "a tool call is still performing",
+                false => "a gateway is still sending",
+            };
+            let reason = format!("{doer} {}", action.identity);
             Repair::new(Kind::AwaitAction, action.id, Mode::Wait, reason)
         });
         doubts.chain(flights).collect()

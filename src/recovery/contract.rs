@@ -45,7 +45,7 @@ pub struct Contract {
 
 #[derive(Serialize)]
 pub struct Effect {
-    action_id: ActionId,
+    pub action_id: ActionId,
     pub action_type: ActionType,
     pub key: Key,
     pub status: Status,

@@ -102,6 +102,7 @@ impl State {
                     *standing = Standing { changed_at, retracted: true, ..Standing::of(event) };
                 }
             }
+            Fact::ReasoningSummary { summary, .. } => self.summary = Some(summary.clone()),
             Fact::RiskObserved(signal) => {
                 let earlier = self.risks.get(&signal.trigger);
                 let risk = Risk {

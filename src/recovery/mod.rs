@@ -2,6 +2,7 @@
 //! today's world; [`assessment`] adds the ledger and picks a mode; [`contract`] seals the answer.
 
 pub mod assessment;
+pub mod briefing;
 pub mod cadence;
 pub mod cautions;
 pub mod contract;

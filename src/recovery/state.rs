@@ -9,7 +9,7 @@ use super::item::{Entry, Item, Items, Shelf, Standing};
 use crate::model::ids::{ActionId, AuthorityId, Name, RunId};
 use crate::model::report::{
     Approval, Assumption, Component, Constraint, Decision, Dependency, Evidence, Finding, Mode,
-    Model, ObservedFile, PlanStep, Review, Task,
+    Model, ObservedFile, PlanStep, Review, Summary, Task,
 };
 use crate::model::text::Spelled;
 
@@ -27,6 +27,9 @@ pub struct State {
     pub model: Option<Item<Model>>,
     pub model_assumptions: Items<Assumption>,
     pub pins: Items<Constraint>,
+    /// The latest. Nothing rests on it, so it needs no review.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
     // A rewind keeps the rest: it is of the world, and not of the work.
     pub approvals: Items<Approval>,
     pub risks: BTreeMap<Name, Risk>,
@@ -89,6 +92,32 @@ impl Progress {
             "{} completed and {} failed are more than the total of {total}",
             self.completed, self.failed
         ))
+    }
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} completed, {} pending, {} failed",
+            self.completed, self.pending, self.failed
+        )?;
+        self.total.map_or(Ok(()), |total| write!(f, ", of {total}"))
+    }
+}
+
+/// Progress as replies give it.
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Counters {
+    completed: u64,
+    pending: u64,
+    failed: u64,
+    total: Option<u64>,
+}
+
+impl From<&Progress> for Counters {
+    fn from(&Progress { total, completed, pending, failed, .. }: &Progress) -> Self {
+        Self { completed, pending, failed, total }
     }
 }
 

@@ -8,6 +8,7 @@ use std::hash::Hash;
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::ledger::apply::{Change, apply};
 use crate::ledger::{Draft, Fault, Read, View};
@@ -74,6 +75,7 @@ pub struct Writes {
     pub touched: Vec<(RunId, u64)>,
     pub grants: IndexMap<Label, ActionId>,
     pub authorities: IndexMap<AuthorityId, Option<Consumed>>,
+    pub memos: IndexMap<String, Option<Value>>,
     /// The events of state, each by its run and sequence.
     pub noted: Vec<(RunId, u64)>,
     pub states: IndexMap<RunId, Bytes>,
@@ -180,6 +182,7 @@ impl<'a> Batch<'a> {
                 Change::Touched { run, position } => writes.touched.push((run, position)),
                 Change::Grant { id, holder } => drop(writes.grants.insert(id, holder)),
                 Change::Authority { id, consumed } => drop(writes.authorities.insert(id, consumed)),
+                Change::Memo { name, value } => drop(writes.memos.insert(name, value)),
             }
         }
         Ok(())
@@ -273,6 +276,10 @@ impl View for Batch<'_> {
 
     fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
         self.writes.authorities.get(id).cloned().map_or_else(|| self.stored.authority(id), Ok)
+    }
+
+    fn memo(&self, name: &str) -> Read<Option<Value>> {
+        self.writes.memos.get(name).cloned().map_or_else(|| self.stored.memo(name), Ok)
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

@@ -35,6 +35,7 @@ pub fn copy(
     parts.of(source.authorities(), |part, row| {
         part.authorities.insert(row.authority_id.clone(), Some(row))
     })?;
+    parts.of(source.memos(""), |part, (name, value)| part.memos.insert(name, Some(value)))?;
     parts.weighed(source.responses(), |part, (position, response)| {
         let bytes = response.bytes().len();
         part.responses.insert(position, Some(response));

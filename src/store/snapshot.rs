@@ -31,6 +31,9 @@ pub trait Reader: View {
     fn heads(&self) -> Listing<'_, (RunId, Head)>;
     fn authorities(&self) -> Listing<'_, Consumed>;
 
+    /// Those whose names begin with `prefix`, in the order of their names.
+    fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)>;
+
     /// The events after `after`, each with its number: its sequence if `run` is given, else its position.
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)>;
 

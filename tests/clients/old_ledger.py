@@ -70,6 +70,13 @@ def later():
     charge("batch", 7, "completed")
 
 
+def keyless():
+    storage.create_run_started(Run(run_id="r", goal="Upload"))
+    ledger = ActionLedger(storage, "r")
+    arguments = {"path": "./out//é.pdf", "copies": [2, 1.5], "url": "https://h//x", "on": True}
+    ledger.complete(ledger.claim("upload", arguments).key, external_id="up_1")
+
+
 def damage():
     with sqlite3.connect("old.db") as database:
         database.execute("UPDATE events_archive SET payload = replace(payload, 'v1', 'v2')")

@@ -25,6 +25,7 @@ mod exec;
 mod grpc;
 mod http2;
 mod import;
+mod integrations;
 mod isolation;
 mod learning;
 mod ledger;

@@ -1,6 +1,7 @@
 //! The command line, as typed values.
 
 pub mod audit;
+pub mod harness;
 pub mod recovery;
 
 use std::ffi::OsString;
@@ -94,6 +95,8 @@ pub enum Command {
     Runs(Runs),
     #[command(flatten)]
     Recovery(recovery::Command),
+    #[command(flatten)]
+    Harness(harness::Command),
     /// Print the log
     Events(Events),
     /// Write the log as JSON Lines that can be checked offline

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::loading::{Loader, Read};
 use super::signals::Hangups;
-use crate::api::AgentApi;
+use crate::api::port::AgentApi;
 use crate::cli::exit::Failure;
 use crate::cli::output::say;
 use crate::gateway::listener::Listeners;

@@ -170,6 +170,7 @@ impl<'a> Loader<'a> {
             authority.publish(directory, &system_roots)?;
         }
         self.watched.add(self.home.ca_files());
+        let workspace = self.home.workspace()?.confined(config.secret_files());
         let policy = Arc::new(config.policy);
         let (own, connections) = (self.own.clone(), self.upstream_connections.clone());
         let upstreams = self.home.upstreams(&policy, roots, system_roots, own, connections)?;
@@ -196,7 +197,7 @@ impl<'a> Loader<'a> {
             is_attended: false,
             is_dry_run: false,
         };
-        Ok(Setup { policy, upstreams, prober: Arc::new(prober), authority })
+        Ok(Setup { policy, upstreams, prober: Arc::new(prober), authority, workspace })
     }
 
     pub async fn keep_reloading(

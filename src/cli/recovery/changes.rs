@@ -2,18 +2,20 @@
 
 use serde_json::json;
 
-use super::{environment, wording};
+use super::environment;
 use crate::cli::args::recovery as args;
 use crate::cli::exit::{Exit, Failure, Outcome};
 use crate::cli::home::Home;
 use crate::cli::input::read_input;
 use crate::cli::output::{Out, say};
+use crate::model::event::Origin;
 use crate::model::run::RunStatus;
 use crate::model::text::{counted, printable};
 use crate::ops::recovery::family::gather;
 use crate::ops::recovery::{checkpoint, course, record, rewind};
 use crate::policy::config::reports;
 use crate::policy::limits::Limits;
+use crate::recovery::state::Counters;
 use crate::store::{Access, Store};
 
 fn store(home: &Home) -> Result<Store, Failure> {
@@ -49,7 +51,7 @@ pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
     let record::Recorded { sequence, progress, warnings } =
         record::record(&store(home)?, &home.workspace()?, &run, origin, facts).await?;
     warnings.iter().for_each(|why| say(format!("warning: {}", printable(why))));
-    let json = json!({"run_id": run, "recorded": count, "sequence": sequence, "origin": origin, "progress": wording::counters(&progress)});
+    let json = json!({"run_id": run, "recorded": count, "sequence": sequence, "origin": origin, "progress": Counters::from(&progress)});
     out.either(
         &json,
         format!("recorded {} in the run '{run}', through event {sequence}", counted(count, "fact")),
@@ -59,7 +61,7 @@ pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
 
 pub async fn checkpoint(home: &Home, args: args::Checkpoint, out: &mut Out) -> Outcome {
     let (store, env) = (store(home)?, environment(args.versions)?);
-    record::declare(&store, &args.run, &env).await?;
+    record::declare(&store, &args.run, Origin::Human, &env).await?;
     let sealing = checkpoint::take(&store, &args.run, args.trigger, args.reason).await?;
     let (id, taken) = (&sealing.checkpoint_id, &sealing.checkpoint);
     out.either(

@@ -34,7 +34,7 @@ pub async fn run(home: &Home, command: Command, out: &mut Out) -> Outcome {
     }
 }
 
-fn environment(versions: Versions) -> Result<BTreeMap<Name, String>, Failure> {
+pub fn environment(versions: Versions) -> Result<BTreeMap<Name, String>, Failure> {
     let mut env = BTreeMap::new();
     for (name, version) in versions.env {
         if env.insert(name.clone(), version.clone()).is_some_and(|other| other != version) {

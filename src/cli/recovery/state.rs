@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::wording;
 use crate::cli::args::recovery::{Diff, Inspect, Replay, Status};
 use crate::cli::exit::{Exit, Failure, Outcome};
 use crate::cli::home::Home;
@@ -14,6 +13,7 @@ use crate::ops::recovery::family::{Member, gather};
 use crate::ops::recovery::restore::{self, Restored, restore, state_at};
 use crate::recovery::diff;
 use crate::recovery::item::Standing;
+use crate::recovery::state::Counters;
 use crate::recovery::state::State;
 use crate::store::{Access, Snapshot};
 
@@ -39,12 +39,7 @@ fn parts(state: &State) -> impl Iterator<Item = (Component, String, String, &Sta
             state.goal.description.clone(),
             &state.goal.standing,
         ),
-        (
-            Component::Progress,
-            String::new(),
-            wording::progress(&state.progress),
-            &state.progress.standing,
-        ),
+        (Component::Progress, String::new(), state.progress.to_string(), &state.progress.standing),
     ];
     own.into_iter().chain(
         state
@@ -99,7 +94,7 @@ pub fn status(home: &Home, args: &Status, out: &mut Out) -> Outcome {
             "goal": state.goal.description,
             "version": run.checkpoint_version,
             "source_sequence": head.sequence,
-            "progress": wording::counters(&state.progress),
+            "progress": Counters::from(&state.progress),
             "counts": Value::from_iter(counts.iter().map(|(component, count)| (component.to_string(), *count))),
             "unreviewed": state.unreviewed(),
         });
@@ -117,7 +112,7 @@ pub fn status(home: &Home, args: &Status, out: &mut Out) -> Outcome {
     out.facts(&json!({
         "run": format!("{} ({}), {}", run.run_id, run.status, counted(head.sequence, "event")),
         "goal": state.goal.description,
-        "progress": wording::progress(&state.progress),
+        "progress": state.progress,
         "checkpoint": run.checkpoint_version.map_or("none".into(), |version| format!("v{version}")),
         "facts": joined(counts.iter().map(|(component, count)| format!("{count} {component}")).collect()),
         "to confirm": joined(state.unreviewed().iter().map(ToString::to_string).collect()),
@@ -257,11 +252,7 @@ pub fn replay(home: &Home, Replay { run, upto }: &Replay, out: &mut Out) -> Outc
             )
         },
     );
-    let words = format!(
-        "{} fold to {}; {verification}",
-        counted(events, "event"),
-        wording::progress(&state.progress)
-    );
+    let words = format!("{} fold to {}; {verification}", counted(events, "event"), state.progress);
     let json = json!({
         "run_id": run,
         "events_replayed": events,

@@ -10,18 +10,19 @@ use crate::cli::output::{Out, say};
 use crate::cli::progress::Bar;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
-use crate::ops::recovery::assess::{self, Question, Relative, Unbelievable, Verdict};
+use crate::ops::recovery::assess::{self, Answer, Depth, Question, Relative, Verdict};
 use crate::ops::recovery::course;
 use crate::policy::limits::Limits;
 use crate::recovery::cautions::near_misses;
 use crate::recovery::contract::{Contract, rationale};
 use crate::recovery::repair::Repair;
+use crate::recovery::state::Counters;
 use crate::recovery::validation::{Validity, World, pinning_drift};
 use crate::store::Access;
 
 struct Asked {
     world: World,
-    answer: Result<Verdict, Box<Unbelievable>>,
+    answer: Answer,
 }
 
 fn world(today: Today) -> Result<(World, bool), Failure> {
@@ -46,7 +47,7 @@ fn ask(home: &Home, run: &RunId, (world, verifies_all): (World, bool)) -> Result
         policy: &policy,
         workspace: &workspace,
         program: &home.program,
-        verifies_all,
+        depth: if verifies_all { Depth::Whole } else { Depth::WholeIfSmall },
     };
     let answer = assess::assess(&*ledger.snapshot()?, &question, &Bar::on_terminal())?;
     Ok(Asked { world, answer })
@@ -54,12 +55,7 @@ fn ask(home: &Home, run: &RunId, (world, verifies_all): (World, bool)) -> Result
 
 impl Asked {
     fn parts(&self) -> (Mode, &Contract, &[Repair]) {
-        match &self.answer {
-            Ok(verdict) => (verdict.root.mode(), &verdict.contract, &verdict.root.repairs),
-            Err(damage) => {
-                (damage.repair.mode, &damage.contract, std::slice::from_ref(&damage.repair))
-            }
-        }
+        assess::parts(&self.answer)
     }
 
     fn exit(&self) -> Outcome {
@@ -89,7 +85,7 @@ impl Asked {
             "next_allowed_action": contract.next_allowed_action,
             "repairs": contract.required_actions,
             "human_steps": contract.human_steps,
-            "progress": verdict.map(|it| wording::counters(&it.root.case.state.progress)),
+            "progress": verdict.map(|it| Counters::from(&it.root.case.state.progress)),
             "children": Vec::from_iter(descendants().filter(|it| it.depth == 1).map(relative)),
             "family_rationale": Vec::from_iter(blocked),
             "pinning_drift": self.drift(),

@@ -3,28 +3,13 @@
 use std::fmt::Display;
 use std::io;
 
-use serde_json::json;
-
 use crate::cli::output::Out;
 use crate::ledger::answers::verdict_commands;
 use crate::model::report::Mode;
 use crate::model::text::counted;
 use crate::ops::recovery::assess::{Unbelievable, Verdict};
-use crate::recovery::state::Progress;
 
 const MAX_LINES: usize = 20;
-
-pub fn counters(progress: &Progress) -> serde_json::Value {
-    json!({"completed": progress.completed, "pending": progress.pending, "failed": progress.failed, "total": progress.total})
-}
-
-pub fn progress(progress: &Progress) -> String {
-    let total = progress.total.map(|total| format!(", of {total}")).unwrap_or_default();
-    format!(
-        "{} completed, {} pending, {} failed{total}",
-        progress.completed, progress.pending, progress.failed
-    )
-}
 
 /// Nothing, if it has no lines.
 pub fn section(
@@ -55,7 +40,7 @@ pub fn verdict(out: &mut Out, verdict: &Verdict, program: &str) -> io::Result<()
     out.line(format!("{}: {}", root.mode(), contract.reason))?;
     out.line("")?;
     out.line(format!("run       {}: {}", contract.run_id, state.goal.description))?;
-    out.line(format!("progress  {}", progress(&state.progress)))?;
+    out.line(format!("progress  {}", state.progress))?;
     out.line(match integrity.whole_ledger {
         true => format!("log       intact, in all {events} of the ledger"),
         false => format!(

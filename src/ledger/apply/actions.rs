@@ -3,9 +3,11 @@
 use super::Change;
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{
-    Action, Cause, Expected, Kept, Pinning, Settlement, Status, TypeRecord, Verdict,
+    Action, Cause, Expected, Flight, Kept, Pinning, Settlement, Status, TypeRecord, Verdict,
 };
-use crate::model::event::{Carried, Claimed, Dispatched, Event, Fact, Resolved, Settled, Step};
+use crate::model::event::{
+    Carried, Claimed, Dispatched, Event, Fact, Gated, Reported, Resolved, Settled, Step,
+};
 use crate::model::ids::Identity;
 use crate::model::time::Timestamp;
 
@@ -86,6 +88,7 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
         replays: 0,
         expect: Expected::new(),
         flight: None,
+        tool_call: None,
         quiet_at: None,
         signature: None,
         cause: None,
@@ -141,6 +144,7 @@ fn claimed(action: &mut Action, claim: &Claimed) {
     (action.grant, action.pinning) = (claim.grant.clone(), claim.pinning.clone());
     (action.dispatch_id, action.upstream_key, action.resends) = (None, None, 0);
     action.sendable = claim.routed || claim.route_known;
+    action.tool_call = None;
     if !claim.routed {
         // The agent performs it as soon as it is told to proceed.
         action.attempt += 1;
@@ -160,6 +164,26 @@ pub fn dispatched(action: &mut Action, dispatch: &Dispatched) {
     action.upstream_key = dispatch.upstream_key.clone();
     action.quiet_at = action.quiet_at.max(Some(dispatch.quiet_at));
     action.signature = Some(dispatch.request.clone());
+}
+
+pub fn gated(action: &mut Action, gate: &Gated) {
+    action.tool_call = Some(gate.call.clone());
+    if let Some(deadline) = gate.deadline {
+        begin(action, Status::InFlight);
+        (action.flight, action.quiet_at) =
+            (Some(Flight { gateway: None, deadline }), Some(deadline));
+    }
+}
+
+pub fn reported(action: &mut Action, report: &Reported, now: Timestamp) {
+    if action.status != report.status {
+        begin(action, report.status);
+        action.external_id = None;
+    }
+    // With no signature, no request is ever answered with the result.
+    (action.cause, action.signature, action.quiet_at) = (report.cause, None, None);
+    action.external_id = report.external_id.clone().or(action.external_id.take());
+    action.response = report.result.map(|digest| Kept { digest, since: now }).or(action.response);
 }
 
 pub fn settled(action: &mut Action, settlement: &Settled, now: Timestamp) {

@@ -2,9 +2,9 @@
 
 mod actions;
 
-use actions::{advance, dispatched, resolved, settled};
+use actions::{advance, dispatched, gated, reported, resolved, settled};
 
-use super::{Read, View};
+use super::{Read, View, memo, spans};
 use crate::model::action::{Action, Pinning, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::event::{Event, Fact, Origin};
@@ -29,6 +29,10 @@ pub enum Change {
     Authority {
         id: AuthorityId,
         consumed: Option<Consumed>,
+    },
+    Memo {
+        name: String,
+        value: Option<serde_json::Value>,
     },
     /// The event [is one of its run's state](Fact::is_of_state).
     Noted,
@@ -130,6 +134,16 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
             })
         }
         Fact::ActionResolved(step) => advance(event, step, view.action(step.action_id)?, resolved),
+        Fact::ActionGated(step) => advance(event, step, view.action(step.action_id)?, gated),
+        Fact::ActionReported(step) => {
+            advance(event, step, view.action(step.action_id)?, |action, report| {
+                reported(action, report, event.timestamp)
+            })
+        }
+        Fact::ReasoningSummary { pinning, .. } => pin(event, pinning, view),
+        Fact::ToolCompleted(used) | Fact::ToolFailed(used) => {
+            Ok(Vec::from_iter(used.span.map(|span| memo::keep(spans::memo_name(span), &position))))
+        }
         Fact::ActionDoubted(step) => {
             advance(event, step, view.action(step.action_id)?, |action, doubt| {
                 (action.status, action.cause) = (Status::Unknown, Some(doubt.cause));

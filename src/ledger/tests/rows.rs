@@ -118,6 +118,10 @@ impl View for Rows {
         Ok(None)
     }
 
+    fn memo(&self, _: &str) -> Read<Option<serde_json::Value>> {
+        Ok(None)
+    }
+
     fn is_dead(&self, gateway: GatewayId) -> bool {
         self.known_dead.contains(&gateway)
     }

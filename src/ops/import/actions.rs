@@ -45,7 +45,7 @@ pub struct History {
     pub last: (u64, String),
     /// It was completed or in doubt, and nobody who looked has said otherwise.
     may_be_done: bool,
-    /// Its hash is of its arguments, so no key will ever meet it.
+    /// Its hash is of its arguments, so only a claim with no key can meet it.
     pub is_keyless: bool,
 }
 

@@ -26,8 +26,25 @@ pub struct Question<'a> {
     pub workspace: &'a Workspace,
     /// How printed commands begin.
     pub program: &'a str,
-    /// Verify the ledger whatever its size.
-    pub verifies_all: bool,
+    pub depth: Depth,
+}
+
+/// Whether all of the ledger is verified, or only the runs' checkpoints, facts and newest events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Recent,
+    WholeIfSmall,
+    Whole,
+}
+
+pub type Answer = std::result::Result<Verdict, Box<Unbelievable>>;
+
+/// The mode, the contract and the repairs, whether or not the log could be believed.
+pub fn parts(answer: &Answer) -> (Mode, &Contract, &[Repair]) {
+    match answer {
+        Ok(verdict) => (verdict.root.mode(), &verdict.contract, &verdict.root.repairs),
+        Err(damage) => (damage.repair.mode, &damage.contract, std::slice::from_ref(&damage.repair)),
+    }
 }
 
 /// How much of the log was checked.
@@ -60,7 +77,7 @@ pub fn assess(
     snapshot: &Snapshot,
     question: &Question<'_>,
     progress: &dyn Progress,
-) -> Result<std::result::Result<Verdict, Box<Unbelievable>>> {
+) -> Result<Answer> {
     match weigh(snapshot, question, progress) {
         Err(Error::Store(StoreError::Fault(Fault::Damaged(why)))) => {
             let reason = format!("the log is not intact: {why}");
@@ -75,9 +92,10 @@ pub fn assess(
 }
 
 fn weigh(snapshot: &Snapshot, question: &Question<'_>, progress: &dyn Progress) -> Result<Verdict> {
-    let Question { run, world, policy, workspace, program, verifies_all } = *question;
+    let Question { run, world, policy, workspace, program, depth } = *question;
     let events = snapshot.event_count()?;
-    let whole_ledger = verifies_all || events <= MAX_EVENTS_VERIFIED_UNASKED;
+    let whole_ledger = depth == Depth::Whole
+        || depth == Depth::WholeIfSmall && events <= MAX_EVENTS_VERIFIED_UNASKED;
     if let Some(violation) = whole_ledger
         .then(|| snapshot.verify(None, progress))
         .transpose()?

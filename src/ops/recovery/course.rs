@@ -54,7 +54,7 @@ pub(super) fn check_settled<'a>(
     carried: &[ActionId],
     way_round: &str,
 ) -> Result<Vec<ActionId>> {
-    let open = actions.filter(|action| action.is_in_doubt() || action.status.holds_key());
+    let open = actions.filter(|action| action.is_unresolved());
     let (taken, mut left): (Vec<_>, Vec<_>) = open.partition(|action| carried.contains(&action.id));
     left.sort_by_key(|action| action.status == Status::InFlight);
     let Some(Action { id, identity, status, run_id, .. }) = left.first() else {

@@ -94,7 +94,7 @@ fn open_actions(snapshot: &Snapshot) -> Read<(ByRun, Vec<Action>)> {
         snapshot.unsettled()?.into_iter().map(Ok).chain(snapshot.dormant(Status::Started, 0))
     {
         let action = as_of(action?, snapshot, snapshot.now());
-        match action.is_in_doubt() || action.status.holds_key() {
+        match action.is_unresolved() {
             true => unsettled.push(action),
             false => unsent.entry(action.run_id.clone()).or_default().push(action),
         }
@@ -146,6 +146,9 @@ fn setback(event: &Event) -> Option<ActionId> {
             Some(step.action_id)
         }
         Fact::ActionImported(step) if step.change.status != Status::Completed => {
+            Some(step.action_id)
+        }
+        Fact::ActionReported(step) if step.change.status != Status::Completed => {
             Some(step.action_id)
         }
         Fact::ActionResolved(step) => Some(step.action_id),

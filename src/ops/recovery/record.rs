@@ -108,7 +108,7 @@ fn complete(
     match fact {
         Fact::FileObserved(file) => {
             file.path = workspace.name(file.path.as_str())?;
-            file.sha256 = workspace.keep(&file.path)?;
+            file.sha256 = workspace.keep(&file.path, file.sha256)?;
             if file.sha256.is_none() && state.files.get(&file.path).is_none() {
                 return Err(format!("there is no file {}", file.path));
             }
@@ -137,8 +137,13 @@ fn complete(
     Ok(())
 }
 
-/// Declares the dependencies that are new or at another version, as a person.
-pub async fn declare(store: &Store, run: &RunId, env: &BTreeMap<Name, String>) -> Result<()> {
+/// Declares the dependencies that are new or at another version.
+pub async fn declare(
+    store: &Store,
+    run: &RunId,
+    origin: Origin,
+    env: &BTreeMap<Name, String>,
+) -> Result<()> {
     if env.is_empty() {
         return Ok(());
     }
@@ -155,7 +160,5 @@ pub async fn declare(store: &Store, run: &RunId, env: &BTreeMap<Name, String>) -
         Some(Fact::DependencyDeclared(declared))
     };
     let facts = env.iter().filter_map(declaration).collect();
-    append(store, Append { run: run.clone(), origin: Origin::Human, facts, seen: None })
-        .await
-        .map(drop)
+    append(store, Append { run: run.clone(), origin, facts, seen: None }).await.map(drop)
 }

@@ -109,7 +109,7 @@ fn obstacle(
     match &step.found {
         Sight::Unreadable(why) => Err(why.clone()),
         Sight::Has(digest) if !is_dry_run => {
-            workspace.keep(&step.path)?;
+            workspace.keep(&step.path, None)?;
             workspace
                 .copy(*digest)
                 .map(drop)

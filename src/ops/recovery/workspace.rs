@@ -1,24 +1,22 @@
 //! The files that a run observes, and the copies that a rewind puts back.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 #[cfg(unix)]
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
-
-use sha2::{Digest as _, Sha256};
 
 use crate::model::digest::Digest;
 use crate::model::ids::Name;
+use crate::ops::files::{MAX_COPY_BYTES, measure, permissions_of, replace};
 use crate::recovery::validation::Sight;
 
 /// In the home. Each copy is named by its digest, and has its file's permissions.
 const COPIES: &str = "file-snapshots";
-const MAX_COPY_BYTES: u64 = 10 * 1024 * 1024;
-const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024 * 1024;
 
 type Tried<T> = Result<T, String>;
 
+#[derive(Clone)]
 pub struct Workspace {
     /// Files inside it are named from here, so that it can be moved.
     pub project: PathBuf,
@@ -27,6 +25,8 @@ pub struct Workspace {
     home: PathBuf,
     /// The ledger and the config, wherever they are. What stands beside them begins with their names.
     own_files: Vec<PathBuf>,
+    /// Its user is elsewhere, and may name only what a rewind could write.
+    is_confined: bool,
 }
 
 /// With every link resolved but one at the end, as far as the path exists.
@@ -47,15 +47,37 @@ impl Workspace {
             bounds,
             home: real(home),
             own_files: own_files.iter().map(|it| real(it)).collect(),
+            is_confined: false,
         })
     }
 
-    /// The name of a path that is given from the working directory. Links stay in it, so that it
-    /// is followed anew each time.
+    /// For an agent on the gateway's port, whose paths start at the project.
+    pub fn confined(&self, secrets: impl Iterator<Item = PathBuf>) -> Self {
+        let secrets = secrets.map(|path| path.canonicalize().unwrap_or(path));
+        let own_files = self.own_files.iter().cloned().chain(secrets).collect();
+        Self { own_files, is_confined: true, ..self.clone() }
+    }
+
+    /// Where a relative path starts.
+    pub fn base(&self) -> io::Result<PathBuf> {
+        if self.is_confined { Ok(self.bounds.clone()) } else { std::env::current_dir() }
+    }
+
+    /// Links stay in a path's name, so that it is followed anew each time.
     pub fn name(&self, given: &str) -> Tried<Name> {
+        let name = self.name_anywhere(given)?;
+        match self.is_confined && self.check_writable(&name).is_err() {
+            true => Err(format!(
+                "{given} is not among the project's own files, as the gateway sees them"
+            )),
+            false => Ok(name),
+        }
+    }
+
+    fn name_anywhere(&self, given: &str) -> Tried<Name> {
         let mut path = PathBuf::new();
         for part in
-            std::path::absolute(given).map_err(|error| format!("{given}: {error}"))?.components()
+            self.base().map_err(|error| format!("{given}: {error}"))?.join(given).components()
         {
             path.push(part);
             let real = path.canonicalize().ok();
@@ -79,39 +101,8 @@ impl Workspace {
         self.home.join(COPIES).join(digest.to_string())
     }
 
-    /// Its digest, and its content if that is small enough to keep. `None` if there is no such file.
     fn read(&self, name: &Name) -> io::Result<Option<(Digest, Option<Vec<u8>>)>> {
-        let path = self.path(name);
-        // Opening a pipe would wait for ever.
-        match path.metadata() {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                ) =>
-            {
-                return Ok(None);
-            }
-            Ok(found) if !found.is_file() => {
-                return Err(io::Error::other("it is not a regular file"));
-            }
-            Ok(found) if found.len() > MAX_FILE_BYTES => {
-                return Err(io::Error::other("it is larger than 16 GiB"));
-            }
-            Ok(_) => {}
-            Err(error) => return Err(error),
-        }
-        let (mut file, mut hash) = (File::open(path)?.take(MAX_FILE_BYTES), Sha256::new());
-        let (mut part, mut parts) = (Vec::new(), 0);
-        loop {
-            let length = file.by_ref().take(MAX_COPY_BYTES + 1).read_to_end(&mut part)? as u64;
-            hash.update(&part);
-            parts += 1;
-            if length <= MAX_COPY_BYTES {
-                return Ok(Some((Digest(hash.finalize().into()), (parts == 1).then_some(part))));
-            }
-            part.clear();
-        }
+        measure(&self.path(name))
     }
 
     pub fn look(&self, name: &Name) -> Sight {
@@ -125,10 +116,12 @@ impl Workspace {
         Ok(self.read(name).map_err(|error| format!("{name}: {error}"))?.map(|(digest, _)| digest))
     }
 
-    /// The same, and keeps a copy of a file that a rewind could put back.
-    pub fn keep(&self, name: &Name) -> Tried<Option<Digest>> {
+    /// The same, and keeps a copy of a file that a rewind could put back. A confined user gets one
+    /// only of content whose digest it has `known`, or a link swapped in could have a secret copied.
+    pub fn keep(&self, name: &Name, known: Option<Digest>) -> Tried<Option<Digest>> {
         let found = self.read(name).map_err(|error| format!("{name}: {error}"))?;
         if let Some((digest, Some(content))) = &found
+            && (!self.is_confined || known == Some(*digest))
             && self.check_writable(name).is_ok()
             && self.copy(*digest).is_err()
         {
@@ -188,28 +181,9 @@ impl Workspace {
     }
 }
 
-fn permissions_of(path: &Path) -> Option<fs::Permissions> {
-    let permissions = path.metadata().ok()?.permissions();
-    // A file that was an agent's must not become one that runs as the operator.
-    #[cfg(unix)]
-    let permissions = PermissionsExt::from_mode(permissions.mode() & 0o777);
-    Some(permissions)
-}
-
 fn create_private(directory: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     builder.mode(0o700);
     builder.recursive(true).create(directory)
-}
-
-/// All at once. With no `permissions`, only its owner can read it.
-fn replace(path: &Path, content: &[u8], permissions: Option<fs::Permissions>) -> io::Result<()> {
-    let directory = path.parent().unwrap_or(path);
-    fs::create_dir_all(directory)?;
-    let mut part = tempfile::NamedTempFile::new_in(directory)?;
-    part.write_all(content)?;
-    permissions.into_iter().try_for_each(|it| part.as_file().set_permissions(it))?;
-    part.as_file().sync_all()?;
-    part.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -10,8 +10,11 @@ use crate::model::report::Mode;
 use crate::model::text::Spelled;
 use crate::policy::Mistake;
 use crate::policy::budget::Budgets;
+use crate::policy::clearance::names;
+use crate::policy::gates::{self, Gate, Gates};
 use crate::policy::probe::{CommandProbe, DEFAULT_TIMEOUT};
 use crate::policy::recovery::{Liveness, Risks};
+use crate::policy::template::{Dialect, Source, Template};
 
 const BUDGET_FIELDS: [&str; 2] = ["default_max_attempts", "action_types"];
 
@@ -34,7 +37,7 @@ pub fn budgets(name: &str, bytes: &[u8]) -> Result<Compiled<Budgets>, Diagnostic
             _ => node.attempts(),
         };
         let types =
-            by_name::<ActionType, _>(fields.get("action_types"), |node| limit(node).map(Some))?;
+            by_name::<ActionType, _>(fields.get("action_types"), |_, node| limit(node).map(Some))?;
         Ok(Budgets { default: fields.maybe("default_max_attempts", Node::attempts)?, types })
     })
 }
@@ -47,7 +50,7 @@ pub fn reconcilers(
     compile_with(name, bytes, Format::Json, |root, _, warnings| {
         by_name(
             Fields::of(root, "the reconcilers file")?.only(&["probes"])?.get("probes"),
-            |node| {
+            |_, node| {
                 let fields = Fields::of(node, "a probe")?;
                 if let (None, Some(kind)) = (fields.get("command"), fields.get("type")) {
                     warnings.push(kind.wrong(
@@ -119,12 +122,67 @@ pub fn risk_policy(name: &str, bytes: &[u8]) -> Result<Compiled<Risks>, Diagnost
     })
 }
 
-/// Whether a file is the budgets or the reconcilers, by its fields, since `--config` may name either.
+pub fn gates(name: &str, bytes: &[u8]) -> Result<Compiled<Gates>, Diagnostic> {
+    compile_with(name, bytes, Format::Json, |root, _, _| {
+        let tools = Fields::of(root, "the gate file")?.only(&["tools"])?.get("tools");
+        by_name(tools, |tool, node| {
+            let fields = Fields::of(node, "a gated tool")?.only(&[
+                "key_template",
+                "action_type",
+                "timeout",
+            ])?;
+            let written = fields.need("key_template", "invoice:{invoice_id}")?;
+            let key_template = written.parsed(|text| Template::parse(text, Dialect::Python))?;
+            if written.text()?.is_empty()
+                || key_template.sources().any(|it| !matches!(it, Source::Body(_)))
+            {
+                return Err(written.wrong(
+                    "a tool's key is made of the fields of its input",
+                    "name what makes two calls the same, as in \"invoice:{invoice_id}\"",
+                ));
+            }
+            let of_name = || {
+                tool.parse().map_err(|it| node.wrong(format!("{it}"), "give it an `action_type`"))
+            };
+            Ok(Some(Gate {
+                action_type: fields.get("action_type").map_or_else(of_name, Node::named)?,
+                timeout: fields.or("timeout", gates::DEFAULT_TIMEOUT, Node::positive_duration)?,
+                key_template,
+            }))
+        })
+    })
+}
+
+/// The names of the MCP clients that may change the ledger.
+pub fn mcp_policy(name: &str, bytes: &[u8]) -> Result<Compiled<Vec<String>>, Diagnostic> {
+    compile_with(name, bytes, Format::Json, |root, _, _| {
+        let lists = match root.value {
+            Value::Table(_) => {
+                let fields = Fields::of(root, "the MCP policy")?.only(&["allow", "allowed"])?;
+                Vec::from_iter(fields.get("allow").into_iter().chain(fields.get("allowed")))
+            }
+            _ => vec![root],
+        };
+        let mut allowed = Vec::new();
+        for list in lists {
+            match &list.value {
+                Value::List(items) => items
+                    .iter()
+                    .try_for_each(|item| item.text().map(|it| allowed.push(it.into())))?,
+                _ => allowed.extend(names(list.text()?)),
+            }
+        }
+        Ok(allowed)
+    })
+}
+
+/// Which companion a file is, by its fields, since `--config` may name one.
 pub fn kind(bytes: &[u8]) -> Option<&'static str> {
     let read = compile_with("", bytes, Format::Json, |root, _, _| {
         let fields = Fields::of(root, "")?;
         let is_budgets = BUDGET_FIELDS.iter().any(|name| fields.get(name).is_some());
-        Ok(fields.get("probes").map(|_| RECONCILERS).or(is_budgets.then_some(BUDGETS)))
+        let has = |field, kind| fields.get(field).map(|_| kind);
+        Ok(has("probes", RECONCILERS).or(has("tools", GATE)).or(is_budgets.then_some(BUDGETS)))
     });
     read.ok()?.value
 }
@@ -133,17 +191,21 @@ pub const BUDGETS: &str = "budgets.json";
 pub const RECONCILERS: &str = "reconcilers.json";
 pub const LIVENESS: &str = "liveness.json";
 pub const RISK_POLICY: &str = "risk-policy.json";
+pub const GATE: &str = "gate.json";
+pub const MCP_POLICY: &str = "mcp-policy.json";
 
 fn by_name<K: Ord + std::str::FromStr<Err: std::fmt::Display>, V>(
     table: Option<&Node>,
-    mut read: impl FnMut(&Node) -> Result<Option<V>, Problem>,
+    mut read: impl FnMut(&str, &Node) -> Result<Option<V>, Problem>,
 ) -> Result<BTreeMap<K, V>, Problem> {
     let mut found = BTreeMap::new();
     for entry in table.map_or(Ok(&[][..]), |table| table.entries("this"))? {
         let name = entry.name.trim().parse().map_err(|error: K::Err| {
-            Problem::new(entry.at, error.to_string(), "use the action type's name")
+            Problem::new(entry.at, error.to_string(), "use its exact name")
         })?;
-        if read(&entry.node)?.is_some_and(|value| found.insert(name, value).is_some()) {
+        if read(entry.name.trim(), &entry.node)?
+            .is_some_and(|value| found.insert(name, value).is_some())
+        {
             return Err(Problem::new(
                 entry.at,
                 format!("`{}` is given twice", entry.name),

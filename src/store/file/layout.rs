@@ -56,6 +56,8 @@ spelled_enum!(
         Grants = "grants",
         /// consumed authority's id → row
         Authorities = "authorities",
+        /// name → value
+        Memos = "memos",
     }
 );
 

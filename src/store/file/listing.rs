@@ -65,6 +65,12 @@ impl Reader for Readable {
         self.all(Table::Authorities, |_, consumed| decode(consumed))
     }
 
+    fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)> {
+        self.scan(Table::Memos, (prefix.as_bytes(), prefix.len()), |name, value| {
+            Ok((String::from_utf8_lossy(name).into(), decode(value)?))
+        })
+    }
+
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
         if run.is_none() {
             return self.logged(after);

@@ -68,6 +68,10 @@ impl<S: Source> View for Tables<S> {
         self.get(Table::Authorities, id.as_str().as_bytes(), decode)
     }
 
+    fn memo(&self, name: &str) -> Read<Option<serde_json::Value>> {
+        self.get(Table::Memos, name.as_bytes(), decode)
+    }
+
     fn is_dead(&self, gateway: GatewayId) -> bool {
         self.context.presence.is_dead(gateway)
     }

@@ -58,6 +58,7 @@ impl Tail {
             touched,
             grants,
             authorities,
+            memos,
             heads,
             noted,
             responses: _,
@@ -89,6 +90,9 @@ impl Tail {
         }
         for (id, consumed) in authorities {
             self.put_row(Table::Authorities, id.as_str(), consumed.as_ref())?;
+        }
+        for (name, value) in memos {
+            self.put_row(Table::Memos, name.as_str(), value.as_ref())?;
         }
         Ok(())
     }

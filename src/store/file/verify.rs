@@ -237,7 +237,8 @@ fn drift(table: Table, key: &[u8], value: &[u8]) -> Violation {
             | Table::Types
             | Table::RunActions
             | Table::Grants
-            | Table::Authorities,
+            | Table::Authorities
+            | Table::Memos,
             Ok(name),
             ..,
         ) => differs(&format!("'{name}'")),

@@ -231,6 +231,12 @@ impl Reader for DatabaseSnapshot {
         self.list(select, [], parsed)
     }
 
+    fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)> {
+        let select = "SELECT name, value::text FROM continuum.memos WHERE name >= ? AND name < ? ORDER BY name";
+        let bounds = [param(prefix), param(format!("{prefix}{}", char::MAX))];
+        self.list(select, bounds, |row| Ok((cell(row, 0)?, parsed(row)?)))
+    }
+
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
         let (select, bound) = match run {
             Some(run) => (

@@ -29,13 +29,14 @@ impl Locks {
 
     pub fn write(&mut self, writes: &Writes) {
         // An event or a state goes with its chain's head, and a response or a touch with its action.
-        let Writes { heads, runs, types, actions, grants, authorities, .. } = writes;
+        let Writes { heads, runs, types, actions, grants, authorities, memos, .. } = writes;
         let mut lock = |kind, name: &str| self.add(kind, name, true);
         heads.keys().chain(runs.keys()).for_each(|run| lock(Kind::Run, run.as_str()));
         runs.keys().for_each(|_| lock(Kind::NewestRun, ""));
         types.keys().for_each(|name| lock(Kind::Type, name.as_str()));
         grants.keys().for_each(|id| lock(Kind::Grant, id.as_str()));
         authorities.keys().for_each(|id| lock(Kind::Authority, id.as_str()));
+        memos.keys().for_each(|name| lock(Kind::Memo, name));
         for Edit { action, before, after } in actions.values() {
             let held = [before.and_then(|it| it.hold), after.hold].into_iter().flatten();
             let bare = before.is_none().then(|| action.bare_key()).flatten();
@@ -52,6 +53,7 @@ impl Locks {
             Kind::Type => ("type", name),
             Kind::Action | Kind::Holders | Kind::Namesakes => ("action", name),
             Kind::Grant => ("grant", name),
+            Kind::Memo => ("memo", name),
             Kind::AnyAuthority | Kind::Authority => ("authorities", ""),
             // Their type's lock covers imported actions. A response is checked against its action's
             // row, and the rest is no part of the log.

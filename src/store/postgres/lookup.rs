@@ -42,6 +42,7 @@ pub enum Kind {
     Grant,
     AnyAuthority,
     Authority,
+    Memo,
     LiveGateways,
     ListedGateways,
 }
@@ -93,6 +94,7 @@ impl Kind {
             Self::Authority => {
                 "SELECT authority_id, to_json(it) FROM continuum.authorities it WHERE authority_id = ANY(?)"
             }
+            Self::Memo => "SELECT name, value FROM continuum.memos WHERE name = ANY(?)",
             Self::LiveGateways => "SELECT '', to_json(gateway_id) FROM continuum.live_gateways",
             Self::ListedGateways => "SELECT '', to_json(gateway_id) FROM continuum.gateways",
         }
@@ -261,6 +263,10 @@ impl<L: Lookup> View for L {
 
     fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
         self.one(Kind::Authority, id)
+    }
+
+    fn memo(&self, name: &str) -> Read<Option<serde_json::Value>> {
+        self.one(Kind::Memo, name)
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

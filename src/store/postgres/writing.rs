@@ -12,7 +12,7 @@ use crate::store::batch::{Writes, encode};
 
 pub const TABLES: &str = "continuum.events, continuum.heads, continuum.runs, continuum.action_types,
     continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities,
-    continuum.archive, continuum.facts, continuum.states";
+    continuum.archive, continuum.facts, continuum.states, continuum.memos";
 
 /// Those that repeat a part of `state`.
 const ACTION_COLUMNS: &str =
@@ -66,6 +66,7 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
         touched,
         grants,
         authorities,
+        memos,
         noted,
         states,
         archived,
@@ -163,6 +164,19 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
     let freed: Vec<_> = authorities.iter().filter(|(_, it)| it.is_none()).collect();
     let delete = "DELETE FROM continuum.authorities WHERE authority_id = ANY(?)";
     parts.add(freed.len(), delete, [column(freed, |it| it.0.as_str())]);
+
+    let (kept, gone): (Vec<_>, Vec<_>) = memos.iter().partition(|(_, it)| it.is_some());
+    parts.add(
+        kept.len(),
+        "INSERT INTO continuum.memos SELECT * FROM unnest(?::text[], ?::text[]::json[])
+            ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        [
+            column(&kept, |it| it.0.as_str()),
+            param(kept.iter().map(|(_, value)| encode(value)).collect::<Read<Vec<_>>>()?),
+        ],
+    );
+    let delete = "DELETE FROM continuum.memos WHERE name = ANY(?)";
+    parts.add(gone.len(), delete, [column(gone, |it| it.0.as_str())]);
 
     parts.sql.add(" SELECT", []);
     Ok(parts.sql)

@@ -105,6 +105,7 @@ fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
         expect: None,
         grant: grant.map(|id| Grant { id: id.parse().unwrap(), scope: "mail".parse().unwrap() }),
         pinning: None,
+        particulars: Default::default(),
     };
     Claim { request, policy: Arc::new(policy("")) }
 }

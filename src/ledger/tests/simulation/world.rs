@@ -284,6 +284,7 @@ impl<'a> World<'a> {
             expect: None,
             grant: None,
             pinning: None,
+            particulars: Default::default(),
         };
         self.commit(&Claim { request, policy: policy.clone() }, |_| {}).unwrap();
     }

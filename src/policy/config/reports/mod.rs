@@ -82,6 +82,11 @@ pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, (usize, Mistake)> 
     Ok(facts)
 }
 
+/// One fact, written as a line of JSON Lines is.
+pub fn from_object(json: &str) -> Result<Fact, Mistake> {
+    from_line(json).map_err(|problem| problem.mistake)
+}
+
 /// `{"type": KIND, FIELD: VALUE...}`, or with the fields under `payload`.
 fn from_line(line: &str) -> Result<Fact, Problem> {
     const SHAPE: &str = r#"write one object to a line, like {"type": "work", "count": 1}"#;

@@ -126,6 +126,12 @@ CREATE TABLE continuum.authorities (
     sequence bigint NOT NULL
 );
 
+CREATE TABLE continuum.memos (
+    name text COLLATE "C" PRIMARY KEY,
+    value json NOT NULL
+);
+COMMENT ON TABLE continuum.memos IS 'Small rows by name, such as the spans that have been seen';
+
 CREATE TABLE continuum.gateways (
     gateway_id text PRIMARY KEY,
     connects_from inet DEFAULT inet_client_addr(),

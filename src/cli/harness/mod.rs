@@ -1,0 +1,62 @@
+//! The commands that an agent's harness runs.
+
+mod hooks;
+mod install;
+mod servers;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::args::harness::{Command, Hooks};
+use super::exit::{Failure, Outcome};
+use super::home::{Home, named_gateway, run_or_inherited};
+use super::output::Out;
+use crate::api::desk::{Desk, Opener, Way};
+use crate::model::ids::RunId;
+use crate::model::refusal::{Code, Refusal};
+use crate::ops::calls::{Context, Seat};
+use crate::store::{Access, Store};
+
+pub async fn run(home: Result<Home, Failure>, command: Command, out: &mut Out) -> Outcome {
+    match command {
+        Command::Gate(args) => hooks::gate(home, args, out).await,
+        Command::Observe(args) => hooks::observe(home, args, out).await.map_err(hooks::unblocking),
+        Command::Briefing(args) => {
+            hooks::briefing(home, args, out).await.map_err(hooks::unblocking)
+        }
+        Command::Precompact(args) => {
+            hooks::precompact(home, args, out).await.map_err(hooks::unblocking)
+        }
+        Command::Mcp { .. } => servers::mcp(&home?).await,
+        Command::Serve(args) => servers::serve(&home?, &args).await,
+        Command::Hooks(Hooks::Install(args)) => install::install(&home?, &args, out),
+        Command::Hooks(Hooks::Remove(target)) => install::remove(&home?, &target, out),
+    }
+}
+
+/// A server outlives edits of the config, and may start before `continuum init`.
+fn opener(home: &Home) -> Opener {
+    let (home, opened) = (home.clone(), Mutex::new(None::<Arc<Store>>));
+    let open = move || {
+        let policy = Arc::new(home.config(false)?.policy);
+        let mut opened = opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = match &*opened {
+            Some(store) => store.clone(),
+            None => opened.insert(Arc::new(home.store(Access::Write, &policy.limits)?)).clone(),
+        };
+        Ok(Context {
+            store,
+            policy,
+            workspace: home.workspace()?,
+            program: home.program.clone(),
+            seat: Seat::Local,
+        })
+    };
+    Arc::new(move || {
+        open().map_err(|it: Failure| Refusal::new(Code::StoreUnavailable, it.message, ""))
+    })
+}
+
+fn desk(home: &Home, run: Option<RunId>) -> Result<Desk, Failure> {
+    let way = named_gateway()?.map_or_else(|| Way::Ledger(opener(home)), Way::Gateway);
+    Ok(Desk { way, run: run_or_inherited(run)? })
+}

@@ -1,0 +1,6 @@
+//! The hooks of coding agents: what their clients send, and the settings that install ours.
+
+pub mod clients;
+pub mod payload;
+pub mod settings;
+pub mod variables;

@@ -1,0 +1,175 @@
+//! The gate before a coding agent's tool: one claim lets one call through, and its end settles it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::answers::{self, claim_command, why_in_doubt};
+use super::authority::spent_among;
+use super::doubt::other_holder;
+use super::naming::Sought;
+use super::runs::if_closed;
+use super::tenancy::Tenancy;
+use super::types::routed_scope;
+use super::{Command, Draft, Read, Steps, View, report};
+use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
+use crate::model::event::{Fact, Gated, Origin, Reported};
+use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant};
+use crate::model::refusal::Refusal;
+use crate::model::time::Timestamp;
+use crate::policy::Policy;
+
+/// A call of a tool that needs a claim.
+pub struct GatedCall {
+    pub run: RunId,
+    pub policy: Arc<Policy>,
+    pub action_type: ActionType,
+    pub key: Key,
+    pub call: ToolCall,
+}
+
+impl GatedCall {
+    fn find(
+        &self,
+        view: &dyn View,
+        now: Timestamp,
+    ) -> Read<Result<(Identity, Option<Action>), Refusal>> {
+        let Self { run, policy, action_type, key, .. } = self;
+        let named = key.memory_tenant();
+        let tenancy = match Tenancy::of(policy.bound_tenant.as_ref(), None, run, view)? {
+            Ok(tenancy) if tenancy.owns(named.as_ref().map(Tenant::as_str)) => tenancy,
+            other => return Ok(Err(answers::other_tenant(other.err()))),
+        };
+        let of_route = routed_scope(action_type, policy, view)?;
+        let (scope, has_route) = (of_route.unwrap_or(Scope::Run), of_route.is_some());
+        Sought { tenancy: &tenancy, run, action_type, key, respellings: &[], scope, has_route }
+            .find(view, now)
+            .map(Ok)
+    }
+
+    fn how_to_claim(&self) -> String {
+        let Self { run, action_type, key, .. } = self;
+        let arguments = serde_json::json!({"run_id": run, "action_type": action_type, "key": key});
+        format!(
+            "Call continuum_intercept_action with {arguments}, or run `{}`. If that says to proceed, call the tool again.",
+            claim_command(action_type, key, Some(run), None)
+        )
+    }
+}
+
+pub struct Admit {
+    pub gated: GatedCall,
+    /// The text in the call's input.
+    pub texts: Vec<String>,
+    /// With no word of the call by then, its action is unknown.
+    pub timeout: Duration,
+}
+
+impl Command for Admit {
+    /// The error says why the call may not go ahead, and what to do.
+    type Outcome = Result<(), String>;
+
+    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome> {
+        let Self { gated, texts, timeout } = self;
+        let (identity, action) = match gated.find(view, now)? {
+            Ok(found) => found,
+            Err(refusal) => return Ok(Err(refusal.message())),
+        };
+        let action = match other_holder(&identity, view, now)? {
+            Some(holder) if action.as_ref().is_none_or(|it| it.status.is_dormant()) => holder,
+            _ => match action {
+                Some(action) => action,
+                None => {
+                    let advice = gated.how_to_claim();
+                    return Ok(Err(format!("{identity} has no ledger claim. {advice}")));
+                }
+            },
+        };
+        if let Some(why) = obstacle(&action, gated) {
+            return Ok(Err(format!("{identity} {why}")));
+        }
+        if let Some(closed) = if_closed(&gated.run, view)? {
+            return Ok(Err(answers::run_closed(&closed).message()));
+        }
+        let texts = || texts.iter().map(String::as_str).collect();
+        if let Some(spent) = spent_among(texts, Some(action.id), view)? {
+            return Ok(Err(answers::authority_consumed(&identity, &spent).message()));
+        }
+        let passed = Gated {
+            attempt: action.attempt,
+            call: gated.call.clone(),
+            deadline: (!action.routed).then(|| now.plus(*timeout)),
+        };
+        let step = Steps::after(action.id, Some(&action)).next(passed);
+        draft.log(&action.run_id, Origin::Deterministic, Fact::ActionGated(step));
+        Ok(Ok(()))
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.gated.run)
+    }
+}
+
+fn obstacle(action: &Action, gated: &GatedCall) -> Option<String> {
+    Some(match action.status {
+        Status::Started if action.tool_call.is_none() => return None,
+        Status::Started => {
+            format!("has had the one call that its claim allows. {}", gated.how_to_claim())
+        }
+        Status::Completed => {
+            let receipt = action.external_id.as_ref().map(|id| format!(" as {id}"));
+            format!("is already completed{}. Treat it as done.", receipt.unwrap_or_default())
+        }
+        Status::InFlight => format!(
+            "is being performed by an earlier call, which used up the claim. Wait for its outcome. If that call never ran, say so with continuum_fail_action (action_key {}, certain true).",
+            action.id
+        ),
+        Status::Unknown => format!(
+            "may have been performed (outcome unknown): {}. Do not repeat it. Find out what happened, then have {} settled with {}`continuum resolve`.",
+            why_in_doubt(action),
+            action.id,
+            if action.routed { "" } else { "continuum_reconcile_action or " }
+        ),
+        status @ (Status::Failed | Status::Compensated) => {
+            format!(
+                "has no ledger claim: previous attempt closed ({status}). {}",
+                gated.how_to_claim()
+            )
+        }
+    })
+}
+
+/// A call has ended. That settles its action only if the gate let this very call through.
+pub struct Conclude {
+    pub gated: GatedCall,
+    pub is_ok: bool,
+}
+
+impl Command for Conclude {
+    /// The action's new status, if it has one.
+    type Outcome = Option<Status>;
+
+    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Option<Status>> {
+        let is_its = |it: &Action| !it.routed && it.tool_call.as_ref() == Some(&self.gated.call);
+        let Some(action) = self.gated.find(view, now)?.ok().and_then(|it| it.1).filter(is_its)
+        else {
+            return Ok(None);
+        };
+        // A tool can fail after its effect, so an error frees nothing.
+        let (status, cause) = match (self.is_ok, action.status) {
+            (true, Status::InFlight | Status::Unknown | Status::Failed) => {
+                (Status::Completed, None)
+            }
+            (false, Status::InFlight) => (Status::Unknown, Some(Cause::ToolFailed)),
+            _ => return Ok(None),
+        };
+        let attempt = action.attempt;
+        let report =
+            Reported { attempt, status, cause, external_id: None, result: None, note: None };
+        report::log(&action, report, draft);
+        Ok(Some(status))
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.gated.run)
+    }
+}

@@ -1,0 +1,145 @@
+//! What a call works with, and which runs its caller may name.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::params::invalid;
+use crate::ledger::Fault;
+use crate::ledger::runs::{Start, StartRun};
+use crate::model::event::Origin;
+use crate::model::ids::RunId;
+use crate::model::refusal::{Code, Refusal};
+use crate::model::run::{Caller, Opening};
+use crate::ops::recovery::Error;
+use crate::ops::recovery::workspace::Workspace;
+use crate::ops::runs::Runs;
+use crate::policy::Policy;
+use crate::policy::arguments::Places;
+use crate::store::{Snapshot, Store, StoreError};
+
+const MAX_CALLS_AT_ONCE: usize = 16;
+static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
+
+pub enum Seat {
+    /// The caller could open the ledger itself.
+    Local,
+    Port {
+        runs: Arc<Runs>,
+        caller: Option<Caller>,
+    },
+}
+
+pub struct Context {
+    pub store: Arc<Store>,
+    pub policy: Arc<Policy>,
+    pub workspace: Workspace,
+    /// How printed commands begin.
+    pub program: String,
+    pub seat: Seat,
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        StoreError::from(fault).into()
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NoSuchRun(run) => no_such_run(&run),
+            Error::Mistaken(why) => invalid(why),
+            Error::Refused(why) | Error::InDoubt(why) => Self::new(Code::ReportRefused, why, ""),
+            Error::InFlight(why) => Self::new(Code::InFlight, why, ""),
+            Error::Store(error) => error.into(),
+        }
+    }
+}
+
+pub fn no_such_run(run: &RunId) -> Refusal {
+    Refusal::new(
+        Code::NotFound,
+        format!("no such run: '{run}'"),
+        "record_progress with a `goal` starts one, as does `continuum start`; resume with no run_id finds the newest.",
+    )
+}
+
+impl Context {
+    /// On a thread of its own, since calls read files and hold snapshots.
+    pub async fn work<R: Send + 'static>(
+        self,
+        work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
+    ) -> Result<R, Refusal> {
+        let Ok(Ok(seat)) = timeout(self.policy.limits.store_wait, CALLS.acquire()).await else {
+            let reason = format!("{MAX_CALLS_AT_ONCE} calls are under way, which is the limit");
+            return Err(Refusal::new(
+                Code::Overloaded,
+                reason,
+                "Nothing was recorded. Try again shortly.",
+            ));
+        };
+        let task = tokio::task::spawn_blocking(move || (work(&self), drop(seat)).0);
+        task.await.map_err(|_| Fault::Damaged("its pages cannot be read".into()))?
+    }
+
+    pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+        Handle::current().block_on(future)
+    }
+
+    pub fn snapshot(&self) -> Result<Box<Snapshot>, Refusal> {
+        Ok(self.store.ledger().snapshot()?)
+    }
+
+    pub fn places(&self) -> Places {
+        let text = |path: std::path::PathBuf| path.into_os_string().into_string().ok();
+        Places {
+            base: self.workspace.base().ok().and_then(text),
+            user_home: std::env::home_dir().and_then(text),
+        }
+    }
+
+    /// Fails unless the run exists, and is the caller's to use.
+    pub fn check(&self, run: &RunId) -> Result<(), Refusal> {
+        match &self.seat {
+            Seat::Port { runs, caller: caller @ Some(_) } => {
+                self.wait(runs.named(run, caller.as_ref(), &self.policy)).map(drop)
+            }
+            seat => {
+                if let Seat::Port { runs, .. } = seat {
+                    runs.check_free(run, None, &self.policy)?;
+                }
+                self.snapshot()?.run(run)?.map(drop).ok_or_else(|| no_such_run(run))
+            }
+        }
+    }
+
+    /// The run that is named, or else the newest open one, if there is any.
+    pub fn run_or_newest(&self, named: Option<RunId>) -> Result<Option<RunId>, Refusal> {
+        match named {
+            Some(run) => self.check(&run).map(|()| Some(run)),
+            None => Ok(self.snapshot()?.newest_open_run()?),
+        }
+    }
+
+    /// Starts the run, as the caller's, unless there is one.
+    pub fn start(&self, run: &RunId, goal: String) -> Result<(), Refusal> {
+        let mut owner = None;
+        if let Seat::Port { runs, caller } = &self.seat {
+            runs.check_free(run, caller.as_ref(), &self.policy)?;
+            owner = caller.clone();
+        }
+        let opening = Opening { tenant: self.policy.bound_tenant.clone(), ..Opening::of(goal) };
+        let start = StartRun {
+            owner,
+            origin: Origin::ExternalAgent,
+            ..StartRun::by_hand(run.clone(), opening)
+        };
+        match self.wait(self.store.run(start))? {
+            Start::Reserved => Err(invalid(format!("The name '{run}' is reserved"))),
+            _ => Ok(()),
+        }
+    }
+}

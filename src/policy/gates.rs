@@ -1,0 +1,20 @@
+//! The tools of a coding agent that need a claim.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::template::Template;
+use crate::model::ids::{ActionType, Name};
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// By each tool's exact name.
+pub type Gates = BTreeMap<Name, Gate>;
+
+#[derive(Debug)]
+pub struct Gate {
+    pub action_type: ActionType,
+    pub key_template: Template,
+    /// With no word of a call by then, its action is unknown.
+    pub timeout: Duration,
+}

@@ -1,0 +1,103 @@
+//! The ways to spell one path. Nothing here looks at the disk, so links are not followed.
+
+/// A value under a name that ends with one of these is a path.
+const PATH_NAMES: [&str; 10] =
+    ["path", "paths", "file", "files", "filename", "dir", "directory", "folder", "cwd", "outfile"];
+/// And under one of these it never is, whatever it looks like.
+const OTHER_NAMES: [&str; 18] = [
+    "text",
+    "message",
+    "body",
+    "content",
+    "subject",
+    "comment",
+    "description",
+    "title",
+    "command",
+    "query",
+    "pattern",
+    "regex",
+    "string",
+    "note",
+    "prompt",
+    "key",
+    "id",
+    "url",
+];
+
+/// Where a relative path starts, and what `~` is. Both are whole paths.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    pub base: Option<String>,
+    pub user_home: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likelihood {
+    Sure,
+    /// It is left as it is, but could name a path that was sure when it was spelled otherwise.
+    Possible,
+}
+
+/// Whether the `value` of the argument `name` is a path.
+pub fn likelihood(name: &str, value: &str) -> Option<Likelihood> {
+    let last_word = name.rsplit(['_', '-', ' ']).next().unwrap_or_default();
+    let hump = &last_word[last_word.rfind(|c: char| c.is_ascii_uppercase()).unwrap_or(0)..];
+    let is_among = |names: &[&str]| {
+        names.iter().any(|it| it.eq_ignore_ascii_case(last_word) || it.eq_ignore_ascii_case(hump))
+    };
+    if value.is_empty() || value.contains("://") || value.contains(char::is_control) {
+        None
+    } else if is_among(&PATH_NAMES) || name.eq_ignore_ascii_case("filepath") {
+        Some(Likelihood::Sure)
+    } else if is_among(&OTHER_NAMES) || value.contains(char::is_whitespace) {
+        None
+    } else if ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start)) {
+        Some(Likelihood::Sure)
+    } else {
+        (value.contains(['/', '.']) && tidy(value) == value).then_some(Likelihood::Possible)
+    }
+}
+
+/// With no empty, `.` or needless `..` segments. Keys depend on this, so it can never change.
+pub fn tidy(path: &str) -> String {
+    let (is_whole, mut kept) = (path.starts_with('/'), Vec::new());
+    for segment in path.split('/') {
+        match (segment, kept.as_slice()) {
+            ("" | ".", _) => {}
+            ("..", []) if is_whole => {}
+            ("..", [] | [.., ".."] | ["~"]) => kept.push(segment),
+            ("..", _) => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
+    }
+    match (is_whole, kept.join("/")) {
+        (true, rest) => format!("/{rest}"),
+        (false, rest) if rest.is_empty() => ".".into(),
+        (false, rest) => rest,
+    }
+}
+
+impl Places {
+    pub fn without_tilde(&self, path: &str) -> Option<String> {
+        let rest =
+            path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        Some(format!("{}{rest}", self.user_home.as_ref()?))
+    }
+
+    /// A tidy path whole, from the base, and from the user's home. Where it has no such spelling, as it is.
+    pub fn spellings(&self, path: &str) -> [String; 3] {
+        let whole = match path.starts_with('/') {
+            true => Some(path.to_owned()),
+            false => (self.without_tilde(path))
+                .or_else(|| Some(format!("{}/{path}", self.base.as_ref()?))),
+        };
+        let whole = whole.as_deref().map(tidy);
+        let from = |start: &Option<String>, mark: &str| {
+            let rest = whole.as_ref()?.strip_prefix(start.as_ref()?.trim_end_matches('/'))?;
+            (rest.is_empty() || rest.starts_with('/')).then(|| tidy(&format!("{mark}{rest}")))
+        };
+        [from(&self.base, "."), from(&self.user_home, "~"), whole]
+            .map(|spelling| spelling.unwrap_or_else(|| path.into()))
+    }
+}
