@@ -107,6 +107,10 @@ fn effective(policy: &Policy) -> Value {
         });
         (agent.name.to_string(), fields)
     });
+    let gates = policy.gates.iter().map(|(tool, gate)| {
+        let key_template = gate.key_template.to_string();
+        (tool.to_string(), json!({"action_type": gate.action_type, "key_template": key_template, "timeout": duration(gate.timeout)}))
+    });
     let upstream_proxy = policy.upstream_proxy.as_ref().map(|proxy| {
         json!({
             "url": proxy.origin.to_string(),
@@ -125,6 +129,7 @@ fn effective(policy: &Policy) -> Value {
         "upstream_proxy": upstream_proxy,
         "ca": policy.ca.as_ref().map(|ca| json!({"certificate": ca.certificate.to_string_lossy(), "key": ca.key.to_string_lossy()})),
         "bound_tenant": policy.bound_tenant,
+        "gated_tools": Value::Object(gates.collect()),
         "limits": Value::Object(limits.collect()),
     })
 }
@@ -213,7 +218,7 @@ fn print(policy: &Policy, effective: &Value, out: &mut Out) -> std::io::Result<(
             out.table(format!("[[{kind}]]  # line {}", rule.line), &effective[kind][place])?;
         }
     }
-    let names = ["agents", "connect_to", "upstream_proxy", "ca"].into_iter();
+    let names = ["agents", "connect_to", "upstream_proxy", "ca", "gated_tools"].into_iter();
     let is_given = |name: &&str| effective[*name].as_object().is_some_and(|it| !it.is_empty());
     names.filter(is_given).try_for_each(|name| out.table(format!("[{name}]"), &effective[name]))
 }

@@ -59,7 +59,7 @@ pub async fn run(home: &Home, args: args::Claim, out: &mut Out) -> Outcome {
     )?;
     if reply.proceed && !reply.routed {
         say(
-            "note: no route has this action type, so no gateway will perform it; report its outcome with `continuum resolve`",
+            "note: no route has this action type, so no gateway will perform it; unless a hook reports its outcome, use `continuum resolve`",
         );
     }
     Ok(exit)

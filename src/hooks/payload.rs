@@ -108,7 +108,7 @@ impl Payload {
         let named = PATH_FIELDS
             .into_iter()
             .find_map(text)
-            .filter(|path| !path.is_empty() && !self.only_reads());
+            .filter(|path| !path.is_empty() && !path.contains("://") && !self.only_reads());
         let paths = named.as_deref().into_iter().chain(patched.map(str::trim));
         paths.map(|path| self.cwd.clone().unwrap_or_default().join(path)).collect()
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::authority::spent_among;
 use super::doubt::other_holder;
 use super::forebears::forebear;
-use super::naming::Sought;
+use super::naming::{Sought, in_runs};
 use super::runs::{NoSuchRun, if_closed, named_or_chosen};
 use super::tenancy::Tenancy;
 use super::types::{note, routed_scope};
@@ -18,6 +18,7 @@ use crate::model::ids::{ActionId, ActionType, Identity, Key, RunId, Tenant};
 use crate::model::text::spelled_enum;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
+use crate::policy::arguments::is_digest;
 use crate::policy::document::Scalar;
 use crate::policy::effect::pin;
 use crate::policy::field::FieldPath;
@@ -127,7 +128,8 @@ impl Claim {
         let of_route = routed_scope(&request.action_type, policy, view)?;
         let has_route = of_route.is_some();
         let scope = of_route.unwrap_or(if *is_run_scoped { Scope::Run } else { Scope::Global });
-        note((&request.action_type, scope), policy, view, draft)?;
+        let is_hidden = scope == Scope::Run || is_digest(&request.key);
+        note(&request.action_type, is_hidden, policy, view, draft)?;
         let routed =
             has_route && (!policy.is_configured || policy.types.contains_key(&request.action_type));
         let no = |action| ClaimReply::no(action, &run, routed);
@@ -172,9 +174,21 @@ impl Claim {
         let mut holder = None;
         for spelled in sought.identities(scope) {
             holder = holder.or(other_holder(&spelled, view, now)?);
+            // Another run's open claim is as doubtful as this run's would be.
+            let blocks = |it: &Action| {
+                it.is_in_doubt() || scope == Scope::Global && it.status == Status::Completed
+            };
+            let others = if has_route && respellings.is_empty() {
+                Vec::new()
+            } else {
+                in_runs(&spelled, view)?
+            };
+            holder = holder.or(others.into_iter().find(blocks));
         }
-        let imported = forebear(&identity, python_arguments.as_deref(), view)?;
-        let holder = holder.or(imported.filter(|it| !it.status.is_dormant()));
+        for arguments in [None].into_iter().chain(python_arguments.as_deref().map(Some)) {
+            holder = holder
+                .or(forebear(&identity, arguments, view)?.filter(|it| !it.status.is_dormant()));
+        }
         if holder.is_some() {
             return Ok(no(holder.as_ref()));
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::answers::{self, claim_command, why_in_doubt};
 use super::authority::spent_among;
-use super::doubt::other_holder;
-use super::naming::Sought;
+use super::doubt::{as_of, other_holder};
+use super::naming::{Sought, in_runs};
 use super::runs::if_closed;
 use super::tenancy::Tenancy;
 use super::types::routed_scope;
@@ -17,6 +17,7 @@ use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant};
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
+use crate::policy::arguments::Arguments;
 
 /// A call of a tool that needs a claim.
 pub struct GatedCall {
@@ -58,8 +59,7 @@ impl GatedCall {
 
 pub struct Admit {
     pub gated: GatedCall,
-    /// The text in the call's input.
-    pub texts: Vec<String>,
+    pub input: Arguments,
     /// With no word of the call by then, its action is unknown.
     pub timeout: Duration,
 }
@@ -69,7 +69,7 @@ impl Command for Admit {
     type Outcome = Result<(), String>;
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome> {
-        let Self { gated, texts, timeout } = self;
+        let Self { gated, input, timeout } = self;
         let (identity, action) = match gated.find(view, now)? {
             Ok(found) => found,
             Err(refusal) => return Ok(Err(refusal.message())),
@@ -90,8 +90,14 @@ impl Command for Admit {
         if let Some(closed) = if_closed(&gated.run, view)? {
             return Ok(Err(answers::run_closed(&closed).message()));
         }
-        let texts = || texts.iter().map(String::as_str).collect();
-        if let Some(spent) = spent_among(texts, Some(action.id), view)? {
+        // A routed claim's pins are on the request, and the gateway checks them.
+        if let Some(field) = input.0.breaks(&action.expect, view.salt()).filter(|_| !action.routed)
+        {
+            return Ok(Err(format!(
+                "{identity} was claimed with another value for `{field}`. Call it with that value."
+            )));
+        }
+        if let Some(spent) = spent_among(|| input.0.texts(), Some(action.id), view)? {
             return Ok(Err(answers::authority_consumed(&identity, &spent).message()));
         }
         let passed = Gated {
@@ -119,15 +125,11 @@ fn obstacle(action: &Action, gated: &GatedCall) -> Option<String> {
             let receipt = action.external_id.as_ref().map(|id| format!(" as {id}"));
             format!("is already completed{}. Treat it as done.", receipt.unwrap_or_default())
         }
-        Status::InFlight => format!(
-            "is being performed by an earlier call, which used up the claim. Wait for its outcome. If that call never ran, say so with continuum_fail_action (action_key {}, certain true).",
-            action.id
-        ),
+        Status::InFlight => "was let through to an earlier call, which used up the claim and has not been heard of since. Do not repeat it, even if that call showed an error. Wait, or tell the user.".into(),
         Status::Unknown => format!(
-            "may have been performed (outcome unknown): {}. Do not repeat it. Find out what happened, then have {} settled with {}`continuum resolve`.",
+            "may have been performed (outcome unknown): {}. Do not repeat it. Find out what happened, and tell the user, who can settle it with `continuum resolve {}`.",
             why_in_doubt(action),
-            action.id,
-            if action.routed { "" } else { "continuum_reconcile_action or " }
+            action.id
         ),
         status @ (Status::Failed | Status::Compensated) => {
             format!(
@@ -149,17 +151,21 @@ impl Command for Conclude {
     type Outcome = Option<Status>;
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Option<Status>> {
-        let is_its = |it: &Action| !it.routed && it.tool_call.as_ref() == Some(&self.gated.call);
-        let Some(action) = self.gated.find(view, now)?.ok().and_then(|it| it.1).filter(is_its)
-        else {
-            return Ok(None);
-        };
+        let call = &self.gated.call;
+        let Ok((identity, found)) = self.gated.find(view, now)? else { return Ok(None) };
+        // A newer run may have started while the tool was at work.
+        let elsewhere = in_runs(&identity, view)?.into_iter().map(|it| as_of(it, view, now));
+        let is_current = |it: &Action| it.tool_call.as_ref() == Some(call);
+        let is_its =
+            |it: &Action| !it.routed && (is_current(it) || it.earlier_calls.contains(call));
+        let Some(action) = found.into_iter().chain(elsewhere).find(is_its) else { return Ok(None) };
         // A tool can fail after its effect, so an error frees nothing.
         let (status, cause) = match (self.is_ok, action.status) {
-            (true, Status::InFlight | Status::Unknown | Status::Failed) => {
-                (Status::Completed, None)
+            (_, Status::Completed | Status::Compensated) => return Ok(None),
+            (true, _) if action.cause != Some(Cause::ToolFailed) => (Status::Completed, None),
+            (false, Status::InFlight) if is_current(&action) => {
+                (Status::Unknown, Some(Cause::ToolFailed))
             }
-            (false, Status::InFlight) => (Status::Unknown, Some(Cause::ToolFailed)),
             _ => return Ok(None),
         };
         let attempt = action.attempt;

@@ -1,12 +1,16 @@
 //! Which action a claim or a tool call means. One that the agent performs may be on the ledger
 //! under either scope, and under another spelling of its arguments.
 
+use serde::{Deserialize, Serialize};
+
+use super::apply::Change;
 use super::doubt::current;
 use super::tenancy::Tenancy;
-use super::{Read, View};
+use super::{Read, View, memo};
 use crate::model::action::{Action, Scope, Status};
-use crate::model::ids::{ActionType, Identity, Key, RunId};
+use crate::model::ids::{ActionId, ActionType, Identity, Key, RunId};
 use crate::model::time::Timestamp;
+use crate::policy::arguments::is_digest;
 
 pub(super) struct Sought<'a> {
     pub tenancy: &'a Tenancy,
@@ -40,7 +44,11 @@ impl Sought<'_> {
         for scope in scopes {
             for identity in self.identities(scope) {
                 let found = current(identity.id(), view, now)?
-                    .filter(|it| scope == self.scope || weight(it) > 0)
+                    .filter(|it| {
+                        weight(it) > 0
+                            || scope == self.scope
+                                && is_digest(&it.identity.key) == is_digest(self.key)
+                    })
                     .filter(|it| best.as_ref().is_none_or(|best| weight(it) > weight(best)));
                 best = found.or(best);
             }
@@ -48,4 +56,31 @@ impl Sought<'_> {
         let fresh = || self.tenancy.identity(self.action_type, self.key, self.scope, self.run);
         Ok((best.as_ref().map_or_else(fresh, |it| it.identity.clone()), best))
     }
+}
+
+/// Of the runs' own actions under one key, those that another run must know of.
+#[derive(Serialize, Deserialize)]
+struct InRuns {
+    /// While it is open no other is claimed, so no other can be open.
+    latest: ActionId,
+    completed: Option<ActionId>,
+}
+
+fn memo_name(identity: &Identity) -> String {
+    format!("in-runs/{}", identity.global_id())
+}
+
+pub(super) fn note_claim(identity: &Identity, view: &dyn View) -> Read<Change> {
+    let done = in_runs(identity, view)?.into_iter().find(|it| it.status == Status::Completed);
+    Ok(memo::keep(
+        memo_name(identity),
+        &InRuns { latest: identity.id(), completed: done.map(|it| it.id) },
+    ))
+}
+
+/// Of the key's actions that were scoped to a run: an earlier one that was completed, and the latest.
+pub(super) fn in_runs(identity: &Identity, view: &dyn View) -> Read<Vec<Action>> {
+    let noted = memo::recall::<InRuns>(&memo_name(identity), view)?;
+    let ids = noted.into_iter().flat_map(|it| [it.completed, Some(it.latest)]).flatten();
+    ids.filter_map(|id| view.action(id).transpose()).collect()
 }

@@ -57,9 +57,16 @@ pub fn no_such_action() -> Refusal {
 }
 
 /// Whether the run is of the same agent and tenant as the one that the action is in.
-pub fn is_within_reach(action: &Action, run: &RunId, view: &dyn View) -> Read<bool> {
+pub fn is_within_reach(
+    action: &Action,
+    run: &RunId,
+    policy: &Policy,
+    view: &dyn View,
+) -> Read<bool> {
     let owner = |run| view.run(run).map(|run| run.map(|it| (it.agent, it.tenant)));
-    Ok(action.run_id == *run || owner(&action.run_id)? == owner(run)?)
+    let is_of_tenant = policy.bound_tenant.as_ref().is_none_or(|it| *it == action.identity.tenant);
+    Ok((is_of_tenant || action.identity.is_imported())
+        && (action.run_id == *run || owner(&action.run_id)? == owner(run)?))
 }
 
 impl Command for Report {
@@ -67,7 +74,7 @@ impl Command for Report {
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome> {
         let action = match current(self.action_id, view, now)? {
-            Some(action) if is_within_reach(&action, &self.run, view)? => action,
+            Some(action) if is_within_reach(&action, &self.run, &self.policy, view)? => action,
             _ => return Ok(Err(no_such_action())),
         };
         if action.routed {
@@ -83,7 +90,7 @@ impl Command for Report {
         if !is_news {
             return Ok(Ok(()));
         }
-        if let Some((predicate, advice)) = self.objection(&action, has_route) {
+        if let Some((predicate, advice)) = self.objection(&action, has_route, now) {
             return Ok(Err(refused(&action, &predicate, &advice)));
         }
         let report = Reported {
@@ -150,7 +157,12 @@ impl Report {
         ))
     }
 
-    fn objection(&self, action: &Action, has_route: bool) -> Option<(String, String)> {
+    fn objection(
+        &self,
+        action: &Action,
+        has_route: bool,
+        now: Timestamp,
+    ) -> Option<(String, String)> {
         let (wanted, is_open) =
             (self.said.status(), matches!(action.status, Status::Started | Status::InFlight));
         let is_stale = self.attempt.is_some_and(|it| it != action.attempt);
@@ -166,6 +178,13 @@ impl Report {
             _ if is_stale && wanted != Status::Completed => (
                 format!("is at attempt {}", action.attempt),
                 "The report is about another attempt; look again.".into(),
+            ),
+            _ if wanted == Status::Failed && action.quiet_at.is_some_and(|it| now <= it) => (
+                "was let through to a tool, which may still be performing it".into(),
+                format!(
+                    "Wait until its call has timed out, or have an operator run `continuum resolve {} --not-occurred --force`.",
+                    action.id
+                ),
             ),
             // Freeing it would let a gateway send it.
             _ if has_route && wanted == Status::Failed => {

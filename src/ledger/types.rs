@@ -52,20 +52,22 @@ pub fn routed_scope(
     })
 }
 
-/// Has the store remember how a claim of `scope` keys its type, if that is news.
+/// Has the store remember how a claim keys its type, if that is news. A claim `is_hidden` if no
+/// route that was added later could find it.
 pub(super) fn note(
-    (action_type, scope): (&ActionType, Scope),
+    action_type: &ActionType,
+    is_hidden: bool,
     policy: &Policy,
     view: &dyn View,
     draft: &mut Draft,
 ) -> Read<()> {
-    let news = match (policy.types.get(action_type), view.action_type(action_type)?, scope) {
+    let news = match (policy.types.get(action_type), view.action_type(action_type)?, is_hidden) {
         (Some(wanted), ..) => {
             matches!(standing(action_type, wanted, view)?, Standing::Free).then_some(wanted)
         }
         (None, Some(record), _) if record.keying != Keying::UNROUTED => None,
-        (None, _, Scope::Run) => Some(const { &Keying::UNROUTED_IN_RUNS }),
-        (None, record, Scope::Global) => record.is_none().then_some(const { &Keying::UNROUTED }),
+        (None, _, true) => Some(const { &Keying::HIDDEN }),
+        (None, record, false) => record.is_none().then_some(const { &Keying::UNROUTED }),
     };
     news.into_iter().for_each(|keying| declare(action_type, keying, Origin::Deterministic, draft));
     Ok(())

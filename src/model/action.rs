@@ -220,6 +220,9 @@ pub struct Action {
     /// The call that the gate let through on the current claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_call: Option<ToolCall>,
+    /// Those of earlier claims, whose success still counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_calls: Vec<ToolCall>,
     /// When the upstream can no longer act on any attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet_at: Option<Timestamp>,
@@ -290,8 +293,8 @@ pub struct Keying {
 
 impl Keying {
     pub const UNROUTED: Self = Self { scope: Scope::Global, key_templates: Vec::new() };
-    /// Of a type with no route, once any of its actions is scoped to a run.
-    pub const UNROUTED_IN_RUNS: Self = Self { scope: Scope::Run, key_templates: Vec::new() };
+    /// Of a type with no route, once any of its actions is scoped to a run or has no key.
+    pub const HIDDEN: Self = Self { scope: Scope::Run, key_templates: Vec::new() };
 
     pub fn is_routed(&self) -> bool {
         !self.key_templates.is_empty()

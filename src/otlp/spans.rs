@@ -5,6 +5,7 @@ use crate::model::ids::RunId;
 use crate::model::report::{SpanId, ToolUse, Via};
 use crate::model::text::clipped;
 use crate::ops::spans::{Rejected, Spans};
+use crate::policy::masking::without_tokens;
 
 const MAX_TOOL_SPANS: usize = 10_000;
 const MAX_NAME_CHARS: usize = 250;
@@ -76,7 +77,7 @@ fn tool_use(span: Node<'_>, tool: &str) -> Tried<Option<ToolUse>> {
         tool,
         via: Via::Otel,
         ok: !code.is_some_and(|code| code.is(2, "STATUS_CODE_ERROR")),
-        path: path.and_then(|path| path.parse().ok()),
+        path: path.and_then(|path| without_tokens(&path).parse().ok()),
         bytes: None,
         sha256: None,
         span: Some(SpanId { trace_id, span_id }),

@@ -7,7 +7,7 @@ use super::effect::check_memory_key;
 use super::json::{self, BadJson, Json};
 use super::limits::Limits;
 pub use super::spelling::Places;
-use super::spelling::{Likelihood, likelihood, tidy};
+use super::spelling::{Likelihood, STYLES, likelihood, tidy};
 use super::template::{Source, Template};
 use crate::model::canonical::quoted;
 use crate::model::digest::{Parts, Salt};
@@ -17,7 +17,14 @@ use crate::model::ids::Key;
 const MAX_MIXED_PATHS: usize = 3;
 const MAX_RESPELLED_BYTES: usize = 256 * 1024 * 1024;
 
-pub struct Arguments(Document);
+const DIGEST_MARK: &str = "arguments:";
+
+pub struct Arguments(pub Document);
+
+/// Whether a key was made of a call's arguments.
+pub fn is_digest(key: &Key) -> bool {
+    key.as_str().starts_with(DIGEST_MARK)
+}
 
 /// Calls `visit` with every text, and the name that it stands under.
 fn each_text(json: &mut Json, name: &str, visit: &mut dyn FnMut(&str, &mut Box<str>)) {
@@ -52,10 +59,6 @@ impl Arguments {
         }
     }
 
-    pub fn texts(&self) -> Vec<String> {
-        self.0.texts().into_iter().map(Into::into).collect()
-    }
-
     /// The key that a template makes of them, as it would of a request's body.
     pub fn render(&self, template: &Template) -> Result<Key, String> {
         let unfilled = |why| format!("the key template '{template}' cannot be filled: {why}");
@@ -82,17 +85,17 @@ impl Arguments {
             if found == Some(Likelihood::Sure) {
                 *text = tidy(text).into();
             }
-            paths.push(found.map(|found| (found, places.spellings(text))));
+            paths.push(found.map(|found| (found, places.spellings(text, found))));
         });
         let mut mixed: Vec<_> = (0..paths.len()).filter(|at| paths[*at].is_some()).collect();
         mixed.sort_by_key(|at| paths[*at].as_ref().map(|(found, _)| *found));
         mixed.truncate(MAX_MIXED_PATHS);
 
-        // A style for each of the mixed paths, and one for all the others. The fourth is as given.
-        const AS_GIVEN: usize = 3;
-        let mixes = (0..4_usize.pow(mixed.len() as u32)).map(|mix| {
-            let styles =
-                (0..mixed.len()).map(|place| AS_GIVEN - mix / 4_usize.pow(place as u32) % 4);
+        // A style for each of the mixed paths, and one for all the others. The last style is as given.
+        const AS_GIVEN: usize = STYLES;
+        let digit = |place: usize| (STYLES + 1).pow(place as u32);
+        let mixes = (0..digit(mixed.len())).map(|mix| {
+            let styles = (0..mixed.len()).map(|place| AS_GIVEN - mix / digit(place) % (STYLES + 1));
             (Vec::from_iter(styles), AS_GIVEN)
         });
         let alike = (0..AS_GIVEN).map(|style| (vec![style; mixed.len()], style));
@@ -109,7 +112,7 @@ impl Arguments {
             });
             let mut parts = Parts::new("arguments");
             hash_json(&mut parts, &respelled);
-            format!("arguments:{}", salt.conceal(parts.finish())).parse().ok()
+            format!("{DIGEST_MARK}{}", salt.conceal(parts.finish())).parse().ok()
         });
         let mut keys = keys.collect::<Option<IndexSet<Key>>>()?.into_iter();
         Some((keys.next()?, keys.collect()))
@@ -177,12 +180,13 @@ mod tests {
             "~/p/out/a.pdf",
             "/home/u/p//x/../out/a.pdf",
         ];
-        for name in ["path", "outputFile", "to"] {
+        for (name, count) in [("path", 5), ("outputFile", 5), ("to", 4)] {
+            let spellings = &spellings[..count];
             let call =
                 |path: &str| format!(r#"{{"{name}": "{path}", "from_dir": "./in/", "n": 1}}"#);
             let other =
                 |path: &str| format!(r#"{{"n": 1.0, "from_dir": "~/p/in", "{name}": "{path}"}}"#);
-            for (a, b) in spellings.iter().flat_map(|a| spellings.map(|b| (a, b))) {
+            for (a, b) in spellings.iter().flat_map(|a| spellings.iter().map(move |b| (a, b))) {
                 assert!(finds(&call(a), &other(b)), "{name}: {a} and {b}");
             }
         }
@@ -207,6 +211,10 @@ mod tests {
             (r#"{"path": "a.pdf"}"#, r#"{"path": "/elsewhere/a.pdf"}"#),
             (r#"{"path": "a.pdf"}"#, r#"{"path": "a"}"#),
             (r#"{"path": "a"}"#, r#"{"path": "/home/u/pa"}"#),
+            (r#"{"xpath": "//item"}"#, r#"{"xpath": "/item"}"#),
+            (r#"{"data": "/9j/4A//AQ"}"#, r#"{"data": "/9j/4A/AQ"}"#),
+            (r#"{"prefix": "/logs/"}"#, r#"{"prefix": "/logs"}"#),
+            (r#"{"path": "./~/x"}"#, r#"{"path": "~/x"}"#),
             (r#"{"key": "a//b"}"#, r#"{"key": "a/b"}"#),
             (r#"{"ratio": "1/2/../3"}"#, r#"{"ratio": "1/3"}"#),
             (r#"{"text": "./a"}"#, r#"{"text": "a"}"#),

@@ -200,15 +200,8 @@ impl Effect {
             .chain(self.document.texts())
     }
 
-    /// The first pinned field that this request does not carry with the pinned value.
     pub fn breaks<'p>(&self, pins: &'p Expected, salt: &Salt) -> Option<&'p str> {
-        let carried = |name: &str| {
-            let field = FieldPath::parse(name).ok()?;
-            Some(pin(&field, &self.document.scalar(&field).ok()?, salt))
-        };
-        pins.iter()
-            .find(|(name, pinned)| carried(name) != Some(**pinned))
-            .map(|(name, _)| name.as_str())
+        self.document.breaks(pins, salt)
     }
 
     /// The `match_fields` that the body lacks. A misspelt one would make different requests look the same.
@@ -231,6 +224,19 @@ impl Effect {
             }
         }
         parts.finish()
+    }
+}
+
+impl Document {
+    /// The first pinned field that it does not have with the pinned value.
+    pub fn breaks<'p>(&self, pins: &'p Expected, salt: &Salt) -> Option<&'p str> {
+        let carried = |name: &str| {
+            let field = FieldPath::parse(name).ok()?;
+            Some(pin(&field, &self.scalar(&field).ok()?, salt))
+        };
+        pins.iter()
+            .find(|(name, pinned)| carried(name) != Some(**pinned))
+            .map(|(name, _)| name.as_str())
     }
 }
 

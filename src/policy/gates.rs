@@ -8,7 +8,7 @@ use crate::model::ids::{ActionType, Name};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// By each tool's exact name.
+/// By each tool's name.
 pub type Gates = BTreeMap<Name, Gate>;
 
 #[derive(Debug)]
@@ -17,4 +17,10 @@ pub struct Gate {
     pub key_template: Template,
     /// With no word of a call by then, its action is unknown.
     pub timeout: Duration,
+}
+
+/// Codex writes `_` for every other sign in a tool's name, and Claude Code does not.
+pub fn find<'g>(gates: &'g Gates, tool: &Name) -> Option<&'g Gate> {
+    let plain = |name: &Name| name.as_str().replace(|c: char| !c.is_alphanumeric(), "_");
+    gates.get(tool).or_else(|| Some(gates.iter().find(|(name, _)| plain(name) == plain(tool))?.1))
 }

@@ -20,6 +20,7 @@ pub mod host;
 mod json;
 pub mod landing;
 pub mod limits;
+pub mod masking;
 pub mod matching;
 mod multipart;
 pub mod parent;

@@ -25,6 +25,8 @@ const OTHER_NAMES: [&str; 18] = [
     "url",
 ];
 
+pub const STYLES: usize = 4;
+
 /// Where a relative path starts, and what `~` is. Both are whole paths.
 #[derive(Clone, Debug, Default)]
 pub struct Places {
@@ -35,7 +37,7 @@ pub struct Places {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likelihood {
     Sure,
-    /// It is left as it is, but could name a path that was sure when it was spelled otherwise.
+    /// It may be no path at all, so only its start is ever respelled.
     Possible,
 }
 
@@ -52,10 +54,9 @@ pub fn likelihood(name: &str, value: &str) -> Option<Likelihood> {
         Some(Likelihood::Sure)
     } else if is_among(&OTHER_NAMES) || value.contains(char::is_whitespace) {
         None
-    } else if ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start)) {
-        Some(Likelihood::Sure)
     } else {
-        (value.contains(['/', '.']) && tidy(value) == value).then_some(Likelihood::Possible)
+        let plain = value.strip_prefix("./").unwrap_or(value);
+        (value.contains(['/', '.']) && tidy(plain) == plain).then_some(Likelihood::Possible)
     }
 }
 
@@ -74,6 +75,7 @@ pub fn tidy(path: &str) -> String {
     match (is_whole, kept.join("/")) {
         (true, rest) => format!("/{rest}"),
         (false, rest) if rest.is_empty() => ".".into(),
+        (false, rest) if rest.starts_with('~') && !path.starts_with('~') => format!("./{rest}"),
         (false, rest) => rest,
     }
 }
@@ -85,8 +87,9 @@ impl Places {
         Some(format!("{}{rest}", self.user_home.as_ref()?))
     }
 
-    /// A tidy path whole, from the base, and from the user's home. Where it has no such spelling, as it is.
-    pub fn spellings(&self, path: &str) -> [String; 3] {
+    /// A path from the base, with and without `./`, from the user's home, and whole. Where it has no
+    /// such spelling, as it is.
+    pub fn spellings(&self, path: &str, likelihood: Likelihood) -> [String; STYLES] {
         let whole = match path.starts_with('/') {
             true => Some(path.to_owned()),
             false => (self.without_tilde(path))
@@ -97,7 +100,12 @@ impl Places {
             let rest = whole.as_ref()?.strip_prefix(start.as_ref()?.trim_end_matches('/'))?;
             (rest.is_empty() || rest.starts_with('/')).then(|| tidy(&format!("{mark}{rest}")))
         };
-        [from(&self.base, "."), from(&self.user_home, "~"), whole]
+        let relative = from(&self.base, ".");
+        // A sure path never has the dot in its key.
+        let dotted = relative
+            .as_ref()
+            .map(|it| if likelihood == Likelihood::Sure { it.clone() } else { format!("./{it}") });
+        [relative, dotted, from(&self.user_home, "~"), whole]
             .map(|spelling| spelling.unwrap_or_else(|| path.into()))
     }
 }

@@ -20,7 +20,7 @@ use crate::model::refusal::{Code, Refusal};
 use crate::model::text::printable;
 use crate::ops::calls::{self, Admission, GatedAs, Method, Params, Written};
 use crate::ops::files::measure;
-use crate::policy::gates::Gates;
+use crate::policy::gates::{self, Gates};
 use crate::policy::limits::Limits;
 
 /// To a client, exit 2 means "block", which only the gate may say.
@@ -53,7 +53,7 @@ fn read_payload(path: &Path) -> Result<Payload, Failure> {
 }
 
 fn rule(gates: Option<&Gates>, payload: &Payload) -> Result<Option<GatedAs>, Failure> {
-    let gate = gates.and_then(|gates| gates.get(&payload.tool_name));
+    let gate = gates.and_then(|gates| gates::find(gates, &payload.tool_name));
     gate.map(|gate| GatedAs::of(gate, payload.input(), &Limits::default()))
         .transpose()
         .map_err(Failure::error)
@@ -107,15 +107,7 @@ async fn admit(
     if is_local && rule.is_none() {
         return Ok(ungated);
     }
-    match call(&desk, &calls::GATE, about_call(&payload, rule.as_ref())).await {
-        // With the gateway down, the project's own list is the best word on which tools matter.
-        Err(refusal)
-            if refusal.code == Code::UpstreamUnreachable && gates.is_some() && rule.is_none() =>
-        {
-            Ok(ungated)
-        }
-        answer => answer.map_err(failed),
-    }
+    call(&desk, &calls::GATE, about_call(&payload, rule.as_ref())).await.map_err(failed)
 }
 
 pub async fn observe(home: Result<Home, Failure>, args: OfTool, out: &mut Out) -> Outcome {

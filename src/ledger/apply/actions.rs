@@ -1,7 +1,7 @@
 //! What each of an action's steps makes of its row.
 
 use super::Change;
-use crate::ledger::{Fault, Read, View};
+use crate::ledger::{Fault, Read, View, naming};
 use crate::model::action::{
     Action, Cause, Expected, Flight, Kept, Pinning, Settlement, Status, TypeRecord, Verdict,
 };
@@ -10,6 +10,8 @@ use crate::model::event::{
 };
 use crate::model::ids::Identity;
 use crate::model::time::Timestamp;
+
+const MAX_EARLIER_CALLS: usize = 8;
 
 pub fn claim(
     event: &Event,
@@ -23,6 +25,9 @@ pub fn claim(
         && let Some(record) = view.action_type(&identity.action_type)?.filter(|it| !it.has_actions)
     {
         changes.push(Change::Type(TypeRecord { has_actions: true, ..record }));
+    }
+    if !step.change.routed && identity.run.is_some() {
+        changes.push(naming::note_claim(identity, view)?);
     }
     changes.extend(advance(event, step, Some(action), claimed)?);
     changes
@@ -89,6 +94,7 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
         expect: Expected::new(),
         flight: None,
         tool_call: None,
+        earlier_calls: Vec::new(),
         quiet_at: None,
         signature: None,
         cause: None,
@@ -144,7 +150,8 @@ fn claimed(action: &mut Action, claim: &Claimed) {
     (action.grant, action.pinning) = (claim.grant.clone(), claim.pinning.clone());
     (action.dispatch_id, action.upstream_key, action.resends) = (None, None, 0);
     action.sendable = claim.routed || claim.route_known;
-    action.tool_call = None;
+    action.earlier_calls.extend(action.tool_call.take().filter(|it| it.call_id.is_some()));
+    action.earlier_calls.drain(..action.earlier_calls.len().saturating_sub(MAX_EARLIER_CALLS));
     if !claim.routed {
         // The agent performs it as soon as it is told to proceed.
         action.attempt += 1;
@@ -181,7 +188,9 @@ pub fn reported(action: &mut Action, report: &Reported, now: Timestamp) {
         action.external_id = None;
     }
     // With no signature, no request is ever answered with the result.
-    (action.cause, action.signature, action.quiet_at) = (report.cause, None, None);
+    (action.cause, action.signature) = (report.cause, None);
+    // Only its hook knows that a tool call is over.
+    action.quiet_at.take_if(|_| report.cause == Some(Cause::ToolFailed));
     action.external_id = report.external_id.clone().or(action.external_id.take());
     action.response = report.result.map(|digest| Kept { digest, since: now }).or(action.response);
 }

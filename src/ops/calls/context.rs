@@ -7,12 +7,12 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::params::invalid;
-use crate::ledger::Fault;
 use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::{Fault, Read};
 use crate::model::event::Origin;
-use crate::model::ids::RunId;
+use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
-use crate::model::run::{Caller, Opening};
+use crate::model::run::{Caller, Opening, Run};
 use crate::ops::recovery::Error;
 use crate::ops::recovery::workspace::Workspace;
 use crate::ops::runs::Runs;
@@ -21,6 +21,7 @@ use crate::policy::arguments::Places;
 use crate::store::{Snapshot, Store, StoreError};
 
 const MAX_CALLS_AT_ONCE: usize = 16;
+const MAX_SEARCHED_RUNS: usize = 10_000;
 static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
 
 pub enum Seat {
@@ -96,9 +97,21 @@ impl Context {
     pub fn places(&self) -> Places {
         let text = |path: std::path::PathBuf| path.into_os_string().into_string().ok();
         Places {
-            base: self.workspace.base().ok().and_then(text),
+            base: text(self.workspace.bounds.clone()),
             user_home: std::env::home_dir().and_then(text),
         }
+    }
+
+    /// The only one whose actions the caller may see, if there is one.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        match &self.seat {
+            Seat::Port { caller: Some(caller), .. } => Some(&caller.tenant),
+            _ => self.policy.bound_tenant.as_ref(),
+        }
+    }
+
+    fn is_of_tenant(&self, run: &Run) -> bool {
+        self.tenant().zip(run.tenant.as_ref()).is_none_or(|(own, its)| own == its)
     }
 
     /// Fails unless the run exists, and is the caller's to use.
@@ -111,7 +124,8 @@ impl Context {
                 if let Seat::Port { runs, .. } = seat {
                     runs.check_free(run, None, &self.policy)?;
                 }
-                self.snapshot()?.run(run)?.map(drop).ok_or_else(|| no_such_run(run))
+                let found = self.snapshot()?.run(run)?;
+                found.filter(|it| self.is_of_tenant(it)).map(drop).ok_or_else(|| no_such_run(run))
             }
         }
     }
@@ -120,7 +134,15 @@ impl Context {
     pub fn run_or_newest(&self, named: Option<RunId>) -> Result<Option<RunId>, Refusal> {
         match named {
             Some(run) => self.check(&run).map(|()| Some(run)),
-            None => Ok(self.snapshot()?.newest_open_run()?),
+            None if self.policy.bound_tenant.is_none() => Ok(self.snapshot()?.newest_open_run()?),
+            None => {
+                let is_ours = |run: &Read<Run>| {
+                    run.as_ref().map_or(true, |it| it.is_open() && self.is_of_tenant(it))
+                };
+                let found =
+                    self.snapshot()?.runs().take(MAX_SEARCHED_RUNS).find(is_ours).transpose()?;
+                Ok(found.map(|run| run.run_id))
+            }
         }
     }
 

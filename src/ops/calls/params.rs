@@ -122,6 +122,9 @@ pub(super) fn read<T: DeserializeOwned>(json: &str) -> Result<T, Refusal> {
             let why = error.inner().to_string();
             let why = why.rsplit_once(" at line ").map_or(why.as_str(), |(why, _)| why);
             invalid(match error.path().to_string().as_str() {
+                "." if why.contains("`run_id`") => {
+                    "Give the `run_id`; resume with none names the newest".into()
+                }
                 "." => format!("The call has a {why}"),
                 path => format!("`{path}`: {why}"),
             })

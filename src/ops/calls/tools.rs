@@ -67,7 +67,7 @@ impl Gate {
     }
 
     fn rule(&mut self, context: &Context) -> Result<Option<GatedAs>, String> {
-        match context.policy.gates.get(&self.tool_name) {
+        match gates::find(&context.policy.gates, &self.tool_name) {
             Some(gate) => GatedAs::of(gate, self.input(), &context.policy.limits).map(Some),
             None => Ok(self.gated_as.take()),
         }
@@ -94,14 +94,14 @@ impl Gate {
         let Some(run) = context.run_or_newest(self.run_id.clone())? else {
             return Ok(Err("the tool needs a ledger claim, and no run is open. Start one with continuum_record_progress and a goal, or `continuum start`.".into()));
         };
-        let texts = match Arguments::parse(self.input(), &context.policy.limits) {
-            Ok(arguments) => arguments.texts(),
+        let input = match Arguments::parse(self.input(), &context.policy.limits) {
+            Ok(input) => input,
             Err(why) => return Ok(Err(format!("the tool's input cannot be read: {why}"))),
         };
         let passed =
             format!("{} '{}' had a claim, which this call has used", rule.action_type, rule.key);
         let timeout = Duration::from_millis(rule.timeout_ms);
-        let admit = Admit { gated: self.gated(rule, run, context), texts, timeout };
+        let admit = Admit { gated: self.gated(rule, run, context), input, timeout };
         Ok(context.wait(context.store.run(admit))?.map(|()| passed))
     }
 }

@@ -21,7 +21,7 @@ pub struct Workspace {
     /// Files inside it are named from here, so that it can be moved.
     pub project: PathBuf,
     /// A rewind writes nowhere else.
-    bounds: PathBuf,
+    pub bounds: PathBuf,
     home: PathBuf,
     /// The ledger and the config, wherever they are. What stands beside them begins with their names.
     own_files: Vec<PathBuf>,
@@ -59,7 +59,7 @@ impl Workspace {
     }
 
     /// Where a relative path starts.
-    pub fn base(&self) -> io::Result<PathBuf> {
+    fn base(&self) -> io::Result<PathBuf> {
         if self.is_confined { Ok(self.bounds.clone()) } else { std::env::current_dir() }
     }
 

@@ -79,6 +79,7 @@ fn a_call_that_fails_or_is_never_heard_of_again_is_unknown() {
         world.run(&format!("claim mail mail:{to}")).exits(0);
         hook(&world, "gate", mail(to, "1")).exits(0);
         hook(&world, "observe", with(mail(to, "1"), name, value)).exits(0);
+        hook(&world, "observe", mail(to, "1")).exits(0);
         hook(&world, "gate", mail(to, "2")).exits(2).says("may have been performed");
     }
     world.resolve("mail:a", "--not-occurred").exits(0);
@@ -98,6 +99,35 @@ fn a_call_that_fails_or_is_never_heard_of_again_is_unknown() {
     wait_until("the call is overdue", || world.action("mail:slow")["status"] == "unknown");
     hook(&world, "observe", mail("slow", "1")).exits(0);
     assert_eq!(world.action("mail:slow")["status"], "completed");
+}
+
+#[test]
+fn no_report_frees_a_call_that_may_be_running_and_its_late_success_counts() {
+    let world = gated(&GATE.replace("mcp__mail__send", "mcp__mail_-send"));
+    let mut server = Piped::sidecar(&world);
+    let claim =
+        json!({"action_type": "mail", "key": "mail:a", "expect": {"body": "private-words"}});
+    let key = server.call("intercept_action", claim.clone())["action_key"].clone();
+    let other = with(mail("a", "0"), "tool_input", json!({"to": "a", "body": "other words"}));
+    hook(&world, "gate", other).exits(2).says("another value for `body`");
+    hook(&world, "gate", mail("a", "1")).exits(0);
+    server.refuses(
+        "fail_action",
+        json!({"action_key": key, "error": "e", "certain": true}),
+        "may still be performing",
+    );
+    server.call("fail_action", json!({"action_key": key, "error": "e"}));
+    server.refuses(
+        "reconcile_action",
+        json!({"action_key": key, "occurred": false}),
+        "may still be performing",
+    );
+
+    world.resolve("mail:a", "--not-occurred --force").exits(0);
+    server.call("intercept_action", claim);
+    world.start_runs(&["newer"]);
+    hook(&world, "observe", mail("a", "1")).exits(0);
+    hook(&world, "gate --run-id r", mail("a", "2")).exits(2).says("already completed");
 }
 
 #[test]
@@ -176,7 +206,7 @@ fn through_a_gateway_both_its_list_and_the_projects_count() {
     hook("gate", deploy.clone()).exits(2).says("deploy 'a' has no ledger claim");
     drop(gateway);
     hook("gate", deploy).exits(2).says("no gateway answers");
-    hook("gate", read).exits(0);
+    hook("gate", read).exits(2).says("no gateway answers");
 }
 
 #[test]

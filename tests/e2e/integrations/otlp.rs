@@ -44,7 +44,14 @@ fn each_tool_span_is_logged_once_whichever_way_it_comes() {
         span(1, &[tool("write")]),
         failed,
         span(3, &[attribute("http.method", "GET")]),
-        span(4, &[tool("elsewhere"), attribute("continuum.run_id", "other")]),
+        span(
+            4,
+            &[
+                tool("elsewhere"),
+                attribute("path", "/hook/T1/Zx81kQ0pLm3Vb7Nc2Ws9Ty4R"),
+                attribute("continuum.run_id", "other"),
+            ],
+        ),
     ];
     let pair = [field(1, b"tool.name"), field(2, &field(1, b"binary"))].concat();
     let binary = |id| {
@@ -82,7 +89,7 @@ fn each_tool_span_is_logged_once_whichever_way_it_comes() {
         logged("TOOL_COMPLETED"),
         [
             json!(["r", "write", "a.txt"]),
-            json!(["other", "elsewhere", null]),
+            json!(["other", "elsewhere", "/hook/T1/••••"]),
             json!(["r", "binary", null])
         ]
     );

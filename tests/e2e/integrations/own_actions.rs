@@ -154,6 +154,12 @@ fn scope_says_whether_another_run_may_repeat_it_but_doubt_blocks_them_all() {
         assert_eq!(server.call("intercept_action", claim("next", key, true))["proceed"], is_scoped);
     }
     let claimed = server.call("intercept_action", claim("r", "doubtful", true));
+    assert_eq!(server.call("intercept_action", claim("next", "doubtful", true))["proceed"], false);
+    world.start_runs(&["third"]);
+    assert_eq!(
+        server.call("intercept_action", claim("third", "scoped", false))["status"],
+        "completed"
+    );
     server.call("fail_action", about(&claimed, json!({"error": "timeout"})));
     assert_eq!(
         server.call("intercept_action", claim("next", "doubtful", true))["status"],
@@ -162,6 +168,19 @@ fn scope_says_whether_another_run_may_repeat_it_but_doubt_blocks_them_all() {
 
     world.configure("[[routes]]\nhost = 'mail.example'\npath = '/'\naction_type = 'mail'\nkey_template = '{id}'");
     world.run("gateway --port 0").exits(1).says("--accept-changes");
+}
+
+#[test]
+fn a_keyless_action_is_still_found_once_its_type_has_a_template() {
+    let (world, upstream) = (World::empty(), Upstream::start());
+    let mut server = Piped::sidecar(&world);
+    let call = json!({"action_type": "charge", "arguments": {"order": 7}, "scoped_to_run": false});
+    let claimed = server.call("intercept_action", call.clone());
+    server.call("complete_action", about(&claimed, json!({})));
+    world.configure(&charge_route(&upstream, ""));
+    world.run("check").exits(1).says("--accept-changes");
+    world.run("check --accept-changes").exits(0);
+    assert_eq!(server.call("intercept_action", call)["status"], "completed");
 }
 
 #[test]

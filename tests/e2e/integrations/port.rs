@@ -71,6 +71,14 @@ fn an_agent_has_its_own_runs_and_actions_and_no_others() {
     assert_eq!(call("b", "fail_action", failure.clone()).outcome(), "404 not_found");
     assert_eq!(world.action("k")["status"], "started");
     assert_eq!(call("a", "fail_action", failure).json()["status"], "failed");
+
+    let global = json!({"action_type": "mail", "key": "g", "scoped_to_run": false});
+    let key = call("a", "intercept_action", global.clone()).json()["action_key"].clone();
+    call("a", "complete_action", json!({"action_key": key, "result": "for a alone"}));
+    let results = ["a", "b"].map(|agent| {
+        call(agent, "intercept_action", global.clone()).json()["previous_result"].clone()
+    });
+    assert_eq!(results, [json!("for a alone"), Value::Null]);
 }
 
 #[test]
@@ -92,4 +100,17 @@ fn a_pinned_gateway_starts_no_other_run_and_reads_only_the_projects_files() {
     }
     assert_eq!(record("notes.txt").json()["run_id"], "pinned");
     assert_eq!(world.events("FILE_OBSERVED").len(), 1);
+}
+
+#[test]
+fn a_gateway_that_is_bound_to_a_tenant_shows_no_other_tenants_run() {
+    let (world, gateway) = World::running("bound_tenant = 'beta'");
+    world.run("start ours --goal g --tenant beta").exits(0);
+    world.run("start theirs --goal g --tenant acme").exits(0);
+    let call =
+        |method: &str, params| gateway.send(&post(&gateway, &format!("/v1/{method}"), params));
+    assert_eq!(call("resume", json!({})).json()["run_id"], "ours");
+    for method in ["resume", "list_actions", "briefing", "checkpoint"] {
+        assert_eq!(call(method, json!({"run_id": "theirs"})).outcome(), "404 not_found");
+    }
 }

@@ -8,13 +8,14 @@ use serde_json::value::RawValue;
 
 use super::result_of;
 use crate::ledger::claim::{ClaimReply, ClaimRequest, Denial, Particulars};
+use crate::ledger::report::is_within_reach;
 use crate::ledger::types::routed_scope;
 use crate::model::action::{Grant, Pinning, Status};
 use crate::model::ids::{ActionId, ActionType, Key, Label, RunId};
 use crate::model::refusal::{Code, Refusal};
 use crate::ops::calls::context::no_such_run;
 use crate::ops::calls::params::{Object, Word, invalid};
-use crate::ops::calls::{Call, Context};
+use crate::ops::calls::{Call, Context, Seat};
 use crate::ops::claim;
 use crate::policy::arguments::Arguments;
 use crate::policy::template::Template;
@@ -33,7 +34,7 @@ pub struct Intercept {
     /// False makes it once for all runs. A route's own scope goes before this.
     #[serde(default = "yes")]
     scoped_to_run: bool,
-    /// For a routed action, body fields that the request must carry, with their values.
+    /// Fields that the request's body, or a gated tool's input, must have, with their values.
     expect: Option<BTreeMap<String, Word>>,
     /// The versions that you are running under.
     pinning: Option<Pinning>,
@@ -75,7 +76,7 @@ impl Intercept {
             .map_err(|why| invalid(format!("`arguments`: {why}")))?;
         let mut particulars = Particulars {
             is_run_scoped: self.scoped_to_run,
-            texts: arguments.texts(),
+            texts: arguments.0.texts().into_iter().map(Into::into).collect(),
             ..Particulars::default()
         };
         if let Some(Word(key)) = &self.key {
@@ -88,19 +89,18 @@ impl Intercept {
         let mut templates: Vec<&Template> =
             routes.chain(gates.map(|gate| &gate.key_template)).collect();
         templates.dedup_by_key(|template| template.recipe());
+        let places = context.places();
+        let (digest, others) =
+            arguments.keys(&places, snapshot.salt()).ok_or_else(|| invalid("Give a `key`"))?;
+        (particulars.python_arguments, particulars.respellings) =
+            (Some(arguments.as_python(&places)), others);
         let key = match templates[..] {
-            [template] => arguments.render(template),
-            [] if routed_scope(&self.action_type, policy, &*snapshot)?.is_none() => {
-                let places = context.places();
-                let keys = arguments.keys(&places, snapshot.salt());
-                particulars.python_arguments = Some(arguments.as_python(&places));
-                keys.ok_or_else(|| "no key can be made of the arguments".into()).map(
-                    |(key, others)| {
-                        particulars.respellings = others;
-                        key
-                    },
-                )
+            [template] => {
+                // It may have been performed before its type had the template.
+                particulars.respellings.push(digest);
+                arguments.render(template)
             }
+            [] if routed_scope(&self.action_type, policy, &*snapshot)?.is_none() => Ok(digest),
             _ => Err("its key has a template that is not known here, or more than one".into()),
         };
         Ok((
@@ -140,14 +140,18 @@ impl Call for Intercept {
         let mut previous_result = None;
         if let (Some(Status::Completed), Some(id)) = (reply.status, reply.action_id) {
             let snapshot = context.snapshot()?;
-            previous_result =
-                snapshot.action(id)?.map_or(Ok(None), |it| result_of(&it, &*snapshot))?;
+            if let Some(action) = snapshot.action(id)?
+                && is_within_reach(&action, &run_id, &context.policy, &*snapshot)?
+            {
+                previous_result = result_of(&action, &*snapshot)?;
+            }
         }
-        let guidance = guidance(&reply);
+        let is_gated = context.policy.gates.values().any(|gate| gate.action_type == action_type);
+        let guidance = guidance(&reply, is_gated, matches!(context.seat, Seat::Local));
         let ClaimReply {
             proceed, status, action_id, external_id, routed, reason_code, reason, ..
         } = reply;
-        let in_doubt = (status == Some(Status::Unknown))
+        let in_doubt = (!proceed && matches!(status, Some(Status::Unknown | Status::Started)))
             .then(|| format!("{action_type} '{key}' may have been performed"));
         Ok(Intercepted {
             run_id,
@@ -168,10 +172,13 @@ impl Call for Intercept {
     }
 }
 
-fn guidance(reply: &ClaimReply) -> &'static str {
+fn guidance(reply: &ClaimReply, is_gated: bool, can_reconcile: bool) -> &'static str {
     match (reply.status, reply.routed) {
         (_, true) if reply.proceed => {
             "Send the request through the gateway, which records what comes of it."
+        }
+        (_, false) if reply.proceed && is_gated => {
+            "Call the tool once. Its hook records what comes of it."
         }
         (_, false) if reply.proceed => {
             "Perform it once, then call complete_action or fail_action with this action_key."
@@ -183,10 +190,10 @@ fn guidance(reply: &ClaimReply) -> &'static str {
         (Some(Status::InFlight), _) => {
             "It is being performed. Do not repeat it; ask again shortly."
         }
-        (_, true) => {
+        (_, routed) if routed || !can_reconcile => {
             "It may have happened. Do not repeat it. A probe or a person must settle it; tell the user."
         }
-        (_, false) => {
+        _ => {
             "It may have happened. Do not repeat it. Look at what it would have changed, then call reconcile_action, or tell the user."
         }
     }

@@ -69,7 +69,11 @@ impl Call for List {
         let Self { run_id, status, after, limit } = self;
         context.check(&run_id)?;
         let snapshot = context.store.ledger().ordered_snapshot()?;
-        let all = Filter { run: Some(run_id.clone()), ..Filter::default() };
+        let all = Filter {
+            run: Some(run_id.clone()),
+            tenant: context.tenant().cloned(),
+            ..Filter::default()
+        };
         let mut unresolved = 0;
         for status in [Status::Started, Status::InFlight, Status::Unknown] {
             for action in
