@@ -33,6 +33,8 @@ mod mcp;
 
 mod hooks;
 
+mod dashboard;
+
 mod cli;
 
 pub use cli::main;

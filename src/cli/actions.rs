@@ -101,7 +101,7 @@ pub async fn resolve(home: &Home, args: args::Resolve, out: &mut Out) -> Outcome
     let store = home.store(Access::Write, &Limits::default())?;
     let resolved = resolve::resolve(
         &store,
-        Resolution { action_id, verdict, attempt, force, external_id, note },
+        Resolution { action_id, verdict, attempt, force, external_id, note, operator: None },
     )
     .await?;
     let action = resolved.map_err(|rejected| match rejected {

@@ -8,6 +8,7 @@ use super::home::Home;
 use super::output::{Out, say};
 use crate::gateway::authority::Authority;
 use crate::ledger::types::{DeclareTypes, Rekeying, rekeyings};
+use crate::model::approval::Risk;
 use crate::model::text::counted;
 use crate::ops::tenants;
 use crate::policy::Policy;
@@ -107,6 +108,9 @@ fn effective(policy: &Policy) -> Value {
         });
         (agent.name.to_string(), fields)
     });
+    let operators =
+        policy.operators.iter().map(|it| (it.name.to_string(), json!({"roles": it.roles})));
+    let approvals = &policy.approvals;
     let gates = policy.gates.iter().map(|(tool, gate)| {
         let key_template = gate.key_template.to_string();
         (tool.to_string(), json!({"action_type": gate.action_type, "key_template": key_template, "timeout": duration(gate.timeout)}))
@@ -129,6 +133,16 @@ fn effective(policy: &Policy) -> Value {
         "upstream_proxy": upstream_proxy,
         "ca": policy.ca.as_ref().map(|ca| json!({"certificate": ca.certificate.to_string_lossy(), "key": ca.key.to_string_lossy()})),
         "bound_tenant": policy.bound_tenant,
+        "operators": Value::Object(operators.collect()),
+        "approvals": policy.routes.iter().flat_map(|it| it.stakes.possible()).any(|it| !approvals.roles_for(it).is_empty()).then(|| json!({
+            "medium": approvals.roles_for(Risk::Medium),
+            "high": approvals.roles_for(Risk::High),
+            "critical": approvals.roles_for(Risk::Critical),
+            "hold": duration(approvals.hold),
+            "expires": duration(approvals.expires),
+            "mask": approvals.mask,
+        })),
+        "dashboard_url": policy.dashboard_url.as_ref().map(url::Url::as_str),
         "gated_tools": Value::Object(gates.collect()),
         "limits": Value::Object(limits.collect()),
     })
@@ -165,6 +179,7 @@ fn passage(passage: &Passage) -> Value {
         "allow_private": passage.allow_private,
         "set_headers": Some(headers.collect::<serde_json::Map<_, _>>()).filter(|it| !it.is_empty()),
         "rate": passage.rate.map(|rate| rate.to_string()),
+        "capability": some_texts(&passage.capabilities),
     })
 }
 
@@ -172,6 +187,11 @@ fn route(policy: &Policy, route: &Route) -> Value {
     let (outcomes, idempotency) = (&route.outcomes, route.idempotency.as_ref());
     let settle: serde_json::Map<_, _> =
         outcomes.by_status.iter().map(|(statuses, it)| (statuses.to_string(), json!(it))).collect();
+    let raised = route.stakes.raised.iter().map(|(condition, risk)| {
+        let mut json = condition.to_json();
+        json["risk"] = json!(risk);
+        json
+    });
     let probe = route.probe.as_ref().map(|probe| {
         json!({
             "url": probe.url.to_string(),
@@ -199,6 +219,8 @@ fn route(policy: &Policy, route: &Route) -> Value {
         "success_when": outcomes.success_when.as_ref().map(Condition::to_json),
         "external_id": outcomes.external_id.as_ref().map(ToString::to_string),
         "probe": probe,
+        "risk": route.stakes.risk,
+        "risk_when": Some(Vec::from_iter(raised)).filter(|it| !it.is_empty()),
     })
 }
 
@@ -218,7 +240,9 @@ fn print(policy: &Policy, effective: &Value, out: &mut Out) -> std::io::Result<(
             out.table(format!("[[{kind}]]  # line {}", rule.line), &effective[kind][place])?;
         }
     }
-    let names = ["agents", "connect_to", "upstream_proxy", "ca", "gated_tools"].into_iter();
+    let names =
+        ["agents", "connect_to", "upstream_proxy", "ca", "operators", "approvals", "gated_tools"]
+            .into_iter();
     let is_given = |name: &&str| effective[*name].as_object().is_some_and(|it| !it.is_empty());
     names.filter(is_given).try_for_each(|name| out.table(format!("[{name}]"), &effective[name]))
 }

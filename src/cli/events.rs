@@ -9,10 +9,10 @@ use super::args::Events;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, require_run};
 use super::output::{List, Out};
-use super::summary::summary;
 use crate::ledger::Read;
 use crate::model::digest::Digest;
 use crate::model::event::Event;
+use crate::ops::summary::summary;
 use crate::store::{Access, Snapshot};
 
 /// A snapshot keeps the store from reusing space, so none is held while a reader takes its time.

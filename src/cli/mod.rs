@@ -24,6 +24,7 @@ mod import;
 mod init;
 mod input;
 mod output;
+mod people;
 mod ping;
 mod presets;
 mod progress;
@@ -32,7 +33,6 @@ mod recovery;
 mod runs;
 mod settings;
 mod suggest;
-mod summary;
 mod transfer;
 
 use std::io::Write;
@@ -130,6 +130,7 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Migrate(args) => transfer::migrate(&home()?, args, out),
         Command::Verify(args) => audit::verify(&home()?, &args, out),
         Command::Recovery(command) => recovery::run(&home()?, command, out).await,
+        Command::People(command) => people::run(&home()?, command, out).await,
         Command::Harness(command) => harness::run(home(), command, out).await,
         Command::Audit(Audit::Compact { run, .. }) => audit::compact(&home()?, &run, out).await,
         Command::Audit(Audit::AttestKeygen(args)) => attest::keygen(args, out),

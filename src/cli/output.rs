@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use crate::model::text::printable;
+use crate::policy::toml_text;
 
 /// Columns are as wide as their widest cell within this many rows.
 const ROWS_PER_PAGE: usize = 1000;
@@ -56,9 +57,9 @@ impl Out {
 
     /// A TOML table of the fields that are not null.
     pub fn table(&mut self, heading: impl Display, fields: &serde_json::Value) -> io::Result<()> {
-        self.line(heading)?;
-        assignments(fields).into_iter().try_for_each(|line| self.line(line))?;
-        self.line("")
+        toml_text::table(heading.to_string(), fields)
+            .into_iter()
+            .try_for_each(|line| self.line(line))
     }
 
     /// Whether anyone is still reading.
@@ -71,19 +72,6 @@ impl Out {
             result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         if self.is_closed { Ok(instead) } else { result }
     }
-}
-
-fn assignments(table: &serde_json::Value) -> Vec<String> {
-    let fields = table.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let assignment = |(name, value): (&String, &serde_json::Value)| {
-        let is_bare = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-');
-        let name = if is_bare { name.clone() } else { serde_json::json!(name).to_string() };
-        match value.is_object() {
-            true => format!("{name} = {{ {} }}", assignments(value).join(", ")),
-            false => format!("{name} = {value}"),
-        }
-    };
-    fields.map(assignment).collect()
 }
 
 impl Write for Out {

@@ -20,8 +20,7 @@ use crate::upstream::gauge::Gauge;
 pub async fn run(home: &Home, args: Reconcile, out: &mut Out) -> Outcome {
     let config = home.config(true)?;
     let roots = config.upstream_roots()?;
-    // A probe whose secret is missing says so itself, and the others need none.
-    config.policy.secrets().for_each(|secret| drop(config.fill(secret)));
+    config.fill_what_can_be_read();
     let policy = Arc::new(config.policy);
     let store = Arc::new(home.store(Access::Write, &policy.limits)?);
     let gateways = home.presence().addresses();

@@ -5,15 +5,17 @@ use serde_json::json;
 use super::args;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::Home;
-use super::output::{List, Out};
+use super::output::{List, Out, say};
+use crate::ledger::halt;
 use crate::ledger::runs::{Start, StartRun};
-use crate::model::ids::RunId;
+use crate::model::ids::{Capability, RunId};
 use crate::model::run::Opening;
+use crate::model::text::closest;
 use crate::policy::limits::Limits;
 use crate::store::Access;
 
 pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
-    let args::Start { run, goal, tenant, agent, parent, a2a_task } = args;
+    let args::Start { run, goal, tenant, agent, parent, a2a_task, capability } = args;
     let owner = agent.map(|name| {
         let config = home.config(false)?;
         if run != name.own_run() && config.policy.agent(run.as_str()).is_some() {
@@ -30,12 +32,25 @@ pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
         tenant,
         parent_run_id: parent.clone(),
         a2a_task_id: a2a_task,
+        capabilities: capability.iter().cloned().collect(),
         ..Opening::of(&goal)
     };
     let parent = parent.unwrap_or_else(RunId::system);
     match store.run(StartRun { owner, ..StartRun::by_hand(run.clone(), opening) }).await? {
         Start::Started => {
-            out.either(&json!({"run_id": run, "goal": goal}), format!("started the run '{run}'"))?
+            let json = json!({"run_id": run, "goal": goal, "capabilities": capability});
+            out.either(&json, format!("started the run '{run}'"))?;
+            note_unused(home, &capability);
+        }
+        Start::Beyond(capability) => {
+            return Err(Failure::usage(format!(
+                "the run '{parent}' lacks {capability}, and a child never has more than its parent"
+            )));
+        }
+        Start::ParentHalted(kind) => {
+            return Err(Failure::error(format!(
+                "the run '{parent}' is {kind}, and can have no new child"
+            )));
         }
         Start::AlreadyExists => {
             return Err(Failure::error(format!(
@@ -58,6 +73,16 @@ pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
     Ok(Exit::Fine)
 }
 
+fn note_unused(home: &Home, granted: &[Capability]) {
+    let Some(config) = granted.first().and_then(|_| home.config(false).ok()) else { return };
+    let needed = Vec::from_iter(config.policy.passages().flat_map(|(_, it)| &it.capabilities));
+    for capability in granted.iter().filter(|it| !needed.contains(it)) {
+        let meant = closest(capability.as_str(), needed.iter().map(|it| it.as_str()));
+        let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+        say(format!("note: no rule asks for {capability}{hint}"));
+    }
+}
+
 pub fn reserved(run: &RunId) -> Failure {
     Failure::usage(format!("'{run}' is the chain for events outside any run; choose another name"))
 }
@@ -69,7 +94,10 @@ pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
     for run in snapshot.runs().take(args.limit) {
         let run = run?;
         let events = snapshot.head(&run.run_id)?.map_or(0, |head| head.sequence);
+        let halted = halt::on_run(&run, &*snapshot)?.map(|halt| halt.kind);
         let item = json!({
+            "capabilities": run.capabilities,
+            "halted": halted,
             "run_id": run.run_id,
             "goal": run.goal,
             "tenant": run.tenant,
@@ -83,7 +111,9 @@ pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
         let cells = || {
             [
                 run.run_id.to_string(),
-                run.status.to_string(),
+                halted
+                    .filter(|_| run.is_open())
+                    .map_or(run.status.to_string(), |kind| kind.to_string()),
                 run.created_at.to_string(),
                 events.to_string(),
                 run.agent.map_or("-".into(), |agent| agent.to_string()),

@@ -6,16 +6,17 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::exit::Failure;
-use super::home::Home;
+use super::home::{Home, variable};
 use super::output::say;
 use crate::model::ids::{AgentName, Tenant};
 use crate::policy::agents::Agent;
 use crate::policy::config::companions::{
-    self, BUDGETS, GATE, LIVENESS, MCP_POLICY, RECONCILERS, RISK_POLICY,
+    self, BUDGETS, GATE, LIVENESS, MCP_POLICY, RECONCILERS, RISK_POLICY, WEBHOOKS,
 };
 use crate::policy::config::{self, Compiled, Diagnostic, Format};
 use crate::policy::gates::Gates;
 use crate::policy::secret::{Secret, Source};
+use crate::policy::webhooks::SECRET_VARIABLE;
 use crate::policy::{CaFiles, Policy};
 use crate::trust::{self, Certificate};
 
@@ -55,8 +56,14 @@ impl Home {
 
     /// Every file that [`Self::config`] might read.
     pub fn config_files(&self) -> impl Iterator<Item = PathBuf> {
-        let names =
-            OWN_NAMES.into_iter().chain([BUDGETS, RECONCILERS, LIVENESS, RISK_POLICY, GATE]);
+        let names = OWN_NAMES.into_iter().chain([
+            BUDGETS,
+            RECONCILERS,
+            LIVENESS,
+            RISK_POLICY,
+            GATE,
+            WEBHOOKS,
+        ]);
         names.map(|name| self.directory.join(name)).chain(self.named_config.clone())
     }
 
@@ -108,6 +115,7 @@ impl Home {
         policy.liveness = load(&file(Some(LIVENESS))?, &mut warnings, companions::liveness)?;
         policy.risks = load(&file(Some(RISK_POLICY))?, &mut warnings, companions::risk_policy)?;
         policy.gates = load(&file(Some(GATE))?, &mut warnings, companions::gates)?;
+        policy.webhooks = load(&file(Some(WEBHOOKS))?, &mut warnings, config::people::webhooks)?;
         let mut config = Config { path: main.0, policy, warnings };
         if warn {
             config.show_warnings();
@@ -151,6 +159,22 @@ fn load<T: Default>(
 }
 
 impl Config {
+    /// Takes its webhooks from another file.
+    pub fn with_webhooks(mut self, path: Option<&Path>) -> Result<Self, Failure> {
+        if let Some(path) = path {
+            let bytes =
+                read(path)?.ok_or_else(|| Failure::usage("no such file").about(path.display()))?;
+            self.policy.webhooks =
+                load(&(path.into(), Some(bytes)), &mut self.warnings, config::people::webhooks)?;
+        }
+        Ok(self)
+    }
+
+    /// For a command that needs only some of them, and says so itself if one of those is missing.
+    pub fn fill_what_can_be_read(&self) {
+        self.policy.secrets().for_each(|secret| drop(self.fill(secret)));
+    }
+
     pub fn show_warnings(&mut self) {
         self.warnings.drain(..).for_each(|warning| say(format!("warning: {warning}")));
     }
@@ -193,6 +217,17 @@ impl Config {
         self.warnings.extend(weak.iter().map(|agent| {
             format!("the token of '{agent}' is short enough to be guessed; `openssl rand -hex 24` makes a good one")
         }));
+        let endpoints = &self.policy.webhooks.endpoints;
+        for endpoint in endpoints {
+            self.policy
+                .webhook_target(endpoint)
+                .map_err(|why| Failure::error(why).about(WEBHOOKS))?;
+        }
+        if endpoints.iter().any(|it| it.secret.is_none()) && variable(SECRET_VARIABLE).is_none() {
+            self.warnings.push(format!(
+                "a webhook goes unsigned; give it a `secret`, or set {SECRET_VARIABLE}"
+            ));
+        }
         Ok(())
     }
 

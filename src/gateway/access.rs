@@ -5,12 +5,13 @@ use std::time::Instant;
 use http::{HeaderMap, Method};
 
 use super::Gateway;
+use super::halting::Whose;
 use super::identify::Login;
 use super::listener::Client;
 use crate::ledger::journal::Note;
 use crate::model::action::Status;
 use crate::model::event::{Refused, Traffic};
-use crate::model::ids::{AgentName, RunId, Tenant};
+use crate::model::ids::{AgentName, Capability, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::run::Caller;
 use crate::model::text::{Spelled, spelled_enum};
@@ -95,6 +96,21 @@ impl<'a> Record<'a> {
     /// The run to use on the ledger, where one that could not be looked up must not pass for none.
     pub fn checked_run(&mut self) -> Result<Option<RunId>, Refusal> {
         self.unchecked_run.take().map_or_else(|| Ok(self.run.clone()), Err)
+    }
+
+    /// For traffic that needs no claim. A run that could not be looked up counts by its name, and
+    /// then has no capability.
+    pub async fn admit(
+        &mut self,
+        login: &Login,
+        caller: Option<Caller>,
+        needed: &[Capability],
+    ) -> Result<Whose, Refusal> {
+        let named = || login.run_name.as_ref()?.parse().ok();
+        let run =
+            if needed.is_empty() { self.run.clone().or_else(named) } else { self.checked_run()? };
+        let mut whose = Whose { caller, run };
+        self.gateway.admit(&mut whose, needed).await.map(|()| whose)
     }
 
     pub fn asked(&mut self, asked: &Asked, headers: &HeaderMap) {

@@ -1,9 +1,10 @@
-//! The operator's port: metrics and health. The address guard keeps agents from reaching it through the proxy.
+//! The operator's port: metrics, health and the dashboard. The address guard keeps agents from reaching it through the proxy.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -15,12 +16,12 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
     site::serve(listener, move |request| {
         let gateway = gateway.clone();
-        async move { answer(&gateway, request.map(drop)).await }
+        async move { answer(&gateway, request).await }
     })
     .await
 }
 
-async fn answer(gateway: &Gateway, request: Request<()>) -> Response<Bytes> {
+async fn answer(gateway: &Gateway, request: Request<Incoming>) -> Response<Bytes> {
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let problem = match request.uri().path().trim_end_matches('/') {
         "/metrics" if is_read => match metrics(gateway).await {
@@ -31,9 +32,13 @@ async fn answer(gateway: &Gateway, request: Request<()>) -> Response<Bytes> {
         "/readyz" if is_read => {
             why_unready(gateway).await.map(|why| (StatusCode::SERVICE_UNAVAILABLE, why))
         }
-        _ => {
-            Some((StatusCode::NOT_FOUND, "this port has GET /metrics, /healthz and /readyz".into()))
-        }
+        _ => match &gateway.pages {
+            Some(pages) => return pages.answer(request, &gateway.setup()).await,
+            None => Some((
+                StatusCode::NOT_FOUND,
+                "this port has GET /metrics, /healthz and /readyz".into(),
+            )),
+        },
     };
     let (status, body) = match problem {
         Some((status, reason)) => (status, json!({"ok": false, "reason": reason})),
@@ -66,6 +71,7 @@ async fn metrics(gateway: &Gateway) -> Result<String, std::fmt::Error> {
             "Duplicates waiting for the first request",
             gateway.waiting_duplicates.level(),
         ),
+        ("held_requests", "Requests held for an approval", gateway.held_requests.level()),
         ("learning", "1 if requests that meet no rule pass", setup.policy.is_learning.into()),
         ("store_up", "1 if the ledger can be read", unsettled.is_ok().into()),
     ];

@@ -11,11 +11,11 @@ use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::access::{Handling, Record};
+use super::halting::Whose;
 use super::identify::{self, Login};
 use super::listener::Client;
 use super::{Gateway, Setup, reply, serving, tunnel};
 use crate::model::refusal::Refusal;
-use crate::model::run::Caller;
 use crate::policy::Policy;
 use crate::policy::host::{Endpoint, Host, Scheme, WebOrigin};
 use crate::policy::matching::ConnectRuling;
@@ -26,7 +26,7 @@ use crate::upstream::{Body, whole};
 pub struct Admitted {
     gateway: Arc<Gateway>,
     client: Client,
-    caller: Option<Caller>,
+    whose: Whose,
     target: Endpoint,
     /// `None` if it is to be intercepted.
     upstream: Option<Stream>,
@@ -70,9 +70,10 @@ pub async fn admit(
         true => ConnectRuling::Intercept,
         false => setup.policy.rule_on_connect(&target, caller.as_ref().map(|it| &it.agent))?,
     };
-    let mut upstream = None;
+    let (mut upstream, mut whose) = (None, Whose { caller, run: None });
     if let ConnectRuling::Tunnel(allow, destination) = ruling {
         record.rule_line = Some(allow.rule.line);
+        whose = record.admit(&login, whose.caller, &allow.passage.capabilities).await?;
         gateway.throttle.admit(&setup.policy, &allow.rule, &allow.passage)?;
         let opened = setup.upstreams.tunnel(&destination).await;
         upstream = Some(opened.map_err(|why| reply::unreachable(&destination.origin, &why))?);
@@ -81,22 +82,22 @@ pub async fn admit(
     let mut client = client.clone();
     (client.login, client.tunnel) =
         (login, Some(WebOrigin { scheme: Scheme::Http, endpoint: target.clone() }));
-    Ok(Admitted { gateway: gateway.clone(), client, caller, target, upstream })
+    Ok(Admitted { gateway: gateway.clone(), client, whose, target, upstream })
 }
 
 impl Admitted {
     pub async fn run(self, io: Stream) -> io::Result<()> {
-        let Self { gateway, client, caller, target, upstream } = self;
+        let Self { gateway, client, whose, target, upstream } = self;
         let Some(upstream) = upstream else {
             serving::serve(gateway, client, io).await;
             return Ok(());
         };
         let is_allowed = |policy: &Policy| {
-            let ruling = policy.rule_on_connect(&target, caller.as_ref().map(|it| &it.agent));
+            let ruling = policy.rule_on_connect(&target, whose.caller.as_ref().map(|it| &it.agent));
             matches!(ruling, Ok(ConnectRuling::Tunnel(..)))
         };
         let ends = tunnel::Ends { io, upstream, tls_target: Some(&target) };
-        tunnel::carry(&gateway, &client, caller.as_ref(), ends, is_allowed).await
+        tunnel::carry(&gateway, &client, whose.clone(), ends, is_allowed).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::BodyExt;
 use tokio::sync::OwnedRwLockReadGuard;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::access::Handling;
 use super::body::{self, Ending, Room};
@@ -66,7 +66,7 @@ type Busy = OwnedRwLockReadGuard<()>;
 impl Job {
     pub async fn perform(mut self, request: Request<Held>) -> Result<Performed, Refusal> {
         let limits = &self.setup.policy.limits;
-        let (began, mut seat) = (Instant::now(), None);
+        let (mut began, mut seat, mut hold) = (Instant::now(), None, None);
         let stopping = |_| {
             Refusal::new(
                 Code::Overloaded,
@@ -82,6 +82,23 @@ impl Job {
                 Admission::Replay { subject, status, response } => {
                     let response = self.replay(&response, request.headers())?;
                     return Ok(Performed::new(response, Handling::Replayed, subject, status));
+                }
+                Admission::Hold(refusal) => {
+                    let take = || self.gateway.held_requests.try_take(1, limits.held_requests);
+                    hold =
+                        hold.or_else(|| Some((take()?, began + self.setup.policy.approvals.hold)));
+                    let Some((_, until)) =
+                        hold.as_ref().filter(|(_, until)| Instant::now() < *until)
+                    else {
+                        return Err(refusal);
+                    };
+                    // A new config may have other rules and other operators, so it is asked afresh.
+                    tokio::select! {
+                        () = sleep_until((Instant::now() + MAX_POLL).min(*until)) => {}
+                        () = self.gateway.stopping() => return Err(refusal),
+                        () = self.gateway.revoked(|it| std::ptr::eq(it, &*self.setup.policy)) => return Err(refusal),
+                    }
+                    (self.dispatch.held, began) = (true, Instant::now());
                 }
                 Admission::Wait(subject) => {
                     seat = seat.or_else(|| {

@@ -1,4 +1,4 @@
-//! What a gateway does between requests: logging lapsed attempts and expiring responses.
+//! What a gateway does between requests: logging lapsed attempts and expiring responses and approvals.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::Gateway;
 use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::doubt::Sweep;
 use crate::ledger::expiry::{self, Expire};
+use crate::ops::approvals;
 use crate::store::{Snapshot, StoreError};
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -22,7 +23,11 @@ impl Gateway {
             self.shards.iter().for_each(|it| drop(it.spawn(async { mimalloc::collect(true) })));
             // After an outage the settlements that waited it out get a pause in which to go first.
             let swept = match was_well {
-                true => self.sweep().await.and(self.expire().await),
+                true => self
+                    .sweep()
+                    .await
+                    .and(self.expire().await)
+                    .and(approvals::expire(&self.store).await),
                 false => self.store.check_lock().await,
             };
             match (was_well, &swept) {

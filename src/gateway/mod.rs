@@ -7,6 +7,7 @@ pub mod body;
 mod connect;
 mod framing;
 mod guarded;
+mod halting;
 pub mod headers;
 mod housekeeping;
 pub mod identify;
@@ -14,6 +15,7 @@ mod journal;
 mod landing;
 pub mod listener;
 pub mod metrics;
+mod notifying;
 mod passing;
 mod pipeline;
 mod probing;
@@ -34,6 +36,7 @@ use std::time::Duration;
 use authority::Authority;
 use bytes::Bytes;
 use http::{Request, Response};
+use hyper::body::Incoming;
 use listener::Listeners;
 use metrics::Metrics;
 use tokio::runtime::Handle;
@@ -44,6 +47,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
+use crate::ops::notify::Notifier;
 use crate::ops::reconcile::Prober;
 use crate::ops::recovery::workspace::Workspace;
 use crate::ops::runs::Runs;
@@ -57,6 +61,7 @@ pub const API_HOST: &str = "continuum.internal";
 /// The least time that the last settlements' answers get to reach their clients.
 const FAREWELL: Duration = Duration::from_secs(1);
 const MAX_LINGER: Duration = Duration::from_secs(2);
+const MAX_LAST_NOTICES: Duration = Duration::from_secs(3);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 
 pub type ApiReply<'a> = Pin<Box<dyn Future<Output = Result<Response<Bytes>, Refusal>> + Send + 'a>>;
@@ -87,11 +92,21 @@ pub trait Api: Send + Sync {
     ) -> ApiReply<'a>;
 }
 
+/// What answers on the admin port, beside metrics and health.
+pub trait Pages: Send + Sync {
+    fn answer<'a>(
+        &'a self,
+        request: Request<Incoming>,
+        setup: &'a Setup,
+    ) -> Pin<Box<dyn Future<Output = Response<Bytes>> + Send + 'a>>;
+}
+
 /// All that one reading of the config gives. A request keeps the one that it began with.
 pub struct Setup {
     pub policy: Arc<Policy>,
     pub upstreams: Arc<Upstreams>,
     pub prober: Arc<Prober>,
+    pub notifier: Notifier,
     pub authority: Authority,
     /// Confined to what an agent may name.
     pub workspace: Workspace,
@@ -103,6 +118,7 @@ pub struct Wiring {
     pub store: Arc<Store>,
     pub runs: Arc<Runs>,
     pub api: Box<dyn Api>,
+    pub pages: Option<Box<dyn Pages>>,
     pub lease: Arc<Lease>,
     pub metrics: Arc<Metrics>,
     pub tally: Option<Arc<tally::Tally>>,
@@ -120,6 +136,8 @@ struct Gateway {
     resolver: landing::Resolver,
     connections: Gauge,
     waiting_duplicates: Gauge,
+    held_requests: Gauge,
+    halts: halting::Halts,
     buffered_bytes: Gauge,
     /// Each listener ends once it has no connection waiting.
     is_closing: watch::Sender<bool>,
@@ -145,6 +163,8 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         resolver: Default::default(),
         connections: Gauge::default(),
         waiting_duplicates: Gauge::default(),
+        held_requests: Gauge::default(),
+        halts: Default::default(),
         buffered_bytes: Gauge::default(),
         is_closing: watch::Sender::new(false),
         is_stopping: watch::Sender::new(false),
@@ -171,6 +191,8 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
     tokio::select! {
         () = serving => {}
         () = gateway.keep_house() => {}
+        () = gateway.keep_halts() => {}
+        () = gateway.keep_notifying() => {}
         () = gateway.keep_probing() => {}
         () = gateway.journal.keep_flushing(&gateway.store) => {}
     }
@@ -208,6 +230,7 @@ impl Gateway {
             tracing::warn!(connections, "closing what is still open after limits.drain_time");
         }
         self.journal.flush(&self.store).await;
+        drop(timeout(MAX_LAST_NOTICES, self.notify_once()).await);
     }
 
     /// A new config starts the probes afresh, since it may be the mending of one.

@@ -11,13 +11,13 @@ use hyper::body::Body as _;
 use hyper::upgrade::OnUpgrade;
 use tokio::time::timeout;
 
+use super::halting::Whose;
 use super::headers::{self, Hop};
 use super::identify::{Login, is_websocket};
 use super::pipeline::{Exchange, internal_error};
 use super::{body, reply, serving, tunnel};
 use crate::model::action::Cause;
 use crate::model::refusal::Refusal;
-use crate::model::run::Caller;
 use crate::policy::Policy;
 use crate::policy::candidates::candidates;
 use crate::policy::limits::Limits;
@@ -35,7 +35,7 @@ impl Exchange<'_> {
         mut head: Parts,
         hop: Hop,
         asked: Asked,
-        (login, caller): (Login, Option<Caller>),
+        (login, whose): (Login, Whose),
         destination: &Destination,
     ) -> Result<Response<Body>, Refusal> {
         let stream = self.body.take().map(|body| body.map_frame(body::tidied).map_err(Into::into));
@@ -72,7 +72,7 @@ impl Exchange<'_> {
             let ends =
                 tunnel::Ends { io: serving::upgraded(upgrade).await?, upstream, tls_target: None };
             let is_allowed = |policy: &Policy| policy.rule_on(&asked).is_ok();
-            tunnel::carry(&gateway, &client, caller.as_ref(), ends, is_allowed).await
+            tunnel::carry(&gateway, &client, whose, ends, is_allowed).await
         });
         headers::ask_for_websocket(&mut head.headers);
         Ok(Response::from_parts(head, whole("")))

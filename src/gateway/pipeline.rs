@@ -118,16 +118,18 @@ impl<'a> Exchange<'a> {
             Ok(Ruling::Guard(route, destination)) => (route, destination),
             Ok(Ruling::Pass(allow, destination)) => {
                 self.record.met(&allow.rule);
+                let whose = self.record.admit(&login, caller, &allow.passage.capabilities).await?;
                 gateway.throttle.admit(policy, &allow.rule, &allow.passage)?;
                 allow.passage.set_headers(&head.method, &mut head.headers)?;
                 self.record.handling = Handling::Allowed;
-                return self.pass(head, hop, asked, (login, caller), &destination).await;
+                return self.pass(head, hop, asked, (login, whose), &destination).await;
             }
             Ok(Ruling::Learn(destination)) => {
+                let whose = self.record.admit(&login, caller, &[]).await?;
                 self.hold_if_small(&head).await?;
                 self.note_unmatched(&head);
                 self.record.handling = Handling::Learned;
-                return self.pass(head, hop, asked, (login, caller), &destination).await;
+                return self.pass(head, hop, asked, (login, whose), &destination).await;
             }
             Err(refusal) if policy.is_silent_on(&asked) => {
                 self.glance_at_body(&head).await;
@@ -167,6 +169,7 @@ impl<'a> Exchange<'a> {
             run,
             gateway: gateway.lease.id,
             waited: false,
+            held: false,
         };
         let (gateway, setup, agent) = (gateway.clone(), setup.clone(), asked.agent);
         let job = guarded::Job { gateway, setup, dispatch, destination, agent, _parsed: parsed };

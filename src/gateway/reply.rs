@@ -111,6 +111,9 @@ fn to_json(refusal: &Refusal) -> serde_json::Value {
         body["action_id"] = json!(subject.action_id);
         body["external_id"] = json!(subject.external_id);
     }
+    if let Some(id) = refusal.approval_id {
+        body["approval_id"] = json!(id);
+    }
     if let Some(next) = &refusal.next {
         body["next"] = json!(next);
     }

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 use super::Gateway;
 use super::connect::check_server_name;
 use super::framing::TLS_HANDSHAKE;
+use super::halting::Whose;
 use super::listener::Client;
-use crate::model::run::Caller;
 use crate::policy::Policy;
 use crate::policy::host::Endpoint;
 use crate::upstream::stream::Stream;
@@ -24,22 +24,26 @@ pub struct Ends<'a> {
     pub tls_target: Option<&'a Endpoint>,
 }
 
-/// Goes on until both sides are done, or a reload takes away the client's login or its rule.
+/// Goes on until both sides are done, a reload takes away the client's login or its rule, or it is halted.
 pub async fn carry(
     gateway: &Gateway,
     client: &Client,
-    caller: Option<&Caller>,
+    whose: Whose,
     ends: Ends<'_>,
     is_allowed: impl Fn(&Policy) -> bool,
 ) -> io::Result<()> {
     let holds = |policy: &Policy| {
         let now = policy.authenticate(client.login.token, client.peer());
-        now.is_ok_and(|now| now.as_ref() == caller) && is_allowed(policy)
+        now.is_ok_and(|now| now == whose.caller) && is_allowed(policy)
     };
     tokio::select! {
         biased;
         () = gateway.revoked(holds) => {
             tracing::info!("closed a tunnel or a WebSocket that the config no longer allows");
+            Ok(())
+        }
+        () = gateway.halted(whose.clone()) => {
+            tracing::info!("closed a tunnel or a WebSocket of a run or an agent that is halted");
             Ok(())
         }
         copied = copy(gateway, ends) => copied,

@@ -8,13 +8,14 @@ use super::authority::spent_among;
 use super::doubt::other_holder;
 use super::forebears::forebear;
 use super::naming::{Sought, in_runs};
-use super::runs::{NoSuchRun, if_closed, named_or_chosen};
+use super::runs::{NoSuchRun, named_or_chosen};
 use super::tenancy::Tenancy;
 use super::types::{note, routed_scope};
-use super::{Command, Draft, Read, Steps, View, answers};
+use super::{Command, Draft, Read, Steps, View, answers, halt};
 use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
 use crate::model::event::{Claimed, Doubted, Fact, GrantDenied, Origin};
 use crate::model::ids::{ActionId, ActionType, Identity, Key, RunId, Tenant};
+use crate::model::refusal::Code;
 use crate::model::text::spelled_enum;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
@@ -63,6 +64,8 @@ spelled_enum!(
         AuthorityConsumed = "authority_consumed",
         TenantMismatch = "tenant_mismatch",
         RunClosed = "run_closed",
+        Frozen = "frozen",
+        Revoked = "revoked",
     }
 );
 
@@ -245,8 +248,13 @@ impl Claim {
         draft: &mut Draft,
     ) -> Read<Option<(Denial, String)>> {
         let Self { request, policy } = self;
-        if let Some(closed) = if_closed(run, view)? {
-            return Ok(Some((Denial::RunClosed, answers::run_closed(&closed).message())));
+        if let Some(refusal) = halt::objection(run, &[], view)? {
+            let denial = match refusal.code {
+                Code::Frozen => Denial::Frozen,
+                Code::Revoked => Denial::Revoked,
+                _ => Denial::RunClosed,
+            };
+            return Ok(Some((denial, refusal.message())));
         }
         let texts = || {
             let expected = request.expect.iter().flatten().map(|(_, value)| value.as_str());

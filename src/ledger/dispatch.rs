@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use super::approval::{self, Clearance};
 use super::authority::spent_among;
 use super::doubt::{current, log_lapse, other_holder};
 use super::forebears::forebear;
-use super::runs::if_closed;
 use super::tenancy::Tenancy;
 use super::types::{Standing, declare, standing};
-use super::{Command, Draft, Read, Steps, View, answers};
+use super::{Command, Draft, Read, Steps, View, answers, halt};
 use crate::model::action::{Action, Flight, Keying, Signature, Status, UpstreamKey};
+use crate::model::approval::Sanction;
 use crate::model::event::{Claimed, Dispatched, Fact, Origin};
 use crate::model::ids::{GatewayId, Nonce, RunId, Tenant};
 use crate::model::refusal::{Refusal, Subject};
@@ -29,13 +30,21 @@ pub struct Dispatch {
     /// It has already found another request in flight. That one's outcome answers it, so it is
     /// never sent: a crowd of duplicates cannot take turns at a declined card.
     pub waited: bool,
+    /// It has already been held for an approval, and asks for no other.
+    pub held: bool,
 }
 
 #[derive(Debug)]
 pub enum Admission<Send> {
     Send(Send),
-    Replay { subject: Subject, status: Status, response: StoredResponse },
+    Replay {
+        subject: Subject,
+        status: Status,
+        response: StoredResponse,
+    },
     Wait(Subject),
+    /// It needs an approval that is pending. This is its answer if that does not come in time.
+    Hold(Refusal),
     Refuse(Refusal),
 }
 
@@ -77,9 +86,14 @@ impl Command for Dispatch {
             return Ok(answer);
         }
         let standing = standing(&effect.route.action_type, case.keying(), view)?;
-        Ok(match case.obstacle(&standing)? {
-            Some(refusal) => Admission::Refuse(refusal.about(case.subject)),
-            None => Admission::Send(case.send(&standing, draft)),
+        if let Some(refusal) = case.obstacle(&standing)? {
+            return Ok(Admission::Refuse(refusal.about(case.subject)));
+        }
+        let about = (&case.subject, case.tenant.as_ref(), case.action.as_ref());
+        Ok(match approval::clear(self, about, (view, now), draft)? {
+            Clearance::Go(approval) => Admission::Send(case.send(&standing, approval, draft)),
+            Clearance::Hold(refusal) => Admission::Hold(refusal.about(case.subject)),
+            Clearance::Refuse(refusal) => Admission::Refuse(refusal.about(case.subject)),
         })
     }
 
@@ -211,8 +225,10 @@ impl Case<'_> {
         let holder = other_holder(identity, view, self.now)?;
         Ok(Some(if let Some(holder) = holder.or(forebear.filter(|it| !it.status.is_dormant())) {
             answers::held_elsewhere(subject(), &holder)
-        } else if let Some(closed) = if_closed(&self.dispatch.run, view)? {
-            answers::run_closed(&closed)
+        } else if let Some(refusal) =
+            halt::objection(&self.dispatch.run, &effect.route.passage.capabilities, view)?
+        {
+            refusal
         } else if let Standing::Conflict(stored) = standing {
             answers::rekeyed(subject(), stored)
         } else if let Some(spent) =
@@ -234,7 +250,7 @@ impl Case<'_> {
         }))
     }
 
-    fn send(self, standing: &Standing, draft: &mut Draft) -> Attempt {
+    fn send(self, standing: &Standing, approval: Option<Sanction>, draft: &mut Draft) -> Attempt {
         let Dispatch { id, effect, run, gateway, .. } = self.dispatch;
         let (route, action) = (&effect.route, self.action.as_ref());
         if matches!(standing, Standing::Free) {
@@ -286,6 +302,7 @@ impl Case<'_> {
             flight: Flight { gateway: Some(*gateway), deadline: attempt.deadline },
             quiet_at: attempt.deadline.plus(route.settle_time),
             request: attempt.signature.clone(),
+            approval,
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatch)));
         attempt

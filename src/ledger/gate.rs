@@ -7,10 +7,9 @@ use super::answers::{self, claim_command, why_in_doubt};
 use super::authority::spent_among;
 use super::doubt::{as_of, other_holder};
 use super::naming::{Sought, in_runs};
-use super::runs::if_closed;
 use super::tenancy::Tenancy;
 use super::types::routed_scope;
-use super::{Command, Draft, Read, Steps, View, report};
+use super::{Command, Draft, Read, Steps, View, halt, report};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
 use crate::model::event::{Fact, Gated, Origin, Reported};
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant};
@@ -87,8 +86,8 @@ impl Command for Admit {
         if let Some(why) = obstacle(&action, gated) {
             return Ok(Err(format!("{identity} {why}")));
         }
-        if let Some(closed) = if_closed(&gated.run, view)? {
-            return Ok(Err(answers::run_closed(&closed).message()));
+        if let Some(refusal) = halt::objection(&gated.run, &[], view)? {
+            return Ok(Err(refusal.message()));
         }
         // A routed claim's pins are on the request, and the gateway checks them.
         if let Some(field) = input.0.breaks(&action.expect, view.salt()).filter(|_| !action.routed)

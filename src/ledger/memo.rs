@@ -18,3 +18,7 @@ pub fn read<T: DeserializeOwned>(name: &str, value: serde_json::Value) -> Read<T
 pub(super) fn keep(name: String, value: &impl Serialize) -> Change {
     Change::Memo { name, value: Some(serde_json::json!(value)) }
 }
+
+pub(super) fn forget(name: String) -> Change {
+    Change::Memo { name, value: None }
+}

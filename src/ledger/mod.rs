@@ -3,6 +3,7 @@
 
 pub mod answers;
 pub mod apply;
+pub mod approval;
 pub mod authority;
 pub mod budget;
 pub mod checkpoint;
@@ -12,10 +13,12 @@ pub mod doubt;
 pub mod expiry;
 pub mod forebears;
 pub mod gate;
+pub mod halt;
 pub mod import;
 pub mod journal;
 pub mod memo;
 mod naming;
+pub mod notice;
 pub mod recording;
 pub mod report;
 pub mod resolve;
@@ -32,7 +35,7 @@ use crate::model::authority::Consumed;
 use crate::model::chain::{Head, Violation};
 use crate::model::digest::Salt;
 use crate::model::event::{Fact, Origin, Step};
-use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
+use crate::model::ids::{ActionId, ActionType, ApprovalId, AuthorityId, GatewayId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
@@ -103,6 +106,8 @@ pub struct Draft {
     pub response: Option<(ActionId, StoredResponse)>,
     /// A checkpoint's state, which takes the place of the run's last.
     pub state: Option<(RunId, Bytes)>,
+    /// What approvers are shown of a request. `None` erases it.
+    pub previews: Vec<(ApprovalId, Option<Bytes>)>,
 }
 
 /// An event before it has its place in a chain.

@@ -6,7 +6,7 @@ use super::doubt::{current, log_lapse};
 use super::{Command, Draft, Read, Steps, View};
 use crate::model::action::{Action, Status, Verdict};
 use crate::model::event::{Fact, Origin, Resolved};
-use crate::model::ids::ActionId;
+use crate::model::ids::{ActionId, OperatorName};
 use crate::model::time::Timestamp;
 use crate::policy::probe::Sight;
 
@@ -29,6 +29,7 @@ pub struct Resolve {
     pub witness: Witness,
     pub external_id: Option<String>,
     pub note: Option<String>,
+    pub operator: Option<OperatorName>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -100,6 +101,7 @@ impl Command for Resolve {
             attempt: self.attempt,
             verdict: self.verdict,
             forced: wait.is_some(),
+            operator: self.operator.clone(),
             external_id: self.external_id.clone(),
             note: self.note.clone(),
         };

@@ -1,8 +1,9 @@
 //! Starting runs, and choosing one where none is named.
 
-use super::{Command, Draft, Read, View};
+use super::{Command, Draft, Read, View, halt};
 use crate::model::event::{Fact, Origin};
-use crate::model::ids::RunId;
+use crate::model::halt::{HaltKind, Halted};
+use crate::model::ids::{Capability, RunId};
 use crate::model::run::{Caller, Opening, Run, RunStatus};
 use crate::model::time::Timestamp;
 
@@ -26,6 +27,9 @@ pub enum Start {
     ParentClosed(RunStatus),
     /// The tenant is not the parent's.
     OtherTenant,
+    /// The parent lacks it.
+    Beyond(Capability),
+    ParentHalted(HaltKind),
 }
 
 impl StartRun {
@@ -50,6 +54,12 @@ impl Command for StartRun {
             // A finished run may still be branched from.
             if !parent.is_open() && self.fork_reason.is_none() {
                 return Ok(Start::ParentClosed(parent.status));
+            }
+            if let Some(halt) = halt::find(&Halted::Run(name.clone()), view)? {
+                return Ok(Start::ParentHalted(halt.kind));
+            }
+            if let Some(beyond) = opening.capabilities.difference(&parent.capabilities).next() {
+                return Ok(Start::Beyond(beyond.clone()));
             }
             let Run { tenant, agent, .. } = parent;
             let asked = owner.as_ref().map(|it| &it.tenant).or(opening.tenant.as_ref());
@@ -137,11 +147,6 @@ impl Command for ChooseRun {
         }
         Ok(run)
     }
-}
-
-/// The run, if it takes no new effects.
-pub(super) fn if_closed(run: &RunId, view: &dyn View) -> Read<Option<Run>> {
-    Ok(view.run(run)?.filter(|run| !run.is_open()))
 }
 
 #[derive(Debug)]

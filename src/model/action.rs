@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::approval::Sanction;
 use super::digest::Digest;
 use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
 use super::text::spelled_enum;
@@ -217,6 +218,11 @@ pub struct Action {
     pub expect: Expected,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flight: Option<Flight>,
+    /// The approval of the latest dispatch, which holds for as long as nothing is performed under it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Sanction>,
+    /// The positions of its first events and of its newest.
+    pub trail: Vec<u64>,
     /// The call that the gate let through on the current claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_call: Option<ToolCall>,

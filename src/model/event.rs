@@ -6,9 +6,12 @@ use super::action::{
     Cause, Expected, Flight, Grant, GrpcStatus, Keying, Pinning, Settlement, Signature, Status,
     ToolCall, UpstreamKey, Verdict,
 };
+use super::approval::{Asking, Rejection, Sanction, Vote};
 use super::digest::Digest;
+use super::halt::Order;
 use super::ids::{
-    ActionId, ActionType, AgentName, AuthorityId, Identity, Key, Label, Name, Nonce, RunId,
+    ActionId, ActionType, AgentName, ApprovalId, AuthorityId, Identity, Key, Label, Name, Nonce,
+    OperatorName, RunId,
 };
 use super::refusal::Code;
 use super::report;
@@ -64,6 +67,35 @@ pub enum Fact {
     ActionReported(Step<Reported>),
     ActionReplayed(Step<Replayed>),
     BudgetRaised(Step<Raised>),
+    RequestHeld(Asking),
+    RequestApproved {
+        approval_id: ApprovalId,
+        #[serde(flatten)]
+        vote: Vote,
+    },
+    RequestRejected {
+        approval_id: ApprovalId,
+        #[serde(flatten)]
+        rejection: Rejection,
+    },
+    ApprovalsExpired {
+        approval_ids: Vec<ApprovalId>,
+    },
+    Frozen(Order),
+    Thawed(Order),
+    Revoked(Order),
+    /// One process has the notice to itself, until then.
+    NotificationStarted {
+        #[serde(flatten)]
+        notice: Notice,
+        until: Timestamp,
+    },
+    NotificationSent(Notice),
+    NotificationFailed {
+        #[serde(flatten)]
+        notice: Notice,
+        why: String,
+    },
     ResponsesExpired {
         action_ids: Vec<ActionId>,
     },
@@ -178,6 +210,16 @@ impl Fact {
                 | Self::ActionImported(_)
                 | Self::BudgetRaised(_)
                 | Self::ResponsesExpired { .. }
+                | Self::RequestHeld(_)
+                | Self::RequestApproved { .. }
+                | Self::RequestRejected { .. }
+                | Self::ApprovalsExpired { .. }
+                | Self::Frozen(_)
+                | Self::Thawed(_)
+                | Self::Revoked(_)
+                | Self::NotificationStarted { .. }
+                | Self::NotificationSent(_)
+                | Self::NotificationFailed { .. }
                 | Self::GrantDenied(_)
                 | Self::RequestRefused(_)
                 | Self::WriteAllowed(_)
@@ -226,6 +268,8 @@ pub struct Dispatched {
     pub flight: Flight,
     pub quiet_at: Timestamp,
     pub request: Signature,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Sanction>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -258,6 +302,9 @@ pub struct Resolved {
     pub verdict: Verdict,
     /// The verdict came while the upstream could still act.
     pub forced: bool,
+    /// Who gave it, if they were logged in by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<OperatorName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -324,6 +371,26 @@ pub struct GrantDenied {
     pub prior_status: Status,
     pub attempted_key: Key,
     pub attempted_action_type: ActionType,
+}
+
+spelled_enum!(
+    /// What a webhook tells of.
+    Topic {
+        ActionUnknown = "action_unknown",
+        ApprovalPending = "approval_pending",
+        RequestHuman = "request_human",
+        RequiresReview = "requires_review",
+    }
+);
+
+/// One piece of news for one endpoint, whose URL may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub notice_id: Digest,
+    pub event: Topic,
+    pub host: String,
+    /// The id of the action, the approval or the run.
+    pub about: String,
 }
 
 /// Something that happened `count` times since the last batch.

@@ -96,6 +96,21 @@ text_id!(
     Name, "a name", MAX_KEY_BYTES, char::is_control
 );
 
+text_id!(OperatorName, "an operator's name", MAX_NAME_BYTES, |c| c.is_control() || c == ',');
+text_id!(Role, "a role", MAX_NAME_BYTES, |c| c.is_control() || c == ',');
+text_id!(
+    /// Something that a run may do, which a rule can ask for.
+    Capability, "a capability", MAX_NAME_BYTES,
+    |c| !(c.is_lowercase() || c.is_ascii_digit() || "_.:".contains(c))
+);
+
+impl Capability {
+    /// Letter case does not count, nor a dash for an underscore.
+    pub fn read(text: &str) -> Result<Self, BadId> {
+        text.to_lowercase().replace('-', "_").parse()
+    }
+}
+
 /// A memory key names a record in a store that tenants share.
 pub fn is_memory_key(text: &str) -> bool {
     text.starts_with("mem:") || text.starts_with("memory:")
@@ -235,6 +250,56 @@ impl TryFrom<String> for ActionId {
 impl From<ActionId> for String {
     fn from(id: ActionId) -> Self {
         ["action_", hex_in(&id.0, &mut [0; 32])].concat()
+    }
+}
+
+/// Its first twelve bytes come of the request, and name its row. The rest are random, so that a
+/// decision on an approval that is gone cannot count for the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ApprovalId(pub [u8; 16]);
+
+impl ApprovalId {
+    pub fn new(request: Digest, nonce: Nonce) -> Self {
+        Self(std::array::from_fn(|at| if at < 12 { request.0[at] } else { nonce.0.as_bytes()[at] }))
+    }
+
+    pub fn slot(&self) -> String {
+        hex::encode(&self.0[..12])
+    }
+}
+
+impl fmt::Display for ApprovalId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "approval_{}", hex::encode(self.0))
+    }
+}
+
+impl FromStr for ApprovalId {
+    type Err = BadId;
+
+    fn from_str(text: &str) -> Result<Self, BadId> {
+        let digits = text.trim().strip_prefix("approval_");
+        digits.and_then(|digits| hex::FromHex::from_hex(digits).ok()).map(Self).ok_or_else(|| {
+            BadId(
+                "an approval's id is approval_ and 32 hex digits; `continuum approvals` lists them"
+                    .into(),
+            )
+        })
+    }
+}
+
+impl TryFrom<String> for ApprovalId {
+    type Error = BadId;
+
+    fn try_from(text: String) -> Result<Self, BadId> {
+        text.parse()
+    }
+}
+
+impl From<ApprovalId> for String {
+    fn from(id: ApprovalId) -> Self {
+        id.to_string()
     }
 }
 

@@ -1,11 +1,13 @@
 //! Plain values shared by every layer: ids, statuses, events and the hash chain.
 
 pub mod action;
+pub mod approval;
 pub mod authority;
 pub mod canonical;
 pub mod chain;
 pub mod digest;
 pub mod event;
+pub mod halt;
 pub mod ids;
 pub mod refusal;
 pub mod report;

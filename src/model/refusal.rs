@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ids::{ActionId, Identity, RunId};
+use super::ids::{ActionId, ApprovalId, Identity, RunId};
 use super::text::spelled_enum;
 
 spelled_enum!(Code {
@@ -22,6 +22,11 @@ spelled_enum!(Code {
     AuthorityConsumed = "authority_consumed",
     RunClosed = "run_closed",
     ReportRefused = "report_refused",
+    ApprovalRequired = "approval_required",
+    ApprovalRejected = "approval_rejected",
+    CapabilityRequired = "capability_required",
+    Frozen = "frozen",
+    Revoked = "revoked",
     InFlight = "in_flight",
     RateLimited = "rate_limited",
     UpstreamUnreachable = "upstream_unreachable",
@@ -44,6 +49,11 @@ impl Code {
             | Self::AuthorityConsumed
             | Self::RunClosed
             | Self::ReportRefused
+            | Self::ApprovalRequired
+            | Self::ApprovalRejected
+            | Self::CapabilityRequired
+            | Self::Frozen
+            | Self::Revoked
             | Self::OutcomeUnknown => 403,
             Self::NotFound => 404,
             Self::AuthRequired => 407,
@@ -75,6 +85,7 @@ pub struct Details {
     /// What to do about it. Only the client sees this.
     pub advice: String,
     pub subject: Option<Subject>,
+    pub approval_id: Option<ApprovalId>,
     /// A shell command that moves things on.
     pub next: Option<String>,
     pub retry_after: Option<Duration>,
@@ -97,6 +108,7 @@ impl Refusal {
             reason: reason.into(),
             advice: advice.into(),
             subject: None,
+            approval_id: None,
             next: None,
             retry_after: matches!(code.http_status(), 409 | 503).then_some(Duration::from_secs(1)),
         }))
@@ -109,6 +121,11 @@ impl Refusal {
     /// Names the action, unless one is named already.
     pub fn about(mut self, subject: Subject) -> Self {
         self.0.subject.get_or_insert(subject);
+        self
+    }
+
+    pub fn of_approval(mut self, id: ApprovalId) -> Self {
+        self.0.approval_id = Some(id);
         self
     }
 

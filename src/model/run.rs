@@ -1,11 +1,13 @@
 //! A run: one piece of an agent's work, with a chain of its own.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::action::Pinning;
 use super::chain::{Flaw, Head, Violation};
 use super::digest::Digest;
-use super::ids::{ActionId, AgentName, RunId, Tenant};
+use super::ids::{ActionId, AgentName, Capability, RunId, Tenant};
 use super::text::spelled_enum;
 use super::time::Timestamp;
 
@@ -25,6 +27,7 @@ pub struct Run {
     pub parent_run_id: Option<RunId>,
     /// The latest that a claim gave.
     pub pinning: Pinning,
+    pub capabilities: BTreeSet<Capability>,
     /// The sequence of its newest checkpoint's event.
     pub checkpoint: Option<u64>,
     pub checkpoint_version: Option<u64>,
@@ -64,6 +67,8 @@ pub struct Opening {
     /// Its parent's actions that were in doubt when it was forked, and that hold it up too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub carried: Vec<ActionId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub capabilities: BTreeSet<Capability>,
 }
 
 impl Opening {

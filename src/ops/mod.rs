@@ -1,10 +1,11 @@
 //! Each operation on the ledger, written once for every surface.
 //!
 //! An agent may [`claim`], make [`calls`] and export [`spans`]. Only an operator may [`resolve`],
-//! [`reconcile`], raise a [`budget`], or confirm, close or rewind a run: nothing that an agent can
+//! [`reconcile`], raise a [`budget`], decide [`approvals`], order [`halts`], or confirm, close or rewind a run: nothing that an agent can
 //! reach calls those without a person's token.
 
 pub mod actions;
+pub mod approvals;
 pub mod attest;
 pub mod budget;
 pub mod calls;
@@ -12,12 +13,15 @@ pub mod claim;
 mod command;
 pub mod export;
 pub mod files;
+pub mod halts;
 pub mod import;
+pub mod notify;
 pub mod reconcile;
 pub mod recovery;
 pub mod resolve;
 pub mod runs;
 pub mod spans;
+pub mod summary;
 pub mod tenants;
 
 use crate::model::refusal::{Code, Refusal};

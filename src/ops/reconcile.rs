@@ -73,6 +73,7 @@ impl Prober {
             witness,
             external_id,
             note: None,
+            operator: None,
         };
         Ok(match self.record(resolve).await? {
             Ok(()) => Reconciled::Settled(verdict),

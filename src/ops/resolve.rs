@@ -2,7 +2,7 @@
 
 use crate::ledger::resolve::{Rejected, Resolve, Witness};
 use crate::model::action::{Action, Verdict};
-use crate::model::ids::ActionId;
+use crate::model::ids::{ActionId, OperatorName};
 use crate::store::{Store, StoreError};
 
 pub struct Resolution {
@@ -13,6 +13,7 @@ pub struct Resolution {
     pub force: bool,
     pub external_id: Option<String>,
     pub note: Option<String>,
+    pub operator: Option<OperatorName>,
 }
 
 /// Gives the action as it stands afterwards.
@@ -20,7 +21,7 @@ pub async fn resolve(
     store: &Store,
     resolution: Resolution,
 ) -> Result<Result<Action, Rejected>, StoreError> {
-    let Resolution { action_id, verdict, attempt, force, external_id, note } = resolution;
+    let Resolution { action_id, verdict, attempt, force, external_id, note, operator } = resolution;
     let looked = store.read(move |view| Ok((view.action(action_id)?, view.now()))).await?;
     let (Some(seen), looked_at) = looked else {
         return Ok(Err(Rejected::NoSuchAction));
@@ -35,6 +36,7 @@ pub async fn resolve(
             witness: Witness::Person { force },
             external_id,
             note,
+            operator,
         })
         .await?
     {

@@ -36,7 +36,7 @@ pub struct Guest {
 
 /// A proxy password, kept only as its digest.
 #[derive(Clone, Copy, Debug)]
-pub struct Token(Digest);
+pub struct Token(pub Digest);
 
 impl Token {
     pub fn of(password: &[u8]) -> Option<Self> {
@@ -123,21 +123,29 @@ impl Policy {
         self.agents.iter().find(|agent| agent.name.as_str() == name)
     }
 
-    /// What can be checked only once the tokens are filled. Gives the agents whose tokens are weak.
-    pub fn check_tokens(&self) -> Result<Vec<&AgentName>, String> {
-        let mut weak = Vec::new();
-        for agent in &self.agents {
-            let Some(value) = agent.token.as_ref().and_then(Secret::value) else { continue };
-            let token = Token::of(value.as_bytes())
-                .ok_or_else(|| format!("the token of '{}' is too short to be one", agent.name))?;
-            if let Some(twin) = self.agents.iter().find(|it| it.name != agent.name && it.has(token))
-            {
+    /// What can be checked only once the tokens are filled. Gives those whose tokens are weak.
+    pub fn check_tokens(&self) -> Result<Vec<&str>, String> {
+        let agents = self.agents.iter().map(|it| (it.name.as_str(), it.token.as_ref(), None));
+        let operators =
+            self.operators.iter().map(|it| (it.name.as_str(), it.secret.as_ref(), it.token()));
+        let (mut seen, mut weak) = (Vec::<(&str, Token)>::new(), Vec::new());
+        for (name, secret, digest) in agents.chain(operators) {
+            let value = secret.and_then(Secret::value);
+            let token = match value {
+                Some(value) => Token::of(value.as_bytes())
+                    .ok_or_else(|| format!("the token of '{name}' is too short to be one"))?,
+                None => match digest {
+                    Some(token) => token,
+                    None => continue,
+                },
+            };
+            if let Some((twin, _)) = seen.iter().find(|(_, other)| other.is(token)) {
                 return Err(format!(
-                    "'{}' and '{}' have the same token; give each its own",
-                    agent.name, twin.name
+                    "'{twin}' and '{name}' have the same token; give each its own"
                 ));
             }
-            weak.extend((value.len() < MIN_STRONG_TOKEN_BYTES).then_some(&agent.name));
+            seen.push((name, token));
+            weak.extend(value.filter(|it| it.len() < MIN_STRONG_TOKEN_BYTES).map(|_| name));
         }
         Ok(weak)
     }

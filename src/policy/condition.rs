@@ -1,5 +1,6 @@
 //! Conditions on a message: `{ field = "ok", equals = true }`, `{ status = 404 }`, `{ graphql = "query" }`.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use http::StatusCode;
@@ -9,6 +10,7 @@ use super::Mistake;
 use super::document::{Document, Unusable};
 use super::field::FieldPath;
 use super::graphql::{self, Operation};
+use super::json::compare_decimals;
 
 /// A status, or a class such as `4xx`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +57,8 @@ pub enum Test {
     EmptyList,
     /// Null counts as absent.
     Exists(bool),
+    /// How the field's number compares with this plain decimal.
+    Compares(Ordering, String),
 }
 
 /// Every part that is given must hold.
@@ -112,6 +116,8 @@ impl Condition {
                 Test::OneOf(values) => json["one_of"] = json!(values),
                 Test::EmptyList => json["equals"] = json!([]),
                 Test::Exists(wanted) => json["exists"] = json!(wanted),
+                Test::Compares(Ordering::Less, bound) => json["below"] = json!(bound),
+                Test::Compares(_, bound) => json["above"] = json!(bound),
             }
         }
         json
@@ -146,7 +152,10 @@ fn passes(body: &Document, field: &FieldPath, test: &Test) -> Option<bool> {
         (_, Test::EmptyList) => Some(body.is_empty_list(field)),
         (Ok(value), Test::OneOf(values)) => Some(values.iter().any(|own| own == value.loosely())),
         (Err(Unusable::Empty), Test::OneOf(values)) => Some(values.iter().any(String::is_empty)),
-        (Err(_), Test::OneOf(_)) => None,
+        (Ok(value), Test::Compares(wanted, bound)) => {
+            Some(compare_decimals(value.as_str(), bound)? == *wanted)
+        }
+        (Err(_), Test::OneOf(_) | Test::Compares(..)) => None,
     }
 }
 

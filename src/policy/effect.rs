@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::HeaderMap;
 
-use super::Policy;
+use super::approvals::Stakes;
 use super::document::{Document, Scalar, Unusable, sole};
 use super::field::FieldPath;
 use super::host::WebOrigin;
@@ -12,9 +13,12 @@ use super::matching::Asked;
 use super::path::form_pairs;
 use super::rule::Route;
 use super::template::{Source, Template};
+use super::when::Plainly;
+use super::{Policy, preview};
 use crate::model::action::{Expected, Signature};
+use crate::model::approval::Risk;
 use crate::model::digest::{Digest, Parts, Salt};
-use crate::model::ids::{Key, Tenant};
+use crate::model::ids::{ActionId, Key, Tenant};
 use crate::model::refusal::{Code, Refusal};
 
 /// A whole request on a route, with hop-by-hop headers removed.
@@ -38,11 +42,49 @@ pub struct Effect {
     pub stated_tenant: Option<Tenant>,
     /// A memory key's tenant field, or else its third segment.
     pub memory_tenant: Option<String>,
+    /// `None` if it needs no approval.
+    pub review: Option<Review>,
     query_values: Vec<String>,
     /// The fingerprint so far, before the body.
     envelope: Parts,
     document: Document,
     headers: HeaderMap,
+}
+
+/// Why a request waits for people, and what they are shown.
+#[derive(Debug)]
+pub struct Review {
+    pub risk: Risk,
+    /// A [`Preview`](crate::model::approval::Preview), as JSON.
+    pub preview: Bytes,
+}
+
+impl Review {
+    fn of(
+        policy: &Policy,
+        route: &Route,
+        request: &Guarded<'_>,
+        document: &Document,
+    ) -> Option<Self> {
+        let Stakes { risk, raised } = &route.stakes;
+        let mut risk = *risk;
+        if !raised.is_empty() {
+            let reading = Plainly::new(
+                document,
+                request.query,
+                request.headers,
+                request.body,
+                &policy.limits,
+            );
+            // What cannot be told counts as met.
+            let met =
+                raised.iter().filter(|(condition, _)| reading.holds(condition) != Some(false));
+            risk = met.map(|(_, risk)| *risk).fold(risk, Risk::max);
+        }
+        let preview =
+            || serde_json::json!(preview::of(policy, route, request, document)).to_string().into();
+        (!policy.approvals.roles_for(risk).is_empty()).then(|| Self { risk, preview: preview() })
+    }
 }
 
 /// How a request compares with the one that was sent under its key.
@@ -61,6 +103,7 @@ impl Effect {
     ) -> Result<Self, Refusal> {
         let template = &route.key_template;
         let mut document = Document::parse(request.headers, request.body, &policy.limits)?;
+        let review = Review::of(policy, route, request, &document);
         let mut query: Vec<_> = form_pairs(request.query).collect();
         query.sort_by(|a, b| a.0.cmp(&b.0));
         let mut envelope = Parts::new("fingerprint");
@@ -128,6 +171,7 @@ impl Effect {
             headers: request.headers.clone(),
             stated_tenant: request.tenant.cloned(),
             memory_tenant,
+            review,
             query_values: query
                 .into_iter()
                 .filter_map(|(_, value)| String::from_utf8(value).ok())
@@ -180,6 +224,12 @@ impl Effect {
     pub fn is_exactly(&self, sent: &Signature, tenant: Option<&Tenant>, salt: &Salt) -> bool {
         self.compare(sent, tenant, salt) == Likeness::Same
             && (sent.fields.is_none() || sent.whole == Some(self.whole(salt)))
+    }
+
+    /// What an approval is bound to: this action, with every field, under this account.
+    pub fn binding(&self, action: ActionId, tenant: Option<&Tenant>, salt: &Salt) -> Digest {
+        let account = self.signature(tenant, salt).account;
+        Parts::new("approval").add(action.0).add(self.whole(salt).0).add(account.0).finish()
     }
 
     fn whole(&self, salt: &Salt) -> Digest {

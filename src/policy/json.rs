@@ -1,5 +1,7 @@
 //! JSON as a tree that keeps what ordinary parsers lose: every digit, and repeated names.
 
+use std::cmp::Ordering;
+
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{Scanner, ScannerOptions};
 
@@ -110,5 +112,53 @@ pub fn plain_decimal(text: &str) -> Option<&str> {
         None => is_digits(text.strip_prefix('-').unwrap_or(text)).then_some(text),
         Some((whole, fraction)) => (is_digits(whole) && is_digits(fraction))
             .then(|| text.trim_end_matches('0').trim_end_matches('.')),
+    }
+}
+
+/// Exactly, at any length. `None` unless both are plain decimals.
+pub fn compare_decimals(a: &str, b: &str) -> Option<Ordering> {
+    fn parts(text: &str) -> Option<(bool, (usize, &str, &str))> {
+        let digits = plain_decimal(text)?.trim_start_matches('-');
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        let whole = whole.trim_start_matches('0');
+        let is_zero = whole.is_empty() && fraction.is_empty();
+        Some((text.starts_with('-') && !is_zero, (whole.len(), whole, fraction)))
+    }
+    Some(match (parts(a)?, parts(b)?) {
+        ((true, a), (true, b)) => b.cmp(&a),
+        ((a_is_negative, a), (b_is_negative, b)) => {
+            b_is_negative.cmp(&a_is_negative).then(a.cmp(&b))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_compare_exactly() {
+        let rising = [
+            "-10",
+            "-9.5",
+            "-0.01",
+            "0",
+            "0.099",
+            "0.1",
+            "9999.999",
+            "10000",
+            "10000.000000000000000001",
+            "99999",
+        ];
+        for (i, a) in rising.iter().enumerate() {
+            for (j, b) in rising.iter().enumerate() {
+                assert_eq!(compare_decimals(a, b), Some(i.cmp(&j)), "{a} and {b}");
+            }
+        }
+        assert_eq!(
+            [compare_decimals("-0.0", "0"), compare_decimals("007.50", "7.5")],
+            [Some(Ordering::Equal); 2]
+        );
+        assert_eq!([compare_decimals("1e9", "1"), compare_decimals("9,999", "1")], [None; 2]);
     }
 }

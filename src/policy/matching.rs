@@ -258,7 +258,7 @@ impl Policy {
     }
 
     /// The routes, then the allows.
-    pub(super) fn passages(&self) -> impl Iterator<Item = (&Rule, &Passage)> {
+    pub fn passages(&self) -> impl Iterator<Item = (&Rule, &Passage)> {
         let routes = self.routes.iter().map(|route| (&route.rule, &route.passage));
         routes.chain(self.allows.iter().map(|allow| (&allow.rule, &allow.passage)))
     }

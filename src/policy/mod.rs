@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod agents;
+pub mod approvals;
 pub mod arguments;
 pub mod budget;
 mod by_host;
@@ -26,6 +27,7 @@ mod multipart;
 pub mod parent;
 mod parsing;
 pub mod path;
+mod preview;
 pub mod probe;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
@@ -41,6 +43,8 @@ pub mod socks;
 mod spelling;
 pub mod suggest;
 pub mod template;
+pub mod toml_text;
+pub mod webhooks;
 pub mod when;
 #[cfg(feature = "workloads")]
 pub mod workloads;
@@ -79,6 +83,11 @@ pub struct Policy {
     pub liveness: recovery::Liveness,
     pub risks: recovery::Risks,
     pub gates: gates::Gates,
+    pub operators: Vec<approvals::Operator>,
+    pub approvals: approvals::Approvals,
+    pub webhooks: webhooks::Webhooks,
+    /// Where people reach the dashboard, if not by an address.
+    pub dashboard_url: Option<url::Url>,
 }
 
 impl Policy {

@@ -199,7 +199,7 @@ impl Policy {
         })?;
         let asked =
             Asked::new(&Method::GET, probe.url.origin.clone(), target.path(), &HeaderMap::new());
-        let bare = Passage { set_headers: Vec::new(), ..route.passage };
+        let bare = Passage { allow_private: route.passage.allow_private, ..Passage::default() };
         let passage = if probe.url.is_at(&route.rule.site) { &route.passage } else { &bare };
         let mut request = Request::new(());
         *request.uri_mut() = target;

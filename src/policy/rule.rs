@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Method};
 
+use super::approvals::Stakes;
 use super::coding;
 use super::field::FieldPath;
 use super::host::Site;
@@ -16,7 +17,7 @@ use super::settlement::Outcomes;
 use super::template::{Source, Template};
 use super::when::When;
 use crate::model::action::Scope;
-use crate::model::ids::{ActionType, AgentName};
+use crate::model::ids::{ActionType, AgentName, Capability};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::spelled_enum;
 
@@ -96,11 +97,13 @@ impl fmt::Display for Methods {
 }
 
 /// How a route or an allow lets a request out.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Passage {
     pub allow_private: bool,
     pub set_headers: Vec<(HeaderName, Secret)>,
     pub rate: Option<Rate>,
+    /// The request's run must have them all.
+    pub capabilities: Vec<Capability>,
 }
 
 impl Passage {
@@ -162,6 +165,7 @@ pub struct Route {
     pub idempotency: Option<Idempotency>,
     pub outcomes: Outcomes,
     pub probe: Option<HttpProbe>,
+    pub stakes: Stakes,
 }
 
 /// The upstream performs a request once for each value of `header`, which it keeps for `window`.

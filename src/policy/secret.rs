@@ -13,6 +13,13 @@ use crate::model::digest::Digest;
 
 /// A shorter value could turn up in any response by chance.
 const MIN_RECOGNISED_BYTES: usize = 8;
+pub const OPERATOR_VARIABLE: &str = "CONTINUUM_OPERATOR_TOKEN";
+const PERSONS_VARIABLES: [&str; 4] = [
+    OPERATOR_VARIABLE,
+    "CONTINUUM_MCP_CONFIRM_TOKEN",
+    "CONTINUUM_SERVE_CONFIRM_TOKEN",
+    super::webhooks::SECRET_VARIABLE,
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -164,18 +171,20 @@ impl fmt::Debug for Secret {
 }
 
 impl Policy {
-    /// The environment variables that its secrets are read from.
+    /// The environment variables that no agent may have.
     pub fn secret_variables(&self) -> BTreeSet<&str> {
         let named = self.secrets().flat_map(Secret::sources).filter_map(|source| match source {
             Source::Variable(name) => Some(name.as_str()),
             Source::File(_) => None,
         });
-        named.collect()
+        named.chain(PERSONS_VARIABLES).collect()
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         (self.passages().flat_map(|(_, passage)| &passage.set_headers).map(|(_, secret)| secret))
             .chain(self.agents.iter().filter_map(|agent| agent.token.as_ref()))
+            .chain(self.operators.iter().filter_map(|operator| operator.secret.as_ref()))
+            .chain(self.webhooks.endpoints.iter().flat_map(|it| it.secret.iter().chain([&it.url])))
             .chain(self.upstream_proxy.iter().filter_map(|proxy| proxy.credentials.as_ref()))
     }
 }

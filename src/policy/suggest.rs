@@ -9,8 +9,9 @@ use super::Policy;
 use super::candidates::{names_the_effect, rank};
 use super::host::{Host, Scheme, WebOrigin};
 use super::matching::{Asked, Ruling};
-use crate::model::event::Traffic;
+use crate::model::event::{Counted, Fact, Traffic};
 use crate::model::ids::AgentName;
+use crate::model::refusal::Code;
 
 /// Past this many rules and writes, further kinds of request are only counted.
 const MAX_ENTRIES: usize = 10_000;
@@ -100,8 +101,22 @@ impl<'p> Suggester<'p> {
         Self { policy, reads, writes, unguarded, left_out: 0 }
     }
 
+    pub fn add(&mut self, fact: &Fact) {
+        match fact {
+            Fact::RequestLearned(Counted { what, count }) => self.add_unmatched(what, *count),
+            Fact::RequestRefused(Counted { what, count })
+                if what.traffic.unmatched
+                    || (what.code == Code::HostDenied && what.traffic.method == "CONNECT") =>
+            {
+                self.add_unmatched(&what.traffic, *count)
+            }
+            Fact::WriteAllowed(Counted { what, count }) => self.add_allowed(what, *count),
+            _ => {}
+        }
+    }
+
     /// A request that was refused or learned. It is passed over if today's rules speak of it.
-    pub fn add_unmatched(&mut self, traffic: &Traffic, count: u64) {
+    fn add_unmatched(&mut self, traffic: &Traffic, count: u64) {
         let Some(asked) = self.ask(traffic, count) else { return };
         let is_connect = traffic.method == Method::CONNECT.as_str();
         let is_covered = is_connect
@@ -139,7 +154,7 @@ impl<'p> Suggester<'p> {
     }
 
     /// A write or a tunnel that an allow let by. It is passed over if none would today.
-    pub fn add_allowed(&mut self, traffic: &Traffic, count: u64) {
+    fn add_allowed(&mut self, traffic: &Traffic, count: u64) {
         let Some(asked) = self.ask(traffic, count) else { return };
         let would_pass = traffic.method == Method::CONNECT.as_str()
             || self.policy.needs_body(&asked)

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, header};
 use super::condition::Condition;
 use super::document::Document;
 use super::field::folded;
+use super::limits::Limits;
 use super::matching::Asked;
 use super::path::{Reading, form_pairs};
 use super::{Policy, coding};
@@ -18,6 +19,49 @@ pub struct When {
     /// Tells it from the config's other conditions.
     pub id: usize,
     pub condition: Condition,
+}
+
+/// A request's body, with the names that a server could find elsewhere in the request.
+pub(super) struct Plainly<'a> {
+    document: &'a Document,
+    elsewhere: HashSet<String>,
+}
+
+impl<'a> Plainly<'a> {
+    pub fn new(
+        document: &'a Document,
+        query: &str,
+        headers: &HeaderMap,
+        body: &[u8],
+        limits: &Limits,
+    ) -> Self {
+        // Some servers prefer a query parameter to the body's field of that name; and JSON that is
+        // labelled a form may be read as one.
+        let is_form = |value: &HeaderValue| {
+            value.as_bytes().to_ascii_lowercase().starts_with(b"application/x-www-form")
+        };
+        let is_mislabelled = matches!(document, Document::Json(_))
+            && headers.get(header::CONTENT_TYPE).is_some_and(is_form);
+        let decoded = is_mislabelled
+            .then(|| coding::decode(headers, body, limits.decompressed_body).ok())
+            .flatten();
+        let as_form = String::from_utf8_lossy(decoded.as_deref().unwrap_or_default());
+        let elsewhere: HashSet<_> = form_pairs(query)
+            .chain(form_pairs(&as_form))
+            .map(|(name, _)| first_step(&String::from_utf8_lossy(&name)))
+            .collect();
+
+        Self { document, elsewhere }
+    }
+
+    /// `None` if it cannot be told, or a server could read the request otherwise.
+    pub fn holds(&self, condition: &Condition) -> Option<bool> {
+        let is_plain = condition.fields().all(|field| {
+            !self.elsewhere.contains(&first_step(field.as_str()))
+                && self.document.spells_plainly(&field)
+        });
+        condition.holds_in(self.document).filter(|_| is_plain)
+    }
 }
 
 impl Policy {
@@ -36,28 +80,10 @@ impl Policy {
         body: &[u8],
     ) -> Result<(), Refusal> {
         let document = Document::parse(headers, body, &self.limits)?;
-        // Some servers prefer a query parameter to the body's field of that name; and JSON that is
-        // labelled a form may be read as one.
-        let is_form = |value: &HeaderValue| {
-            value.as_bytes().to_ascii_lowercase().starts_with(b"application/x-www-form")
-        };
-        let is_mislabelled = matches!(document, Document::Json(_))
-            && headers.get(header::CONTENT_TYPE).is_some_and(is_form);
-        let decoded = is_mislabelled
-            .then(|| coding::decode(headers, body, self.limits.decompressed_body).ok())
-            .flatten();
-        let as_form = String::from_utf8_lossy(decoded.as_deref().unwrap_or_default());
-        let elsewhere: HashSet<_> = form_pairs(query)
-            .chain(form_pairs(&as_form))
-            .map(|(name, _)| first_step(&String::from_utf8_lossy(&name)))
-            .collect();
-
+        let reading = Plainly::new(&document, query, headers, body, &self.limits);
         let mut holding = Vec::new();
         for (line, when) in self.conditions_on(asked) {
-            let is_plain = when.condition.fields().all(|field| {
-                !elsewhere.contains(&first_step(field.as_str())) && document.spells_plainly(&field)
-            });
-            match when.condition.holds_in(&document).filter(|_| is_plain) {
+            match reading.holds(&when.condition) {
                 Some(true) => holding.push(when.id),
                 Some(false) => {}
                 None => return Err(untold(line)),

@@ -10,6 +10,7 @@ use super::state::{Risk, State};
 use super::validation::{Check, Sights, Today, World, validate};
 use crate::ledger::answers::why_in_doubt;
 use crate::model::action::{Action, Status};
+use crate::model::halt::{Halt, HaltKind};
 use crate::model::ids::Name;
 use crate::model::report::Mode;
 use crate::model::run::{Checkpoint, Run};
@@ -30,6 +31,8 @@ pub struct Case {
     pub files: Sights,
     /// Oldest first. Needed only if it has risks.
     pub checkpoints: Vec<Checkpoint>,
+    /// Its own or its agent's.
+    pub halt: Option<Halt>,
 }
 
 /// What the runs of one family are judged by.
@@ -165,6 +168,15 @@ impl Assessment {
             repairs.extend(is_root.then(|| review(&"closed", Mode::Abort, reason)));
             return repairs;
         }
+        repairs.extend(self.case.halt.iter().map(|Halt { kind, order, .. }| {
+            let (reason, target) = (format!("{} is {kind}", order.target), order.target.flag());
+            match (kind, &order.with) {
+                (HaltKind::Revoked, _) => review(kind, Mode::Abort, reason),
+                (_, Some(_)) => review(kind, Mode::RequestHuman, reason),
+                _ => review(kind, Mode::RequestHuman, reason)
+                    .by(format!("{} thaw {target}", setting.program)),
+            }
+        }));
         let locate =
             |path: &Name| setting.project.join(path.as_str()).to_string_lossy().into_owned();
         let flawed =

@@ -2,7 +2,7 @@
 //! commands that follow. A backend only reads rows for it and keeps its [`Writes`].
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use bytes::Bytes;
@@ -79,6 +79,8 @@ pub struct Writes {
     /// The events of state, each by its run and sequence.
     pub noted: Vec<(RunId, u64)>,
     pub states: IndexMap<RunId, Bytes>,
+    /// By their approvals' ids.
+    pub previews: BTreeMap<String, Option<Bytes>>,
     /// Stored events that move to the archive: a run's after one sequence, up to another.
     pub archived: Vec<(RunId, u64, u64)>,
 }
@@ -158,6 +160,9 @@ impl<'a> Batch<'a> {
             self.writes.responses.insert(edit.action.position, Some(response));
         }
         self.writes.states.extend(draft.state);
+        self.writes
+            .previews
+            .extend(draft.previews.into_iter().map(|(id, it)| (id.to_string(), it)));
         Ok(())
     }
 

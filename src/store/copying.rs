@@ -41,6 +41,11 @@ pub fn copy(
         part.responses.insert(position, Some(response));
         bytes
     })?;
+    parts.weighed(source.previews(""), |part, (id, preview)| {
+        let bytes = preview.len();
+        part.previews.insert(id, Some(preview));
+        bytes
+    })?;
     let states = source.runs().map(|run| {
         let run = run?;
         let state = run.checkpoint.map_or(Ok(None), |_| source.state(&run.run_id))?;

@@ -134,6 +134,7 @@ impl Store {
                 Admission::Replay { subject, status, response }
             }
             Admission::Wait(subject) => Admission::Wait(subject),
+            Admission::Hold(refusal) => Admission::Hold(refusal),
             Admission::Refuse(refusal) => Admission::Refuse(refusal),
         })
     }

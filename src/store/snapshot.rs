@@ -24,6 +24,8 @@ pub trait Reader: View {
     fn now(&self) -> Timestamp;
     fn meta(&self) -> Read<Meta>;
     fn event_count(&self) -> Read<u64>;
+    /// No event's position is greater.
+    fn last_position(&self) -> Read<u64>;
     fn has_live_gateways(&self) -> Read<bool>;
 
     /// Newest first.
@@ -42,6 +44,9 @@ pub trait Reader: View {
 
     /// What was stored with the run's newest checkpoint.
     fn state(&self, run: &RunId) -> Read<Option<Bytes>>;
+
+    /// What approvers are shown, of the approvals whose ids begin with `prefix`.
+    fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)>;
 
     /// The actions that began after position `after`, oldest first: one run's, or all.
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action>;

@@ -34,6 +34,7 @@ mod listeners;
 mod namespaces;
 mod operations;
 mod parent_proxy;
+mod people;
 mod postgres;
 mod presets;
 mod privacy;

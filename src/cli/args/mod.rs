@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod harness;
+pub mod people;
 pub mod recovery;
 
 use std::ffi::OsString;
@@ -12,7 +13,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::presets::Preset;
 use crate::model::action::{Pinning, Status};
-use crate::model::ids::{ActionId, ActionType, AgentName, AuthorityId, Key, Label, RunId, Tenant};
+use crate::model::ids::{
+    ActionId, ActionType, AgentName, AuthorityId, Capability, Key, Label, RunId, Tenant,
+};
 use crate::model::report::MAX_PROSE_BYTES;
 use crate::model::text::Spelled;
 use crate::policy::host::Endpoint;
@@ -89,6 +92,8 @@ pub enum Command {
     /// Record or list single-use authorities that are used up
     #[command(subcommand)]
     Authority(Authority),
+    #[command(flatten)]
+    People(people::Command),
     /// Start a run
     Start(Start),
     /// List runs, newest first
@@ -125,7 +130,7 @@ pub struct Gateway {
     /// Listen on a Unix socket as well
     #[arg(long, value_name = "PATH")]
     pub socket: Option<PathBuf>,
-    /// Serve /metrics, /healthz and /readyz here
+    /// Serve the dashboard, /metrics, /healthz and /readyz here
     #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
     pub admin: Option<SocketAddr>,
     /// Keep the CA's public files in this directory too, for sharing with agents
@@ -404,6 +409,9 @@ pub struct Start {
     /// Make it a child of this run, which may go on only while the child may
     #[arg(long, value_name = "RUN")]
     pub parent: Option<RunId>,
+    /// Something that it may do, if a rule asks: network_access, install_deps, read_repo, write_repo, read_secrets, publish_release, or your own
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = Capability::read)]
+    pub capability: Vec<Capability>,
     /// The A2A task that it serves, for the log
     #[arg(long, value_name = "ID", value_parser = prose)]
     pub a2a_task: Option<String>,

@@ -110,6 +110,8 @@ pub struct Resume {
     /// Log that its repairs are being attempted, which later contracts report
     #[arg(long)]
     pub repair: bool,
+    #[command(flatten)]
+    pub webhooks: super::people::Webhooks,
 }
 
 #[derive(Args)]

@@ -14,7 +14,7 @@ use crate::gateway::listener::Listeners;
 use crate::gateway::metrics::Metrics;
 use crate::gateway::shards::Shards;
 use crate::gateway::tally::Tally;
-use crate::gateway::{self, Setup, Wiring};
+use crate::gateway::{self, Pages, Setup, Wiring};
 use crate::ledger::runs::{Start, StartRun};
 use crate::model::ids::RunId;
 use crate::model::run::Opening;
@@ -32,6 +32,7 @@ pub struct Assembly<'a> {
     shards: Shards,
     pub pinned: Option<RunId>,
     pub tally: Option<Arc<Tally>>,
+    pub pages: Option<Box<dyn Pages>>,
 }
 
 impl<'a> Assembly<'a> {
@@ -61,6 +62,7 @@ impl<'a> Assembly<'a> {
             shards,
             pinned: None,
             tally: None,
+            pages: None,
         })
     }
 
@@ -88,7 +90,7 @@ impl<'a> Assembly<'a> {
         hangups: Hangups,
         stop: impl Future<Output = ()>,
     ) {
-        let Self { mut loader, store, setups, lease, shards, pinned, tally } = self;
+        let Self { mut loader, store, setups, lease, shards, pinned, tally, pages } = self;
         let (runs, metrics) =
             (Arc::new(Runs::new(store.clone(), pinned)), Arc::new(Metrics::default()));
         let wiring = Wiring {
@@ -101,6 +103,7 @@ impl<'a> Assembly<'a> {
             lingers: tally.is_some(),
             shards: shards.handles(),
             tally,
+            pages,
         };
         let is_learning = setups.borrow().policy.is_learning;
         tokio::select! {

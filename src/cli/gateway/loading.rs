@@ -14,6 +14,7 @@ use crate::cli::args;
 use crate::cli::check::rekeying_failure;
 use crate::cli::exit::Failure;
 use crate::cli::home::Home;
+use crate::cli::people::webhooks::notifier;
 use crate::cli::settings::Config;
 use crate::gateway::Setup;
 use crate::gateway::listener::MAX_SURPLUS;
@@ -197,7 +198,8 @@ impl<'a> Loader<'a> {
             is_attended: false,
             is_dry_run: false,
         };
-        Ok(Setup { policy, upstreams, prober: Arc::new(prober), authority, workspace })
+        let notifier = notifier(policy.clone(), store.clone(), upstreams.clone());
+        Ok(Setup { policy, upstreams, prober: Arc::new(prober), notifier, authority, workspace })
     }
 
     pub async fn keep_reloading(

@@ -20,6 +20,7 @@ use super::args::{self, LogFormat};
 use super::exit::{Exit, Outcome};
 use super::home::Home;
 use super::output::say;
+use crate::dashboard::OnGateway;
 
 pub async fn run(home: &Home, args: args::Gateway, is_json: bool) -> Outcome {
     let certs = args.certs.as_ref().map(std::path::absolute).transpose()?;
@@ -36,7 +37,15 @@ pub async fn run(home: &Home, args: args::Gateway, is_json: bool) -> Outcome {
     let _log =
         log::start(format, if args.no_access_log { Detail::Events } else { Detail::Requests });
     let (mut stops, hangups) = (Stops::new()?, Hangups::new()?);
-    admin.inspect(|admin| say(format!("admin on {admin}")));
+    if let Some(admin) = admin {
+        say(format!("admin on {admin}"));
+        let dashboard = super::people::dashboard::at(admin)?;
+        assembly.pages = Some(Box::new(OnGateway {
+            dashboard,
+            store: assembly.store.clone(),
+            program: home.program.clone(),
+        }));
+    }
     socket_file.as_ref().inspect(|file| say(format!("socket at {}", file.0.display())));
     say(format!("listening on {address}"));
     if io::stderr().is_terminal() {

@@ -34,10 +34,14 @@ pub async fn run(home: Result<Home, Failure>, command: Command, out: &mut Out) -
 }
 
 /// A server outlives edits of the config, and may start before `continuum init`.
-fn opener(home: &Home) -> Opener {
+pub fn opener(home: &Home, needs_secrets: bool) -> Opener {
     let (home, opened) = (home.clone(), Mutex::new(None::<Arc<Store>>));
     let open = move || {
-        let policy = Arc::new(home.config(false)?.policy);
+        let config = home.config(false)?;
+        if needs_secrets {
+            config.fill_what_can_be_read();
+        }
+        let policy = Arc::new(config.policy);
         let mut opened = opened.lock().unwrap_or_else(PoisonError::into_inner);
         let store = match &*opened {
             Some(store) => store.clone(),
@@ -57,6 +61,6 @@ fn opener(home: &Home) -> Opener {
 }
 
 fn desk(home: &Home, run: Option<RunId>) -> Result<Desk, Failure> {
-    let way = named_gateway()?.map_or_else(|| Way::Ledger(opener(home)), Way::Gateway);
+    let way = named_gateway()?.map_or_else(|| Way::Ledger(opener(home, false)), Way::Gateway);
     Ok(Desk { way, run: run_or_inherited(run)? })
 }

@@ -35,7 +35,7 @@ pub async fn mcp(home: &Home) -> Outcome {
 pub async fn serve(home: &Home, args: &Serve) -> Outcome {
     let settings = Settings { prefix: SidecarClearance::PREFIX, read: &text_variable };
     let clearance = SidecarClearance::new(&settings).map_err(Failure::error)?;
-    let sidecar = Sidecar { opener: opener(home), clearance, run: run_or_inherited(None)? };
+    let sidecar = Sidecar { opener: opener(home, false), clearance, run: run_or_inherited(None)? };
     // It may yet be made or mended, and each call says so until then.
     if let Err(refusal) = (sidecar.opener)() {
         say(format!("warning: {}", refusal.message()));

@@ -1,29 +1,25 @@
 //! The commands that end in a verdict: `resume`, `validate`, `show-contract`, `confirm` and `tree`.
 
-use serde_json::{Value, json};
+use std::io::Write;
+
+use serde_json::json;
 
 use super::{environment, wording};
 use crate::cli::args::recovery::{Ask, Confirm, Resume, Today, Tree};
 use crate::cli::exit::{Exit, Failure, Outcome};
 use crate::cli::home::{Home, run_or_inherited};
 use crate::cli::output::{Out, say};
+use crate::cli::people::webhooks;
 use crate::cli::progress::Bar;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
-use crate::ops::recovery::assess::{self, Answer, Depth, Question, Relative, Verdict};
+use crate::ops::recovery::asked::{Asked, relative};
+use crate::ops::recovery::assess::{Depth, Question, Relative, Verdict};
 use crate::ops::recovery::course;
 use crate::policy::limits::Limits;
 use crate::recovery::cautions::near_misses;
-use crate::recovery::contract::{Contract, rationale};
-use crate::recovery::repair::Repair;
-use crate::recovery::state::Counters;
-use crate::recovery::validation::{Validity, World, pinning_drift};
+use crate::recovery::validation::{Validity, World};
 use crate::store::Access;
-
-struct Asked {
-    world: World,
-    answer: Answer,
-}
 
 fn world(today: Today) -> Result<(World, bool), Failure> {
     let Today { versions, model, tolerate_unknown, verify } = today;
@@ -49,92 +45,28 @@ fn ask(home: &Home, run: &RunId, (world, verifies_all): (World, bool)) -> Result
         program: &home.program,
         depth: if verifies_all { Depth::Whole } else { Depth::WholeIfSmall },
     };
-    let answer = assess::assess(&*ledger.snapshot()?, &question, &Bar::on_terminal())?;
-    Ok(Asked { world, answer })
+    Ok(Asked::new(&*ledger.snapshot()?, &question, &Bar::on_terminal())?)
 }
 
-impl Asked {
-    fn parts(&self) -> (Mode, &Contract, &[Repair]) {
-        assess::parts(&self.answer)
-    }
+fn exit(asked: &Asked) -> Outcome {
+    Ok(if asked.answer.is_ok() { asked.parts().0.into() } else { Exit::Integrity })
+}
 
-    fn exit(&self) -> Outcome {
-        Ok(if self.answer.is_ok() { self.parts().0.into() } else { Exit::Integrity })
-    }
-
-    fn json(&self) -> Value {
-        let (mode, contract, repairs) = self.parts();
-        let verdict = self.answer.as_ref().ok();
-        let descendants = || verdict.iter().flat_map(|it| &it.descendants);
-        let blocked = descendants().filter(|it| it.assessment.mode() != Mode::Resume).map(
-            |Relative { assessment, .. }| {
-                format!(
-                    "'{}' is at {}: {}",
-                    assessment.case.run.run_id,
-                    assessment.mode(),
-                    rationale(&assessment.repairs).join("; ")
-                )
-            },
-        );
-        json!({
-            "run_id": contract.run_id,
-            "goal": verdict.map(|it| &it.root.case.state.goal.description),
-            "mode": mode,
-            "safe": mode == Mode::Resume,
-            "rationale": rationale(repairs),
-            "next_allowed_action": contract.next_allowed_action,
-            "repairs": contract.required_actions,
-            "human_steps": contract.human_steps,
-            "progress": verdict.map(|it| Counters::from(&it.root.case.state.progress)),
-            "children": Vec::from_iter(descendants().filter(|it| it.depth == 1).map(relative)),
-            "family_rationale": Vec::from_iter(blocked),
-            "pinning_drift": self.drift(),
-            "constraint_pins": verdict.map(|it| Vec::from_iter(it.root.case.state.pins.current().map(|pin| &pin.what))),
-            "informed_retry": contract.informed_retry,
-            "integrity": verdict.map(|it| it.integrity),
-            "contract": contract,
-        })
-    }
-
-    fn drift(&self) -> Vec<String> {
-        self.answer
-            .as_ref()
-            .map_or(Vec::new(), |it| pinning_drift(&it.root.case.run.pinning, &self.world))
-    }
-
-    fn print(&self, home: &Home, out: &mut Out) -> Outcome {
-        match &self.answer {
-            _ if out.is_json => out.json(&self.json())?,
-            Ok(verdict) => {
-                wording::verdict(out, verdict, &home.program)?;
-                wording::section(
-                    out,
-                    "Perhaps misspelt:",
-                    near_misses(&verdict.root.case.state, &self.world),
-                )?;
-                wording::section(
-                    out,
-                    "Pins that have drifted, which stops nothing:",
-                    self.drift(),
-                )?;
-            }
-            Err(damage) => wording::unbelievable(out, damage)?,
+fn print(asked: &Asked, home: &Home, out: &mut Out) -> Outcome {
+    match &asked.answer {
+        _ if out.is_json => out.json(&asked.json())?,
+        Ok(verdict) => {
+            wording::verdict(out, verdict, &home.program)?;
+            wording::section(
+                out,
+                "Perhaps misspelt:",
+                near_misses(&verdict.root.case.state, &asked.world),
+            )?;
+            wording::section(out, "Pins that have drifted, which stops nothing:", asked.drift())?;
         }
-        self.exit()
+        Err(damage) => wording::unbelievable(out, damage)?,
     }
-}
-
-fn relative(Relative { assessment, depth }: &Relative) -> Value {
-    let (case, mode) = (&assessment.case, assessment.mode());
-    json!({
-        "run_id": case.run.run_id,
-        "status": case.run.status,
-        "mode": mode,
-        "safe": mode == Mode::Resume,
-        "uncertain_actions": case.in_doubt().count(),
-        "parent_run_id": case.run.parent_run_id,
-        "depth": depth,
-    })
+    exit(asked)
 }
 
 pub async fn resume(home: &Home, args: Resume, out: &mut Out) -> Outcome {
@@ -154,7 +86,10 @@ pub async fn resume(home: &Home, args: Resume, out: &mut Out) -> Outcome {
             .await?;
         say("logged this attempt at repair; run `resume` again once it is made");
     }
-    asked.print(home, out)
+    let exit = print(&asked, home, out)?;
+    out.flush()?;
+    webhooks::tell_of(home, &args.webhooks, &asked).await;
+    Ok(exit)
 }
 
 pub fn validate(home: &Home, args: Ask, out: &mut Out) -> Outcome {
@@ -164,7 +99,7 @@ pub fn validate(home: &Home, args: Ask, out: &mut Out) -> Outcome {
         let mut json = asked.json();
         json["components"] = json!(checks);
         out.json(&json)?;
-        return asked.exit();
+        return exit(&asked);
     }
     let (valid, others): (Vec<_>, Vec<_>) =
         checks.iter().partition(|it| it.status == Validity::Valid);
@@ -176,14 +111,14 @@ pub fn validate(home: &Home, args: Ask, out: &mut Out) -> Outcome {
     let (mode, contract, _) = asked.parts();
     checks.first().map_or(Ok(()), |_| out.line(""))?;
     out.line(format!("{mode}: {}", contract.reason))?;
-    asked.exit()
+    exit(&asked)
 }
 
 /// It is JSON either way, since that is what is sealed.
 pub fn show_contract(home: &Home, args: Ask, out: &mut Out) -> Outcome {
     let asked = ask(home, &args.run, world(args.today)?)?;
     out.json(asked.parts().1)?;
-    asked.exit()
+    exit(&asked)
 }
 
 pub async fn confirm(home: &Home, args: Confirm, out: &mut Out) -> Outcome {
@@ -193,13 +128,13 @@ pub async fn confirm(home: &Home, args: Confirm, out: &mut Out) -> Outcome {
     let words: Vec<_> = scope.iter().map(ToString::to_string).collect();
     course::confirm(&home.store(Access::Write, &Limits::default())?, &run, scope, through).await?;
     say(format!("confirmed: {}", words.join(", ")));
-    ask(home, &run, today)?.print(home, out)
+    print(&ask(home, &run, today)?, home, out)
 }
 
 pub fn tree(home: &Home, args: Tree, out: &mut Out) -> Outcome {
     let asked = ask(home, &args.ask.run, world(args.ask.today)?)?;
     let Ok(Verdict { root, descendants, .. }) = &asked.answer else {
-        return asked.print(home, out);
+        return print(&asked, home, out);
     };
     let shown = &descendants[..args.limit.unwrap_or(usize::MAX).min(descendants.len())];
     let children =

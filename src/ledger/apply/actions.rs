@@ -94,6 +94,8 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
         expect: Expected::new(),
         flight: None,
         tool_call: None,
+        approval: None,
+        trail: Vec::new(),
         earlier_calls: Vec::new(),
         quiet_at: None,
         signature: None,
@@ -145,6 +147,7 @@ fn begin(action: &mut Action, status: Status) {
 }
 
 fn claimed(action: &mut Action, claim: &Claimed) {
+    action.approval.take_if(|_| action.status != Status::Started);
     begin(action, Status::Started);
     (action.routed, action.expect) = (claim.routed, claim.expect.clone());
     (action.grant, action.pinning) = (claim.grant.clone(), claim.pinning.clone());
@@ -171,6 +174,7 @@ pub fn dispatched(action: &mut Action, dispatch: &Dispatched) {
     action.upstream_key = dispatch.upstream_key.clone();
     action.quiet_at = action.quiet_at.max(Some(dispatch.quiet_at));
     action.signature = Some(dispatch.request.clone());
+    action.approval = dispatch.approval.clone();
 }
 
 pub fn gated(action: &mut Action, gate: &Gated) {

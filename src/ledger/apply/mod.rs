@@ -1,6 +1,7 @@
 //! The fold: every row is what these changes make of the log.
 
 mod actions;
+mod people;
 
 use actions::{advance, dispatched, gated, reported, resolved, settled};
 
@@ -10,6 +11,8 @@ use crate::model::authority::Consumed;
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::{ActionId, ActionType, AuthorityId, Label, RunId};
 use crate::model::run::{Caller, Run, RunStatus};
+
+const MAX_TRAIL: usize = 32;
 
 /// A row's new state. A store indexes an action by what the row itself says, such as [`Action::held_key`].
 #[derive(Debug)]
@@ -43,6 +46,16 @@ pub enum Change {
 /// `position` is the event's place among all events of the store.
 pub fn apply(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
     let mut changes = rows(event, position, view)?;
+    for change in &mut changes {
+        if let Change::Action(action) = change
+            && !matches!(event.fact, Fact::ResponsesExpired { .. })
+        {
+            action.trail.push(position);
+            if action.trail.len() > MAX_TRAIL {
+                action.trail.remove(MAX_TRAIL / 2);
+            }
+        }
+    }
     changes.extend(event.fact.is_of_state().then_some(Change::Noted));
     Ok(changes)
 }
@@ -84,6 +97,7 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
             position,
             parent_run_id: opening.parent_run_id.clone(),
             pinning: Pinning::new(),
+            capabilities: opening.capabilities.clone(),
             checkpoint: None,
             checkpoint_version: None,
             fingerprint: None,
@@ -126,7 +140,10 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
             Ok(changes)
         }
         Fact::ActionDispatched(step) => {
-            advance(event, step, view.action(step.action_id)?, dispatched)
+            let mut changes = advance(event, step, view.action(step.action_id)?, dispatched)?;
+            let used = step.change.approval.as_ref().map(|it| it.approval_id);
+            changes.extend(people::close(used.as_slice(), view)?);
+            Ok(changes)
         }
         Fact::ActionSettled(step) => {
             advance(event, step, view.action(step.action_id)?, |action, settlement| {
@@ -180,7 +197,7 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
         Fact::AuthorityReconciled { authority_id, valid: true } => {
             Ok(vec![Change::Authority { id: authority_id.clone(), consumed: None }])
         }
-        // The rest is only counted, or is a run's state, which `recovery` folds.
-        _ => Ok(Vec::new()),
+        // What is none of theirs either is only counted, or is a run's state, which `recovery` folds.
+        _ => people::rows(event, position, view),
     }
 }

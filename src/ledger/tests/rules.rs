@@ -33,6 +33,7 @@ impl Rows {
             run: RunId::fallback(),
             gateway: GATEWAY,
             waited: false,
+            held: false,
         })
     }
 
@@ -48,7 +49,7 @@ impl Rows {
             Admission::Send(_) => Ok("send"),
             Admission::Replay { .. } => Ok("replay"),
             Admission::Wait(_) => Ok("wait"),
-            Admission::Refuse(refusal) => Err(refusal.code),
+            Admission::Refuse(refusal) | Admission::Hold(refusal) => Err(refusal.code),
         }
     }
 
@@ -83,6 +84,7 @@ impl Rows {
             witness: Witness::Person { force: false },
             external_id: None,
             note: None,
+            operator: None,
         })
     }
 

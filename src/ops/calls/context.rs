@@ -23,10 +23,14 @@ use crate::store::{Snapshot, Store, StoreError};
 const MAX_CALLS_AT_ONCE: usize = 16;
 const MAX_SEARCHED_RUNS: usize = 10_000;
 static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
+/// Apart, so that no agent can keep a person from stopping it.
+static PERSONS_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
 
 pub enum Seat {
     /// The caller could open the ledger itself.
     Local,
+    /// On the dashboard.
+    Person,
     Port {
         runs: Arc<Runs>,
         caller: Option<Caller>,
@@ -74,7 +78,8 @@ impl Context {
         self,
         work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        let Ok(Ok(seat)) = timeout(self.policy.limits.store_wait, CALLS.acquire()).await else {
+        let seats = if matches!(self.seat, Seat::Person) { &PERSONS_CALLS } else { &CALLS };
+        let Ok(Ok(seat)) = timeout(self.policy.limits.store_wait, seats.acquire()).await else {
             let reason = format!("{MAX_CALLS_AT_ONCE} calls are under way, which is the limit");
             return Err(Refusal::new(
                 Code::Overloaded,

@@ -9,21 +9,16 @@ use super::{Call, Context};
 use crate::model::ids::{Name, RunId};
 use crate::model::refusal::Refusal;
 use crate::model::report::Mode;
-use crate::ops::recovery::assess::{self, Answer, Depth, Question};
+use crate::ops::recovery::asked::Asked;
+use crate::ops::recovery::assess::{Depth, Question};
 use crate::ops::recovery::course;
-use crate::recovery::assessment::Assessment;
 use crate::recovery::briefing::{ONLY_UNCONFIRMED, briefing};
-use crate::recovery::contract::{Contract, rationale};
+use crate::recovery::contract::rationale;
 use crate::recovery::repair::Repair;
 use crate::recovery::state::Counters;
 use crate::recovery::validation::World;
 
 const MAX_TAIL_EVIDENCE: usize = 10;
-
-struct Asked {
-    world: World,
-    answer: Answer,
-}
 
 fn ask(
     context: &Context,
@@ -34,8 +29,7 @@ fn ask(
     let Context { policy, workspace, program, .. } = context;
     let world = World { env: env.unwrap_or_default().0, model, ..World::default() };
     let question = Question { run, world: &world, policy, workspace, program, depth };
-    let answer = assess::assess(&*context.snapshot()?, &question, &())?;
-    Ok(Asked { world, answer })
+    Ok(Asked::new(&*context.snapshot()?, &question, &())?)
 }
 
 /// What every verdict says.
@@ -51,14 +45,6 @@ pub struct Gist {
 }
 
 impl Asked {
-    fn root(&self) -> Option<&Assessment> {
-        self.answer.as_ref().ok().map(|verdict| &verdict.root)
-    }
-
-    fn parts(&self) -> (Mode, &Contract, &[Repair]) {
-        assess::parts(&self.answer)
-    }
-
     fn gist(&self) -> Gist {
         let (mode, contract, _) = self.parts();
         let lines = [format!("{mode}: {}", contract.reason)]

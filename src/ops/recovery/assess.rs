@@ -17,7 +17,7 @@ use crate::store::{Progress, Snapshot, StoreError};
 
 /// A ledger up to this size is verified whole for every verdict. Finding a changed byte means reading
 /// it, so a larger one cannot be both quick and whole.
-const MAX_EVENTS_VERIFIED_UNASKED: u64 = 20_000;
+pub const MAX_EVENTS_VERIFIED_UNASKED: u64 = 20_000;
 
 pub struct Question<'a> {
     pub run: &'a RunId,
@@ -38,14 +38,6 @@ pub enum Depth {
 }
 
 pub type Answer = std::result::Result<Verdict, Box<Unbelievable>>;
-
-/// The mode, the contract and the repairs, whether or not the log could be believed.
-pub fn parts(answer: &Answer) -> (Mode, &Contract, &[Repair]) {
-    match answer {
-        Ok(verdict) => (verdict.root.mode(), &verdict.contract, &verdict.root.repairs),
-        Err(damage) => (damage.repair.mode, &damage.contract, std::slice::from_ref(&damage.repair)),
-    }
-}
 
 /// How much of the log was checked.
 #[derive(Clone, Copy, Serialize)]

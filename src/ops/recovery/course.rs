@@ -115,7 +115,7 @@ pub struct Fork {
     pub carried: Vec<ActionId>,
 }
 
-/// The child has the parent's goal, tenant and agent, and none of its state. Gives its name.
+/// The child has the parent's goal, tenant, agent and capabilities, and none of its state. Gives its name.
 pub async fn fork(store: &Store, fork: Fork) -> Result<RunId> {
     let Fork { parent, child, reason, carried } = fork;
     for _ in 0..MAX_LOOKS {
@@ -148,6 +148,7 @@ pub async fn fork(store: &Store, fork: Fork) -> Result<RunId> {
                 opening: Opening {
                     parent_run_id: Some(parent.clone()),
                     carried,
+                    capabilities: case.run.capabilities,
                     ..Opening::of(goal.description)
                 },
                 owner: None,
@@ -164,6 +165,11 @@ pub async fn fork(store: &Store, fork: Fork) -> Result<RunId> {
         match store.run(command).await? {
             Start::Started => return Ok(name),
             Start::AlreadyExists if child.is_none() => {}
+            Start::ParentHalted(kind) => {
+                return Err(Error::Refused(format!(
+                    "the run '{parent}' is {kind}, and cannot be forked"
+                )));
+            }
             _ => {
                 return Err(Error::Refused(format!(
                     "the name '{name}' is taken; give another with --child"

@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 
 use super::restore::{Restored, history, restore};
 use super::{Error, Result};
-use crate::ledger::Read;
 use crate::ledger::doubt::as_of;
+use crate::ledger::{Read, halt};
 use crate::model::action::{Action, Settlement, Status};
 use crate::model::chain::{Head, Violation, check_end, follow};
 use crate::model::event::{Event, Fact};
@@ -68,6 +68,7 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
             last_heard: last_heard.unwrap_or(run.created_at),
             checkpoints: checkpoints.into_iter().map(|it| it.checkpoint).collect(),
             sequence: head.sequence,
+            halt: halt::on_run(&run, snapshot)?,
             files: HashMap::new(),
             run,
             state,

@@ -2,6 +2,7 @@
 //!
 //! These read files and the store on the caller's thread.
 
+pub mod asked;
 pub mod assess;
 pub mod checkpoint;
 pub mod compact;

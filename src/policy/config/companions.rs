@@ -192,6 +192,7 @@ pub const RECONCILERS: &str = "reconcilers.json";
 pub const LIVENESS: &str = "liveness.json";
 pub const RISK_POLICY: &str = "risk-policy.json";
 pub const GATE: &str = "gate.json";
+pub const WEBHOOKS: &str = "webhooks.json";
 pub const MCP_POLICY: &str = "mcp-policy.json";
 
 fn by_name<K: Ord + std::str::FromStr<Err: std::fmt::Display>, V>(

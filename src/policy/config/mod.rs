@@ -5,6 +5,7 @@ mod conflicts;
 mod network;
 mod outcomes;
 mod passage;
+pub mod people;
 mod read;
 pub mod reports;
 mod rules;
@@ -34,6 +35,9 @@ const TOP_FIELDS: &[&str] = &[
     "agents",
     "upstream_proxy",
     "ca",
+    "operators",
+    "approvals",
+    "dashboard_url",
 ];
 const PYTHON_TOP_FIELDS: &[&str] = &["upstreams", "tenant", "tenant_id"];
 const MAX_SHOWN_CHARS: usize = 120;
@@ -121,6 +125,10 @@ fn policy(root: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Pol
     policy.agents = fields.or("agents", Vec::new(), |node| network::agents(node, bound))?;
     policy.upstream_proxy = fields.maybe("upstream_proxy", network::upstream_proxy)?;
     policy.ca = fields.maybe("ca", network::ca)?;
+    policy.operators = fields.or("operators", Vec::new(), people::operators)?;
+    policy.approvals = fields.or("approvals", Default::default(), people::approvals)?;
+    policy.dashboard_url = fields.maybe("dashboard_url", people::dashboard_url)?;
+    warnings.extend(people::unfillable(&policy, lines));
 
     let endpoint = |text: &str| {
         Endpoint::parse(text.trim()).ok_or_else(|| {
@@ -210,6 +218,11 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// For a file of which any line may hold a secret.
+    fn without_line(self) -> Self {
+        Self { source_line: None, ..self }
+    }
+
     fn new(file: &str, text: &str, lines: &Lines, problem: Problem) -> Self {
         let line = lines.number_at(problem.at);
         let start = lines.start_of(line);
@@ -226,7 +239,9 @@ fn may_hold_secrets(text: &str) -> bool {
     let is_comment = |line: &&str| line.starts_with('#') || line.starts_with("//");
     text.lines().map(str::trim).filter(|line| !is_comment(line)).any(|line| {
         let line = line.to_lowercase().replace('-', "_");
-        ["set_header", "agents", "upstream_proxy"].iter().any(|field| line.contains(field))
+        ["set_header", "agents", "operators", "upstream_proxy"]
+            .iter()
+            .any(|field| line.contains(field))
     })
 }
 

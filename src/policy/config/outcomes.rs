@@ -1,9 +1,12 @@
 //! Reads the fields that look into a message: conditions, `settle`, receipts and probes.
 
+use std::cmp::Ordering;
+
 use super::Problem;
 use super::read::Fields;
 use super::tree::{Node, Value};
 use crate::model::action::GrpcStatus;
+use crate::model::approval::Risk;
 use crate::model::text::Spelled;
 use crate::policy::Mistake;
 use crate::policy::condition::{Condition, Statuses, Test};
@@ -13,7 +16,7 @@ use crate::policy::probe::{DEFAULT_TIMEOUT, HttpProbe, ProbeUrl};
 use crate::policy::settlement::Outcomes;
 use crate::policy::template::{Dialect, Source, Template};
 
-const TESTS: [&str; 3] = ["equals", "one_of", "exists"];
+const TESTS: [&str; 5] = ["equals", "one_of", "exists", "above", "below"];
 
 pub fn outcomes(fields: &Fields<'_>) -> Result<Outcomes, Problem> {
     let mut outcomes = Outcomes {
@@ -66,17 +69,23 @@ pub fn probe(node: &Node) -> Result<HttpProbe, Problem> {
 }
 
 pub fn on_request(node: &Node) -> Result<Condition, Problem> {
-    condition(node, "graphql")
+    condition(node, "graphql", &[])
+}
+
+/// One of `risk_when`, with the risk that it raises a request to.
+pub fn raising(node: &Node) -> Result<(Condition, Risk), Problem> {
+    let risk = Fields::of(node, "a condition")?.or("risk", Risk::High, Node::choice)?;
+    Ok((condition(node, "graphql", &["risk"])?, risk))
 }
 
 fn on_response(node: &Node) -> Result<Condition, Problem> {
-    condition(node, "status")
+    condition(node, "status", &[])
 }
 
 /// `other` is the one thing besides a field that this condition may test.
-fn condition(node: &Node, other: &str) -> Result<Condition, Problem> {
+fn condition(node: &Node, other: &str, more: &[&str]) -> Result<Condition, Problem> {
     let fields =
-        Fields::of(node, "a condition")?.only(&[&TESTS[..], &["field", other]].concat())?;
+        Fields::of(node, "a condition")?.only(&[&TESTS[..], &["field", other], more].concat())?;
     let tests: Vec<_> =
         TESTS.into_iter().filter_map(|name| Some((name, fields.get(name)?))).collect();
     let field = match (fields.get("field"), tests.as_slice()) {
@@ -86,7 +95,7 @@ fn condition(node: &Node, other: &str) -> Result<Condition, Problem> {
         }
         _ => {
             let fix = format!(
-                "give `field` with one of `equals`, `one_of` and `exists`, or give `{other}`"
+                "give `field` with one of `equals`, `one_of`, `exists`, `above` and `below`, or give `{other}`"
             );
             return Err(node.wrong("this condition does not say one thing to test", fix));
         }
@@ -108,6 +117,14 @@ fn test(name: &str, node: &Node) -> Result<Test, Problem> {
     };
     match (name, node.items()) {
         ("exists", _) => node.flag().map(Test::Exists),
+        ("above" | "below", _) => {
+            let bound = Scalar::number(&node.text()?.replace('_', ""));
+            let bound = bound.map_err(|_| {
+                node.wrong("this must be a plain number", "write it like 10000 or 99.5")
+            })?;
+            let order = if name == "above" { Ordering::Greater } else { Ordering::Less };
+            Ok(Test::Compares(order, bound.as_str().into()))
+        }
         ("equals", []) => Ok(Test::EmptyList),
         ("equals", _) => Ok(Test::OneOf(vec![value(node)?])),
         (_, []) => Err(node.wrong("`one_of` is empty, so it could never hold", "list some values")),

@@ -1,10 +1,11 @@
-//! Reads how a route or an allow lets a request out: `allow_private`, `set_headers` and `rate`.
+//! Reads how a route or an allow lets a request out: `allow_private`, `set_headers`, `rate` and `capability`.
 
 use http::HeaderName;
 
 use super::Problem;
 use super::read::Fields;
 use super::tree::Node;
+use crate::model::ids::{BadId, Capability};
 use crate::policy::Mistake;
 use crate::policy::matching::METHOD_OVERRIDES;
 use crate::policy::rate::Rate;
@@ -12,13 +13,20 @@ use crate::policy::rule::Passage;
 use crate::policy::secret::Secret;
 use crate::policy::stops_here;
 
-pub const FIELDS: &[&str] = &["allow_private", "set_headers", "rate"];
+pub const FIELDS: &[&str] = &["allow_private", "set_headers", "rate", "capability"];
 
 pub fn passage(fields: &Fields<'_>, allow_private: bool) -> Result<Passage, Problem> {
     Ok(Passage {
         allow_private: fields.or("allow_private", allow_private, Node::flag)?,
         set_headers: fields.or("set_headers", Vec::new(), set_headers)?,
         rate: fields.maybe("rate", |node| node.parsed(Rate::parse))?,
+        capabilities: fields.or("capability", Vec::new(), |node| {
+            let wrong =
+                |why: BadId| Mistake::new(why.to_string(), "write it like \"network_access\"");
+            let needed = Some(node.words(|word| Capability::read(word).map_err(wrong))?)
+                .filter(|it| !it.is_empty());
+            needed.ok_or_else(|| node.wrong("`capability` is empty", "name one, or leave it out"))
+        })?,
     })
 }
 

@@ -9,9 +9,11 @@ use super::read::Fields;
 use super::tree::Node;
 use super::{Lines, Problem, outcomes};
 use crate::model::action::Scope;
+use crate::model::approval::Risk;
 use crate::model::ids::{AgentName, BadId};
 use crate::model::text::closest;
 use crate::policy::Mistake;
+use crate::policy::approvals::Stakes;
 use crate::policy::field::FieldPath;
 use crate::policy::host::{Scheme, Site};
 use crate::policy::path::PathPattern;
@@ -43,6 +45,8 @@ const ROUTE_FIELDS: &[&str] = &[
     "success_when",
     "failure_when",
     "probe",
+    "risk",
+    "risk_when",
 ];
 
 /// What a route gets for the fields that it leaves out.
@@ -277,6 +281,12 @@ fn finish_route(
         idempotency: idempotency(fields)?,
         outcomes: outcomes::outcomes(fields)?,
         probe: fields.maybe("probe", outcomes::probe)?,
+        stakes: Stakes {
+            risk: fields.or("risk", Risk::Low, Node::choice)?,
+            raised: fields.or("risk_when", Vec::new(), |it| {
+                it.items().iter().map(outcomes::raising).collect()
+            })?,
+        },
     };
     check_route(fields, &route, warnings)?;
     Ok(route)
@@ -301,6 +311,12 @@ fn check_route(
             "no resend fits in the idempotency window",
             "make it longer than `timeout` plus `settle_time`",
         ));
+    }
+    if let Some(node) = fields.get("risk_when")
+        && route.stakes.raised.iter().any(|(_, risk)| *risk <= route.stakes.risk)
+    {
+        let cause = format!("this would not raise the risk, which is {} anyway", route.stakes.risk);
+        return Err(node.wrong(cause, "give it a higher one, as in risk = \"critical\""));
     }
     if let Some(node) = fields.get("set_headers") {
         for (name, _) in &route.passage.set_headers {

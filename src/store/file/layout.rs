@@ -22,6 +22,8 @@ spelled_enum!(
         States = "states",
         /// action's position → stored response
         Responses = "responses",
+        /// approval's id → what its approvers are shown
+        Previews = "previews",
         /// nothing → the position up to which the tables below are written. See `tail.rs`.
         Indexed = "indexed",
         /// run, sequence → position
@@ -70,7 +72,12 @@ impl Table {
     pub fn is_index(self) -> bool {
         !matches!(
             self,
-            Self::Events | Self::Archive | Self::States | Self::Responses | Self::Indexed
+            Self::Events
+                | Self::Archive
+                | Self::States
+                | Self::Responses
+                | Self::Previews
+                | Self::Indexed
         )
     }
 }

@@ -46,6 +46,16 @@ impl Reader for Readable {
         Tables::event_count(self)
     }
 
+    fn last_position(&self) -> Read<u64> {
+        Ok(self.tail()?.upto)
+    }
+
+    fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)> {
+        self.scan(Table::Previews, (prefix.as_bytes(), prefix.len()), |id, preview| {
+            Ok((String::from_utf8_lossy(id).into(), preview.to_vec().into()))
+        })
+    }
+
     fn has_live_gateways(&self) -> Read<bool> {
         Ok(self.context.presence.has_any())
     }

@@ -63,6 +63,7 @@ impl Tail {
             noted,
             responses: _,
             states: _,
+            previews: _,
             archived: _,
         } = writes;
         events.iter().for_each(|event| self.link(&event.run, event.sequence, event.position));

@@ -48,6 +48,7 @@ impl Writable<'_> {
         self.set(Table::Responses, BTreeMap::from_iter(responses))?;
         let states = writes.states.iter().map(|(run, state)| (run.as_str(), Some(state)));
         self.set(Table::States, BTreeMap::from_iter(states))?;
+        self.set(Table::Previews, writes.previews.iter().map(|(id, it)| (id, it.as_ref())))?;
         self.tail_mut()?.index(writes)?;
         if !writes.archived.is_empty() {
             // Whoever folds a tail looks for it among the live events alone.

@@ -46,6 +46,11 @@ fn id<T: std::str::FromStr<Err: ToString>>(row: &Row, place: usize) -> Read<T> {
     cell::<&str>(row, place)?.parse().map_err(|error: T::Err| Fault::Damaged(error.to_string()))
 }
 
+/// The bounds of the names that begin with `prefix`.
+fn beginning_with(prefix: &str) -> [Param<'_>; 2] {
+    [param(prefix), param(format!("{prefix}{}", char::MAX))]
+}
+
 /// The JSON in the row's last column.
 fn parsed<T: DeserializeOwned>(row: &Row) -> Read<T> {
     decode(cell::<&str>(row, row.len().saturating_sub(1))?.as_bytes())
@@ -209,6 +214,22 @@ impl Reader for DatabaseSnapshot {
         Ok(self.database.driver.wait(event_count(&self.session))?)
     }
 
+    fn last_position(&self) -> Read<u64> {
+        let select = "SELECT coalesce(max(position), 0) FROM continuum.all_events";
+        Ok(self.collect(Sql::of(select, []), |row| number(row, 0))?.pop().unwrap_or(0))
+    }
+
+    fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)> {
+        let select = "SELECT approval_id, preview FROM continuum.previews
+            WHERE approval_id >= ? AND approval_id < ? ORDER BY approval_id";
+        let rows = self.cursor(select, beginning_with(prefix), MAX_PAGE_RESPONSES);
+        Box::new(
+            rows.map(|row| {
+                row.and_then(|row| Ok((cell(&row, 0)?, cell::<Vec<u8>>(&row, 1)?.into())))
+            }),
+        )
+    }
+
     fn has_live_gateways(&self) -> Read<bool> {
         Ok(!self.each::<GatewayId>(Kind::LiveGateways, "")?.is_empty())
     }
@@ -233,8 +254,7 @@ impl Reader for DatabaseSnapshot {
 
     fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)> {
         let select = "SELECT name, value::text FROM continuum.memos WHERE name >= ? AND name < ? ORDER BY name";
-        let bounds = [param(prefix), param(format!("{prefix}{}", char::MAX))];
-        self.list(select, bounds, |row| Ok((cell(row, 0)?, parsed(row)?)))
+        self.list(select, beginning_with(prefix), |row| Ok((cell(row, 0)?, parsed(row)?)))
     }
 
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {

@@ -12,7 +12,7 @@ use crate::store::batch::{Writes, encode};
 
 pub const TABLES: &str = "continuum.events, continuum.heads, continuum.runs, continuum.action_types,
     continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities,
-    continuum.archive, continuum.facts, continuum.states, continuum.memos";
+    continuum.archive, continuum.facts, continuum.states, continuum.memos, continuum.previews";
 
 /// Those that repeat a part of `state`.
 const ACTION_COLUMNS: &str =
@@ -69,6 +69,7 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
         memos,
         noted,
         states,
+        previews,
         archived,
     } = writes;
     let mut parts = Parts::default();
@@ -176,6 +177,15 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
         ],
     );
     let delete = "DELETE FROM continuum.memos WHERE name = ANY(?)";
+    parts.add(gone.len(), delete, [column(gone, |it| it.0.as_str())]);
+
+    let (kept, gone): (Vec<_>, Vec<_>) = previews.iter().partition(|(_, it)| it.is_some());
+    parts.add(
+        kept.len(),
+        "INSERT INTO continuum.previews SELECT * FROM unnest(?::text[], ?::bytea[])",
+        [column(&kept, |it| it.0.as_str()), column(&kept, |it| it.1.as_deref())],
+    );
+    let delete = "DELETE FROM continuum.previews WHERE approval_id = ANY(?)";
     parts.add(gone.len(), delete, [column(gone, |it| it.0.as_str())]);
 
     parts.sql.add(" SELECT", []);

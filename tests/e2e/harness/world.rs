@@ -355,14 +355,14 @@ impl Gateway {
         wait_until("the gateway has read its config again", || reloads() > before);
     }
 
+    /// The rest of the first line of its log that begins with `start`.
+    pub fn logged(&self, start: &str) -> Option<String> {
+        self.log.lock().unwrap().lines().find_map(|line| line.strip_prefix(start)).map(Into::into)
+    }
+
     /// Where `--admin` listens.
     pub fn admin_address(&self) -> SocketAddr {
-        self.log
-            .lock()
-            .unwrap()
-            .lines()
-            .find_map(|line| line.strip_prefix("admin on ")?.parse().ok())
-            .unwrap()
+        self.logged("admin on ").unwrap().parse().unwrap()
     }
 
     pub fn admin(&self, path: &str) -> Message {

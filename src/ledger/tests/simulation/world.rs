@@ -297,6 +297,7 @@ impl<'a> World<'a> {
             effect: setup.effects[variant].clone(),
             run: RunId::fallback(),
             gateway: id,
+            held: false,
             waited: !self.is_calm && self.rng.u8(..8) == 0,
         };
         let (admission, draft) =
@@ -493,6 +494,7 @@ impl<'a> World<'a> {
             witness,
             external_id: None,
             note: None,
+            operator: None,
         };
         // A refused verdict is the ledger doing its job.
         let _ = self.commit(&resolve, |action| match removed {

@@ -181,8 +181,15 @@ impl Call for Compensate {
         let Self { run_id, action_key: action_id, note } = self;
         context.check(&run_id)?;
         let (verdict, note) = (Verdict::Compensated, noted(note));
-        let resolution =
-            Resolution { action_id, verdict, attempt: None, force: false, external_id: None, note };
+        let resolution = Resolution {
+            action_id,
+            verdict,
+            attempt: None,
+            force: false,
+            external_id: None,
+            note,
+            operator: None,
+        };
         let resolved = context.wait(resolve(&context.store, resolution))?;
         resolved.map_err(|why| Refusal::new(Code::ReportRefused, why.to_string(), ""))?;
         standing(context, run_id, action_id)

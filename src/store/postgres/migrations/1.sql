@@ -24,7 +24,7 @@ CREATE TABLE continuum.events (
     event json NOT NULL,
     UNIQUE (run_id, sequence)
 );
-COMMENT ON TABLE continuum.events IS 'The log, with archive. Every other table but responses, gateways and ledger is a fold of it';
+COMMENT ON TABLE continuum.events IS 'The log, with archive. Every other table but responses, previews, gateways and ledger is a fold of it';
 COMMENT ON COLUMN continuum.events.event IS 'The very bytes that were hashed, which jsonb would not keep';
 
 CREATE TABLE continuum.archive (LIKE continuum.events INCLUDING INDEXES);
@@ -61,6 +61,7 @@ CREATE TABLE continuum.runs (
     created_at timestamptz NOT NULL,
     parent_run_id text,
     pinning json NOT NULL,
+    capabilities json NOT NULL,
     checkpoint bigint,
     checkpoint_version bigint,
     fingerprint text,
@@ -131,6 +132,12 @@ CREATE TABLE continuum.memos (
     value json NOT NULL
 );
 COMMENT ON TABLE continuum.memos IS 'Small rows by name, such as the spans that have been seen';
+
+CREATE TABLE continuum.previews (
+    approval_id text COLLATE "C" PRIMARY KEY,
+    preview bytea NOT NULL
+);
+COMMENT ON TABLE continuum.previews IS 'What approvers are shown of each request that waits for them';
 
 CREATE TABLE continuum.gateways (
     gateway_id text PRIMARY KEY,

@@ -3,6 +3,7 @@
 use crate::ledger::answers::evidence;
 use crate::ledger::{Read, View};
 use crate::model::event::{Fact, Traffic};
+use crate::model::ids::OperatorName;
 use crate::model::text::counted;
 use crate::recovery::item::Part;
 
@@ -12,6 +13,11 @@ fn part(part: &impl Part) -> String {
 
 fn and(words: String, more: Option<&String>) -> String {
     more.map_or(words.clone(), |more| format!("{words}: {more}"))
+}
+
+fn by<'a>(operators: impl Iterator<Item = &'a OperatorName>) -> String {
+    let names = Vec::from_iter(operators.map(|name| format!("'{name}'")));
+    if names.is_empty() { String::new() } else { format!(" by {}", names.join(" and ")) }
 }
 
 pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
@@ -56,6 +62,39 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
         Fact::ToolCompleted(used) | Fact::ToolFailed(used) => {
             let path = used.path.as_ref().map(ToString::to_string);
             return Ok(and(format!("{} ({})", used.tool, used.via), path.as_ref()));
+        }
+        Fact::RequestHeld(it) => {
+            return Ok(format!(
+                "{} has a {} risk, and waits as {}",
+                it.identity, it.risk, it.approval_id
+            ));
+        }
+        Fact::RequestApproved { approval_id, vote } => {
+            return Ok(and(
+                format!("'{}' approved {approval_id}", vote.operator),
+                vote.note.as_ref(),
+            ));
+        }
+        Fact::RequestRejected { approval_id, rejection } => {
+            return Ok(and(
+                format!("'{}' rejected {approval_id}", rejection.operator),
+                rejection.note.as_ref(),
+            ));
+        }
+        Fact::ApprovalsExpired { approval_ids } => {
+            return Ok(counted(approval_ids.len() as u64, "approval"));
+        }
+        Fact::Frozen(order) | Fact::Thawed(order) | Fact::Revoked(order) => {
+            return Ok(and(
+                format!("{}{}", order.target, by(order.operator.iter())),
+                order.reason.as_ref(),
+            ));
+        }
+        Fact::NotificationStarted { notice, .. } | Fact::NotificationSent(notice) => {
+            return Ok(format!("{} of {} to {}", notice.event, notice.about, notice.host));
+        }
+        Fact::NotificationFailed { notice, why } => {
+            return Ok(format!("{} of {} to {}: {why}", notice.event, notice.about, notice.host));
         }
         Fact::Heartbeat {} => return Ok(String::new()),
         Fact::ReviewConfirmed { scope, through } => {
@@ -123,7 +162,20 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
         }
         Fact::ActionReplayed(step) => (step.action_id, times(step.change.count)),
         Fact::ActionDispatched(step) => {
-            (step.action_id, format!(", attempt {}: {}", step.change.attempt, step.change.rule))
+            let approvers = step
+                .change
+                .approval
+                .as_ref()
+                .map(|it| format!(", approved{}", by(it.approved_by.iter())));
+            (
+                step.action_id,
+                format!(
+                    ", attempt {}: {}{}",
+                    step.change.attempt,
+                    step.change.rule,
+                    approvers.unwrap_or_default()
+                ),
+            )
         }
         Fact::ActionDoubted(step) => {
             (step.action_id, format!(" is unknown: {}", evidence(Some(step.change.cause), None)))
@@ -142,8 +194,9 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
             (
                 step.action_id,
                 format!(
-                    " {}{}{note}",
+                    " {}{}{}{note}",
                     step.change.verdict,
+                    by(step.change.operator.iter()),
                     if step.change.forced { " (forced)" } else { "" }
                 ),
             )

@@ -1,0 +1,145 @@
+//! Halts and capabilities, for traffic that needs no claim. A guarded request meets them in its dispatch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Gateway;
+use crate::ledger::halt::{self, VERSION_MEMO};
+use crate::model::halt::{Halt, Halted};
+use crate::model::ids::{Capability, RunId};
+use crate::model::refusal::Refusal;
+use crate::model::run::Caller;
+use crate::ops::halts::{self, LEASE};
+use crate::store::Snapshot;
+
+const PAUSE: Duration = Duration::from_millis(200);
+const MAX_READ_TIME: Duration = Duration::from_secs(1);
+
+type List = HashMap<Halted, Halt>;
+
+#[derive(Default)]
+pub struct Halts {
+    /// It changes only when the list does, so that open tunnels can wait on it.
+    list: watch::Sender<Arc<List>>,
+    freshness: watch::Sender<Freshness>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Freshness {
+    #[default]
+    Unread,
+    /// When the last read began.
+    Since(Instant),
+    /// The ledger is out of reach, and the last list stands: allowed traffic does not stop for that.
+    Lost,
+}
+
+impl Freshness {
+    fn will_do(&self) -> bool {
+        match self {
+            Self::Unread => false,
+            Self::Since(read) => read.elapsed() < LEASE,
+            Self::Lost => true,
+        }
+    }
+}
+
+/// Whose traffic it is.
+#[derive(Clone)]
+pub struct Whose {
+    pub caller: Option<Caller>,
+    pub run: Option<RunId>,
+}
+
+impl Whose {
+    fn halt_in<'l>(&self, list: &'l List) -> Option<&'l Halt> {
+        let agent = self.caller.as_ref().map(|it| Halted::Agent(it.agent.clone()));
+        let halts = agent
+            .into_iter()
+            .chain(self.run.clone().map(Halted::Run))
+            .filter_map(|it| list.get(&it));
+        halts.max_by_key(|halt| halt.kind)
+    }
+}
+
+impl Gateway {
+    pub(super) async fn keep_halts(&self) {
+        let mut version = None;
+        loop {
+            let (began, known) = (Instant::now(), version.clone());
+            let read = self.store.read(move |it: &Snapshot| match it.memo(VERSION_MEMO)? {
+                now if now == known => Ok(None),
+                now => Ok(Some((now, halts::all(it)?))),
+            });
+            let mut read = std::pin::pin!(read);
+            let outcome = match timeout(MAX_READ_TIME, &mut read).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    self.halts.freshness.send_replace(Freshness::Lost);
+                    read.await
+                }
+            };
+            let is_prompt = outcome.is_ok() && began.elapsed() < MAX_READ_TIME;
+            if let Ok(Some((now, list))) = outcome {
+                version = now;
+                self.halts.list.send_replace(Arc::new(
+                    list.into_iter().map(|it| (it.order.target.clone(), it)).collect(),
+                ));
+            }
+            self.halts.freshness.send_replace(if is_prompt {
+                Freshness::Since(began)
+            } else {
+                Freshness::Lost
+            });
+            sleep(PAUSE.saturating_sub(began.elapsed())).await;
+        }
+    }
+
+    /// Fails if the traffic's agent or run is halted, or its run lacks one of `needed`.
+    pub(super) async fn admit(
+        &self,
+        whose: &mut Whose,
+        needed: &[Capability],
+    ) -> Result<(), Refusal> {
+        if !self.halts.freshness.borrow().will_do() {
+            let mut freshness = self.halts.freshness.subscribe();
+            drop(
+                timeout(MAX_READ_TIME * 2, freshness.wait_for(Freshness::will_do)).await.map(drop),
+            );
+        }
+        if needed.is_empty() && self.halts.list.borrow().is_empty() {
+            return Ok(());
+        }
+        if whose.run.is_none() {
+            match self.runs.or_fallback(None, whose.caller.as_ref()).await {
+                Ok(run) => whose.run = Some(run),
+                Err(refusal) if !needed.is_empty() => return Err(refusal),
+                Err(_) => {}
+            }
+        }
+        if let Some(halt) = whose.halt_in(&self.halts.list.borrow()) {
+            return Err(halt::refusal(halt));
+        }
+        let Some(run) = whose.run.clone().filter(|_| !needed.is_empty()) else { return Ok(()) };
+        let needed = needed.to_vec();
+        self.store.read(move |view| halt::objection(&run, &needed, view)).await?.map_or(Ok(()), Err)
+    }
+
+    /// Ends once the traffic's agent or run is halted.
+    pub(super) async fn halted(&self, mut whose: Whose) {
+        let mut list = self.halts.list.subscribe();
+        loop {
+            let is_any = !list.borrow_and_update().is_empty();
+            if is_any && self.admit(&mut whose, &[]).await.is_err() {
+                return;
+            }
+            if list.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+}

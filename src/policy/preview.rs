@@ -1,0 +1,155 @@
+//! What approvers are shown of a request. Whatever is left out is said, or an agent could hide an
+//! amount behind padding.
+
+use std::borrow::Cow;
+
+use super::Policy;
+use super::document::Document;
+use super::effect::Guarded;
+use super::field::{FieldPath, folded};
+use super::json::Json;
+use super::masking::{MASK, without_keys, without_tokens};
+use super::path::form_pairs;
+use super::rule::Route;
+use crate::model::approval::{Field, Preview};
+use crate::model::text::{clipped, counted};
+
+const MAX_FIELDS: usize = 500;
+const MAX_NAME_CHARS: usize = 200;
+const MAX_VALUE_CHARS: usize = 4000;
+const MAX_TOTAL_BYTES: usize = 128 * 1024;
+/// A field is masked if its name, or that of what holds it, has one of these as a word or ends with it.
+const SECRET_NAMES: [&str; 16] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "authorization",
+    "credential",
+    "credentials",
+    "cvc",
+    "cvv",
+    "ssn",
+    "pin",
+    "apikey",
+    "privatekey",
+    "accesskey",
+    "secretkey",
+];
+
+pub fn of(policy: &Policy, route: &Route, request: &Guarded<'_>, document: &Document) -> Preview {
+    let path =
+        request.asked.path.decoded_once().map(|it| format!("/{}", String::from_utf8_lossy(&it)));
+    let methods = request.asked.methods().map(|method| method.as_str());
+    let preview = Preview {
+        method: Vec::from_iter(methods).join(" as "),
+        url: format!(
+            "{}{}",
+            request.origin,
+            clipped(&without_tokens(&String::from_iter(path)), MAX_VALUE_CHARS)
+        ),
+        ..Preview::default()
+    };
+    let tested = route.stakes.raised.iter().flat_map(|(condition, _)| condition.fields());
+    let telling = Vec::from_iter(tested.chain(route.key_template.body_fields().cloned()));
+    let is_telling =
+        |name: &str| telling.iter().any(|it: &FieldPath| folded(it.as_str()) == folded(name));
+    let mut showing = Showing { policy, preview, bytes: 0, left_out: 0, cut: 0 };
+    for is_first in [true, false] {
+        let mut show = |name: &str, value: &str| {
+            if is_telling(name) == is_first {
+                showing.add(name, value);
+            }
+        };
+        for (name, value) in form_pairs(request.query) {
+            show(&format!("?{}", String::from_utf8_lossy(&name)), &String::from_utf8_lossy(&value));
+        }
+        match document {
+            Document::Json(json) => each_leaf(json, &mut String::new(), &mut show),
+            Document::Form(pairs) => pairs.iter().for_each(|(name, value)| show(name, value)),
+            Document::Opaque(_) => {}
+        }
+    }
+    let Showing { mut preview, left_out, cut, .. } = showing;
+    let is_opaque = matches!(document, Document::Opaque(_));
+    let omissions = [
+        is_opaque.then(|| {
+            format!(
+                "a body of {}, which is neither JSON nor a form",
+                counted(request.body.len() as u64, "byte")
+            )
+        }),
+        (left_out > 0).then(|| counted(left_out, "more field")),
+        (cut > 0).then(|| format!("the ends of {}", counted(cut, "long field"))),
+    ];
+    preview.omissions = omissions.into_iter().flatten().collect();
+    preview
+}
+
+fn each_leaf(json: &Json, name: &mut String, visit: &mut dyn FnMut(&str, &str)) {
+    let mut below = |step: &str, json: &Json, name: &mut String| {
+        let length = name.len();
+        name.extend([if length == 0 { "" } else { "." }, &clipped(step, MAX_NAME_CHARS + 1)]);
+        each_leaf(json, name, visit);
+        name.truncate(length);
+    };
+    match json {
+        Json::List(items) if !items.is_empty() => {
+            items.iter().enumerate().for_each(|(at, item)| below(&at.to_string(), item, name))
+        }
+        Json::Object(members) if !members.is_empty() || name.is_empty() => {
+            members.iter().for_each(|(step, member)| below(step, member, name))
+        }
+        Json::List(_) => visit(name, "[]"),
+        Json::Object(_) => visit(name, "{}"),
+        Json::Null => visit(name, "null"),
+        Json::Bool(flag) => visit(name, if *flag { "true" } else { "false" }),
+        Json::Number(text) | Json::Text(text) => visit(name, text),
+    }
+}
+
+struct Showing<'a> {
+    policy: &'a Policy,
+    preview: Preview,
+    bytes: usize,
+    left_out: u64,
+    cut: u64,
+}
+
+impl Showing<'_> {
+    fn add(&mut self, name: &str, value: &str) {
+        if self.preview.fields.len() == MAX_FIELDS || self.bytes > MAX_TOTAL_BYTES {
+            self.left_out += 1;
+            return;
+        }
+        let masked = self.masked(name, value);
+        let (name, value) = (clipped(name, MAX_NAME_CHARS), clipped(&masked, MAX_VALUE_CHARS));
+        self.cut += u64::from(matches!(name, Cow::Owned(_)) || matches!(value, Cow::Owned(_)));
+        self.bytes += name.len() + value.len();
+        self.preview.fields.push(Field { name: name.into(), value: value.into() });
+    }
+
+    fn masked<'v>(&self, name: &str, value: &'v str) -> Cow<'v, str> {
+        let name = folded(name.trim_start_matches('?'));
+        let is_secret = |step: &str| {
+            let joined = step.replace(['_', '-', ' '], "");
+            self.policy.approvals.mask.iter().any(|it| it == step)
+                || step.split(['_', '-', ' ']).any(|word| SECRET_NAMES.contains(&word))
+                || SECRET_NAMES.iter().any(|it| it.len() > 4 && joined.ends_with(it))
+        };
+        let digits = String::from_iter(value.chars().filter(|c| !matches!(c, ' ' | '-')));
+        let is_card = (name.contains("card") || name.ends_with("number") || name.ends_with("pan"))
+            && (13..=19).contains(&digits.len())
+            && digits.bytes().all(|b| b.is_ascii_digit());
+        if name.split('.').any(is_secret)
+            || self.policy.secrets().any(|it| it.shows_in(value.as_bytes()))
+        {
+            MASK.into()
+        } else if is_card {
+            format!("{MASK} {}", &digits[digits.len() - 4..]).into()
+        } else {
+            without_keys(value)
+        }
+    }
+}

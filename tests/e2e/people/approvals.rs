@@ -1,0 +1,237 @@
+//! Requests that wait for people.
+
+use super::*;
+
+const ONE: &str = "high = 1\nhold = 0";
+
+/// Sends a request that needs an approval, and gives the approval's id.
+#[track_caller]
+fn ask(gateway: &Gateway, call: &Call) -> String {
+    let reply = gateway.send(call);
+    assert_eq!(reply.outcome(), "403 approval_required");
+    reply.json()["approval_id"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_held_request_goes_on_once_two_people_have_filled_its_two_roles() {
+    let upstream = Upstream::start();
+    let (world, gateway) = World::running(&config(&upstream, "risk = 'high'", "hold = '1m'"));
+    let other = world.gateway("");
+    let mut held = [&gateway, &gateway, &other].map(|gateway| gateway.begin(&charge(&upstream, 1)));
+    let approve = format!("approve {}", pending(&world));
+    world.run(&approve).exits(2).says("CONTINUUM_OPERATOR_TOKEN");
+    decide(&world, "nobody", &approve).exits(1).says("not that of any");
+    decide(&world, "cy", &approve).exits(1).says("none of the roles");
+    decide(&world, "ada", &approve).exits(0).says("still needs: security_reviewer");
+    decide(&world, "ada", &approve).exits(1).says("one person fills one role");
+    assert_eq!(upstream.hits(), 0);
+
+    decide(&world, "bob", &approve).exits(0).says("is approved");
+    assert_eq!(held.each_mut().map(|it| it.read().json()["id"].clone()), ["ch_1"; 3]);
+    assert_eq!(
+        (upstream.hits(), approvals(&world).len(), world.events("REQUEST_HELD").len()),
+        (1, 0, 1)
+    );
+    assert_eq!(
+        world.events("ACTION_DISPATCHED")[0]["payload"]["approval"]["approved_by"],
+        json!(["ada", "bob"])
+    );
+    decide(&world, "dee", &approve).exits(2).says("was used");
+    world.run("verify").exits(0);
+}
+
+#[test]
+fn an_approval_is_for_that_very_request_once_and_outlives_the_gateway() {
+    let upstream = Upstream::scripted(|request: &Message, number| match number {
+        1 => respond(429, "{}"),
+        2 => respond(402, "{}"),
+        _ => Upstream::receipt(request, number),
+    });
+    let (world, gateway) =
+        World::running(&config(&upstream, "risk = 'high'\nmatch_fields = 'order'", ONE));
+    let ten = pay(&upstream, r#"{"order": 1, "amount": 10}"#);
+    let id = ask(&gateway, &ten);
+    assert_eq!(ask(&gateway, &pay(&upstream, r#"{"amount":10.0,"order":1}"#)), id);
+    decide(&world, "cy", &format!("approve {id}")).exits(0);
+    world.kill(gateway);
+
+    let gateway = world.gateway("");
+    for other in [
+        pay(&upstream, r#"{"order": 1, "amount": 99999}"#),
+        pay(&upstream, r#"{"order": 2, "amount": 10}"#),
+        ten.clone().header("Authorization: Bearer another-account"),
+        Call::post(&upstream.url("/v1/charges?amount=99999")).json(r#"{"order": 1, "amount": 10}"#),
+    ] {
+        assert_ne!(ask(&gateway, &other), id);
+    }
+    assert_eq!(upstream.hits(), 0);
+    assert_eq!(gateway.send(&ten).status(), 429);
+    ask(&gateway, &pay(&upstream, r#"{"order": 1, "amount": 99999}"#));
+    assert_eq!(gateway.send(&ten).status(), 402, "what was not performed keeps its approval");
+    let again = ask(&gateway, &ten);
+    decide(&world, "cy", &format!("approve {id}")).exits(2);
+    decide(&world, "cy", &format!("approve {again}")).exits(0);
+    assert_eq!([gateway.send(&ten).status(), gateway.send(&ten).status()], [200, 200]);
+    assert!(upstream.hits() == 3 && upstream.seen().iter().all(|it| it.json()["amount"] == 10));
+}
+
+#[test]
+fn risk_when_raises_the_risk_and_so_does_whatever_cannot_be_told() {
+    let upstream = Upstream::start();
+    let raised = "risk = 'medium'\nrisk_when = [{ field = 'amount', above = 10_000 }, { field = 'amount', above = 1000000, risk = 'critical' }]";
+    let (world, gateway) = World::running(&config(&upstream, raised, "hold = 0"));
+    for (order, (fields, risk)) in [
+        (r#""amount": 10000"#, None),
+        (r#""amount": -99999"#, None),
+        (r#""note": "none""#, None),
+        (r#""amount": 10000.000000000000001"#, Some(("high", 2))),
+        (r#""amount": " 99999""#, Some(("high", 2))),
+        (r#""amount": 1000001"#, Some(("critical", 3))),
+        (r#""amount": 1e9"#, Some(("critical", 3))),
+        (r#""amount": "99,999""#, Some(("critical", 3))),
+        (r#""amount": 1, "amount": 99999"#, Some(("critical", 3))),
+        (r#""Amount": 99999"#, Some(("critical", 3))),
+        (r#""amount": [99999]"#, Some(("critical", 3))),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let reply = gateway.send(&pay(&upstream, format!(r#"{{"order": {order}, {fields}}}"#)));
+        let held = approvals(&world).into_iter().find(|it| it["key"] == format!("charge:{order}"));
+        let held = held
+            .as_ref()
+            .map(|it| (it["risk"].as_str().unwrap(), it["roles"].as_array().unwrap().len()));
+        assert_eq!(
+            (held, reply.status()),
+            (risk, if risk.is_some() { 403 } else { 200 }),
+            "{fields}"
+        );
+    }
+    assert_eq!(upstream.hits(), 3);
+}
+
+#[test]
+fn approvers_see_the_fields_with_secrets_masked_and_only_until_it_is_decided() {
+    let upstream = Upstream::start();
+    let (world, gateway) = World::running(&config(
+        &upstream,
+        "risk_when = { field = 'zz', above = 5 }",
+        &format!("{ONE}\nmask = 'IBAN'"),
+    ));
+    let body = json!({
+        "order": 1, "zz": 6, "to": "private-words", "max_tokens": 7, "card": {"number": "4242 4242 4242 4242", "cvc": "314"},
+        "apiKey": "first-secret", "iban": "second-secret", "memo": "use sk_live_0123456789abcdef now", "zpadding": vec![0; 600],
+    });
+    let id = ask(
+        &gateway,
+        &Call::post(&upstream.url("/v1/charges?access_token=third-secret")).json(body.to_string()),
+    );
+    let request = approvals(&world)[0]["request"].clone();
+    let shown =
+        Vec::from_iter(request["fields"].as_array().unwrap().iter().map(|it| {
+            format!("{}={}", it["name"].as_str().unwrap(), it["value"].as_str().unwrap())
+        }));
+    assert_eq!(
+        shown[..10].join(" "),
+        "order=1 zz=6 ?access_token=•••• apiKey=•••• card.cvc=•••• card.number=•••• 4242 iban=•••• max_tokens=7 memo=use •••• now to=private-words"
+    );
+    world.run("approvals").says("NOT SHOWN: 110 more fields");
+    assert!(
+        world.store_holds("private-words")
+            && !world.store_holds("-secret")
+            && !world.store_holds("sk_live")
+    );
+    assert!(!world.run("export").stdout.contains("private-words"));
+    world.run("backup before.redb").exits(0);
+    world.run("approvals --db before.redb").says("private-words");
+
+    decide(&world, "ada", &format!("approve {id}")).exits(0);
+    assert_eq!(approvals(&world)[0]["request"], Value::Null);
+    world.run("backup after.redb").exits(0);
+    assert!(
+        !String::from_utf8_lossy(&std::fs::read(world.path("after.redb")).unwrap())
+            .contains("private-words")
+    );
+}
+
+#[test]
+fn a_rejection_ends_the_hold_and_stands_until_the_approval_expires() {
+    let upstream = Upstream::start();
+    let (world, gateway) =
+        World::running(&config(&upstream, "risk = 'high'", "high = 'ada'\nhold = '1m'"));
+    let mut held = gateway.begin(&charge(&upstream, 1));
+    let id = pending(&world);
+    decide(&world, "bob", &format!("reject {id}")).exits(1);
+    decide(&world, "ada", &format!("reject {id} --note wrong-customer")).exits(0);
+    assert!(held.read().text().contains("wrong-customer"));
+    assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "403 approval_rejected");
+    decide(&world, "ada", &format!("approve {id}")).exits(1).says("has rejected it");
+
+    gateway.reloads(|| {
+        world.configure(&config(&upstream, "risk = 'high'", &format!("{ONE}\nexpires = '3s'")))
+    });
+    let short = ask(&gateway, &charge(&upstream, 2));
+    decide(&world, "ada", &format!("approve {short}")).exits(0);
+    wait_until("it has expired", || !world.events("APPROVALS_EXPIRED").is_empty());
+    assert_ne!(ask(&gateway, &charge(&upstream, 2)), short);
+    assert_eq!(upstream.hits(), 0);
+    world.run("verify").exits(0);
+}
+
+#[test]
+fn a_gateway_counts_only_the_operators_of_its_own_config() {
+    let upstream = Upstream::start();
+    let ours = config(&upstream, "risk = 'high'", ONE);
+    let (world, gateway) = World::running(&ours);
+    world.write("forged.toml", ours.replace("ada-token", "agent-token"));
+    let id = ask(&gateway, &charge(&upstream, 1));
+    decide(&world, "agent", &format!("approve {id} --config forged.toml")).exits(0);
+    let id = ask(&gateway, &charge(&upstream, 1));
+
+    world.write("token", format!("\u{feff}{}\r\n", token("bob")));
+    world.run(&format!("approve {id} --token-file token")).exits(0);
+    let digest = world.shell("printf %s eve-token-0123456789 | sha256sum | cut -c-64").stdout;
+    let replaced = ours.replace(
+        "bob = { token = 'bob-token-0123456789'",
+        &format!("eve = {{ token_sha256 = '{}'", digest.trim()),
+    );
+    gateway.reloads(|| world.configure(&replaced));
+    let id = ask(&gateway, &charge(&upstream, 1));
+    assert_eq!(upstream.hits(), 0);
+    decide(&world, "eve", &format!("approve {id}")).exits(0);
+    assert_eq!(gateway.send(&charge(&upstream, 1)).status(), 200);
+}
+
+#[test]
+fn waiting_is_bounded_and_keeps_no_gateway_from_stopping() {
+    let upstream = Upstream::start();
+    let limits = "high = 1\nhold = '10m'\n[limits]\napprovals = 2\nheld_requests = 1";
+    let (world, gateway) = World::running(&config(&upstream, "risk = 'high'", limits));
+    let mut held = gateway.begin(&charge(&upstream, 1));
+    pending(&world);
+    ask(&gateway, &charge(&upstream, 2));
+    assert_eq!(gateway.send(&charge(&upstream, 3)).outcome(), "503 overloaded");
+    gateway.stop();
+    assert_eq!(held.read().outcome(), "403 approval_required");
+}
+
+#[test]
+fn a_config_that_nobody_could_approve_under_or_that_shares_a_token_is_named() {
+    let upstream = Upstream::start();
+    let check = |config: String| World::new(&config).run("check");
+    check(charge_route(&upstream, "risk = 'critical'")).exits(0).says("nobody can approve");
+    check(config(&upstream, "risk = 'high'", "high = []")).exits(1).says("from 1 to 8");
+    check(config(&upstream, "risk = 'high'\nrisk_when = { field = 'a', above = 1 }", ""))
+        .exits(1)
+        .says("would not raise");
+    check(config(&upstream, "risk_when = { field = 'a', above = '10k' }", ""))
+        .exits(1)
+        .says("plain number");
+    let shared = World::new(&format!("{OPERATORS}[agents.bot]\ntoken = '{}'", token("cy")));
+    shared.run("gateway --port 0").exits(1).says("'bot' and 'cy' have the same token");
+
+    let world = World::new("[operators.ada]\ntoken = '${ADA}'");
+    let script =
+        format!("ADA={0} CONTINUUM_OPERATOR_TOKEN={0} continuum exec -- env", token("ada"));
+    assert!(!world.shell(&script).exits(0).stdout.contains(&token("ada")));
+}

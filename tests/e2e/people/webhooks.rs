@@ -1,0 +1,113 @@
+//! Webhooks.
+
+use aws_lc_rs::hmac;
+
+use super::*;
+
+fn subscribe(world: &World, receiver: &Upstream, more: Value) {
+    let mut endpoint =
+        json!({"url": receiver.url("/hook/secret-path"), "secret": "signing-secret"});
+    endpoint.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    world.write(
+        ".continuum/webhooks.json",
+        json!({"dashboard_base_url": "https://ops.example", "endpoints": [endpoint]}).to_string(),
+    );
+}
+
+fn events(receiver: &Upstream) -> Vec<Value> {
+    receiver.seen().iter().map(|it| it.json()["event"].clone()).collect()
+}
+
+#[test]
+fn each_piece_of_news_arrives_once_and_signed_however_many_gateways_there_are() {
+    let (upstream, receiver) =
+        (Upstream::scripted(|_: &Message, _| respond(500, "{}")), Upstream::start());
+    let world =
+        World::new(&config(&upstream, "risk_when = { field = 'order', above = 1 }", "hold = 0"));
+    subscribe(&world, &receiver, json!({}));
+    world.start_runs(&["r"]);
+    let gateways = [world.gateway(""), world.gateway("")];
+    world.run("record r progress completed=1").exits(0);
+    gateways[0].send(&charge(&upstream, 1));
+    receiver.wait_for(1);
+    gateways[1].send(&pay(&upstream, json!({"order": 2, "to": "private-words"})));
+    receiver.wait_for(2);
+    world.run("record r risk governance_decay").exits(0);
+    receiver.wait_for(3);
+    wait_until("all are on record", || world.events("NOTIFICATION_SENT").len() == 3);
+    gateways.into_iter().chain([world.gateway("")]).for_each(|gateway| drop(gateway.stop()));
+    assert_eq!(events(&receiver), ["action_unknown", "approval_pending", "request_human"]);
+
+    let key = hmac::Key::new(hmac::HMAC_SHA256, b"signing-secret");
+    for request in receiver.seen() {
+        let signature = format!("sha256={}", hex::encode(hmac::sign(&key, &request.body)));
+        assert_eq!(request.header("x-continuum-signature"), Some(signature.as_str()));
+        assert!(!request.text().contains("private-words"));
+    }
+    let unknown = receiver.seen()[0].json();
+    assert_eq!(
+        unknown["dashboard_url"],
+        format!("https://ops.example/actions/{}", unknown["action_id"].as_str().unwrap())
+    );
+    assert!(!world.store_holds("secret-path"));
+    world.run("verify").exits(0);
+}
+
+#[test]
+fn one_that_hangs_holds_up_no_request_and_one_that_fails_is_retried() {
+    let upstream = Upstream::scripted(|_: &Message, _| respond(500, "{}"));
+    let (receiver, gate) =
+        Upstream::gated(|_: &Message, number| respond(if number < 3 { 503 } else { 204 }, ""));
+    let world = World::new(&charge_route(&upstream, AUTO));
+    subscribe(&world, &receiver, json!({"timeout": 600}));
+    let gateway = world.gateway("");
+    gateway.send(&charge(&upstream, 1));
+    receiver.wait_for(1);
+    assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "403 outcome_unknown");
+    assert_eq!(gateway.send(&pay(&upstream, "{}")).outcome(), "403 key_unavailable");
+    gate.open();
+    wait_until("it has arrived", || !world.events("NOTIFICATION_SENT").is_empty());
+    let ids = Vec::from_iter(receiver.seen().iter().map(|it| it.json()["id"].clone()));
+    assert!(ids.len() == 3 && ids.iter().all(|id| *id == ids[0]));
+}
+
+#[test]
+fn resume_tells_of_a_run_that_needs_a_person_once_for_each_verdict() {
+    let (world, receiver) = (World::empty(), Upstream::start());
+    subscribe(&world, &receiver, json!({"events": ["request_human"]}));
+    world.start_runs(&["r"]);
+    world.run("resume r").exits(0);
+    world.run("claim mail a").exits(0);
+    world.run("resume r").exits(21);
+    world.run("resume r").exits(21);
+    world.run("claim mail b").exits(0);
+    world.run("resume r").exits(21);
+    assert_eq!(events(&receiver), ["request_human"; 2]);
+    let body = receiver.seen()[0].json();
+    assert_eq!(
+        [&body["mode"], &body["dashboard_url"], &body["contract"]["run_id"]],
+        ["request_human", "https://ops.example/runs/r", "r"]
+    );
+    world.run("notify-test").exits(0).says("delivered");
+
+    subscribe(
+        &world,
+        &Upstream::scripted(|_: &Message, _| respond(500, "")),
+        json!({"retries": 0}),
+    );
+    world.run("resume r").exits(21).says("the webhook at");
+    assert_eq!(world.events("NOTIFICATION_FAILED").len(), 1);
+    world.run("notify-test").exits(1);
+    subscribe(&world, &receiver, json!({"evnts": []}));
+    assert!(!world.run("check").exits(1).says("did you mean `events`?").stderr.contains("secret"));
+}
+
+#[test]
+fn a_gateway_that_ends_with_its_command_tells_of_what_it_leaves() {
+    let (upstream, receiver) =
+        (Upstream::scripted(|_: &Message, _| respond(500, "{}")), Upstream::start());
+    let world = World::new(&charge_route(&upstream, AUTO));
+    subscribe(&world, &receiver, json!({}));
+    world.run(&format!("exec -- continuum demo-agent {} 1", upstream.url("/v1/charges")));
+    assert_eq!(events(&receiver), ["action_unknown"]);
+}
