@@ -177,7 +177,7 @@ impl<'a> Batch<'a> {
                     if run.position == position {
                         self.newest_run = Some(run.run_id.clone());
                     }
-                    writes.runs.insert(run.run_id.clone(), run);
+                    writes.runs.insert(run.run_id.clone(), *run);
                 }
                 Change::Noted => writes.noted.push((event.run_id.clone(), event.sequence)),
                 Change::Archived(after, upto) => {

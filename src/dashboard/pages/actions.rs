@@ -168,7 +168,7 @@ pub fn one(visit: &Visit<'_>, snapshot: &Snapshot, id: &str) -> Result<Markup, R
                     dt { "Tenant" } dd { (text(&identity.tenant)) }
                     dt { "Id" } dd { code { (action.id) } }
                 }
-                @if action.status == Status::Completed { details.card { summary { "It was undone" } (verdicts) } }
+                @if action.status == Status::Completed { details.card { summary { "Record that it was undone" } (verdicts) } }
             }
         }
     })

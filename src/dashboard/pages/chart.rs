@@ -42,11 +42,9 @@ pub fn of(events: &Page<Event>, now: Timestamp) -> Markup {
     let fits =
         |age: i64| STEPS.into_iter().find(|step| step * (BARS - 1) >= age).unwrap_or(STEPS[8]);
     let oldest = events.items.last().filter(|_| events.older.is_some()).map(|it| it.timestamp);
-    let step = match oldest {
-        Some(oldest) => fits(now.0 - oldest.0).min(USUAL_STEP),
-        None => USUAL_STEP,
-    }
-    .max(fits(now.0 - newest.timestamp.0));
+    let known = fits(events.items.last().map_or(0, |it| now.0 - it.timestamp.0)).min(USUAL_STEP);
+    let step =
+        known.max(fits(now.0 - newest.timestamp.0)).max(if oldest.is_some() { 0 } else { 1000 });
     let first = now.0 / step - (BARS - 1);
     let (mut bars, mut totals) = ([[0; SERIES.len()]; BARS as usize], [0; SERIES.len()]);
     for (event, (series, count)) in events.items.iter().filter_map(|it| Some((it, requests(it)?))) {

@@ -16,6 +16,7 @@ use crate::ops::calls::Context;
 use crate::ops::recovery::asked::Asked;
 use crate::ops::recovery::assess::{Depth, Question, Relative, Verdict};
 use crate::recovery::assessment::Assessment;
+use crate::recovery::contract::Effect;
 use crate::recovery::validation::World;
 use crate::store::Snapshot;
 
@@ -153,7 +154,7 @@ pub fn one(visit: &Visit<'_>, snapshot: &Snapshot, name: &str) -> Result<Markup,
     let run = snapshot.run(&name)?.ok_or_else(|| not_found("run"))?;
     let asked = ask(visit.context, snapshot, &name)?;
     let ((mode, contract, repairs), root, now) = (asked.parts(), asked.root(), snapshot.now());
-    let effect = |it: &crate::recovery::contract::Effect| {
+    let effect = |it: &Effect| {
         html! { (action_link(it.action_id, html! { (text(&it.action_type)) " " code { (brief(&it.key)) } })) " " (badge(it.status)) }
     };
     let (halt, query) =
@@ -170,8 +171,13 @@ pub fn one(visit: &Visit<'_>, snapshot: &Snapshot, name: &str) -> Result<Markup,
                     (section("To repair, in order", repairs.iter().map(|it| html! { code { (it.kind) } " " (text(&it.reason)) })))
                     (section("In doubt or under way", contract.uncertain_actions.iter().map(effect)))
                     (section("Claimed and never sent", contract.unsent_claims.iter().map(effect)))
-                    (section("From earlier attempts", contract.informed_retry.iter().flat_map(|it| &it.avoid).map(text)))
                     (section("For a person, once they have checked", contract.human_steps.iter().map(|it| html! { pre tabindex="0" { (text(it)) } })))
+                    @if let Some(retry) = contract.informed_retry.as_ref().filter(|it| !it.avoid.is_empty()) {
+                        details {
+                            summary { "From earlier attempts (" (retry.avoid.len()) ")" }
+                            ul.plain { @for advice in &retry.avoid { li { (text(advice)) } } }
+                        }
+                    }
                     details {
                         summary { "The sealed contract" }
                         pre tabindex="0" { @for line in format!("{:#}", serde_json::json!(contract)).lines() { (text(line)) "\n" } }

@@ -17,7 +17,7 @@ const MAX_TRAIL: usize = 32;
 /// A row's new state. A store indexes an action by what the row itself says, such as [`Action::held_key`].
 #[derive(Debug)]
 pub enum Change {
-    Run(Run),
+    Run(Box<Run>),
     Type(TypeRecord),
     Action(Box<Action>),
     /// The run claimed or sent the action that began at `position`.
@@ -64,7 +64,7 @@ fn edit_run(event: &Event, view: &dyn View, edit: impl FnOnce(&mut Run)) -> Read
     let Some(stored) = view.run(&event.run_id)? else { return Ok(Vec::new()) };
     let mut run = stored.clone();
     edit(&mut run);
-    Ok(Vec::from_iter((run != stored).then_some(Change::Run(run))))
+    Ok(Vec::from_iter((run != stored).then(|| Change::Run(run.into()))))
 }
 
 fn edit_type(
@@ -87,7 +87,7 @@ fn pin(event: &Event, pinning: &Pinning, view: &dyn View) -> Read<Vec<Change>> {
 
 fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
     match &event.fact {
-        Fact::RunStarted(opening) => Ok(vec![Change::Run(Run {
+        Fact::RunStarted(opening) => Ok(vec![Change::Run(Box::new(Run {
             run_id: event.run_id.clone(),
             goal: opening.goal.clone(),
             tenant: opening.tenant.clone(),
@@ -103,7 +103,7 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
             fingerprint: None,
             archived_through: 0,
             imported: None,
-        })]),
+        }))]),
         Fact::RunAssigned(Caller { agent, tenant }) => edit_run(event, view, |run| {
             (run.agent, run.tenant) = (Some(agent.clone()), Some(tenant.clone()));
         }),

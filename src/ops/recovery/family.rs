@@ -130,13 +130,18 @@ fn recent(
     Ok((last_heard, troubled.into_iter().collect()))
 }
 
-/// Housekeeping says nothing of the agent.
+/// Housekeeping and operators' orders say nothing of the agent.
 fn shows_life(event: &Event) -> bool {
     match &event.fact {
         Fact::StateCheckpointed(checkpoint) => checkpoint.trigger != Trigger::Recovery,
-        Fact::RecoveryStarted { .. } | Fact::EventLogAnchored { .. } | Fact::ActionDoubted(_) => {
-            false
-        }
+        Fact::RecoveryStarted { .. }
+        | Fact::EventLogAnchored { .. }
+        | Fact::ActionDoubted(_)
+        | Fact::Frozen(_)
+        | Fact::Thawed(_)
+        | Fact::Revoked(_)
+        | Fact::RequestApproved { .. }
+        | Fact::RequestRejected { .. } => false,
         _ => true,
     }
 }
