@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::harness::{Process, Ran};
+use crate::harness::{Call, Connection, Process, Ran};
 use crate::load::{Amount, Work};
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{Report, figure, median};
@@ -109,6 +109,55 @@ pub fn large(bench: &mut Bench) {
             millis(|| assert_eq!(full.world.run(&args).exits(0).stdout.lines().count(), rows + 1));
         report.state(&format!("`{args}`"), took, " ms", Target::None);
     }
+    hooks(&full, report, rounds.len());
+    pages(&full, report, rounds.len());
+}
+
+fn hooks(full: &Ours, report: &Report, rounds: usize) {
+    full.world.write(".continuum/gate.json", r#"{"tools": {"mail": {"key_template": "{to}"}}}"#);
+    let timed = |args: &str| millis(|| drop(full.world.run(args).exits(0)));
+    let round = |to| {
+        let call = format!(
+            r#"{{"tool_name": "mail", "tool_input": {{"to": "{to}"}}, "tool_use_id": "{to}"}}"#
+        );
+        full.world.write("call.json", call);
+        let claim = format!("claim mail {to}");
+        [&claim, "gate --payload-file call.json", "observe --payload-file call.json", "briefing"]
+            .map(timed)
+    };
+    let rounds = Vec::from_iter((0..rounds).map(round));
+    let of = |place: usize| median(rounds.iter().map(|it| it[place]).collect());
+    for (place, hook) in [(1, "gate"), (2, "observe"), (3, "briefing")] {
+        let title = format!("The hook `{hook}` as a process");
+        report.compare(&title, (of(place), " ms", None), ("`claim`", of(0)), AtMost(1.0));
+    }
+}
+
+fn pages(full: &Ours, report: &Report, rounds: usize) {
+    const TOKEN: &str = "token-of-the-benchmark";
+    let config = full.world.read(".continuum/gateway.toml");
+    full.world.configure(&format!("{config}\n[operators.ada]\ntoken = '{TOKEN}'"));
+    let gateway = full.world.gateway("--admin 127.0.0.1:0");
+    let address = gateway.admin_address();
+    let send = |call: Call| Connection::to(address).send(&call.header(&format!("Host: {address}")));
+    let login = send(Call::post("/login").body(format!("token={TOKEN}")));
+    let cookie =
+        format!("Cookie: {}", login.header("set-cookie").unwrap().split(';').next().unwrap());
+    let mut slowest: f64 = 0.0;
+    let took = |path: &str| {
+        let once = |_| millis(|| assert_eq!(send(Call::get(path).header(&cookie)).status(), 200));
+        median((0..rounds).map(once).collect())
+    };
+    for path in ["/", "/actions", "/actions?status=unknown", "/runs", "/refusals", "/log"] {
+        slowest = slowest.max(took(path));
+    }
+    report.state("The slowest of the dashboard's lists", slowest, " ms", Target::None);
+    report.state(
+        "A search of its actions that finds none",
+        took("/actions?q=nowhere"),
+        " ms",
+        Target::None,
+    );
 }
 
 fn audits(ours: &Ours, report: &Report) {

@@ -1,6 +1,8 @@
-//! The agent's API, on the gateway's own port. It can claim, record and read; it cannot end a doubt.
+//! The agent's API, on the gateway's own port. It can claim, record and read; it cannot free a key
+//! that is in doubt.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
@@ -15,7 +17,7 @@ use crate::model::text::Spelled;
 use crate::ops::actions::{self, Filter, Listed, MAX_PAGE};
 use crate::ops::calls::{self, Context, MAX_CALL_BYTES, Params, Seat};
 use crate::ops::claim;
-use crate::ops::runs::{Runs, no_such_run};
+use crate::ops::runs::Runs;
 use crate::otlp;
 use crate::policy::Policy;
 use crate::policy::path::form_pairs;
@@ -70,7 +72,8 @@ impl Api for AgentApi {
                     self.actions(request.uri().query().unwrap_or_default(), sender, policy).await?,
                 ),
                 (&Method::GET | &Method::HEAD, "/healthz", _) => {
-                    (JSON, json!({"ok": true}).to_string())
+                    let is_outdated = setup.is_outdated.load(Ordering::Relaxed);
+                    (JSON, json!({"ok": true, "config_refused": is_outdated}).to_string())
                 }
                 (&Method::GET | &Method::HEAD, "/ca.pem", _) => {
                     ("application/x-pem-file", setup.authority.pem().trim_end().into())
@@ -115,7 +118,7 @@ impl AgentApi {
         });
         let reply = claim::claim(&self.store, policy.clone(), request)
             .await?
-            .map_err(|missing| no_such_run(missing.0.as_str()))?;
+            .map_err(|missing| calls::no_such_run(&missing.0))?;
         Ok(json!(reply).to_string())
     }
 
@@ -127,7 +130,7 @@ impl AgentApi {
     ) -> Result<String, Refusal> {
         let (filter, limit) = read_query(query).ok_or_else(|| {
             let statuses: Vec<_> = Status::ALL.iter().map(|status| status.word()).collect();
-            let advice = format!("Use run_id, status ({}), limit (1 to {MAX_PAGE}) and after (the last page's `next`).", statuses.join(", "));
+            let advice = format!("Use run_id, status ({}), limit (1 to {MAX_PAGE}) and after (the last page's `next_after`).", statuses.join(", "));
             Refusal::bad_request("the query is not valid", advice)
         })?;
         if let Some(run) = &filter.run {
@@ -142,7 +145,7 @@ impl AgentApi {
             move |it: &Ledger| actions::page_and_next(&*it.ordered_snapshot()?, &filter, limit);
         let (page, next) = self.store.consult(read).await?;
         let page: Vec<Listed> = page.into_iter().map(Into::into).collect();
-        Ok(json!({"actions": page, "next": next}).to_string())
+        Ok(json!({"actions": page, "next_after": next}).to_string())
     }
 }
 

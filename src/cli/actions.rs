@@ -113,6 +113,12 @@ pub async fn resolve(home: &Home, args: args::Resolve, out: &mut Out) -> Outcome
         _ => Failure::error(rejected).about(action_id),
     })?;
     let words = format!("{} is now {}", action.identity, action.status);
+    let has_no_response = action.routed && action.status == Status::Completed;
     out.either(&Listed::from(action), words)?;
+    if has_no_response && !out.is_json {
+        say(
+            "note: no response is stored, so a repeat gets 403 already_completed, which means done",
+        );
+    }
     Ok(Exit::Fine)
 }

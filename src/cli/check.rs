@@ -6,6 +6,7 @@ use super::args::Check;
 use super::exit::{Exit, Failure, Outcome};
 use super::home::Home;
 use super::output::{Out, say};
+use super::ping;
 use crate::gateway::authority::Authority;
 use crate::ledger::types::{DeclareTypes, Rekeying, rekeyings};
 use crate::model::approval::Risk;
@@ -24,6 +25,7 @@ pub async fn run(home: &Home, args: &Check, out: &mut Out) -> Outcome {
             .about(config.path.display()));
     }
     config.upstream_roots()?;
+    home.mcp_allowlist()?;
     if let (Some(method), Some(url)) = (&args.method, &args.url) {
         args.agent.as_ref().map(|name| config.agent(name)).transpose()?;
         return super::explain::run(&config.policy, method, url, args, out);
@@ -34,6 +36,11 @@ pub async fn run(home: &Home, args: &Check, out: &mut Out) -> Outcome {
     let problems = unread.into_iter().chain(unusable.map(|error| error.to_string()));
     config.warnings.extend(problems.map(|why| format!("a gateway would not start here: {why}")));
     config.show_warnings();
+    for address in ping::gateways(home).unwrap_or_default() {
+        if let Some((fault, fix)) = ping::refused_config(&address).await {
+            say(format!("warning: {fault}; {fix}"));
+        }
+    }
     let policy = &config.policy;
 
     let access = if args.accept_changes { Access::Write } else { Access::Read };

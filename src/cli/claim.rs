@@ -11,6 +11,7 @@ use crate::ledger::claim::{ClaimReply, ClaimRequest};
 use crate::model::action::{Grant, Status};
 use crate::model::text::closest;
 use crate::ops::claim::{claim, expected};
+use crate::ops::runs;
 use crate::policy::document::Scalar;
 use crate::store::Access;
 
@@ -65,7 +66,7 @@ pub async fn run(home: &Home, args: args::Claim, out: &mut Out) -> Outcome {
     Ok(exit)
 }
 
-async fn in_store(home: &Home, request: ClaimRequest) -> Result<ClaimReply, Failure> {
+async fn in_store(home: &Home, mut request: ClaimRequest) -> Result<ClaimReply, Failure> {
     let policy = home.config(false)?.bound_to(request.stated_tenant.clone())?.policy;
     let types = policy.types.keys().map(|name| name.as_str());
     if let Some(meant) = closest(request.action_type.as_str(), types)
@@ -74,6 +75,9 @@ async fn in_store(home: &Home, request: ClaimRequest) -> Result<ClaimReply, Fail
         say(format!("note: did you mean the action type `{meant}`?"));
     }
     let store = home.store(Access::Write, &policy.limits)?;
+    if request.run.is_none() && policy.bound_tenant.is_some() {
+        request.run = Some(runs::choose(&store, policy.bound_tenant.clone()).await?);
+    }
     claim(&store, Arc::new(policy), request)
         .await?
         .map_err(|missing| Failure::no_such_run(&missing.0))

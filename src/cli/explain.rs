@@ -102,6 +102,9 @@ fn explain(
         if let Some(proxy) = policy.upstream_proxy.as_ref().filter(|_| destination.is_proxied) {
             facts["through"] = json!(proxy.origin.to_string());
         }
+        if !passage.capabilities.is_empty() {
+            facts["capability"] = json!(passage.capabilities);
+        }
         if !passage.set_headers.is_empty() {
             facts["set_headers"] =
                 passage.set_headers.iter().map(|(name, _)| name.as_str()).collect();
@@ -130,6 +133,10 @@ fn explain(
             facts["scope"] = json!(route.scope);
             facts["claim"] = json!(route.claim);
             facts["fingerprint"] = json!(effect.fingerprint);
+            if let Some(review) = &effect.review {
+                facts["risk"] = json!(review.risk);
+                facts["approvers"] = json!(policy.approvals.roles_for(review.risk));
+            }
             if let fields @ [_, ..] = effect.absent_fields().as_slice() {
                 facts["warning"] =
                     json!(format!("the body lacks these match_fields: {}", fields.join(", ")));

@@ -18,7 +18,9 @@ mod exit;
 mod explain;
 mod forgotten;
 mod gateway;
+mod generate;
 mod harness;
+mod help;
 mod home;
 mod import;
 mod init;
@@ -41,7 +43,7 @@ use std::process::ExitCode;
 
 use args::audit::Command as Audit;
 use args::{Cli, Command};
-use clap::Parser;
+use clap::FromArgMatches;
 use exit::{Exit, Failure, Outcome};
 use home::Home;
 use output::{Out, say};
@@ -77,7 +79,8 @@ fn parse_arguments() -> Result<Cli, Failure> {
     {
         words.insert(1, "mcp".into());
     }
-    Cli::try_parse_from(words).map_err(|error| {
+    let matches = help::command().try_get_matches_from(words);
+    matches.and_then(|mut it| Cli::from_arg_matches_mut(&mut it)).map_err(|error| {
         let message = error.to_string();
         let is_repeated_url = |word: String| {
             let start = word.to_ascii_lowercase().find("postgres").filter(|_| word.contains("://"));
@@ -106,6 +109,7 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
     let home = || Home::find(&cli.global);
     match cli.command {
         Command::Gateway(args) => gateway::run(&home()?, args, out.is_json).await,
+        Command::Generate(what) => generate::run(what, out),
         Command::Demo => demo::run(out).await,
         Command::DemoAgent { url, order } => demo::agent::run(&url, order, out).await,
         Command::Init(args) => init::run(&home()?, &args, out),

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, named_gateway};
@@ -20,6 +20,18 @@ pub async fn run(home: &Home, out: &mut Out) -> Outcome {
         format!("a gateway answers at {address}"),
     )?;
     Ok(Exit::Fine)
+}
+
+/// What to say, if the gateway has refused to reload its config.
+pub async fn refused_config(address: &str) -> Option<(String, &'static str)> {
+    let health: Value =
+        serde_json::from_slice(&client::get(address, "/healthz").await.ok()?).ok()?;
+    (health["config_refused"] == true).then(|| {
+        (
+            format!("the gateway at {address} refused the changed config, and its old rules stay in force"),
+            "its log says why; if the config needs new variables, restart it with them",
+        )
+    })
 }
 
 /// The one at `CONTINUUM_URL`, or else the ledger's, each as `host:port`.

@@ -19,7 +19,7 @@ pub struct Preset {
     text: &'static str,
 }
 
-pub static PRESETS: [Preset; 12] = presets!(
+static PRESETS: [Preset; 12] = presets!(
     "stripe",
     "slack",
     "github",

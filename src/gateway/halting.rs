@@ -1,9 +1,15 @@
 //! Halts and capabilities, for traffic that needs no claim. A guarded request meets them in its dispatch.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+use hyper::body::{Frame, SizeHint};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,6 +21,7 @@ use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::ops::halts::{self, LEASE};
 use crate::store::Snapshot;
+use crate::upstream::Body;
 
 const PAUSE: Duration = Duration::from_millis(200);
 const MAX_READ_TIME: Duration = Duration::from_secs(1);
@@ -141,5 +148,50 @@ impl Gateway {
                 return std::future::pending().await;
             }
         }
+    }
+
+    /// An upload that breaks off at a halt, since a gRPC stream can send for as long as it likes.
+    pub(super) fn until_halted<B>(self: &Arc<Self>, body: B, whose: Whose) -> Body
+    where
+        B: hyper::body::Body<Data = Bytes, Error = BodyError> + Unpin + Send + Sync + 'static,
+    {
+        let gateway = self.clone();
+        let halt = Box::pin(async move { gateway.halted(whose).await });
+        Upload { body, halt: Some(Mutex::new(halt)) }.boxed()
+    }
+}
+
+type BodyError = <Body as hyper::body::Body>::Error;
+
+struct Upload<B> {
+    body: B,
+    /// `None` once it has come. The mutex is never locked: it only makes this `Sync`.
+    halt: Option<Mutex<BoxFuture<'static, ()>>>,
+}
+
+impl<B: hyper::body::Body<Data = Bytes, Error = BodyError> + Unpin> hyper::body::Body
+    for Upload<B>
+{
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let halt = self.halt.as_mut().and_then(|it| it.get_mut().ok());
+        if halt.is_some_and(|it| it.as_mut().poll(context).is_pending()) {
+            return Pin::new(&mut self.body).poll_frame(context);
+        }
+        self.halt = None;
+        Poll::Ready(Some(Err("its run or agent was halted".into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

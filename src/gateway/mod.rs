@@ -31,6 +31,7 @@ mod tunnel;
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use authority::Authority;
@@ -110,6 +111,8 @@ pub struct Setup {
     pub authority: Authority,
     /// Confined to what an agent may name.
     pub workspace: Workspace,
+    /// The config has changed since, and was refused.
+    pub is_outdated: AtomicBool,
 }
 
 /// What a gateway is made of.

@@ -23,7 +23,7 @@ const MAX_SENDS_IN_ROUND: usize = 64;
 
 /// What one endpoint has been told.
 #[derive(Default)]
-pub struct Round {
+struct Round {
     watch: Watch,
     /// News of runs, which is found only once, until it is sent.
     of_runs: Vec<News>,
@@ -95,9 +95,15 @@ impl Round {
             .collect();
         all.retain(|it| due.get(&it.identity()).copied().flatten().is_some_and(|at| at <= now));
         all.truncate(MAX_SENDS_IN_ROUND);
-        let tell = |news: News| async move { (notifier.tell(&news, endpoint).await, news) };
+        // A task of its own, so that a reload cannot part a send from its record.
+        let tell = |news: News| {
+            let setup = setup.clone();
+            tokio::spawn(async move {
+                (setup.notifier.tell(&news, &setup.policy.webhooks.endpoints[place]).await, news)
+            })
+        };
         let mut told = stream::iter(all).map(tell).buffer_unordered(MAX_SENDS_AT_ONCE);
-        while let Some((outcome, news)) = told.next().await {
+        while let Some(Ok((outcome, news))) = told.next().await {
             if let Ok(Told::Failed(why)) = &outcome {
                 let host = notifier.host_of(endpoint);
                 tracing::warn!(

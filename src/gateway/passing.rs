@@ -41,7 +41,7 @@ impl Exchange<'_> {
         let stream = self.body.take().map(|body| body.map_frame(body::tidied).map_err(Into::into));
         let body = match (stream, self.held.take()) {
             (Some(stream), _) if stream.is_end_stream() => whole(""),
-            (Some(stream), _) => stream.boxed(),
+            (Some(stream), _) => self.gateway.until_halted(stream, whose.clone()),
             (None, held) => held.ok_or_else(internal_error)?.boxed(),
         };
         hop.send_on(&mut head, &destination.origin, &body)?;

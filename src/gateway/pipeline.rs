@@ -181,7 +181,7 @@ impl<'a> Exchange<'a> {
         Ok(performed.response)
     }
 
-    pub fn room(&self) -> Room<'a> {
+    fn room(&self) -> Room<'a> {
         Room { gauge: &self.gateway.buffered_bytes, limit: self.setup.policy.limits.buffered_bytes }
     }
 

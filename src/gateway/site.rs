@@ -17,7 +17,7 @@ use super::listener::ACCEPT_PAUSE;
 use crate::model::refusal::{Code, Refusal};
 use crate::upstream::gauge::Gauge;
 
-pub const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_HEAD_TIME: Duration = Duration::from_secs(5);
 const MAX_BODY_TIME: Duration = Duration::from_secs(15);

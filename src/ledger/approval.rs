@@ -15,7 +15,7 @@ use crate::policy::approvals::proof;
 use std::sync::Arc;
 
 pub const MEMO_PREFIX: &str = "approval/";
-/// How many rows there are.
+/// How many rows there are, less those that are rejected.
 pub(super) const COUNT_MEMO: &str = "approvals";
 
 pub(super) fn memo_name(id: ApprovalId) -> String {
@@ -42,20 +42,22 @@ pub(super) fn clear(
     let Dispatch { policy, effect, run, .. } = dispatch;
     let Some(review) = &effect.review else { return Ok(Clearance::Go(None)) };
     let request = effect.binding(subject.action_id, tenant, view.salt());
+    let roles = policy.approvals.roles_for(review.risk);
     match action.map(|it| (it.status, &it.approval)) {
         // A resend is the request that was sent, and cannot be performed a second time.
         Some((Status::Unknown, used)) => return Ok(Clearance::Go(used.clone())),
         // The upstream was not reached, or asked for a retry.
         Some((Status::Started, Some(used)))
-            if used.request == request && now <= used.expires_at =>
+            if used.request == request
+                && now <= used.expires_at
+                && policy.can_fill_among(roles, &used.approved_by) =>
         {
             return Ok(Clearance::Go(Some(used.clone())));
         }
         _ => {}
     }
 
-    let (approval_id, roles) =
-        (ApprovalId::new(request, dispatch.id), policy.approvals.roles_for(review.risk));
+    let approval_id = ApprovalId::new(request, dispatch.id);
     let earlier = memo::recall::<Approval>(&memo_name(approval_id), view)?;
     if let Some(open) =
         earlier.as_ref().filter(|it| it.asked.request == request && now <= it.asked.expires_at)
@@ -86,7 +88,8 @@ pub(super) fn clear(
         return Ok(Clearance::Refuse(lapsed(subject)));
     }
     let count = memo::recall::<usize>(COUNT_MEMO, view)?.unwrap_or(0);
-    if earlier.is_none() && count >= policy.limits.approvals {
+    if earlier.as_ref().is_none_or(|it| it.rejection.is_some()) && count >= policy.limits.approvals
+    {
         return Ok(Clearance::Refuse(Refusal::overloaded(
             format!("{count} approvals"),
             "approvals",

@@ -135,18 +135,14 @@ impl Claim {
         note(&request.action_type, is_hidden, policy, view, draft)?;
         let routed =
             has_route && (!policy.is_configured || policy.types.contains_key(&request.action_type));
-        let no = |action| ClaimReply::no(action, &run, routed);
+        let no = |action: Option<&Action>| ClaimReply::no(action, &run, routed);
 
-        let tenancy =
-            Tenancy::of(policy.bound_tenant.as_ref(), request.stated_tenant.as_ref(), &run, view)?;
+        let tenants = (policy.bound_tenant.as_ref(), request.stated_tenant.as_ref());
         let named = request.key.memory_tenant();
-        let tenancy = match tenancy {
-            Ok(tenancy) if tenancy.owns(named.as_ref().map(Tenant::as_str)) => tenancy,
-            other => {
-                return Ok(no(None).because((
-                    Denial::TenantMismatch,
-                    answers::other_tenant(other.err()).message(),
-                )));
+        let tenancy = match Tenancy::of(tenants, named.as_ref().map(Tenant::as_str), &run, view)? {
+            Ok(tenancy) => tenancy,
+            Err(refusal) => {
+                return Ok(no(None).because((Denial::TenantMismatch, refusal.message())));
             }
         };
         let (action_type, key) = (&request.action_type, &request.key);
@@ -161,17 +157,18 @@ impl Claim {
         };
         let (identity, action) = sought.find(view, now)?;
         let mut steps = Steps::after(identity.id(), action.as_ref());
+        // The agent was told to go ahead and never said what came of it.
+        let doubt = |action: &Action, draft: &mut Draft| {
+            let doubted = Doubted { attempt: action.attempt, cause: Cause::ClaimedAgain };
+            let step = Steps::after(action.id, Some(action)).next(doubted);
+            draft.log(&run, Origin::Deterministic, Fact::ActionDoubted(step));
+            ClaimReply { status: Some(Status::Unknown), ..no(Some(action)) }
+        };
         match &action {
             Some(action) if action.status == Status::Completed || action.status.holds_key() => {
                 return Ok(no(Some(action)));
             }
-            // The agent was told to go ahead and never said what came of it.
-            Some(action) if action.is_in_doubt() => {
-                let doubt =
-                    steps.next(Doubted { attempt: action.attempt, cause: Cause::ClaimedAgain });
-                draft.log(&run, Origin::Deterministic, Fact::ActionDoubted(doubt));
-                return Ok(ClaimReply { status: Some(Status::Unknown), ..no(Some(action)) });
-            }
+            Some(action) if action.is_in_doubt() => return Ok(doubt(action, draft)),
             _ => {}
         }
         let mut holder = None;
@@ -192,8 +189,12 @@ impl Claim {
             holder = holder
                 .or(forebear(&identity, arguments, view)?.filter(|it| !it.status.is_dormant()));
         }
-        if holder.is_some() {
-            return Ok(no(holder.as_ref()));
+        match &holder {
+            Some(open) if open.status == Status::Started && open.is_in_doubt() => {
+                return Ok(doubt(open, draft));
+            }
+            Some(holder) => return Ok(no(Some(holder))),
+            None => {}
         }
         if let Some(denial) = self.denial(&identity, action.as_ref(), routed, &run, view, draft)? {
             return Ok(no(action.as_ref()).because(denial));

@@ -66,14 +66,11 @@ impl Command for Dispatch {
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome> {
         let Self { effect, policy, .. } = self;
-        let tenancy = match Tenancy::of(
-            policy.bound_tenant.as_ref(),
-            effect.stated_tenant.as_ref(),
-            &self.run,
-            view,
-        )? {
-            Ok(tenancy) if tenancy.owns(effect.memory_tenant.as_deref()) => tenancy,
-            other => return Ok(Admission::Refuse(answers::other_tenant(other.err()))),
+        let tenants = (policy.bound_tenant.as_ref(), effect.stated_tenant.as_ref());
+        let tenancy = match Tenancy::of(tenants, effect.memory_tenant.as_deref(), &self.run, view)?
+        {
+            Ok(tenancy) => tenancy,
+            Err(refusal) => return Ok(Admission::Refuse(refusal)),
         };
         let identity =
             tenancy.identity(&effect.route.action_type, &effect.key, effect.route.scope, &self.run);

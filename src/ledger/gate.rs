@@ -35,9 +35,10 @@ impl GatedCall {
     ) -> Read<Result<(Identity, Option<Action>), Refusal>> {
         let Self { run, policy, action_type, key, .. } = self;
         let named = key.memory_tenant();
-        let tenancy = match Tenancy::of(policy.bound_tenant.as_ref(), None, run, view)? {
-            Ok(tenancy) if tenancy.owns(named.as_ref().map(Tenant::as_str)) => tenancy,
-            other => return Ok(Err(answers::other_tenant(other.err()))),
+        let tenants = (policy.bound_tenant.as_ref(), None);
+        let tenancy = match Tenancy::of(tenants, named.as_ref().map(Tenant::as_str), run, view)? {
+            Ok(tenancy) => tenancy,
+            Err(refusal) => return Ok(Err(refusal)),
         };
         let of_route = routed_scope(action_type, policy, view)?;
         let (scope, has_route) = (of_route.unwrap_or(Scope::Run), of_route.is_some());

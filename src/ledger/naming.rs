@@ -12,6 +12,8 @@ use crate::model::ids::{ActionId, ActionType, Identity, Key, RunId};
 use crate::model::time::Timestamp;
 use crate::policy::arguments::is_digest;
 
+const MAX_COMPLETED: usize = 4;
+
 pub(super) struct Sought<'a> {
     pub tenancy: &'a Tenancy,
     pub run: &'a RunId,
@@ -34,7 +36,8 @@ impl Sought<'_> {
     pub fn find(&self, view: &dyn View, now: Timestamp) -> Read<(Identity, Option<Action>)> {
         let other = if self.scope == Scope::Run { Scope::Global } else { Scope::Run };
         let scopes = [self.scope].into_iter().chain((!self.has_route).then_some(other));
-        let weight = |action: &Action| match action.status {
+        // An open claim says more than a compensated action: it may be under way.
+        let say = |action: &Action| match action.status {
             Status::Completed => 3,
             Status::InFlight | Status::Unknown => 2,
             Status::Started => 1,
@@ -45,11 +48,11 @@ impl Sought<'_> {
             for identity in self.identities(scope) {
                 let found = current(identity.id(), view, now)?
                     .filter(|it| {
-                        weight(it) > 0
+                        say(it) > 0
                             || scope == self.scope
                                 && is_digest(&it.identity.key) == is_digest(self.key)
                     })
-                    .filter(|it| best.as_ref().is_none_or(|best| weight(it) > weight(best)));
+                    .filter(|it| best.as_ref().is_none_or(|best| say(it) > say(best)));
                 best = found.or(best);
             }
         }
@@ -63,7 +66,8 @@ impl Sought<'_> {
 struct InRuns {
     /// While it is open no other is claimed, so no other can be open.
     latest: ActionId,
-    completed: Option<ActionId>,
+    /// The earliest few, since each can be compensated.
+    completed: Vec<ActionId>,
 }
 
 fn memo_name(identity: &Identity) -> String {
@@ -71,16 +75,30 @@ fn memo_name(identity: &Identity) -> String {
 }
 
 pub(super) fn note_claim(identity: &Identity, view: &dyn View) -> Read<Change> {
-    let done = in_runs(identity, view)?.into_iter().find(|it| it.status == Status::Completed);
-    Ok(memo::keep(
-        memo_name(identity),
-        &InRuns { latest: identity.id(), completed: done.map(|it| it.id) },
-    ))
+    let done = in_runs(identity, view)?.into_iter().filter(|it| it.status == Status::Completed);
+    let completed = done.map(|it| it.id).take(MAX_COMPLETED).collect();
+    Ok(memo::keep(memo_name(identity), &InRuns { latest: identity.id(), completed }))
 }
 
-/// Of the key's actions that were scoped to a run: an earlier one that was completed, and the latest.
+/// An action that failed can be found to have occurred after another run has claimed its key.
+pub(super) fn note_completion(action: &Action, view: &dyn View) -> Read<Option<Change>> {
+    if action.routed || action.identity.run.is_none() || action.status != Status::Completed {
+        return Ok(None);
+    }
+    let name = memo_name(&action.identity);
+    let is_new = |it: &InRuns| it.latest != action.id && !it.completed.contains(&action.id);
+    Ok(memo::recall::<InRuns>(&name, view)?.filter(is_new).map(|mut noted| {
+        noted.completed.truncate(MAX_COMPLETED - 1);
+        noted.completed.push(action.id);
+        memo::keep(name, &noted)
+    }))
+}
+
+/// Of the key's actions that were scoped to a run: earlier ones that were completed, and the latest.
 pub(super) fn in_runs(identity: &Identity, view: &dyn View) -> Read<Vec<Action>> {
     let noted = memo::recall::<InRuns>(&memo_name(identity), view)?;
-    let ids = noted.into_iter().flat_map(|it| [it.completed, Some(it.latest)]).flatten();
+    let ids = noted.into_iter().flat_map(|InRuns { latest, completed }| {
+        completed.into_iter().filter(move |id| *id != latest).chain([latest])
+    });
     ids.filter_map(|id| view.action(id).transpose()).collect()
 }

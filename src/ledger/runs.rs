@@ -135,10 +135,17 @@ pub struct ChooseRun;
 impl Command for ChooseRun {
     type Outcome = RunId;
 
+    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<RunId> {
+        view.newest_open_run()?.map_or_else(|| DefaultRun.decide(view, now, draft), Ok)
+    }
+}
+
+pub struct DefaultRun;
+
+impl Command for DefaultRun {
+    type Outcome = RunId;
+
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> Read<RunId> {
-        if let Some(run) = view.newest_open_run()? {
-            return Ok(run);
-        }
         // If that one is closed it is still the answer, and refuses what is new.
         let run = RunId::fallback();
         if view.run(&run)?.is_none() {

@@ -1,8 +1,10 @@
 //! Whose an action is.
 
+use super::answers::other_tenant;
 use super::{Read, View};
 use crate::model::action::Scope;
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key};
+use crate::model::refusal::Refusal;
 
 pub(super) struct Tenancy {
     /// What an operator set, on the gateway or the run. Only this separates keys: a header that did
@@ -13,28 +15,26 @@ pub(super) struct Tenancy {
 }
 
 impl Tenancy {
-    /// The error names what disagrees.
+    /// `named` is the tenant in a memory key, which must be the writer's.
     pub fn of(
-        bound: Option<&Tenant>,
-        stated: Option<&Tenant>,
+        (bound, stated): (Option<&Tenant>, Option<&Tenant>),
+        named: Option<&str>,
         run: &RunId,
         view: &dyn View,
-    ) -> Read<Result<Self, &'static str>> {
+    ) -> Read<Result<Self, Refusal>> {
         let of_run = view.run(run)?.and_then(|run| run.tenant);
         let differ = |a: Option<&Tenant>, b: Option<&Tenant>| a.zip(b).is_some_and(|(a, b)| a != b);
         let assigned = bound.or(of_run.as_ref());
+        let effective = assigned.or(stated);
         Ok(if differ(bound, of_run.as_ref()) {
-            Err("the run")
+            Err(other_tenant(Some("the run")))
         } else if differ(assigned, stated) {
-            Err("the request")
+            Err(other_tenant(Some("the request")))
+        } else if effective.zip(named).is_some_and(|(own, named)| own.as_str() != named) {
+            Err(other_tenant(None))
         } else {
-            Ok(Self { assigned: assigned.cloned(), effective: assigned.or(stated).cloned() })
+            Ok(Self { assigned: assigned.cloned(), effective: effective.cloned() })
         })
-    }
-
-    /// Whether a memory record of `tenant` may be written.
-    pub fn owns(&self, tenant: Option<&str>) -> bool {
-        self.effective.as_ref().zip(tenant).is_none_or(|(own, named)| own.as_str() == named)
     }
 
     /// A memory key is one record whoever writes it and in whichever run, so it names its own tenant.

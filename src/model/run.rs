@@ -39,6 +39,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// Whether it is no other tenant's.
+    pub fn is_for(&self, tenant: Option<&Tenant>) -> bool {
+        tenant.zip(self.tenant.as_ref()).is_none_or(|(own, its)| own == its)
+    }
+
     pub fn is_open(&self) -> bool {
         self.status == RunStatus::Started
     }

@@ -5,19 +5,43 @@ use std::sync::Arc;
 use quick_cache::sync::Cache;
 use tokio::sync::OnceCell;
 
-use crate::ledger::runs::{ChooseRun, TakeRun, Taken};
-use crate::ledger::{Command, Draft};
-use crate::model::ids::RunId;
+use crate::ledger::runs::{ChooseRun, DefaultRun, TakeRun, Taken};
+use crate::ledger::{Command, Draft, Read};
+use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
-use crate::model::run::Caller;
+use crate::model::run::{Caller, Run};
 use crate::policy::Policy;
-use crate::store::{Store, StoreError};
+use crate::store::{Snapshot, Store, StoreError};
 
 const MAX_REMEMBERED_RUNS: usize = 4096;
+const MAX_SEARCHED_RUNS: usize = 10_000;
+
+/// The newest open run that is not another tenant's.
+pub fn newest(snapshot: &Snapshot, tenant: Option<&Tenant>) -> Read<Option<RunId>> {
+    if tenant.is_none() {
+        return snapshot.newest_open_run();
+    }
+    let is_ours =
+        |run: &Read<Run>| run.as_ref().map_or(true, |it| it.is_open() && it.is_for(tenant));
+    let found = snapshot.runs().take(MAX_SEARCHED_RUNS).find(is_ours).transpose()?;
+    Ok(found.map(|run| run.run_id))
+}
+
+/// That, or `default`.
+pub async fn choose(store: &Store, tenant: Option<Tenant>) -> Result<RunId, StoreError> {
+    if tenant.is_none() {
+        return store.run(ChooseRun).await;
+    }
+    match store.read(move |it| newest(it, tenant.as_ref())).await? {
+        Some(run) => Ok(run),
+        None => store.run(DefaultRun).await,
+    }
+}
 
 pub struct Runs {
     store: Arc<Store>,
     pinned: Option<RunId>,
+    bound_tenant: Option<Tenant>,
     fallback: OnceCell<RunId>,
     /// Runs that exist, each with the agent that was found to own it. Neither fact can change.
     known: Cache<RunId, Option<Caller>>,
@@ -25,8 +49,14 @@ pub struct Runs {
 
 impl Runs {
     /// `pinned` must exist.
-    pub fn new(store: Arc<Store>, pinned: Option<RunId>) -> Self {
-        Self { store, pinned, fallback: OnceCell::new(), known: Cache::new(MAX_REMEMBERED_RUNS) }
+    pub fn new(store: Arc<Store>, pinned: Option<RunId>, bound_tenant: Option<Tenant>) -> Self {
+        Self {
+            store,
+            pinned,
+            bound_tenant,
+            fallback: OnceCell::new(),
+            known: Cache::new(MAX_REMEMBERED_RUNS),
+        }
     }
 
     pub fn pinned(&self) -> Option<&RunId> {
@@ -58,19 +88,24 @@ impl Runs {
             (Some(run), _) => Ok(run),
             (None, Some(caller)) => self.take(caller.agent.own_run(), caller).await?,
             (None, None) => {
-                Ok(self.fallback.get_or_try_init(|| self.store.run(ChooseRun)).await?.clone())
+                let choose = || choose(&self.store, self.bound_tenant.clone());
+                Ok(self.fallback.get_or_try_init(choose).await?.clone())
             }
         }
     }
 
-    /// The run, if it exists and `caller` may use it.
+    /// A run that a parameter names, if it exists and `caller` may use it.
     pub async fn check(
         &self,
         name: &str,
         caller: Option<&Caller>,
         policy: &Policy,
     ) -> Result<RunId, Refusal> {
-        self.find(name, caller, policy).await?
+        let found = self.find(name, caller, policy).await?;
+        found.map_err(|refusal| match (refusal.code, name.parse()) {
+            (Code::BadRequest, Ok(run)) => super::calls::no_such_run(&run),
+            _ => refusal,
+        })
     }
 
     /// The same for a run that a call's parameters name, which cannot leave a pinned gateway's.
@@ -177,7 +212,7 @@ async fn look(store: &Store, command: TakeRun) -> Result<Option<Taken>, StoreErr
 }
 
 /// The name stays out of the logged reason: a proxy URL's user name may be someone's token.
-pub fn no_such_run(name: &str) -> Refusal {
+fn no_such_run(name: &str) -> Refusal {
     let name: String = name.chars().take(128).collect();
     Refusal::bad_request(
         "the request names a run that does not exist",

@@ -17,7 +17,7 @@ pub enum Class {
     Unusable,
 }
 
-pub fn classify(ip: IpAddr) -> Class {
+fn classify(ip: IpAddr) -> Class {
     match ip.to_canonical() {
         IpAddr::V4(ip) => classify_v4(ip),
         IpAddr::V6(ip) => match (embedded_v4(ip), ip.segments()) {

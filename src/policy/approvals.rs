@@ -98,6 +98,10 @@ impl Policy {
         are_filled(roles, self.operators.iter())
     }
 
+    pub fn can_fill_among(&self, roles: &[Role], names: &[OperatorName]) -> bool {
+        are_filled(roles, self.operators.iter().filter(|it| names.contains(&it.name)))
+    }
+
     /// Whether the votes fill `roles`, counting only operators that this config has, with the tokens
     /// and roles that it gives them.
     pub fn honours(&self, approval: &Approval, roles: &[Role], salt: &Salt) -> bool {

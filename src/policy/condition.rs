@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Mistake;
 use super::document::{Document, Unusable};
-use super::field::FieldPath;
+use super::field::{FieldPath, folded};
 use super::graphql::{self, Operation};
 use super::json::compare_decimals;
 
@@ -90,6 +90,13 @@ impl Condition {
             self.field.as_ref().map_or(Some(true), |(field, test)| passes(body, field, test))?;
         let kind_holds = self.graphql.map_or(Some(true), |kind| Some(operation(body)? == kind))?;
         Some(field_holds && kind_holds)
+    }
+
+    /// Whether the field has one of the listed values, if letter case is ignored as many APIs do.
+    pub fn holds_in_any_case(&self, body: &Document) -> bool {
+        let Some((field, Test::OneOf(values))) = &self.field else { return false };
+        let is_listed = |value: &str| values.iter().any(|it| folded(it) == folded(value));
+        body.scalar(field).is_ok_and(|value| is_listed(value.loosely()))
     }
 
     /// The body fields that it reads.

@@ -1,7 +1,7 @@
 //! A body, parsed so that fields can be read and bodies compared.
 //! What is sent is always the bytes that came.
 
-use super::field::{FieldPath, folded};
+use super::field::{FieldPath, bare, folded};
 use super::json::{Json, plain_decimal};
 use crate::model::digest::{Digest, Parts};
 use crate::model::text::normalise;
@@ -119,9 +119,9 @@ impl Document {
         let is_variant = |name: &str, step: &str| name != step && folded(name) == folded(step);
         match self {
             Self::Opaque(_) => false,
-            Self::Form(pairs) => !pairs.iter().any(|(name, _)| {
-                field.below(name).is_none() && folded(name) == folded(field.as_str())
-            }),
+            Self::Form(pairs) => !pairs
+                .iter()
+                .any(|(name, _)| field.below(name).is_none() && bare(name) == bare(field.as_str())),
             Self::Json(root) => field.steps().enumerate().all(|(depth, step)| {
                 match descend(root, field.steps().take(depth)) {
                     Ok(Json::Object(members)) => {

@@ -11,9 +11,9 @@ use super::field::FieldPath;
 use super::host::WebOrigin;
 use super::matching::Asked;
 use super::path::form_pairs;
+use super::readings::Readings;
 use super::rule::Route;
 use super::template::{Source, Template};
-use super::when::Plainly;
 use super::{Policy, preview};
 use crate::model::action::{Expected, Signature};
 use crate::model::approval::Risk;
@@ -55,6 +55,7 @@ pub struct Effect {
 #[derive(Debug)]
 pub struct Review {
     pub risk: Risk,
+    particulars: Digest,
     /// A [`Preview`](crate::model::approval::Preview), as JSON.
     pub preview: Bytes,
 }
@@ -67,23 +68,24 @@ impl Review {
         document: &Document,
     ) -> Option<Self> {
         let Stakes { risk, raised } = &route.stakes;
-        let mut risk = *risk;
-        if !raised.is_empty() {
-            let reading = Plainly::new(
-                document,
-                request.query,
-                request.headers,
-                request.body,
-                &policy.limits,
-            );
-            // What cannot be told counts as met.
-            let met =
-                raised.iter().filter(|(condition, _)| reading.holds(condition) != Some(false));
-            risk = met.map(|(_, risk)| *risk).fold(risk, Risk::max);
+        let needs_people = |risk| !policy.approvals.roles_for(risk).is_empty();
+        if raised.is_empty() && !needs_people(*risk) {
+            return None;
         }
-        let preview =
-            || serde_json::json!(preview::of(policy, route, request, document)).to_string().into();
-        (!policy.approvals.roles_for(risk).is_empty()).then(|| Self { risk, preview: preview() })
+        let Guarded { query, headers, body, .. } = *request;
+        let readings = Readings::new(document, query, headers, body, &policy.limits);
+        // What cannot be told counts as met.
+        let met = raised.iter().filter(|(condition, _)| {
+            readings.holds(condition) != Some(false) || condition.holds_in_any_case(document)
+        });
+        let risk = met.map(|(_, risk)| *risk).fold(*risk, Risk::max);
+        needs_people(risk).then(|| Self {
+            risk,
+            particulars: readings.particulars(),
+            preview: serde_json::json!(preview::of(policy, route, request, &readings))
+                .to_string()
+                .into(),
+        })
     }
 }
 
@@ -229,7 +231,12 @@ impl Effect {
     /// What an approval is bound to: this action, with every field, under this account.
     pub fn binding(&self, action: ActionId, tenant: Option<&Tenant>, salt: &Salt) -> Digest {
         let account = self.signature(tenant, salt).account;
-        Parts::new("approval").add(action.0).add(self.whole(salt).0).add(account.0).finish()
+        let mut parts = Parts::new("approval");
+        parts.add(action.0).add(self.whole(salt).0).add(account.0);
+        if let Some(review) = &self.review {
+            parts.add(salt.conceal(review.particulars).0);
+        }
+        parts.finish()
     }
 
     fn whole(&self, salt: &Salt) -> Digest {

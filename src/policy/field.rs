@@ -43,6 +43,13 @@ pub fn folded(name: &str) -> String {
     fold_case(&dotted(name))
 }
 
+/// A form field's name as the most lenient would: PHP and Rack drop what surrounds it, and PHP
+/// takes a dot or a space for `_`.
+pub fn bare(name: &str) -> String {
+    let name = folded(name.split('\0').next().unwrap_or_default());
+    name.trim_matches([' ', '.']).replace([' ', '.'], "_")
+}
+
 fn dotted(name: &str) -> String {
     name.replace(']', "").replace('[', ".")
 }

@@ -13,7 +13,7 @@ const MAX_NAME_BYTES: usize = 253;
 spelled_enum!(Scheme { Http = "http", Https = "https" });
 
 impl Scheme {
-    pub fn default_port(self) -> u16 {
+    fn default_port(self) -> u16 {
         match self {
             Self::Http => 80,
             Self::Https => 443,

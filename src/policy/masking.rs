@@ -23,14 +23,82 @@ const KEY_STARTS: [&str; 14] = [
     "eyJ",
 ];
 
-/// With each word that looks like an API key masked.
-pub fn without_keys(text: &str) -> Cow<'_, str> {
-    if text.contains("PRIVATE KEY-----") {
-        return MASK.into();
+/// A field is masked if its name, or that of what holds it, has one of these as a word or ends with it.
+const SECRET_NAMES: [&str; 16] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "authorization",
+    "credential",
+    "credentials",
+    "cvc",
+    "cvv",
+    "ssn",
+    "pin",
+    "apikey",
+    "privatekey",
+    "accesskey",
+    "secretkey",
+];
+
+/// A field's value, with whatever its name or its shape marks as a secret masked.
+pub fn without_secrets<'v>(name: &str, value: &'v str) -> Cow<'v, str> {
+    let is_secret = |step: &str| {
+        let words = words(step);
+        let joined = words.concat();
+        words.iter().any(|word| SECRET_NAMES.contains(&word.as_str()))
+            || SECRET_NAMES.iter().any(|it| it.len() > 4 && joined.ends_with(it))
+    };
+    if name.split(['.', '[', ']']).any(is_secret) {
+        MASK.into()
+    } else if let Some(last_digits) = card(&name.to_lowercase(), value) {
+        format!("{MASK} {last_digits}").into()
+    } else if value.starts_with("https://") || value.starts_with("http://") {
+        without_tokens(value).into()
+    } else {
+        without_keys(value)
     }
-    let is_gap = |c: char| !(c.is_ascii_alphanumeric() || "_-.".contains(c));
+}
+
+/// `cardCvv2` has `card` and `cvv`.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut is_after_lower = false;
+    for c in name.chars() {
+        spaced.extend((is_after_lower && c.is_uppercase()).then_some(' '));
+        spaced.extend(c.to_lowercase());
+        is_after_lower = c.is_lowercase();
+    }
+    spaced.split(|c: char| !c.is_alphabetic()).filter(|it| !it.is_empty()).map(Into::into).collect()
+}
+
+/// The last four digits, if it is a card's number by its name or by its check digit.
+fn card(name: &str, value: &str) -> Option<String> {
+    let digits = value.chars().filter(|c| !matches!(c, ' ' | '-')).take(20);
+    let digits: Vec<u32> = digits.map(|c| c.to_digit(10)).collect::<Option<_>>()?;
+    let doubled = |(at, digit): (usize, &u32)| match at % 2 {
+        0 => *digit,
+        _ => digit * 2 / 10 + digit * 2 % 10,
+    };
+    let is_card = match name.contains("card") || name.ends_with("number") || name.ends_with("pan") {
+        true => (13..=19).contains(&digits.len()),
+        false => {
+            matches!((digits.len(), digits.first()), (15 | 16, Some(3..=6)))
+                && digits.iter().rev().enumerate().map(doubled).sum::<u32>().is_multiple_of(10)
+        }
+    };
+    is_card.then(|| digits[digits.len() - 4..].iter().map(u32::to_string).collect())
+}
+
+/// With each word that looks like an API key masked.
+fn without_keys(text: &str) -> Cow<'_, str> {
+    let is_pem = text.contains("PRIVATE KEY-----");
+    let within = if is_pem { "+/=" } else { "_-." };
+    let is_gap = |c: char| !(c.is_ascii_alphanumeric() || within.contains(c));
     let is_key = |word: &str| {
-        word.len() >= MIN_KEY_BYTES && KEY_STARTS.iter().any(|it| word.starts_with(it))
+        word.len() >= MIN_KEY_BYTES && (is_pem || KEY_STARTS.iter().any(|it| word.starts_with(it)))
     };
     if !text.split(is_gap).any(is_key) {
         return text.into();

@@ -33,6 +33,7 @@ pub mod probe;
 pub mod properties;
 mod python_format;
 pub mod rate;
+mod readings;
 pub mod recovery;
 pub mod rule;
 #[cfg(any(test, feature = "workloads"))]

@@ -8,8 +8,9 @@ use super::document::Document;
 use super::effect::Guarded;
 use super::field::{FieldPath, folded};
 use super::json::Json;
-use super::masking::{MASK, without_keys, without_tokens};
+use super::masking::{MASK, without_secrets, without_tokens};
 use super::path::form_pairs;
+use super::readings::Readings;
 use super::rule::Route;
 use crate::model::approval::{Field, Preview};
 use crate::model::text::{clipped, counted};
@@ -18,27 +19,15 @@ const MAX_FIELDS: usize = 500;
 const MAX_NAME_CHARS: usize = 200;
 const MAX_VALUE_CHARS: usize = 4000;
 const MAX_TOTAL_BYTES: usize = 128 * 1024;
-/// A field is masked if its name, or that of what holds it, has one of these as a word or ends with it.
-const SECRET_NAMES: [&str; 16] = [
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "authorization",
-    "credential",
-    "credentials",
-    "cvc",
-    "cvv",
-    "ssn",
-    "pin",
-    "apikey",
-    "privatekey",
-    "accesskey",
-    "secretkey",
-];
+const MAX_UNFOLDED_RATIO: usize = 3;
 
-pub fn of(policy: &Policy, route: &Route, request: &Guarded<'_>, document: &Document) -> Preview {
+pub fn of(
+    policy: &Policy,
+    route: &Route,
+    request: &Guarded<'_>,
+    readings: &Readings<'_>,
+) -> Preview {
+    let document = readings.document;
     let path =
         request.asked.path.decoded_once().map(|it| format!("/{}", String::from_utf8_lossy(&it)));
     let methods = request.asked.methods().map(|method| method.as_str());
@@ -52,18 +41,28 @@ pub fn of(policy: &Policy, route: &Route, request: &Guarded<'_>, document: &Docu
         ..Preview::default()
     };
     let tested = route.stakes.raised.iter().flat_map(|(condition, _)| condition.fields());
-    let telling = Vec::from_iter(tested.chain(route.key_template.body_fields().cloned()));
-    let is_telling =
-        |name: &str| telling.iter().any(|it: &FieldPath| folded(it.as_str()) == folded(name));
-    let mut showing = Showing { policy, preview, bytes: 0, left_out: 0, cut: 0 };
+    let tested = Vec::from_iter(tested.map(|it| folded(it.as_str())));
+    let of_key = Vec::from_iter(route.key_template.body_fields().map(|it| folded(it.as_str())));
+    // Folding is slow, and a path can be long.
+    let is_among = |name: &str, names: &[String]| {
+        names.iter().any(|it| name.len() <= it.len() * MAX_UNFOLDED_RATIO && folded(name) == *it)
+    };
+    let masked = u64::from(preview.url.contains(MASK));
+    let mut showing = Showing { policy, preview, bytes: 0, left_out: 0, cut: 0, masked };
     for is_first in [true, false] {
         let mut show = |name: &str, value: &str| {
-            if is_telling(name) == is_first {
-                showing.add(name, value);
+            let is_tested = is_among(name, &tested);
+            if (is_tested || is_among(name, &of_key)) == is_first {
+                showing.add(name, value, is_tested);
             }
         };
         for (name, value) in form_pairs(request.query) {
             show(&format!("?{}", String::from_utf8_lossy(&name)), &String::from_utf8_lossy(&value));
+        }
+        for (name, value) in readings.as_form.iter().skip(1) {
+            if FieldPath::parse(name).is_ok() && !name.contains('"') {
+                show(&format!("if_read_as_a_form.{name}"), value);
+            }
         }
         match document {
             Document::Json(json) => each_leaf(json, &mut String::new(), &mut show),
@@ -71,7 +70,7 @@ pub fn of(policy: &Policy, route: &Route, request: &Guarded<'_>, document: &Docu
             Document::Opaque(_) => {}
         }
     }
-    let Showing { mut preview, left_out, cut, .. } = showing;
+    let Showing { mut preview, left_out, cut, masked, .. } = showing;
     let is_opaque = matches!(document, Document::Opaque(_));
     let omissions = [
         is_opaque.then(|| {
@@ -82,6 +81,7 @@ pub fn of(policy: &Policy, route: &Route, request: &Guarded<'_>, document: &Docu
         }),
         (left_out > 0).then(|| counted(left_out, "more field")),
         (cut > 0).then(|| format!("the ends of {}", counted(cut, "long field"))),
+        (masked > 0).then(|| format!("{}, masked as secret", counted(masked, "value"))),
     ];
     preview.omissions = omissions.into_iter().flatten().collect();
     preview
@@ -115,41 +115,35 @@ struct Showing<'a> {
     bytes: usize,
     left_out: u64,
     cut: u64,
+    masked: u64,
 }
 
 impl Showing<'_> {
-    fn add(&mut self, name: &str, value: &str) {
+    fn add(&mut self, name: &str, value: &str, is_tested: bool) {
         if self.preview.fields.len() == MAX_FIELDS || self.bytes > MAX_TOTAL_BYTES {
             self.left_out += 1;
             return;
         }
-        let masked = self.masked(name, value);
+        let masked = self.masked(name, value, is_tested);
+        self.masked += u64::from(masked != value);
         let (name, value) = (clipped(name, MAX_NAME_CHARS), clipped(&masked, MAX_VALUE_CHARS));
         self.cut += u64::from(matches!(name, Cow::Owned(_)) || matches!(value, Cow::Owned(_)));
         self.bytes += name.len() + value.len();
         self.preview.fields.push(Field { name: name.into(), value: value.into() });
     }
 
-    fn masked<'v>(&self, name: &str, value: &'v str) -> Cow<'v, str> {
-        let name = folded(name.trim_start_matches('?'));
-        let is_secret = |step: &str| {
-            let joined = step.replace(['_', '-', ' '], "");
-            self.policy.approvals.mask.iter().any(|it| it == step)
-                || step.split(['_', '-', ' ']).any(|word| SECRET_NAMES.contains(&word))
-                || SECRET_NAMES.iter().any(|it| it.len() > 4 && joined.ends_with(it))
-        };
-        let digits = String::from_iter(value.chars().filter(|c| !matches!(c, ' ' | '-')));
-        let is_card = (name.contains("card") || name.ends_with("number") || name.ends_with("pan"))
-            && (13..=19).contains(&digits.len())
-            && digits.bytes().all(|b| b.is_ascii_digit());
-        if name.split('.').any(is_secret)
+    /// What the risk turns on is masked only if the config says so.
+    fn masked<'v>(&self, name: &str, value: &'v str, is_tested: bool) -> Cow<'v, str> {
+        let name = name.trim_start_matches('?');
+        let is_listed = |step: &str| self.policy.approvals.mask.iter().any(|it| it == step);
+        if folded(name).split('.').any(is_listed)
             || self.policy.secrets().any(|it| it.shows_in(value.as_bytes()))
         {
             MASK.into()
-        } else if is_card {
-            format!("{MASK} {}", &digits[digits.len() - 4..]).into()
+        } else if is_tested {
+            value.into()
         } else {
-            without_keys(value)
+            without_secrets(name, value)
         }
     }
 }

@@ -9,7 +9,7 @@ use super::state::State;
 use crate::model::report::{Mode, StepStatus, Summary};
 use crate::model::text::{clipped, printable};
 
-pub const MAX_CHARS: usize = 4096;
+const MAX_CHARS: usize = 4096;
 const MAX_LINE_CHARS: usize = 240;
 const MAX_SECTION_LINES: usize = 12;
 const MAX_GOAL_CHARS: usize = 600;

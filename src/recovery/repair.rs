@@ -88,7 +88,7 @@ impl Commands<'_> {
     }
 
     pub fn confirm(&self, scope: &str, through: u64) -> String {
-        self.assess("confirm", &[("scope", scope), ("through", &through.to_string())])
+        self.assess("confirm", &[("scope", scope), ("upto", &through.to_string())])
     }
 
     /// For a person who has found that what was not given is still as the run recorded it.

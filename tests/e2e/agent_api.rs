@@ -65,7 +65,6 @@ fn a_bad_claim_names_its_cause_and_claims_nothing() {
         (r#"{"action_type": "t", "key": " "}"#, "`key` is empty"),
         (r#"{"action_type": "t", "key": "k", "expects": {}}"#, "unknown field `expects`"),
         (r#"{"action_type": "t", "key": "k", "expect": {"a": [1]}}"#, "list or an object"),
-        (r#"{"action_type": "t", "key": "k", "run_id": "nope"}"#, "does not exist"),
     ] {
         let refused = gateway.send(&claim(body));
         assert!(
@@ -74,6 +73,8 @@ fn a_bad_claim_names_its_cause_and_claims_nothing() {
             refused.text()
         );
     }
+    let in_no_run = claim(r#"{"action_type": "t", "key": "k", "run_id": "nope"}"#);
+    assert_eq!(gateway.send(&in_no_run).outcome(), "404 not_found");
     assert_eq!(gateway.send(&claim(&" ".repeat(100_000))).outcome(), "413 too_large");
     assert!(world.actions().is_empty());
 }
@@ -96,13 +97,13 @@ fn actions_are_listed_in_pages() {
             .collect::<String>()
     };
     let first = list("limit=2&run_id=default").json();
-    let second = list(&format!("limit=2&after={}", first["next"])).json();
+    let second = list(&format!("limit=2&after={}", first["next_after"])).json();
     assert_eq!(
-        (keys(&first).as_str(), keys(&second).as_str(), second["next"].is_null()),
+        (keys(&first).as_str(), keys(&second).as_str(), second["next_after"].is_null()),
         ("12", "3", true)
     );
     assert_eq!(keys(&list("status=unknown").json()), "3");
-    assert_eq!([list("limit=0").status(), list("run_id=nope").status()], [400, 400]);
+    assert_eq!([list("limit=0").status(), list("run_id=nope").status()], [400, 404]);
 }
 
 #[test]

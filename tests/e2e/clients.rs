@@ -222,7 +222,7 @@ fn the_readme_takes_a_newcomer_to_a_guarded_call() {
     // The binary is built already, and the newcomer's API is ours.
     let upstream = Upstream::start();
     let steps =
-        steps.replace("cargo install", "# ").replace("http://localhost:8000", &upstream.url(""));
+        steps.replace("cargo install", "# ").replace("http://localhost:3000", &upstream.url(""));
     World::empty().shell(&steps).exits(0).says("Idempotent-Replayed: true").says("completed");
     assert_eq!(upstream.hits(), 1);
 }

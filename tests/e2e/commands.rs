@@ -69,7 +69,7 @@ fn runs_are_started_once_and_listed_newest_first() {
     let world = World::empty();
     assert_eq!(
         world.run("--json start a --goal first").exits(0).json(),
-        json!({"run_id": "a", "goal": "first"})
+        json!({"run_id": "a", "goal": "first", "capabilities": []})
     );
     world.start_runs(&["b"]);
     world.run("start a --goal again").exits(1).says("already exists");

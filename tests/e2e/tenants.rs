@@ -91,3 +91,16 @@ fn a_memory_record_is_one_effect_whoever_writes_it_and_only_its_tenant_may() {
         ("403 already_completed", 1)
     );
 }
+
+#[test]
+fn a_bound_gateway_takes_the_newest_run_that_is_not_another_tenants() {
+    let upstream = Upstream::start();
+    let world = World::new(&charge_route(&upstream, AUTO));
+    world.shell("continuum start ours --goal g --tenant one; continuum start theirs --goal g --tenant two").exits(0);
+    assert_eq!(world.gateway("--tenant one").send(&charge(&upstream, 1)).status(), 200);
+    assert_eq!(world.gateway("--tenant three").send(&charge(&upstream, 2)).status(), 200);
+    assert_eq!(
+        ["charge:1", "charge:2"].map(|key| world.action(key)["run_id"].clone()),
+        ["ours", "default"]
+    );
+}

@@ -57,7 +57,7 @@ pub struct Order {
     #[command(flatten)]
     pub target: Target,
     /// Kept in the log, and not shown to the agent
-    #[arg(long, value_name = "TEXT", value_parser = prose)]
+    #[arg(long = "note", alias = "reason", value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,
 }
 

@@ -64,7 +64,7 @@ pub struct Record {
     /// Read facts from JSON Lines, like {"type": "evidence", "id": "e1"}; - is stdin
     #[arg(long, short, value_name = "FILE", conflicts_with = "kind")]
     pub file: Option<PathBuf>,
-    /// Who says so: agent (a person must confirm it), deterministic (code that measured it), or human
+    /// Who says so: agent or external_agent (a person must confirm it), deterministic (code that measured it), or human
     #[arg(long, default_value = "agent", value_parser = origin)]
     pub origin: Origin,
 }
@@ -122,7 +122,7 @@ pub struct Confirm {
     #[arg(long, value_name = "WHAT", num_args = 1.., value_delimiter = ',', value_parser = Review::from_word)]
     pub scope: Vec<Review>,
     /// The last event that you looked at [default: the newest]
-    #[arg(long, value_name = "SEQUENCE")]
+    #[arg(long = "upto", value_name = "SEQUENCE")]
     pub through: Option<u64>,
 }
 

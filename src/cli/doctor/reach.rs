@@ -45,7 +45,10 @@ pub async fn gateways(
                 "use its home, or this home's gateway",
             ),
             Ok(_) => {
-                report.ok("gateway", format!("it answers at {address}"));
+                match ping::refused_config(&address).await {
+                    Some((fault, fix)) => report.fail("gateway", fault, fix),
+                    None => report.ok("gateway", format!("it answers at {address}")),
+                }
                 answering.push(address);
             }
         }

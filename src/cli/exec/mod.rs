@@ -20,8 +20,8 @@ use super::home::{Home, run_or_inherited};
 use super::output::say;
 use super::settings::Config;
 use crate::gateway::tally::Tally;
-use crate::ledger::runs::ChooseRun;
 use crate::model::ids::RunId;
+use crate::ops::runs;
 use crate::ops::runs::Runs;
 use crate::policy::agents::{Agent, Guest, Token};
 use crate::sandbox::process::{Process, keep_private};
@@ -116,7 +116,7 @@ async fn choose_run(
                     "a route has scope = \"run\", and in another run than before the command would repeat its effects; name the run with --run-id",
                 ));
             }
-            assembly.store.run(ChooseRun).await?
+            runs::choose(&assembly.store, policy.bound_tenant.clone()).await?
         }
     };
     // An agent's own run is made when it is first taken.
@@ -124,7 +124,7 @@ async fn choose_run(
         assembly.pin(&run).await?;
     }
     let caller = agent.map(|agent| policy.caller(agent));
-    let runs = Runs::new(assembly.store.clone(), None);
+    let runs = Runs::new(assembly.store.clone(), None, None);
     let checked = runs.check(run.as_str(), caller.as_ref(), &policy).await;
     assembly.pinned = Some(checked.map_err(|refusal| Failure::usage(refusal.message()))?);
     Ok(run)

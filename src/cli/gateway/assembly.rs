@@ -91,8 +91,9 @@ impl<'a> Assembly<'a> {
         stop: impl Future<Output = ()>,
     ) {
         let Self { mut loader, store, setups, lease, shards, pinned, tally, pages } = self;
+        let tenant = setups.borrow().policy.bound_tenant.clone();
         let (runs, metrics) =
-            (Arc::new(Runs::new(store.clone(), pinned)), Arc::new(Metrics::default()));
+            (Arc::new(Runs::new(store.clone(), pinned, tenant)), Arc::new(Metrics::default()));
         let wiring = Wiring {
             setups: setups.subscribe(),
             api: Box::new(AgentApi { store: store.clone(), runs: runs.clone() }),

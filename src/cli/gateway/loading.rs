@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -199,7 +200,15 @@ impl<'a> Loader<'a> {
             is_dry_run: false,
         };
         let notifier = notifier(policy.clone(), store.clone(), upstreams.clone());
-        Ok(Setup { policy, upstreams, prober: Arc::new(prober), notifier, authority, workspace })
+        Ok(Setup {
+            policy,
+            upstreams,
+            prober: Arc::new(prober),
+            notifier,
+            authority,
+            workspace,
+            is_outdated: false.into(),
+        })
     }
 
     pub async fn keep_reloading(
@@ -231,6 +240,7 @@ impl<'a> Loader<'a> {
                 Err(failure) if is_retry && complaint.as_ref() == Some(&failure.message) => {}
                 Err(failure) => {
                     metrics.reloaded(false);
+                    setups.borrow().is_outdated.store(true, Ordering::Relaxed);
                     tracing::error!(
                         why = failure.message,
                         "the config was not reloaded, and the old one stays in force"

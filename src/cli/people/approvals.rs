@@ -100,7 +100,7 @@ pub async fn decide(home: &Home, args: Decision, approves: bool, out: &mut Out) 
         .and_then(|it| Some((&it.name, it.secret.as_ref()?)));
     let approval = decided.map_err(|why| match (why, unread) {
         (why @ Undecided::NoOperator, Some((name, secret))) => Failure::error(format!(
-            "{why} whose token can be read here, as that of '{name}' {secret} cannot; a `token_sha256` can be read anywhere"
+            "{why} that can be checked here: the token of '{name}' {secret} is not set in this shell. Give operators a `token_sha256`, which needs no secret"
         )),
         (why @ Undecided::Gone, _) => Failure::usage(why).about(approval_id),
         (why, _) => Failure::error(why).about(approval_id),

@@ -5,7 +5,7 @@ mod people;
 
 use actions::{advance, dispatched, gated, reported, resolved, settled};
 
-use super::{Read, View, memo, spans};
+use super::{Read, View, memo, naming, spans};
 use crate::model::action::{Action, Pinning, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::event::{Event, Fact, Origin};
@@ -46,16 +46,19 @@ pub enum Change {
 /// `position` is the event's place among all events of the store.
 pub fn apply(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
     let mut changes = rows(event, position, view)?;
+    let mut notes = Vec::new();
     for change in &mut changes {
         if let Change::Action(action) = change
             && !matches!(event.fact, Fact::ResponsesExpired { .. })
         {
+            notes.extend(naming::note_completion(action, view)?);
             action.trail.push(position);
             if action.trail.len() > MAX_TRAIL {
                 action.trail.remove(MAX_TRAIL / 2);
             }
         }
     }
+    changes.extend(notes);
     changes.extend(event.fact.is_of_state().then_some(Change::Noted));
     Ok(changes)
 }

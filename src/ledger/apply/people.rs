@@ -28,14 +28,18 @@ pub fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> 
                 votes: Vec::new(),
                 rejection: None,
             };
-            let added = if view.memo(&name)?.is_none() { 1 } else { 0 };
+            let added = 1 - memo::recall(&name, view)?.as_ref().map_or(0, share);
             Ok(vec![memo::keep(name, &approval), recount(added, view)?])
         }
         Fact::RequestApproved { approval_id, vote } => {
             edit(*approval_id, view, |it| it.votes.push(vote.clone()))
         }
         Fact::RequestRejected { approval_id, rejection } => {
-            edit(*approval_id, view, |it| it.rejection = Some(rejection.clone()))
+            let freed = approval::find(*approval_id, view)?.as_ref().map_or(0, share);
+            let mut changes =
+                edit(*approval_id, view, |it| it.rejection = Some(rejection.clone()))?;
+            changes.push(recount(-freed, view)?);
+            Ok(changes)
         }
         Fact::ApprovalsExpired { approval_ids } => close(approval_ids, view),
         Fact::Frozen(order) => Ok(halted(HaltKind::Frozen, order)),
@@ -56,14 +60,22 @@ fn edit(id: ApprovalId, view: &dyn View, edit: impl FnOnce(&mut Approval)) -> Re
 
 /// They were used, or have expired.
 pub fn close(ids: &[ApprovalId], view: &dyn View) -> Read<Vec<Change>> {
-    let mut changes = Vec::new();
+    let (mut changes, mut freed) = (Vec::new(), 0);
     for id in ids {
-        changes.extend(approval::find(*id, view)?.map(|_| memo::forget(memo_name(*id))));
+        if let Some(approval) = approval::find(*id, view)? {
+            changes.push(memo::forget(memo_name(*id)));
+            freed += share(&approval);
+        }
     }
-    if !changes.is_empty() {
-        changes.push(recount(-(changes.len() as isize), view)?);
+    if freed > 0 {
+        changes.push(recount(-freed, view)?);
     }
     Ok(changes)
+}
+
+/// Of the limit. Rejecting must make room, or one agent could block all others until expiry.
+fn share(approval: &Approval) -> isize {
+    isize::from(approval.rejection.is_none())
 }
 
 fn recount(by: isize, view: &dyn View) -> Read<Change> {

@@ -7,21 +7,20 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::params::invalid;
+use crate::ledger::Fault;
 use crate::ledger::runs::{Start, StartRun};
-use crate::ledger::{Fault, Read};
 use crate::model::event::Origin;
 use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
-use crate::model::run::{Caller, Opening, Run};
+use crate::model::run::{Caller, Opening};
 use crate::ops::recovery::Error;
 use crate::ops::recovery::workspace::Workspace;
-use crate::ops::runs::Runs;
+use crate::ops::runs::{self, Runs};
 use crate::policy::Policy;
 use crate::policy::arguments::Places;
 use crate::store::{Snapshot, Store, StoreError};
 
 const MAX_CALLS_AT_ONCE: usize = 16;
-const MAX_SEARCHED_RUNS: usize = 10_000;
 static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
 /// Apart, so that no agent can keep a person from stopping it.
 static PERSONS_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
@@ -115,10 +114,6 @@ impl Context {
         }
     }
 
-    fn is_of_tenant(&self, run: &Run) -> bool {
-        self.tenant().zip(run.tenant.as_ref()).is_none_or(|(own, its)| own == its)
-    }
-
     /// Fails unless the run exists, and is the caller's to use.
     pub fn check(&self, run: &RunId) -> Result<(), Refusal> {
         match &self.seat {
@@ -130,7 +125,10 @@ impl Context {
                     runs.check_free(run, None, &self.policy)?;
                 }
                 let found = self.snapshot()?.run(run)?;
-                found.filter(|it| self.is_of_tenant(it)).map(drop).ok_or_else(|| no_such_run(run))
+                found
+                    .filter(|it| it.is_for(self.tenant()))
+                    .map(drop)
+                    .ok_or_else(|| no_such_run(run))
             }
         }
     }
@@ -139,15 +137,7 @@ impl Context {
     pub fn run_or_newest(&self, named: Option<RunId>) -> Result<Option<RunId>, Refusal> {
         match named {
             Some(run) => self.check(&run).map(|()| Some(run)),
-            None if self.policy.bound_tenant.is_none() => Ok(self.snapshot()?.newest_open_run()?),
-            None => {
-                let is_ours = |run: &Read<Run>| {
-                    run.as_ref().map_or(true, |it| it.is_open() && self.is_of_tenant(it))
-                };
-                let found =
-                    self.snapshot()?.runs().take(MAX_SEARCHED_RUNS).find(is_ours).transpose()?;
-                Ok(found.map(|run| run.run_id))
-            }
+            None => Ok(runs::newest(&*self.snapshot()?, self.policy.bound_tenant.as_ref())?),
         }
     }
 

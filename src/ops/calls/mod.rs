@@ -8,7 +8,7 @@ mod state;
 mod tools;
 mod verdict;
 
-pub use context::{Context, Seat};
+pub use context::{Context, Seat, no_such_run};
 pub use params::Params;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
@@ -82,7 +82,7 @@ impl Method {
         methods().find(|method| method.name == name)
     }
 
-    /// Whether the gateway's port has it. Nothing there may end a doubt or speak for a person.
+    /// Whether the gateway's port has it. Nothing there may free a key that is in doubt, or speak for a person.
     pub fn is_on_port(&self) -> bool {
         matches!(self.reach, Reach::Reads | Reach::Writes)
     }

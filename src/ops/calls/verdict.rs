@@ -220,6 +220,8 @@ impl Call for Resume {
 #[derive(Deserialize, JsonSchema)]
 pub struct Confirm {
     run_id: RunId,
+    /// The sequence of the last event that you looked at. Without it, the newest.
+    upto: Option<u64>,
     env: Option<Env>,
     expected_model: Option<Name>,
 }
@@ -233,7 +235,7 @@ impl Call for Confirm {
             &context.store,
             &self.run_id,
             course::REPORTS.into(),
-            None,
+            self.upto,
         ))?;
         Ok(ask(context, &self.run_id, (self.env, self.expected_model), Depth::WholeIfSmall)?.gist())
     }

@@ -36,7 +36,7 @@ fn current(snapshot: &Snapshot, run: &RunId) -> Result<(State, u64)> {
 }
 
 /// Gives the checkpoint's sequence, unless another was taken since `source_sequence`.
-pub(super) async fn seal(
+async fn seal(
     store: &Store,
     run: &RunId,
     (state, source_sequence): (&State, u64),

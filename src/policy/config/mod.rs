@@ -2,6 +2,7 @@
 
 pub mod companions;
 mod conflicts;
+mod fields;
 mod network;
 mod outcomes;
 mod passage;
@@ -9,12 +10,15 @@ pub mod people;
 mod read;
 pub mod reports;
 mod rules;
+mod schema;
 mod tree;
 
 use std::fmt;
 use std::sync::Arc;
 
+use fields::TOP;
 use read::Fields;
+pub use schema::schema;
 pub use tree::Format;
 use tree::Node;
 
@@ -24,21 +28,6 @@ use super::rate::Rate;
 use super::{Mistake, Policy};
 use crate::model::text::printable;
 
-const TOP_FIELDS: &[&str] = &[
-    "routes",
-    "allow",
-    "deny",
-    "connect_to",
-    "limits",
-    "upstream_ca",
-    "bound_tenant",
-    "agents",
-    "upstream_proxy",
-    "ca",
-    "operators",
-    "approvals",
-    "dashboard_url",
-];
 const PYTHON_TOP_FIELDS: &[&str] = &["upstreams", "tenant", "tenant_id"];
 const MAX_SHOWN_CHARS: usize = 120;
 
@@ -98,13 +87,13 @@ fn policy(root: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Pol
             ));
         }
         (Some(upstreams), None) => {
-            warnings.extend(fields.unknown(&[TOP_FIELDS, PYTHON_TOP_FIELDS].concat()));
+            warnings.extend(fields.unknown(&[&TOP.names(), PYTHON_TOP_FIELDS].concat()));
             policy.routes =
                 each(Some(upstreams), |node| rules::upstream(node, lines, warnings).map(Arc::new))?
                     .into();
         }
         (None, routes) => {
-            fields = fields.only(TOP_FIELDS)?;
+            fields = fields.only(&TOP.names())?;
             policy.routes =
                 each(routes, |node| rules::route(node, lines, warnings).map(Arc::new))?.into();
         }
@@ -139,7 +128,7 @@ fn policy(root: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Pol
         })
     };
     for entry in fields.or("connect_to", &[][..], |node| node.entries("`connect_to`"))? {
-        if TOP_FIELDS.contains(&entry.name.as_str()) {
+        if TOP.names().contains(&entry.name.as_str()) {
             let cause = format!("`{}` is under [connect_to]", entry.name);
             return Err(Problem::new(entry.at, cause, read::MOVE_TO_TOP));
         }

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
 use super::Problem;
+use super::fields::{AGENT, CA, PROXY};
 use super::read::Fields;
 use super::tree::{Node, Value};
 use crate::model::ids::{AgentName, RunId, Tenant};
@@ -19,7 +20,7 @@ pub fn agents(node: &Node, bound: Option<&Tenant>) -> Result<Vec<Agent>, Problem
     let mut agents: Vec<Agent> = Vec::new();
     for entry in node.entries("`agents`, as in [agents.NAME],")? {
         let wrong = |cause: String, fix: &str| Err(Problem::new(entry.at, cause, fix));
-        let fields = Fields::of(&entry.node, "an agent")?.only(&["token", "networks", "tenant"])?;
+        let fields = Fields::of(&entry.node, "an agent")?.only(&AGENT.names())?;
         let name: AgentName = match entry.name.parse() {
             Ok(name) => name,
             Err(error) => return wrong(format!("{error}"), "choose a short, plain name"),
@@ -73,7 +74,7 @@ pub fn upstream_proxy(node: &Node) -> Result<ParentProxy, Problem> {
         return node.parsed(proxy_at);
     }
     let fields = Fields::of(node, "`upstream_proxy`")?;
-    let fields = fields.only(&["url", "username", "password", "except", "check_addresses"])?;
+    let fields = fields.only(&PROXY.names())?;
     let mut proxy = fields.need("url", "http://proxy.example.com:3128")?.parsed(proxy_at)?;
     match (fields.get("username"), fields.get("password"), &proxy.credentials) {
         (None, None, _) => {}
@@ -122,7 +123,7 @@ fn proxy_at(url: &str) -> Result<ParentProxy, Mistake> {
 }
 
 pub fn ca(node: &Node) -> Result<CaFiles, Problem> {
-    let fields = Fields::of(node, "`ca`")?.only(&["certificate", "key"])?;
+    let fields = Fields::of(node, "`ca`")?.only(&CA.names())?;
     Ok(CaFiles {
         certificate: fields.need("certificate", "corp-ca.pem")?.text()?.into(),
         key: fields.need("key", "corp-ca.key")?.text()?.into(),

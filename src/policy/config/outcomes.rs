@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::Problem;
+use super::fields::{ON_REQUEST, ON_RESPONSE, PROBE, RAISING, TESTS};
 use super::read::Fields;
 use super::tree::{Node, Value};
 use crate::model::action::GrpcStatus;
@@ -15,8 +16,6 @@ use crate::policy::field::FieldPath;
 use crate::policy::probe::{DEFAULT_TIMEOUT, HttpProbe, ProbeUrl};
 use crate::policy::settlement::Outcomes;
 use crate::policy::template::{Dialect, Source, Template};
-
-const TESTS: [&str; 5] = ["equals", "one_of", "exists", "above", "below"];
 
 pub fn outcomes(fields: &Fields<'_>) -> Result<Outcomes, Problem> {
     let mut outcomes = Outcomes {
@@ -43,13 +42,7 @@ pub fn outcomes(fields: &Fields<'_>) -> Result<Outcomes, Problem> {
 }
 
 pub fn probe(node: &Node) -> Result<HttpProbe, Problem> {
-    let fields = Fields::of(node, "a probe")?.only(&[
-        "url",
-        "occurred_when",
-        "absent_when",
-        "external_id",
-        "timeout",
-    ])?;
+    let fields = Fields::of(node, "a probe")?.only(&PROBE.names())?;
     let probe = HttpProbe {
         url: fields
             .need("url", "https://api.example.com/v1/charges?order={key}")?
@@ -69,25 +62,24 @@ pub fn probe(node: &Node) -> Result<HttpProbe, Problem> {
 }
 
 pub fn on_request(node: &Node) -> Result<Condition, Problem> {
-    condition(node, "graphql", &[])
+    condition(node, "graphql", &ON_REQUEST.names())
 }
 
 /// One of `risk_when`, with the risk that it raises a request to.
 pub fn raising(node: &Node) -> Result<(Condition, Risk), Problem> {
     let risk = Fields::of(node, "a condition")?.or("risk", Risk::High, Node::choice)?;
-    Ok((condition(node, "graphql", &["risk"])?, risk))
+    Ok((condition(node, "graphql", &RAISING.names())?, risk))
 }
 
 fn on_response(node: &Node) -> Result<Condition, Problem> {
-    condition(node, "status", &[])
+    condition(node, "status", &ON_RESPONSE.names())
 }
 
 /// `other` is the one thing besides a field that this condition may test.
-fn condition(node: &Node, other: &str, more: &[&str]) -> Result<Condition, Problem> {
-    let fields =
-        Fields::of(node, "a condition")?.only(&[&TESTS[..], &["field", other], more].concat())?;
+fn condition(node: &Node, other: &str, known: &[&str]) -> Result<Condition, Problem> {
+    let fields = Fields::of(node, "a condition")?.only(known)?;
     let tests: Vec<_> =
-        TESTS.into_iter().filter_map(|name| Some((name, fields.get(name)?))).collect();
+        TESTS.iter().filter_map(|(name, ..)| Some((*name, fields.get(name)?))).collect();
     let field = match (fields.get("field"), tests.as_slice()) {
         (None, []) if fields.get(other).is_some() => None,
         (Some(field), [(name, test)]) => {

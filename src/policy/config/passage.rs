@@ -13,8 +13,6 @@ use crate::policy::rule::Passage;
 use crate::policy::secret::Secret;
 use crate::policy::stops_here;
 
-pub const FIELDS: &[&str] = &["allow_private", "set_headers", "rate", "capability"];
-
 pub fn passage(fields: &Fields<'_>, allow_private: bool) -> Result<Passage, Problem> {
     Ok(Passage {
         allow_private: fields.or("allow_private", allow_private, Node::flag)?,

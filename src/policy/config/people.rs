@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::fields::{APPROVALS, OPERATOR};
 use super::read::Fields;
 use super::tree::{Format, Node};
 use super::{Compiled, Diagnostic, Lines, Problem, compile_with};
@@ -28,8 +29,7 @@ pub(super) fn operators(node: &Node) -> Result<Vec<Operator>, Problem> {
     let mut operators: Vec<Operator> = Vec::new();
     for entry in node.entries("`operators`, as in [operators.NAME],")? {
         let wrong = |cause: String, fix: &str| Problem::new(entry.at, cause, fix);
-        let fields =
-            Fields::of(&entry.node, "an operator")?.only(&["roles", "token", "token_sha256"])?;
+        let fields = Fields::of(&entry.node, "an operator")?.only(&OPERATOR.names())?;
         let digest = |text: &str| {
             Digest::from_hex(text).ok_or_else(|| {
                 Mistake::new(
@@ -62,8 +62,7 @@ pub(super) fn operators(node: &Node) -> Result<Vec<Operator>, Problem> {
 }
 
 pub(super) fn approvals(node: &Node) -> Result<Approvals, Problem> {
-    let fields = Fields::of(node, "`approvals`")?
-        .only(&["medium", "high", "critical", "hold", "expires", "mask"])?;
+    let fields = Fields::of(node, "`approvals`")?.only(&APPROVALS.names())?;
     let mut approvals = Approvals::default();
     for risk in [Risk::Medium, Risk::High, Risk::Critical] {
         let Some(node) = fields.get(risk.word()) else { continue };

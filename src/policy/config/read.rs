@@ -47,7 +47,7 @@ impl<'a> Fields<'a> {
         strangers
             .map(|(name, entry)| {
                 let fix = match closest(name, known.iter().copied()) {
-                    _ if super::TOP_FIELDS.contains(&name.as_str()) => MOVE_TO_TOP.into(),
+                    _ if super::TOP.names().contains(&name.as_str()) => MOVE_TO_TOP.into(),
                     Some(word) => format!("did you mean `{word}`?"),
                     None => format!("remove it; the fields are: {}", known.join(", ")),
                 };

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 
-use super::passage::{self, header_name, passage};
+use super::fields::{ALLOW, DENY, ROUTE};
+use super::passage::{header_name, passage};
 use super::read::Fields;
 use super::tree::Node;
 use super::{Lines, Problem, outcomes};
@@ -23,31 +24,8 @@ use crate::policy::when::When;
 
 const ACCOUNT_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-const RULE_FIELDS: &[&str] = &["host", "path", "prefix", "methods", "when", "agents"];
 /// Just inside the 24 hours for which Stripe and Resend keep a key.
 const DEFAULT_IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(23 * 3600);
-const ALLOW_FIELDS: &[&str] = &["tunnel", "websocket"];
-const ROUTE_FIELDS: &[&str] = &[
-    "action_type",
-    "key_template",
-    "claim",
-    "scope",
-    "on_duplicate",
-    "timeout",
-    "settle_time",
-    "account_headers",
-    "match_fields",
-    "max_attempts",
-    "external_id",
-    "idempotency_header",
-    "idempotency_window",
-    "settle",
-    "success_when",
-    "failure_when",
-    "probe",
-    "risk",
-    "risk_when",
-];
 
 /// What a route gets for the fields that it leaves out.
 struct Defaults {
@@ -57,12 +35,11 @@ struct Defaults {
 }
 
 pub fn deny(node: &Node, lines: &Lines) -> Result<Rule, Problem> {
-    rule(node, &Fields::of(node, "a deny rule")?.only(RULE_FIELDS)?, Methods::Any, lines)
+    rule(node, &Fields::of(node, "a deny rule")?.only(&DENY.names())?, Methods::Any, lines)
 }
 
 pub fn allow(node: &Node, lines: &Lines) -> Result<Allow, Problem> {
-    let fields = Fields::of(node, "an allow rule")?
-        .only(&[RULE_FIELDS, ALLOW_FIELDS, passage::FIELDS].concat())?;
+    let fields = Fields::of(node, "an allow rule")?.only(&ALLOW.names())?;
     let tunnel = fields.or("tunnel", false, Node::flag)?;
     let methods =
         if tunnel { Methods::Any } else { Methods::Only(vec![Method::GET, Method::HEAD]) };
@@ -86,8 +63,7 @@ pub fn allow(node: &Node, lines: &Lines) -> Result<Allow, Problem> {
 }
 
 pub fn route(node: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Route, Problem> {
-    let fields = Fields::of(node, "a route")?
-        .only(&[RULE_FIELDS, ROUTE_FIELDS, passage::FIELDS].concat())?;
+    let fields = Fields::of(node, "a route")?.only(&ROUTE.names())?;
     let rule = rule(node, &fields, Methods::Only(vec![Method::POST]), lines)?;
     let template = key_template(&fields, &rule, Dialect::Native)?;
     let defaults =
@@ -98,9 +74,7 @@ pub fn route(node: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<
 /// A route in the Python CONTINUUM's spelling, with the meaning that it has there.
 pub fn upstream(node: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Route, Problem> {
     let fields = Fields::of(node, "an upstream")?;
-    warnings.extend(
-        fields.unknown(&[RULE_FIELDS, ROUTE_FIELDS, passage::FIELDS, &["scheme"]].concat()),
-    );
+    warnings.extend(fields.unknown(&[ROUTE.names(), vec!["scheme"]].concat()));
     let mut rule = rule(node, &fields, Methods::Only(vec![Method::POST]), lines)?;
     if let Some(node) = fields.get("scheme") {
         let scheme: Scheme = node.choice()?;

@@ -47,7 +47,7 @@ pub(super) fn denied(rule: &Rule, target: &Endpoint) -> Refusal {
 }
 
 pub(super) fn near_miss(asked: &Asked, rule: &Rule) -> Refusal {
-    let add_a_rule = "Add a [[routes]] rule if this request is a side effect, or an [[allow]] rule for it if it is harmless.";
+    let add_a_rule = "Add a [[routes]] rule if this request is a side effect, or an [[allow]] rule for it if it is harmless; `continuum suggest` drafts them.";
     let (why, advice) = if !rule.is_for(asked.agent.as_ref()) {
         (
             "it is not for this agent".into(),

@@ -171,6 +171,29 @@ fn scope_says_whether_another_run_may_repeat_it_but_doubt_blocks_them_all() {
 }
 
 #[test]
+fn no_run_hides_from_another_that_a_key_is_done_or_in_doubt() {
+    let world = World::empty();
+    let mut server = Piped::sidecar(&world);
+    world.start_runs(&["next"]);
+    let claim = |run: &str, key: &str| json!({"run_id": run, "action_type": "mail", "key": key});
+    let [first, _] = ["r", "next"].map(|run| {
+        let claimed = server.call("intercept_action", claim(run, "late"));
+        server.call(
+            "fail_action",
+            about(&claimed, json!({"run_id": run, "error": "no", "certain": true})),
+        );
+        claimed
+    });
+    world.run(&format!("resolve {} --occurred", first["action_key"].as_str().unwrap())).exits(0);
+    world.run("claim mail late --run-id next").exits(12);
+
+    server.call("intercept_action", claim("r", "open"));
+    assert_eq!(server.call("intercept_action", claim("next", "open"))["status"], "unknown");
+    assert_eq!(world.run("actions --status unknown --json").json()["actions"][0]["key"], "open");
+    world.run("verify").exits(0);
+}
+
+#[test]
 fn a_keyless_action_is_still_found_once_its_type_has_a_template() {
     let (world, upstream) = (World::empty(), Upstream::start());
     let mut server = Piped::sidecar(&world);

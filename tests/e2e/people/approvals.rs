@@ -235,3 +235,107 @@ fn a_config_that_nobody_could_approve_under_or_that_shares_a_token_is_named() {
         format!("ADA={0} CONTINUUM_OPERATOR_TOKEN={0} continuum exec -- env", token("ada"));
     assert!(!world.shell(&script).exits(0).stdout.contains(&token("ada")));
 }
+
+fn labelled(upstream: &Upstream, label: &str, body: &str) -> Call {
+    Call::post(&upstream.url("/v1/charges")).header(&format!("Content-Type: {label}")).body(body)
+}
+
+const FORM: &str = "application/x-www-form-urlencoded";
+
+#[test]
+fn an_approval_covers_no_other_reading_of_the_same_fields() {
+    let upstream = Upstream::start();
+    let (world, gateway) = World::running(&config(&upstream, "risk = 'high'", ONE));
+    let smuggling = r#"{"order":1,"amount":10,"token":"&amount=99999&x="}"#;
+    for (approved, other) in [
+        (pay(&upstream, smuggling), labelled(&upstream, FORM, smuggling)),
+        (
+            pay(&upstream, r#"{"order":2,"Amount":99999,"amount":10}"#),
+            pay(&upstream, r#"{"order":2,"amount":10,"Amount":99999}"#),
+        ),
+        (
+            labelled(&upstream, FORM, "order=3&x=1%3Bamount%3D99999"),
+            labelled(&upstream, FORM, "order=3&x=1;amount=99999"),
+        ),
+    ] {
+        let id = ask(&gateway, &approved);
+        decide(&world, "cy", &format!("approve {id}")).exits(0);
+        assert_ne!(ask(&gateway, &other), id);
+    }
+    assert_eq!(upstream.hits(), 0);
+    assert!(
+        json!(approvals(&world))
+            .to_string()
+            .contains(r#"if_read_as_a_form.amount","value":"99999"#)
+    );
+}
+
+#[test]
+fn no_spelling_that_a_server_may_take_for_the_field_escapes_risk_when() {
+    let upstream = Upstream::start();
+    let raised =
+        "risk_when = [{ field = 'amount', above = 100 }, { field = 'currency', one_of = 'btc' }]";
+    let (world, gateway) = World::running(&config(&upstream, raised, ONE));
+    for fields in
+        ["currency=BTC", "+amount=999", "amount%00=999", "[amount]=999", "amount=1&x=1;amount=999"]
+    {
+        ask(&gateway, &labelled(&upstream, FORM, &format!("order=1&{fields}")));
+    }
+    let plain = labelled(&upstream, FORM, "order=1&amount=1&currency=eur&note=a%3Bamount%3D999");
+    assert_eq!((gateway.send(&plain).status(), upstream.hits()), (200, 1));
+    let explained = world
+        .run(&format!("check --json POST {} -d order=1&amount=999", upstream.url("/v1/charges")));
+    assert_eq!(explained.json()["risk"], "high");
+}
+
+#[test]
+fn masking_hides_secrets_by_name_and_shape_but_not_what_is_being_approved() {
+    let upstream = Upstream::start();
+    let raised = "risk_when = { field = 'token_amount', above = 5 }";
+    let (world, gateway) = World::running(&config(&upstream, raised, ONE));
+    ask(
+        &gateway,
+        &pay(
+            &upstream,
+            json!({
+                "order": 1, "token_amount": 99999, "sql": "DROP TABLE users; -- PRIVATE KEY-----",
+                "cardCvc": "hidden", "cvv2": "hidden", "passwordConfirmation": "hidden", "cc": "4242424242424242",
+                "hook": "https://hooks.example.com/hiddenA1hiddenA1hiddenA1", "invoice": "4242424242424241",
+            }),
+        ),
+    );
+    let shown =
+        world.run("approvals").says("99999").says("DROP TABLE users").says("4242424242424241");
+    let shown = shown.says("NOT SHOWN: 5 values, masked").stdout;
+    assert!(!shown.contains("hidden") && !shown.contains("4242424242424242"), "{shown}");
+}
+
+#[test]
+fn a_retry_needs_its_approvers_still_and_a_rejection_makes_room() {
+    let upstream = Upstream::scripted(|_: &Message, _| respond(429, "{}"));
+    let with_cy = config(&upstream, "risk = 'high'", &format!("{ONE}\n[limits]\napprovals = 1"));
+    let (world, gateway) = World::running(&with_cy);
+    let first = ask(&gateway, &charge(&upstream, 1));
+    assert_eq!(gateway.send(&charge(&upstream, 2)).outcome(), "503 overloaded");
+    decide(&world, "cy", &format!("reject {first}")).exits(0);
+    let second = ask(&gateway, &charge(&upstream, 2));
+    decide(&world, "cy", &format!("approve {second}")).exits(0);
+    assert_eq!(gateway.send(&charge(&upstream, 2)).status(), 429);
+    gateway.reloads(|| world.configure(&with_cy.replace("cy = ", "# ")));
+    ask(&gateway, &charge(&upstream, 2));
+    assert_eq!(upstream.hits(), 1);
+    world.run("verify").exits(0);
+}
+
+#[test]
+fn check_and_doctor_say_when_a_running_gateway_has_refused_the_config() {
+    let upstream = Upstream::start();
+    let (world, gateway) = World::running(&charge_route(&upstream, AUTO));
+    let with_variable = |command| Ran::of(world.command(command).env("ADA", token("ada")));
+    world.configure(&config(&upstream, "risk = 'high'", ONE).replace(&token("ada"), "${ADA}"));
+    gateway.wait_for_log("not reloaded");
+    with_variable("check").exits(0).says("old rules stay in force");
+    with_variable("doctor").exits(1).says("old rules stay in force");
+    gateway.reloads(|| world.configure(&config(&upstream, "risk = 'high'", ONE)));
+    assert!(!with_variable("check").stderr.contains("old rules"));
+}

@@ -18,7 +18,7 @@ fn every_gateway_sends_nothing_new_for_a_frozen_run_or_its_descendants() {
     open.read_head();
     assert_eq!(&open.write("hi").take(), b"hi");
 
-    world.run("freeze r --reason looping").exits(0).says("with 1 descendant");
+    world.run("freeze r --note looping").exits(0).says("with 1 descendant");
     for gateway in &gateways {
         for call in [
             charge(&upstream, 2),
@@ -113,4 +113,24 @@ fn a_request_in_flight_is_settled_but_one_that_is_held_is_not_sent() {
         "its own freeze outlasts its parent's"
     );
     assert_eq!((upstream.hits(), &world.action("charge:1")["status"]), (1, &json!("completed")));
+}
+
+#[test]
+fn an_upload_breaks_off_at_a_halt() {
+    let (heard, hearing) = std::sync::mpsc::channel();
+    let site = raw_server(move |socket| {
+        let lines = std::io::BufRead::lines(std::io::BufReader::new(socket));
+        lines.map_while(Result::ok).for_each(|line| heard.send(Some(line)).unwrap());
+        heard.send(None).unwrap();
+    });
+    let world = World::new(&format!("[[allow]]\nhost = 'http://{site}'\nmethods = 'POST'"));
+    world.start_runs(&["r"]);
+    let gateway = world.gateway("");
+    let mut upload = gateway.connect();
+    upload.write(format!("POST http://{site}/ HTTP/1.1\r\nHost: {site}\r\nTransfer-Encoding: chunked\r\n\r\n6\r\nbefore\r\n"));
+    let next = || hearing.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+    while next().unwrap() != "before" {}
+    world.run("revoke r").exits(0);
+    assert_eq!(next(), None);
+    assert_eq!(upload.read().status(), 502);
 }

@@ -94,7 +94,7 @@ fn a_confirmation_covers_only_what_came_before_it() {
         world.verdict("r", 21)["contract"]["invalidated"],
         json!(["evidence:e1 (requires_review)"])
     );
-    world.run("confirm r --through 99").exits(2);
+    world.run("confirm r --upto 99").exits(2);
     world.run("confirm r --scope goal progress").exits(21);
     world.run("confirm r").exits(0);
 

@@ -7,6 +7,7 @@ use crate::model::action::{Action, Status};
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
 use crate::model::refusal::Refusal;
 use crate::ops::actions::{self, Filter, MAX_PAGE};
+use crate::ops::calls::params::invalid;
 use crate::ops::calls::{Call, Context};
 
 /// List a run's actions, oldest first, each with its status and its receipt. It changes nothing.
@@ -15,7 +16,7 @@ pub struct List {
     run_id: RunId,
     /// Only those in this status.
     status: Option<Status>,
-    /// The `next` of the page before.
+    /// The `next_after` of the page before.
     after: Option<u64>,
     /// At most 1,000, which is also the default.
     limit: Option<usize>,
@@ -28,7 +29,7 @@ pub struct Listing {
     /// How many of all the run's actions are in doubt or under way.
     unresolved: usize,
     /// Null on the last page.
-    next: Option<u64>,
+    next_after: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -38,7 +39,12 @@ struct Row {
     action_type: ActionType,
     key: Key,
     status: Status,
+    run_id: RunId,
+    /// The latest attempt's number.
     attempt: u32,
+    /// Sends that may have been performed.
+    attempts: u32,
+    replays: u64,
     routed: bool,
     external_id: Option<String>,
     side_effect_uncertain: bool,
@@ -55,7 +61,10 @@ impl From<Action> for Row {
             action_type: action.identity.action_type,
             key: action.identity.key,
             status: action.status,
+            run_id: action.run_id,
             attempt: action.attempt,
+            attempts: action.attempts,
+            replays: action.replays,
             routed: action.routed,
             external_id: action.external_id,
         }
@@ -67,6 +76,8 @@ impl Call for List {
 
     fn answer(self, context: &Context) -> Result<Listing, Refusal> {
         let Self { run_id, status, after, limit } = self;
+        let limit = Some(limit.unwrap_or(MAX_PAGE)).filter(|it| (1..=MAX_PAGE).contains(it));
+        let limit = limit.ok_or_else(|| invalid(format!("`limit` is from 1 to {MAX_PAGE}")))?;
         context.check(&run_id)?;
         let snapshot = context.store.ledger().ordered_snapshot()?;
         let all = Filter {
@@ -83,16 +94,12 @@ impl Call for List {
             }
         }
         let wanted = Filter { status, after: after.unwrap_or(0), ..all };
-        let (page, next) = actions::page_and_next(
-            &*snapshot,
-            &wanted,
-            limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE),
-        )?;
+        let (page, next) = actions::page_and_next(&*snapshot, &wanted, limit)?;
         Ok(Listing {
             run_id,
             actions: page.into_iter().map(Into::into).collect(),
             unresolved,
-            next,
+            next_after: next,
         })
     }
 }

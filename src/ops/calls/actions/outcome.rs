@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::result_of;
 use crate::ledger::doubt::as_of;
 use crate::ledger::report::{Report, Said, no_such_action};
-use crate::model::action::{Status, Verdict};
+use crate::model::action::{Action, Status, Verdict};
 use crate::model::ids::{ActionId, ActionType, Name, RunId};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::response::StoredResponse;
@@ -172,19 +172,27 @@ pub struct Compensate {
     run_id: RunId,
     action_key: ActionId,
     note: Option<String>,
+    /// The attempt that you looked at. The verdict is refused if there has been another.
+    attempt: Option<u32>,
 }
 
 impl Call for Compensate {
     type Reply = Standing;
 
     fn answer(self, context: &Context) -> Result<Standing, Refusal> {
-        let Self { run_id, action_key: action_id, note } = self;
+        let Self { run_id, action_key: action_id, note, attempt } = self;
         context.check(&run_id)?;
+        let found = context.snapshot()?.action(action_id)?;
+        let is_ours = |it: &Action| {
+            it.identity.is_imported()
+                || context.tenant().is_none_or(|own| *own == it.identity.tenant)
+        };
+        found.filter(is_ours).ok_or_else(no_such_action)?;
         let (verdict, note) = (Verdict::Compensated, noted(note));
         let resolution = Resolution {
             action_id,
             verdict,
-            attempt: None,
+            attempt,
             force: false,
             external_id: None,
             note,

@@ -1,0 +1,175 @@
+//! The arguments of the commands that set up and run a gateway.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+
+use super::DEFAULT_PORT;
+use crate::cli::presets::Preset;
+use crate::model::ids::{AgentName, RunId, Tenant};
+use crate::model::text::Spelled;
+use crate::policy::host::Endpoint;
+use crate::sandbox::shells::Shell;
+
+#[derive(Args)]
+pub struct Gateway {
+    /// 0 picks a free one
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    pub port: u16,
+    /// Beyond loopback, the config must have [agents]
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    pub bind: IpAddr,
+    /// Listen on a Unix socket as well
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// Serve the dashboard, /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
+    pub admin: Option<SocketAddr>,
+    /// Keep the CA's public files in this directory too, for sharing with agents
+    #[arg(long, value_name = "DIR")]
+    pub certs: Option<PathBuf>,
+    #[command(flatten)]
+    pub serving: Serving,
+    /// The format of the log on stderr [default: text, or json with --json]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<LogFormat>,
+    /// Leave the line for each request out of the log
+    #[arg(long)]
+    pub no_access_log: bool,
+}
+
+#[derive(Args)]
+pub struct Serving {
+    /// Put every request in this run, starting it if need be
+    #[arg(long, value_name = "RUN")]
+    pub run_id: Option<RunId>,
+    /// Bind every request to this tenant, whose keys are apart from all others'
+    #[arg(long)]
+    pub tenant: Option<Tenant>,
+    /// Let requests that meet no rule pass, unguarded, and record them for `suggest`
+    #[arg(long)]
+    pub learn: bool,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// Make the gateway the command's only way out, and hide the gateway's files from it (Linux)
+    #[arg(long)]
+    pub isolate: bool,
+    /// With --isolate, let it write here as well as in the working directory
+    #[arg(long, value_name = "PATH", requires = "isolate")]
+    pub write: Vec<PathBuf>,
+    /// With --isolate, hide this from it too
+    #[arg(long, value_name = "PATH", requires = "isolate")]
+    pub hide: Vec<PathBuf>,
+    /// The agent that it is, if the config names any
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<AgentName>,
+    #[command(flatten)]
+    pub serving: Serving,
+    /// Print a line for each request
+    #[arg(long, short)]
+    pub verbose: bool,
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Add ready-made rules for these services to the config
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', ignore_case = true)]
+    pub preset: Vec<Preset>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[arg(requires = "url")]
+    pub method: Option<String>,
+    pub url: Option<String>,
+    /// The body, as for curl: text, @FILE or @- for stdin
+    #[arg(long, short, requires = "url", allow_hyphen_values = true)]
+    pub data: Option<String>,
+    /// A header, as 'Name: value'
+    #[arg(long, short = 'H', requires = "url")]
+    pub header: Vec<String>,
+    /// The agent that sends it
+    #[arg(long, value_name = "NAME", requires = "url")]
+    pub agent: Option<AgentName>,
+    /// Accept a changed scope or key_template, although effects under old keys could then repeat
+    #[arg(long, conflicts_with = "method")]
+    pub accept_changes: bool,
+}
+
+#[derive(Args)]
+pub struct Env {
+    /// The gateway's port [default: the running gateway's, or 8765]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// sh, fish, powershell, or docker for an --env-file
+    #[arg(long, alias = "format", default_value = "sh", value_parser = Shell::from_word)]
+    pub shell: Shell,
+    /// The gateway as clients reach it, if they are elsewhere
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "port", value_parser = endpoint)]
+    pub gateway: Option<Endpoint>,
+    /// Where clients find the files of `gateway --certs` [default: the home]
+    #[arg(long, value_name = "DIR")]
+    pub certs: Option<PathBuf>,
+    /// Put the shell's requests and claims in this run
+    #[arg(long, value_name = "RUN")]
+    pub run_id: Option<RunId>,
+    /// Log in as this agent. Its token is printed
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<AgentName>,
+}
+
+#[derive(Subcommand)]
+pub enum Ca {
+    /// Its name, expiry, fingerprint and files
+    Show,
+    /// Write its certificate, never its key, to stdout
+    Export {
+        /// With the system's roots, for clients whose CA setting replaces their own
+        #[arg(long)]
+        bundle: bool,
+        /// In DER rather than PEM
+        #[arg(long, conflicts_with_all = ["bundle", "json"])]
+        der: bool,
+    },
+    /// Replace it. Running gateways take the new one; running clients must be restarted
+    Rotate,
+}
+
+#[derive(Subcommand)]
+pub enum Generate {
+    /// A script for a shell to load
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// The man page
+    Man {
+        /// Write it here, with one more for each command
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// The config's JSON Schema, for editors
+    Schema,
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.trim().parse().map_err(|_| "write an address and a port, like 127.0.0.1:9090")
+}
+
+fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    Endpoint::parse(text).ok_or("write a host and a port, like gateway:8765")
+}

@@ -1,0 +1,221 @@
+//! The arguments of the commands that work on the ledger.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{pinning, prose};
+use crate::model::action::{Pinning, Status};
+use crate::model::ids::{
+    ActionId, ActionType, AgentName, AuthorityId, Capability, Key, Label, Name, RunId, Tenant,
+};
+use crate::model::text::Spelled;
+
+#[derive(Args)]
+pub struct Claim {
+    #[arg(value_name = "TYPE")]
+    pub action_type: ActionType,
+    pub key: Key,
+    /// A body field that the request must carry, with this value
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = assignment)]
+    pub expect: Vec<(String, String)>,
+    /// [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
+    #[arg(long, value_name = "RUN")]
+    pub run_id: Option<RunId>,
+    /// On the ledger it binds, as `gateway --tenant` does; through CONTINUUM_URL it is only stated [default: the config's or the run's]
+    #[arg(long)]
+    pub tenant: Option<Tenant>,
+    /// A single-use grant that this claim takes
+    #[arg(long, value_name = "ID", requires = "grant_scope")]
+    pub grant: Option<Label>,
+    /// What the grant is for
+    #[arg(long, value_name = "SCOPE", requires = "grant")]
+    pub grant_scope: Option<Label>,
+    /// Versions to record: any of prompt_sha256, tool_schema_sha256, model_id and policy_version
+    #[arg(long, value_name = "JSON", value_parser = pinning)]
+    pub pinning: Option<Pinning>,
+}
+
+#[derive(Args)]
+pub struct OneRun {
+    /// [default: all runs]
+    pub run: Option<RunId>,
+}
+
+#[derive(Args)]
+pub struct Actions {
+    #[command(flatten)]
+    pub of: OneRun,
+    /// Only actions in this status
+    #[arg(long, value_parser = Status::from_word)]
+    pub status: Option<Status>,
+    /// Only the actions with this type and key
+    #[arg(long = "type", value_name = "TYPE", requires = "key")]
+    pub action_type: Option<ActionType>,
+    #[arg(long, requires = "action_type")]
+    pub key: Option<Key>,
+    /// Only actions past this `position`, such as the last of the page before
+    #[arg(long, value_name = "POSITION")]
+    pub after: Option<u64>,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    pub action_id: ActionId,
+    #[command(flatten)]
+    pub verdict: VerdictFlags,
+    /// The attempt that you looked at; the verdict is refused if there has been another [default: the latest]
+    #[arg(long, value_name = "N")]
+    pub attempt: Option<u32>,
+    /// The upstream's id for the effect
+    #[arg(long, value_name = "ID", value_parser = |it: &str| it.parse::<Name>().map(|it| it.to_string()), conflicts_with_all = ["not_occurred", "compensated"])]
+    pub external_id: Option<String>,
+    /// Kept in the log with the verdict
+    #[arg(long, value_name = "TEXT", value_parser = prose)]
+    pub note: Option<String>,
+    /// Do not wait until the upstream can no longer act. This is logged
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct VerdictFlags {
+    /// It happened: the key stays used
+    #[arg(long)]
+    pub occurred: bool,
+    /// It did not happen: the key may be sent again
+    #[arg(long)]
+    pub not_occurred: bool,
+    /// It happened and you undid it: the key may be claimed again
+    #[arg(long)]
+    compensated: bool,
+}
+
+#[derive(Args)]
+pub struct Reconcile {
+    #[command(flatten)]
+    pub of: OneRun,
+    /// Run the probes, but record nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Ask instead whether this consumed authority is still valid
+    #[arg(long, value_name = "ID")]
+    pub authority: Option<AuthorityId>,
+}
+
+#[derive(Args)]
+pub struct Budget {
+    #[command(flatten)]
+    pub of: OneRun,
+    /// Allow this action more attempts. This is logged
+    #[arg(long, value_name = "ACTION_ID", conflicts_with = "run")]
+    pub raise: Option<ActionId>,
+    /// How many more
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "raise", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub by: u32,
+}
+
+#[derive(Subcommand)]
+pub enum Authority {
+    /// Refuse every later claim and guarded request that carries this id. Exit 12 if it was consumed before
+    Consume {
+        id: AuthorityId,
+        /// The action that it is for, which may still be sent on its open claim, or resent
+        #[arg(long, value_name = "ACTION_ID")]
+        via: Option<ActionId>,
+        /// [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
+        #[arg(long, value_name = "RUN")]
+        run_id: Option<RunId>,
+    },
+    /// List the consumed authorities
+    List,
+}
+
+#[derive(Args)]
+pub struct Start {
+    pub run: RunId,
+    /// What the run is for
+    #[arg(long, value_parser = prose)]
+    pub goal: String,
+    /// Bind the run to this tenant, whose keys are apart from all others'
+    #[arg(long)]
+    pub tenant: Option<Tenant>,
+    /// Keep the run for this agent [default: the first agent that names it]
+    #[arg(long, value_name = "NAME", conflicts_with = "tenant")]
+    pub agent: Option<AgentName>,
+    /// Make it a child of this run, which may go on only while the child may
+    #[arg(long, value_name = "RUN")]
+    pub parent: Option<RunId>,
+    /// Something that it may do, if a rule asks: network_access, install_deps, read_repo, write_repo, read_secrets, publish_release, or your own
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = Capability::read)]
+    pub capability: Vec<Capability>,
+    /// The A2A task that it serves, for the log
+    #[arg(long, value_name = "ID", value_parser = prose)]
+    pub a2a_task: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Runs {
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: usize,
+}
+
+#[derive(Args)]
+pub struct Events {
+    #[command(flatten)]
+    pub of: OneRun,
+    /// Keep printing new events; with --json, one object a line
+    #[arg(long, short, conflicts_with = "upto")]
+    pub follow: bool,
+    /// Only events after this sequence number of the run or, with no run, this `position`
+    #[arg(long, value_name = "N")]
+    pub after: Option<u64>,
+    /// Only events up to this one
+    #[arg(long, value_name = "N")]
+    pub upto: Option<u64>,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    pub of: OneRun,
+    /// Check an export instead of the store; - is stdin
+    #[arg(long, value_name = "EXPORT", conflicts_with = "run")]
+    pub file: Option<PathBuf>,
+    /// The Python CONTINUUM's flag for what is always done here
+    #[arg(long, hide = true)]
+    index: bool,
+    /// The same
+    #[arg(long, hide = true, value_name = "N")]
+    deep: Option<Option<u64>>,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// A new file [default: one in the home, named after the time]
+    pub file: Option<PathBuf>,
+    /// Copy a store even if the ledger was moved away from it
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Migrate {
+    /// A new file, or the postgres:// URL of an empty database
+    #[arg(long, value_name = "DB")]
+    pub to: PathBuf,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(field, value)| (field.into(), value.into()))
+        .ok_or("write it like amount=10")
+}

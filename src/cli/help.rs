@@ -1,0 +1,108 @@
+//! The command line with its help: the commands in groups, and examples.
+
+use std::fmt::Write;
+
+use clap::{Command, CommandFactory};
+
+use super::args::Cli;
+
+const GROUPS: &[(&str, &str)] = &[
+    ("The gateway", "gateway exec demo init check suggest env doctor ping ca"),
+    ("The ledger", "claim actions resolve reconcile budget authority"),
+    ("People", "dashboard approvals approve reject freeze thaw revoke notify-test"),
+    ("Runs", "start runs record status inspect health tree fork complete"),
+    ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
+    ("Harnesses", "mcp serve hooks gate observe briefing precompact"),
+    ("The log", "events export verify compact attest-keygen attest attest-verify"),
+    ("Upkeep", "backup migrate import generate"),
+];
+
+const FIRST_STEPS: &[&str] = &[
+    "demo",
+    "init --preset stripe",
+    "exec --isolate -- python agent.py",
+    "actions --status unknown",
+    "help gateway",
+];
+
+/// Each is shown with the command that it starts with.
+const EXAMPLES: &[&str] = &[
+    "gateway --admin 127.0.0.1:9090",
+    "gateway --learn",
+    "exec -- curl https://api.example.com/v1/charges -d order_id=42",
+    "exec --isolate --run-id nightly -- python agent.py",
+    "init --preset stripe,slack",
+    "check POST https://api.example.com/v1/charges -d order_id=42",
+    "env --shell fish --run-id nightly",
+    "ca export --bundle",
+    "claim charge charge:42 --expect amount=1000",
+    "actions --status unknown",
+    "resolve action_0123456789abcdef0123456789abcdef --occurred --external-id ch_1",
+    "reconcile --dry-run",
+    "freeze nightly --note 'it loops'",
+    "freeze --agent billing",
+    "start nightly --goal 'Send the invoices' --capability network_access",
+    "record nightly dependency invoices version=v7",
+    "resume nightly --env invoices=v7",
+    "rewind nightly --to 3 --dry-run",
+    "hooks install claude-code --with-gate --with-gateway",
+    "serve --transport http --port 8770",
+    "events nightly --follow",
+    "verify --file export.jsonl",
+    "attest nightly --key signer.pem --out nightly.json",
+    "attest-verify --attest nightly.json --trusted-key signer.pem.pub",
+    "migrate --to postgres://continuum@db.example.com/continuum",
+    "generate completions bash",
+    "generate man --out man1",
+];
+
+pub fn command() -> Command {
+    let command = Cli::command().mut_subcommands(|it| {
+        let is_own = |line: &&str| line.split(' ').next() == Some(it.get_name());
+        match Vec::from_iter(EXAMPLES.iter().copied().filter(is_own)).as_slice() {
+            [] => it,
+            own => it.after_help(examples(own)),
+        }
+    });
+    let mut groups = String::new();
+    for (title, names) in GROUPS {
+        let _ = write!(groups, "\n{title}:\n");
+        for found in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
+            let about = found.get_about().map(ToString::to_string).unwrap_or_default();
+            let gist = about.split(". ").next().unwrap_or_default();
+            let _ = writeln!(groups, "  {:<15}{gist}", found.get_name());
+        }
+    }
+    let template = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n{groups}\nOptions:\n{{options}}{{after-help}}"
+    );
+    command.help_template(template).after_help(examples(FIRST_STEPS))
+}
+
+fn examples(lines: &[&str]) -> String {
+    lines.iter().fold("Examples:".into(), |text, line| text + "\n  continuum " + line)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::error::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn every_command_is_in_one_group_and_every_example_parses() {
+        let command = command();
+        let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+        let mut shown = Vec::from_iter(shown.map(Command::get_name));
+        let mut grouped = Vec::from_iter(GROUPS.iter().flat_map(|(_, names)| names.split(' ')));
+        shown.sort_unstable();
+        grouped.sort_unstable();
+        assert_eq!(shown, grouped);
+        for line in EXAMPLES.iter().chain(FIRST_STEPS) {
+            let words = shlex::split(&format!("continuum {line}")).unwrap();
+            if let Err(error) = command.clone().try_get_matches_from(words) {
+                assert_eq!(error.kind(), ErrorKind::DisplayHelp, "{line}: {error}");
+            }
+        }
+    }
+}
