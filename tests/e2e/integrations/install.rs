@@ -56,9 +56,9 @@ fn each_clients_hooks_run_as_written_from_any_directory() {
 #[test]
 fn installing_again_changes_nothing_and_removing_leaves_the_users_bytes() {
     let world = with_settings(CLAUDE, "");
-    world.write("shared.json", USERS);
-    std::fs::set_permissions(world.path("shared.json"), PermissionsExt::from_mode(0o640)).unwrap();
-    world.shell("ln -sf ../shared.json .claude/settings.json").exits(0);
+    world.write("team.json", USERS);
+    std::fs::set_permissions(world.path("team.json"), PermissionsExt::from_mode(0o640)).unwrap();
+    world.shell("ln -sf ../team.json .claude/settings.json").exits(0);
     assert_eq!(
         statuses(&world, "claude-code"),
         ["PostToolUse installed", "SessionStart installed", "PreCompact installed"]
@@ -72,7 +72,7 @@ fn installing_again_changes_nothing_and_removing_leaves_the_users_bytes() {
             "PostToolUseFailure installed"
         ]
     );
-    let installed = world.read("shared.json");
+    let installed = world.read("team.json");
     assert!(
         installed.contains(r#""HTTPS_PROXY": "http://127.0.0.1:8765""#)
             && !installed.contains("PreCompact")
@@ -82,11 +82,11 @@ fn installing_again_changes_nothing_and_removing_leaves_the_users_bytes() {
             .iter()
             .all(|it| it.ends_with("present"))
     );
-    assert_eq!(world.read("shared.json"), installed);
+    assert_eq!(world.read("team.json"), installed);
 
     assert_eq!(world.run("hooks remove claude-code --json").json()["removed"], true);
-    assert_eq!(world.read("shared.json"), USERS);
-    assert_eq!(world.path("shared.json").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(world.read("team.json"), USERS);
+    assert_eq!(world.path("team.json").metadata().unwrap().permissions().mode() & 0o777, 0o640);
     assert_eq!(world.run("hooks remove claude-code --json").json()["removed"], false);
     world.run("hooks remove gemini").exits(0);
     assert!(!world.path(".gemini").exists());
