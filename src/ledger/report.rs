@@ -9,7 +9,7 @@ use super::types::routed_scope;
 use super::{Command, Draft, Read, Steps, View};
 use crate::model::action::{Action, Cause, Status};
 use crate::model::event::{Fact, Origin, Reported};
-use crate::model::ids::{ActionId, RunId};
+use crate::model::ids::{ActionId, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
@@ -56,6 +56,11 @@ pub fn no_such_action() -> Refusal {
     Refusal::new(Code::NotFound, "this run's agent has no such action", advice)
 }
 
+/// Whether a caller who is bound to `tenant` may speak of the action. An imported one is everyone's.
+pub fn is_of_tenant(action: &Action, tenant: Option<&Tenant>) -> bool {
+    action.identity.is_imported() || tenant.is_none_or(|own| *own == action.identity.tenant)
+}
+
 /// Whether the run is of the same agent and tenant as the one that the action is in.
 pub fn is_within_reach(
     action: &Action,
@@ -64,8 +69,7 @@ pub fn is_within_reach(
     view: &dyn View,
 ) -> Read<bool> {
     let owner = |run| view.run(run).map(|run| run.map(|it| (it.agent, it.tenant)));
-    let is_of_tenant = policy.bound_tenant.as_ref().is_none_or(|it| *it == action.identity.tenant);
-    Ok((is_of_tenant || action.identity.is_imported())
+    Ok(is_of_tenant(action, policy.bound_tenant.as_ref())
         && (action.run_id == *run || owner(&action.run_id)? == owner(run)?))
 }
 

@@ -6,8 +6,8 @@ use serde_json::value::RawValue;
 
 use super::result_of;
 use crate::ledger::doubt::as_of;
-use crate::ledger::report::{Report, Said, no_such_action};
-use crate::model::action::{Action, Status, Verdict};
+use crate::ledger::report::{Report, Said, is_of_tenant, no_such_action};
+use crate::model::action::{Status, Verdict};
 use crate::model::ids::{ActionId, ActionType, Name, RunId};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::response::StoredResponse;
@@ -183,11 +183,7 @@ impl Call for Compensate {
         let Self { run_id, action_key: action_id, note, attempt } = self;
         context.check(&run_id)?;
         let found = context.snapshot()?.action(action_id)?;
-        let is_ours = |it: &Action| {
-            it.identity.is_imported()
-                || context.tenant().is_none_or(|own| *own == it.identity.tenant)
-        };
-        found.filter(is_ours).ok_or_else(no_such_action)?;
+        found.filter(|it| is_of_tenant(it, context.tenant())).ok_or_else(no_such_action)?;
         let (verdict, note) = (Verdict::Compensated, noted(note));
         let resolution = Resolution {
             action_id,
