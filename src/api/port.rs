@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{operators_only, refuse_web_pages};
 use crate::gateway::site::{JSON, respond};
 use crate::gateway::{Api, ApiReply, Sender, Setup};
+use crate::ledger::Fault;
 use crate::model::action::Status;
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::Spelled;
@@ -73,7 +74,17 @@ impl Api for AgentApi {
                 ),
                 (&Method::GET | &Method::HEAD, "/healthz", _) => {
                     let is_outdated = setup.is_outdated.load(Ordering::Relaxed);
-                    (JSON, json!({"ok": true, "config_refused": is_outdated}).to_string())
+                    let store = match self.store.recent_fault() {
+                        None => "ok",
+                        Some(Fault::Full(_)) => "full",
+                        Some(Fault::Replaced(_)) => "replaced",
+                        Some(_) => "damaged",
+                    };
+                    (
+                        JSON,
+                        json!({"ok": true, "config_refused": is_outdated, "store": store})
+                            .to_string(),
+                    )
                 }
                 (&Method::GET | &Method::HEAD, "/ca.pem", _) => {
                     ("application/x-pem-file", setup.authority.pem().trim_end().into())

@@ -94,7 +94,7 @@ pub fn sign(home: &Home, args: Attest, out: &mut Out) -> Outcome {
         args.signer.or(variable("CONTINUUM_SIGNER").map(|name| name.to_string_lossy().into()));
     let ledger = home.ledger(Access::Read)?;
     let (snapshot, run) = (ledger.snapshot()?, &args.run);
-    if let Some(violation) = snapshot.verify(Some(run), &Bar::on_terminal())?.violation {
+    if let Some(violation) = ledger.verify(&*snapshot, Some(run), &Bar::on_terminal())?.violation {
         return Err(Failure::from(Fault::from(violation)).about("nothing was signed"));
     }
     let head = snapshot.head(run)?.ok_or_else(|| Failure::no_such_run(run))?;
@@ -146,7 +146,7 @@ pub fn verify(home: &Home, args: &AttestVerify, out: &mut Out) -> Outcome {
             audit.map_err(|error| Failure::error(error).about(path.display()))?.violation
         }
         None => match witness_store(home, &attestation, &mut witnessed) {
-            Err(Failure { exit: Exit::Integrity, message }) => {
+            Err(Failure { exit: Exit::Integrity | Exit::Damaged, message }) => {
                 Some(Violation::new(Flaw::UnreadableRecord, message))
             }
             other => other?,
@@ -167,7 +167,7 @@ fn witness_store(
     let no_ledger = || Failure::usage("there is no ledger here; give the run's export with --file");
     let ledger = home.ledger_if_any(Access::Read)?.ok_or_else(no_ledger)?;
     let (snapshot, run) = (ledger.snapshot()?, &attestation.run_id);
-    let violation = snapshot.verify(Some(run), &Bar::on_terminal())?.violation;
+    let violation = ledger.verify(&*snapshot, Some(run), &Bar::on_terminal())?.violation;
     for (_, head) in chain(&*snapshot, run).map_while(Result::ok) {
         attestation.witness(witnessed, run, head);
     }

@@ -8,7 +8,7 @@ use super::args::{OneRun, Verify};
 use super::exit::{Exit, Failure, Outcome};
 use super::home::{Home, require_run};
 use super::input::open_input;
-use super::output::Out;
+use super::output::{Out, say};
 use super::progress::Bar;
 use crate::model::chain::{Audit, Flaw, Violation};
 use crate::model::ids::RunId;
@@ -36,7 +36,7 @@ pub fn verify(home: &Home, args: &Verify, out: &mut Out) -> Outcome {
         None => verify_store(home, args.of.run.as_ref()),
     };
     let Audit { checked, violation } = audit.or_else(|failure| match failure.exit {
-        Exit::Integrity => Ok(Audit {
+        Exit::Integrity | Exit::Damaged => Ok(Audit {
             checked: 0,
             violation: Some(Violation::new(Flaw::UnreadableRecord, failure.message)),
         }),
@@ -53,14 +53,24 @@ pub fn verify(home: &Home, args: &Verify, out: &mut Out) -> Outcome {
         &json!({"ok": violation.is_none(), "checked": checked, "violations": violation.as_slice()}),
         words,
     )?;
+    if args.file.is_none()
+        && violation.as_ref().is_some_and(|violation| violation.kind.can_free_a_key())
+    {
+        say(
+            "next: nothing is sent from this ledger now; stop its gateways and run `continuum repair`",
+        );
+    }
     Ok(if violation.is_some() { Exit::Integrity } else { Exit::Fine })
 }
 
 fn verify_store(home: &Home, run: Option<&RunId>) -> Result<Audit, Failure> {
     let ledger = home.ledger(Access::Read)?;
-    let snapshot = ledger.snapshot()?;
-    require_run(&*snapshot, run)?;
-    Ok(snapshot.verify(run, &Bar::on_terminal())?)
+    let verified = ledger.contain_panic(|| {
+        let snapshot = ledger.snapshot()?;
+        require_run(&*snapshot, run)?;
+        Ok::<_, Failure>(ledger.verify(&*snapshot, run, &Bar::on_terminal())?)
+    });
+    verified.inspect_err(|failure| home.note_damage(failure))
 }
 
 pub async fn compact(home: &Home, run: &RunId, out: &mut Out) -> Outcome {

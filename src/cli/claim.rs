@@ -74,13 +74,13 @@ async fn in_store(home: &Home, mut request: ClaimRequest) -> Result<ClaimReply, 
     {
         say(format!("note: did you mean the action type `{meant}`?"));
     }
-    let store = home.store(Access::Write, &policy.limits)?;
+    let store = Arc::new(home.store(Access::Write, &policy.limits)?);
     if request.run.is_none() && policy.bound_tenant.is_some() {
         request.run = Some(runs::choose(&store, policy.bound_tenant.clone()).await?);
     }
-    claim(&store, Arc::new(policy), request)
-        .await?
-        .map_err(|missing| Failure::no_such_run(&missing.0))
+    let reply = claim(&store, Arc::new(policy), request).await;
+    store.finish_withdrawals().await;
+    reply?.map_err(|missing| Failure::no_such_run(&missing.0))
 }
 
 async fn through_gateway(

@@ -17,6 +17,8 @@ pub enum Exit {
     /// Usage, or something that was not found.
     Usage,
     Integrity,
+    /// The same code, for damage that could free a key and that the ledger may not be marked with yet.
+    Damaged,
     Repair,
     Replan,
     AlreadyCompleted,
@@ -36,7 +38,7 @@ impl Exit {
             Self::Fine => 0,
             Self::Error => 1,
             Self::Usage => 2,
-            Self::Integrity => 3,
+            Self::Integrity | Self::Damaged => 3,
             Self::Repair => 10,
             Self::Replan => 11,
             Self::AlreadyCompleted => 12,
@@ -94,7 +96,11 @@ impl Failure {
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        let exit = if matches!(fault, Fault::Damaged(_)) { Exit::Integrity } else { Exit::Error };
+        let exit = match fault {
+            Fault::Damaged(_) => Exit::Damaged,
+            _ if fault.is_damage() => Exit::Integrity,
+            _ => Exit::Error,
+        };
         Self { exit, message: fault.to_string() }
     }
 }
@@ -136,7 +142,9 @@ impl From<TransferError> for Failure {
         match error {
             TransferError::Open(store, error) => Self::from(error).about(store),
             TransferError::Fault(fault) => fault.into(),
-            TransferError::NotIntact(_) => {
+            TransferError::NotIntact(_)
+            | TransferError::BrokenLog(_)
+            | TransferError::LostEvents => {
                 Self { exit: Exit::Integrity, message: error.to_string() }
             }
             TransferError::Refused(why) => Self::error(why),

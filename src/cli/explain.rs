@@ -89,9 +89,8 @@ fn explain(
             Err(body::too_large(limit, body::GUARDED_BODY_ADVICE))
         }
     };
-    if policy.needs_body(&asked) {
-        policy.read_conditions(&mut asked, query, &head.headers, held()?)?;
-    }
+    let read_body = policy.needs_body(&asked, &head.headers).then(held).transpose()?;
+    policy.read_conditions(&mut asked, query, &head.headers, read_body)?;
     let mut met = |rule: &Rule, passage: &Passage, destination: &Destination| {
         facts["rule"] = json!(rule.to_string());
         facts["line"] = json!(rule.line);
@@ -132,6 +131,7 @@ fn explain(
             facts["key"] = json!(effect.key);
             facts["scope"] = json!(route.scope);
             facts["claim"] = json!(route.claim);
+            facts["on_duplicate"] = json!(route.on_duplicate);
             facts["fingerprint"] = json!(effect.fingerprint);
             if let Some(review) = &effect.review {
                 facts["risk"] = json!(review.risk);

@@ -14,7 +14,7 @@ const GROUPS: &[(&str, &str)] = &[
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
     ("Harnesses", "mcp serve hooks gate observe briefing precompact"),
     ("The log", "events export verify compact attest-keygen attest attest-verify"),
-    ("Upkeep", "backup migrate import generate"),
+    ("Upkeep", "backup repair migrate import generate"),
 ];
 
 const FIRST_STEPS: &[&str] = &[

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::args::Global;
-use super::exit::Failure;
+use super::exit::{Exit, Failure};
 use super::forgotten::is_sqlite;
 use super::output::say;
 use crate::api::client::GatewayUrl;
 use crate::gateway::authority::{Authority, own_files, public};
+use crate::ledger::Fault;
 use crate::model::ids::RunId;
 use crate::model::text::{printable, shell_word};
 use crate::ops::recovery::workspace::Workspace;
@@ -150,6 +151,25 @@ impl Home {
             say(format!("warning: {}", printable(&warning)));
         }
         Ok(Some(ledger))
+    }
+
+    /// Marks the ledger if a command failed on damage in it, so that no other process sends.
+    pub fn note_damage(&self, failure: &Failure) {
+        if failure.exit == Exit::Damaged
+            && let Ok(ledger) = Ledger::open(&self.db, Access::Read)
+        {
+            let why = failure.message.rsplit("the store is damaged: ").next().unwrap_or_default();
+            ledger.note(&Fault::Damaged(why.into()));
+        }
+    }
+
+    /// Names the cause of a panic, which is the ledger only if its pages are damaged.
+    pub fn explain_panic(&self) -> Fault {
+        match Ledger::open(&self.db, Access::Read) {
+            Ok(ledger) => ledger.explain_panic(),
+            Err(OpenError::Fault(fault)) if fault.is_damage() => fault,
+            Err(_) => Fault::Internal,
+        }
     }
 
     /// The ledger's gateways on this machine.

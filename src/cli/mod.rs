@@ -32,6 +32,7 @@ mod presets;
 mod progress;
 mod reconcile;
 mod recovery;
+mod repair;
 mod runs;
 mod settings;
 mod suggest;
@@ -50,19 +51,22 @@ use output::{Out, say};
 use tokio::runtime::Builder;
 
 use crate::gateway::shards;
+use crate::ledger::Fault;
 use crate::model::text::printable;
 use crate::sandbox::{isolation, signals};
+use crate::store::catch_panic;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     if let Some(code) = isolation::run_if_stage() {
         return code.into();
     }
-    let exit = crate::store::contain_panic(|| run(parse_arguments()?)).unwrap_or_else(|failure| {
-        let lines: Vec<_> = failure.message.lines().map(printable).collect();
-        say(format!("error: {}", lines.join("\n")));
-        failure.exit
-    });
+    let exit =
+        parse_arguments().and_then(|cli| run_contained(cli, run)).unwrap_or_else(|failure| {
+            let lines: Vec<_> = failure.message.lines().map(printable).collect();
+            say(format!("error: {}", lines.join("\n")));
+            failure.exit
+        });
     if exit == Exit::Interrupted {
         signals::die_interrupted();
     }
@@ -90,6 +94,27 @@ fn parse_arguments() -> Result<Cli, Failure> {
             error.exit();
         }
         Failure::usage("a database's URL goes after --db, or after `migrate --to`")
+    })
+}
+
+/// Runs the command, gives a panic its cause, and marks the ledger if the command met damage in it.
+fn run_contained(cli: Cli, run: fn(Cli) -> Outcome) -> Outcome {
+    let global = cli.global.clone();
+    let is_gate = matches!(cli.command, Command::Harness(args::harness::Command::Gate(_)));
+    // These commands read a second store too, which may be the damaged one.
+    let has_two_stores = matches!(
+        cli.command,
+        Command::Migrate(_) | Command::Repair(_) | Command::Audit(Audit::Import(_))
+    );
+    let outcome = catch_panic(|| run(cli)).unwrap_or_else(|| {
+        Err(Home::find(&global).map_or(Fault::Internal, |home| home.explain_panic()).into())
+    });
+    outcome.map_err(|failure| {
+        if !has_two_stores && let Ok(home) = Home::find(&global) {
+            home.note_damage(&failure);
+        }
+        // A harness takes any other exit code from the gate as leave to call the tool.
+        if is_gate { Failure::usage(failure.message) } else { failure }
     })
 }
 
@@ -132,6 +157,7 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Export(args) => audit::export(&home()?, &args, out),
         Command::Backup(args) => transfer::backup(&home()?, args, out),
         Command::Migrate(args) => transfer::migrate(&home()?, args, out),
+        Command::Repair(args) => repair::run(&home()?, &args, out).await,
         Command::Verify(args) => audit::verify(&home()?, &args, out),
         Command::Recovery(command) => recovery::run(&home()?, command, out).await,
         Command::People(command) => people::run(&home()?, command, out).await,
@@ -143,5 +169,28 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Outcome {
         Command::Audit(Audit::Import(args)) => {
             import::run(&Home { is_importing: true, ..home()? }, &args, out).await
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::store::{Access, Ledger, Location};
+
+    #[test]
+    fn a_panic_on_a_sound_ledger_is_an_internal_error_and_still_closes_the_gate() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("ledger");
+        let open = || Ledger::open(&Location::File(path.clone()), Access::Create).map(drop);
+        open().unwrap();
+        for (command, code) in [("runs", 1), ("gate", 2)] {
+            let cli = Cli::parse_from(["continuum", command, "--db", path.to_str().unwrap()]);
+            let failure = run_contained(cli, |_| panic!("a bug")).unwrap_err();
+            assert_eq!(failure.exit.code(), code);
+            assert!(failure.message.starts_with("an internal error"), "{}", failure.message);
+        }
+        open().unwrap();
     }
 }

@@ -22,10 +22,31 @@ pub async fn run(home: &Home, out: &mut Out) -> Outcome {
     Ok(Exit::Fine)
 }
 
+/// What is wrong with a gateway that answers, and how to mend it.
+pub async fn lasting_fault(address: &str) -> Option<(String, &'static str)> {
+    let health = health(address).await?;
+    let (state, fix) = match health["store"].as_str() {
+        Some("replaced") => (
+            "was removed or replaced under it",
+            "put the ledger back, or restart the gateway to use what is there now",
+        ),
+        Some("damaged") => ("is damaged", "stop it, and run `continuum repair`"),
+        Some("full") => ("is full", "free some space"),
+        _ => return refused_config(address).await,
+    };
+    Some((
+        format!("the gateway at {address} sends no guarded request, since its ledger {state}"),
+        fix,
+    ))
+}
+
+async fn health(address: &str) -> Option<Value> {
+    serde_json::from_slice(&client::get(address, "/healthz").await.ok()?).ok()
+}
+
 /// What to say, if the gateway has refused to reload its config.
 pub async fn refused_config(address: &str) -> Option<(String, &'static str)> {
-    let health: Value =
-        serde_json::from_slice(&client::get(address, "/healthz").await.ok()?).ok()?;
+    let health = health(address).await?;
     (health["config_refused"] == true).then(|| {
         (
             format!("the gateway at {address} refused the changed config, and its old rules stay in force"),

@@ -91,10 +91,25 @@ impl Home {
         read(&path).map(|bytes| (path, bytes))
     }
 
-    /// `None` if there is no gate file.
+    /// `None` if there is no gate file. Anything that may be a gate file gone wrong is an error,
+    /// since reading it as no gates would let every tool through.
     pub fn gates(&self) -> Result<Option<Gates>, Failure> {
-        let file = self.file(Some(GATE), &mut self.named_file()?)?;
-        file.1.as_ref().map(|_| load(&file, &mut Vec::new(), companions::gates)).transpose()
+        let mut named = self.named_file()?;
+        // A gate file that does not parse cannot be told from a config, so the config must load.
+        if let Some((None, path, bytes)) = &named {
+            refuse_blank(path, bytes)?;
+            config::compile(&path.to_string_lossy(), bytes, format_of(path, bytes))
+                .map_err(Failure::error)?;
+        }
+        let file = self.file(Some(GATE), &mut named)?;
+        match &file {
+            (path, Some(bytes)) => refuse_blank(path, bytes)?,
+            (path, None) if path.is_symlink() => {
+                return Err(Failure::error("it is a link to nothing").about(path.display()));
+            }
+            (_, None) => return Ok(None),
+        }
+        load(&file, &mut Vec::new(), companions::gates).map(Some)
     }
 
     pub fn mcp_allowlist(&self) -> Result<Vec<String>, Failure> {
@@ -136,6 +151,17 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, Failure> {
         }
         Ok(_) => Ok(Some(bytes)),
     }
+}
+
+/// An editor or a full disk can leave a file empty.
+fn refuse_blank(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
+    if config::decode(bytes).0.trim().is_empty() {
+        return Err(Failure::error(
+            r#"it is empty; put it back, or write {"tools": {}} to gate nothing"#,
+        )
+        .about(path.display()));
+    }
+    Ok(())
 }
 
 fn format_of(path: &Path, bytes: &[u8]) -> Format {

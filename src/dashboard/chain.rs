@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::ledger::Fault;
 use crate::model::time::Timestamp;
 use crate::ops::recovery::assess::MAX_EVENTS_VERIFIED_UNASKED;
-use crate::store::{Store, clock, contain_panic};
+use crate::store::{Store, clock};
 
 const MAX_AGE: Duration = Duration::from_secs(60);
 
@@ -41,8 +41,9 @@ impl Checks {
         }
         let (checks, store) = (self.clone(), store.clone());
         std::thread::spawn(move || {
-            let outcome = contain_panic(|| {
-                let audit = store.ledger().snapshot()?.verify(None, &())?;
+            let ledger = store.ledger();
+            let outcome = ledger.contain_panic(|| {
+                let audit = ledger.verify(&*ledger.snapshot()?, None, &())?;
                 audit.violation.map_or(Ok(audit.checked), |violation| Err(violation.into()))
             });
             *checks.lock() = State { is_running: false, last: Some((clock::now(), outcome)) };

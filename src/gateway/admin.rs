@@ -51,13 +51,14 @@ async fn why_unready(gateway: &Gateway) -> Option<String> {
     if *gateway.is_stopping.borrow() {
         return Some("the gateway is stopping".into());
     }
-    gateway.store.check_lock().await.err().map(|error| error.to_string())
+    gateway.store.check_health().await.err().map(|error| error.to_string())
 }
 
 async fn metrics(gateway: &Gateway) -> Result<String, std::fmt::Error> {
     let setup = gateway.setup();
     let unsettled =
         gateway.store.read(|view| Ok((view.unknown()?.len(), view.in_flight()?.len()))).await;
+    let is_up = unsettled.is_ok() && gateway.store.check_health().await.is_ok();
     let mut levels = vec![
         ("client_connections", "Open connections from clients", gateway.connections.level()),
         (
@@ -73,7 +74,7 @@ async fn metrics(gateway: &Gateway) -> Result<String, std::fmt::Error> {
         ),
         ("held_requests", "Requests held for an approval", gateway.held_requests.level()),
         ("learning", "1 if requests that meet no rule pass", setup.policy.is_learning.into()),
-        ("store_up", "1 if the ledger can be read", unsettled.is_ok().into()),
+        ("store_up", "1 if the ledger can be read and written", is_up.into()),
     ];
     if let Ok((unknown, in_flight)) = unsettled {
         levels.push(("actions_unknown", "Actions in the ledger whose outcome is unknown", unknown));

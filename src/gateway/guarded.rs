@@ -183,6 +183,9 @@ impl Job {
                     SendError::MaybeSent(cause) => *cause,
                 };
                 let advice = match attempt.upstream_key {
+                    _ if route.on_duplicate == OnDuplicate::Send => {
+                        "It sets a state, so sending it again is harmless."
+                    }
                     Some(_) => {
                         "Sending it again is harmless: while it has attempts left, it goes under the same idempotency key."
                     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,17 +10,19 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
-use tokio::sync::watch;
+use serde_json::Value;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Gateway;
+use crate::ledger::Read;
 use crate::ledger::halt::{self, VERSION_MEMO};
 use crate::model::halt::{Halt, Halted};
 use crate::model::ids::{Capability, RunId};
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::ops::halts::{self, LEASE};
-use crate::store::Snapshot;
+use crate::store::{Snapshot, Store};
 use crate::upstream::Body;
 
 const PAUSE: Duration = Duration::from_millis(200);
@@ -73,16 +75,47 @@ impl Whose {
     }
 }
 
+/// Where the list of halts is to be sent, if it has changed since the last request.
+type ListRequest = oneshot::Sender<Read<Option<List>>>;
+
+/// Starts the thread that reads the halts. With a thread and a connection of its own, the poll
+/// cannot be starved by agents' calls, which would let traffic pass after a freeze has returned.
+fn start_reader(store: Weak<Store>) -> mpsc::Sender<ListRequest> {
+    let (reader, requests) = mpsc::channel::<ListRequest>();
+    std::thread::spawn(move || {
+        let mut version = None;
+        while let (Ok(reply), Some(store)) = (requests.recv(), store.upgrade()) {
+            let ledger = store.ledger();
+            let list = ledger
+                .contain_panic(|| read_if_changed(&*ledger.priority_snapshot()?, &mut version));
+            drop(reply.send(list.inspect_err(|fault| store.note(fault))));
+        }
+    });
+    reader
+}
+
+fn read_if_changed(snapshot: &Snapshot, known_version: &mut Option<Value>) -> Read<Option<List>> {
+    let version = snapshot.memo(VERSION_MEMO)?;
+    if version == *known_version {
+        return Ok(None);
+    }
+    // Damaged rows could hide a halt, so the last list stands.
+    if known_version.is_some() {
+        snapshot.meta()?.check_undamaged()?;
+    }
+    let list =
+        halts::all(snapshot)?.into_iter().map(|halt| (halt.order.target.clone(), halt)).collect();
+    *known_version = version;
+    Ok(Some(list))
+}
+
 impl Gateway {
     pub(super) async fn keep_halts(&self) {
-        let mut version = None;
+        let reader = start_reader(Arc::downgrade(&self.store));
         loop {
-            let (began, known) = (Instant::now(), version.clone());
-            let read = self.store.read(move |it: &Snapshot| match it.memo(VERSION_MEMO)? {
-                now if now == known => Ok(None),
-                now => Ok(Some((now, halts::all(it)?))),
-            });
-            let mut read = std::pin::pin!(read);
+            let began = Instant::now();
+            let (reply, mut read) = oneshot::channel();
+            drop(reader.send(reply));
             let outcome = match timeout(MAX_READ_TIME, &mut read).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
@@ -90,12 +123,9 @@ impl Gateway {
                     read.await
                 }
             };
-            let is_prompt = outcome.is_ok() && began.elapsed() < MAX_READ_TIME;
-            if let Ok(Some((now, list))) = outcome {
-                version = now;
-                self.halts.list.send_replace(Arc::new(
-                    list.into_iter().map(|it| (it.order.target.clone(), it)).collect(),
-                ));
+            let is_prompt = matches!(outcome, Ok(Ok(_))) && began.elapsed() < MAX_READ_TIME;
+            if let Ok(Ok(Some(list))) = outcome {
+                self.halts.list.send_replace(Arc::new(list));
             }
             self.halts.freshness.send_replace(if is_prompt {
                 Freshness::Since(began)

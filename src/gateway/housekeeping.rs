@@ -24,13 +24,18 @@ impl Gateway {
             // After an outage the settlements that waited it out get a pause in which to go first.
             let swept = match was_well {
                 true => self
-                    .sweep()
+                    .store
+                    .read(|snapshot| snapshot.meta()?.check_undamaged())
                     .await
+                    .and(self.sweep().await)
                     .and(self.expire().await)
                     .and(approvals::expire(&self.store).await),
                 false => self.store.check_lock().await,
             };
             match (was_well, &swept) {
+                (true, Err(StoreError::Fault(error))) if error.needs_operator() => {
+                    tracing::error!(%error, "the ledger cannot be trusted; guarded requests are refused");
+                }
                 (true, Err(error)) => {
                     tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");
                 }

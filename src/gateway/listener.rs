@@ -14,6 +14,7 @@ use crate::policy::host::{Endpoint, Host, WebOrigin};
 use crate::policy::limits::Limits;
 use crate::upstream::gauge::{Gauge, Share};
 use crate::upstream::idle::Idle;
+use crate::upstream::owner::ClientConnection;
 use crate::upstream::stream::Stream;
 
 /// How many connections past the limit are told so at one time. Any more are just closed.
@@ -50,6 +51,7 @@ pub(super) struct Client {
     /// What it gave when it opened that tunnel.
     pub login: Login,
     pub is_surplus: bool,
+    pub connection: Arc<ClientConnection>,
     _seat: Arc<Share>,
 }
 
@@ -151,6 +153,7 @@ pub(super) async fn accept(gateway: Arc<Gateway>, listener: Listener) {
                 tunnel: None,
                 login: Login::default(),
                 is_surplus,
+                connection: Arc::default(),
                 _seat: Arc::new(seat),
             };
             let gateway = gateway.clone();

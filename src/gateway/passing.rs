@@ -18,10 +18,10 @@ use super::pipeline::{Exchange, internal_error};
 use super::{body, reply, serving, tunnel};
 use crate::model::action::Cause;
 use crate::model::refusal::Refusal;
-use crate::policy::Policy;
 use crate::policy::candidates::candidates;
 use crate::policy::limits::Limits;
 use crate::policy::matching::{Asked, Destination};
+use crate::policy::{Policy, suggest_names};
 use crate::upstream::{Body, SendError, whole};
 
 /// The largest body that is read only to learn its fields' names.
@@ -45,6 +45,7 @@ impl Exchange<'_> {
             (None, held) => held.ok_or_else(internal_error)?.boxed(),
         };
         hop.send_on(&mut head, &destination.origin, &body)?;
+        self.note_owner(&mut head, &asked);
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| asked.is_websocket);
         if upgrade.is_some() {
             headers::ask_for_websocket(&mut head.headers);
@@ -104,6 +105,7 @@ impl Exchange<'_> {
                 .as_ref()
                 .map(|held| &held.bytes[..])
                 .filter(|it| it.len() <= MAX_SAMPLE_BYTES);
+            self.record.traffic.operation = suggest_names::operation(&head.headers);
             self.record.traffic.fields =
                 candidates(head.uri.query().unwrap_or_default(), &head.headers, body, &limits);
         }

@@ -14,10 +14,11 @@ use super::listener::Client;
 use super::reply::Style;
 use super::{Gateway, Sender, Setup, connect, guarded, identify, reply};
 use crate::ledger::dispatch::Dispatch;
-use crate::model::ids::Nonce;
+
 use crate::model::refusal::{Code, Refusal};
 use crate::policy::effect::{Effect, Guarded};
 use crate::policy::matching::{Asked, Ruling};
+use crate::store::new_nonce;
 use crate::upstream::{Body, Held, whole};
 
 /// A request on its way through.
@@ -109,10 +110,12 @@ impl<'a> Exchange<'a> {
 
         let target = head.uri.clone();
         let query = target.query().unwrap_or_default();
-        if policy.needs_body(&asked) {
+        if policy.needs_body(&asked, &head.headers) {
             let body = self.hold(limits.guarded_body, GUARDED_BODY_ADVICE).await?.bytes;
-            let read = || policy.read_conditions(&mut asked, query, &head.headers, &body);
+            let read = || policy.read_conditions(&mut asked, query, &head.headers, Some(&body));
             self.room().parse(&head.headers, &body, limits, read)?;
+        } else if policy.has_conditions_on(&asked) {
+            policy.read_conditions(&mut asked, query, &head.headers, None)?;
         }
         let (route, destination) = match policy.rule_on(&asked) {
             Ok(Ruling::Guard(route, destination)) => (route, destination),
@@ -160,10 +163,10 @@ impl<'a> Exchange<'a> {
         let run = gateway.runs.or_fallback(self.record.checked_run()?, caller.as_ref()).await?;
         self.record.run = Some(run.clone());
         hop.send_on(&mut head, &destination.origin, &body)?;
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|_| internal_error())?;
+        self.note_owner(&mut head, &asked);
+
         let dispatch = Dispatch {
-            id: Nonce::from_random(random),
+            id: new_nonce()?,
             policy: policy.clone(),
             effect: Arc::new(effect),
             run,
@@ -179,6 +182,13 @@ impl<'a> Exchange<'a> {
         (self.record.handling, self.record.action) =
             (performed.handling, Some((performed.subject, performed.status)));
         Ok(performed.response)
+    }
+
+    /// Keeps the request off other clients' connections, if it or an earlier one logs a connection in.
+    pub fn note_owner(&self, head: &mut Parts, asked: &Asked) {
+        if let Some(owner) = self.client.connection.owner_of(&head.headers, asked.agent.as_ref()) {
+            head.extensions.insert(owner);
+        }
     }
 
     fn room(&self) -> Room<'a> {

@@ -15,6 +15,16 @@ const MAX_KEPT_TEXT_BYTES: usize = 8 * 1024;
 const PATH_FIELDS: [&str; 2] = ["file_path", "notebook_path"];
 const PATCH_MARKS: [&str; 4] =
     ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+const GEMINI_SHELL: &str = "run_shell_command";
+const GEMINI_TROUBLE: [&str; 7] = [
+    "Exit Code: ",
+    "Signal: ",
+    "Error: ",
+    "Command was cancelled",
+    "Command was automatically cancelled",
+    "Command moved to background",
+    "Command is running in background",
+];
 const READERS: [&str; 18] = [
     "Read",
     "Glob",
@@ -44,6 +54,19 @@ pub struct Payload {
     tool_response: Option<Box<RawValue>>,
     hook_event_name: Option<String>,
     cwd: Option<PathBuf>,
+}
+
+/// Gemini CLI tells how a shell command ended only in the text that it gives the model. It writes
+/// an `Exit Code` line only if that is not 0. A command that prints such a line itself counts as failed.
+fn tells_of_trouble(content: &RawValue) -> bool {
+    let Ok(text) = serde_json::from_str::<String>(content.get()) else { return true };
+    text.lines().any(|line| {
+        let line = line.trim_start_matches("<untrusted_context>").trim();
+        // Earlier versions write every line, with these values where nothing went wrong.
+        let is_all_clear =
+            line.split_once(": ").is_some_and(|(_, value)| matches!(value, "0" | "(none)"));
+        !is_all_clear && GEMINI_TROUBLE.iter().any(|start| line.starts_with(start))
+    })
 }
 
 fn members(json: Option<&RawValue>) -> BTreeMap<String, &RawValue> {
@@ -85,6 +108,9 @@ impl Payload {
                 !["null", "false", "0", "\"\""].contains(&value.get())
             }
             "success" => value.get() == "false",
+            // The command has only been started, so nothing is known of how it ends.
+            "backgroundTaskId" => value.get() != "null",
+            "llmContent" => self.tool_name.as_str() == GEMINI_SHELL && tells_of_trouble(value),
             _ => false,
         };
         !self.hook_event_name.as_ref().is_some_and(|event| event.ends_with("Failure"))

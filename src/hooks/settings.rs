@@ -10,6 +10,8 @@ use serde::Serialize;
 use super::clients::{Client, Hook, Kind};
 use crate::model::text::{Spelled, spelled_enum};
 
+pub const MAX_SETTINGS_BYTES: usize = 16 * 1024 * 1024;
+
 spelled_enum!(Outcome { Installed = "installed", Updated = "updated", Present = "present" });
 
 #[derive(Serialize)]
@@ -73,7 +75,7 @@ impl Settings {
         let named = |name: &str| {
             root.properties().iter().filter(|it| it.decoded_name().as_deref() == Some(name)).count()
         };
-        match ["hooks", "env"].into_iter().find(|name| named(name) > 1) {
+        match ["hooks", "env", "security", "mcpServers"].into_iter().find(|name| named(name) > 1) {
             Some(name) => Err(format!("it has `{name}` twice")),
             None => Ok(Self { document, root, program: program.into() }),
         }

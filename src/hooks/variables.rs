@@ -6,7 +6,7 @@ use toml_edit::{DocumentMut, Item, TableLike};
 
 use super::settings::{remove_if_empty, set_text, text_of};
 
-const OURS: &str = "CONTINUUM_HOOKS_SET";
+pub const OURS: &str = "CONTINUUM_HOOKS_SET";
 const POLICY: &str = "shell_environment_policy";
 
 pub trait Variables {
@@ -16,6 +16,11 @@ pub trait Variables {
 
     fn ours(&self) -> Vec<String> {
         self.get(OURS).iter().flat_map(|names| names.split(',')).map(Into::into).collect()
+    }
+
+    /// Whether setting `name` would replace no value of the user's.
+    fn is_free(&self, name: &str) -> bool {
+        self.get(name).is_none() || self.ours().iter().any(|own| own == name)
     }
 
     /// Some of them without the others would send a part of the traffic another way, so it is all or none.
@@ -33,7 +38,7 @@ pub trait Variables {
             }
             ours.extend((!ours.iter().any(|own| own == name)).then(|| name.to_string()));
         }
-        self.set(OURS, &ours.join(","))
+        if ours.is_empty() { Ok(()) } else { self.set(OURS, &ours.join(",")) }
     }
 
     /// Gives whether there were any.
@@ -44,7 +49,7 @@ pub trait Variables {
     }
 }
 
-/// The `env` of Claude Code's settings.
+/// The `env` of Claude Code's settings, or of a server in Gemini CLI's.
 pub struct InSettings<'a>(pub &'a CstObject);
 
 impl Variables for InSettings<'_> {
@@ -72,34 +77,40 @@ impl Variables for InSettings<'_> {
     }
 }
 
-/// The `[shell_environment_policy.set]` of Codex's config.
-pub struct InToml(pub DocumentMut);
+/// A table of variables in Codex's config.
+pub struct InToml<'a> {
+    pub parent: &'a mut Item,
+    pub table: &'static str,
+}
 
-impl InToml {
+impl<'a> InToml<'a> {
+    /// `[shell_environment_policy.set]`.
+    pub fn for_shell(config: &'a mut DocumentMut) -> Self {
+        let mut policy = toml_edit::Table::new();
+        policy.set_implicit(true);
+        Self { parent: config.entry(POLICY).or_insert(Item::Table(policy)), table: "set" }
+    }
+
     fn table(&mut self) -> Option<&mut dyn TableLike> {
-        let mut outer = toml_edit::Table::new();
-        outer.set_implicit(true);
-        let policy = self.0.entry(POLICY).or_insert(Item::Table(outer));
-        let new = if policy.is_inline_table() {
+        let new = if self.parent.is_inline_table() {
             toml_edit::value(toml_edit::InlineTable::new())
         } else {
             toml_edit::table()
         };
-        policy.as_table_like_mut()?.entry("set").or_insert(new).as_table_like_mut()
+        self.parent.as_table_like_mut()?.entry(self.table).or_insert(new).as_table_like_mut()
     }
 }
 
-impl Variables for InToml {
+impl Variables for InToml<'_> {
     fn get(&self, name: &str) -> Option<String> {
-        let value = self.0.get(POLICY)?.get("set")?.get(name)?;
+        let value = self.parent.get(self.table)?.get(name)?;
         Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         if self.get(name).as_deref() != Some(value) {
-            self.table()
-                .ok_or(format!("its `{POLICY}.set` is not a table"))?
-                .insert(name, toml_edit::value(value));
+            let not_a_table = format!("its `{}`, or what holds that, is not a table", self.table);
+            self.table().ok_or(not_a_table)?.insert(name, toml_edit::value(value));
         }
         Ok(())
     }
@@ -109,11 +120,9 @@ impl Variables for InToml {
             table.remove(name);
             table.is_empty()
         });
-        self.0
-            .get_mut(POLICY)
-            .and_then(Item::as_table_like_mut)
-            .filter(|_| is_empty)
-            .and_then(|it| it.remove("set"));
+        if let Some(parent) = self.parent.as_table_like_mut().filter(|_| is_empty) {
+            parent.remove(self.table);
+        }
     }
 }
 

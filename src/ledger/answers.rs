@@ -6,8 +6,8 @@ use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key}
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::run::Run;
 use crate::model::text::{counted, shell_word};
-use crate::policy::effect::Likeness;
 use crate::policy::rule::OnDuplicate;
+use crate::policy::template::Source;
 
 fn refusal(code: Code, subject: Subject, predicate: &str, advice: impl Into<String>) -> Refusal {
     Refusal::new(code, format!("{} {predicate}", subject.identity), advice).about(subject)
@@ -52,6 +52,7 @@ pub fn evidence(cause: Option<Cause>, http_status: Option<u16>) -> String {
         (Some(Cause::Imported), _) => "it was not settled in the ledger that it was imported from",
         (Some(Cause::Reported), _) => "the agent reported an error",
         (Some(Cause::ToolFailed), _) => "its tool call ended in an error",
+        (Some(Cause::Withdrawn), _) => "the answer to its claim never reached the agent",
         (Some(Cause::Response) | None, _) => "no answer is on record",
     };
     words.into()
@@ -80,39 +81,56 @@ pub(super) fn claim_required(subject: Subject, status: Option<Status>) -> Refusa
     refusal(Code::ClaimRequired, subject, &predicate, advice).then_run(command)
 }
 
-pub(super) fn completed(
+/// A model follows advice to the letter, so none of it may suggest a way to get the request sent.
+const DO_NOT_REKEY: &str = "Do not send it under another key or id, which would repeat the effect. If a second effect is really meant, tell the user.";
+
+fn with_receipt(subject: &Subject) -> String {
+    subject.external_id.as_ref().map(|id| format!(", with the receipt '{id}'")).unwrap_or_default()
+}
+
+/// `unused_name` is where the caller could have told two equal effects apart, and did not.
+pub(super) fn completed(subject: Subject, unused_name: Option<&Source>) -> Refusal {
+    let receipt = with_receipt(&subject);
+    let advice = match unused_name {
+        None => format!("It was not sent again. Treat it as done{receipt}."),
+        Some(name) => format!(
+            "An identical request was performed{receipt}, and this one was not sent. If this is a retry, treat it as done. If a second one is meant, it has NOT been made: tell the user that each needs its own value in {name}."
+        ),
+    };
+    refusal(Code::AlreadyCompleted, subject, "is already completed", advice)
+}
+
+pub(super) fn done_differently(
     subject: Subject,
-    likeness: Option<Likeness>,
+    differences: &[String],
     on_duplicate: OnDuplicate,
 ) -> Refusal {
-    const USE_ANOTHER_KEY: &str =
-        "This request was not sent. If it is a different effect, give it a key of its own.";
-    match (likeness, on_duplicate) {
-        (Some(Likeness::OtherPayload), OnDuplicate::Replay) => refusal(
-            Code::PayloadMismatch,
-            subject,
-            "was performed with a different request",
-            USE_ANOTHER_KEY,
-        ),
-        (Some(Likeness::OtherPayload), OnDuplicate::Refuse) => refusal(
-            Code::AlreadyCompleted,
-            subject,
-            "is already completed, with a different request",
-            USE_ANOTHER_KEY,
-        ),
-        (Some(Likeness::OtherAccount), _) => refusal(
-            Code::AlreadyCompleted,
-            subject,
-            "is already completed, under other credentials",
-            USE_ANOTHER_KEY,
-        ),
-        (Some(Likeness::Same) | None, _) => refusal(
-            Code::AlreadyCompleted,
-            subject,
-            "is already completed",
-            "It was not sent again. Treat it as done.",
-        ),
-    }
+    let (code, predicate) = match on_duplicate {
+        OnDuplicate::Replay => (Code::PayloadMismatch, "was performed with a different request"),
+        OnDuplicate::Refuse | OnDuplicate::Send => {
+            (Code::AlreadyCompleted, "is already completed, with a different request")
+        }
+    };
+    let differences = match differences {
+        [] => String::new(),
+        names => format!(" It differs from the first in {}.", names.join(", ")),
+    };
+    let advice = format!(
+        "The effect is already done{}, and this request was not sent.{differences} {DO_NOT_REKEY}",
+        with_receipt(&subject)
+    );
+    refusal(code, subject, predicate, advice)
+}
+
+pub(super) fn done_by_another_account(subject: Subject) -> Refusal {
+    let advice =
+        format!("The effect is already done, and this request was not sent. {DO_NOT_REKEY}");
+    refusal(
+        Code::AlreadyCompleted,
+        subject,
+        "is already completed, under other credentials",
+        advice,
+    )
 }
 
 /// `no_resend` says why it cannot be sent again under its upstream key.
@@ -154,7 +172,7 @@ pub fn in_flight(subject: Subject) -> Refusal {
 pub(super) fn held_elsewhere(subject: Subject, holder: &Action) -> Refusal {
     if holder.status == Status::Completed {
         let (action_id, external_id) = (holder.id, holder.external_id.clone());
-        return completed(Subject { action_id, external_id, ..subject }, None, OnDuplicate::Refuse);
+        return completed(Subject { action_id, external_id, ..subject }, None);
     }
     if holder.is_at_tool() {
         let advice = "This request was not sent. Send it again once the tool call has ended.";

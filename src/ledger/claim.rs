@@ -8,13 +8,14 @@ use super::authority::spent_among;
 use super::doubt::other_holder;
 use super::forebears::forebear;
 use super::naming::{Sought, in_runs};
+use super::repeats::may_claim_again;
 use super::runs::{NoSuchRun, named_or_chosen};
 use super::tenancy::Tenancy;
 use super::types::{note, routed_scope};
 use super::{Command, Draft, Read, Steps, View, answers, halt};
 use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
 use crate::model::event::{Claimed, Doubted, Fact, GrantDenied, Origin};
-use crate::model::ids::{ActionId, ActionType, Identity, Key, RunId, Tenant};
+use crate::model::ids::{ActionId, ActionType, Identity, Key, Nonce, RunId, Tenant};
 use crate::model::refusal::Code;
 use crate::model::text::spelled_enum;
 use crate::model::time::Timestamp;
@@ -51,6 +52,7 @@ pub struct Particulars {
 }
 
 pub struct Claim {
+    pub id: Nonce,
     pub request: ClaimRequest,
     /// The claimer's.
     pub policy: Arc<Policy>,
@@ -126,7 +128,7 @@ impl Claim {
         now: Timestamp,
         draft: &mut Draft,
     ) -> Read<ClaimReply> {
-        let Self { request, policy } = self;
+        let Self { request, policy, .. } = self;
         let Particulars { is_run_scoped, respellings, python_arguments, .. } = &request.particulars;
         let of_route = routed_scope(&request.action_type, policy, view)?;
         let has_route = of_route.is_some();
@@ -164,16 +166,17 @@ impl Claim {
             draft.log(&run, Origin::Deterministic, Fact::ActionDoubted(step));
             ClaimReply { status: Some(Status::Unknown), ..no(Some(action)) }
         };
+        let stands_in_way =
+            |action: &Action| !action.status.is_dormant() && !may_claim_again(policy, action, now);
         match &action {
-            Some(action) if action.status == Status::Completed || action.status.holds_key() => {
-                return Ok(no(Some(action)));
-            }
+            Some(action) if stands_in_way(action) => return Ok(no(Some(action))),
+            Some(action) if action.blocks_nothing() => {}
             Some(action) if action.is_in_doubt() => return Ok(doubt(action, draft)),
             _ => {}
         }
         let mut holder = None;
         for spelled in sought.identities(scope) {
-            holder = holder.or(other_holder(&spelled, view, now)?);
+            holder = holder.or(other_holder(&spelled, view, now, stands_in_way)?);
             // Another run's open claim is as doubtful as this run's would be.
             let blocks = |it: &Action| {
                 it.is_in_doubt() || scope == Scope::Global && it.status == Status::Completed
@@ -186,8 +189,7 @@ impl Claim {
             holder = holder.or(others.into_iter().find(blocks));
         }
         for arguments in [None].into_iter().chain(python_arguments.as_deref().map(Some)) {
-            holder = holder
-                .or(forebear(&identity, arguments, view)?.filter(|it| !it.status.is_dormant()));
+            holder = holder.or(forebear(&identity, arguments, view)?.filter(stands_in_way));
         }
         match &holder {
             Some(open) if open.status == Status::Started && open.is_in_doubt() => {
@@ -211,6 +213,7 @@ impl Claim {
             identity,
             routed,
             route_known: has_route && !routed,
+            permit_id: (!routed).then_some(self.id),
             expect: expect
                 .or_else(|| action.as_ref().map(|action| action.expect.clone()))
                 .unwrap_or_default(),
@@ -233,7 +236,8 @@ impl Claim {
                 && (&open.run_id, &open.expect, &open.grant, &open.pinning)
                     == (&run, &claimed.expect, &claimed.grant, &claimed.pinning)
         };
-        if !open.is_some_and(is_same) {
+        // The claim of a write that blocks nothing is still open, and its doubt must stay on record.
+        if !open.is_some_and(is_same) && !action.as_ref().is_some_and(Action::blocks_nothing) {
             draft.log(&run, Origin::ExternalAgent, Fact::ActionClaimed(steps.next(claimed)));
         }
         Ok(reply)
@@ -248,7 +252,7 @@ impl Claim {
         view: &dyn View,
         draft: &mut Draft,
     ) -> Read<Option<(Denial, String)>> {
-        let Self { request, policy } = self;
+        let Self { request, policy, .. } = self;
         if let Some(refusal) = halt::objection(run, &[], view)? {
             let denial = match refusal.code {
                 Code::Frozen => Denial::Frozen,
@@ -274,9 +278,9 @@ impl Claim {
         // With no config, a route's budget is not known here. The gateway holds the key to it.
         let configured =
             (policy.is_configured || !routed).then(|| policy.type_budget(&request.action_type));
-        if let Some((action, _)) =
-            action.zip(configured).filter(|(action, budget)| action.is_out_of_attempts(*budget))
-        {
+        if let Some((action, _)) = action.zip(configured).filter(|(action, budget)| {
+            action.status != Status::Completed && action.is_out_of_attempts(*budget)
+        }) {
             return Ok(Some((
                 Denial::BudgetExhausted,
                 answers::budget_exhausted(action).message(),
@@ -290,7 +294,7 @@ impl Claim {
         };
         // A grant is taken by its first claim, or two actions could each be open on it.
         if prior.id == identity.id()
-            && prior.status == Status::Started
+            && (prior.status == Status::Started || prior.cause == Some(Cause::Withdrawn))
             && prior.grant.as_ref() == Some(grant)
         {
             return Ok(None);

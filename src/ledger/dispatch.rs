@@ -6,6 +6,7 @@ use super::approval::{self, Clearance};
 use super::authority::spent_among;
 use super::doubt::{current, log_lapse, other_holder};
 use super::forebears::forebear;
+use super::repeats::may_repeat;
 use super::tenancy::Tenancy;
 use super::types::{Standing, declare, standing};
 use super::{Command, Draft, Read, Steps, View, answers, halt};
@@ -57,7 +58,7 @@ pub struct Attempt {
     pub deadline: Timestamp,
     pub signature: Signature,
     pub upstream_key: Option<UpstreamKey>,
-    /// An earlier attempt under the same upstream key may have been performed.
+    /// An earlier attempt may have been performed, so only a success settles the action.
     pub is_resend: bool,
 }
 
@@ -86,7 +87,9 @@ impl Command for Dispatch {
         if let Some(refusal) = case.obstacle(&standing)? {
             return Ok(Admission::Refuse(refusal.about(case.subject)));
         }
-        let about = (&case.subject, case.tenant.as_ref(), case.action.as_ref());
+        // A repeat that is meant is a new effect, which no earlier approval covers.
+        let earlier = case.action.as_ref().filter(|action| !case.may_repeat(action));
+        let about = (&case.subject, case.tenant.as_ref(), earlier);
         Ok(match approval::clear(self, about, (view, now), draft)? {
             Clearance::Go(approval) => Admission::Send(case.send(&standing, approval, draft)),
             Clearance::Hold(refusal) => Admission::Hold(refusal.about(case.subject)),
@@ -113,8 +116,12 @@ impl Case<'_> {
     /// The answer, unless the action's status lets a request leave.
     fn answer_from_status(&self) -> Read<Option<Admission<Attempt>>> {
         let Some(action) = &self.action else { return Ok(None) };
-        let (subject, effect, waited) =
-            (self.subject.clone(), &self.dispatch.effect, self.dispatch.waited);
+        let (subject, effect) = (self.subject.clone(), &self.dispatch.effect);
+        // A write that sets a state waits only for its turn, and is then sent like any other.
+        let waited = self.dispatch.waited && effect.route.on_duplicate != OnDuplicate::Send;
+        if !waited && self.may_repeat(action) {
+            return Ok(None);
+        }
         let refusal = match action.status {
             Status::InFlight if action.is_at_tool() => answers::held_elsewhere(subject, action),
             Status::InFlight => return Ok(Some(Admission::Wait(subject))),
@@ -134,14 +141,30 @@ impl Case<'_> {
                     Some(response) => {
                         return Ok(Some(Admission::Replay { subject, status, response }));
                     }
-                    None if status == Status::Completed => {
-                        answers::completed(subject, likeness, effect.route.on_duplicate)
-                    }
+                    None if status == Status::Completed => self.already_done(action, likeness),
                     None => answers::first_not_performed(subject, action),
                 }
             }
         };
         Ok(Some(Admission::Refuse(refusal)))
+    }
+
+    fn may_repeat(&self, action: &Action) -> bool {
+        may_repeat(&self.dispatch.effect.route, action, self.now)
+    }
+
+    fn already_done(&self, action: &Action, likeness: Option<Likeness>) -> Refusal {
+        let (subject, effect) = (self.subject.clone(), &self.dispatch.effect);
+        match likeness.zip(action.signature.as_ref()) {
+            Some((Likeness::OtherPayload, sent)) => {
+                let differences = effect.differences(sent, self.tenant.as_ref(), self.view.salt());
+                answers::done_differently(subject, &differences, effect.route.on_duplicate)
+            }
+            Some((Likeness::OtherAccount, _)) => answers::done_by_another_account(subject),
+            Some((Likeness::Same, _)) | None => {
+                answers::completed(subject, effect.unused_name.as_ref())
+            }
+        }
     }
 
     /// The stored response, if this request may have it and it is the one that the chain names.
@@ -186,7 +209,9 @@ impl Case<'_> {
     }
 
     fn is_out_of_attempts(&self, action: &Action) -> bool {
-        action.is_out_of_attempts(self.dispatch.policy.route_budget(&self.dispatch.effect.route))
+        action.status != Status::Completed
+            && action
+                .is_out_of_attempts(self.dispatch.policy.route_budget(&self.dispatch.effect.route))
     }
 
     fn status(&self) -> Option<Status> {
@@ -219,8 +244,9 @@ impl Case<'_> {
         let last_status = self.status().or(forebear.as_ref().map(|it| it.status));
         let must_be_claimed =
             effect.route.claim == ClaimMode::Required || last_status == Some(Status::Compensated);
-        let holder = other_holder(identity, view, self.now)?;
-        Ok(Some(if let Some(holder) = holder.or(forebear.filter(|it| !it.status.is_dormant())) {
+        let blocks = |other: &Action| !other.status.is_dormant() && !self.may_repeat(other);
+        let holder = other_holder(identity, view, self.now, blocks)?;
+        Ok(Some(if let Some(holder) = holder.or(forebear.filter(blocks)) {
             answers::held_elsewhere(subject(), &holder)
         } else if let Some(refusal) =
             halt::objection(&self.dispatch.run, &effect.route.passage.capabilities, view)?
@@ -254,8 +280,9 @@ impl Case<'_> {
             declare(&route.action_type, self.keying(), Origin::Deterministic, draft);
         }
         let mut steps = Steps::after(self.subject.action_id, action);
-        let resent = action.filter(|action| action.status == Status::Unknown);
-        if let Some(action) = resent {
+        let doubtful = action.filter(|action| action.status == Status::Unknown);
+        let resent = doubtful.filter(|action| !self.may_repeat(action));
+        if let Some(action) = doubtful {
             log_lapse(action, &mut steps, draft);
         } else if self.needs_claim() {
             let (expect, pinning) = action
@@ -265,6 +292,7 @@ impl Case<'_> {
                 identity: self.subject.identity.clone(),
                 routed: true,
                 route_known: false,
+                permit_id: None,
                 expect,
                 grant: None,
                 pinning,
@@ -288,7 +316,7 @@ impl Case<'_> {
                 .and_then(|action| action.signature.clone())
                 .unwrap_or_else(|| effect.signature(self.tenant.as_ref(), self.view.salt())),
             upstream_key: resent.map_or_else(new_key, |action| action.upstream_key.clone()),
-            is_resend: resent.is_some(),
+            is_resend: doubtful.is_some(),
             subject: self.subject,
         };
         let dispatch = Dispatched {
@@ -299,6 +327,8 @@ impl Case<'_> {
             flight: Flight { gateway: Some(*gateway), deadline: attempt.deadline },
             quiet_at: attempt.deadline.plus(route.settle_time),
             request: attempt.signature.clone(),
+            // A resend of an effect that must happen once stays that, whatever the route says now.
+            repeatable: route.on_duplicate == OnDuplicate::Send && resent.is_none(),
             approval,
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatch)));

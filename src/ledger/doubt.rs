@@ -26,15 +26,20 @@ pub(super) fn current(id: ActionId, view: &dyn View, now: Timestamp) -> Read<Opt
     Ok(view.action(id)?.map(|action| as_of(action, view, now)))
 }
 
-/// Another run's action that is in flight or unknown under the same key.
+/// Finds another run's action that is in flight or unknown under the same key, and `blocks` it.
 pub(super) fn other_holder(
     identity: &Identity,
     view: &dyn View,
     now: Timestamp,
+    blocks: impl Fn(&Action) -> bool,
 ) -> Read<Option<Action>> {
     let own = identity.id();
-    let holder = view.holders(identity.global_id())?.into_iter().find(|holder| *holder != own);
-    holder.map_or(Ok(None), |holder| current(holder, view, now))
+    for holder in view.holders(identity.global_id())?.into_iter().filter(|holder| *holder != own) {
+        if let Some(holder) = current(holder, view, now)?.filter(&blocks) {
+            return Ok(Some(holder));
+        }
+    }
+    Ok(None)
 }
 
 /// Logs the doubt that [`as_of`] found, if it found one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Command, Draft, Read, View};
+use super::{Command, Draft, MAX_ACTIONS_PER_COMMAND, Read, View};
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::time::Timestamp;
@@ -29,10 +29,14 @@ impl Command for Expire {
             let kept = view.action(*id)?.and_then(|action| action.response);
             action_ids.extend(kept.filter(|it| it.since < now.minus(self.retention)).map(|_| *id));
         }
-        if action_ids.is_empty() {
-            return Ok(false);
-        }
+        discard_responses(&action_ids, draft);
+        Ok(!action_ids.is_empty())
+    }
+}
+
+/// Logs that these actions no longer have a stored response.
+pub fn discard_responses(action_ids: &[ActionId], draft: &mut Draft) {
+    for action_ids in action_ids.chunks(MAX_ACTIONS_PER_COMMAND).map(Vec::from) {
         draft.log(&RunId::system(), Origin::Deterministic, Fact::ResponsesExpired { action_ids });
-        Ok(true)
     }
 }

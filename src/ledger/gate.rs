@@ -6,13 +6,15 @@ use std::time::Duration;
 use super::answers::{self, claim_command, why_in_doubt};
 use super::authority::spent_among;
 use super::doubt::{as_of, other_holder};
+use super::forebears::forebear;
 use super::naming::{Sought, in_runs};
+use super::repeats::may_claim_again;
 use super::tenancy::Tenancy;
 use super::types::routed_scope;
 use super::{Command, Draft, Read, Steps, View, halt, report};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
 use crate::model::event::{Fact, Gated, Origin, Reported};
-use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant};
+use crate::model::ids::{ActionId, ActionType, Identity, Key, Nonce, RunId, Tenant};
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
@@ -58,23 +60,39 @@ impl GatedCall {
 }
 
 pub struct Admit {
+    pub id: Nonce,
     pub gated: GatedCall,
     pub input: Arguments,
+    /// The input as the Python CONTINUUM hashed it, for a claim that had no key.
+    pub python_arguments: String,
     /// With no word of the call by then, its action is unknown.
     pub timeout: Duration,
 }
 
 impl Command for Admit {
     /// The error says why the call may not go ahead, and what to do.
-    type Outcome = Result<(), String>;
+    type Outcome = Result<ActionId, String>;
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome> {
-        let Self { gated, input, timeout } = self;
+        let Self { id, gated, input, python_arguments, timeout } = self;
         let (identity, action) = match gated.find(view, now)? {
             Ok(found) => found,
             Err(refusal) => return Ok(Err(refusal.message())),
         };
-        let action = match other_holder(&identity, view, now)? {
+        let may_repeat = |action: &Action| may_claim_again(&gated.policy, action, now);
+        let blocks = |other: &Action| !other.status.is_dormant() && !may_repeat(other);
+        // A ledger may have been imported, or another run's action settled, since the claim was made.
+        let mut holder = other_holder(&identity, view, now, blocks)?;
+        for arguments in [None, Some(python_arguments.as_str())] {
+            holder = holder.or(forebear(&identity, arguments, view)?.filter(blocks));
+        }
+        if identity.run.is_none() {
+            let is_done = |other: &Action| other.status == Status::Completed && blocks(other);
+            holder = holder.or(in_runs(&identity, view)?.into_iter().find(is_done));
+        }
+        let action =
+            action.filter(|action| action.status != Status::Completed || !may_repeat(action));
+        let action = match holder {
             Some(holder) if action.as_ref().is_none_or(|it| it.status.is_dormant()) => holder,
             _ => match action {
                 Some(action) => action,
@@ -84,7 +102,7 @@ impl Command for Admit {
                 }
             },
         };
-        if let Some(why) = obstacle(&action, gated) {
+        if let Some(why) = obstacle(&action, gated).filter(|_| !may_repeat(&action)) {
             return Ok(Err(format!("{identity} {why}")));
         }
         if let Some(refusal) = halt::objection(&gated.run, &[], view)? {
@@ -104,10 +122,11 @@ impl Command for Admit {
             attempt: action.attempt,
             call: gated.call.clone(),
             deadline: (!action.routed).then(|| now.plus(*timeout)),
+            permit_id: Some(*id),
         };
         let step = Steps::after(action.id, Some(&action)).next(passed);
         draft.log(&action.run_id, Origin::Deterministic, Fact::ActionGated(step));
-        Ok(Ok(()))
+        Ok(Ok(action.id))
     }
 
     fn chain(&self) -> Option<&RunId> {

@@ -20,6 +20,7 @@ pub mod memo;
 mod naming;
 pub mod notice;
 pub mod recording;
+mod repeats;
 pub mod report;
 pub mod resolve;
 pub mod runs;
@@ -27,6 +28,7 @@ pub mod settle;
 pub mod spans;
 mod tenancy;
 pub mod types;
+pub mod withdraw;
 
 use bytes::Bytes;
 
@@ -44,13 +46,45 @@ use crate::model::time::Timestamp;
 pub enum Fault {
     #[error("{0}")]
     Unavailable(String),
+    #[error("the store is full: {0}; free some space")]
+    Full(String),
+    /// Damage that could free a key. Whoever finds it marks the ledger, so that nobody sends.
     #[error("the store is damaged: {0}")]
     Damaged(String),
+    /// The ledger has been marked as damaged.
+    #[error("the store is damaged: {0}. Nothing is sent until `continuum repair` has run")]
+    Quarantined(String),
+    /// Damage to a stored checkpoint or response, which frees no key.
+    #[error("the store is damaged: {0}")]
+    DamagedAttachment(String),
+    /// The store is no longer the ledger that this process opened.
+    #[error("{0}; put the ledger back, or restart this process to use what is there now")]
+    Replaced(String),
+    /// A panic that no damage explains.
+    #[error(
+        "an internal error occurred, which is a bug in continuum and not a sign of a damaged ledger; please report it"
+    )]
+    Internal,
+}
+
+impl Fault {
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged(_) | Self::Quarantined(_) | Self::DamagedAttachment(_))
+    }
+
+    /// Whether trying again is useless until a person has dealt with the ledger.
+    pub fn needs_operator(&self) -> bool {
+        matches!(self, Self::Damaged(_) | Self::Quarantined(_) | Self::Replaced(_))
+    }
 }
 
 impl From<Violation> for Fault {
     fn from(violation: Violation) -> Self {
-        Self::Damaged(violation.to_string())
+        if violation.kind.can_free_a_key() {
+            Self::Damaged(violation.to_string())
+        } else {
+            Self::DamagedAttachment(violation.to_string())
+        }
     }
 }
 

@@ -190,6 +190,11 @@ impl Report {
                     action.id
                 ),
             ),
+            // Only the run that was told to perform it can know that it did not.
+            (Said::Failed { certain: true }, _) if action.run_id != self.run => (
+                format!("was claimed by another run, '{}', which may still perform it", action.run_id),
+                format!("Only that run can be certain that it failed. {}", ask_operator(action)),
+            ),
             // Freeing it would let a gateway send it.
             _ if has_route && wanted == Status::Failed => {
                 ("is of a type that now has a route".into(), ask_operator(action))

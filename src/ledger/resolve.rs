@@ -48,7 +48,7 @@ pub enum Rejected {
     )]
     TooEarly(Duration),
     #[error(
-        "its key was performed and undone before, or sent for another tenant or run, and that may be what was found"
+        "its key was performed before, or sent for another tenant or run, and that may be what was found"
     )]
     PerformedBefore,
     #[error("it is completed; if you have undone the effect, use --compensated")]
@@ -129,6 +129,6 @@ impl Resolve {
                 return Ok(true);
             }
         }
-        Ok(action.was_compensated)
+        Ok(action.was_compensated || action.repeated_after.is_some())
     }
 }

@@ -59,11 +59,15 @@ impl Command for Settle {
             _ => is_current && action.status.holds_key(),
         };
         if !counts {
+            if action.has_outlived(*number) {
+                return Ok(Some(status));
+            }
             return Ok(Some(as_of(action, view, now).status));
         }
 
-        let is_kept =
-            action.completed_by.is_none() && matches!(status, Status::Completed | Status::Failed);
+        let is_kept = action.completed_by.is_none()
+            && !action.has_outlived(*number)
+            && matches!(status, Status::Completed | Status::Failed);
         let response = self.response.as_ref().filter(|_| is_kept);
         let settled = Settled {
             attempt: *number,

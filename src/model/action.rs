@@ -75,6 +75,8 @@ spelled_enum!(
         Reported = "reported",
         /// The tool call that the gate let through ended in an error.
         ToolFailed = "tool_failed",
+        /// The claim's answer never reached the agent.
+        Withdrawn = "withdrawn",
     }
 );
 
@@ -123,6 +125,23 @@ pub struct Signature {
     pub whole: Option<Digest>,
     pub account: Digest,
     pub account_headers: Vec<String>,
+    /// The `match_headers` that the fingerprint covers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
+    /// Absent from what format 1 recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Details>,
+}
+
+/// What a signature keeps of a request beside its fingerprint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// A digest of the headers that choose the operation, such as `X-Amz-Target`, if there were any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Digest>,
+    /// Short digests of each field's name and value, so that a refusal can name those that differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "hex")]
+    pub fields: Vec<u8>,
 }
 
 /// The idempotency key that the upstream was given, and when it may forget it.
@@ -196,6 +215,15 @@ pub struct Action {
     pub attempts: u32,
     /// How many of those were resends under the current upstream key.
     pub resends: u32,
+    /// The attempts up to this number belong to earlier times that the key was meant to be performed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeated_after: Option<u32>,
+    /// The latest dispatch was of a write that sets a state, so sending it again is harmless.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeatable: bool,
+    /// Names the latest go-ahead that the agent was given, so that exactly that one can be withdrawn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permit_id: Option<Nonce>,
     /// The budget that an operator gave it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_attempts: Option<u32>,
@@ -267,6 +295,21 @@ impl Action {
     /// Whether nobody can say if it was performed, and nobody is about to.
     pub fn is_in_doubt(&self) -> bool {
         self.status == Status::Unknown || (self.status == Status::Started && !self.routed)
+    }
+
+    /// Whether the action is in doubt but needs nobody, since its next success settles it.
+    pub fn blocks_nothing(&self) -> bool {
+        self.status == Status::Unknown && self.repeatable
+    }
+
+    /// Returns a time no earlier than a completed action's completion. Replays move `updated_at`.
+    pub fn completed_at(&self) -> Timestamp {
+        self.response.map_or(self.updated_at, |kept| kept.since)
+    }
+
+    /// Whether the attempt was made before the key was last opened for a repeat.
+    pub fn has_outlived(&self, attempt: u32) -> bool {
+        self.repeated_after.is_some_and(|last| attempt <= last)
     }
 
     /// Whether it is a tool call, and no request of a gateway's, that is under way.

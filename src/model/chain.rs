@@ -7,6 +7,9 @@ use super::event::Event;
 use super::ids::RunId;
 use super::text::spelled_enum;
 
+/// The time to mend an event grows with the square of its size, and is about a second at this one.
+const MAX_MENDED_BYTES: usize = 8 * 1024;
+
 /// The last event of a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
@@ -31,6 +34,29 @@ impl Sealed {
         let mut bytes = Vec::with_capacity(1024);
         serde_json::to_writer(&mut bytes, event)?;
         Ok(Self { hash: Digest::of(&bytes), bytes })
+    }
+
+    /// Puts right one flipped bit in the event or in its hash, by trying each. Says whether it did.
+    pub fn mend(&mut self) -> bool {
+        let actual = Digest::of(&self.bytes);
+        let differing = actual.0.iter().zip(self.hash.0).map(|(a, b)| (a ^ b).count_ones());
+        match differing.sum::<u32>() {
+            0 => return false,
+            1 => {
+                self.hash = actual;
+                return true;
+            }
+            _ if self.bytes.len() > MAX_MENDED_BYTES => return false,
+            _ => {}
+        }
+        for bit in 0..self.bytes.len() * 8 {
+            self.bytes[bit / 8] ^= 1 << (bit % 8);
+            if Digest::of(&self.bytes) == self.hash {
+                return true;
+            }
+            self.bytes[bit / 8] ^= 1 << (bit % 8);
+        }
+        false
     }
 
     /// Checks the hash and reads the event.
@@ -103,6 +129,13 @@ spelled_enum!(Flaw {
     TamperedResponse = "TAMPERED_RESPONSE",
     TamperedCheckpoint = "TAMPERED_CHECKPOINT",
 });
+
+impl Flaw {
+    /// A stored response or state is checked against the log whenever it is used, so damage to one is harmless.
+    pub fn can_free_a_key(self) -> bool {
+        !matches!(self, Self::TamperedResponse | Self::TamperedCheckpoint)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Violation {

@@ -65,6 +65,7 @@ pub enum Fact {
     ActionResolved(Step<Resolved>),
     ActionGated(Step<Gated>),
     ActionReported(Step<Reported>),
+    ActionWithdrawn(Step<Withdrawn>),
     ActionReplayed(Step<Replayed>),
     BudgetRaised(Step<Raised>),
     RequestHeld(Asking),
@@ -204,6 +205,7 @@ impl Fact {
                 | Self::ActionResolved(_)
                 | Self::ActionGated(_)
                 | Self::ActionReported(_)
+                | Self::ActionWithdrawn(_)
                 | Self::ToolCompleted(_)
                 | Self::ToolFailed(_)
                 | Self::ActionReplayed(_)
@@ -249,6 +251,9 @@ pub struct Claimed {
     /// The claimer's config had no route for the type, but the store knew one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub route_known: bool,
+    /// Only a claim that the agent is to perform has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permit_id: Option<Nonce>,
     #[serde(default, skip_serializing_if = "Expected::is_empty")]
     pub expect: Expected,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -268,6 +273,9 @@ pub struct Dispatched {
     pub flight: Flight,
     pub quiet_at: Timestamp,
     pub request: Signature,
+    /// The route has `on_duplicate = "send"`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeatable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Sanction>,
 }
@@ -319,6 +327,14 @@ pub struct Gated {
     pub call: ToolCall,
     /// `None` for a routed action, which is in flight only once a gateway sends it.
     pub deadline: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permit_id: Option<Nonce>,
+}
+
+/// The latest claim, or the latest pass through the gate, is taken back: the agent never heard of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Withdrawn {
+    pub attempt: u32,
 }
 
 /// What came of an action that the agent performs, by its own or its hook's account.
@@ -416,6 +432,9 @@ pub struct Traffic {
     /// No rule said anything about it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unmatched: bool,
+    /// For a write that met no rule, the operation that its `X-Amz-Target` names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
     /// For a write that met no rule, the names of what a key could be made from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,

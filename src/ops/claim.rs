@@ -8,13 +8,14 @@ use serde_json::value::RawValue;
 
 use crate::ledger::claim::{Claim, ClaimReply, ClaimRequest};
 use crate::ledger::runs::NoSuchRun;
+use crate::ledger::withdraw::Withdraw;
 use crate::model::action::{Grant, Pinning};
 use crate::model::ids::{ActionType, RunId, Tenant};
 use crate::model::text::without_bom;
 use crate::policy::Policy;
 use crate::policy::document::{Scalar, Unusable};
 use crate::policy::field::FieldPath;
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, new_nonce};
 
 const MAX_EXPECTED: usize = 64;
 
@@ -103,9 +104,15 @@ pub fn expected<'a>(
 
 /// `policy` is the claimer's.
 pub async fn claim(
-    store: &Store,
+    store: &Arc<Store>,
     policy: Arc<Policy>,
     request: ClaimRequest,
 ) -> Result<Result<ClaimReply, NoSuchRun>, StoreError> {
-    store.run(Claim { request, policy }).await
+    let permit_id = new_nonce()?;
+    // Claiming a routed action again is harmless, so only one that the agent performs is withdrawn.
+    let withdrawal = move |reply: Result<ClaimReply, NoSuchRun>| {
+        let action_id = reply.ok().filter(|reply| reply.proceed && !reply.routed)?.action_id?;
+        Some(Withdraw { action_id, permit_id })
+    };
+    store.run_or_withdraw(Claim { id: permit_id, request, policy }, withdrawal).await
 }

@@ -24,15 +24,27 @@ pub mod spans;
 pub mod summary;
 pub mod tenants;
 
+use crate::ledger::Fault;
 use crate::model::refusal::{Code, Refusal};
 use crate::store::StoreError;
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        let code = if matches!(error, StoreError::Overloaded) {
-            Code::Overloaded
-        } else {
-            Code::StoreUnavailable
+        let code = match error {
+            StoreError::Overloaded => Code::Overloaded,
+            // The details of damage can name another tenant's runs and keys.
+            StoreError::Fault(Fault::Damaged(_) | Fault::Quarantined(_)) => {
+                let advice = "Nothing was sent, and nothing will be until an operator runs `continuum repair`.";
+                return Self::new(Code::StoreUnavailable, "the ledger is damaged", advice);
+            }
+            StoreError::Fault(Fault::Replaced(_)) => {
+                return Self::new(
+                    Code::StoreUnavailable,
+                    error.to_string(),
+                    "Nothing was sent. Tell an operator.",
+                );
+            }
+            StoreError::Fault(_) | StoreError::Busy(_) => Code::StoreUnavailable,
         };
         Self::new(code, error.to_string(), "Nothing was sent. Try again shortly.")
     }

@@ -157,6 +157,9 @@ pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
         }
         Fact::ActionClaimed(step) => (step.action_id, String::new()),
         Fact::ActionGated(step) => (step.action_id, format!(": {}", step.change.call.tool)),
+        Fact::ActionWithdrawn(step) => {
+            (step.action_id, "withdrawn, since the agent was never told to proceed".into())
+        }
         Fact::ActionReported(step) => {
             (step.action_id, and(format!(" {}", step.change.status), step.change.note.as_ref()))
         }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::document::{Document, Scalar, hash_json};
+use super::document::{Document, Scalar, hash_json, is_given};
 use super::effect::check_memory_key;
 use super::json::{self, BadJson, Json};
 use super::limits::Limits;
@@ -66,6 +66,11 @@ impl Arguments {
             Source::Body(field) => self.0.scalar(field).map_err(|why| format!("`{field}` {why}")),
             _ => Err(format!("only a request has {source}")),
         };
+        // Only the request will show whether it has a header or a query parameter.
+        let template = &*template.choose(|source| match source {
+            Source::Body(field) => is_given(&self.0.scalar(field)),
+            _ => true,
+        });
         let values: Vec<Scalar> =
             template.sources().map(value).collect::<Result<_, _>>().map_err(unfilled)?;
         if template.is_memory() {

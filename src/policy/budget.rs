@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Policy;
-use super::rule::Route;
+use super::rule::{OnDuplicate, Route};
 use crate::model::ids::ActionType;
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 3;
@@ -22,7 +22,11 @@ impl Budgets {
 }
 
 impl Policy {
+    /// A write that sets a state is sent however often it has failed.
     pub fn route_budget(&self, route: &Route) -> u32 {
+        if route.on_duplicate == OnDuplicate::Send {
+            return route.max_attempts.unwrap_or(u32::MAX);
+        }
         route.max_attempts.unwrap_or_else(|| self.budgets.of(&route.action_type))
     }
 

@@ -3,14 +3,15 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde_json::json;
 
 use super::Mistake;
-use super::document::{Document, Unusable};
+use super::document::{Document, Scalar, Unusable, sole};
 use super::field::{FieldPath, folded};
 use super::graphql::{self, Operation};
 use super::json::compare_decimals;
+use super::template::Source;
 
 /// A status, or a class such as `4xx`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,17 +62,80 @@ pub enum Test {
     Compares(Ordering, String),
 }
 
+impl Test {
+    /// Tests a header, a query parameter or a path parameter. `None` if the value cannot be told.
+    pub fn passes(&self, value: Result<Scalar, Unusable>) -> Option<bool> {
+        match (value, self) {
+            (Err(Unusable::Repeated | Unusable::OpaqueBody | Unusable::Ambiguous), _) => None,
+            (Err(Unusable::Missing | Unusable::Null), _) => {
+                Some(matches!(self, Self::Exists(false)))
+            }
+            (_, Self::Exists(wanted)) => Some(*wanted),
+            (_, Self::EmptyList) => Some(false),
+            (Ok(value), Self::OneOf(values)) => {
+                Some(values.iter().any(|own| own == value.loosely()))
+            }
+            (Err(Unusable::Empty), Self::OneOf(values)) => {
+                Some(values.iter().any(String::is_empty))
+            }
+            (Ok(value), Self::Compares(wanted, bound)) => {
+                Some(compare_decimals(value.as_str(), bound)? == *wanted)
+            }
+            (Err(_), Self::OneOf(_) | Self::Compares(..)) => None,
+        }
+    }
+
+    /// Tests a field of a body, which may also be a list or lie inside an object.
+    pub fn passes_in(&self, body: &Document, field: &FieldPath) -> Option<bool> {
+        match (body.scalar(field), self) {
+            // `data.0` is not absent from an error page that has no `data` at all.
+            (Err(Unusable::Missing), Self::Exists(false)) => {
+                body.has_parent_of(field).then_some(true)
+            }
+            (Err(Unusable::NotScalar), Self::EmptyList) => Some(body.is_empty_list(field)),
+            (value, _) => self.passes(value),
+        }
+    }
+
+    /// Whether `value` is one of the listed values, if letter case is ignored as many APIs do.
+    pub fn lists_in_any_case(&self, value: &str) -> bool {
+        matches!(self, Self::OneOf(values) if values.iter().any(|own| folded(own) == folded(value)))
+    }
+}
+
 /// Every part that is given must hold.
 #[derive(Clone, Debug, Default)]
 pub struct Condition {
     pub statuses: Vec<Statuses>,
-    pub field: Option<(FieldPath, Test)>,
+    pub field: Option<(Source, Test)>,
     pub graphql: Option<Operation>,
+    /// `graphql_field`: the request's operation selects only top-level fields with these names.
+    pub graphql_fields: Vec<String>,
+    /// `graphql_error`: the response rejects the whole operation, with only these kinds of error.
+    pub graphql_errors: Vec<String>,
+}
+
+/// Joins the parts of a condition. One part that does not hold decides it, even if another cannot be told.
+pub fn all_hold(parts: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
+    let mut verdict = Some(true);
+    for part in parts {
+        match part {
+            Some(false) => return Some(false),
+            Some(true) => {}
+            None => verdict = None,
+        }
+    }
+    verdict
 }
 
 impl Condition {
-    /// `None` if it cannot be told. `body` is `None` if it could not be read.
-    pub fn holds_for(&self, status: StatusCode, body: Option<&Document>) -> Option<bool> {
+    /// Tests a response. Returns `None` if the answer cannot be told. `body` is `None` if it could not be read.
+    pub fn holds_for(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: Option<&Document>,
+    ) -> Option<bool> {
         if !self.statuses.is_empty() && !self.statuses.iter().any(|statuses| statuses.has(status)) {
             return Some(false);
         }
@@ -82,29 +146,39 @@ impl Condition {
         {
             return None;
         }
-        if self.fields().next().is_none() { Some(true) } else { self.holds_in(body?) }
+        let field_holds = self.field.as_ref().map_or(Some(true), |(source, test)| match source {
+            Source::Body(field) => test.passes_in(body?, field),
+            Source::Header(name) => {
+                let value = sole(headers.get_all(name).iter());
+                test.passes(value.and_then(|value| Scalar::from_bytes(value.as_bytes())))
+            }
+            Source::Path(_) | Source::Query(_) | Source::Fingerprint => None,
+        });
+        let errors_hold = match self.graphql_errors.as_slice() {
+            [] => Some(true),
+            kinds => body.and_then(|body| graphql::is_rejected_with(kinds, body)),
+        };
+        all_hold([field_holds, errors_hold])
     }
 
-    pub fn holds_in(&self, body: &Document) -> Option<bool> {
-        let field_holds =
-            self.field.as_ref().map_or(Some(true), |(field, test)| passes(body, field, test))?;
-        let kind_holds = self.graphql.map_or(Some(true), |kind| Some(operation(body)? == kind))?;
-        Some(field_holds && kind_holds)
-    }
-
-    /// Whether the field has one of the listed values, if letter case is ignored as many APIs do.
+    /// Whether a body field has one of the listed values, if letter case is ignored.
     pub fn holds_in_any_case(&self, body: &Document) -> bool {
-        let Some((field, Test::OneOf(values))) = &self.field else { return false };
-        let is_listed = |value: &str| values.iter().any(|it| folded(it) == folded(value));
-        body.scalar(field).is_ok_and(|value| is_listed(value.loosely()))
+        let Some((Source::Body(field), test)) = &self.field else { return false };
+        body.scalar(field).is_ok_and(|value| test.lists_in_any_case(value.loosely()))
     }
 
-    /// The body fields that it reads.
-    pub fn fields(&self) -> impl Iterator<Item = FieldPath> {
-        self.field
-            .iter()
-            .map(|(field, _)| field.clone())
-            .chain(self.graphql.and_then(|_| graphql_field()))
+    pub fn source(&self) -> Option<&Source> {
+        self.field.as_ref().map(|(source, _)| source)
+    }
+
+    /// Lists the fields of a request's body that the condition reads.
+    pub fn body_fields(&self) -> impl Iterator<Item = FieldPath> {
+        let named = match self.source() {
+            Some(Source::Body(field)) => Some(field.clone()),
+            _ => None,
+        };
+        let reads_graphql = self.graphql.is_some() || !self.graphql_fields.is_empty();
+        named.into_iter().chain(FieldPath::parse(graphql::DOCUMENT).ok().filter(|_| reads_graphql))
     }
 
     /// As the config would spell it.
@@ -117,8 +191,14 @@ impl Condition {
         if let Some(kind) = self.graphql {
             json["graphql"] = json!(kind);
         }
-        if let Some((field, test)) = &self.field {
-            json["field"] = json!(field.as_str());
+        if !self.graphql_fields.is_empty() {
+            json["graphql_field"] = json!(self.graphql_fields);
+        }
+        if !self.graphql_errors.is_empty() {
+            json["graphql_error"] = json!(self.graphql_errors);
+        }
+        if let Some((source, test)) = &self.field {
+            json["field"] = json!(source.name());
             match test {
                 Test::OneOf(values) => json["one_of"] = json!(values),
                 Test::EmptyList => json["equals"] = json!([]),
@@ -130,7 +210,7 @@ impl Condition {
         json
     }
 
-    /// Whether no body can meet both.
+    /// Whether no request can meet both.
     pub fn excludes(&self, other: &Self) -> bool {
         let by_field = match (&self.field, &other.field) {
             (Some((a, ours)), Some((b, theirs))) if a == b => match (ours, theirs) {
@@ -143,33 +223,12 @@ impl Condition {
             },
             _ => false,
         };
-        by_field || self.graphql.zip(other.graphql).is_some_and(|(ours, theirs)| ours != theirs)
+        let by_operation =
+            self.graphql.zip(other.graphql).is_some_and(|(ours, theirs)| ours != theirs);
+        let (ours, theirs) = (&self.graphql_fields, &other.graphql_fields);
+        let by_selection = !ours.is_empty()
+            && !theirs.is_empty()
+            && !ours.iter().any(|name| theirs.contains(name));
+        by_field || by_operation || by_selection
     }
-}
-
-fn passes(body: &Document, field: &FieldPath, test: &Test) -> Option<bool> {
-    match (body.scalar(field), test) {
-        (Err(Unusable::Repeated | Unusable::OpaqueBody), _) => None,
-        // `data.0` is not absent from an error page that has no `data` at all.
-        (Err(Unusable::Missing), Test::Exists(false)) => body.has_parent_of(field).then_some(true),
-        (Err(Unusable::Missing | Unusable::Null), test) => {
-            Some(matches!(test, Test::Exists(false)))
-        }
-        (_, Test::Exists(wanted)) => Some(*wanted),
-        (_, Test::EmptyList) => Some(body.is_empty_list(field)),
-        (Ok(value), Test::OneOf(values)) => Some(values.iter().any(|own| own == value.loosely())),
-        (Err(Unusable::Empty), Test::OneOf(values)) => Some(values.iter().any(String::is_empty)),
-        (Ok(value), Test::Compares(wanted, bound)) => {
-            Some(compare_decimals(value.as_str(), bound)? == *wanted)
-        }
-        (Err(_), Test::OneOf(_) | Test::Compares(..)) => None,
-    }
-}
-
-fn graphql_field() -> Option<FieldPath> {
-    FieldPath::parse("query").ok()
-}
-
-fn operation(body: &Document) -> Option<Operation> {
-    graphql::operation(body.scalar(&graphql_field()?).ok()?.as_str())
 }

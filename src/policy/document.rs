@@ -30,6 +30,10 @@ impl Scalar {
         Some(normalise(text)).filter(|text| !text.is_empty()).map(Self::Text).ok_or(Unusable::Empty)
     }
 
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Unusable> {
+        Self::text(str::from_utf8(bytes).map_err(|_| Unusable::NotText)?)
+    }
+
     pub fn number(digits: &str) -> Result<Self, Unusable> {
         plain_decimal(digits).map(|digits| Self::Number(digits.into())).ok_or(Unusable::Exponent)
     }
@@ -69,6 +73,11 @@ pub enum Unusable {
     NotText,
     #[error("cannot be read, as the body is neither JSON nor a form")]
     OpaqueBody,
+}
+
+/// Tells a value that was not given from one that was given and cannot be used.
+pub fn is_given(value: &Result<Scalar, Unusable>) -> bool {
+    !matches!(value, Err(Unusable::Missing | Unusable::Null | Unusable::Empty))
 }
 
 /// The only item, if there is exactly one.
@@ -230,7 +239,7 @@ fn descend<'a, 's>(
     steps.try_fold(root, |json, step| sole(children(json, step).into_iter()))
 }
 
-fn children<'a>(json: &'a Json, step: &str) -> Vec<&'a Json> {
+pub(super) fn children<'a>(json: &'a Json, step: &str) -> Vec<&'a Json> {
     match json {
         Json::List(items) => {
             step.parse().ok().and_then(|index: usize| items.get(index)).into_iter().collect()

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::approvals::Stakes;
-use super::document::{Document, Scalar, Unusable, sole};
+use super::differences::FieldDigests;
+use super::document::{Document, Scalar, Unusable, is_given, sole};
 use super::field::FieldPath;
 use super::host::WebOrigin;
 use super::matching::Asked;
@@ -15,11 +16,45 @@ use super::readings::Readings;
 use super::rule::Route;
 use super::template::{Source, Template};
 use super::{Policy, preview};
-use crate::model::action::{Expected, Signature};
+use crate::model::action::{Details, Expected, Signature};
 use crate::model::approval::Risk;
 use crate::model::digest::{Digest, Parts, Salt};
 use crate::model::ids::{ActionId, Key, Tenant};
 use crate::model::refusal::{Code, Refusal};
+
+/// Headers that choose the operation, or name its source or its target. Two requests that differ in
+/// one of these are never the same, whatever the route says. They are no part of a key.
+pub const OPERATION_HEADERS: [&str; 9] = [
+    "x-amz-target",
+    "soapaction",
+    "x-amz-copy-source",
+    "x-amz-copy-source-range",
+    "x-amz-rename-source",
+    "x-goog-copy-source",
+    "x-ms-copy-source",
+    "destination",
+    "content-range",
+];
+
+/// Lists the request's headers that decide what it does, which an approval must cover.
+pub(super) fn deciding_headers<'h>(
+    route: &Route,
+    headers: &'h HeaderMap,
+) -> Vec<(&'h HeaderName, &'h HeaderValue)> {
+    let conditions = || {
+        let raising = route.stakes.raised.iter().map(|(condition, _)| condition);
+        raising.chain(route.rule.when.as_ref().map(|when| &when.condition))
+    };
+    let decides = |name: &HeaderName| {
+        OPERATION_HEADERS.contains(&name.as_str())
+            || route.match_headers.contains(name)
+            || conditions()
+                .any(|condition| condition.source() == Some(&Source::Header(name.clone())))
+    };
+    let mut found = Vec::from_iter(headers.iter().filter(|(name, _)| decides(name)));
+    found.sort_by_key(|(name, _)| name.as_str());
+    found
+}
 
 /// A whole request on a route, with hop-by-hop headers removed.
 pub struct Guarded<'a> {
@@ -44,7 +79,9 @@ pub struct Effect {
     pub memory_tenant: Option<String>,
     /// `None` if it needs no approval.
     pub review: Option<Review>,
-    query_values: Vec<String>,
+    /// The key took the fingerprint for want of this, with which the caller could have named the effect.
+    pub unused_name: Option<Source>,
+    query: Vec<(String, String)>,
     /// The fingerprint so far, before the body.
     envelope: Parts,
     document: Document,
@@ -76,7 +113,8 @@ impl Review {
         let readings = Readings::new(document, query, headers, body, &policy.limits);
         // What cannot be told counts as met.
         let met = raised.iter().filter(|(condition, _)| {
-            readings.holds(condition) != Some(false) || condition.holds_in_any_case(document)
+            readings.holds(condition, &route.rule.path, &request.asked.path) != Some(false)
+                || condition.holds_in_any_case(document)
         });
         let risk = met.map(|(_, risk)| *risk).fold(*risk, Risk::max);
         needs_people(risk).then(|| Self {
@@ -103,37 +141,34 @@ impl Effect {
         route: &Arc<Route>,
         request: &Guarded<'_>,
     ) -> Result<Self, Refusal> {
-        let template = &route.key_template;
         let mut document = Document::parse(request.headers, request.body, &policy.limits)?;
         let review = Review::of(policy, route, request, &document);
         let mut query: Vec<_> = form_pairs(request.query).collect();
         query.sort_by(|a, b| a.0.cmp(&b.0));
         let mut envelope = Parts::new("fingerprint");
 
-        let text =
-            |bytes: &[u8]| Scalar::text(str::from_utf8(bytes).map_err(|_| Unusable::NotText)?);
+        // The fingerprint has no value yet, since it depends on the others.
+        let read = |source: &Source| {
+            Some(match source {
+                Source::Fingerprint => return None,
+                Source::Body(field) => document.scalar(field),
+                Source::Path(name) => (route.rule.path.parameter(name, &request.asked.path))
+                    .ok_or(Unusable::Ambiguous)
+                    .and_then(Scalar::from_bytes),
+                Source::Query(name) => sole(query.iter().filter(|(own, _)| own == name.as_bytes()))
+                    .and_then(|(_, value)| Scalar::from_bytes(value)),
+                Source::Header(name) => sole(request.headers.get_all(name).iter())
+                    .and_then(|value| Scalar::from_bytes(value.as_bytes())),
+            })
+        };
+        let template =
+            &*route.key_template.choose(|source| read(source).as_ref().is_none_or(is_given));
         let mut values = Vec::new();
         for source in template.sources() {
-            let value = match source {
-                Source::Fingerprint => {
-                    values.push(None);
-                    continue;
-                }
-                Source::Body(field) => document.scalar(field),
-                Source::Path(name) => route
-                    .rule
-                    .path
-                    .parameter(name, &request.asked.path)
-                    .ok_or(Unusable::Ambiguous)
-                    .and_then(text),
-                Source::Query(name) => sole(query.iter().filter(|(own, _)| own == name.as_bytes()))
-                    .and_then(|(_, value)| text(value)),
-                Source::Header(name) => sole(request.headers.get_all(name).iter())
-                    .and_then(|value| text(value.as_bytes())),
-            };
-            values
-                .push(Some(value.map_err(|why| unavailable(template, format!("{source} {why}")))?));
+            let value = read(source).transpose();
+            values.push(value.map_err(|why| unavailable(template, format!("{source} {why}")))?);
         }
+
         // Two spellings of one key must not look like two payloads; but "a:b"+"c" and "a"+"b:c" must.
         for (source, value) in template.sources().zip(&values) {
             let spelling = value.as_ref().map_or("", Scalar::as_str);
@@ -151,7 +186,11 @@ impl Effect {
         }
         hash_envelope(&mut envelope, request, &query);
 
-        let fingerprint = fingerprint_of(&envelope, &document, route.compared_fields.as_deref());
+        let fingerprint = fingerprint_of(
+            &envelope,
+            (&document, route.compared_fields.as_deref()),
+            (request.headers, &route.match_headers),
+        );
         let values: Vec<_> = values
             .into_iter()
             .map(|it| it.unwrap_or_else(|| Scalar::Text(fingerprint.to_string())))
@@ -174,9 +213,16 @@ impl Effect {
             stated_tenant: request.tenant.cloned(),
             memory_tenant,
             review,
-            query_values: query
+            unused_name: route
+                .key_template
+                .alternative_to_fingerprint()
+                .filter(|_| template.uses_fingerprint())
+                .cloned(),
+            query: query
                 .into_iter()
-                .filter_map(|(_, value)| String::from_utf8(value).ok())
+                .filter_map(|(name, value)| {
+                    Some((String::from_utf8_lossy(&name).into(), String::from_utf8(value).ok()?))
+                })
                 .collect(),
         })
     }
@@ -200,26 +246,86 @@ impl Effect {
                 .map(|_| self.whole(salt)),
             account: salt.conceal(self.account(&account_headers, tenant)),
             account_headers,
+            headers: self.route.match_headers.iter().map(ToString::to_string).collect(),
+            details: Some(Details {
+                operation: self.operation(salt),
+                fields: self
+                    .field_digests(
+                        self.route.compared_fields.as_deref(),
+                        &self.route.match_headers,
+                        salt,
+                    )
+                    .encode(),
+            }),
         }
     }
 
     /// Measures this request as `sent` was measured, not as today's route would.
     pub fn compare(&self, sent: &Signature, tenant: Option<&Tenant>, salt: &Salt) -> Likeness {
-        let fields: Option<Vec<_>> = sent
-            .fields
-            .as_ref()
-            .map(|it| it.iter().filter_map(|name| FieldPath::parse(name).ok()).collect());
-        let fingerprint = match fields == self.route.compared_fields {
-            true => self.fingerprint,
-            false => fingerprint_of(&self.envelope, &self.document, fields.as_deref()),
-        };
-        if salt.conceal(fingerprint) != sent.fingerprint {
+        let (fields, headers) = coverage(sent);
+        let fingerprint =
+            match fields == self.route.compared_fields && headers == self.route.match_headers {
+                true => self.fingerprint,
+                false => fingerprint_of(
+                    &self.envelope,
+                    (&self.document, fields.as_deref()),
+                    (&self.headers, &headers),
+                ),
+            };
+        let is_other_operation =
+            sent.details.as_ref().is_some_and(|details| details.operation != self.operation(salt));
+        if salt.conceal(fingerprint) != sent.fingerprint || is_other_operation {
             Likeness::OtherPayload
         } else if salt.conceal(self.account(&sent.account_headers, tenant)) != sent.account {
             Likeness::OtherAccount
         } else {
             Likeness::Same
         }
+    }
+
+    /// Names what differs from the request that was sent, as far as its digests tell. Another
+    /// account is told nothing, or it could test guesses at each field.
+    pub fn differences(
+        &self,
+        sent: &Signature,
+        tenant: Option<&Tenant>,
+        salt: &Salt,
+    ) -> Vec<String> {
+        let is_same_account =
+            salt.conceal(self.account(&sent.account_headers, tenant)) == sent.account;
+        let Some(details) = sent.details.as_ref().filter(|_| is_same_account) else {
+            return Vec::new();
+        };
+        let (fields, headers) = coverage(sent);
+        self.field_digests(fields.as_deref(), &headers, salt).differences(&details.fields)
+    }
+
+    fn field_digests(
+        &self,
+        fields: Option<&[FieldPath]>,
+        headers: &[HeaderName],
+        salt: &Salt,
+    ) -> FieldDigests {
+        let mut digests = FieldDigests::new(salt);
+        digests.add_body(&self.document, fields);
+        for (name, value) in &self.query {
+            digests.add(format!("@query.{name}"), value.as_bytes());
+        }
+        for (name, value) in &self.headers {
+            if headers.contains(name) || OPERATION_HEADERS.contains(&name.as_str()) {
+                digests.add(format!("@header.{name}"), value.as_bytes());
+            }
+        }
+        digests
+    }
+
+    /// Returns a digest of the [`OPERATION_HEADERS`], if the request has any.
+    fn operation(&self, salt: &Salt) -> Option<Digest> {
+        OPERATION_HEADERS.iter().any(|name| self.headers.contains_key(*name)).then(|| {
+            let mut parts = Parts::new("operation");
+            hash_headers(&mut parts, &self.headers, &OPERATION_HEADERS);
+            salt.conceal(parts.finish())
+        })
     }
 
     /// Whether it is the request that was sent in every field, whatever `match_fields` leaves out.
@@ -236,11 +342,14 @@ impl Effect {
         if let Some(review) = &self.review {
             parts.add(salt.conceal(review.particulars).0);
         }
+        for (name, value) in deciding_headers(&self.route, &self.headers) {
+            parts.add(name).add(salt.conceal(Digest::of(value.as_bytes())).0);
+        }
         parts.finish()
     }
 
     fn whole(&self, salt: &Salt) -> Digest {
-        salt.conceal(fingerprint_of(&self.envelope, &self.document, None))
+        salt.conceal(fingerprint_of(&self.envelope, (&self.document, None), (&self.headers, &[])))
     }
 
     /// About how many bytes of memory it takes.
@@ -250,9 +359,9 @@ impl Effect {
 
     /// Its key, and every piece of text in its query and body.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.query_values
+        self.query
             .iter()
-            .map(String::as_str)
+            .map(|(_, value)| value.as_str())
             .chain([self.key.as_str()])
             .chain(self.document.texts())
     }
@@ -266,6 +375,7 @@ impl Effect {
         let fields = self.route.compared_fields.iter().flatten();
         fields
             .filter(|field| self.document.scalar(field) == Err(Unusable::Missing))
+            .filter(|field| !self.route.key_template.body_fields().any(|own| own == *field))
             .map(FieldPath::as_str)
             .collect()
     }
@@ -273,13 +383,7 @@ impl Effect {
     fn account(&self, names: &[String], tenant: Option<&Tenant>) -> Digest {
         let mut parts = Parts::new("account");
         parts.add(tenant.map_or("", Tenant::as_str));
-        for name in names {
-            let values = self.headers.get_all(name);
-            parts.add(name).count(values.iter().count());
-            for value in values {
-                parts.add(value);
-            }
-        }
+        hash_headers(&mut parts, &self.headers, names);
         parts.finish()
     }
 }
@@ -318,10 +422,34 @@ fn hash_envelope(parts: &mut Parts, request: &Guarded<'_>, query: &[(Vec<u8>, Ve
     }
 }
 
-fn fingerprint_of(envelope: &Parts, document: &Document, fields: Option<&[FieldPath]>) -> Digest {
+fn hash_headers(parts: &mut Parts, headers: &HeaderMap, names: &[impl AsRef<str>]) {
+    for name in names.iter().map(AsRef::as_ref) {
+        let values = headers.get_all(name);
+        parts.add(name).count(values.iter().count());
+        for value in values {
+            parts.add(value);
+        }
+    }
+}
+
+/// The body comes with the fields that count, and the headers with the names that do.
+fn fingerprint_of(
+    envelope: &Parts,
+    (document, fields): (&Document, Option<&[FieldPath]>),
+    (headers, names): (&HeaderMap, &[HeaderName]),
+) -> Digest {
     let mut parts = envelope.clone();
     document.hash_into(&mut parts, fields);
+    hash_headers(&mut parts, headers, names);
     parts.finish()
+}
+
+/// Returns the body fields and the headers that a sent request's fingerprint covers.
+fn coverage(sent: &Signature) -> (Option<Vec<FieldPath>>, Vec<HeaderName>) {
+    let parse =
+        |names: &Vec<String>| names.iter().filter_map(|name| FieldPath::parse(name).ok()).collect();
+    let headers = sent.headers.iter().filter_map(|name| name.parse().ok());
+    (sent.fields.as_ref().map(parse), headers.collect())
 }
 
 /// Gives the tenant that the key names.

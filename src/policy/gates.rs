@@ -19,8 +19,23 @@ pub struct Gate {
     pub timeout: Duration,
 }
 
-/// Codex writes `_` for every other sign in a tool's name, and Claude Code does not.
+/// Finds a tool's gate however its client spells the name. Claude Code's `mcp__billing__send-invoice`
+/// is `mcp__billing__send_invoice` in Codex and `mcp_billing_send-invoice` in Gemini CLI, which also
+/// puts `...` in place of the middle of a long name.
 pub fn find<'g>(gates: &'g Gates, tool: &Name) -> Option<&'g Gate> {
-    let plain = |name: &Name| name.as_str().replace(|c: char| !c.is_alphanumeric(), "_");
-    gates.get(tool).or_else(|| Some(gates.iter().find(|(name, _)| plain(name) == plain(tool))?.1))
+    let shortened = tool.as_str().split_once("...").map(|(start, end)| (plain(start), plain(end)));
+    let is_same = |name: &Name| {
+        let name = plain(name.as_str());
+        match &shortened {
+            Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+            None => name == plain(tool.as_str()),
+        }
+    };
+    gates.get(tool).or_else(|| Some(gates.iter().find(|(name, _)| is_same(name))?.1))
+}
+
+/// The name's words in lower case, with one `_` between them.
+fn plain(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    Vec::from_iter(words).join("_").to_lowercase()
 }

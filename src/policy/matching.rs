@@ -28,7 +28,7 @@ pub struct Asked {
     pub method: Method,
     /// What a lenient server could take the method to be.
     pub other_methods: Vec<Method>,
-    /// The ids of the `when` conditions that its body meets.
+    /// The ids of the `when` conditions that it meets.
     pub holding: Vec<usize>,
     pub agent: Option<AgentName>,
     pub is_websocket: bool,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::Policy;
 use super::document::Document;
-use super::effect::Guarded;
+use super::effect::{Guarded, deciding_headers};
 use super::field::{FieldPath, folded};
 use super::json::Json;
 use super::masking::{MASK, without_secrets, without_tokens};
@@ -40,7 +40,7 @@ pub fn of(
         ),
         ..Preview::default()
     };
-    let tested = route.stakes.raised.iter().flat_map(|(condition, _)| condition.fields());
+    let tested = route.stakes.raised.iter().flat_map(|(condition, _)| condition.body_fields());
     let tested = Vec::from_iter(tested.map(|it| folded(it.as_str())));
     let of_key = Vec::from_iter(route.key_template.body_fields().map(|it| folded(it.as_str())));
     // Folding is slow, and a path can be long.
@@ -49,6 +49,9 @@ pub fn of(
     };
     let masked = u64::from(preview.url.contains(MASK));
     let mut showing = Showing { policy, preview, bytes: 0, left_out: 0, cut: 0, masked };
+    for (name, value) in deciding_headers(route, request.headers) {
+        showing.add(&format!("@header.{name}"), &String::from_utf8_lossy(value.as_bytes()), false);
+    }
     for is_first in [true, false] {
         let mut show = |name: &str, value: &str| {
             let is_tested = is_among(name, &tested);

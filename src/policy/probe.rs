@@ -105,6 +105,9 @@ impl ProbeUrl {
                 format!("use {{{}}}", PLACEHOLDERS.join("}, {")),
             ));
         }
+        if url.path.has_choices() || url.query.has_choices() {
+            return Err(wrong("a probe's URL cannot choose between placeholders"));
+        }
         if !url.uses(&["key", "action_id", "upstream_key"]) {
             return Err(wrong("the probe would ask the same about every action"));
         }
@@ -219,7 +222,7 @@ impl Policy {
                 || (names_a_value
                     && matches!(answer.status, StatusCode::NOT_FOUND | StatusCode::GONE));
             if is_expected {
-                condition.holds_for(answer.status, document.as_ref())
+                condition.holds_for(answer.status, answer.headers, document.as_ref())
             } else {
                 Some(false)
             }

@@ -1,18 +1,26 @@
 //! Where a server could read a request's fields otherwise than the gateway does.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderName, header};
 
-use super::coding;
-use super::condition::Condition;
-use super::document::Document;
-use super::field::{bare, folded};
+use super::condition::{Condition, Test, all_hold};
+use super::document::{Document, Scalar, Unusable, is_given, sole};
+use super::field::{FieldPath, bare, folded};
 use super::json::Json;
 use super::limits::Limits;
-use super::path::form_pairs;
+use super::path::{PathPattern, RequestPath, form_pairs};
+use super::template::Source;
+use super::{coding, graphql};
 use crate::model::digest::{Digest, Parts};
+
+pub(super) fn is_labelled_form(headers: &HeaderMap) -> bool {
+    let label =
+        headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
+    label.is_some_and(|label| label.starts_with(b"application/x-www-form"))
+}
 
 /// A request's body, with the fields that a server could find elsewhere in the request.
 pub(super) struct Readings<'a> {
@@ -24,6 +32,8 @@ pub(super) struct Readings<'a> {
     pub as_form: Vec<(String, String)>,
     elsewhere: HashSet<String>,
     has_semicolons: bool,
+    /// The body's GraphQL selection is parsed once, however many rules ask about it.
+    selection: OnceCell<Option<graphql::Selection>>,
 }
 
 impl<'a> Readings<'a> {
@@ -34,12 +44,7 @@ impl<'a> Readings<'a> {
         body: &'a [u8],
         limits: &Limits,
     ) -> Self {
-        let is_form = |value: &HeaderValue| {
-            value.as_bytes().to_ascii_lowercase().starts_with(b"application/x-www-form")
-        };
-        let decoded = headers
-            .get(header::CONTENT_TYPE)
-            .is_some_and(is_form)
+        let decoded = is_labelled_form(headers)
             .then(|| coding::decode(headers, body, limits.decompressed_body).ok())
             .flatten();
         let labelled = String::from_utf8_lossy(decoded.as_deref().unwrap_or_default());
@@ -59,16 +64,93 @@ impl<'a> Readings<'a> {
             .map(|name| first_step(&name))
             .collect();
         let has_semicolons = labelled.contains(';');
-        Self { document, query, headers, body, as_form, elsewhere, has_semicolons }
+        let selection = OnceCell::new();
+        Self { document, query, headers, body, as_form, elsewhere, has_semicolons, selection }
     }
 
-    /// `None` if it cannot be told, or a server could read the request otherwise.
-    pub fn holds(&self, condition: &Condition) -> Option<bool> {
-        let is_plain = condition.fields().all(|field| {
-            !self.elsewhere.contains(&first_step(field.as_str()))
-                && self.document.spells_plainly(&field)
+    /// Tests the request against a condition of the rule whose path is `pattern`. Returns `None` if
+    /// the answer cannot be told, or a server could read the request otherwise.
+    pub fn holds(
+        &self,
+        condition: &Condition,
+        pattern: &PathPattern,
+        path: &RequestPath,
+    ) -> Option<bool> {
+        let kind_holds = condition.graphql.map_or(Some(true), |kind| {
+            Some(graphql::operation(self.plain_value(graphql::DOCUMENT).ok()?.as_str())? == kind)
         });
-        condition.holds_in(self.document).filter(|_| is_plain)
+        if kind_holds == Some(false) {
+            return kind_holds;
+        }
+        let selection_holds = match condition.graphql_fields.as_slice() {
+            [] => Some(true),
+            names => self.selection().and_then(|selection| selection.is_within(names)),
+        };
+        let field_holds =
+            condition.field.as_ref().map_or(Some(true), |(source, test)| match source {
+                Source::Body(field) => {
+                    test.passes_in(self.document, field).filter(|_| self.is_plain(field))
+                }
+                Source::Header(name) => passes_plainly(test, self.header(name)),
+                Source::Query(name) => passes_plainly(test, self.query_parameter(name)),
+                Source::Path(name) => {
+                    passes_plainly(test, Scalar::from_bytes(pattern.parameter(name, path)?))
+                }
+                Source::Fingerprint => None,
+            });
+        all_hold([kind_holds, selection_holds, field_holds])
+    }
+
+    /// Whether every server would find the body field where the gateway does.
+    fn is_plain(&self, field: &FieldPath) -> bool {
+        !self.elsewhere.contains(&first_step(field.as_str())) && self.document.spells_plainly(field)
+    }
+
+    fn plain_value(&self, name: &str) -> Result<Scalar, Unusable> {
+        let field = FieldPath::parse(name).ok().filter(|field| self.is_plain(field));
+        self.document.scalar(&field.ok_or(Unusable::Ambiguous)?)
+    }
+
+    fn selection(&self) -> Option<&graphql::Selection> {
+        let read = || {
+            let document = self.plain_value(graphql::DOCUMENT).ok()?;
+            let chosen = Some(self.plain_value(graphql::OPERATION_NAME)).filter(is_given);
+            let chosen = chosen.transpose().ok()?;
+            graphql::Selection::of(document.as_str(), chosen.as_ref().map(Scalar::as_str))
+        };
+        self.selection.get_or_init(read).as_ref()
+    }
+
+    /// A server that follows CGI reads `X_Op` as `X-Op`.
+    fn header(&self, name: &HeaderName) -> Result<Scalar, Unusable> {
+        let dashed = |name: &HeaderName| name.as_str().replace(['_', '.'], "-");
+        let (own, value) =
+            sole(self.headers.iter().filter(|(own, _)| dashed(own) == dashed(name)))?;
+        if own == name { Scalar::from_bytes(value.as_bytes()) } else { Err(Unusable::Ambiguous) }
+    }
+
+    /// Many servers merge a form's fields with the query's, and some end a parameter at `;`.
+    fn query_parameter(&self, name: &str) -> Result<Scalar, Unusable> {
+        let is_alike = |other: &str| {
+            first_step(other) == first_step(name) && {
+                let (other, name) = (bare(other), bare(name));
+                other == name || other.starts_with(&format!("{name}_"))
+            }
+        };
+        let is_alike_pair = |(own, _): &(Vec<u8>, Vec<u8>)| is_alike(&String::from_utf8_lossy(own));
+        let form = match self.document {
+            Document::Form(pairs) => pairs,
+            Document::Json(_) | Document::Opaque(_) => &self.as_form,
+        };
+        let as_sent = Vec::from_iter(form_pairs(self.query).filter(is_alike_pair));
+        let split_at_semicolons = self.query.split(';').flat_map(form_pairs).filter(is_alike_pair);
+        if form.iter().any(|(own, _)| is_alike(own))
+            || !split_at_semicolons.eq(as_sent.iter().cloned())
+        {
+            return Err(Unusable::Ambiguous);
+        }
+        let (own, value) = sole(as_sent.into_iter())?;
+        if own == name.as_bytes() { Scalar::from_bytes(&value) } else { Err(Unusable::Ambiguous) }
     }
 
     /// What a fingerprint leaves out, and a server may yet go by: the body's label, and the exact
@@ -106,6 +188,16 @@ impl<'a> Readings<'a> {
         }
         parts.finish()
     }
+}
+
+/// A value that misses the listed ones only by its letter case, its quotes or being part of a list
+/// cannot be told: against `equals = "Wipe"`, a server may well act on `wipe` or `Read, Wipe`.
+fn passes_plainly(test: &Test, value: Result<Scalar, Unusable>) -> Option<bool> {
+    let is_near_miss = value.as_ref().is_ok_and(|value| {
+        let items = value.as_str().split(',').chain([value.as_str()]);
+        items.map(|item| item.trim().trim_matches('"')).any(|item| test.lists_in_any_case(item))
+    });
+    test.passes(value).filter(|passes| *passes || !is_near_miss)
 }
 
 /// Whether two names differ only in what some server ignores.

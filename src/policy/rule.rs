@@ -144,7 +144,12 @@ pub struct Allow {
 }
 
 spelled_enum!(ClaimMode { Required = "required", Auto = "auto" });
-spelled_enum!(OnDuplicate { Replay = "replay", Refuse = "refuse" });
+spelled_enum!(OnDuplicate {
+    Replay = "replay",
+    Refuse = "refuse",
+    /// The write sets a state, so a repeat is harmless and every request is sent.
+    Send = "send",
+});
 
 /// A side effect: sent only on a claim, and at most once.
 #[derive(Debug)]
@@ -155,11 +160,15 @@ pub struct Route {
     pub claim: ClaimMode,
     pub scope: Scope,
     pub on_duplicate: OnDuplicate,
+    /// A completed key may be performed again after this time.
+    pub repeat_after: Option<Duration>,
     pub timeout: Duration,
     pub settle_time: Duration,
     pub account_headers: Vec<HeaderName>,
     /// `match_fields` and the key's own fields, sorted; the whole body if absent.
     pub compared_fields: Option<Vec<FieldPath>>,
+    /// Headers that are part of the fingerprint, sorted by name.
+    pub match_headers: Vec<HeaderName>,
     pub passage: Passage,
     pub max_attempts: Option<u32>,
     pub idempotency: Option<Idempotency>,
@@ -176,6 +185,11 @@ pub struct Idempotency {
 }
 
 impl Route {
+    /// Whether a key that was completed `age` ago may be performed again.
+    pub fn repeats_after(&self, age: Duration) -> bool {
+        self.on_duplicate == OnDuplicate::Send || self.repeat_after.is_some_and(|wait| age >= wait)
+    }
+
     /// Everything that decides which key a request gets, as the store remembers it.
     pub fn key_recipe(&self) -> String {
         let mut recipe = self.key_template.recipe();
@@ -190,6 +204,10 @@ impl Route {
         {
             let fields: Vec<_> = fields.iter().map(FieldPath::as_str).collect();
             recipe.push_str(&format!(" (over {})", fields.join(", ")));
+        }
+        if self.key_template.uses_fingerprint() && !self.match_headers.is_empty() {
+            let headers: Vec<_> = self.match_headers.iter().map(HeaderName::as_str).collect();
+            recipe.push_str(&format!(" (with headers {})", headers.join(", ")));
         }
         recipe
     }

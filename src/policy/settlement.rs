@@ -22,6 +22,7 @@ pub struct Outcomes {
     pub by_status: BTreeMap<Statuses, Settlement>,
     /// `settle` again. A gRPC call that got a 200 is settled by this alone.
     pub by_grpc_status: BTreeMap<GrpcStatus, Settlement>,
+    pub retry_when: Option<Condition>,
     pub failure_when: Option<Condition>,
     pub success_when: Option<Condition>,
     pub external_id: Option<Template>,
@@ -68,6 +69,7 @@ impl Answer<'_> {
             }
             _ => None,
         };
+        let template = template.choose(|source| value(source).is_some());
         receipt(&template.fill(&template.sources().map(value).collect::<Option<Vec<_>>>()?).ok()?)
     }
 }
@@ -79,7 +81,8 @@ pub(super) fn receipt(text: &str) -> Option<String> {
 
 impl Outcomes {
     pub fn reads_body(&self) -> bool {
-        self.failure_when.is_some() || self.success_when.is_some() || self.external_id.is_some()
+        [&self.retry_when, &self.failure_when, &self.success_when].into_iter().any(Option::is_some)
+            || self.external_id.is_some()
     }
 }
 
@@ -94,7 +97,7 @@ impl Policy {
         let document = outcomes.reads_body().then(|| answer.document(&self.limits)).flatten();
         let holds = |condition: &Option<Condition>, if_none| {
             condition.as_ref().map_or(Some(if_none), |condition| {
-                condition.holds_for(answer.status, document.as_ref())
+                condition.holds_for(answer.status, answer.headers, document.as_ref())
             })
         };
         let (chosen, usual) = if answer.is_grpc(sent) {
@@ -106,16 +109,17 @@ impl Policy {
                 outcomes.by_status.iter().find(|(statuses, _)| statuses.has(answer.status));
             (chosen.map(|(_, settlement)| settlement), self.by_status(sent, answer))
         };
-        let settlement = match (chosen, holds(&outcomes.failure_when, false), usual) {
-            (Some(settlement), ..) => *settlement,
-            (None, Some(true), _) => Settlement::Failed,
-            (None, Some(false), Settlement::Completed)
-                if holds(&outcomes.success_when, true) == Some(true) =>
-            {
-                Settlement::Completed
-            }
-            (None, _, Settlement::Completed) => Settlement::Unknown,
-            (None, _, settlement) => settlement,
+        let is_retry = holds(&outcomes.retry_when, false);
+        let is_failure = holds(&outcomes.failure_when, false);
+        let is_success = is_retry == Some(false)
+            && is_failure == Some(false)
+            && holds(&outcomes.success_when, true) == Some(true);
+        let settlement = match chosen {
+            Some(settlement) => *settlement,
+            None if is_retry == Some(true) => Settlement::Retry,
+            None if is_failure == Some(true) => Settlement::Failed,
+            None if usual == Settlement::Completed && !is_success => Settlement::Unknown,
+            None => usual,
         };
         let template =
             outcomes.external_id.as_ref().filter(|_| settlement == Settlement::Completed);
@@ -155,7 +159,7 @@ impl Policy {
         );
         let asked = Asked::new(method, origin, place.path(), &HeaderMap::new());
         match asked.map(|asked| Asked { agent: sent.agent.cloned(), ..asked }) {
-            Ok(asked) if self.needs_body(&asked) => None,
+            Ok(asked) if self.has_conditions_on(&asked) => None,
             asked => {
                 let ruling = asked.and_then(|asked| self.rule_on(&asked));
                 Some(matches!(ruling, Ok(Ruling::Guard(..)) | Err(_)))

@@ -9,13 +9,14 @@ use super::Policy;
 use super::candidates::{names_the_effect, rank};
 use super::host::{Host, Scheme, WebOrigin};
 use super::matching::{Asked, Ruling};
+use super::rule::OnDuplicate;
+use super::suggest_names::{Call, OPERATION_HEADER};
 use crate::model::event::{Counted, Fact, Traffic};
 use crate::model::ids::AgentName;
 use crate::model::refusal::Code;
 
 /// Past this many rules and writes, further kinds of request are only counted.
 const MAX_ENTRIES: usize = 10_000;
-const MAX_TYPE_BYTES: usize = 100;
 
 #[derive(Default, Serialize)]
 pub struct Sightings {
@@ -43,8 +44,11 @@ pub struct NewRoute {
     #[serde(flatten)]
     pub place: BTreeMap<&'static str, String>,
     pub methods: [String; 1],
+    /// The one value of `X-Amz-Target` that the route takes.
+    pub operation: Option<String>,
     pub action_type: String,
     pub key_template: String,
+    pub on_duplicate: OnDuplicate,
     pub candidates: Vec<String>,
     #[serde(flatten)]
     pub seen: Sightings,
@@ -83,7 +87,8 @@ pub struct Suggester<'p> {
     policy: &'p Policy,
     /// By host, and whether it is for WebSockets.
     reads: BTreeMap<(String, bool), NewAllow>,
-    writes: BTreeMap<Kind, Write>,
+    /// By kind, and by operation where a header names one.
+    writes: BTreeMap<(Kind, Option<String>), Write>,
     unguarded: BTreeMap<Kind, u64>,
     left_out: u64,
 }
@@ -129,8 +134,10 @@ impl<'p> Suggester<'p> {
             // Two spellings of a path would be two routes that tie.
             let folded = segments(&traffic.path).collect::<Vec<_>>().join("/").to_lowercase();
             let first = || Write { path: traffic.path.clone(), ..Write::default() };
-            let Write { candidates, seen, .. } =
-                self.writes.entry((host, folded, traffic.method.clone())).or_insert_with(first);
+            let Write { candidates, seen, .. } = self
+                .writes
+                .entry(((host, folded, traffic.method.clone()), traffic.operation.clone()))
+                .or_insert_with(first);
             candidates.extend_from_slice(&traffic.fields);
             rank(candidates);
             return seen.add(traffic, count);
@@ -157,7 +164,7 @@ impl<'p> Suggester<'p> {
     fn add_allowed(&mut self, traffic: &Traffic, count: u64) {
         let Some(asked) = self.ask(traffic, count) else { return };
         let would_pass = traffic.method == Method::CONNECT.as_str()
-            || self.policy.needs_body(&asked)
+            || self.policy.has_conditions_on(&asked)
             || matches!(self.policy.rule_on(&asked), Ok(Ruling::Pass(..)));
         if would_pass {
             let kind = (host_field(&asked.origin), traffic.path.clone(), traffic.method.clone());
@@ -183,14 +190,24 @@ impl<'p> Suggester<'p> {
             WebOrigin::new(if is_cleartext { Scheme::Http } else { Scheme::Https }, host, port);
         let path = if traffic.path.is_empty() { "/" } else { &traffic.path };
         let asked = Asked::new(&method, origin, path, &HeaderMap::new()).ok()?;
-        Some(Asked { agent: traffic.agent.clone(), is_websocket: traffic.websocket, ..asked })
+        let mut asked =
+            Asked { agent: traffic.agent.clone(), is_websocket: traffic.websocket, ..asked };
+        if let Some(operation) = &traffic.operation {
+            let headers =
+                HeaderMap::from_iter([(OPERATION_HEADER.parse().ok()?, operation.parse().ok()?)]);
+            // The log has no body, so a condition that needs one stays unmet.
+            drop(self.policy.read_conditions(&mut asked, "", &headers, None));
+        }
+        Some(asked)
     }
 
     pub fn finish(self) -> Suggestions {
         let mut taken: BTreeSet<_> = self.policy.types.keys().map(ToString::to_string).collect();
         let is_known = |agent: &AgentName| self.policy.agent(agent.as_str()).is_some();
         let mut routes: Vec<_> = (self.writes.into_iter())
-            .map(|((host, _, method), write)| route(host, method, write, &mut taken))
+            .map(|(((host, _, method), operation), write)| {
+                route(host, method, operation, write, &mut taken)
+            })
             .collect();
         let mut allow: Vec<_> = self.reads.into_values().collect();
         let sightings =
@@ -226,11 +243,15 @@ fn shared_prefix(a: &str, b: &str) -> String {
 fn route(
     host: String,
     method: String,
+    operation: Option<String>,
     Write { path: masked, candidates, seen }: Write,
     taken: &mut BTreeSet<String>,
 ) -> NewRoute {
-    let (mut path, mut words, mut in_path) = (Vec::new(), vec![method.to_lowercase()], Vec::new());
-    for segment in segments(&masked).filter(|segment| *segment != "...") {
+    let segments = Vec::from_iter(segments(&masked).filter(|segment| *segment != "..."));
+    let call =
+        Call { host: &host, method: &method, segments: &segments, operation: operation.as_deref() };
+    let (mut path, mut in_path) = (Vec::new(), Vec::new());
+    for &segment in &segments {
         if segment == "*" {
             let name =
                 if in_path.is_empty() { "id".into() } else { format!("id{}", in_path.len() + 1) };
@@ -238,30 +259,34 @@ fn route(
             in_path.push(format!("@path.{name}"));
         } else {
             path.push(segment.into());
-            words.push(segment.replace(['-', '.'], "_"));
         }
     }
     // The fingerprint covers the path, and a masked segment may be a secret.
-    let key_template =
-        match candidates.first().filter(|name| in_path.is_empty() && names_the_effect(name)) {
-            Some(name) => format!("{{{name}}}"),
-            None => "{@fingerprint}".into(),
-        };
-    let name: String = words.join("_").chars().take(MAX_TYPE_BYTES).collect();
-    let mut action_type = name.clone();
-    for number in 2.. {
-        if taken.insert(action_type.clone()) {
-            break;
-        }
-        action_type = format!("{name}_{number}");
-    }
+    let key_template = match candidates
+        .first()
+        .filter(|name| in_path.is_empty() && !call.is_repeatable() && names_the_effect(name))
+    {
+        Some(name) => format!("{{{name}}}"),
+        None => "{@fingerprint}".into(),
+    };
+    let names = call.type_names();
+    let numbered = (2..).map(|number| format!("{}_{number}", names[2]));
+    let action_type = names
+        .iter()
+        .cloned()
+        .chain(numbered)
+        .find(|name| taken.insert(name.clone()))
+        .unwrap_or_default();
+    let on_duplicate = if call.is_repeatable() { OnDuplicate::Send } else { OnDuplicate::Replay };
     let field = if masked.ends_with("/...") { "prefix" } else { "path" };
     NewRoute {
         host,
         place: [(field, format!("/{}", path.join("/")))].into(),
         methods: [method],
+        operation,
         action_type,
         key_template,
+        on_duplicate,
         candidates: candidates.into_iter().chain(in_path).collect(),
         seen,
     }

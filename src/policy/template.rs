@@ -1,5 +1,6 @@
 //! Templates, for keys, receipts and probe URLs: `charge:{@path.customer}:{metadata.order_id}`.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use http::HeaderName;
@@ -9,9 +10,14 @@ use super::document::Scalar;
 use super::field::FieldPath;
 use super::python_format::PythonFormat;
 use crate::model::ids::is_memory_key;
+use crate::model::text::closest;
 
 const CREDENTIAL_HEADERS: [&str; 6] =
     ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key", "api-key"];
+
+pub fn is_credential(header: &HeaderName) -> bool {
+    CREDENTIAL_HEADERS.contains(&header.as_str())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -31,6 +37,50 @@ pub enum Source {
 }
 
 impl Source {
+    /// Reads the `field` of a condition. Any other name that starts with `@`, such as JSON-LD's
+    /// `@type`, is a field of the body.
+    pub fn of_condition(name: &str) -> Result<Self, Mistake> {
+        let name = name.trim();
+        let (kind, rest) = name.split_once('.').unwrap_or((name, ""));
+        let kind = kind.to_ascii_lowercase();
+        let never_holds = |fix: String| {
+            Mistake::new(format!("no message has a field `{name}`, so this could never hold"), fix)
+        };
+        if name.starts_with('{') && name.ends_with('}') {
+            return Err(never_holds("leave the braces out".into()));
+        }
+        if name.starts_with("$.") || name.contains("[*]") || name.split('.').any(|step| step == "*")
+        {
+            return Err(never_holds("name one field, like amount or items.0.id".into()));
+        }
+        let is_misspelt = !rest.is_empty()
+            && kind.starts_with('@')
+            && closest(&kind, ["@header", "@query", "@path", "@body"]).is_some();
+        match (kind.as_str(), rest.is_empty(), HeaderName::try_from(rest)) {
+            ("@header", _, Ok(header)) => Ok(Self::Header(header)),
+            ("@query", false, _) => Ok(Self::Query(rest.into())),
+            ("@path", false, _) => Ok(Self::Path(rest.into())),
+            (kind, ..) if is_misspelt || matches!(kind, "@header" | "@query" | "@fingerprint") => {
+                Err(never_holds(
+                    "write @header.NAME, @query.NAME or @path.NAME, or a body field's name alone"
+                        .into(),
+                ))
+            }
+            _ => FieldPath::parse(name).map(Self::Body),
+        }
+    }
+
+    /// Returns the name as a config spells it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Body(field) => field.to_string(),
+            Self::Path(name) => format!("@path.{name}"),
+            Self::Query(name) => format!("@query.{name}"),
+            Self::Header(name) => format!("@header.{name}"),
+            Self::Fingerprint => "@fingerprint".into(),
+        }
+    }
+
     fn parse(name: &str) -> Result<Self, Mistake> {
         let Some(special) = name.strip_prefix('@') else {
             return FieldPath::parse(name).map(Self::Body);
@@ -40,14 +90,12 @@ impl Source {
             ("fingerprint", true, _) => Ok(Self::Fingerprint),
             ("path", false, _) => Ok(Self::Path(rest.into())),
             ("query", false, _) => Ok(Self::Query(rest.into())),
-            ("header", _, Ok(header)) if CREDENTIAL_HEADERS.contains(&header.as_str()) => {
-                Err(Mistake::new(
-                    format!(
-                        "{{{name}}} would put a credential in the log, where keys and receipts are in clear"
-                    ),
-                    "use `account_headers` to tell accounts apart",
-                ))
-            }
+            ("header", _, Ok(header)) if is_credential(&header) => Err(Mistake::new(
+                format!(
+                    "{{{name}}} would put a credential in the log, where keys and receipts are in clear"
+                ),
+                "use `account_headers` to tell accounts apart",
+            )),
             ("header", _, Ok(header)) => Ok(Self::Header(header)),
             _ => Err(Mistake::new(
                 format!("{{{name}}} is not a placeholder"),
@@ -73,6 +121,11 @@ impl fmt::Display for Source {
 enum Piece {
     Text(String),
     Value(Source, Option<PythonFormat>),
+    /// `{a|b}` takes the first source that is present. `{a|b|}` is optional: it may take none.
+    Choice {
+        sources: Vec<Source>,
+        is_optional: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -112,10 +165,42 @@ impl Template {
         Ok(Self { written: written.into(), dialect, pieces })
     }
 
+    /// Lists every source that the template may read, in order.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.pieces.iter().filter_map(|piece| match piece {
-            Piece::Value(source, _) => Some(source),
-            Piece::Text(_) => None,
+        self.pieces.iter().flat_map(|piece| match piece {
+            Piece::Value(source, _) => std::slice::from_ref(source),
+            Piece::Choice { sources, .. } => sources,
+            Piece::Text(_) => &[],
+        })
+    }
+
+    pub fn has_choices(&self) -> bool {
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Choice { .. }))
+    }
+
+    /// Replaces each `{a|b}` by its first source that is present. If none is, the last one stays,
+    /// so that filling the template fails and names it.
+    pub fn choose(&self, is_present: impl Fn(&Source) -> bool) -> Cow<'_, Self> {
+        if !self.has_choices() {
+            return Cow::Borrowed(self);
+        }
+        let pieces = self.pieces.iter().filter_map(|piece| {
+            let Piece::Choice { sources, is_optional } = piece else { return Some(piece.clone()) };
+            let fallback = sources.last().filter(|_| !is_optional);
+            let chosen = sources.iter().find(|source| is_present(source)).or(fallback)?;
+            Some(Piece::Value(chosen.clone(), None))
+        });
+        let (written, dialect) = (self.written.clone(), self.dialect);
+        Cow::Owned(Self { written, dialect, pieces: pieces.collect() })
+    }
+
+    /// Returns the source that `{a|@fingerprint}` prefers to the fingerprint.
+    pub fn alternative_to_fingerprint(&self) -> Option<&Source> {
+        self.pieces.iter().find_map(|piece| match piece {
+            Piece::Choice { sources, .. } if sources.contains(&Source::Fingerprint) => {
+                sources.first()
+            }
+            Piece::Choice { .. } | Piece::Text(_) | Piece::Value(..) => None,
         })
     }
 
@@ -143,7 +228,7 @@ impl Template {
     }
 
     /// Fills in one value for each of [`Self::sources`]. The error is a source whose value does
-    /// not fit its format spec.
+    /// not fit its format spec. A template with choices must go through [`Self::choose`] first.
     pub fn fill(&self, values: &[Scalar]) -> Result<String, &Source> {
         let mut values = values.iter();
         let mut key = String::new();
@@ -151,6 +236,7 @@ impl Template {
             match piece {
                 Piece::Text(text) => key.push_str(text),
                 Piece::Value(source, None) => key.push_str(values.next().ok_or(source)?.as_str()),
+                Piece::Choice { sources, .. } => sources.first().map_or(Ok(()), Err)?,
                 Piece::Value(source, Some(format)) => {
                     key.push_str(&values.next().and_then(|it| format.render(it)).ok_or(source)?)
                 }
@@ -164,6 +250,9 @@ fn placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
     let (name, suffix) = inside.split_at(inside.find([':', '!']).unwrap_or(inside.len()));
     if name.is_empty() {
         return Err(Mistake::new("a placeholder has no name", "name the field, as in {order_id}"));
+    }
+    if dialect == Dialect::Native && suffix.is_empty() && name.contains('|') {
+        return choice(name);
     }
     let format = match dialect {
         Dialect::Native if suffix.is_empty() => None,
@@ -181,6 +270,20 @@ fn placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
         })?),
     };
     Ok(Piece::Value(Source::parse(name)?, format))
+}
+
+fn choice(names: &str) -> Result<Piece, Mistake> {
+    let listed = names.strip_suffix('|');
+    let sources = listed.unwrap_or(names).split('|').map(|name| Source::parse(name.trim()));
+    let (sources, is_optional) = (sources.collect::<Result<Vec<_>, _>>()?, listed.is_some());
+    let before_last = sources.len() - usize::from(!is_optional);
+    if sources[..before_last].contains(&Source::Fingerprint) {
+        return Err(Mistake::new(
+            "the fingerprint is always present, so what follows it would never be used",
+            "put it last, as in {order_id|@fingerprint}",
+        ));
+    }
+    Ok(Piece::Choice { sources, is_optional })
 }
 
 impl fmt::Display for Template {

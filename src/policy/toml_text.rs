@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::rule::OnDuplicate;
 use super::suggest::{NewAllow, NewRoute, Sightings, Suggestions};
+use super::suggest_names::OPERATION_HEADER;
 use crate::model::text::counted;
 
 /// A table of the fields that are not null, and a blank line.
@@ -44,26 +46,31 @@ pub fn lines(Suggestions { allow, routes, unguarded_writes, .. }: &Suggestions) 
         });
         lines.extend(table(format!("[[allow]]  # {}", counted(seen.count, "request")), &fields));
     }
-    for NewRoute { host, place, methods, action_type, key_template, candidates, seen } in routes {
-        lines.push(
-            "# Check the key: two calls with one key are one effect, and the second is not sent."
-                .into(),
-        );
-        if !candidates.is_empty() {
-            lines.push(format!("# It could be made from: {{{}}}", candidates.join("} {")));
-        }
-        if candidates.iter().any(|name| name == "query" || name == "jsonrpc") {
-            lines.push("# If reads go here too (GraphQL, JSON-RPC), add a `when`, or they will be replayed.".into());
-        }
-        let fields = json!({
-            "host": host,
-            "path": place.get("path"),
+    for route in routes {
+        let NewRoute {
+            host,
+            place,
+            methods,
+            operation,
+            action_type,
+            key_template,
+            on_duplicate,
+            seen,
+            ..
+        } = route;
+        lines.extend(cautions(route));
+        let when = operation
+            .as_ref()
+            .map(|name| json!({"field": format!("@header.{OPERATION_HEADER}"), "equals": name}));
+        let fields = json!({ "host": host, "path": place.get("path"),
             "prefix": place.get("prefix"),
             "methods": methods,
             "agents": agents(seen),
+            "when": when,
             "action_type": action_type,
             "key_template": key_template,
             "claim": "auto",
+            "on_duplicate": Some(on_duplicate).filter(|mode| **mode == OnDuplicate::Send),
         });
         lines.extend(table(format!("[[routes]]  # {}", counted(seen.count, "request")), &fields));
     }
@@ -80,6 +87,36 @@ pub fn lines(Suggestions { allow, routes, unguarded_writes, .. }: &Suggestions) 
             write.path,
             counted(write.count, "time")
         ));
+    }
+    lines
+}
+
+/// The comments above a route, which say how it could swallow or repeat a write.
+fn cautions(NewRoute { key_template, on_duplicate, candidates, .. }: &NewRoute) -> Vec<String> {
+    let mut lines = Vec::new();
+    if *on_duplicate == OnDuplicate::Send {
+        lines.push("# This reads or sets a state, so every request is sent and none is replayed. If a repeat would".into());
+        lines.push("# do harm, as when it appends or charges, set on_duplicate = \"replay\" and check the key.".into());
+        return lines;
+    }
+    lines.push(
+        "# Check the key: two calls with one key are one effect, and the second is not sent."
+            .into(),
+    );
+    if key_template == "{@fingerprint}" {
+        lines.push("# This rule can swallow a write: a repeat that is meant, word for word, gets the first answer.".into());
+        lines.push("# If the call sets a state, add on_duplicate = \"send\"; if it may recur, add repeat_after = \"20h\".".into());
+    } else {
+        lines.push(format!("# This rule can swallow a write: a second, equal call for the same {key_template} gets the first answer."));
+    }
+    if !candidates.is_empty() {
+        lines.push(format!("# The key could be made from: {{{}}}", candidates.join("} {")));
+    }
+    if candidates.iter().any(|name| name == "query" || name == "jsonrpc") {
+        lines.push(
+            "# If reads go here too (GraphQL, JSON-RPC), add a `when`, or they will be replayed."
+                .into(),
+        );
     }
     lines
 }

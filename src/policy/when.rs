@@ -1,4 +1,4 @@
-//! Rules that also match on a body field, for endpoints that mix reads and writes.
+//! Rules that also match on a field of the request, for endpoints that mix reads and writes.
 
 use http::HeaderMap;
 
@@ -7,7 +7,9 @@ use super::condition::Condition;
 use super::document::Document;
 use super::matching::Asked;
 use super::path::Reading;
-use super::readings::Readings;
+use super::readings::{Readings, is_labelled_form};
+use super::rule::Rule;
+use super::template::Source;
 use crate::model::refusal::{Code, Refusal};
 
 /// A rule's `when`.
@@ -19,9 +21,17 @@ pub struct When {
 }
 
 impl Policy {
-    /// Whether the request's body must be read before [`Self::rule_on`] can say what it meets.
-    pub fn needs_body(&self, asked: &Asked) -> bool {
+    /// Whether [`Self::read_conditions`] must come before [`Self::rule_on`].
+    pub fn has_conditions_on(&self, asked: &Asked) -> bool {
         self.conditions_on(asked).next().is_some()
+    }
+
+    /// Whether any of those conditions needs the body. A form could hold a query parameter's twin.
+    pub fn needs_body(&self, asked: &Asked, headers: &HeaderMap) -> bool {
+        self.conditions_on(asked).any(|(_, When { condition, .. })| {
+            condition.body_fields().next().is_some()
+                || matches!(condition.source(), Some(Source::Query(_))) && is_labelled_form(headers)
+        })
     }
 
     /// Notes in `asked` the conditions that hold. If one cannot be told, the request is refused:
@@ -31,38 +41,52 @@ impl Policy {
         asked: &mut Asked,
         query: &str,
         headers: &HeaderMap,
-        body: &[u8],
+        body: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        let document = Document::parse(headers, body, &self.limits)?;
-        let reading = Readings::new(&document, query, headers, body, &self.limits);
+        let document = match body {
+            Some(body) => Document::parse(headers, body, &self.limits)?,
+            None => Document::Form(Vec::new()),
+        };
+        let reading =
+            Readings::new(&document, query, headers, body.unwrap_or_default(), &self.limits);
         let mut holding = Vec::new();
-        for (line, when) in self.conditions_on(asked) {
-            match reading.holds(&when.condition) {
+        for (rule, when) in self.conditions_on(asked) {
+            match reading.holds(&when.condition, &rule.path, &asked.path) {
                 Some(true) => holding.push(when.id),
                 Some(false) => {}
-                None => return Err(untold(line)),
+                None => return Err(untold(rule.line, &when.condition)),
             }
         }
         asked.holding = holding;
         Ok(())
     }
 
-    fn conditions_on<'a>(&'a self, asked: &Asked) -> impl Iterator<Item = (usize, &'a When)> {
+    fn conditions_on<'a>(&'a self, asked: &Asked) -> impl Iterator<Item = (&'a Rule, &'a When)> {
         self.near(&asked.origin.endpoint.host).into_rules().filter_map(|rule| {
             let when = rule.when.as_ref()?;
             let could_apply = asked.methods().any(|method| rule.methods.has(method))
                 && Reading::ALL.iter().any(|reading| rule.path.fits(&asked.path, *reading));
-            could_apply.then_some((rule.line, when))
+            could_apply.then_some((rule, when))
         })
     }
 }
 
-fn untold(line: usize) -> Refusal {
-    Refusal::new(
-        Code::RequestDenied,
-        format!(
-            "the body does not show plainly whether the `when` of the rule on line {line} holds"
+fn untold(line: usize, condition: &Condition) -> Refusal {
+    let (part, advice) = match condition.source() {
+        Some(source @ (Source::Header(_) | Source::Query(_) | Source::Path(_))) => {
+            ("request", format!("Send {source} once, with one value, in the rule's spelling and letter case."))
+        }
+        _ if !condition.graphql_fields.is_empty() => (
+            "body",
+            "Send one valid GraphQL operation with one mutation at a time, and its input in `variables`.".into(),
         ),
-        "Send one call at a time, as a JSON object or a form, with the field once, in the rule's letter case and not also in the query.",
-    )
+        _ => (
+            "body",
+            "Send one call at a time, as a JSON object or a form, with the field once, in the rule's letter case and not also in the query.".into(),
+        ),
+    };
+    let reason = format!(
+        "the {part} does not show plainly whether the `when` of the rule on line {line} holds"
+    );
+    Refusal::new(Code::RequestDenied, reason, advice)
 }

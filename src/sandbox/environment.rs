@@ -44,6 +44,19 @@ pub struct Environment<'a> {
     pub java_options: &'a str,
 }
 
+/// The names of the variables that send a program's traffic through a gateway.
+pub fn variable_names() -> Vec<&'static str> {
+    let others = [
+        "grpc_proxy",
+        "WGETRC",
+        JAVA_OPTIONS,
+        "NODE_USE_ENV_PROXY",
+        "CONTINUUM_URL",
+        "CONTINUUM_RUN",
+    ];
+    [&PROXY_VARIABLES[..], &BUNDLE_VARIABLES, &others].concat()
+}
+
 impl Environment<'_> {
     pub fn variables(&self) -> Vec<Variable<'static>> {
         let escaped = |bytes| percent_encode(bytes, ESCAPED).to_string();

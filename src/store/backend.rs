@@ -24,6 +24,11 @@ pub(super) trait Backend: Send + Sync {
         self.snapshot()
     }
 
+    /// See [`Ledger::priority_snapshot`].
+    fn priority_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+        self.snapshot()
+    }
+
     /// A command's sender waits for `wait` at most.
     fn writer(self: Arc<Self>, wait: Duration) -> Read<Box<dyn Writer>>;
 
@@ -42,6 +47,19 @@ pub(super) trait Backend: Send + Sync {
 
     /// Replaces all that the store holds by a copy of `source`, in one commit, unless it no longer has `meta`.
     fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool>;
+
+    /// Closes the ledger to every writer, as far as this process is able to.
+    fn mark_damaged(&self, why: &str);
+
+    /// Compares every page with its checksum, if the backend lets us.
+    fn check_pages(&self) -> Read<()> {
+        Ok(())
+    }
+
+    /// Fails if the disk is full, if the backend can tell without a commit.
+    fn check_room(&self) -> Read<()> {
+        Ok(())
+    }
 
     /// A setting of the backend's that weakens the promises.
     fn warning(&self) -> Option<&'static str> {
@@ -117,12 +135,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// One that was moved away can still be read.
+    /// A ledger that was moved away or is damaged can still be read.
     pub fn open(location: &Location, access: Access) -> Result<Self, OpenError> {
         let ledger = Self::open_in_any_standing(location, access)?;
         match (ledger.meta.standing.objection(), &ledger.meta.standing, access) {
-            (None, ..) | (_, Standing::MovedTo(_), Access::Read) => Ok(ledger),
-            (Some(why), ..) => Err(Fault::Unavailable(why).into()),
+            (None, ..) | (_, Standing::MovedTo(_) | Standing::Damaged(_), Access::Read) => {
+                Ok(ledger)
+            }
+            (Some(fault), ..) => Err(fault.into()),
         }
     }
 
@@ -138,12 +158,16 @@ impl Ledger {
 
     /// Whether it has been moved away, and so stands still.
     pub fn is_closed(&self) -> bool {
-        self.meta.standing != Standing::Open
+        matches!(self.meta.standing, Standing::ArrivingFrom(_) | Standing::MovedTo(_))
     }
 
     /// What whoever opened it should be told.
     pub fn warning(&self) -> Option<String> {
-        self.meta.standing.objection().or(self.backend.warning().map(Into::into))
+        self.meta
+            .standing
+            .objection()
+            .map(|fault| fault.to_string())
+            .or(self.backend.warning().map(Into::into))
     }
 
     pub fn snapshot(&self) -> Read<Box<Snapshot>> {
@@ -154,6 +178,11 @@ impl Ledger {
     /// so this lists events and actions only up to where none can still appear behind them.
     pub fn ordered_snapshot(&self) -> Read<Box<Snapshot>> {
         self.backend.clone().ordered_snapshot()
+    }
+
+    /// A snapshot that waits behind no other reader. Only the poll for halts may use it.
+    pub fn priority_snapshot(&self) -> Read<Box<Snapshot>> {
+        self.backend.clone().priority_snapshot()
     }
 
     /// Lists a gateway as alive. `address` is where it listens, unless it is private.

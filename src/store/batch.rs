@@ -14,7 +14,7 @@ use crate::ledger::apply::{Change, apply};
 use crate::ledger::{Draft, Fault, Read, View};
 use crate::model::action::{Action, Kept, Status, TypeRecord};
 use crate::model::authority::Consumed;
-use crate::model::chain::{Head, Sealed, next_link};
+use crate::model::chain::{Head, Sealed, Violation, check_link, next_link};
 use crate::model::digest::{Digest, Salt};
 use crate::model::event::Event;
 use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
@@ -166,8 +166,20 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Brings every row up to date with one event. `verify` rebuilds them with this too.
-    pub fn fold(&mut self, event: &Event, hash: Digest, position: u64) -> Read<()> {
+    /// Checks a stored event against its hash and its chain, and folds it.
+    pub fn refold<E: From<Fault> + From<Violation>>(
+        &mut self,
+        sealed: &Sealed,
+        position: u64,
+    ) -> Result<Event, E> {
+        let event = sealed.open()?;
+        check_link(self.head(&event.run_id)?, &event)?;
+        self.fold(&event, sealed.hash, position)?;
+        Ok(event)
+    }
+
+    /// Brings every row up to date with one event.
+    fn fold(&mut self, event: &Event, hash: Digest, position: u64) -> Read<()> {
         self.writes.heads.insert(event.run_id.clone(), Head { sequence: event.sequence, hash });
         for change in apply(event, position, self)? {
             let writes = &mut self.writes;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Fault, Read};
-use crate::model::digest::Salt;
+use crate::model::digest::{Digest, Parts, Salt};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
@@ -22,28 +22,75 @@ pub enum Standing {
     Open,
     ArrivingFrom(String),
     MovedTo(String),
+    /// A process has found this damage, and `continuum repair` has not run since.
+    Damaged(String),
 }
 
 impl Standing {
     /// Why nothing may be written.
-    pub fn objection(&self) -> Option<String> {
-        match self {
-            Self::Open => None,
-            Self::ArrivingFrom(source) => Some(format!(
+    pub fn objection(&self) -> Option<Fault> {
+        Some(match self {
+            Self::Open => return None,
+            Self::ArrivingFrom(source) => Fault::Unavailable(format!(
                 "the ledger has not finished moving here from {source}; if `continuum migrate` was stopped, run it again"
             )),
-            Self::MovedTo(target) => {
-                Some(format!("the ledger was moved to {target}; point --db or CONTINUUM_DB there"))
-            }
-        }
+            Self::MovedTo(target) => Fault::Unavailable(format!(
+                "the ledger was moved to {target}; point --db or CONTINUUM_DB there"
+            )),
+            Self::Damaged(why) => Fault::Quarantined(why.clone()),
+        })
     }
 }
 
+/// A [`Meta`] as a store keeps it. No event depends on the salt, so it needs a check of its own.
+#[derive(Serialize, Deserialize)]
+pub struct StoredMeta {
+    #[serde(flatten)]
+    meta: Meta,
+    /// Format 1 has none.
+    salt_check: Option<Digest>,
+}
+
+impl StoredMeta {
+    pub fn of(meta: &Meta) -> Self {
+        Self { meta: meta.clone(), salt_check: Some(salt_check(&meta.salt)) }
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.salt_check.is_none_or(|check| check == salt_check(&self.meta.salt))
+    }
+
+    pub fn into_meta(self) -> Meta {
+        let damage = (!self.is_intact()).then(|| "its salt does not match its checksum".into());
+        self.meta.with_damage(damage)
+    }
+}
+
+fn salt_check(salt: &Salt) -> Digest {
+    Parts::new("salt check").add(salt.0).finish()
+}
+
 impl Meta {
+    /// A ledger that is closed for another reason stays closed for that reason.
+    pub fn with_damage(self, damage: Option<String>) -> Self {
+        match damage {
+            Some(why) if self.standing == Standing::Open => {
+                Self { standing: Standing::Damaged(why), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    pub fn check_undamaged(&self) -> Read<()> {
+        self.standing.objection().filter(Fault::is_damage).map_or(Ok(()), Err)
+    }
+
+    /// Whether an event is missing between two that follow each other at these positions.
+    pub fn lacks_events_between(&self, previous: u64, position: u64) -> bool {
+        position != previous + 1 && self.gaps_until.is_some_and(|until| position > until)
+    }
     pub fn fresh() -> Read<Self> {
-        let mut salt = Salt([0; 32]);
-        getrandom::fill(&mut salt.0)
-            .map_err(|error| Fault::Unavailable(format!("no randomness: {error}")))?;
+        let salt = Salt(super::random_bytes()?);
         Ok(Self { salt, standing: Standing::Open, gaps_until: Some(0) })
     }
 
@@ -51,15 +98,13 @@ impl Meta {
     pub fn check_same(&self, opened: &Salt) -> Read<()> {
         match self.salt == *opened {
             true => Ok(()),
-            false => Err(Fault::Unavailable(
-                "another ledger has taken the store's place; restart".into(),
-            )),
+            false => Err(Fault::Replaced("another ledger has taken the store's place".into())),
         }
     }
 
     /// Every commit asks, under its locks.
     pub fn check_writable(&self, opened: &Salt) -> Read<()> {
         self.check_same(opened)?;
-        self.standing.objection().map_or(Ok(()), |why| Err(Fault::Unavailable(why)))
+        self.standing.objection().map_or(Ok(()), Err)
     }
 }

@@ -5,6 +5,8 @@ mod batch;
 pub mod clock;
 mod copying;
 mod file;
+mod health;
+mod integrity;
 mod job;
 mod meta;
 mod postgres;
@@ -12,25 +14,29 @@ mod presence;
 mod progress;
 mod snapshot;
 pub mod transfer;
+mod undo;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use backend::{Access, Ledger, Location, OpenError};
+use health::RecentFault;
+use integrity::Checker;
+pub use integrity::{catch_panic, repair};
 use job::{Finished, Reply, Ticket, Writer};
 pub use postgres::Address;
 pub use presence::{Lease, Presence};
 pub use progress::Progress;
 pub use snapshot::{Listing, Snapshot};
-use tokio::sync::Semaphore;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
-use crate::ledger::journal::Record;
 use crate::ledger::settle::Settle;
 use crate::ledger::{Command, Fault, Read};
 use crate::model::action::{Cause, Status};
+use crate::model::ids::Nonce;
 use crate::model::time::Timestamp;
 use crate::policy::limits::Limits;
 
@@ -39,6 +45,8 @@ const SETTLE_RETRY_PAUSE: Duration = Duration::from_millis(400);
 const MAX_FAILED_WRITES: usize = 3;
 const MAX_INSISTED_BYTES: usize = 128 * 1024;
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(3600);
+/// A server starts after this long, even if the first check of a large ledger is still running.
+const MAX_FIRST_CHECK_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -74,7 +82,10 @@ pub struct Store {
     ledger: Arc<Ledger>,
     writer: Option<Box<dyn Writer>>,
     queued: Arc<AtomicUsize>,
-    retractions: Arc<Semaphore>,
+    /// How many commands are being undone. See `undo.rs`.
+    undoing: watch::Sender<usize>,
+    recent_fault: RecentFault,
+    checker: OnceLock<Checker>,
     max_queued: usize,
     wait: Duration,
 }
@@ -88,7 +99,9 @@ impl Store {
             writer: Some(ledger.backend.clone().writer(limits.store_wait)?),
             ledger: Arc::new(ledger),
             queued: Arc::default(),
-            retractions: Arc::new(Semaphore::new(limits.store_queue)),
+            undoing: watch::Sender::new(0),
+            recent_fault: RecentFault::default(),
+            checker: OnceLock::new(),
             max_queued: limits.store_queue,
             wait: limits.store_wait,
         })
@@ -103,9 +116,17 @@ impl Store {
         Ok(self.offer(command).await.map_err(|(error, _)| error)?.outcome()?.0)
     }
 
-    /// Writes nothing, but needs the store's lock as a dispatch would.
-    pub async fn check_lock(&self) -> Result<(), StoreError> {
-        self.run(Record(Vec::new())).await
+    /// Checks the ledger in the background for as long as the store is open. The future that it
+    /// returns fails if the first round soon finds damage, and need not be awaited.
+    pub fn keep_checking(&self) -> Read<impl Future<Output = Read<()>> + use<>> {
+        let (checker, first_round) = Checker::start(&self.ledger)?;
+        drop(self.checker.set(checker));
+        Ok(async {
+            match timeout(MAX_FIRST_CHECK_WAIT, first_round).await {
+                Ok(Ok(Err(Fault::Damaged(why)))) => Err(Fault::Quarantined(why)),
+                _ => Ok(()),
+            }
+        })
     }
 
     /// If it fails after deciding to send, the dispatch may be in the log with nothing sent. It is
@@ -114,20 +135,15 @@ impl Store {
         self: &Arc<Self>,
         command: Dispatch,
     ) -> Result<Admission<Permit>, StoreError> {
-        let finished = self.offer(command).await.map_err(|(error, late)| {
-            if let Some(reply) = late {
-                self.retract(async { reply.await.ok()?.decided });
+        let undo = |store: Arc<Self>, admission| async move {
+            if let Admission::Send(attempt) = admission {
+                store.settle(Settle::unanswered(attempt, Cause::Unsent)).await;
             }
-            error
-        })?;
-        if let (Err(fault), Some(Ok(Admission::Send(_)))) = (&finished.commit, &finished.decided) {
-            let fault = fault.clone();
-            self.retract(async { finished.decided });
-            return Err(fault.into());
-        }
-        let (admission, lead) = finished.outcome()?;
+        };
+        let (admission, lead) = self.run_or_undo(command, undo).await?;
         Ok(match admission {
             Admission::Send(attempt) => {
+                self.recent_fault.clear();
                 Admission::Send(Permit { deadline: lead.locally(attempt.deadline), attempt })
             }
             Admission::Replay { subject, status, response } => {
@@ -139,20 +155,6 @@ impl Store {
         })
     }
 
-    fn retract(
-        self: &Arc<Self>,
-        decided: impl Future<Output = Option<Read<Admission<Attempt>>>> + Send + 'static,
-    ) {
-        let Ok(seat) = self.retractions.clone().try_acquire_owned() else { return };
-        let store = self.clone();
-        tokio::spawn(async move {
-            if let Some(Ok(Admission::Send(attempt))) = decided.await {
-                store.settle(Settle::unanswered(attempt, Cause::Unsent)).await;
-            }
-            drop(seat);
-        });
-    }
-
     /// Keeps trying for an hour, since nobody else knows the outcome. A settlement is never shed or
     /// withdrawn; there is at most one for each dispatch.
     pub async fn settle(&self, mut command: Settle) -> Option<Status> {
@@ -161,11 +163,16 @@ impl Store {
             loop {
                 if let Ok(finished) = self.submit(command.clone(), Ticket::default()).await {
                     failed_writes += usize::from(finished.decided.is_some());
-                    match finished.outcome() {
+                    let action_id = command.attempt.subject.action_id;
+                    match finished.outcome().inspect_err(|fault| self.note(fault)) {
                         Ok((status, _)) => return status,
+                        Err(error) if error.needs_operator() => {
+                            let outcome = command.outcome.to_string();
+                            tracing::error!(%action_id, outcome, %error, "an outcome cannot be written; resolve the action by hand once the ledger is back");
+                            return None;
+                        }
                         Err(error) if failed_writes == MAX_FAILED_WRITES => {
                             failed_writes += 1;
-                            let action_id = command.attempt.subject.action_id;
                             tracing::error!(%action_id, %error, "an outcome cannot be written; still trying");
                             // The outcome matters more than a replay.
                             command.response.take_if(|it| it.bytes().len() > MAX_INSISTED_BYTES);
@@ -197,9 +204,15 @@ impl Store {
         work: impl FnOnce(&Ledger) -> Read<R> + Send + 'static,
     ) -> Result<R, StoreError> {
         let ledger = self.ledger.clone();
-        let task = tokio::task::spawn_blocking(move || work(&ledger));
+        let task = tokio::task::spawn_blocking(move || ledger.contain_panic(|| work(&ledger)));
         let joined = timeout(self.wait, task).await.map_err(|_| StoreError::Busy(self.wait))?;
-        Ok(joined.map_err(|_| unreadable())??)
+        Ok(joined.unwrap_or(Err(Fault::Internal)).inspect_err(|fault| self.note(fault))?)
+    }
+
+    /// Remembers a fault for the health checks, and marks the ledger if it is damage.
+    pub fn note(&self, fault: &Fault) {
+        self.ledger.note(fault);
+        self.recent_fault.note(fault);
     }
 
     async fn offer<C: Command>(
@@ -217,9 +230,13 @@ impl Store {
             Err(_) => timeout(self.wait, &mut reply).await,
             answer => answer,
         };
-        answer
-            .map_err(|_| (busy, Some(reply)))?
-            .map_err(|_| (Fault::Unavailable("the store's writer has stopped".into()).into(), None))
+        let finished = answer.map_err(|_| (busy, Some(reply)))?.map_err(|_| {
+            (Fault::Unavailable("the store's writer has stopped".into()).into(), None)
+        })?;
+        if let (Err(fault), _) | (_, Some(Err(fault))) = (&finished.commit, &finished.decided) {
+            self.note(fault);
+        }
+        Ok(finished)
     }
 
     fn submit<C: Command>(&self, command: C, ticket: Ticket) -> Reply<C::Outcome> {
@@ -240,14 +257,16 @@ impl Drop for Store {
     }
 }
 
-fn unreadable() -> Fault {
-    Fault::Damaged("its pages cannot be read".into())
+/// A random id for a dispatch, a claim or a pass through the gate.
+pub fn new_nonce() -> Read<Nonce> {
+    random_bytes().map(Nonce::from_random)
 }
 
-/// redb trusts its pages, and may panic on one that was overwritten.
-pub fn contain_panic<T, E: From<Fault>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(unreadable().into()))
+fn random_bytes<const N: usize>() -> Read<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Fault::Unavailable(format!("no randomness: {error}")))?;
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -73,6 +73,9 @@ pub trait Reader: View {
     /// another chain has lost is lost to this run too. `checked` counts only `run`'s events.
     fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit>;
 
+    /// Closes the ledger to every writer, because of damage that was found in this snapshot.
+    fn mark_damaged(&self, why: &str);
+
     // The rest of what a copy needs.
     fn log(&self) -> Listing<'_, Logged>;
     fn types(&self) -> Listing<'_, TypeRecord>;

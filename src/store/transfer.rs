@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use super::backend::{Access, Ledger, Location, OpenError};
 use super::meta::{Meta, Standing};
 use super::progress::Progress;
@@ -19,21 +21,49 @@ pub enum TransferError {
     Refused(String),
     #[error("the copy is not intact, so nothing was changed; run `continuum verify`: {0}")]
     NotIntact(Violation),
+    #[error("the log itself is broken, so nothing was changed; restore a backup: {0}")]
+    BrokenLog(String),
+    #[error(
+        "the indexes name events that the log no longer has, so nothing was changed. Restore a backup, or add --force to keep the events that are left; the keys of the others can then be sent again"
+    )]
+    LostEvents,
     #[error(transparent)]
     Fault(#[from] Fault),
 }
 
 const IF_LOST: &str = ". If that store is lost, `continuum backup --force` makes a usable copy of this one, as it was before the move";
 
-type Transfer<T> = Result<T, TransferError>;
+pub(super) type Transfer<T> = Result<T, TransferError>;
 
-fn refused<T>(why: impl Into<String>) -> Transfer<T> {
+pub(super) fn refused<T>(why: impl Into<String>) -> Transfer<T> {
     Err(TransferError::Refused(why.into()))
 }
 
-fn open(location: &Location, access: Access) -> Transfer<Ledger> {
+pub(super) fn open(location: &Location, access: Access) -> Transfer<Ledger> {
     Ledger::open_in_any_standing(location, access)
         .map_err(|error| TransferError::Open(location.to_string(), error))
+}
+
+/// A new, empty file in the directory of `path`. It is removed unless it is given a name.
+pub(super) fn draft_beside(path: &Path) -> Transfer<NamedTempFile> {
+    let create = || {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let directory = path.parent().unwrap_or(&path);
+        directory.metadata()?;
+        let mut prefix = path.file_name().unwrap_or_default().to_owned();
+        prefix.push(".part-");
+        tempfile::Builder::new().prefix(&prefix).tempfile_in(directory)
+    };
+    create().or_else(|error| refused(format!("{}: {error}", path.display())))
+}
+
+/// Makes a file's name survive a power cut, which could otherwise take it, and every key with it.
+pub(super) fn sync_name(path: &Path) -> io::Result<()> {
+    if cfg!(unix) {
+        let path = std::path::absolute(path)?;
+        File::open(path.parent().unwrap_or(&path))?.sync_all()?;
+    }
+    Ok(())
 }
 
 /// Writes a checked copy to a new file, which has its name only once it is whole. Gives the number of events.
@@ -42,22 +72,15 @@ pub fn backup(source: &Ledger, path: &Path, progress: &dyn Progress) -> Transfer
     if path.symlink_metadata().is_ok() {
         return refused(format!("{} exists; name a new file", path.display()));
     }
-    let path = std::path::absolute(path).map_err(failed)?;
-    let directory = path.parent().unwrap_or(&path);
-    let mut prefix = path.file_name().unwrap_or_default().to_owned();
-    prefix.push(".part-");
-    directory.metadata().map_err(failed)?;
-    let part = tempfile::Builder::new().prefix(&prefix).tempfile_in(directory).map_err(failed)?;
+    let part = draft_beside(path)?;
 
     let (location, snapshot) = (Location::File(part.path().into()), source.snapshot()?);
     let (blank, name) = (open(&location, Access::Create)?, "a backup".to_owned());
     let (copy, events) = receive((blank, 0), &location, snapshot, name, progress)?;
     admit(&copy, events)?;
     drop(copy);
-    part.persist_noclobber(&path).map_err(|error| failed(error.error))?;
-    if cfg!(unix) {
-        File::open(directory).and_then(|directory| directory.sync_all()).map_err(failed)?;
-    }
+    part.persist_noclobber(path).map_err(|error| failed(error.error))?;
+    sync_name(path).map_err(failed)?;
     Ok(events)
 }
 
@@ -70,7 +93,11 @@ pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> Trans
     let source = open(from, Access::Write)?;
     let (snapshot, moved) = (source.snapshot()?, Standing::MovedTo(name(to)));
     let events = snapshot.event_count()?;
-    if let Some(why) = source.meta.standing.objection() {
+    if let Some(fault) = source.meta.standing.objection() {
+        if !source.is_closed() {
+            return Err(fault.into());
+        }
+        let why = fault.to_string();
         let arriving = Standing::ArrivingFrom(name(from));
         return match open(to, Access::Write) {
             Ok(target) if source.meta.standing != moved || target.meta.salt != source.meta.salt => {

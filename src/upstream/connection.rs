@@ -12,6 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
 use super::Body;
+use super::owner::Owner;
 use super::stream::{Stream, rewind};
 use super::tasks::Tasks;
 use super::wire::Control;
@@ -27,6 +28,8 @@ pub struct Lane {
     /// Over TLS it is offered; in cleartext it is assumed.
     pub wants_http2: bool,
     pub way: Way,
+    /// `None` unless a request has logged the connection in.
+    pub owner: Option<Owner>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -6,6 +6,7 @@ pub mod gauge;
 mod held;
 pub mod idle;
 mod opening;
+pub mod owner;
 mod parent;
 mod pool;
 pub mod stream;
@@ -86,7 +87,7 @@ impl Upstreams {
         let deadline = permit.deadline();
         let until = Instant::now() + clock::now().until(deadline);
         // A parent proxy that could read the request could also repeat it, or answer for the upstream.
-        let lane = lane(destination, request.version(), false);
+        let lane = lane(destination, &request, false);
         let mut pooled = self.pooled(destination, &lane, MAX_GUARDED_IDLE);
         loop {
             let is_reused = pooled.is_some();
@@ -130,7 +131,7 @@ impl Upstreams {
         let is_upgrade = request.headers().contains_key(header::UPGRADE);
         // A parent could answer TRACE itself, with the credentials that it was sent.
         let is_trace = request.method().as_str().eq_ignore_ascii_case("TRACE");
-        let lane = lane(destination, request.version(), !is_upgrade && !is_trace);
+        let lane = lane(destination, &request, !is_upgrade && !is_trace);
         if lane.way == Way::Relayed {
             let login = self.policy.upstream_proxy.as_ref().and_then(parent::authorization);
             request.headers_mut().extend(login.map(|login| (header::PROXY_AUTHORIZATION, login)));
@@ -207,16 +208,16 @@ impl Upstreams {
 }
 
 /// Parent proxies often refuse a CONNECT to port 80, so cleartext is relayed where it `may_relay`.
-fn lane(destination: &Destination, version: Version, may_relay: bool) -> Lane {
+fn lane<B>(destination: &Destination, request: &Request<B>, may_relay: bool) -> Lane {
     let Destination { origin, dial, is_proxied, .. } = destination;
-    let wants_http2 = version == Version::HTTP_2;
+    let wants_http2 = request.version() == Version::HTTP_2;
     let is_plain = origin.scheme == Scheme::Http && !wants_http2 && *dial == origin.endpoint;
     let way = match (is_proxied, may_relay && is_plain) {
         (false, _) => Way::Direct,
         (true, false) => Way::Tunnelled,
         (true, true) => Way::Relayed,
     };
-    Lane { origin: origin.clone(), wants_http2, way }
+    Lane { origin: origin.clone(), wants_http2, way, owner: request.extensions().get().cloned() }
 }
 
 fn cause_of(error: &hyper::Error) -> Cause {

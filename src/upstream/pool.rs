@@ -10,6 +10,7 @@ use bytes::Bytes;
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 
 use super::connection::{Connection, Lane};
+use super::owner::Owner;
 use super::stream::Stream;
 use crate::store::clock;
 
@@ -57,11 +58,11 @@ impl Pool {
     }
 
     pub fn prune(&self) {
-        self.shelves().retain(|_, shelf| {
+        self.shelves().retain(|lane, shelf| {
             shelf.retain(|(since, connection)| {
                 since.elapsed() < MAX_IDLE && !connection.is_closed()
             });
-            !shelf.is_empty()
+            !shelf.is_empty() && !lane.owner.as_ref().is_some_and(Owner::has_left)
         });
     }
 
@@ -72,7 +73,9 @@ impl Pool {
 
     fn put(&self, connection: Connection) {
         let mut shelves = self.shelves();
-        let has_room = shelves.len() < MAX_ORIGINS;
+        // A login takes several requests on one connection, so there is always room for it. The
+        // limit on upstream connections still bounds them.
+        let has_room = shelves.len() < MAX_ORIGINS || connection.lane.owner.is_some();
         match shelves.get_mut(&connection.lane) {
             Some(shelf) if shelf.len() < MAX_IDLE_PER_ORIGIN => {
                 shelf.push((Instant::now(), connection))

@@ -53,7 +53,7 @@ fn what_is_learned_becomes_a_config_that_guards_the_same_traffic() {
     let gateway = world.gateway("");
     let outcomes = || calls.each_ref().map(|call| gateway.send(call).outcome());
     assert_eq!(outcomes(), ["200", "200", "200 completed", "200 completed"]);
-    assert_eq!(outcomes(), ["200", "200", "200 replayed", "200 replayed"]);
+    assert_eq!(outcomes(), ["200", "200", "200 replayed", "200 completed"]);
     assert_eq!(world.run("suggest").says("no rules to suggest").stdout, "");
 }
 

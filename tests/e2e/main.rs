@@ -46,6 +46,7 @@ mod races;
 mod recovery;
 mod released;
 mod resends;
+mod safety;
 mod sdks;
 mod secrets;
 mod settlement;

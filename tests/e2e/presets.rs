@@ -52,7 +52,7 @@ fn presets_guard_the_writes_that_they_name_pass_reads_and_deny_the_rest() {
         (r#"POST https://api.github.com/graphql -d {"query":"{viewer{login}}"}"#, "allowed"),
         (
             r#"POST https://api.github.com/graphql -d {"query":"mutation{addStar{id}}"}"#,
-            "github.mutation",
+            "request_denied",
         ),
         (r#"POST https://api.resend.com/emails/batch -d [{"to":"a"}]"#, "resend.batch"),
         (

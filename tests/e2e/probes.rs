@@ -223,7 +223,7 @@ fn a_probe_cannot_take_a_compensated_effect_for_the_new_one() {
     world.resolve("charge:1", "--compensated").exits(0);
     world.run("claim charge charge:1").exits(0);
     world.gateway("").send(&charge(&upstream, 1));
-    world.run("reconcile").exits(20).says("performed and undone before");
+    world.run("reconcile").exits(20).says("its key was performed before");
 }
 
 fn reconcilers(world: &World, probe: serde_json::Value) {

@@ -39,7 +39,9 @@ fn on_a_full_disk_nothing_is_sent_and_the_gateway_recovers_when_it_clears() {
     let world = World::on_file();
     world.configure(&charge_route(&upstream, &format!("{AUTO}\n[limits]\nstore_wait = '1s'")));
     let gateway = Gateway::start(
-        world.program("sh").args(["-c", "trap '' XFSZ; exec continuum gateway --port 0"]),
+        world
+            .program("sh")
+            .args(["-c", "trap '' XFSZ; exec continuum gateway --port 0 --admin 127.0.0.1:0"]),
     );
     let limit_files_to = |current| {
         prlimit(
@@ -58,7 +60,8 @@ fn on_a_full_disk_nothing_is_sent_and_the_gateway_recovers_when_it_clears() {
     for order in 2..5 {
         assert_eq!(gateway.send(&charge(&upstream, order)).outcome(), "503 store_unavailable");
     }
-    assert_eq!(upstream.hits(), 1);
+    assert_eq!((upstream.hits(), gateway.metric("store_up")), (1, Some(0)));
+    Ran::of(world.command("doctor").env("PATH", "")).exits(1).says("its ledger is full");
 
     limit_files_to(None);
     let outcomes = [1, 2].map(|order| gateway.send(&charge(&upstream, order)).outcome());

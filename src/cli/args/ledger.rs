@@ -214,6 +214,13 @@ pub struct Migrate {
     pub to: PathBuf,
 }
 
+#[derive(Args)]
+pub struct Repair {
+    /// Go on even if the newest events are lost. Their keys can then be sent again
+    #[arg(long)]
+    pub force: bool,
+}
+
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(field, value)| (field.into(), value.into()))

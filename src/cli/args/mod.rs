@@ -28,7 +28,7 @@ pub struct Cli {
     pub command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// Print JSON
@@ -108,6 +108,8 @@ pub enum Command {
     Backup(Backup),
     /// Move the ledger to PostgreSQL or to a file. Stop its gateways first
     Migrate(Migrate),
+    /// Rebuild a damaged ledger from its log, and let it send again. Stop its gateways first
+    Repair(Repair),
     /// Print shell completions, the man page or the config's JSON Schema
     #[command(subcommand)]
     Generate(Generate),

@@ -65,7 +65,8 @@ async fn store(home: &Home, config: Option<&Config>, report: &mut Report) {
         let Some(file) = home.ledger_if_any(Access::Write)? else { return Ok(None) };
         let store =
             Store::new(file, &config.map_or_else(Limits::default, |it| it.policy.limits.clone()))?;
-        store.check_lock().await?;
+        store.keep_checking()?.await?;
+        store.check_health().await?;
         let snapshot = store.ledger().snapshot()?;
         let fit = config.map(|config| check_against(&config.policy, &*snapshot));
         Ok::<_, Failure>(Some((actions::count_unknown(&*snapshot, None)?, fit)))

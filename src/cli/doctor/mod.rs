@@ -1,5 +1,6 @@
 //! `continuum doctor`: looks at everything that a set-up can get wrong, and changes nothing.
 
+mod clients;
 mod files;
 mod reach;
 
@@ -65,6 +66,9 @@ pub async fn run(home: &Home, out: &mut Out) -> Outcome {
         reach::isolation(&mut report).await;
     }
     // An isolated command has no way around.
+    if variable(ISOLATED).is_none() {
+        clients::check(home, &mut report);
+    }
     let runtimes =
         if variable(ISOLATED).is_some() { Vec::new() } else { runtimes::installed().await };
     for runtime in runtimes {

@@ -45,7 +45,7 @@ pub async fn gateways(
                 "use its home, or this home's gateway",
             ),
             Ok(_) => {
-                match ping::refused_config(&address).await {
+                match ping::lasting_fault(&address).await {
                     Some((fault, fix)) => report.fail("gateway", fault, fix),
                     None => report.ok("gateway", format!("it answers at {address}")),
                 }

@@ -44,6 +44,10 @@ impl<'a> Assembly<'a> {
     ) -> Result<Self, Failure> {
         loader.home.create()?;
         let store = Arc::new(loader.home.store(Access::Create, &read.config.policy.limits)?);
+        store
+            .keep_checking()?
+            .await
+            .map_err(|fault| Failure::from(fault).about(&loader.home.db))?;
         let mut warnings = std::mem::take(&mut read.config.warnings);
         let setup = loader.set_up(read, &store, &mut warnings).await?;
         warnings.extend(setup.policy.is_learning.then(|| LEARNING.into()));

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::desk;
+use super::{Lifetime, desk};
 use crate::api::desk::{Desk, Way};
 use crate::cli::args::harness::{InRun, OfTool, Precompact};
 use crate::cli::exit::{Exit, Failure, Outcome};
@@ -95,7 +95,7 @@ async fn admit(
     payload: Result<Payload, Failure>,
 ) -> Result<Admission, Failure> {
     let home = home?;
-    let (gates, desk) = (home.gates()?, desk(&home, of.run_id)?);
+    let (gates, desk) = (home.gates()?, desk(&home, of.run_id, Lifetime::OneCall)?);
     let is_local = matches!(desk.way, Way::Ledger(_));
     let tool = payload.as_ref().ok().map(|it| it.tool_name.clone());
     let ungated = Admission { allow: true, reason: "the tool needs no claim".into(), tool };
@@ -112,7 +112,7 @@ async fn admit(
 
 pub async fn observe(home: Result<Home, Failure>, args: OfTool, out: &mut Out) -> Outcome {
     let (payload, home) = (read_payload(&args.payload_file)?, home?);
-    let desk = desk(&home, args.of.run_id)?;
+    let desk = desk(&home, args.of.run_id, Lifetime::OneCall)?;
     let rule = rule(home.gates()?.as_ref(), &payload).unwrap_or_default();
     let is_of_no_interest =
         matches!(desk.way, Way::Ledger(_)) && rule.is_none() && payload.only_reads();
@@ -144,7 +144,7 @@ fn print_if_asked(out: &mut Out, json: &Value) -> Outcome {
 
 pub async fn briefing(home: Result<Home, Failure>, args: InRun, out: &mut Out) -> Outcome {
     let home = home?;
-    let desk = desk(&home, args.run_id)?;
+    let desk = desk(&home, args.run_id, Lifetime::OneCall)?;
     let mut briefed = match has_nowhere_to_ask(&home, &desk) {
         true => {
             json!({"active_run": null, "mode": null, "safe": false, "context": "", "human_steps": []})
@@ -164,7 +164,7 @@ pub async fn briefing(home: Result<Home, Failure>, args: InRun, out: &mut Out) -
 
 pub async fn precompact(home: Result<Home, Failure>, args: Precompact, out: &mut Out) -> Outcome {
     let home = home?;
-    let desk = desk(&home, args.of.run_id)?;
+    let desk = desk(&home, args.of.run_id, Lifetime::OneCall)?;
     let params = Params::default().or("reason", args.reason).or("env", environment(args.versions)?);
     let sealed = match has_nowhere_to_ask(&home, &desk) {
         true => json!({"checkpoint": null}),

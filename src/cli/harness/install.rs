@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use toml_edit::DocumentMut;
 
 use crate::cli::args::harness::{Install, Target};
 use crate::cli::env::local_gateway;
@@ -13,15 +14,15 @@ use crate::cli::home::{Home, LEDGER_NAME};
 use crate::cli::input::read_input;
 use crate::cli::output::{Out, say};
 use crate::hooks::clients::{Client, Kind};
-use crate::hooks::settings::Settings;
+use crate::hooks::forwarding::{Forwarded, codex, gemini};
+use crate::hooks::settings::{MAX_SETTINGS_BYTES, Settings};
 use crate::hooks::variables::{InDotenv, InSettings, InToml, Variables};
 use crate::model::text::{counted, shell_word};
 use crate::ops::files::{permissions_of, replace};
-use crate::sandbox::environment::Environment;
+use crate::sandbox::environment::{Environment, variable_names};
 use crate::store::Location;
 use crate::trust;
 
-const MAX_SETTINGS_BYTES: usize = 16 * 1024 * 1024;
 const BOM: &str = "\u{feff}";
 
 /// A file of the user's, which is written only if it changes, and then all at once.
@@ -82,44 +83,61 @@ fn open(home: &Home, target: &Target) -> Result<(UsersFile, Settings, String), F
     Ok((file, settings, program))
 }
 
-/// Changes the client's variables, and gives their file with its new text if that is not the settings'.
-fn edit_variables<R>(
+/// What to do with the proxy's variables in a client's files.
+#[derive(Clone, Copy)]
+enum Edit {
+    Install,
+    Remove,
+}
+
+/// Sets the variables if they have values and has the client pass them on, or undoes both. Returns
+/// whether anything was removed, and the client's second file with its new text.
+fn edit_variables(
     client: Client,
     (file, settings): (&UsersFile, &Settings),
-    edit: impl FnOnce(&mut dyn Variables) -> Result<R, String>,
-) -> Result<(R, Option<(UsersFile, String)>), Failure> {
+    edit: Edit,
+    forwarded: &Forwarded<'_>,
+) -> Result<(bool, Option<(UsersFile, String)>), Failure> {
+    let set = |variables: &mut dyn Variables| match (edit, forwarded.values) {
+        (Edit::Remove, _) => Ok(variables.remove()),
+        (Edit::Install, Some(values)) => variables.install(values).map(|()| false),
+        (Edit::Install, None) => Ok(false),
+    };
     let beside = |name| UsersFile::read(file.path.with_file_name(name));
-    let (own, edited) = match client {
+    match client {
         Client::ClaudeCode => {
-            let edited = edit(&mut InSettings(&settings.root));
-            return Ok((edited.map_err(|why| untouched(&file.path, why))?, None));
+            let removed = set(&mut InSettings(&settings.root));
+            Ok((removed.map_err(|why| untouched(&file.path, why))?, None))
         }
         Client::Gemini => {
+            let forwarding = match edit {
+                Edit::Install => gemini::install(&settings.root, forwarded).map(|()| false),
+                Edit::Remove => Ok(gemini::remove(&settings.root, forwarded)),
+            };
+            let was_forwarding = forwarding.map_err(|why| untouched(&file.path, why))?;
             let own = beside(".env")?;
             let mut lines = InDotenv::parse(&own.text);
-            (own, edit(&mut lines).map(|it| (it, lines.text())))
+            let removed = set(&mut lines).map_err(|why| untouched(&own.path, why))?;
+            Ok((removed || was_forwarding, Some((own, lines.text()))))
         }
         Client::Codex => {
             let own = beside("config.toml")?;
-            let parsed = own
-                .text
-                .parse()
-                .map_err(|it: toml_edit::TomlError| format!("it is not TOML: {}", it.message()));
-            let edited = parsed.map(InToml).and_then(|mut config| {
-                let before = config.0.to_string();
-                let outcome = edit(&mut config)?;
-                Ok((
-                    outcome,
-                    Some(config.0.to_string())
-                        .filter(|it| *it != before)
-                        .unwrap_or(own.text.clone()),
-                ))
-            });
-            (own, edited)
+            let wrong = |why: String| untouched(&own.path, why);
+            let parsed = own.text.parse::<DocumentMut>();
+            let mut config =
+                parsed.map_err(|error| wrong(format!("it is not TOML: {}", error.message())))?;
+            let before = config.to_string();
+            let mut removed = set(&mut InToml::for_shell(&mut config)).map_err(wrong)?;
+            match edit {
+                Edit::Install => codex::install(&mut config, forwarded).map_err(wrong)?,
+                Edit::Remove => removed |= codex::remove(&mut config, forwarded),
+            }
+            let text = Some(config.to_string())
+                .filter(|after| *after != before)
+                .unwrap_or(own.text.clone());
+            Ok((removed, Some((own, text))))
         }
-    };
-    let (outcome, text) = edited.map_err(|why| untouched(&own.path, why))?;
-    Ok((outcome, Some((own, text))))
+    }
 }
 
 /// A hook runs in whatever directory the agent has moved to, so it is told where the ledger is.
@@ -182,13 +200,12 @@ pub fn install(home: &Home, args: &Install, out: &mut Out) -> Outcome {
             settings.install(client, &hook, command).map_err(|why| untouched(&file.path, why))?,
         );
     }
-    let mut variables_file = None;
-    if args.with_gateway {
-        let wanted = proxy_variables(home, args.port)?;
-        let ((), beside) = edit_variables(client, (&file, &settings), |it| it.install(&wanted))?;
-        beside.iter().try_for_each(|(own, text)| own.write(text))?;
-        variables_file = Some(beside.map_or(file.path.clone(), |(own, _)| own.path));
-    }
+    let values = args.with_gateway.then(|| proxy_variables(home, args.port)).transpose()?;
+    let forwarded = Forwarded { names: &variable_names(), values: values.as_deref() };
+    let (_, beside) = edit_variables(client, (&file, &settings), Edit::Install, &forwarded)?;
+    beside.iter().try_for_each(|(own, text)| own.write(text))?;
+    let variables_file =
+        args.with_gateway.then(|| beside.map_or(file.path.clone(), |(own, _)| own.path));
     file.write(&settings.to_string())?;
 
     if out.is_json {
@@ -206,6 +223,10 @@ pub fn install(home: &Home, args: &Install, out: &mut Out) -> Outcome {
         (
             home.db.file().is_some_and(|it| !it.exists()),
             "there is no ledger yet; run `continuum init`",
+        ),
+        (
+            client != Client::ClaudeCode,
+            "run this again after adding an MCP server; `continuum doctor` names those that would go around the gateway",
         ),
         (is_gate_empty, "no tool is gated until .continuum/gate.json lists it"),
         (
@@ -232,10 +253,12 @@ pub fn install(home: &Home, args: &Install, out: &mut Out) -> Outcome {
 pub fn remove(home: &Home, target: &Target, out: &mut Out) -> Outcome {
     let (file, settings, _) = open(home, target)?;
     let count = settings.remove(|_| true);
+    let before = settings.to_string();
+    let forwarded = Forwarded { names: &variable_names(), values: None };
     let (had_variables, beside) =
-        edit_variables(target.client, (&file, &settings), |it| Ok(it.remove()))?;
+        edit_variables(target.client, (&file, &settings), Edit::Remove, &forwarded)?;
     beside.iter().try_for_each(|(own, text)| own.write(text))?;
-    if count > 0 || had_variables && beside.is_none() {
+    if count > 0 || settings.to_string() != before {
         file.write(&settings.to_string())?;
     }
     let variables = if had_variables { ", and the proxy's variables" } else { "" };

@@ -33,8 +33,15 @@ pub async fn run(home: Result<Home, Failure>, command: Command, out: &mut Out) -
     }
 }
 
+/// How long the process lives. A server keeps checking the ledger in the background.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    OneCall,
+    Server,
+}
+
 /// A server outlives edits of the config, and may start before `continuum init`.
-pub fn opener(home: &Home, needs_secrets: bool) -> Opener {
+pub fn opener(home: &Home, needs_secrets: bool, lifetime: Lifetime) -> Opener {
     let (home, opened) = (home.clone(), Mutex::new(None::<Arc<Store>>));
     let open = move || {
         let config = home.config(false)?;
@@ -45,7 +52,13 @@ pub fn opener(home: &Home, needs_secrets: bool) -> Opener {
         let mut opened = opened.lock().unwrap_or_else(PoisonError::into_inner);
         let store = match &*opened {
             Some(store) => store.clone(),
-            None => opened.insert(Arc::new(home.store(Access::Write, &policy.limits)?)).clone(),
+            None => {
+                let store = home.store(Access::Write, &policy.limits)?;
+                if lifetime == Lifetime::Server {
+                    drop(store.keep_checking()?);
+                }
+                opened.insert(Arc::new(store)).clone()
+            }
         };
         Ok(Context {
             store,
@@ -60,7 +73,8 @@ pub fn opener(home: &Home, needs_secrets: bool) -> Opener {
     })
 }
 
-fn desk(home: &Home, run: Option<RunId>) -> Result<Desk, Failure> {
-    let way = named_gateway()?.map_or_else(|| Way::Ledger(opener(home, false)), Way::Gateway);
+fn desk(home: &Home, run: Option<RunId>, lifetime: Lifetime) -> Result<Desk, Failure> {
+    let way =
+        named_gateway()?.map_or_else(|| Way::Ledger(opener(home, false, lifetime)), Way::Gateway);
     Ok(Desk { way, run: run_or_inherited(run)? })
 }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::{desk, opener};
+use super::{Lifetime, desk, opener};
 use crate::api::sidecar::Sidecar;
 use crate::cli::args::DEFAULT_PORT;
 use crate::cli::args::harness::{Serve, Transport};
@@ -28,14 +28,21 @@ pub async fn mcp(home: &Home) -> Outcome {
             "note: clients may only read, until one is named in CONTINUUM_MCP_MUTATING_CLIENTS or .continuum/mcp-policy.json",
         );
     }
-    mcp::Server { desk: desk(home, None)?, clearance }.run().await.map_err(Failure::error)?;
+    mcp::Server { desk: desk(home, None, Lifetime::Server)?, clearance }
+        .run()
+        .await
+        .map_err(Failure::error)?;
     Ok(Exit::Fine)
 }
 
 pub async fn serve(home: &Home, args: &Serve) -> Outcome {
     let settings = Settings { prefix: SidecarClearance::PREFIX, read: &text_variable };
     let clearance = SidecarClearance::new(&settings).map_err(Failure::error)?;
-    let sidecar = Sidecar { opener: opener(home, false), clearance, run: run_or_inherited(None)? };
+    let sidecar = Sidecar {
+        opener: opener(home, false, Lifetime::Server),
+        clearance,
+        run: run_or_inherited(None)?,
+    };
     // It may yet be made or mended, and each call says so until then.
     if let Err(refusal) = (sidecar.opener)() {
         say(format!("warning: {}", refusal.message()));

@@ -8,7 +8,7 @@ use crate::cli::args::people as args;
 use crate::cli::exit::{Exit, Failure, Outcome};
 use crate::cli::gateway::listen::on_tcp;
 use crate::cli::gateway::signals::Stops;
-use crate::cli::harness::opener;
+use crate::cli::harness::{Lifetime, opener};
 use crate::cli::home::Home;
 use crate::cli::output::say;
 use crate::dashboard::Dashboard;
@@ -39,7 +39,8 @@ pub async fn run(home: &Home, args: &args::Dashboard) -> Outcome {
     }
     drop(home.ledger(Access::Read)?);
     let listener = on_tcp(SocketAddr::new(args.bind, args.port), "--port")?;
-    let (address, mut stops, opener) = (listener.local_addr()?, Stops::new()?, opener(home, true));
+    let (address, mut stops, opener) =
+        (listener.local_addr()?, Stops::new()?, opener(home, true, Lifetime::Server));
     let dashboard = Arc::new(at(address)?);
     say(format!("listening on {address}"));
     let serving = site::serve(listener, move |request| {

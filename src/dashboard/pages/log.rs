@@ -50,7 +50,7 @@ pub fn chain_status(visit: &Visit<'_>, snapshot: &Snapshot) -> Read<Markup> {
                     (badge("intact"))
                     span.faint { (grouped(*checked)) " of " (grouped(events.max(*checked))) " events verified, " (when(*at, snapshot.now())) }
                 }
-                Some((_, Err(Fault::Damaged(why)))) => { (badge("damaged")) span role="alert" { (text(why)) } }
+                Some((_, Err(Fault::Damaged(why) | Fault::DamagedAttachment(why)))) => { (badge("damaged")) span role="alert" { (text(why)) } }
                 Some((_, Err(why))) => { (badge("unverified")) span { (text(why)) } }
                 None if state.is_running => { (badge("verifying")) span.faint { (grouped(events)) " events" } }
                 None => { (badge("unverified")) span.faint { (grouped(events)) " events" } }

@@ -6,7 +6,7 @@ use crate::model::action::{
     Action, Cause, Expected, Flight, Kept, Pinning, Settlement, Status, TypeRecord, Verdict,
 };
 use crate::model::event::{
-    Carried, Claimed, Dispatched, Event, Fact, Gated, Reported, Resolved, Settled, Step,
+    Carried, Claimed, Dispatched, Event, Fact, Gated, Reported, Resolved, Settled, Step, Withdrawn,
 };
 use crate::model::ids::Identity;
 use crate::model::time::Timestamp;
@@ -83,6 +83,9 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
         attempt: 0,
         attempts: 0,
         resends: 0,
+        repeated_after: None,
+        repeatable: false,
+        permit_id: None,
         max_attempts: None,
         dispatch_id: None,
         rule: None,
@@ -148,6 +151,15 @@ fn begin(action: &mut Action, status: Status) {
 
 fn claimed(action: &mut Action, claim: &Claimed) {
     action.approval.take_if(|_| action.status != Status::Started);
+    // A completed key is claimed only for a repeat that is meant, which starts afresh.
+    if action.status == Status::Completed {
+        action.repeated_after = Some(action.attempt);
+        action.attempts = 0;
+        action.completed_by = None;
+        action.external_id = None;
+    }
+    action.repeatable = false;
+    action.permit_id = claim.permit_id;
     begin(action, Status::Started);
     (action.routed, action.expect) = (claim.routed, claim.expect.clone());
     (action.grant, action.pinning) = (claim.grant.clone(), claim.pinning.clone());
@@ -166,6 +178,8 @@ pub fn dispatched(action: &mut Action, dispatch: &Dispatched) {
     action.resends = if action.status == Status::Unknown { action.resends + 1 } else { 0 };
     begin(action, Status::InFlight);
     action.routed = true;
+    action.repeatable = dispatch.repeatable;
+    action.permit_id = None;
     action.attempt = dispatch.attempt;
     action.attempts += 1;
     action.flight = Some(dispatch.flight);
@@ -179,10 +193,24 @@ pub fn dispatched(action: &mut Action, dispatch: &Dispatched) {
 
 pub fn gated(action: &mut Action, gate: &Gated) {
     action.tool_call = Some(gate.call.clone());
+    action.permit_id = gate.permit_id;
     if let Some(deadline) = gate.deadline {
         begin(action, Status::InFlight);
         (action.flight, action.quiet_at) =
             (Some(Flight { gateway: None, deadline }), Some(deadline));
+    }
+}
+
+/// A withdrawn pass through the gate leaves its claim open. A withdrawn claim costs no attempt.
+pub fn withdrawn(action: &mut Action, _: &Withdrawn) {
+    action.permit_id = None;
+    if action.tool_call.take().is_some() {
+        begin(action, Status::Started);
+        action.quiet_at.take_if(|_| !action.routed);
+    } else {
+        begin(action, Status::Failed);
+        action.cause = Some(Cause::Withdrawn);
+        action.attempts = action.attempts.saturating_sub(1);
     }
 }
 
@@ -200,7 +228,7 @@ pub fn reported(action: &mut Action, report: &Reported, now: Timestamp) {
 }
 
 pub fn settled(action: &mut Action, settlement: &Settled, now: Timestamp) {
-    if action.completed_by.is_some() {
+    if action.completed_by.is_some() || action.has_outlived(settlement.attempt) {
         return;
     }
     (action.cause, action.http_status) = (Some(settlement.cause), settlement.http_status);

@@ -3,7 +3,7 @@
 mod actions;
 mod people;
 
-use actions::{advance, dispatched, gated, reported, resolved, settled};
+use actions::{advance, dispatched, gated, reported, resolved, settled, withdrawn};
 
 use super::{Read, View, memo, naming, spans};
 use crate::model::action::{Action, Pinning, Status, TypeRecord};
@@ -155,6 +155,9 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
         }
         Fact::ActionResolved(step) => advance(event, step, view.action(step.action_id)?, resolved),
         Fact::ActionGated(step) => advance(event, step, view.action(step.action_id)?, gated),
+        Fact::ActionWithdrawn(step) => {
+            advance(event, step, view.action(step.action_id)?, withdrawn)
+        }
         Fact::ActionReported(step) => {
             advance(event, step, view.action(step.action_id)?, |action, report| {
                 reported(action, report, event.timestamp)

@@ -86,12 +86,25 @@ impl Context {
                 "Nothing was recorded. Try again shortly.",
             ));
         };
-        let task = tokio::task::spawn_blocking(move || (work(&self), drop(seat)).0);
-        task.await.map_err(|_| Fault::Damaged("its pages cannot be read".into()))?
+        let task = tokio::task::spawn_blocking(move || {
+            let _seat = seat;
+            self.store.ledger().contain_panic(|| work(&self))
+        });
+        task.await.map_err(|_| Fault::Internal)?
     }
 
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         Handle::current().block_on(future)
+    }
+
+    /// Waits for a command that gives the agent a go-ahead. A local caller's process may end with
+    /// the call, so a go-ahead that it was not told of is withdrawn first.
+    pub fn wait_for_go_ahead<T>(&self, future: impl Future<Output = T>) -> T {
+        let outcome = self.wait(future);
+        if matches!(self.seat, Seat::Local) {
+            self.wait(self.store.finish_withdrawals());
+        }
+        outcome
     }
 
     pub fn snapshot(&self) -> Result<Box<Snapshot>, Refusal> {

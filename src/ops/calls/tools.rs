@@ -9,16 +9,18 @@ use serde_json::value::RawValue;
 use super::state::record;
 use super::{Call, Context};
 use crate::ledger::gate::{Admit, Conclude, GatedCall};
+use crate::ledger::withdraw::Withdraw;
 use crate::model::action::{Status, ToolCall};
 use crate::model::digest::Digest;
 use crate::model::event::Fact;
-use crate::model::ids::{ActionType, Key, Name, RunId};
+use crate::model::ids::{ActionId, ActionType, Key, Name, RunId};
 use crate::model::refusal::Refusal;
 use crate::model::report::{ObservedFile, ToolUse, Via};
 use crate::ops::recovery::restore::restore;
 use crate::policy::arguments::Arguments;
 use crate::policy::gates;
 use crate::policy::limits::Limits;
+use crate::store::new_nonce;
 
 const MAX_FILES: usize = 100;
 
@@ -101,8 +103,20 @@ impl Gate {
         let passed =
             format!("{} '{}' had a claim, which this call has used", rule.action_type, rule.key);
         let timeout = Duration::from_millis(rule.timeout_ms);
-        let admit = Admit { gated: self.gated(rule, run, context), input, timeout };
-        Ok(context.wait(context.store.run(admit))?.map(|()| passed))
+        let (permit_id, python_arguments) = (new_nonce()?, input.as_python(&context.places()));
+        let admit = Admit {
+            id: permit_id,
+            gated: self.gated(rule, run, context),
+            input,
+            python_arguments,
+            timeout,
+        };
+        let withdrawal = move |admitted: Result<ActionId, String>| {
+            Some(Withdraw { action_id: admitted.ok()?, permit_id })
+        };
+        Ok(context
+            .wait_for_go_ahead(context.store.run_or_withdraw(admit, withdrawal))?
+            .map(|_| passed))
     }
 }
 

@@ -1,4 +1,4 @@
-//! May a run go on? It writes nothing.
+//! May a run go on? It writes nothing, except to mark a ledger that it finds damaged.
 
 use serde::Serialize;
 
@@ -70,8 +70,14 @@ pub fn assess(
     question: &Question<'_>,
     progress: &dyn Progress,
 ) -> Result<Answer> {
-    match weigh(snapshot, question, progress) {
-        Err(Error::Store(StoreError::Fault(Fault::Damaged(why)))) => {
+    let verdict = weigh(snapshot, question, progress);
+    if let Err(Error::Store(StoreError::Fault(Fault::Damaged(why)))) = &verdict {
+        snapshot.mark_damaged(why);
+    }
+    match verdict {
+        Err(Error::Store(StoreError::Fault(
+            Fault::Damaged(why) | Fault::Quarantined(why) | Fault::DamagedAttachment(why),
+        ))) => {
             let reason = format!("the log is not intact: {why}");
             let repair = Repair::new(Kind::RepairLog, question.run, Mode::RequestHuman, reason)
                 .by(format!("{} verify", question.program));
@@ -95,6 +101,7 @@ fn weigh(snapshot: &Snapshot, question: &Question<'_>, progress: &dyn Progress) 
     {
         return Err(violation.into());
     }
+    snapshot.meta()?.check_undamaged()?;
     let family = gather(snapshot, run)?;
     let recent = family
         .iter()

@@ -2,7 +2,6 @@
 
 use super::restore::{Sealing, encode, find, restore, sealing_at, state_at};
 use super::{Error, MAX_LOOKS, Result, still_busy};
-use crate::ledger::Fault;
 use crate::ledger::checkpoint::Seal;
 use crate::model::ids::RunId;
 use crate::model::run::Trigger;
@@ -27,7 +26,7 @@ pub async fn take(
 /// A stored state that is damaged is made again from the log.
 fn current(snapshot: &Snapshot, run: &RunId) -> Result<(State, u64)> {
     match restore(snapshot, run) {
-        Err(Error::Store(StoreError::Fault(Fault::Damaged(_)))) => {
+        Err(Error::Store(StoreError::Fault(fault))) if fault.is_damage() => {
             let sequence = find(snapshot, run)?.1.sequence;
             Ok((state_at(snapshot, run, sequence)?, sequence))
         }

@@ -95,6 +95,9 @@ fn open_actions(snapshot: &Snapshot) -> Read<(ByRun, Vec<Action>)> {
         snapshot.unsettled()?.into_iter().map(Ok).chain(snapshot.dormant(Status::Started, 0))
     {
         let action = as_of(action?, snapshot, snapshot.now());
+        if action.blocks_nothing() {
+            continue;
+        }
         match action.is_unresolved() {
             true => unsettled.push(action),
             false => unsent.entry(action.run_id.clone()).or_default().push(action),

@@ -103,8 +103,9 @@ pub fn restore(snapshot: &Snapshot, run: &RunId) -> Result<Restored> {
         let stored = snapshot.state(&run.run_id)?;
         Run { fingerprint: Some(checkpoint.fingerprint), ..run.clone() }
             .check_state(stored.as_deref())?;
-        state = serde_json::from_slice(&stored.unwrap_or_default())
-            .map_err(|error| Fault::Damaged(format!("a checkpoint cannot be read: {error}")))?;
+        state = serde_json::from_slice(&stored.unwrap_or_default()).map_err(|error| {
+            Fault::DamagedAttachment(format!("a checkpoint cannot be read: {error}"))
+        })?;
         after = checkpoint.source_sequence;
         (tail.age, tail.completed) = (created_at.until(snapshot.now()), checkpoint.completed);
     }

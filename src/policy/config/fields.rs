@@ -74,7 +74,7 @@ const RULE: &[Field] = &[
     ("path", Text, "The whole path; {name} stands for one segment"),
     ("prefix", Text, "A path and all below it"),
     ("methods", WORDS, "Such as POST, or * for all"),
-    ("when", Table(&ON_REQUEST), "A condition on the request's body"),
+    ("when", Table(&ON_REQUEST), "A condition on the request"),
     ("agents", WORDS, "The agents that it is for"),
 ];
 
@@ -112,10 +112,12 @@ pub const ROUTE: Fields = Fields {
             ("claim", Choice(words::<ClaimMode>), "Whether a request claims its own key"),
             ("scope", Choice(words::<Scope>), "Whether each run may perform the key once"),
             ("on_duplicate", Choice(words::<OnDuplicate>), "What a repeat gets"),
+            ("repeat_after", Duration, "A completed key may be performed again after this time"),
             ("timeout", Duration, "From the dispatch to the response"),
             ("settle_time", Duration, "How long after the timeout the upstream may still act"),
             ("account_headers", WORDS, "A replay needs the same values of these"),
             ("match_fields", WORDS, "The body fields that a repeat must match"),
+            ("match_headers", WORDS, "Headers that are part of the fingerprint"),
             ("max_attempts", Number, "How often a key may be sent, if it fails"),
             ("external_id", Text, "The receipt, read from the response, such as {id}"),
             ("idempotency_header", Text, "The header in which the upstream takes a key of its own"),
@@ -123,9 +125,10 @@ pub const ROUTE: Fields = Fields {
             ("settle", Named(&Choice(words::<Settlement>)), "What each status means"),
             ("success_when", Table(&ON_RESPONSE), "When a response means that it was performed"),
             ("failure_when", Table(&ON_RESPONSE), "When a response means that it was not"),
+            ("retry_when", Table(&ON_RESPONSE), "When it means: not performed, try again"),
             ("probe", Table(&PROBE), "A lookup that settles an unknown action"),
             ("risk", Choice(words::<Risk>), "High and critical wait for approval"),
-            ("risk_when", List(&Table(&RAISING)), "Conditions on the body that raise the risk"),
+            ("risk_when", List(&Table(&RAISING)), "Conditions on the request that raise the risk"),
         ],
         PASSAGE,
     ],
@@ -139,16 +142,23 @@ pub const TESTS: &[Field] = &[
     ("above", Any, "It is a greater number"),
     ("below", Any, "It is a smaller number"),
 ];
-const FIELD: &[Field] = &[("field", Text, "A field of the body, such as metadata.order_id")];
-const GRAPHQL: &[Field] =
-    &[("graphql", Choice(words::<Operation>), "Every operation in `query` is of this kind")];
+const FIELD: &[Field] = &[(
+    "field",
+    Text,
+    "A body field such as metadata.order_id, or @header.NAME, @query.NAME or @path.NAME",
+)];
+const GRAPHQL: &[Field] = &[
+    ("graphql", Choice(words::<Operation>), "Every operation in `query` is of this kind"),
+    ("graphql_field", WORDS, "The operation selects only these top-level fields"),
+];
+const OF_RESPONSE: &[Field] = &[
+    ("status", List(&Any), "Such as 200 or 4xx"),
+    ("graphql_error", WORDS, "The whole operation was rejected, with only these types of error"),
+];
 
 pub const ON_REQUEST: Fields = Fields { groups: &[TESTS, FIELD, GRAPHQL], required: &[] };
 
-pub const ON_RESPONSE: Fields = Fields {
-    groups: &[TESTS, FIELD, &[("status", List(&Any), "Such as 200 or 4xx")]],
-    required: &[],
-};
+pub const ON_RESPONSE: Fields = Fields { groups: &[TESTS, FIELD, OF_RESPONSE], required: &[] };
 
 pub const RAISING: Fields = Fields {
     groups: &[

@@ -1,6 +1,7 @@
 //! Compiles a config file to a [`Policy`].
 
 pub mod companions;
+mod conditions;
 mod conflicts;
 mod fields;
 mod network;
@@ -12,6 +13,8 @@ pub mod reports;
 mod rules;
 mod schema;
 mod tree;
+mod twins;
+mod unsafe_rules;
 
 use std::fmt;
 use std::sync::Arc;
@@ -94,8 +97,13 @@ fn policy(root: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Pol
         }
         (None, routes) => {
             fields = fields.only(&TOP.names())?;
-            policy.routes =
-                each(routes, |node| rules::route(node, lines, warnings).map(Arc::new))?.into();
+            let is_stated = each(routes, |node| {
+                Ok(Fields::of(node, "a route")?.get("on_duplicate").is_some())
+            })?;
+            let mut routes = each(routes, |node| rules::route(node, lines, warnings))?;
+            warnings.extend(twins::share_safeguards(&mut routes, lines));
+            warnings.extend(unsafe_rules::find(&routes, is_stated.into_iter(), lines));
+            policy.routes = Vec::from_iter(routes.into_iter().map(Arc::new)).into();
         }
     }
     policy.allows = each(fields.get("allow"), |node| rules::allow(node, lines))?.into();

@@ -1,24 +1,21 @@
-//! Reads the fields that look into a message: conditions, `settle`, receipts and probes.
-
-use std::cmp::Ordering;
+//! Reads the fields that look into a response: `settle`, its conditions, receipts and probes.
 
 use super::Problem;
-use super::fields::{ON_REQUEST, ON_RESPONSE, PROBE, RAISING, TESTS};
+use super::conditions::on_response;
+use super::fields::PROBE;
 use super::read::Fields;
-use super::tree::{Node, Value};
+use super::tree::Node;
 use crate::model::action::GrpcStatus;
-use crate::model::approval::Risk;
 use crate::model::text::Spelled;
 use crate::policy::Mistake;
-use crate::policy::condition::{Condition, Statuses, Test};
-use crate::policy::document::Scalar;
-use crate::policy::field::FieldPath;
+use crate::policy::condition::Statuses;
 use crate::policy::probe::{DEFAULT_TIMEOUT, HttpProbe, ProbeUrl};
 use crate::policy::settlement::Outcomes;
 use crate::policy::template::{Dialect, Source, Template};
 
 pub fn outcomes(fields: &Fields<'_>) -> Result<Outcomes, Problem> {
     let mut outcomes = Outcomes {
+        retry_when: fields.maybe("retry_when", on_response)?,
         failure_when: fields.maybe("failure_when", on_response)?,
         success_when: fields.maybe("success_when", on_response)?,
         external_id: fields.maybe("external_id", receipt)?,
@@ -59,69 +56,6 @@ pub fn probe(node: &Node) -> Result<HttpProbe, Problem> {
         ));
     }
     Ok(probe)
-}
-
-pub fn on_request(node: &Node) -> Result<Condition, Problem> {
-    condition(node, "graphql", &ON_REQUEST.names())
-}
-
-/// One of `risk_when`, with the risk that it raises a request to.
-pub fn raising(node: &Node) -> Result<(Condition, Risk), Problem> {
-    let risk = Fields::of(node, "a condition")?.or("risk", Risk::High, Node::choice)?;
-    Ok((condition(node, "graphql", &RAISING.names())?, risk))
-}
-
-fn on_response(node: &Node) -> Result<Condition, Problem> {
-    condition(node, "status", &ON_RESPONSE.names())
-}
-
-/// `other` is the one thing besides a field that this condition may test.
-fn condition(node: &Node, other: &str, known: &[&str]) -> Result<Condition, Problem> {
-    let fields = Fields::of(node, "a condition")?.only(known)?;
-    let tests: Vec<_> =
-        TESTS.iter().filter_map(|(name, ..)| Some((*name, fields.get(name)?))).collect();
-    let field = match (fields.get("field"), tests.as_slice()) {
-        (None, []) if fields.get(other).is_some() => None,
-        (Some(field), [(name, test)]) => {
-            Some((field.parsed(FieldPath::parse)?, self::test(name, test)?))
-        }
-        _ => {
-            let fix = format!(
-                "give `field` with one of `equals`, `one_of`, `exists`, `above` and `below`, or give `{other}`"
-            );
-            return Err(node.wrong("this condition does not say one thing to test", fix));
-        }
-    };
-    let statuses = fields.or("status", Vec::new(), |node| {
-        Some(node.words(Statuses::parse)?)
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| node.wrong("`status` is empty", "list some"))
-    })?;
-    Ok(Condition { statuses, field, graphql: fields.maybe("graphql", Node::choice)? })
-}
-
-fn test(name: &str, node: &Node) -> Result<Test, Problem> {
-    let value = |node: &Node| match &node.value {
-        Value::Bool(flag) => Ok(flag.to_string()),
-        _ => Ok(Scalar::text(node.text()?)
-            .map(|value| value.loosely().to_owned())
-            .unwrap_or_default()),
-    };
-    match (name, node.items()) {
-        ("exists", _) => node.flag().map(Test::Exists),
-        ("above" | "below", _) => {
-            let bound = Scalar::number(&node.text()?.replace('_', ""));
-            let bound = bound.map_err(|_| {
-                node.wrong("this must be a plain number", "write it like 10000 or 99.5")
-            })?;
-            let order = if name == "above" { Ordering::Greater } else { Ordering::Less };
-            Ok(Test::Compares(order, bound.as_str().into()))
-        }
-        ("equals", []) => Ok(Test::EmptyList),
-        ("equals", _) => Ok(Test::OneOf(vec![value(node)?])),
-        (_, []) => Err(node.wrong("`one_of` is empty, so it could never hold", "list some values")),
-        (_, items) => items.iter().map(value).collect::<Result<_, _>>().map(Test::OneOf),
-    }
 }
 
 fn receipt(node: &Node) -> Result<Template, Problem> {

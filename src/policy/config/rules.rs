@@ -8,7 +8,7 @@ use super::fields::{ALLOW, DENY, ROUTE};
 use super::passage::{header_name, passage};
 use super::read::Fields;
 use super::tree::Node;
-use super::{Lines, Problem, outcomes};
+use super::{Lines, Problem, conditions, outcomes};
 use crate::model::action::Scope;
 use crate::model::approval::Risk;
 use crate::model::ids::{AgentName, BadId};
@@ -19,7 +19,7 @@ use crate::policy::field::FieldPath;
 use crate::policy::host::{Scheme, Site};
 use crate::policy::path::PathPattern;
 use crate::policy::rule::{Allow, ClaimMode, Idempotency, Methods, OnDuplicate, Route, Rule};
-use crate::policy::template::{Dialect, Source, Template};
+use crate::policy::template::{Dialect, Source, Template, is_credential};
 use crate::policy::when::When;
 
 const ACCOUNT_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
@@ -123,13 +123,14 @@ fn rule(
         (None, Some(prefix)) => prefix.parsed(|text| PathPattern::parse(text, true))?,
         (None, None) => PathPattern::everything(),
     };
+    let when = fields.maybe("when", |node| {
+        Ok(When { id: node.at, condition: conditions::on_request(node, &path)? })
+    })?;
     Ok(Rule {
         site: fields.need("host", "api.example.com")?.parsed(Site::parse)?,
         path,
         methods: fields.or("methods", default_methods, methods)?,
-        when: fields.maybe("when", |node| {
-            Ok(When { id: node.at, condition: outcomes::on_request(node)? })
-        })?,
+        when,
         agents: fields.or("agents", Vec::new(), agents)?,
         line: lines.number_at(node.at),
     })
@@ -216,6 +217,19 @@ fn idempotency(fields: &Fields<'_>) -> Result<Option<Idempotency>, Problem> {
     }
 }
 
+fn match_headers(node: &Node) -> Result<Vec<HeaderName>, Problem> {
+    let mut names = node.words(header_name)?;
+    if let Some(name) = names.iter().find(|name| is_credential(name)) {
+        return Err(node.wrong(
+            format!("{name} is a credential, and a fingerprint can be logged with no salt"),
+            "use `account_headers` to tell accounts apart",
+        ));
+    }
+    names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    names.dedup();
+    Ok(names)
+}
+
 fn finish_route(
     fields: &Fields<'_>,
     rule: Rule,
@@ -238,6 +252,9 @@ fn finish_route(
             account_headers.push(name.clone());
         }
     }
+    let raised = fields.or("risk_when", Vec::new(), |list| {
+        list.items().iter().map(|node| conditions::raising(node, &rule.path)).collect()
+    })?;
     let route = Route {
         rule: outbound(rule),
         action_type: fields.need("action_type", "charge")?.named()?,
@@ -245,22 +262,19 @@ fn finish_route(
         claim: fields.or("claim", ClaimMode::Required, Node::choice)?,
         scope: fields.or("scope", defaults.scope, Node::choice)?,
         on_duplicate: fields.or("on_duplicate", defaults.on_duplicate, Node::choice)?,
+        repeat_after: fields.maybe("repeat_after", Node::positive_duration)?,
         timeout: fields.or("timeout", Duration::from_secs(60), Node::positive_duration)?,
         settle_time: fields.or("settle_time", Duration::from_secs(30), Node::duration)?,
         account_headers: fields
             .or("account_headers", account_headers, |node| node.words(header_name))?,
         compared_fields,
+        match_headers: fields.or("match_headers", Vec::new(), match_headers)?,
         passage,
         max_attempts: fields.maybe("max_attempts", Node::attempts)?,
         idempotency: idempotency(fields)?,
         outcomes: outcomes::outcomes(fields)?,
         probe: fields.maybe("probe", outcomes::probe)?,
-        stakes: Stakes {
-            risk: fields.or("risk", Risk::Low, Node::choice)?,
-            raised: fields.or("risk_when", Vec::new(), |it| {
-                it.items().iter().map(outcomes::raising).collect()
-            })?,
-        },
+        stakes: Stakes { risk: fields.or("risk", Risk::Low, Node::choice)?, raised },
     };
     check_route(fields, &route, warnings)?;
     Ok(route)
@@ -278,6 +292,21 @@ fn check_route(
     {
         return Err(node.wrong("a memory key is one record in every run", "remove `scope`"));
     }
+    let is_always_sent = route.on_duplicate == OnDuplicate::Send;
+    if let Some(node) = fields.get("repeat_after").filter(|_| is_always_sent) {
+        return Err(node
+            .wrong("on_duplicate = \"send\" sends every repeat at once", "remove one of the two"));
+    }
+    let is_outside_body =
+        |field: &FieldPath| !matches!(Source::of_condition(field.as_str()), Ok(Source::Body(_)));
+    if let Some(node) = fields.get("match_fields")
+        && route.compared_fields.iter().flatten().any(is_outside_body)
+    {
+        warnings.push(node.wrong(
+            "`match_fields` reads only plain fields of the body, so one of these compares nothing",
+            "list headers in `match_headers`; the path and the query are always compared",
+        ));
+    }
     if let (Some(node), Some(idempotency)) = (fields.get("idempotency_header"), &route.idempotency)
         && idempotency.window <= route.timeout + route.settle_time
     {
@@ -294,7 +323,9 @@ fn check_route(
     }
     if let Some(node) = fields.get("set_headers") {
         for (name, _) in &route.passage.set_headers {
-            if route.key_template.sources().any(|it| *it == Source::Header(name.clone())) {
+            if route.key_template.sources().any(|it| *it == Source::Header(name.clone()))
+                || route.match_headers.contains(name)
+            {
                 let cause = format!("the key reads {name}, which would put its value in the log");
                 return Err(node.wrong(cause, "make the key from something else"));
             }

@@ -61,7 +61,7 @@ pub(super) fn near_miss(asked: &Asked, rule: &Rule) -> Refusal {
             "Set websocket = true on an [[allow]] rule. Its messages then pass unguarded.",
         )
     } else {
-        ("the body does not meet its `when`".into(), add_a_rule)
+        ("the request does not meet its `when`".into(), add_a_rule)
     };
     Refusal::new(Code::RequestDenied, format!("the nearest rule is {rule}, and {why}"), advice)
 }

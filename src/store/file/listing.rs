@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use serde::Deserialize;
 
+use super::header::META;
 use super::layout::{Table, aged, number, run_id, under};
 use super::tables::{Readable, Tables, fault};
-use super::{META, read_meta, verify};
+use super::verify;
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
@@ -39,7 +40,7 @@ impl Reader for Readable {
     }
 
     fn meta(&self) -> Read<Meta> {
-        read_meta(&self.transaction.open_table(META).map_err(fault)?)
+        self.context.meta(&self.transaction.open_table(META).map_err(fault)?)
     }
 
     fn event_count(&self) -> Read<u64> {
@@ -148,7 +149,11 @@ impl Reader for Readable {
     }
 
     fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
-        verify::verify(self, self.meta()?.gaps_until, run, progress)
+        verify::verify(self, &self.meta()?, run, progress)
+    }
+
+    fn mark_damaged(&self, why: &str) {
+        self.context.mark_damaged(why);
     }
 
     fn log(&self) -> Listing<'_, Logged> {

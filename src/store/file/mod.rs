@@ -1,7 +1,10 @@
-//! A ledger in a redb file: opening it beside other processes, its format version, and reopening it.
+//! A ledger in a redb file: opening it beside other processes, upgrading it, and reopening it.
 
+mod header;
 mod layout;
 mod listing;
+mod on_disk;
+mod rebuild;
 mod rows;
 mod tables;
 mod tail;
@@ -9,52 +12,39 @@ mod verify;
 mod writer;
 mod writing;
 
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use layout::{Raw, Table};
-use redb::{
-    ConcurrencyMode, DatabaseError, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
-};
+use header::{FORMAT_VERSION, META, read_format, write_meta};
+use layout::Table;
+use on_disk::OnDisk;
+pub use rebuild::{Rebuilt, rebuild};
+use redb::{ConcurrencyMode, DatabaseError, ReadableDatabase, StorageError};
 use tables::{Context, Tables, fault};
+use tail::Tail;
 pub use verify::verify_copy;
 use writing::Writable;
 
 use super::backend::{Access, Backend, Ledger, OpenError};
-use super::batch::{decode, encode};
+use super::integrity::{LastSeen, blame_panic, catch_panic};
 use super::job::Writer;
-use super::meta::Meta;
+use super::meta::{Meta, Standing};
 use super::presence::Presence;
 use super::progress::Progress;
 use super::snapshot::Snapshot;
+use super::transfer::sync_name;
 use crate::ledger::{Fault, Read};
 use crate::model::text::Spelled;
 
-const FORMAT_VERSION: u32 = 1;
+/// A file up to this size has every page checked whenever it is opened for writing, which takes some
+/// milliseconds. A larger one is checked in the background.
+const MAX_BYTES_CHECKED_AT_OPEN: u64 = 32 * 1024 * 1024;
 /// The system's own cache is behind it, and unlike this one gives its memory back.
 const CACHE_BYTES: usize = 4 * 1024 * 1024;
 const MAX_OPEN_WAIT: Duration = Duration::from_secs(30);
-/// `format`: 4 bytes, big-endian. `ledger`: the [`Meta`], as JSON.
-const META: TableDefinition<&str, Raw> = TableDefinition::new("meta");
-
-fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
-    let stored = table.get("ledger").map_err(fault)?;
-    decode(stored.as_ref().map_or(&[], |stored| stored.value()))
-}
-
-fn meta_in(transaction: &redb::WriteTransaction) -> Read<Meta> {
-    read_meta(&transaction.open_table(META).map_err(fault)?)
-}
-
-fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> Read<()> {
-    let mut table = transaction.open_table(META).map_err(fault)?;
-    table.insert("format", FORMAT_VERSION.to_be_bytes().as_slice()).map_err(fault)?;
-    table.insert("ledger", encode(meta)?.as_bytes()).map(drop).map_err(fault)
-}
-
 fn builder() -> redb::Builder {
     let mut builder = redb::Builder::new();
     builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(CACHE_BYTES);
@@ -106,33 +96,26 @@ impl Handle {
         }
     }
 
-    /// `None` if the file is blank.
-    fn inspect(&self) -> Result<Option<Meta>, OpenError> {
+    /// The file's format and its stored [`Meta`], or `None` if the file is blank.
+    fn inspect(&self) -> Result<Option<(u32, Meta)>, OpenError> {
         let transaction = self.begin_read()?;
         if transaction.list_tables().map_err(fault)?.next().is_none() {
             return Ok(None);
         }
         let table = transaction.open_table(META).map_err(|_| OpenError::Foreign)?;
-        let format = table.get("format").map_err(fault)?.ok_or(OpenError::Foreign)?;
-        match format.value().try_into().map(u32::from_be_bytes) {
-            Ok(FORMAT_VERSION) => read_meta(&table).map(Some).map_err(|_| OpenError::Foreign),
-            Ok(found) if found > FORMAT_VERSION => {
-                Err(OpenError::Newer { found, known: FORMAT_VERSION })
-            }
-            _ => Err(OpenError::Foreign),
-        }
+        let format = read_format(&table)?;
+        Ok(Some((format, header::read_meta(&table).map_err(|_| OpenError::Foreign)?)))
     }
 
     /// Makes a blank file a ledger. False if another process got there first.
-    fn initialise(&self, presence: &Presence) -> Read<bool> {
+    fn initialise(&self) -> Read<bool> {
         let transaction = self.writer()?.begin_write().map_err(fault)?;
         if transaction.list_tables().map_err(fault)?.next().is_some() {
             return Ok(false);
         }
         let meta = Meta::fresh()?;
         write_meta(&transaction, &meta)?;
-        let context = Context { salt: meta.salt, presence: presence.clone() };
-        Writable::of(&transaction, &context, None)?.create_all()?;
+        Writable::of(&transaction, &Context::detached(meta.salt), None)?.create_all()?;
         transaction.commit().map_err(fault)?;
         Ok(true)
     }
@@ -144,6 +127,7 @@ pub struct LedgerFile {
     context: Context,
     /// Empty after a failure, until the next use opens the file again.
     handle: Mutex<Option<Arc<Handle>>>,
+    last_seen: LastSeen,
 }
 
 impl LedgerFile {
@@ -158,9 +142,7 @@ impl LedgerFile {
             mpsc::RecvTimeoutError::Timeout => Fault::Unavailable(
                 "another process has kept the store locked for 30 s; resume or end it".into(),
             ),
-            mpsc::RecvTimeoutError::Disconnected => {
-                Fault::Damaged("its header cannot be read".into())
-            }
+            mpsc::RecvTimeoutError::Disconnected => Fault::Internal,
         })?
     }
 
@@ -174,15 +156,35 @@ impl LedgerFile {
         }
         // Every process must find the same list of live gateways, whatever links led it here.
         let path = path.canonicalize().map_err(io_fault)?;
-        let (presence, directory) =
-            (Presence::beside(&path), path.parent().unwrap_or(&path).to_owned());
-        let file =
-            Self::with(Box::new(move |access| Handle::open(&path, access)), access, presence)?;
-        if file.is_new && cfg!(unix) {
-            // Without this a power cut could take the file's name, and every key with it.
-            File::open(directory).and_then(|directory| directory.sync_all()).map_err(io_fault)?;
+        let disk = Arc::new(OnDisk::at(&path).map_err(io_fault)?);
+        let opened = catch_panic(|| Self::open_checked(&disk, access));
+        let opened = opened.unwrap_or_else(|| Err(blame_panic(disk.check_pages()).into()));
+        match opened {
+            Err(OpenError::Fault(Fault::Damaged(why))) => {
+                disk.mark_damaged(&why);
+                Err(Fault::Quarantined(why).into())
+            }
+            Ok(ledger) if ledger.is_new => {
+                Ok(sync_name(&path).map(|()| ledger).map_err(io_fault)?)
+            }
+            other => other,
         }
-        Ok(file)
+    }
+
+    fn open_checked(disk: &Arc<OnDisk>, access: Access) -> Result<Ledger, OpenError> {
+        let path = disk.path.clone();
+        let size = path.metadata().map_err(io_fault)?.len();
+        // The check comes first, since a writer would give a damaged page a fresh checksum. Any other
+        // failure, as on a file that is still being created, is for the opening to explain.
+        if access != Access::Read
+            && (1..=MAX_BYTES_CHECKED_AT_OPEN).contains(&size)
+            && let Err(damage @ Fault::Damaged(_)) = disk.check_pages()
+        {
+            return Err(damage.into());
+        }
+        let presence = Presence::beside(&path);
+        let opener = Box::new(move |access| Handle::open(&path, access));
+        Self::with(opener, access, presence, Some(disk.clone()))
     }
 
     /// A ledger on a disk that a test controls.
@@ -194,22 +196,61 @@ impl LedgerFile {
         let opener = move |_| {
             Ok(Handle::Writing(builder().create_with_backend(disk.clone()).map_err(fault)?))
         };
-        Self::with(Box::new(opener), Access::Create, Presence::beside(beside))
+        Self::with(Box::new(opener), Access::Create, Presence::beside(beside), None)
     }
 
-    fn with(opener: Opener, access: Access, presence: Presence) -> Result<Ledger, OpenError> {
+    fn with(
+        opener: Opener,
+        access: Access,
+        presence: Presence,
+        disk: Option<Arc<OnDisk>>,
+    ) -> Result<Ledger, OpenError> {
         let handle = opener(access)?;
-        let is_new = access == Access::Create
-            && handle.inspect()?.is_none()
-            && handle.initialise(&presence)?;
-        let meta = handle.inspect()?.ok_or(OpenError::Missing)?;
+        let is_new =
+            access == Access::Create && handle.inspect()?.is_none() && handle.initialise()?;
+        let (format, stored) = handle.inspect()?.ok_or(OpenError::Missing)?;
+        let context = Context { salt: stored.salt, presence, disk };
+        if is_new {
+            context.check_disk(OnDisk::clear_mark)?;
+        }
+        let meta = context.meta(&handle.begin_read()?.open_table(META).map_err(fault)?)?;
         let file = Self {
             opener,
             access: if access == Access::Read { Access::Read } else { Access::Write },
-            context: Context { salt: meta.salt, presence },
+            context,
             handle: Mutex::new(Some(Arc::new(handle))),
+            last_seen: LastSeen::default(),
         };
+        if format < FORMAT_VERSION && access != Access::Read && meta.standing == Standing::Open {
+            file.upgrade()?;
+        }
         Ok(Ledger { backend: Arc::new(file), meta, is_new })
+    }
+
+    /// The pages are checked first, so that a damaged salt is not given a checksum that fits it.
+    fn upgrade(&self) -> Read<()> {
+        self.context.check_disk(OnDisk::check_pages)?;
+        let upgrade = |transaction: &redb::WriteTransaction| {
+            let meta = header::read_meta(&transaction.open_table(META).map_err(fault)?)?;
+            write_meta(transaction, &meta).map(|()| true)
+        };
+        self.write(upgrade).map(drop)
+    }
+
+    fn meta_in(&self, transaction: &redb::WriteTransaction) -> Read<Meta> {
+        self.context.meta(&transaction.open_table(META).map_err(fault)?)
+    }
+
+    /// The tables for a commit of events, unless the ledger is closed, damaged or has lost events.
+    fn writable<'txn>(
+        &self,
+        transaction: &'txn redb::WriteTransaction,
+        known: Option<Tail>,
+    ) -> Read<Writable<'txn>> {
+        self.meta_in(transaction)?.check_writable(&self.context.salt)?;
+        let tables = Writable::of(transaction, &self.context, known)?;
+        tables.check_landmark(self.last_seen.get(), &self.last_seen)?;
+        Ok(tables)
     }
 
     /// Runs `work` under the write lock, and commits if it says that it wrote.
@@ -234,25 +275,36 @@ impl LedgerFile {
             let handle = self.handle()?;
             let Some(transaction) = begin(handle.writer()?)? else { return Ok(false) };
             match work(&transaction)? {
-                true => transaction.commit().map(|()| true).map_err(fault),
+                true => {
+                    transaction.commit().map_err(fault)?;
+                    // A commit counts only if the file still has the ledger's name afterwards.
+                    self.context.check_disk(OnDisk::check_in_place).map(|()| true)
+                }
                 false => transaction.abort().map(|()| false).map_err(fault),
             }
         };
+        let written = catch_panic(attempt).unwrap_or_else(|| Err(blame_panic(self.check_pages())));
         // After a failure redb serves nothing until the file is reopened, which also finds out
-        // whether a failed commit landed.
-        super::contain_panic(attempt)
-            .inspect_err(|_| *self.handle.lock().unwrap_or_else(PoisonError::into_inner) = None)
+        // whether a failed commit landed. A file that was renamed stays open, in case it comes back.
+        if written.as_ref().is_err_and(|fault| !matches!(fault, Fault::Replaced(_))) {
+            *self.handle.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+        written
     }
 
     fn handle(&self) -> Read<Arc<Handle>> {
+        self.context.check_disk(OnDisk::check_in_place)?;
         let mut slot = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(handle) = &*slot {
             return Ok(handle.clone());
         }
-        let unavailable = |error: OpenError| Fault::Unavailable(error.to_string());
+        let unavailable = |error| match error {
+            OpenError::Fault(fault) => fault,
+            other => Fault::Unavailable(other.to_string()),
+        };
         let handle = (self.opener)(self.access).map_err(unavailable)?;
         let meta = handle.inspect().and_then(|meta| meta.ok_or(OpenError::Missing));
-        meta.map_err(unavailable)?.check_same(&self.context.salt)?;
+        meta.map_err(unavailable)?.1.check_same(&self.context.salt)?;
         Ok(slot.insert(Arc::new(handle)).clone())
     }
 }
@@ -260,7 +312,13 @@ impl LedgerFile {
 impl Backend for LedgerFile {
     fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
         let handle = self.handle()?;
+        let landmark = self.last_seen.get();
         let mut tables = Tables::of(handle.begin_read()?, &self.context, None)?;
+        // A damaged log is for the reader to name, and `repair` must be able to begin.
+        if let Err(replaced @ Fault::Replaced(_)) = tables.check_landmark(landmark, &self.last_seen)
+        {
+            return Err(replaced);
+        }
         tables.file = Some(handle);
         Ok(Box::new(tables))
     }
@@ -270,16 +328,32 @@ impl Backend for LedgerFile {
     }
 
     fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool> {
-        self.write(|transaction| {
-            let is_unchanged = meta_in(transaction)? == *old
+        let is_amended = self.write(|transaction| {
+            let is_unchanged = self.meta_in(transaction)? == *old
                 && Writable::of(transaction, &self.context, None)?.event_count()? == events;
             is_unchanged.then(|| write_meta(transaction, new)).transpose().map(|_| is_unchanged)
-        })
+        })?;
+        if is_amended && new.standing == Standing::Open {
+            self.context.check_disk(OnDisk::clear_mark)?;
+        }
+        Ok(is_amended)
+    }
+
+    fn mark_damaged(&self, why: &str) {
+        self.context.mark_damaged(why);
+    }
+
+    fn check_pages(&self) -> Read<()> {
+        self.context.check_disk(OnDisk::check_pages)
+    }
+
+    fn check_room(&self) -> Read<()> {
+        self.context.check_disk(OnDisk::check_room)
     }
 
     fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool> {
         self.write(|transaction| {
-            if meta_in(transaction)? != *meta {
+            if self.meta_in(transaction)? != *meta {
                 return Ok(false);
             }
             for table in Table::ALL {
@@ -301,5 +375,10 @@ fn create_private(path: &Path) -> std::io::Result<()> {
 }
 
 fn io_fault(error: std::io::Error) -> Fault {
-    Fault::Unavailable(error.to_string())
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            Fault::Full(error.to_string())
+        }
+        _ => Fault::Unavailable(error.to_string()),
+    }
 }

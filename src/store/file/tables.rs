@@ -7,18 +7,22 @@ use std::sync::Arc;
 
 use redb::{ReadableTable, ReadableTableMetadata};
 
-use super::Handle;
+use super::header::read_meta;
 use super::layout::{Raw, Table, number, run_id, sealed, under};
+use super::on_disk::OnDisk;
 use super::tail::{Recent, Tail};
-use crate::ledger::{Fault, Read, View};
+use super::{Handle, io_fault};
+use crate::ledger::{Fault, Read};
 use crate::model::action::{Action, Status};
-use crate::model::chain::{Sealed, check_link};
+use crate::model::chain::Sealed;
 use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Batch, decode};
 use crate::store::clock;
+use crate::store::integrity::{Landmark, LastSeen};
+use crate::store::meta::Meta;
 use crate::store::presence::Presence;
 use crate::store::snapshot::Listing;
 
@@ -27,6 +31,30 @@ use crate::store::snapshot::Listing;
 pub struct Context {
     pub salt: Salt,
     pub presence: Presence,
+    /// `None` if the tables are not those of a ledger file.
+    pub disk: Option<Arc<OnDisk>>,
+}
+
+impl Context {
+    /// For tables that no gateway uses.
+    pub fn detached(salt: Salt) -> Self {
+        Self { salt, presence: Presence::beside("".as_ref()), disk: None }
+    }
+
+    /// The file's [`Meta`], which says that it is damaged if it has been marked so.
+    pub fn meta(&self, table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
+        let damage = self.disk.as_ref().map_or(Ok(None), |disk| disk.damage())?;
+        Ok(read_meta(table)?.with_damage(damage))
+    }
+
+    /// Runs `check` on the ledger's file, if there is one.
+    pub fn check_disk(&self, check: fn(&OnDisk) -> Read<()>) -> Read<()> {
+        self.disk.as_deref().map_or(Ok(()), check)
+    }
+
+    pub fn mark_damaged(&self, why: &str) {
+        self.disk.iter().for_each(|disk| disk.mark_damaged(why));
+    }
 }
 
 /// A transaction of either kind.
@@ -72,6 +100,10 @@ pub fn fault(error: impl Into<redb::Error>) -> Fault {
         redb::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             Fault::Damaged("its file was cut short".into())
         }
+        redb::Error::Io(error) => match io_fault(error) {
+            Fault::Unavailable(why) => Fault::Unavailable(format!("the store failed: {why}")),
+            full => full,
+        },
         error @ (redb::Error::TableDoesNotExist(_) | redb::Error::TableTypeMismatch(_)) => {
             Fault::Damaged(error.to_string())
         }
@@ -105,9 +137,7 @@ impl<S: Source> Tables<S> {
         let lacking = (None, self.tail()?.upto);
         for event in self.numbered(Table::Events, lacking, |at, it| Ok((at, sealed(it)))) {
             let (position, sealed) = event?;
-            let event = sealed.open()?;
-            check_link(batch.head(&event.run_id)?, &event)?;
-            batch.fold(&event, sealed.hash, position)?;
+            let event = batch.refold::<Fault>(&sealed, position)?;
             links.push((event.run_id, event.sequence, position));
         }
         let writes = batch.writes;
@@ -237,6 +267,18 @@ impl<S: Source> Tables<S> {
             (Some(Err(_)), _) | (_, None) => live.next(),
             _ => archived.next(),
         }))
+    }
+
+    /// Fails if the log lacks `landmark`, and otherwise makes its newest event the next landmark.
+    pub fn check_landmark(&self, landmark: Option<Landmark>, last_seen: &LastSeen) -> Read<()> {
+        if let Some(landmark) = landmark {
+            landmark
+                .check(self.event_at(&landmark.position.to_be_bytes())?.map(|event| event.hash))?;
+        }
+        if let Some((position, event)) = self.table(Table::Events)?.last().map_err(fault)? {
+            last_seen.advance(number(position.value())?, sealed(event.value()).hash);
+        }
+        Ok(())
     }
 
     pub fn event_at(&self, position: &[u8]) -> Read<Option<Sealed>> {

@@ -3,17 +3,19 @@
 use redb::ReadableDatabase;
 
 use super::layout::{Table, number, run_id};
+use super::on_disk::OnDisk;
 use super::tables::{Context, Readable, Tables, fault};
 use super::writing::Writable;
 use crate::ledger::{Fault, Read, View};
 use crate::model::action::Action;
-use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end, check_link};
+use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end};
 use crate::model::ids::RunId;
 use crate::model::text::Spelled;
 use crate::store::batch::{Batch, decode};
-use crate::store::contain_panic;
 use crate::store::copying::copy;
-use crate::store::presence::Presence;
+use crate::store::integrity::{blame_panic, catch_panic};
+use crate::store::meta::Meta;
+
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Reader, Snapshot};
 
@@ -91,31 +93,32 @@ impl Progress for Reading<'_> {
 
 /// Checks a store of any kind, by way of a row-for-row copy.
 pub fn verify_copy(stored: &Snapshot, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
-    let context = Context { salt: *stored.salt(), presence: Presence::beside("".as_ref()) };
+    let context = Context::detached(*stored.salt());
     let scratch = Scratch::new(&context)?;
     copy(stored, &Reading(progress), &mut |part| scratch.write(|tables| tables.keep(&part)))?;
-    verify(&scratch.tables()?, stored.meta()?.gaps_until, run, progress)
+    verify(&scratch.tables()?, &stored.meta()?, run, progress)
 }
 
 pub fn verify(
     stored: &Readable,
-    gaps_until: Option<u64>,
+    meta: &Meta,
     run: Option<&RunId>,
     progress: &dyn Progress,
 ) -> Read<Audit> {
     let mut checked = 0;
-    let result = contain_panic(|| {
+    let result = catch_panic(|| {
         progress.begin("checking events", Some(stored.event_count()?));
         let mut count = |owner: &RunId| {
             checked += u64::from(run.is_none_or(|run| run == owner));
             progress.advance(1);
         };
         let rebuilt = Scratch::new(&stored.context)?;
-        while rebuilt.write(|tables| rebuild(stored, gaps_until, tables, &mut count))? {}
+        while rebuilt.write(|tables| rebuild(stored, meta, tables, &mut count))? {}
         progress.begin("checking rows", None);
         compare(stored, &rebuilt.tables()?, progress)
     });
-    match result {
+    let explain_panic = || Err(blame_panic(stored.context.check_disk(OnDisk::check_pages)).into());
+    match result.unwrap_or_else(explain_panic) {
         Ok(()) => Ok(Audit { checked, violation: None }),
         Err(Stop::Found(violation)) => Ok(Audit { checked, violation: Some(violation) }),
         Err(Stop::Fault(fault)) => Err(fault),
@@ -125,7 +128,7 @@ pub fn verify(
 /// Folds the next of the events. False if there were none.
 fn rebuild(
     stored: &Readable,
-    gaps_until: Option<u64>,
+    meta: &Meta,
     rebuilt: &mut Writable<'_>,
     mut count: impl FnMut(&RunId),
 ) -> Result<bool, Stop> {
@@ -135,14 +138,11 @@ fn rebuild(
     for event in events.take(EVENTS_PER_COMMIT) {
         let mut at = done + 1;
         let fold = |(position, sealed): (u64, Sealed)| {
-            if position != at && gaps_until.is_some_and(|until| position > until) {
+            if meta.lacks_events_between(done, position) {
                 return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
             }
             at = position;
-            let event = sealed.open()?;
-            check_link(batch.head(&event.run_id)?, &event)?;
-            batch.fold(&event, sealed.hash, position)?;
-            Ok(event)
+            batch.refold::<Stop>(&sealed, position)
         };
         let event = match event.map_err(Stop::from).and_then(fold) {
             Err(Stop::Found(violation)) => Err(place(violation, at, stored)?.into()),
@@ -203,6 +203,10 @@ fn compare(stored: &Readable, rebuilt: &Readable, progress: &dyn Progress) -> Re
     }
     for action in rebuilt.all(Table::Actions, |_, action| decode(action)) {
         let action: Action = action?;
+        // A scan can list every key of a page that a search by key no longer finds its way in.
+        if stored.action(action.id)?.is_none() {
+            return Err(drift(Table::ActionIds, &action.id.0, &[]).into());
+        }
         if stored.response(&action)?.map(|response| response.digest())
             != action.response.map(|kept| kept.digest)
         {

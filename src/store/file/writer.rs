@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::tail::Tail;
 use super::writing::Writable;
-use super::{LedgerFile, io_fault, meta_in};
+use super::{LedgerFile, io_fault};
 use crate::ledger::Read;
+use crate::model::digest::Digest;
 use crate::store::batch::Batch;
 use crate::store::clock::Lead;
 use crate::store::job::{Job, Writer};
@@ -59,7 +60,7 @@ fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
             // If this cannot be done now, the next writer does it.
             let known = tail.take();
             let _ = file.write_if_free(|transaction| {
-                let mut tables = Writable::of(transaction, &file.context, known)?;
+                let mut tables = file.writable(transaction, known)?;
                 let lags = tables.tail()?.events() > 0;
                 tables.write_tail().map(|()| lags)
             });
@@ -68,15 +69,18 @@ fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
             continue;
         };
         let (mut jobs, mut left) = (vec![first], None);
+        let mut newest = None;
         let commit = file.write(|transaction| {
             jobs.extend(queue.try_iter().take(MAX_BATCH_COMMANDS - 1));
-            meta_in(transaction)?.check_writable(&file.context.salt)?;
+            let mut tables = file.writable(transaction, tail.take())?;
             jobs.retain_mut(|job| job.seize());
-            let mut tables = Writable::of(transaction, &file.context, tail.take())?;
-            let has_written = run(&mut jobs, &mut tables)?;
+            newest = run(&mut jobs, &mut tables)?;
             left = Some(tables.tail?);
-            Ok(has_written)
+            Ok(newest.is_some())
         });
+        if let (Ok(_), Some((position, hash))) = (&commit, newest) {
+            file.last_seen.advance(position, hash);
+        }
         tail = left.filter(|_| commit.is_ok());
         for job in jobs {
             job.finish(commit.clone().map(|_| Lead::default()));
@@ -84,8 +88,8 @@ fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
     }
 }
 
-/// Says whether there is anything to commit.
-fn run(jobs: &mut [Box<dyn Job>], tables: &mut Writable<'_>) -> Read<bool> {
+/// Returns the position and hash of the last event, if there is anything to commit.
+fn run(jobs: &mut [Box<dyn Job>], tables: &mut Writable<'_>) -> Read<Option<(u64, Digest)>> {
     let (now, mut positions) = (tables.opened_at, tables.last_position()? + 1..);
     let mut batch = Batch::on(tables);
     for job in jobs {
@@ -93,12 +97,10 @@ fn run(jobs: &mut [Box<dyn Job>], tables: &mut Writable<'_>) -> Read<bool> {
         batch.append(draft, now, &mut positions)?;
     }
     let writes = batch.writes;
-    if writes.events.is_empty() {
-        return Ok(false);
-    }
+    let Some(newest) = writes.events.last() else { return Ok(None) };
     tables.keep(&writes)?;
     if tables.tail()?.events() >= MAX_TAIL_EVENTS {
         tables.write_tail()?;
     }
-    Ok(true)
+    Ok(Some((newest.position, newest.sealed.hash)))
 }

@@ -7,9 +7,9 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::tls::{Mode, Tls};
+use super::libpq::Settings;
+use super::tls::Tls;
 use crate::model::digest::Parts;
-use crate::model::text::Spelled;
 
 const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
 const FORM: &str = "write it like postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full";
@@ -56,12 +56,11 @@ impl Address {
             let kept: Vec<_> = kept.map(|(pair, _)| *pair).collect();
             format!("{base}{}{}", if kept.is_empty() { "" } else { "?" }, kept.join("&"))
         };
-        let setting = |name: &str| {
+        let parameter = |name: &str| {
             let given = pairs.iter().rev().find(|(_, (it, _))| *it == name);
-            let given =
-                given.map(|(_, (_, value))| percent_decode_str(value).decode_utf8_lossy().into());
-            given.or_else(|| variable(&format!("PG{}", name.to_uppercase())))
+            given.map(|(_, (_, value))| percent_decode_str(value).decode_utf8_lossy().into())
         };
+        let settings = Settings { parameter: &parameter, variable: &variable };
 
         let url = joined(&["password"]);
         if base.contains('=') || url.to_ascii_lowercase().contains("password=") {
@@ -69,7 +68,8 @@ impl Address {
                 "the URL's parameters must follow one ? and be joined by &; {FORM}"
             ));
         }
-        let ours = ["password", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+        let ours =
+            ["password", "sslmode", "sslrootcert", "sslcert", "sslkey", "ssl_min_protocol_version"];
         let mut config: Config = joined(&ours).parse().map_err(|error| {
             // What follows an & in a password looks like a parameter's name.
             let cause = std::error::Error::source(&error).filter(|_| !query.contains("password="));
@@ -82,14 +82,13 @@ impl Address {
         if config.get_hosts().is_empty() {
             return Err(format!("the URL names no host; {FORM}, or add ?host=SOCKET_DIRECTORY"));
         }
-        match (password, setting("password")) {
+        match (password, settings.get("password")) {
             ("", None) => &mut config,
             ("", Some(password)) => config.password(password),
             _ => config.password(percent_decode_str(password).collect::<Vec<_>>()),
         };
-        let mode = setting("sslmode").map(|mode| Mode::from_word(&mode)).transpose();
-        let mode = mode.map_err(|choices| format!("sslmode is not known; {choices}"))?;
-        let tls = Tls::new(mode, setting("sslrootcert"), setting("sslcert"), setting("sslkey"))?;
+        config.channel_binding(settings.channel_binding()?);
+        let tls = Tls::new(settings.tls()?)?;
         // As in libpq, a Unix socket has no TLS.
         let is_remote = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
         config.ssl_mode(if is_remote { tls.wire_mode() } else { SslMode::Disable });

@@ -119,6 +119,9 @@ impl Transaction<'_> {
             .end(steps.into_iter().chain([Step::Query(&sql)]).collect(), "COMMIT")
             .await;
         self.guesses.learn_written(writes);
+        if let (Ok(()), Some(newest)) = (&committed, writes.events.last()) {
+            self.database.last_seen.advance(newest.position, newest.sealed.hash);
+        }
         committed.map_err(|failed| match failed.trouble {
             Trouble::Closed => Failed { trouble: Trouble::Other, ..failed },
             _ => failed,
@@ -155,6 +158,9 @@ impl Transaction<'_> {
         let positions = (lacking > 0).then(|| Kind::Positions.named(lacking));
         let mut keys: Vec<_> =
             keys.iter().filter(|key| !held.rows.contains_key(key)).cloned().collect();
+        let landmark = self.database.last_seen.get();
+        let landmark_key = landmark.map(|landmark| Kind::EventHash.named(landmark.position));
+        keys.extend(landmark_key.clone());
         keys.extend(positions.clone().into_iter().chain([Status::key()]));
 
         // The fetch is a statement of its own, so it sees all that was committed while the locks were awaited.
@@ -178,7 +184,10 @@ impl Transaction<'_> {
         let found = found(keys, &rows)?;
         let status = Status::among(&found)?;
         status.meta.check_writable(&self.database.salt)?;
-        status.check_durable()?;
+        status.check_settings()?;
+        if let Some((landmark, hash)) = landmark.zip(landmark_key.and_then(|key| found.get(&key))) {
+            landmark.check(first(hash)?)?;
+        }
         if let Some(taken) = positions.and_then(|key| found.get(&key)) {
             held.positions.extend(first::<Vec<u64>>(taken)?.unwrap_or_default());
         }

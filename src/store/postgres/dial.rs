@@ -1,13 +1,14 @@
 //! Making a connection: to whichever of the URL's hosts is the primary.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
 use tokio_postgres::config::Host;
-use tokio_postgres::{Config, SimpleQueryMessage};
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
@@ -27,6 +28,8 @@ pub struct Dialler {
     configs: Vec<Config>,
     /// The host to try first: the last that worked.
     first: Arc<AtomicUsize>,
+    /// Whether a connection has been seen to keep one server session to itself.
+    has_own_sessions: Arc<AtomicBool>,
     tls: MakeRustlsConnect,
     time_each: Duration,
     /// Statements that each session begins with.
@@ -39,6 +42,7 @@ impl Dialler {
         let mut dialler = Self {
             configs: (0..all.get_hosts().len()).map(|place| for_host(all, place)).collect(),
             first: Arc::default(),
+            has_own_sessions: Arc::default(),
             tls: address.tls.connector().map_err(Fault::Unavailable)?,
             time_each: *all.get_connect_timeout().unwrap_or(&CONNECT_TIME),
             settings: "",
@@ -60,16 +64,17 @@ impl Dialler {
     async fn connect(&self, config: &Config) -> Tried<ClientWrapper> {
         let (client, mut connection) = config.connect(self.tls.clone()).await?;
         let opening = format!("{SETTINGS}; {}; SELECT pg_is_in_recovery()", self.settings);
-        let said = tokio::select! {
+        let open = async {
+            self.refuse_pooler(&client, config).await?;
+            first_cell(&client, &opening).await
+        };
+        let is_in_recovery = tokio::select! {
             biased;
-            said = client.simple_query(&opening) => said?,
-            ended = &mut connection => ended.map(|()| Vec::new())?,
+            said = open => said?,
+            ended = &mut connection => ended.map(|()| None)?,
         };
         // A replica can lag, and cannot tell which commits are still under way.
-        if said
-            .iter()
-            .any(|it| matches!(it, SimpleQueryMessage::Row(row) if row.get(0) == Some("t")))
-        {
+        if is_in_recovery.is_some_and(|answer| answer == "t") {
             return Err(
                 Fault::Unavailable("the server is a replica; name the primary".into()).into()
             );
@@ -77,6 +82,38 @@ impl Dialler {
         // Whoever uses the client hears of its end.
         Ok(ClientWrapper::new(client, tokio::spawn(async { drop(connection.await) })))
     }
+
+    /// Fails behind a pooler that lends its server sessions out by the transaction. Prepared
+    /// statements and signs of life need a session, and our settings would leak to other clients,
+    /// so this comes before any `SET`. Such a pooler either gives two clients the same session in
+    /// turn, or gives one client different sessions.
+    async fn refuse_pooler(&self, client: &Client, config: &Config) -> Tried<()> {
+        if self.has_own_sessions.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        // A server that is short of connections is asked again at the next one.
+        let Ok((other, connection)) = config.connect(self.tls.clone()).await else { return Ok(()) };
+        tokio::spawn(connection);
+        let mut sessions = [HashSet::new(), HashSet::new()];
+        for turn in [0, 0, 1, 0, 1, 1] {
+            sessions[turn]
+                .insert(first_cell([client, &other][turn], "SELECT pg_backend_pid()").await?);
+        }
+        if sessions.iter().any(|seen| seen.len() > 1) || sessions[0] == sessions[1] {
+            return Err(Fault::Unavailable(
+                "the URL leads to a pooler in transaction mode, such as PgBouncer with pool_mode = transaction, and continuum needs sessions of its own; connect to the server itself, or use pool_mode = session".into(),
+            ).into());
+        }
+        self.has_own_sessions.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+async fn first_cell(client: &Client, statements: &str) -> Tried<Option<String>> {
+    Ok(client.simple_query(statements).await?.into_iter().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => row.get(0).map(String::from),
+        _ => None,
+    }))
 }
 
 impl Manager for Dialler {

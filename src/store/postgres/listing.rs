@@ -22,6 +22,7 @@ use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::text::Spelled;
 use crate::model::time::Timestamp;
+use crate::store::backend::Backend;
 use crate::store::batch::{Logged, decode};
 use crate::store::file::verify_copy;
 use crate::store::meta::Meta;
@@ -362,6 +363,10 @@ impl Reader for DatabaseSnapshot {
             }
             audit => Ok(audit),
         }
+    }
+
+    fn mark_damaged(&self, why: &str) {
+        self.database.mark_damaged(why);
     }
 
     fn log(&self) -> Listing<'_, Logged> {

@@ -19,8 +19,7 @@ const BEAT_PATIENCE: Duration = Duration::from_secs(5);
 const FAREWELL: Duration = Duration::from_secs(1);
 /// As in the view `live_gateways`.
 const GRACE: Duration = Duration::from_secs(3);
-/// A beat must not wait for a disk or a standby. The first dispatch's commit makes the row durable.
-const SETTINGS: &str = "SET synchronous_commit = off; SET tcp_user_timeout = '10s';
+const SETTINGS: &str = "SET tcp_user_timeout = '10s';
     SET default_transaction_isolation = 'read committed'";
 
 /// What this process knows of its way to the database.
@@ -62,11 +61,12 @@ struct Beater {
 }
 
 impl Beater {
-    /// Gives the session's process id.
+    /// Gives the session's process id. Like every write here it waits for no disk or standby, which
+    /// is set for its own transaction alone. The first dispatch's commit makes the row durable.
     async fn beat(&self) -> Tried<Option<i32>> {
         let sql = Sql::of(
             "INSERT INTO continuum.gateways (gateway_id, listens_at, version) VALUES (?, ?, ?)
-            ON CONFLICT (gateway_id) DO UPDATE SET seen_at = now() RETURNING pg_backend_pid()",
+            ON CONFLICT (gateway_id) DO UPDATE SET seen_at = now() RETURNING pg_backend_pid(), set_config('synchronous_commit', 'off', true)",
             [param(&self.gateway), param(&self.address), param(env!("CARGO_PKG_VERSION"))],
         );
         Ok(self.run(&sql).await?.first().and_then(|row| row.try_get(0).ok()))
@@ -106,7 +106,8 @@ impl Enlistment {
         let beater = Arc::new(Beater { pool, gateway, address });
         let session = database.driver.wait(async {
             let tidy = "DELETE FROM continuum.gateways WHERE seen_at < now() - interval '1 day'
-                AND gateway_id NOT IN (SELECT gateway_id FROM continuum.live_gateways)";
+                AND gateway_id NOT IN (SELECT gateway_id FROM continuum.live_gateways)
+                RETURNING set_config('synchronous_commit', 'off', true)";
             beater.run(&Sql::of(tidy, [])).await?;
             beater.beat().await
         })?;
@@ -121,7 +122,8 @@ impl Enlistment {
 impl Drop for Enlistment {
     fn drop(&mut self) {
         self.beating.abort();
-        let sql = "DELETE FROM continuum.gateways WHERE gateway_id = ?";
+        let sql = "DELETE FROM continuum.gateways WHERE gateway_id = ?
+            RETURNING set_config('synchronous_commit', 'off', true)";
         let sql = Sql::of(sql, [param(&self.beater.gateway)]);
         // If this fails, the gateway is taken for dead a little later.
         let _ = self

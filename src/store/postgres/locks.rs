@@ -61,6 +61,7 @@ impl Locks {
             | Kind::Response
             | Kind::Status
             | Kind::Positions
+            | Kind::EventHash
             | Kind::LiveGateways
             | Kind::ListedGateways => return,
         };

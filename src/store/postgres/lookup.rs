@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use tokio_postgres::Row;
 
 use super::schema::FORMAT;
@@ -21,13 +21,15 @@ use crate::model::run::Run;
 use crate::model::time::Timestamp;
 use crate::store::backend::OpenError;
 use crate::store::batch::decode;
-use crate::store::meta::Meta;
+use crate::store::meta::{Meta, StoredMeta};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Kind {
     Status,
     /// Its name is how many to take. They are used up even if the transaction is undone.
     Positions,
+    /// The hash of an event, named by its position.
+    EventHash,
     Head,
     Run,
     NewestRun,
@@ -56,12 +58,17 @@ impl Kind {
             Self::Status => {
                 "SELECT '', json_build_object('meta', it, 'began', now(), 'now', clock_timestamp(),
                     'format', (SELECT max(format) FROM continuum.migrations),
+                    'read_only', current_setting('transaction_read_only'),
                     'fsync', current_setting('fsync'), 'synchronous_commit',
                     set_config('synchronous_commit', current_setting('synchronous_commit'), true))
                 FROM continuum.ledger it WHERE only_row"
             }
             Self::Positions => {
                 "SELECT name, (SELECT json_agg(nextval('continuum.positions')) FROM generate_series(1, name::int))
+                FROM unnest(?::text[]) name"
+            }
+            Self::EventHash => {
+                "SELECT name, (SELECT to_json(encode(hash, 'hex')) FROM continuum.all_events WHERE position = name::bigint LIMIT 1)
                 FROM unnest(?::text[]) name"
             }
             Self::Head => "SELECT run_id, to_json(it) FROM continuum.heads it WHERE run_id = ANY(?)",
@@ -154,12 +161,18 @@ pub fn first<R: DeserializeOwned>(values: &[Bytes]) -> Read<Option<R>> {
 /// What every transaction reads first.
 #[derive(Deserialize)]
 pub struct Status {
+    #[serde(deserialize_with = "checked_meta")]
     pub meta: Meta,
     pub began: Timestamp,
     pub now: Timestamp,
     format: u32,
     fsync: String,
+    read_only: String,
     synchronous_commit: String,
+}
+
+fn checked_meta<'de, D: Deserializer<'de>>(row: D) -> Result<Meta, D::Error> {
+    StoredMeta::deserialize(row).map(StoredMeta::into_meta)
 }
 
 impl Status {
@@ -169,7 +182,7 @@ impl Status {
 
     pub fn among(found: &Found) -> Read<Self> {
         match found.get(&Self::key()).map_or(Ok(None), |values| first::<Self>(values))? {
-            Some(status) if status.format == FORMAT => Ok(status),
+            Some(status) if status.format <= FORMAT => Ok(status),
             Some(Self { format, .. }) => Err(Fault::Unavailable(
                 OpenError::Newer { found: format, known: FORMAT }.to_string(),
             )),
@@ -177,7 +190,11 @@ impl Status {
         }
     }
 
-    pub fn check_durable(&self) -> Read<()> {
+    /// Fails if the server would refuse a commit, or could forget one.
+    pub fn check_settings(&self) -> Read<()> {
+        if self.read_only == "on" {
+            return Err(Fault::Unavailable("the database is read-only, as a hosted one becomes when it is full; free some space, or turn default_transaction_read_only off".into()));
+        }
         match self.synchronous_commit.as_str() {
             "off" => Err(Fault::Unavailable(
                 "the database has synchronous_commit off, so a crash could forget a request that was sent; \

@@ -6,6 +6,7 @@ mod dial;
 mod driver;
 mod horizon;
 mod lanes;
+mod libpq;
 mod listing;
 mod liveness;
 mod locks;
@@ -33,6 +34,7 @@ use sql::{Failed, Sql, Tried, Trouble, param, signed};
 
 use super::backend::{Access, Backend, Ledger, OpenError};
 use super::copying::copy;
+use super::integrity::LastSeen;
 use super::job::Writer;
 use super::meta::Meta;
 use super::progress::Progress;
@@ -42,11 +44,15 @@ use crate::model::digest::Salt;
 use crate::model::ids::GatewayId;
 
 const READERS: usize = 3;
+const MARK_PATIENCE: Duration = Duration::from_secs(5);
 const READ_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Database {
     dialler: Dialler,
     readers: Pool,
+    /// One connection for the poll for halts, which busy readers must not keep waiting.
+    priority_reader: Pool,
+    last_seen: LastSeen,
     link: Arc<Link>,
     salt: Salt,
     warning: Option<&'static str>,
@@ -57,6 +63,7 @@ impl Database {
     pub fn open(address: &Address, access: Access) -> Result<Ledger, OpenError> {
         let (dialler, link) = (Dialler::new(address)?, Arc::<Link>::default());
         let readers = Pool::new(dialler.clone(), READERS, READ_PATIENCE, link.outage())?;
+        let priority_reader = Pool::new(dialler.clone(), 1, READ_PATIENCE, link.outage())?;
         let driver = Driver::start()?;
         let (is_new, status) = driver.wait(async {
             let mut session = readers.session().await?;
@@ -64,11 +71,20 @@ impl Database {
             Ok::<_, OpenError>((is_new, read_status(&session).await?))
         })?;
         if access != Access::Read {
-            status.check_durable()?;
+            status.check_settings()?;
         }
         let (salt, warning) =
             (status.meta.salt, status.warning().filter(|_| access != Access::Read));
-        let backend = Arc::new(Self { dialler, readers, link, salt, warning, driver });
+        let backend = Arc::new(Self {
+            dialler,
+            readers,
+            priority_reader,
+            last_seen: LastSeen::default(),
+            link,
+            salt,
+            warning,
+            driver,
+        });
         Ok(Ledger { backend, meta: status.meta, is_new })
     }
 
@@ -82,9 +98,9 @@ impl Database {
         Pool::new(self.dialler(settings), size, patience, self.link.outage())
     }
 
-    fn begin_snapshot(self: Arc<Self>, is_ordered: bool) -> Read<Box<Snapshot>> {
+    fn begin_snapshot(self: &Arc<Self>, pool: &Pool, is_ordered: bool) -> Read<Box<Snapshot>> {
         let begin = || async {
-            let session = self.readers.session().await?;
+            let session = pool.session().await?;
             let horizon = if is_ordered { horizon::find(&session).await? } else { i64::MAX };
             DatabaseSnapshot::begin(self.clone(), session, horizon).await
         };
@@ -112,11 +128,15 @@ async fn read_status(session: &Session) -> Tried<Status> {
 
 impl Backend for Database {
     fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
-        self.begin_snapshot(false)
+        self.begin_snapshot(&self.readers, false)
+    }
+
+    fn priority_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+        self.begin_snapshot(&self.priority_reader, false)
     }
 
     fn ordered_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
-        self.begin_snapshot(true)
+        self.begin_snapshot(&self.readers, true)
     }
 
     fn writer(self: Arc<Self>, wait: Duration) -> Read<Box<dyn Writer>> {
@@ -153,6 +173,18 @@ impl Backend for Database {
         let go_on = Sql::of(go_on, [param(signed(last.saturating_add(1)))]);
         self.driver.wait(session.end(vec![Step::Query(&go_on)], "COMMIT"))?;
         Ok(true)
+    }
+
+    /// The caller may hold the last of the readers, so this makes a connection of its own.
+    fn mark_damaged(&self, why: &str) {
+        let mark = "UPDATE continuum.ledger SET standing = 'damaged', other_store = ? WHERE standing = 'open'";
+        let sql = Sql::of(mark, [param(why.replace('\0', " "))]);
+        let marked = self
+            .driver
+            .wait(async { self.pool("", 1, MARK_PATIENCE)?.session().await?.query(&sql).await });
+        if let Err(Failed { fault, .. }) = marked {
+            tracing::error!(%fault, why, "the ledger is damaged, but could not be marked so");
+        }
     }
 
     fn warning(&self) -> Option<&'static str> {

@@ -2,14 +2,15 @@
 
 use super::locks::Locks;
 use super::pool::{Session, Step};
+use super::read_status;
 use super::sql::{Failed, Sql, Tried, param};
 use crate::ledger::Fault;
 use crate::store::backend::{Access, OpenError};
 use crate::store::batch::encode;
-use crate::store::meta::Meta;
+use crate::store::meta::{Meta, StoredMeta};
 
 /// Each makes the next format, in a transaction that no commit overlaps.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 pub const FORMAT: u32 = MIGRATIONS.len() as u32;
 
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -20,11 +21,13 @@ impl From<Failed> for OpenError {
     }
 }
 
-/// Brings the schema to this version's format. True if that made a new ledger.
+/// Brings the schema to this version's format. True if that made a new ledger. A reader leaves an
+/// earlier format as it is, since it can read every one.
 pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, OpenError> {
     match stored_format(session).await? {
         Some(FORMAT) => return Ok(false),
         None | Some(0) if access != Access::Create => return Err(OpenError::Missing),
+        Some(_) if access == Access::Read => return Ok(false),
         _ => {}
     }
     let encoding = session.query_once("SELECT getdatabaseencoding()::text").await?;
@@ -46,9 +49,8 @@ pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, Open
         let note = "INSERT INTO continuum.migrations (format) VALUES (?)";
         session.query(&Sql::of(note, [param(format)])).await?;
     }
-    if found == 0 {
-        session.query(&write_meta(&Meta::fresh()?)?).await?;
-    }
+    let meta = if found == 0 { Meta::fresh()? } else { read_status(session).await?.meta };
+    session.query(&write_meta(&meta)?).await?;
     session.end(Vec::new(), "COMMIT").await?;
     Ok(found == 0)
 }
@@ -74,9 +76,9 @@ async fn stored_format(session: &Session) -> Result<Option<u32>, OpenError> {
 }
 
 pub fn write_meta(meta: &Meta) -> Tried<Sql<'static>> {
-    let text = "INSERT INTO continuum.ledger (salt, standing, other_store)
-        SELECT salt, standing, other_store FROM json_populate_record(NULL::continuum.ledger, ?::text::json)
+    let text = "INSERT INTO continuum.ledger (salt, salt_check, standing, other_store)
+        SELECT salt, salt_check, standing, other_store FROM json_populate_record(NULL::continuum.ledger, ?::text::json)
         ON CONFLICT (only_row) DO UPDATE
-        SET salt = excluded.salt, standing = excluded.standing, other_store = excluded.other_store";
-    Ok(Sql::of(text, [param(encode(meta)?)]))
+        SET salt = excluded.salt, salt_check = excluded.salt_check, standing = excluded.standing, other_store = excluded.other_store";
+    Ok(Sql::of(text, [param(encode(&StoredMeta::of(meta))?)]))
 }

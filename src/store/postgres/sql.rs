@@ -116,6 +116,8 @@ impl From<tokio_postgres::Error> for Failed {
             SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN => {
                 Fault::Damaged(message.into())
             }
+            SqlState::DISK_FULL => Fault::Full(message.into()),
+            SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED => Fault::Damaged(message.into()),
             SqlState::INVALID_CATALOG_NAME => {
                 Fault::Unavailable(format!("{message}; check the URL, or make it with `createdb`"))
             }

@@ -36,15 +36,21 @@ pub struct Tls {
     roots: Option<PathBuf>,
     /// Our certificate and its key.
     identity: Option<(PathBuf, PathBuf)>,
+    needs_tls13: bool,
+}
+
+/// libpq's `sslmode`, `sslrootcert`, `sslcert`, `sslkey` and `ssl_min_protocol_version`.
+pub struct TlsSettings {
+    pub mode: Option<Mode>,
+    pub roots: Option<String>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
+    pub needs_tls13: bool,
 }
 
 impl Tls {
-    pub fn new(
-        mode: Option<Mode>,
-        roots: Option<String>,
-        certificate: Option<String>,
-        key: Option<String>,
-    ) -> Result<Self, String> {
+    pub fn new(settings: TlsSettings) -> Result<Self, String> {
+        let TlsSettings { mode, roots, certificate, key, needs_tls13 } = settings;
         let (mode, roots) = match (mode, roots.as_deref()) {
             (None | Some(Mode::VerifyFull), Some("system")) => (Mode::VerifyFull, None),
             (Some(_), Some("system")) | (Some(Mode::VerifyCa), None) => {
@@ -55,7 +61,12 @@ impl Tls {
         if certificate.is_some() != key.is_some() {
             return Err("sslcert and sslkey go together; give both".into());
         }
-        Ok(Self { mode, roots, identity: certificate.map(Into::into).zip(key.map(Into::into)) })
+        Ok(Self {
+            mode,
+            roots,
+            needs_tls13,
+            identity: certificate.map(Into::into).zip(key.map(Into::into)),
+        })
     }
 
     pub fn wire_mode(&self) -> SslMode {
@@ -84,8 +95,10 @@ impl Tls {
             checks_name: self.mode == Mode::VerifyFull,
             algorithms: provider.signature_verification_algorithms,
         };
+        let versions =
+            if self.needs_tls13 { &[&rustls::version::TLS13] } else { rustls::DEFAULT_VERSIONS };
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .map_err(|error| error.to_string())?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));

@@ -11,6 +11,7 @@ use crate::ledger::budget::Raise;
 use crate::ledger::claim::{Claim, ClaimRequest};
 use crate::ledger::expiry::Expire;
 use crate::ledger::journal::Note;
+use crate::ledger::journal::Record;
 use crate::ledger::runs::{Start, StartRun};
 use crate::ledger::{Draft, View};
 use crate::model::action::{Action, Grant};
@@ -107,7 +108,7 @@ fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
         pinning: None,
         particulars: Default::default(),
     };
-    Claim { request, policy: Arc::new(policy("")) }
+    Claim { id: new_nonce().unwrap(), request, policy: Arc::new(policy("")) }
 }
 
 fn all<T>(listing: impl Iterator<Item = Read<T>>) -> Vec<T> {

@@ -302,6 +302,11 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn start(command: &mut Command) -> Self {
+        Self::try_start(command).unwrap_or_else(|log| panic!("the gateway did not start: {log}"))
+    }
+
+    /// The error is all that it logged before it ended.
+    pub fn try_start(command: &mut Command) -> Result<Self, String> {
         let mut process = Process(command.stderr(Stdio::piped()).spawn().unwrap());
         let mut lines =
             BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
@@ -312,14 +317,13 @@ impl Gateway {
             .by_ref()
             .inspect(|line| keep(line))
             .find_map(|line| line.strip_prefix("listening on ")?.parse().ok());
-        let address =
-            address.unwrap_or_else(|| panic!("the gateway did not start: {}", log.lock().unwrap()));
-        Self {
+        let address = address.ok_or_else(|| log.lock().unwrap().clone())?;
+        Ok(Self {
             address,
             process,
             log,
             reader: std::thread::spawn(move || lines.for_each(|line| keep(&line))),
-        }
+        })
     }
 
     pub fn connect(&self) -> Connection {

@@ -304,3 +304,25 @@ fn a_second_file_frees_nothing_that_the_first_one_holds() {
         [21, 12, 12]
     );
 }
+
+#[test]
+fn a_claim_that_an_import_has_overtaken_lets_no_gated_tool_through() {
+    let world = World::empty();
+    world.write(
+        ".continuum/gate.json",
+        r#"{"tools": {"pay": {"key_template": "charge:{order}", "action_type": "charge"}}}"#,
+    );
+    world.start_runs(&["new"]);
+    world.shell("continuum claim charge charge:1; continuum claim charge charge:2").exits(0);
+    let old = Old::create(&world, "old.db");
+    old.start("r", None, json!({}));
+    old.charge("r", "charge:1", "started completed", Value::Null);
+    world.run("import old.db").exits(0);
+
+    let gate = |order: u32| {
+        let call = json!({"tool_name": "pay", "tool_input": {"order": order}});
+        world.shell(&format!("echo '{call}' | continuum gate --run-id new"))
+    };
+    gate(1).exits(2).says("already completed");
+    gate(2).exits(0);
+}

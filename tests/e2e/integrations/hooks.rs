@@ -282,3 +282,65 @@ fn the_briefing_fits_however_much_there_is_and_keeps_what_is_in_doubt() {
         json!({"hookEventName": "SessionStart", "additionalContext": text.trim_end()})
     );
 }
+
+#[test]
+fn a_gate_file_that_has_gone_wrong_denies_every_call() {
+    let world = gated(GATE);
+    for (file, text) in [
+        ("cut.json", &GATE[..GATE.len() - 1]),
+        ("cut", &GATE[..GATE.len() - 1]),
+        ("blank.json", " \r\n"),
+    ] {
+        world.write(file, text);
+        hook(&world, &format!("gate --config {file}"), mail("a", "1")).exits(2).says(file);
+    }
+    for text in ["", "\u{feff}\n"] {
+        world.write(".continuum/gate.json", text);
+        hook(&world, "gate", mail("a", "1")).exits(2).says("it is empty");
+    }
+    world.shell("ln -sf gone.json .continuum/gate.json").exits(0);
+    hook(&world, "gate", mail("a", "1")).exits(2).says("link to nothing");
+    world.write(".continuum/gone.json", r#"{"tools": {}}"#);
+    hook(&world, "gate", mail("a", "1")).exits(0);
+}
+
+#[test]
+fn a_tool_is_gated_under_the_name_that_gemini_gives_it() {
+    let long = "mcp__company_billing_and_invoicing__send_the_monthly_invoice_to_a_customer";
+    let world = gated(&json!({"tools": {"mcp__mail__send": {"key_template": "{to}"}, long: {"key_template": "{to}"}}}).to_string());
+    let named = |name: &str| with(mail("a", "1"), "tool_name", json!(name));
+    let in_gemini = long.replace("__", "_");
+    let shortened = format!("{}...{}", &in_gemini[..30], &in_gemini[in_gemini.len() - 30..]);
+    for name in ["mcp_mail_send", &shortened] {
+        hook(&world, "gate", named(name)).exits(2).says("no ledger claim");
+    }
+    hook(&world, "gate", named("mcp_mail_sender")).exits(0);
+}
+
+#[test]
+fn a_gemini_shell_command_is_completed_only_if_it_ended_well() {
+    let world = gated(
+        r#"{"tools": {"run_shell_command": {"key_template": "{command}", "action_type": "shell"}}}"#,
+    );
+    for (command, told, status) in [
+        (
+            "a",
+            "<untrusted_context>\nOutput: done\nProcess Group PGID: 7\n</untrusted_context>",
+            "completed",
+        ),
+        ("b", "Output: done\nError: (none)\nExit Code: 0\nSignal: (none)", "completed"),
+        (
+            "c",
+            "<untrusted_context>\nOutput: declined\nExit Code: 1\n</untrusted_context>",
+            "unknown",
+        ),
+        ("d", "Output: (empty)\nSignal: 9", "unknown"),
+        ("e", "Command moved to background (PID: 7). Output hidden.", "unknown"),
+    ] {
+        let call = json!({"tool_name": "run_shell_command", "tool_input": {"command": command}});
+        world.run(&format!("claim shell {command}")).exits(0);
+        hook(&world, "gate", &call).exits(0);
+        hook(&world, "observe", with(call, "tool_response", json!({"llmContent": told}))).exits(0);
+        assert_eq!(world.action(command)["status"], status, "{told}");
+    }
+}

@@ -1,5 +1,6 @@
 //! MCP, the sidecar, hooks and OpenTelemetry, on the ledger that the gateway has.
 
+mod forwarding;
 mod hooks;
 mod install;
 mod mcp;

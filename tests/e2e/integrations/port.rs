@@ -70,7 +70,11 @@ fn an_agent_has_its_own_runs_and_actions_and_no_others() {
     let failure = json!({"action_key": claimed["action_key"], "error": "e", "certain": true});
     assert_eq!(call("b", "fail_action", failure.clone()).outcome(), "404 not_found");
     assert_eq!(world.action("k")["status"], "started");
-    assert_eq!(call("a", "fail_action", failure).json()["status"], "failed");
+    assert!(call("a", "fail_action", failure.clone()).text().contains("claimed by another run"));
+    assert_eq!(world.action("k")["status"], "started");
+    let mut from_its_run = failure;
+    from_its_run["run_id"] = json!("work");
+    assert_eq!(call("a", "fail_action", from_its_run).json()["status"], "failed");
 
     let global = json!({"action_type": "mail", "key": "g", "scoped_to_run": false});
     let key = call("a", "intercept_action", global.clone()).json()["action_key"].clone();

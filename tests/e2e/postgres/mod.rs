@@ -2,6 +2,7 @@
 
 mod fleet;
 mod outages;
+mod safety;
 mod servers;
 
 use crate::audit::history_in;

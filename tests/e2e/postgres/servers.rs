@@ -113,6 +113,18 @@ fn each_sslmode_checks_what_it_does_in_libpq() {
     world.run(&format!("runs --db {by_socket}")).exits(0);
     Ran::of(world.command("runs").env("PGSSLMODE", "verify-full")).exits(1).says("certificate");
 
+    let with_variables =
+        |variables: &str| world.shell(&format!("HOME=$PWD {variables} continuum runs"));
+    world.shell("mkdir .postgresql; cp other.pem .postgresql/root.crt").exits(0);
+    with_variables("PGSSLMODE=require").exits(1).says("invalid peer certificate");
+    with_variables("PGREQUIRESSL=1").exits(1).says("invalid peer certificate");
+    world.shell("cp ca.pem .postgresql/root.crt").exits(0);
+    with_variables("PGSSLMODE=require").exits(0);
+    with_variables("PGSSLMODE=verify-ca PGSSLMINPROTOCOLVERSION=TLSv1.3").exits(0);
+    // This server asks for no password, so there is no exchange to bind to the channel.
+    with_variables("PGCHANNELBINDING=require").exits(1).says("channel binding");
+    with_variables("PGSSLCRL=revoked.pem").exits(2).says("PGSSLCRL");
+
     // As PostgreSQL's manual makes one: self-signed, and named only by its subject.
     server.crash();
     let key = server.path("server.key").display().to_string();

@@ -286,7 +286,11 @@ impl<'a> World<'a> {
             pinning: None,
             particulars: Default::default(),
         };
-        self.commit(&Claim { request, policy: policy.clone() }, |_| {}).unwrap();
+        self.commit(
+            &Claim { id: Nonce::from_random([0; 16]), request, policy: policy.clone() },
+            |_| {},
+        )
+        .unwrap();
     }
 
     fn request(&mut self, gateway: usize, variant: usize) -> Checked {

@@ -132,7 +132,11 @@ impl Call for Intercept {
             pinning,
             particulars,
         };
-        let reply = context.wait(claim::claim(&context.store, context.policy.clone(), request))?;
+        let reply = context.wait_for_go_ahead(claim::claim(
+            &context.store,
+            context.policy.clone(),
+            request,
+        ))?;
         let reply = reply.map_err(|missing| no_such_run(&missing.0))?;
         if reply.reason_code == Some(Denial::BudgetExhausted) {
             return Err(Refusal::new(Code::BudgetExhausted, reply.reason.unwrap_or_default(), ""));

@@ -1,14 +1,26 @@
-//! Tells a GraphQL read from a write. It finds only where each definition starts, which is all that
-//! this needs, and leaves the rest of the grammar to the server.
+//! Reads GraphQL: whether a request is a read or a write, which fields it selects, and whether a
+//! response rejects it.
+
+mod errors;
+mod selection;
+
+pub use errors::is_rejected_with;
+pub use selection::Selection;
 
 use crate::model::text::spelled_enum;
+
+/// The body field that holds the GraphQL document.
+pub const DOCUMENT: &str = "query";
+/// The body field that chooses one of the document's operations.
+pub const OPERATION_NAME: &str = "operationName";
 
 spelled_enum!(
     /// A document is a query only if every operation in it is one.
     Operation { Query = "query", Mutation = "mutation" }
 );
 
-/// `None` if it is not a run of operations and fragments.
+/// Returns `None` if the document is not a run of operations and fragments. This finds only where
+/// each definition starts, so a query passes in any dialect that its server accepts.
 pub fn operation(document: &str) -> Option<Operation> {
     let (mut rest, mut depth, mut in_definition, mut found) =
         (document.as_bytes(), 0_usize, false, None);

@@ -1,0 +1,59 @@
+//! The `meta` table: the file's format version, and its [`Meta`].
+
+use redb::{ReadableTable, TableDefinition};
+
+use super::layout::Raw;
+use super::tables::fault;
+use crate::ledger::{Fault, Read};
+use crate::store::backend::OpenError;
+use crate::store::batch::{decode, encode};
+use crate::store::meta::{Meta, Standing, StoredMeta};
+
+pub const FORMAT_VERSION: u32 = 2;
+
+pub const META: TableDefinition<&str, Raw> = TableDefinition::new("meta");
+/// The format version: 4 bytes, big-endian.
+const FORMAT_KEY: &str = "format";
+/// The [`StoredMeta`], as JSON.
+const META_KEY: &str = "meta";
+/// Format 1 keeps its [`Meta`] here. A process of that release reads the format only when it opens
+/// the file, but reads this row in every commit, so later formats leave one here that stops it.
+/// The row is also the spare copy of the salt.
+const FORMAT_1_META_KEY: &str = "ledger";
+
+pub fn read_format(table: &impl ReadableTable<&'static str, Raw>) -> Result<u32, OpenError> {
+    let format = table.get(FORMAT_KEY).map_err(fault)?.ok_or(OpenError::Foreign)?;
+    match format.value().try_into().map(u32::from_be_bytes) {
+        Ok(found @ 1..=FORMAT_VERSION) => Ok(found),
+        Ok(0) | Err(_) => Err(OpenError::Foreign),
+        Ok(found) => Err(OpenError::Newer { found, known: FORMAT_VERSION }),
+    }
+}
+
+pub fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
+    let row = |key| Read::Ok(table.get(key).map_err(fault)?.map(|row| row.value().to_vec()));
+    let old_meta = || decode::<Meta>(&row(FORMAT_1_META_KEY)?.unwrap_or_default());
+    if read_format(table).map_err(|error| Fault::Unavailable(error.to_string()))? == 1 {
+        return old_meta();
+    }
+    match decode::<StoredMeta>(&row(META_KEY)?.unwrap_or_default()) {
+        Ok(stored) if stored.is_intact() => Ok(stored.into_meta()),
+        Ok(stored) => Ok(Meta { salt: old_meta()?.salt, ..stored.into_meta() }),
+        Err(_) => {
+            let standing =
+                Standing::Damaged("the row that describes the ledger cannot be read".into());
+            Ok(Meta { standing, gaps_until: None, ..old_meta()? })
+        }
+    }
+}
+
+/// Writes `meta` in this version's format. The other tables are the same in formats 1 and 2.
+pub fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> Read<()> {
+    let notice = "format 2, which needs a newer continuum".to_owned();
+    let for_old_processes = Meta { standing: Standing::MovedTo(notice), ..meta.clone() };
+    let mut table = transaction.open_table(META).map_err(fault)?;
+    table.insert(FORMAT_KEY, FORMAT_VERSION.to_be_bytes().as_slice()).map_err(fault)?;
+    table.insert(META_KEY, encode(&StoredMeta::of(meta))?.as_bytes()).map_err(fault)?;
+    table.insert(FORMAT_1_META_KEY, encode(&for_old_processes)?.as_bytes()).map_err(fault)?;
+    Ok(())
+}

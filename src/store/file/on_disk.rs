@@ -1,0 +1,148 @@
+//! The ledger as a file in a directory: whether it is still there, whether its pages match their
+//! checksums, whether its disk has room, and the mark that says it is damaged.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use redb::{DatabaseError, StorageError};
+
+use super::tables::fault;
+use super::{builder, io_fault};
+use crate::ledger::{Fault, Read};
+use crate::store::integrity::catch_panic;
+use crate::store::presence::Presence;
+
+/// A commit of a few events needs about this much.
+const ROOM_NEEDED: usize = 256 * 1024;
+const MAX_MARK_BYTES: u64 = 4096;
+
+pub struct OnDisk {
+    pub path: PathBuf,
+    identity: FileIdentity,
+    /// The mark is a file of its own, since writing to a damaged ledger could destroy more of it.
+    mark: PathBuf,
+    /// A mark that could not be written still stops this process.
+    unwritten_mark: Mutex<Option<String>>,
+}
+
+/// The device and the inode. Other systems do not let an open file be replaced.
+#[derive(PartialEq, Eq)]
+struct FileIdentity(#[cfg(unix)] (u64, u64));
+
+impl FileIdentity {
+    #[cfg(unix)]
+    fn of(file: &Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self((file.dev(), file.ino()))
+    }
+
+    #[cfg(not(unix))]
+    fn of(_: &Metadata) -> Self {
+        Self()
+    }
+}
+
+impl OnDisk {
+    /// `path` must have no links in it, so that every process finds the same mark.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            identity: FileIdentity::of(&path.metadata()?),
+            mark: Presence::beside(path).directory().join(".damaged"),
+            unwritten_mark: Mutex::default(),
+        })
+    }
+
+    /// Fails if the ledger's name no longer leads to the file that was opened. What is written to
+    /// that file would be forgotten at the next start.
+    pub fn check_in_place(&self) -> Read<()> {
+        match self.path.metadata() {
+            Ok(file) if FileIdentity::of(&file) == self.identity => Ok(()),
+            Ok(_) => Err(Fault::Replaced("another file has taken the ledger's place".into())),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(Fault::Replaced("the ledger's file was removed or renamed".into()))
+            }
+            Err(error) => Err(io_fault(error)),
+        }
+    }
+
+    /// Reads every page in use and compares it with its checksum, beside any writers.
+    pub fn check_pages(&self) -> Read<()> {
+        self.check_in_place()?;
+        let check =
+            || builder().set_check_integrity_on_open(true).open_read_only(&self.path).map(drop);
+        let checked = catch_panic(|| match check() {
+            // After a crash, a reader can open the file only while a writer has it open.
+            Err(DatabaseError::RepairAborted) => {
+                builder().open(&self.path).and_then(|_writer| check())
+            }
+            checked => checked,
+        });
+        match checked {
+            Some(Ok(())) => Ok(()),
+            None | Some(Err(DatabaseError::Storage(StorageError::Corrupted(_)))) => {
+                Err(Fault::Damaged("a page of its file does not match its checksum".into()))
+            }
+            Some(Err(error)) => Err(fault(error)),
+        }
+    }
+
+    /// Tries a write beside the ledger, which meets quotas as well as a full disk.
+    pub fn check_room(&self) -> Read<()> {
+        let directory = self.path.parent().unwrap_or(&self.path);
+        let written = tempfile::tempfile_in(directory)
+            .and_then(|mut file| file.write_all(&vec![0xa5; ROOM_NEEDED]));
+        match written.map_err(io_fault) {
+            Err(full @ Fault::Full(_)) => Err(full),
+            // A ledger can be writable in a directory that is not.
+            _ => Ok(()),
+        }
+    }
+
+    /// Why the ledger was marked as damaged, if it was.
+    pub fn damage(&self) -> Read<Option<String>> {
+        // Every commit asks, so this must not need a file descriptor unless there is a mark.
+        match self.mark.metadata() {
+            Ok(_) => Ok(Some(self.read_mark().unwrap_or_else(|_| "it has been marked so".into()))),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(self.unwritten_mark().clone())
+            }
+            Err(error) => Err(Fault::Unavailable(format!("{}: {error}", self.mark.display()))),
+        }
+    }
+
+    fn read_mark(&self) -> io::Result<String> {
+        io::read_to_string(io::Read::take(fs::File::open(&self.mark)?, MAX_MARK_BYTES))
+    }
+
+    /// The first reason stays. A file that has been replaced is not the one to blame.
+    pub fn mark_damaged(&self, why: &str) {
+        let write = || {
+            fs::create_dir_all(self.mark.parent().unwrap_or(&self.mark))?;
+            let mut file = fs::File::create_new(&self.mark)?;
+            file.write_all(why.as_bytes())?;
+            file.sync_all()
+        };
+        if self.check_in_place().is_ok()
+            && write().is_err_and(|error| error.kind() != ErrorKind::AlreadyExists)
+        {
+            self.unwritten_mark().get_or_insert_with(|| why.into());
+        }
+    }
+
+    pub fn clear_mark(&self) -> Read<()> {
+        *self.unwritten_mark() = None;
+        match fs::remove_file(&self.mark) {
+            Err(error) if self.mark.exists() => Err(io_fault(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn unwritten_mark(&self) -> MutexGuard<'_, Option<String>> {
+        self.unwritten_mark.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

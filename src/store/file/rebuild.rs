@@ -1,0 +1,183 @@
+//! Makes a new ledger file from a damaged store's log, trusting none of its indexes.
+
+use std::path::Path;
+
+use redb::ReadableDatabase;
+
+use super::builder;
+use super::header::write_meta;
+use super::tables::{Context, Tables, fault};
+use super::writing::Writable;
+use crate::ledger::expiry::discard_responses;
+use crate::ledger::{Draft, Fault, Read};
+use crate::model::chain::{Flaw, Violation};
+use crate::model::ids::{ActionId, RunId};
+use crate::store::batch::{Batch, Logged, Writes};
+use crate::store::integrity::catch_panic;
+use crate::store::meta::{Meta, Standing};
+use crate::store::progress::Progress;
+use crate::store::snapshot::{Reader, Snapshot};
+
+/// A transaction's memory grows with its rows, and a response can be large.
+const EVENTS_PER_COMMIT: usize = 20_000;
+const RESPONSES_PER_COMMIT: usize = 100;
+
+#[derive(Default)]
+pub struct Rebuilt {
+    pub events: u64,
+    /// Events with one flipped bit, which their hashes were enough to put right.
+    pub mended_events: u64,
+    /// Actions whose stored responses were damaged. Their duplicates are refused, not replayed.
+    pub lost_responses: Vec<ActionId>,
+    /// Runs whose stored state was damaged. A new checkpoint makes it again from the log.
+    pub lost_states: Vec<RunId>,
+}
+
+struct Rebuilder<'a> {
+    source: &'a Snapshot,
+    meta: Meta,
+    database: redb::Database,
+    context: Context,
+    rebuilt: Rebuilt,
+}
+
+/// `path` must be an empty file. Fails with [`Fault::Damaged`] if the log itself is broken.
+pub fn rebuild(
+    source: &Snapshot,
+    meta: &Meta,
+    path: &Path,
+    progress: &dyn Progress,
+) -> Read<Rebuilt> {
+    let mut rebuilder = Rebuilder {
+        source,
+        meta: meta.clone(),
+        database: builder().create(path).map_err(fault)?,
+        context: Context::detached(meta.salt),
+        rebuilt: Rebuilt::default(),
+    };
+    progress.begin("rebuilding from the log", source.event_count().ok());
+    let mut last = 0;
+    while let Some(position) = rebuilder.copy_events(last, progress)? {
+        last = position;
+    }
+    progress.begin("copying responses", None);
+    rebuilder.copy_responses(progress)?;
+    rebuilder.copy_states_and_previews()?;
+    rebuilder.finish(last)
+}
+
+/// Reads from the damaged store, where an error or a panic only means that the row is lost.
+fn salvage<T>(read: impl FnOnce() -> Read<Option<T>>) -> Read<Option<T>> {
+    match catch_panic(read) {
+        None | Some(Err(Fault::Damaged(_))) => Ok(None),
+        Some(found) => found,
+    }
+}
+
+impl Rebuilder<'_> {
+    /// Commits the rows that `fill` puts in a batch.
+    fn commit(&self, fill: impl FnOnce(&mut Batch<'_>) -> Read<()>) -> Read<()> {
+        let transaction = self.database.begin_write().map_err(fault)?;
+        let mut tables = Writable::of(&transaction, &self.context, None)?;
+        tables.create_all()?;
+        let mut batch = Batch::on(&tables);
+        fill(&mut batch)?;
+        let writes: Writes = batch.writes;
+        tables.keep(&writes)?;
+        tables.write_tail()?;
+        drop(tables);
+        transaction.commit().map_err(fault)
+    }
+
+    fn snapshot(&self) -> Read<impl Reader + use<>> {
+        Tables::of(self.database.begin_read().map_err(fault)?, &self.context, None)
+    }
+
+    /// Returns the position of the last event that it copied, or `None` if none was left.
+    fn copy_events(&mut self, after: u64, progress: &dyn Progress) -> Read<Option<u64>> {
+        let (mut last, mut count, mut mended) = (after, 0, 0);
+        self.commit(|batch| {
+            for logged in self.source.events(None, after).take(EVENTS_PER_COMMIT) {
+                let (position, mut sealed) = logged?;
+                if position <= last || self.meta.lacks_events_between(last, position) {
+                    let detail = format!("the event after position {last} is missing");
+                    return Err(Violation::new(Flaw::SequenceGap, detail).into());
+                }
+                mended += u64::from(sealed.mend());
+                let event = batch.refold::<Fault>(&sealed, position)?;
+                let (run, sequence) = (event.run_id, event.sequence);
+                batch.writes.events.push(Logged { position, run, sequence, sealed });
+                last = position;
+                count += 1;
+                progress.advance(1);
+            }
+            Ok(())
+        })?;
+        self.rebuilt.events += count;
+        self.rebuilt.mended_events += mended;
+        Ok((count > 0).then_some(last))
+    }
+
+    fn copy_responses(&mut self, progress: &dyn Progress) -> Read<()> {
+        let snapshot = self.snapshot()?;
+        let mut actions = snapshot.actions(None, 0).peekable();
+        let mut lost = Vec::new();
+        while actions.peek().is_some() {
+            self.commit(|batch| {
+                while batch.writes.responses.len() < RESPONSES_PER_COMMIT
+                    && let Some(action) = actions.next().transpose()?
+                {
+                    let Some(kept) = action.response else { continue };
+                    match salvage(|| self.source.response(&action))? {
+                        Some(response) if response.digest() == kept.digest => {
+                            batch.writes.responses.insert(action.position, Some(response));
+                        }
+                        _ => lost.push(action.id),
+                    }
+                    progress.advance(1);
+                }
+                Ok(())
+            })?;
+        }
+        self.rebuilt.lost_responses = lost;
+        Ok(())
+    }
+
+    fn copy_states_and_previews(&mut self) -> Read<()> {
+        let snapshot = self.snapshot()?;
+        let mut lost = Vec::new();
+        self.commit(|batch| {
+            for run in snapshot.runs() {
+                let run = run?;
+                let state = salvage(|| self.source.state(&run.run_id))?;
+                if run.check_state(state.as_deref()).is_ok() {
+                    batch.writes.states.extend(state.map(|state| (run.run_id, state)));
+                } else if run.checkpoint.is_some() {
+                    lost.push(run.run_id);
+                }
+            }
+            // A preview is checked against its approval whenever it is shown.
+            let previews =
+                salvage(|| self.source.previews("").collect::<Read<Vec<_>>>().map(Some))?;
+            let previews = previews.into_iter().flatten().map(|(id, preview)| (id, Some(preview)));
+            batch.writes.previews.extend(previews);
+            Ok(())
+        })?;
+        self.rebuilt.lost_states = lost;
+        Ok(())
+    }
+
+    /// `last` is the position of the last event that was copied.
+    fn finish(mut self, last: u64) -> Read<Rebuilt> {
+        let mut draft = Draft::default();
+        discard_responses(&self.rebuilt.lost_responses, &mut draft);
+        self.rebuilt.events += draft.entries.len() as u64;
+        self.commit(|batch| batch.append(draft, self.source.now(), &mut (last + 1..)))?;
+
+        let gaps_until = self.meta.gaps_until.or(Some(last));
+        let transaction = self.database.begin_write().map_err(fault)?;
+        write_meta(&transaction, &Meta { standing: Standing::Open, gaps_until, ..self.meta })?;
+        transaction.commit().map_err(fault)?;
+        Ok(self.rebuilt)
+    }
+}

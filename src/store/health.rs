@@ -1,0 +1,55 @@
+//! Whether the store could take a dispatch now, for `/readyz`, the metrics and `doctor`.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{Store, StoreError};
+use crate::ledger::Fault;
+use crate::ledger::journal::Record;
+
+/// Only a write shows that a database is full, and a gateway that is not ready gets no traffic.
+/// So a fault is forgotten after this long, and the next write finds out afresh.
+const MEMORY: Duration = Duration::from_secs(15);
+
+/// The latest fault of the kinds that do not pass by themselves.
+#[derive(Default)]
+pub(super) struct RecentFault(Mutex<Option<(Fault, Instant)>>);
+
+impl RecentFault {
+    pub fn note(&self, fault: &Fault) {
+        if fault.needs_operator() || matches!(fault, Fault::Full(_)) {
+            *self.lock() = Some((fault.clone(), Instant::now()));
+        }
+    }
+
+    pub fn clear(&self) {
+        *self.lock() = None;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<(Fault, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Store {
+    /// Writes nothing, but needs the store's lock as a dispatch would.
+    pub async fn check_lock(&self) -> Result<(), StoreError> {
+        self.run(Record(Vec::new())).await
+    }
+
+    /// Fails if the ledger is out of reach, locked, damaged, replaced or full.
+    pub async fn check_health(&self) -> Result<(), StoreError> {
+        self.check_lock().await?;
+        self.consult(|ledger| ledger.backend.check_room()).await?;
+        match self.recent_fault() {
+            Some(full @ Fault::Full(_)) => Err(full.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether the ledger was lately found damaged, replaced or full, without touching it.
+    pub fn recent_fault(&self) -> Option<Fault> {
+        let (fault, since) = self.recent_fault.lock().clone()?;
+        (since.elapsed() < MEMORY).then_some(fault)
+    }
+}

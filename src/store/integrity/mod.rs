@@ -1,0 +1,96 @@
+//! Finding damage before it frees a key, and stopping every process once one of them has found it.
+//!
+//! A process that finds damage marks the ledger. Every commit reads the mark, so nothing is sent
+//! from then on, until `continuum repair` has rebuilt the ledger or found it intact.
+
+mod background;
+mod last_seen;
+pub mod repair;
+mod scrub;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub(super) use background::Checker;
+pub(super) use last_seen::{Landmark, LastSeen};
+
+use super::backend::Ledger;
+
+use super::progress::Progress;
+use super::snapshot::Snapshot;
+use crate::ledger::{Fault, Read};
+use crate::model::chain::{Audit, Flaw, Violation};
+use crate::model::ids::RunId;
+
+/// Runs `work`, and returns `None` if it panicked. redb trusts its pages, and may panic on one
+/// that was overwritten.
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Names the cause of a panic. The store is blamed only if `checksums` found damage in it.
+pub(super) fn blame_panic(checksums: Read<()>) -> Fault {
+    match checksums {
+        Err(damage @ Fault::Damaged(_)) => damage,
+        _ => Fault::Internal,
+    }
+}
+
+impl Ledger {
+    /// Marks the ledger if `fault` is damage that could free a key.
+    pub fn note(&self, fault: &Fault) {
+        if let Fault::Damaged(why) = fault {
+            self.backend.mark_damaged(why);
+        }
+    }
+
+    /// Checks the pages after a panic, and marks the ledger if they explain it.
+    pub fn explain_panic(&self) -> Fault {
+        let fault = blame_panic(self.backend.check_pages());
+        self.note(&fault);
+        fault
+    }
+
+    /// Runs `work`, which reads the ledger, and turns a panic into its cause.
+    pub fn contain_panic<T, E: From<Fault>>(
+        &self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        catch_panic(work).unwrap_or_else(|| Err(self.explain_panic().into()))
+    }
+
+    /// Checks the log, the indexes and the pages, and marks the ledger if a key could be freed.
+    /// A ledger that is already marked is not intact, whatever else is found.
+    pub fn verify(
+        &self,
+        snapshot: &Snapshot,
+        run: Option<&RunId>,
+        progress: &dyn Progress,
+    ) -> Read<Audit> {
+        let mut audit = self.audit(snapshot, run, progress)?;
+        if let Some(violation) = &audit.violation {
+            self.note(&violation.clone().into());
+        } else if let Err(marked) = snapshot.meta()?.check_undamaged() {
+            audit.violation = Some(Violation::new(Flaw::UnreadableRecord, marked.to_string()));
+        }
+        Ok(audit)
+    }
+
+    /// The pages come last, since a violation in the log names the event and a checksum cannot.
+    fn audit(
+        &self,
+        snapshot: &Snapshot,
+        run: Option<&RunId>,
+        progress: &dyn Progress,
+    ) -> Read<Audit> {
+        let mut audit = snapshot.verify(run, progress)?;
+        if audit.violation.as_ref().is_none_or(|violation| !violation.kind.can_free_a_key()) {
+            match self.backend.check_pages() {
+                Err(Fault::Damaged(why)) => {
+                    audit.violation = Some(Violation::new(Flaw::UnreadableRecord, why));
+                }
+                checked => checked?,
+            }
+        }
+        Ok(audit)
+    }
+}

@@ -1,0 +1,47 @@
+//! The three ways to be silently wrong: an effect that is meant is swallowed, a rule lets through
+//! what it was meant to stop, or a request is sent from a ledger that cannot be trusted.
+
+mod conditions;
+mod damage;
+mod drafts;
+mod github;
+mod logins;
+mod providers;
+mod repeats;
+
+use crate::harness::*;
+
+/// A gateway with one preset, which finds `host` at an upstream that answers as `script` says.
+fn with_preset(
+    preset: &str,
+    host: &str,
+    script: impl Fn(&Message, usize) -> Vec<u8> + Send + Sync + 'static,
+) -> (World, Gateway, Upstream) {
+    let (world, ca) = (World::empty(), TestCa::new());
+    let upstream = Upstream::scripted_tls(&ca, &[host], script);
+    let gateway = world.with_presets(preset, &ca, &[(host, &upstream.address.to_string())], "");
+    (world, gateway, upstream)
+}
+
+/// Sends each call in turn, and checks what the gateway did with it.
+#[track_caller]
+fn expect(gateway: &Gateway, steps: &[(&Call, &str)]) {
+    let outcomes = Vec::from_iter(steps.iter().map(|(call, _)| gateway.send(call).outcome()));
+    assert_eq!(outcomes, Vec::from_iter(steps.iter().map(|(_, outcome)| *outcome)));
+}
+
+/// Config for [`approve`], under which a request that needs an approval is refused at once.
+const APPROVER: &str = "[approvals]\nhold = '0s'\n[operators]\nlead = { token = 'token-of-the-lead', roles = ['project_lead', 'security_reviewer', 'release_manager'] }";
+
+/// Approves the newest request that was held.
+fn approve(world: &World) {
+    let held = world.events("REQUEST_HELD").pop().unwrap();
+    let mut command =
+        world.command(&format!("approve {}", held["payload"]["approval_id"].as_str().unwrap()));
+    Ran::of(command.env("CONTINUUM_OPERATOR_TOKEN", "token-of-the-lead")).exits(0);
+}
+
+const SENT: &str = "200 completed";
+const REPLAYED: &str = "200 replayed";
+const DENIED: &str = "403 request_denied";
+const MISMATCH: &str = "422 payload_mismatch";
