@@ -220,7 +220,7 @@ fn route(policy: &Policy, route: &Route) -> Value {
         "account_headers": route.account_headers.iter().map(http::HeaderName::as_str).collect::<Vec<_>>(),
         "match_fields": route.compared_fields.as_ref().map(|fields| fields.iter().map(ToString::to_string).collect::<Vec<_>>()),
         "match_headers": some_texts(&route.match_headers),
-        "max_attempts": Some(policy.route_budget(route)).filter(|budget| *budget < u32::MAX),
+        "max_attempts": Some(policy.route_budget(route)).filter(|budget| *budget != crate::policy::budget::UNLIMITED),
         "idempotency_header": idempotency.map(|it| it.header.as_str()),
         "idempotency_window": idempotency.map(|it| duration(it.window)),
         "settle": Some(settle).filter(|settle| !settle.is_empty()),

@@ -9,6 +9,7 @@ use crate::ledger::budget::Raise;
 use crate::model::action::Status;
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
 use crate::policy::Policy;
+use crate::policy::budget::UNLIMITED;
 use crate::store::{Snapshot, Store, StoreError};
 
 /// A type, and its unfinished key with the fewest attempts left.
@@ -28,6 +29,9 @@ pub fn usage(snapshot: &Snapshot, policy: &Policy, run: Option<&RunId>) -> Read<
     for action in snapshot.actions(run, 0) {
         let action = action?;
         let max_attempts = action.budget(policy.type_budget(&action.identity.action_type));
+        if max_attempts == UNLIMITED {
+            continue;
+        }
         let (is_done, remaining) =
             (action.status == Status::Completed, max_attempts.saturating_sub(action.attempts));
         let (action_type, key, rank) =

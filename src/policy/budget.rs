@@ -21,11 +21,14 @@ impl Budgets {
     }
 }
 
+/// The budget of a key that may be sent any number of times.
+pub const UNLIMITED: u32 = u32::MAX;
+
 impl Policy {
     /// A write that sets a state is sent however often it has failed.
     pub fn route_budget(&self, route: &Route) -> u32 {
         if route.on_duplicate == OnDuplicate::Send {
-            return route.max_attempts.unwrap_or(u32::MAX);
+            return route.max_attempts.unwrap_or(UNLIMITED);
         }
         route.max_attempts.unwrap_or_else(|| self.budgets.of(&route.action_type))
     }

@@ -31,14 +31,18 @@ fn expect(gateway: &Gateway, steps: &[(&Call, &str)]) {
 }
 
 /// Config for [`approve`], under which a request that needs an approval is refused at once.
-const APPROVER: &str = "[approvals]\nhold = '0s'\n[operators]\nlead = { token = 'token-of-the-lead', roles = ['project_lead', 'security_reviewer', 'release_manager'] }";
+const APPROVER: &str = "[approvals]\nhold = '0s'\n[operators]
+lead = { token = 'token-of-the-lead', roles = ['project_lead'] }
+reviewer = { token = 'token-of-the-reviewer', roles = ['security_reviewer'] }";
 
-/// Approves the newest request that was held.
+/// Gives the newest held request the two approvals that a high risk needs.
 fn approve(world: &World) {
     let held = world.events("REQUEST_HELD").pop().unwrap();
-    let mut command =
-        world.command(&format!("approve {}", held["payload"]["approval_id"].as_str().unwrap()));
-    Ran::of(command.env("CONTINUUM_OPERATOR_TOKEN", "token-of-the-lead")).exits(0);
+    let approval = held["payload"]["approval_id"].as_str().unwrap();
+    for token in ["token-of-the-lead", "token-of-the-reviewer"] {
+        let mut command = world.command(&format!("approve {approval}"));
+        Ran::of(command.env("CONTINUUM_OPERATOR_TOKEN", token)).exits(0);
+    }
 }
 
 const SENT: &str = "200 completed";
