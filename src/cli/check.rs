@@ -13,6 +13,7 @@ use crate::model::approval::Risk;
 use crate::model::text::counted;
 use crate::ops::tenants;
 use crate::policy::Policy;
+use crate::policy::budget::UNLIMITED;
 use crate::policy::condition::Condition;
 use crate::policy::limits::Slot;
 use crate::policy::rule::{Allow, Methods, Passage, Route, Rule};
@@ -220,7 +221,7 @@ fn route(policy: &Policy, route: &Route) -> Value {
         "account_headers": route.account_headers.iter().map(http::HeaderName::as_str).collect::<Vec<_>>(),
         "match_fields": route.compared_fields.as_ref().map(|fields| fields.iter().map(ToString::to_string).collect::<Vec<_>>()),
         "match_headers": some_texts(&route.match_headers),
-        "max_attempts": Some(policy.route_budget(route)).filter(|budget| *budget != crate::policy::budget::UNLIMITED),
+        "max_attempts": Some(policy.route_budget(route)).filter(|budget| *budget != UNLIMITED),
         "idempotency_header": idempotency.map(|it| it.header.as_str()),
         "idempotency_window": idempotency.map(|it| duration(it.window)),
         "settle": Some(settle).filter(|settle| !settle.is_empty()),
