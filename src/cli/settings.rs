@@ -153,9 +153,9 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, Failure> {
     }
 }
 
-/// An editor or a full disk can leave a file empty.
+/// An editor or a full disk can leave a file empty, or with only its opening comment.
 fn refuse_blank(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
-    if config::decode(bytes).0.trim().is_empty() {
+    if config::is_blank(bytes) {
         return Err(Failure::error(
             r#"it is empty; put it back, or write {"tools": {}} to gate nothing"#,
         )

@@ -58,7 +58,7 @@ async fn metrics(gateway: &Gateway) -> Result<String, std::fmt::Error> {
     let setup = gateway.setup();
     let unsettled =
         gateway.store.read(|view| Ok((view.unknown()?.len(), view.in_flight()?.len()))).await;
-    let is_up = unsettled.is_ok() && gateway.store.check_health().await.is_ok();
+    let is_up = unsettled.is_ok() && gateway.store.check_usable().await.is_ok();
     let mut levels = vec![
         ("client_connections", "Open connections from clients", gateway.connections.level()),
         (

@@ -15,8 +15,8 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Gateway;
-use crate::ledger::Read;
 use crate::ledger::halt::{self, VERSION_MEMO};
+use crate::ledger::{Fault, Read};
 use crate::model::halt::{Halt, Halted};
 use crate::model::ids::{Capability, RunId};
 use crate::model::refusal::Refusal;
@@ -88,6 +88,12 @@ fn start_reader(store: Weak<Store>) -> mpsc::Sender<ListRequest> {
             let ledger = store.ledger();
             let list = ledger
                 .contain_panic(|| read_if_changed(&*ledger.priority_snapshot()?, &mut version));
+            // This poll is the first to notice a replaced ledger, so it warns the other processes.
+            match &list {
+                Ok(_) => ledger.set_replaced(false),
+                Err(Fault::Replaced(_)) => ledger.set_replaced(true),
+                Err(_) => {}
+            }
             drop(reply.send(list.inspect_err(|fault| store.note(fault))));
         }
     });

@@ -122,6 +122,19 @@ pub(super) fn done_differently(
     refusal(code, subject, predicate, advice)
 }
 
+/// A `DeleteItem` under the key of a `GetItem` has not been done, and must not be reported as done.
+pub(super) fn done_as_another_operation(subject: Subject, headers: &[&str]) -> Refusal {
+    let headers = match headers {
+        [] => "the header that chooses the operation".into(),
+        names => names.join(" and "),
+    };
+    let advice = format!(
+        "This request was NOT sent, so do not report it as done. Tell the user that the route's key must cover {headers}: in `key_template`, or in `match_headers` with {{@fingerprint}}."
+    );
+    let predicate = "was performed by a request that may have been another operation";
+    refusal(Code::PayloadMismatch, subject, predicate, advice)
+}
+
 pub(super) fn done_by_another_account(subject: Subject) -> Refusal {
     let advice =
         format!("The effect is already done, and this request was not sent. {DO_NOT_REKEY}");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::authority::spent_among;
-use super::doubt::other_holder;
+use super::doubt::{log_lapse, other_holder};
 use super::forebears::forebear;
 use super::naming::{Sought, in_runs};
 use super::repeats::may_claim_again;
@@ -202,7 +202,9 @@ impl Claim {
             return Ok(no(action.as_ref()).because(denial));
         }
 
-        let open = action.as_ref().filter(|action| action.status == Status::Started);
+        let open = action
+            .as_ref()
+            .filter(|action| action.status == Status::Started || action.blocks_nothing());
         let expect = request.expect.as_ref().map(|expect| {
             expect
                 .iter()
@@ -236,8 +238,10 @@ impl Claim {
                 && (&open.run_id, &open.expect, &open.grant, &open.pinning)
                     == (&run, &claimed.expect, &claimed.grant, &claimed.pinning)
         };
-        // The claim of a write that blocks nothing is still open, and its doubt must stay on record.
-        if !open.is_some_and(is_same) && !action.as_ref().is_some_and(Action::blocks_nothing) {
+        if !open.is_some_and(is_same) {
+            if let Some(open) = open {
+                log_lapse(open, &mut steps, draft);
+            }
             draft.log(&run, Origin::ExternalAgent, Fact::ActionClaimed(steps.next(claimed)));
         }
         Ok(reply)

@@ -160,6 +160,9 @@ impl Case<'_> {
                 let differences = effect.differences(sent, self.tenant.as_ref(), self.view.salt());
                 answers::done_differently(subject, &differences, effect.route.on_duplicate)
             }
+            Some((Likeness::OtherOperation, _)) => {
+                answers::done_as_another_operation(subject, &effect.operation_headers())
+            }
             Some((Likeness::OtherAccount, _)) => answers::done_by_another_account(subject),
             Some((Likeness::Same, _)) | None => {
                 answers::completed(subject, effect.unused_name.as_ref())

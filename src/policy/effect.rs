@@ -79,7 +79,7 @@ pub struct Effect {
     pub memory_tenant: Option<String>,
     /// `None` if it needs no approval.
     pub review: Option<Review>,
-    /// The key took the fingerprint for want of this, with which the caller could have named the effect.
+    /// The key fell back to a second choice for want of this, with which the caller could have named the effect.
     pub unused_name: Option<Source>,
     query: Vec<(String, String)>,
     /// The fingerprint so far, before the body.
@@ -131,6 +131,8 @@ impl Review {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Likeness {
     Same,
+    /// One of the [`OPERATION_HEADERS`] differs, or may.
+    OtherOperation,
     OtherPayload,
     OtherAccount,
 }
@@ -213,11 +215,7 @@ impl Effect {
             stated_tenant: request.tenant.cloned(),
             memory_tenant,
             review,
-            unused_name: route
-                .key_template
-                .alternative_to_fingerprint()
-                .filter(|_| template.uses_fingerprint())
-                .cloned(),
+            unused_name: route.key_template.passed_over(template).cloned(),
             query: query
                 .into_iter()
                 .filter_map(|(name, value)| {
@@ -272,15 +270,36 @@ impl Effect {
                     (&self.headers, &headers),
                 ),
             };
-        let is_other_operation =
-            sent.details.as_ref().is_some_and(|details| details.operation != self.operation(salt));
-        if salt.conceal(fingerprint) != sent.fingerprint || is_other_operation {
+        if self.may_be_other_operation(sent, salt) {
+            Likeness::OtherOperation
+        } else if salt.conceal(fingerprint) != sent.fingerprint {
             Likeness::OtherPayload
         } else if salt.conceal(self.account(&sent.account_headers, tenant)) != sent.account {
             Likeness::OtherAccount
         } else {
             Likeness::Same
         }
+    }
+
+    fn may_be_other_operation(&self, sent: &Signature, salt: &Salt) -> bool {
+        let Some(details) = &sent.details else {
+            // Format 1 recorded only the headers that a key is made of.
+            let is_in_key = |name: &str| {
+                self.route
+                    .key_template
+                    .sources()
+                    .any(|source| matches!(source, Source::Header(own) if own == name))
+            };
+            return OPERATION_HEADERS
+                .iter()
+                .any(|name| self.headers.contains_key(*name) && !is_in_key(name));
+        };
+        details.operation != self.operation(salt)
+    }
+
+    /// Lists the [`OPERATION_HEADERS`] that the request has.
+    pub fn operation_headers(&self) -> Vec<&'static str> {
+        OPERATION_HEADERS.into_iter().filter(|name| self.headers.contains_key(*name)).collect()
     }
 
     /// Names what differs from the request that was sent, as far as its digests tell. Another

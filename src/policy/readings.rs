@@ -16,10 +16,19 @@ use super::template::Source;
 use super::{coding, graphql};
 use crate::model::digest::{Digest, Parts};
 
-pub(super) fn is_labelled_form(headers: &HeaderMap) -> bool {
+fn is_labelled(headers: &HeaderMap, media_type: &[u8]) -> bool {
     let label =
         headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
-    label.is_some_and(|label| label.starts_with(b"application/x-www-form"))
+    label.is_some_and(|label| label.starts_with(media_type))
+}
+
+fn is_labelled_form(headers: &HeaderMap) -> bool {
+    is_labelled(headers, b"application/x-www-form")
+}
+
+/// Whether the body is of a kind whose fields many servers merge with the query's.
+pub(super) fn may_add_to_query(headers: &HeaderMap) -> bool {
+    is_labelled_form(headers) || is_labelled(headers, b"multipart/form-data")
 }
 
 /// A request's body, with the fields that a server could find elsewhere in the request.

@@ -56,7 +56,11 @@ impl Call<'_> {
     /// Whether sending it twice does no more than sending it once, so that a replay could only do harm.
     pub fn is_repeatable(&self) -> bool {
         match self.operation_name() {
-            Some(name) => REPEATABLE.iter().any(|start| name.starts_with(start)),
+            // `SetAlarmState` begins with the word `Set`, and `SettleInvoice` does not.
+            Some(name) => REPEATABLE
+                .iter()
+                .filter_map(|start| name.strip_prefix(start))
+                .any(|rest| !rest.starts_with(char::is_lowercase)),
             None => matches!(self.method, "PUT" | "PATCH" | "DELETE"),
         }
     }

@@ -53,6 +53,13 @@ impl Source {
         {
             return Err(never_holds("name one field, like amount or items.0.id".into()));
         }
+        if kind == "@method" {
+            return Err(never_holds("give the rule `methods`".into()));
+        }
+        // `@path` alone, `@header:X-Op` and `@header[X-Op]` all name a part of the request wrongly.
+        let part = kind.split([':', '[', '(', ' ', '/']).next().unwrap_or_default();
+        let names_a_part =
+            matches!(part, "@header" | "@headers" | "@query" | "@path" | "@fingerprint");
         let is_misspelt = !rest.is_empty()
             && kind.starts_with('@')
             && closest(&kind, ["@header", "@query", "@path", "@body"]).is_some();
@@ -60,12 +67,10 @@ impl Source {
             ("@header", _, Ok(header)) => Ok(Self::Header(header)),
             ("@query", false, _) => Ok(Self::Query(rest.into())),
             ("@path", false, _) => Ok(Self::Path(rest.into())),
-            (kind, ..) if is_misspelt || matches!(kind, "@header" | "@query" | "@fingerprint") => {
-                Err(never_holds(
-                    "write @header.NAME, @query.NAME or @path.NAME, or a body field's name alone"
-                        .into(),
-                ))
-            }
+            _ if is_misspelt || names_a_part => Err(never_holds(
+                "write @header.NAME, @query.NAME or @path.NAME, or a body field's name alone"
+                    .into(),
+            )),
             _ => FieldPath::parse(name).map(Self::Body),
         }
     }
@@ -194,14 +199,19 @@ impl Template {
         Cow::Owned(Self { written, dialect, pieces: pieces.collect() })
     }
 
-    /// Returns the source that `{a|@fingerprint}` prefers to the fingerprint.
-    pub fn alternative_to_fingerprint(&self) -> Option<&Source> {
+    /// Returns `a` if the template has `{a|b}` and `chosen` fell back to `b`.
+    pub fn passed_over(&self, chosen: &Self) -> Option<&Source> {
         self.pieces.iter().find_map(|piece| match piece {
-            Piece::Choice { sources, .. } if sources.contains(&Source::Fingerprint) => {
-                sources.first()
+            Piece::Choice { sources, is_optional: false } => {
+                sources.first().filter(|first| chosen.sources().all(|source| source != *first))
             }
             Piece::Choice { .. } | Piece::Text(_) | Piece::Value(..) => None,
         })
+    }
+
+    /// Whether every key holds the fingerprint, so that only the same request gets the same key.
+    pub fn always_uses_fingerprint(&self) -> bool {
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Value(Source::Fingerprint, _)))
     }
 
     pub fn body_fields(&self) -> impl Iterator<Item = &FieldPath> {

@@ -7,7 +7,7 @@ use super::condition::Condition;
 use super::document::Document;
 use super::matching::Asked;
 use super::path::Reading;
-use super::readings::{Readings, is_labelled_form};
+use super::readings::{Readings, may_add_to_query};
 use super::rule::Rule;
 use super::template::Source;
 use crate::model::refusal::{Code, Refusal};
@@ -30,7 +30,7 @@ impl Policy {
     pub fn needs_body(&self, asked: &Asked, headers: &HeaderMap) -> bool {
         self.conditions_on(asked).any(|(_, When { condition, .. })| {
             condition.body_fields().next().is_some()
-                || matches!(condition.source(), Some(Source::Query(_))) && is_labelled_form(headers)
+                || matches!(condition.source(), Some(Source::Query(_))) && may_add_to_query(headers)
         })
     }
 

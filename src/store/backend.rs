@@ -61,6 +61,10 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// A gateway says here whether it has found its ledger replaced. While it says so, no other
+    /// process writes to what has taken the ledger's place, if the backend can warn them.
+    fn set_replaced(&self, _is_replaced: bool) {}
+
     /// A setting of the backend's that weakens the promises.
     fn warning(&self) -> Option<&'static str> {
         None

@@ -40,7 +40,17 @@ impl Store {
     /// Fails if the ledger is out of reach, locked, damaged, replaced or full.
     pub async fn check_health(&self) -> Result<(), StoreError> {
         self.check_lock().await?;
-        self.consult(|ledger| ledger.backend.check_room()).await?;
+        self.check_usable().await
+    }
+
+    /// Fails if the ledger is out of reach, damaged, replaced or full. This takes no lock, so the
+    /// metrics still answer while another process holds up every commit.
+    pub async fn check_usable(&self) -> Result<(), StoreError> {
+        self.consult(|ledger| {
+            ledger.snapshot()?.meta()?.check_writable(&ledger.meta.salt)?;
+            ledger.backend.check_room()
+        })
+        .await?;
         match self.recent_fault() {
             Some(full @ Fault::Full(_)) => Err(full.into()),
             _ => Ok(()),

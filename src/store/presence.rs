@@ -74,7 +74,7 @@ impl Presence {
     }
 }
 
-fn is_released(path: &Path) -> bool {
+pub(super) fn is_released(path: &Path) -> bool {
     // A shared lock, so that two processes that ask at once do not take each other for the owner.
     match File::open(path).map_err(TryLockError::Error).and_then(|file| file.try_lock_shared()) {
         Ok(()) => true,

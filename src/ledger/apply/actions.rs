@@ -150,6 +150,13 @@ fn begin(action: &mut Action, status: Status) {
 }
 
 fn claimed(action: &mut Action, claim: &Claimed) {
+    action.expect = claim.expect.clone();
+    action.grant = claim.grant.clone();
+    action.pinning = claim.pinning.clone();
+    // A state-setting write stays in doubt until it succeeds, so a claim changes only its terms.
+    if action.blocks_nothing() {
+        return;
+    }
     action.approval.take_if(|_| action.status != Status::Started);
     // A completed key is claimed only for a repeat that is meant, which starts afresh.
     if action.status == Status::Completed {
@@ -161,8 +168,7 @@ fn claimed(action: &mut Action, claim: &Claimed) {
     action.repeatable = false;
     action.permit_id = claim.permit_id;
     begin(action, Status::Started);
-    (action.routed, action.expect) = (claim.routed, claim.expect.clone());
-    (action.grant, action.pinning) = (claim.grant.clone(), claim.pinning.clone());
+    action.routed = claim.routed;
     (action.dispatch_id, action.upstream_key, action.resends) = (None, None, 0);
     action.sendable = claim.routed || claim.route_known;
     action.earlier_calls.extend(action.tool_call.take().filter(|it| it.call_id.is_some()));

@@ -9,6 +9,7 @@ mod outcomes;
 mod passage;
 pub mod people;
 mod read;
+mod repeats;
 pub mod reports;
 mod rules;
 mod schema;
@@ -64,6 +65,12 @@ fn compile_with<T>(
     Ok(Compiled { value, warnings: warnings.into_iter().map(diagnose).collect() })
 }
 
+/// Whether a file holds only white space and JSON's comments.
+pub fn is_blank(bytes: &[u8]) -> bool {
+    jsonc_parser::parse_to_ast(&decode(bytes).0, &Default::default(), &Default::default())
+        .is_ok_and(|parsed| parsed.value.is_none())
+}
+
 /// Reads UTF-8, or UTF-16 with its mark as PowerShell writes it. Also gives the first bad spot.
 pub fn decode(bytes: &[u8]) -> (String, Option<usize>) {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
@@ -101,6 +108,7 @@ fn policy(root: &Node, lines: &Lines, warnings: &mut Vec<Problem>) -> Result<Pol
                 Ok(Fields::of(node, "a route")?.get("on_duplicate").is_some())
             })?;
             let mut routes = each(routes, |node| rules::route(node, lines, warnings))?;
+            repeats::check_agreement(&routes, lines)?;
             warnings.extend(twins::share_safeguards(&mut routes, lines));
             warnings.extend(unsafe_rules::find(&routes, is_stated.into_iter(), lines));
             policy.routes = Vec::from_iter(routes.into_iter().map(Arc::new)).into();

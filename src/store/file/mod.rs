@@ -5,6 +5,7 @@ mod layout;
 mod listing;
 mod on_disk;
 mod rebuild;
+mod replacement;
 mod rows;
 mod tables;
 mod tail;
@@ -250,6 +251,7 @@ impl LedgerFile {
         self.meta_in(transaction)?.check_writable(&self.context.salt)?;
         let tables = Writable::of(transaction, &self.context, known)?;
         tables.check_landmark(self.last_seen.get(), &self.last_seen)?;
+        self.context.check_disk(|disk| disk.replacement.check())?;
         Ok(tables)
     }
 
@@ -345,6 +347,12 @@ impl Backend for LedgerFile {
 
     fn check_pages(&self) -> Read<()> {
         self.context.check_disk(OnDisk::check_pages)
+    }
+
+    fn set_replaced(&self, is_replaced: bool) {
+        if let Some(disk) = &self.context.disk {
+            disk.replacement.set(is_replaced);
+        }
     }
 
     fn check_room(&self) -> Read<()> {

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use redb::{DatabaseError, StorageError};
 
+use super::replacement::ReplacementNotice;
 use super::tables::fault;
 use super::{builder, io_fault};
 use crate::ledger::{Fault, Read};
@@ -20,6 +21,7 @@ const MAX_MARK_BYTES: u64 = 4096;
 
 pub struct OnDisk {
     pub path: PathBuf,
+    pub replacement: ReplacementNotice,
     identity: FileIdentity,
     /// The mark is a file of its own, since writing to a damaged ledger could destroy more of it.
     mark: PathBuf,
@@ -49,6 +51,7 @@ impl OnDisk {
     pub fn at(path: &Path) -> io::Result<Self> {
         Ok(Self {
             path: path.into(),
+            replacement: ReplacementNotice::in_directory(Presence::beside(path).directory()),
             identity: FileIdentity::of(&path.metadata()?),
             mark: Presence::beside(path).directory().join(".damaged"),
             unwritten_mark: Mutex::default(),

@@ -43,6 +43,11 @@ impl Ledger {
         }
     }
 
+    /// See [`Backend::set_replaced`](super::backend::Backend::set_replaced).
+    pub fn set_replaced(&self, is_replaced: bool) {
+        self.backend.set_replaced(is_replaced);
+    }
+
     /// Checks the pages after a panic, and marks the ledger if they explain it.
     pub fn explain_panic(&self) -> Fault {
         let fault = blame_panic(self.backend.check_pages());

@@ -294,7 +294,7 @@ fn a_gate_file_that_has_gone_wrong_denies_every_call() {
         world.write(file, text);
         hook(&world, &format!("gate --config {file}"), mail("a", "1")).exits(2).says(file);
     }
-    for text in ["", "\u{feff}\n"] {
+    for text in ["", "\u{feff}\n", "// The tools to gate.\n"] {
         world.write(".continuum/gate.json", text);
         hook(&world, "gate", mail("a", "1")).exits(2).says("it is empty");
     }

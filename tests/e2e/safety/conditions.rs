@@ -24,6 +24,9 @@ fn a_deny_matches_on_a_header_a_query_parameter_or_a_path_parameter() {
         post("/").header("X-Op: Read").header("X-Op: Wipe"),
         Call::get(&upstream.url("/")).header("X-Op: Wipe"),
         post("/?force=1"),
+        post("/")
+            .header("Content-Type: multipart/form-data; boundary=b")
+            .body("--b\r\nContent-Disposition: form-data; name=\"force\"\r\n\r\n1\r\n--b--\r\n"),
         post("/users/root"),
         post("/users/r%6fot"),
     ] {
@@ -56,6 +59,10 @@ fn a_condition_that_can_never_hold_does_not_load() {
         ("field = '@header.Proxy-Authorization', exists = true", "stops at the gateway"),
         ("field = '@header.X-Op', one_of = []", "could never hold"),
         ("graphql_field = 'merge*'", "could never hold"),
+        ("field = '@header:X-Op', equals = 'Wipe'", "@header.NAME"),
+        ("field = '@header[X-Op]', equals = 'Wipe'", "@header.NAME"),
+        ("field = '@path', equals = '/wipe'", "@path.NAME"),
+        ("field = '@method', equals = 'DELETE'", "`methods`"),
         ("status = 200", "status"),
     ] {
         let world = World::on_file();

@@ -61,6 +61,21 @@ fn a_gateway_whose_file_is_removed_or_replaced_stops_sending_and_says_why() {
         );
         assert_eq!(gateway.metric("store_up"), Some(0));
         doctor(&world).exits(1);
+
+        // What has taken the ledger's place lacks a key, so nobody else may send from it either.
+        wait_until("the others are warned", || {
+            world.path(&format!("{LEDGER}.live/.replaced")).exists()
+        });
+        for command in ["claim charge charge:1", "exec true"] {
+            let refused = world.run(command);
+            assert!(
+                refused.code != 0 && refused.stderr.contains("a running gateway"),
+                "{mishap}: {command}: {}",
+                refused.stderr
+            );
+        }
+        gateway.stop();
+        world.run("claim mail a").exits(0);
     }
 }
 

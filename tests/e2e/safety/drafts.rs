@@ -53,6 +53,16 @@ fn operations_that_share_a_url_and_a_body_are_told_apart() {
 }
 
 #[test]
+fn an_operation_that_only_begins_like_a_harmless_one_is_made_once() {
+    let upstream = Upstream::start();
+    let settle =
+        Call::post("http://api.pay.test/").header("X-Amz-Target: Pay.SettleInvoice").json("{}");
+    let (_world, gateway) = adopt(&upstream, "api.pay.test", &[&settle]);
+    expect(&gateway, &[(&settle, SENT), (&settle, REPLAYED)]);
+    assert_eq!(upstream.hits(), 1 + 1);
+}
+
+#[test]
 fn a_rule_that_replays_says_what_it_can_swallow() {
     let upstream = Upstream::start();
     let note = Call::post("http://api.shop.test/v1/notes").json(r#"{"text": "hi"}"#);

@@ -65,14 +65,17 @@ fn an_order_can_have_several_transfers_and_each_connected_account_has_its_own_or
         &[
             (&transfer("destination=acct_a"), SENT),
             (&transfer("destination=acct_b"), SENT),
-            (&transfer("destination=acct_b"), REPLAYED),
+            (&transfer("destination=acct_b"), "403 already_completed"),
             (&transfer("destination=acct_b&metadata[transfer_id]=7-tip"), SENT),
+            (&transfer("destination=acct_b&metadata[transfer_id]=7-tip"), REPLAYED),
+            (&transfer("destination=acct_c&metadata[transfer_id]=7-tip"), MISMATCH),
             (&charge, SENT),
             (&on_account("acct_a"), SENT),
             (&on_account("acct_b"), SENT),
             (&on_account("acct_b"), REPLAYED),
         ],
     );
+    assert!(gateway.send(&transfer("destination=acct_a")).text().contains("metadata.transfer_id"));
     assert_eq!(upstream.hits(), 6);
     world.run("claim stripe.charge 7").exits(12);
 }

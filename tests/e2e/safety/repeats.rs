@@ -28,6 +28,38 @@ fn a_write_that_sets_a_state_is_always_sent_and_its_doubt_blocks_nothing() {
 }
 
 #[test]
+fn a_claim_on_a_state_write_in_doubt_keeps_the_doubt_and_binds_the_next_request() {
+    let upstream = Upstream::scripted(|request: &Message, number| match number {
+        1 => respond(500, ""),
+        _ => Upstream::receipt(request, number),
+    });
+    let (world, gateway) = guarding(&upstream, "on_duplicate = 'send'");
+    let set =
+        |amount: u32| charge(&upstream, 1).body(format!(r#"{{"order": 1, "amount": {amount}}}"#));
+    world.run("claim charge charge:1").exits(0);
+    expect(&gateway, &[(&set(5), "500 unknown")]);
+    world.run("claim charge charge:1 --expect amount=10").exits(0);
+    assert_eq!(world.action("charge:1")["status"], "unknown");
+    expect(&gateway, &[(&set(99_999), MISMATCH), (&set(10), SENT)]);
+    assert_eq!(upstream.hits(), 2);
+    world.run("verify").exits(0);
+}
+
+#[test]
+fn a_route_that_repeats_cannot_share_keys_with_one_that_does_not() {
+    let route = |method: &str, more: &str| {
+        format!(
+            "[[routes]]\nhost = 'a.test'\npath = '/orders'\nmethods = ['{method}']\naction_type = 'order'\nkey_template = '{{id}}'\n{more}\n"
+        )
+    };
+    for repeats in ["on_duplicate = 'send'", "repeat_after = '1h'"] {
+        let world = World::on_file();
+        world.configure(&(route("POST", "") + &route("PUT", repeats)));
+        world.run("check").exits(1).says("`action_type` of its own");
+    }
+}
+
+#[test]
 fn a_crowd_of_state_writes_is_sent_in_full() {
     let (upstream, gate) = Upstream::gated(Upstream::receipt);
     let (_world, gateway) = guarding(&upstream, SEND);
@@ -104,7 +136,9 @@ fn a_copy_from_another_source_is_refused_unless_the_route_tells_them_apart() {
     let (first, second) = (copy("/bucket/a"), copy("/bucket/b"));
     let (_world, gateway) = World::running(&objects(&upstream, "key_template = '{@fingerprint}'"));
     expect(&gateway, &[(&first, SENT), (&first, REPLAYED), (&second, MISMATCH)]);
-    assert!(gateway.send(&second).text().contains("x-amz-copy-source"));
+    let refusal = gateway.send(&second);
+    let advice = refusal.text();
+    assert!(advice.contains("x-amz-copy-source") && !advice.contains("already done"), "{advice}");
     assert_eq!(upstream.hits(), 1);
 
     let told_apart = "key_template = '{@fingerprint}'\nmatch_headers = ['X-Amz-Copy-Source']";
