@@ -66,7 +66,7 @@ fn a_gateway_whose_file_is_removed_or_replaced_stops_sending_and_says_why() {
         wait_until("the others are warned", || {
             world.path(&format!("{LEDGER}.live/.replaced")).exists()
         });
-        for command in ["claim charge charge:1", "exec true"] {
+        for command in ["exec true", "claim charge charge:1"] {
             let refused = world.run(command);
             assert!(
                 refused.code != 0 && refused.stderr.contains("a running gateway"),
