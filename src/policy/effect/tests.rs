@@ -152,3 +152,18 @@ proptest! {
         prop_assert_eq!(key(&keyed("fixed", ""), URL, JSON, &body).is_ok(), is_json);
     }
 }
+
+#[test]
+fn an_operation_header_that_format_1_did_not_record_is_never_taken_for_the_same() {
+    let salt = Salt(Default::default());
+    let target = &[("x-amz-target", "DynamoDB_20120810.DeleteItem")];
+    for (template, headers, likeness) in [
+        ("{@fingerprint}", JSON, Likeness::Same),
+        ("{@fingerprint}", target, Likeness::OtherOperation),
+        ("{@header.X-Amz-Target}:{@fingerprint}", target, Likeness::Same),
+    ] {
+        let request = effect(&keyed(template, ""), URL, headers, b"{}").unwrap();
+        let recorded = Signature { details: None, ..request.signature(None, &salt) };
+        assert_eq!(request.compare(&recorded, None, &salt), likeness, "{template}");
+    }
+}
