@@ -193,7 +193,7 @@ impl Report {
             // Only the run that was told to perform it can know that it did not.
             (Said::Failed { certain: true }, _) if action.run_id != self.run => (
                 // Naming that run would invite a model to try again under its name.
-"was claimed by another run, which may still perform it".into(),
+                "was claimed by another run, which may still perform it".into(),
                 format!("Only that run can be certain that it failed. {}", ask_operator(action)),
             ),
             // Freeing it would let a gateway send it.

@@ -49,7 +49,7 @@ pub struct Effect {
     pub memory_tenant: Option<String>,
     /// `None` if it needs no approval.
     pub review: Option<Review>,
-    /// The key fell back to a second choice for want of this, with which the caller could have named the effect.
+    /// Under `{a|b}`, this is `a` if the request lacked it. The caller could have named the effect with it.
     pub unused_name: Option<Source>,
     query: Vec<(String, String)>,
     /// The fingerprint so far, before the body.
@@ -260,9 +260,7 @@ impl Effect {
                     .sources()
                     .any(|source| matches!(source, Source::Header(own) if own == name))
             };
-            return OPERATION_HEADERS
-                .iter()
-                .any(|name| self.headers.contains_key(*name) && !is_in_key(name));
+            return !self.operation_headers().into_iter().all(is_in_key);
         };
         details.operation != self.operation(salt)
     }
@@ -310,7 +308,7 @@ impl Effect {
 
     /// Returns a digest of the [`OPERATION_HEADERS`], if the request has any.
     fn operation(&self, salt: &Salt) -> Option<Digest> {
-        OPERATION_HEADERS.iter().any(|name| self.headers.contains_key(*name)).then(|| {
+        (!self.operation_headers().is_empty()).then(|| {
             let mut parts = Parts::new("operation");
             hash_headers(&mut parts, &self.headers, &OPERATION_HEADERS);
             salt.conceal(parts.finish())
