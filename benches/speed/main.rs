@@ -1,6 +1,7 @@
 //! The gateway beside its peers, in turns, with every response checked and the upstream's hits counted.
 //!
-//! `cargo bench --bench speed [-- [quick] PART...]`, on Linux. `docs/performance.md` has the method.
+//! `cargo bench --bench speed [-- [quick] PART...]`, on Linux.
+//! `docs/internals/performance.md` has the method.
 
 mod footprint;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest of their harness")]

@@ -26,7 +26,9 @@ impl Daemon {
     fn start(command: &mut Command, port: u16) -> Self {
         let started = command.stdout(Stdio::null()).spawn();
         let mut daemon =
-            Self(started.unwrap_or_else(|it| panic!("{command:?}: {it}; see docs/performance.md")));
+            Self(started.unwrap_or_else(|it| {
+                panic!("{command:?}: {it}; see docs/internals/performance.md")
+            }));
         wait_until("a server listens", || {
             assert!(daemon.0.try_wait().unwrap().is_none(), "{command:?} ended");
             TcpStream::connect(loopback(port)).is_ok()

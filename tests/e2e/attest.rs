@@ -127,7 +127,7 @@ fn a_private_key_is_private_and_is_never_overwritten_and_a_damaged_log_is_not_si
 #[ignore = "needs OpenSSL and Python"]
 fn openssl_makes_a_key_that_signs_and_checks_a_signature_as_the_manual_says() {
     let world = signed();
-    let manual = include_str!("../../docs/audit.md");
+    let manual = include_str!("../../docs/reference/audit.md");
     let recipe = manual
         .split("```sh")
         .find(|block| block.contains("pkeyutl"))

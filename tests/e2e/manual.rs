@@ -25,9 +25,14 @@ fn files(directory: &str, extension: &str) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The README and every page of the manual.
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let folders = ["", "docs", "docs/start", "docs/guides", "docs/reference", "docs/internals"];
+    folders.into_iter().flat_map(|folder| files(folder, "md"))
+}
+
 fn examples(language: &str) -> Vec<String> {
-    let pages = files("docs", "md").into_iter().chain(files("", "md"));
-    let text = String::from_iter(pages.map(|page| std::fs::read_to_string(page).unwrap()));
+    let text = String::from_iter(pages().map(|page| std::fs::read_to_string(page).unwrap()));
     let start = format!("```{language}\n");
     text.split(&start).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }

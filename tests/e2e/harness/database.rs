@@ -23,7 +23,10 @@ pub struct Database {
 
 impl Database {
     pub fn new() -> Self {
-        Self::on(shared_server().expect("set CONTINUUM_TEST_POSTGRES; see docs/development.md"))
+        Self::on(
+            shared_server()
+                .expect("set CONTINUUM_TEST_POSTGRES; see docs/internals/development.md"),
+        )
     }
 
     fn on(server: String) -> Self {

@@ -43,7 +43,7 @@ fn an_operator_can_read_the_tables_and_the_manuals_queries_run() {
         ),
         ["9"]
     );
-    let manual = include_str!("../../../docs/postgres.md");
+    let manual = include_str!("../../../docs/reference/postgres.md");
     let queries: Vec<_> =
         manual.split("```sql").skip(1).filter_map(|it| it.split("```").next()).collect();
     assert!(!queries.is_empty() && queries.iter().all(|sql| !ask(sql).is_empty()));
