@@ -104,3 +104,32 @@ fn shells_complete_commands_and_flags() {
     let fish = "continuum generate completions fish | source; complete -C 'continuum reso'";
     Ran::of(world.program("fish").args(["-c", fish]).env("HOME", world.path(""))).says("resolve");
 }
+
+/// A page's text without its fenced code blocks.
+fn prose(page: &Path) -> String {
+    std::fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// The anchor that GitHub gives a heading: "## The `exec` command" has `the-exec-command`.
+fn anchor_of(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    words.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).collect()
+}
+
+#[test]
+fn every_relative_link_in_the_manual_resolves() {
+    for page in pages() {
+        let text = prose(&page);
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{}: no such file: {link}", page.display());
+            let has_anchor = anchor.is_empty()
+                || prose(&target)
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor_of(line) == anchor);
+            assert!(has_anchor, "{}: no such heading: {link}", page.display());
+        }
+    }
+}
