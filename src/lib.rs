@@ -1,13 +1,19 @@
 //! `continuum`: an egress gateway under which an agent's side effects happen at most once.
 //!
-//! The product is the binary. A module imports only from those listed before it; the first four
-//! are pure, with no I/O and no clock.
+//! The product is the binary. A module imports only from those listed before it, which
+//! `tests/layout.rs` checks. Those up to `recovery` are pure: they do no I/O and read no clock.
 
 #![deny(unsafe_code)]
 
 mod model;
 
+mod protocol;
+
+mod python;
+
 mod policy;
+
+mod config;
 
 mod ledger;
 
@@ -25,20 +31,16 @@ mod gateway;
 
 mod sandbox;
 
-mod otlp;
+mod surfaces;
 
-mod api;
-
-mod mcp;
-
-mod hooks;
-
-mod dashboard;
+mod app;
 
 mod cli;
 
+mod testing;
+
 pub use cli::main;
 #[cfg(fuzzing)]
-pub use policy::properties;
+pub use testing::properties;
 #[cfg(feature = "workloads")]
-pub use policy::workloads;
+pub use testing::workloads;

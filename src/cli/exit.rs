@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 
-use crate::gateway::authority::AuthorityError;
-use crate::ledger::Fault;
+use crate::gateway::ca::CaError;
+use crate::ledger::StoreError;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::ops::recovery;
 use crate::store::transfer::TransferError;
-use crate::store::{OpenError, StoreError};
+use crate::store::{AccessError, OpenError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -94,10 +94,10 @@ impl Failure {
     }
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
+impl From<StoreError> for Failure {
+    fn from(fault: StoreError) -> Self {
         let exit = match fault {
-            Fault::Damaged(_) => Exit::Damaged,
+            StoreError::Damaged(_) => Exit::Damaged,
             _ if fault.is_damage() => Exit::Integrity,
             _ => Exit::Error,
         };
@@ -105,10 +105,10 @@ impl From<Fault> for Failure {
     }
 }
 
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
+impl From<AccessError> for Failure {
+    fn from(error: AccessError) -> Self {
         match error {
-            StoreError::Fault(fault) => fault.into(),
+            AccessError::Store(fault) => fault.into(),
             other => Self::error(other),
         }
     }
@@ -130,7 +130,7 @@ impl From<recovery::Error> for Failure {
 impl From<OpenError> for Failure {
     fn from(error: OpenError) -> Self {
         match error {
-            OpenError::Fault(fault) => fault.into(),
+            OpenError::Store(fault) => fault.into(),
             OpenError::Missing => Self::usage(error),
             other => Self::error(other),
         }
@@ -141,7 +141,7 @@ impl From<TransferError> for Failure {
     fn from(error: TransferError) -> Self {
         match error {
             TransferError::Open(store, error) => Self::from(error).about(store),
-            TransferError::Fault(fault) => fault.into(),
+            TransferError::Store(fault) => fault.into(),
             TransferError::NotIntact(_)
             | TransferError::BrokenLog(_)
             | TransferError::LostEvents => {
@@ -158,8 +158,8 @@ impl From<std::io::Error> for Failure {
     }
 }
 
-impl From<AuthorityError> for Failure {
-    fn from(error: AuthorityError) -> Self {
+impl From<CaError> for Failure {
+    fn from(error: CaError) -> Self {
         Self::error(error)
     }
 }

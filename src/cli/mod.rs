@@ -1,57 +1,53 @@
 //! The commands, and the wiring between the layers.
 
-mod actions;
-mod args;
-mod attest;
-mod audit;
-mod authority;
-mod budget;
-mod ca;
-mod check;
-mod claim;
-mod demo;
-mod doctor;
-mod env;
-mod events;
-mod exec;
-mod exit;
-mod explain;
-mod forgotten;
-mod gateway;
-mod generate;
-mod harness;
+pub mod args;
+pub mod commands;
+pub mod exit;
 mod help;
-mod home;
-mod import;
-mod init;
 mod input;
-mod output;
-mod people;
-mod ping;
-mod presets;
+pub mod output;
 mod progress;
-mod reconcile;
-mod recovery;
-mod repair;
-mod runs;
-mod settings;
-mod suggest;
-mod transfer;
 
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
+use crate::app::home::Home;
 use args::audit::Command as Audit;
 use args::{Cli, Command};
 use clap::FromArgMatches;
+use commands::exec;
+use commands::gateway;
+use commands::harness;
+use commands::ledger::actions;
+use commands::ledger::authority;
+use commands::ledger::budget;
+use commands::ledger::claim;
+use commands::ledger::events;
+use commands::ledger::reconcile;
+use commands::ledger::runs;
+use commands::people;
+use commands::ping;
+use commands::recovery;
+use commands::setup::ca;
+use commands::setup::check;
+use commands::setup::demo;
+use commands::setup::doctor;
+use commands::setup::env;
+use commands::setup::generate;
+use commands::setup::init;
+use commands::setup::suggest;
+use commands::storage::attest;
+use commands::storage::audit;
+use commands::storage::import;
+use commands::storage::repair;
+use commands::storage::transfer;
 use exit::{Exit, Failure, Outcome};
-use home::Home;
 use output::{Out, say};
 use tokio::runtime::Builder;
 
-use crate::gateway::shards;
-use crate::ledger::Fault;
+use crate::gateway::listen::shards;
+use crate::ledger::StoreError;
 use crate::model::text::printable;
 use crate::sandbox::{isolation, signals};
 use crate::store::catch_panic;
@@ -107,7 +103,7 @@ fn run_contained(cli: Cli, run: fn(Cli) -> Outcome) -> Outcome {
         Command::Migrate(_) | Command::Repair(_) | Command::Audit(Audit::Import(_))
     );
     let outcome = catch_panic(|| run(cli)).unwrap_or_else(|| {
-        Err(Home::find(&global).map_or(Fault::Internal, |home| home.explain_panic()).into())
+        Err(Home::find(&global).map_or(StoreError::Internal, |home| home.explain_panic()).into())
     });
     outcome.map_err(|failure| {
         if !has_two_stores && let Ok(home) = Home::find(&global) {
@@ -177,13 +173,13 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::store::{Access, Ledger, Location};
+    use crate::store::{Access, Database, Location};
 
     #[test]
     fn a_panic_on_a_sound_ledger_is_an_internal_error_and_still_closes_the_gate() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("ledger");
-        let open = || Ledger::open(&Location::File(path.clone()), Access::Create).map(drop);
+        let open = || Database::open(&Location::File(path.clone()), Access::Create).map(drop);
         open().unwrap();
         for (command, code) in [("runs", 1), ("gate", 2)] {
             let cli = Cli::parse_from(["continuum", command, "--db", path.to_str().unwrap()]);

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use crate::model::text::printable;
-use crate::policy::toml_text;
+use crate::policy::suggest::toml_text;
 
 /// Columns are as wide as their widest cell within this many rows.
 const ROWS_PER_PAGE: usize = 1000;

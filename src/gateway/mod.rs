@@ -1,45 +1,21 @@
 //! The proxy: listener, interception, the request pipeline and refusals.
 
-mod access;
-mod admin;
-pub mod authority;
-pub mod body;
-mod connect;
-mod framing;
-mod guarded;
-mod halting;
-pub mod headers;
-mod housekeeping;
-pub mod identify;
-mod journal;
-mod landing;
-pub mod listener;
-pub mod metrics;
-mod notifying;
-mod passing;
-mod pipeline;
-mod probing;
-mod reply;
-mod screen;
-mod serving;
-pub mod shards;
-pub mod site;
-mod socks;
-pub mod tally;
-mod throttle;
-mod tunnel;
+pub mod background;
+pub mod ca;
+pub mod listen;
+pub mod request;
+pub mod telemetry;
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use authority::Authority;
 use bytes::Bytes;
+use ca::CertificateAuthority;
 use http::{Request, Response};
-use hyper::body::Incoming;
-use listener::Listeners;
-use metrics::Metrics;
+use listen::listener::Listeners;
+use telemetry::metrics::Metrics;
 use tokio::runtime::Handle;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
@@ -48,14 +24,24 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
+use crate::ops::agent::runs::Runs;
 use crate::ops::notify::Notifier;
-use crate::ops::reconcile::Prober;
+use crate::ops::operator::reconcile::Prober;
 use crate::ops::recovery::workspace::Workspace;
-use crate::ops::runs::Runs;
 use crate::policy::Policy;
 use crate::store::{Lease, Store};
 use crate::upstream::Upstreams;
 use crate::upstream::gauge::Gauge;
+use background::journal;
+use background::probes;
+use futures_util::future::BoxFuture;
+use listen::listener;
+use listen::transparent;
+use request::halts;
+use request::throttle;
+pub use telemetry::monitor::Monitor;
+use telemetry::tally;
+use tokio::net::TcpListener;
 
 /// The name under which the agent's API is reached through the proxy.
 pub const API_HOST: &str = "continuum.internal";
@@ -93,13 +79,9 @@ pub trait Api: Send + Sync {
     ) -> ApiReply<'a>;
 }
 
-/// What answers on the admin port, beside metrics and health.
-pub trait Pages: Send + Sync {
-    fn answer<'a>(
-        &'a self,
-        request: Request<Incoming>,
-        setup: &'a Setup,
-    ) -> Pin<Box<dyn Future<Output = Response<Bytes>> + Send + 'a>>;
+/// Serves the operator's port.
+pub trait AdminServer: Send + Sync {
+    fn serve(&self, listener: TcpListener, monitor: Monitor) -> BoxFuture<'static, ()>;
 }
 
 /// All that one reading of the config gives. A request keeps the one that it began with.
@@ -108,7 +90,7 @@ pub struct Setup {
     pub upstreams: Arc<Upstreams>,
     pub prober: Arc<Prober>,
     pub notifier: Notifier,
-    pub authority: Authority,
+    pub authority: CertificateAuthority,
     /// Confined to what an agent may name.
     pub workspace: Workspace,
     /// The config has changed since, and was refused.
@@ -121,7 +103,7 @@ pub struct Wiring {
     pub store: Arc<Store>,
     pub runs: Arc<Runs>,
     pub api: Box<dyn Api>,
-    pub pages: Option<Box<dyn Pages>>,
+    pub admin: Option<Box<dyn AdminServer>>,
     pub lease: Arc<Lease>,
     pub metrics: Arc<Metrics>,
     pub tally: Option<Arc<tally::Tally>>,
@@ -132,15 +114,15 @@ pub struct Wiring {
     pub shards: Vec<Handle>,
 }
 
-struct Gateway {
+pub struct Gateway {
     wiring: Wiring,
     journal: journal::Journal,
     throttle: throttle::Throttle,
-    resolver: landing::Resolver,
+    resolver: transparent::TransparentResolver,
     connections: Gauge,
     waiting_duplicates: Gauge,
     held_requests: Gauge,
-    halts: halting::Halts,
+    halts: halts::Halts,
     buffered_bytes: Gauge,
     /// Each listener ends once it has no connection waiting.
     is_closing: watch::Sender<bool>,
@@ -174,8 +156,10 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         busy: Arc::default(),
     });
     let mut beside = JoinSet::new();
-    listeners.admin.map(|it| beside.spawn(admin::serve(gateway.clone(), it)));
-    listeners.dns.map(|it| beside.spawn(landing::answer_queries(gateway.clone(), it)));
+    if let (Some(server), Some(listener)) = (&gateway.admin, listeners.admin) {
+        beside.spawn(server.serve(listener, Monitor::new(gateway.clone())));
+    }
+    listeners.dns.map(|it| beside.spawn(transparent::answer_queries(gateway.clone(), it)));
     let serving = async {
         let accept = |it| listener::accept(gateway.clone(), it);
         let mut accepting: JoinSet<_> = listeners.agents.into_iter().map(accept).collect();
@@ -242,7 +226,7 @@ impl Gateway {
         loop {
             let prober = setups.borrow_and_update().prober.clone();
             tokio::select! {
-                () = probing::keep_probing(prober) => {}
+                () = probes::keep_probing(prober) => {}
                 Ok(()) = setups.changed() => {}
             }
         }

@@ -4,15 +4,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::apply::Change;
-use super::{Fault, Read, View};
+use super::{StoreError, StoreResult, View};
 
-pub fn recall<T: DeserializeOwned>(name: &str, view: &dyn View) -> Read<Option<T>> {
+pub fn recall<T: DeserializeOwned>(name: &str, view: &dyn View) -> StoreResult<Option<T>> {
     view.memo(name)?.map(|value| read(name, value)).transpose()
 }
 
-pub fn read<T: DeserializeOwned>(name: &str, value: serde_json::Value) -> Read<T> {
+pub fn read<T: DeserializeOwned>(name: &str, value: serde_json::Value) -> StoreResult<T> {
     serde_json::from_value(value)
-        .map_err(|error| Fault::Damaged(format!("the memo '{name}' cannot be read: {error}")))
+        .map_err(|error| StoreError::Damaged(format!("the memo '{name}' cannot be read: {error}")))
 }
 
 pub(super) fn keep(name: String, value: &impl Serialize) -> Change {

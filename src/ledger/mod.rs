@@ -1,34 +1,13 @@
 //! The action state machine, as pure functions. A [`Command`] reads rows and decides on events;
 //! [`apply::apply`] turns each event into row changes. Stores add nothing but durability.
 
-pub mod answers;
+pub mod actions;
 pub mod apply;
-pub mod approval;
-pub mod authority;
-pub mod budget;
-pub mod checkpoint;
-pub mod claim;
-pub mod dispatch;
-pub mod doubt;
-pub mod expiry;
-pub mod forebears;
-pub mod gate;
-pub mod halt;
-pub mod import;
-pub mod journal;
 pub mod memo;
-mod naming;
-pub mod notice;
-pub mod recording;
-mod repeats;
-pub mod report;
-pub mod resolve;
+pub mod operator;
+pub mod python;
+pub mod refusals;
 pub mod runs;
-pub mod settle;
-pub mod spans;
-mod tenancy;
-pub mod types;
-pub mod withdraw;
 
 use bytes::Bytes;
 
@@ -43,7 +22,7 @@ use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
+pub enum StoreError {
     #[error("{0}")]
     Unavailable(String),
     #[error("the store is full: {0}; free some space")]
@@ -67,7 +46,7 @@ pub enum Fault {
     Internal,
 }
 
-impl Fault {
+impl StoreError {
     pub fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged(_) | Self::Quarantined(_) | Self::DamagedAttachment(_))
     }
@@ -78,7 +57,7 @@ impl Fault {
     }
 }
 
-impl From<Violation> for Fault {
+impl From<Violation> for StoreError {
     fn from(violation: Violation) -> Self {
         if violation.kind.can_free_a_key() {
             Self::Damaged(violation.to_string())
@@ -88,30 +67,30 @@ impl From<Violation> for Fault {
     }
 }
 
-pub type Read<T> = Result<T, Fault>;
+pub type StoreResult<T> = Result<T, StoreError>;
 
 /// The rows as they stand, earlier commands of the same commit included. Each is asked for by name,
 /// so a store can lock just what a command reads.
 pub trait View {
     fn salt(&self) -> &Salt;
-    fn head(&self, run: &RunId) -> Read<Option<Head>>;
-    fn run(&self, run: &RunId) -> Read<Option<Run>>;
-    fn newest_open_run(&self) -> Read<Option<RunId>>;
-    fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>>;
-    fn action(&self, id: ActionId) -> Read<Option<Action>>;
+    fn head(&self, run: &RunId) -> StoreResult<Option<Head>>;
+    fn run(&self, run: &RunId) -> StoreResult<Option<Run>>;
+    fn newest_open_run(&self) -> StoreResult<Option<RunId>>;
+    fn action_type(&self, action_type: &ActionType) -> StoreResult<Option<TypeRecord>>;
+    fn action(&self, id: ActionId) -> StoreResult<Option<Action>>;
     /// The actions, in any run, that are in flight or unknown under a key's global id.
-    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>>;
+    fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>>;
     /// The actions of tenants and runs whose key has this bare id.
-    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>>;
+    fn namesakes(&self, bare: ActionId) -> StoreResult<Vec<ActionId>>;
     /// Those of these imported actions that exist. Their type's row must have been read.
-    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>>;
-    fn response(&self, action: &Action) -> Read<Option<StoredResponse>>;
+    fn imported_among(&self, ids: Vec<ActionId>) -> StoreResult<Vec<ActionId>>;
+    fn response(&self, action: &Action) -> StoreResult<Option<StoredResponse>>;
     /// The action that took a grant.
-    fn grant(&self, id: &Label) -> Read<Option<ActionId>>;
+    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>>;
     /// False only if there are none.
-    fn has_consumed_authorities(&self) -> Read<bool>;
-    fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>>;
-    fn memo(&self, name: &str) -> Read<Option<serde_json::Value>>;
+    fn has_consumed_authorities(&self) -> StoreResult<bool>;
+    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>>;
+    fn memo(&self, name: &str) -> StoreResult<Option<serde_json::Value>>;
     /// False while there is any sign of life.
     fn is_dead(&self, gateway: GatewayId) -> bool;
 }
@@ -121,7 +100,12 @@ pub trait Command: Send + 'static {
 
     /// A store may call this more than once. Only the last outcome counts, and it may be acted on
     /// only once everything in `draft` is committed.
-    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> Read<Self::Outcome>;
+    fn decide(
+        &self,
+        view: &dyn View,
+        now: Timestamp,
+        draft: &mut Draft,
+    ) -> StoreResult<Self::Outcome>;
 
     /// The chain that it is likely to add to. A hint for sharing commits, which decides nothing.
     fn chain(&self) -> Option<&RunId> {
@@ -159,7 +143,7 @@ impl Draft {
 }
 
 /// Numbers the steps that one command adds to one action.
-struct Steps {
+pub struct Steps {
     action_id: ActionId,
     version: u64,
 }

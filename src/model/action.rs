@@ -1,25 +1,32 @@
 //! An action: the ledger's row for one side effect.
 
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use strum::{Display, IntoStaticStr, VariantArray};
 
+use super::text::schema_of_names;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::approval::Sanction;
 use super::digest::Digest;
 use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
-use super::text::spelled_enum;
 use super::time::Timestamp;
 
-spelled_enum!(Status {
-    Started = "started",
-    InFlight = "in_flight",
-    Completed = "completed",
-    Failed = "failed",
-    Unknown = "unknown",
-    Compensated = "compensated",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[derive(JsonSchema)]
+#[schemars(schema_with = "schema_of_names::<Status>", description = "")]
+pub enum Status {
+    Started,
+    InFlight,
+    Completed,
+    Failed,
+    Unknown,
+    Compensated,
+}
 
 impl Status {
     /// Whether the effect may be happening, or may have happened, with nobody sure of it.
@@ -43,71 +50,88 @@ impl Status {
     }
 }
 
-spelled_enum!(Scope { Global = "global", Run = "run" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Scope {
+    Global,
+    Run,
+}
 
-spelled_enum!(
-    /// What one attempt came to.
-    Settlement {
-        Completed = "completed",
-        Failed = "failed",
-        Unknown = "unknown",
-        /// Not performed, and worth sending again on the same claim.
-        Retry = "retry",
-    }
-);
+/// What one attempt came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Settlement {
+    Completed,
+    Failed,
+    Unknown,
+    /// Not performed, and worth sending again on the same claim.
+    Retry,
+}
 
-spelled_enum!(
-    /// The evidence behind a settlement or a doubt.
-    Cause {
-        Response = "response",
-        /// A gRPC call ended with a status other than OK, or with none.
-        GrpcError = "grpc_error",
-        Unsent = "unsent",
-        Timeout = "timeout",
-        ConnectionLost = "connection_lost",
-        BadResponse = "bad_response",
-        Overdue = "overdue",
-        GatewayDied = "gateway_died",
-        ClaimedAgain = "claimed_again",
-        /// It was left open in the ledger that it was imported from.
-        Imported = "imported",
-        /// The agent that performs it says that it went wrong.
-        Reported = "reported",
-        /// The tool call that the gate let through ended in an error.
-        ToolFailed = "tool_failed",
-        /// The claim's answer never reached the agent.
-        Withdrawn = "withdrawn",
-    }
-);
+/// The evidence behind a settlement or a doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Response,
+    /// A gRPC call ended with a status other than OK, or with none.
+    GrpcError,
+    Unsent,
+    Timeout,
+    ConnectionLost,
+    BadResponse,
+    Overdue,
+    GatewayDied,
+    ClaimedAgain,
+    /// It was left open in the ledger that it was imported from.
+    Imported,
+    /// The agent that performs it says that it went wrong.
+    Reported,
+    /// The tool call that the gate let through ended in an error.
+    ToolFailed,
+    /// The claim's answer never reached the agent.
+    Withdrawn,
+}
 
-spelled_enum!(
-    /// In the order of their numbers, from 0.
-    GrpcStatus {
-        Ok = "ok",
-        Cancelled = "cancelled",
-        Unknown = "unknown",
-        InvalidArgument = "invalid_argument",
-        DeadlineExceeded = "deadline_exceeded",
-        NotFound = "not_found",
-        AlreadyExists = "already_exists",
-        PermissionDenied = "permission_denied",
-        ResourceExhausted = "resource_exhausted",
-        FailedPrecondition = "failed_precondition",
-        Aborted = "aborted",
-        OutOfRange = "out_of_range",
-        Unimplemented = "unimplemented",
-        Internal = "internal",
-        Unavailable = "unavailable",
-        DataLoss = "data_loss",
-        Unauthenticated = "unauthenticated",
-    }
-);
+/// In the order of their numbers, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum GrpcStatus {
+    Ok,
+    Cancelled,
+    Unknown,
+    InvalidArgument,
+    DeadlineExceeded,
+    NotFound,
+    AlreadyExists,
+    PermissionDenied,
+    ResourceExhausted,
+    FailedPrecondition,
+    Aborted,
+    OutOfRange,
+    Unimplemented,
+    Internal,
+    Unavailable,
+    DataLoss,
+    Unauthenticated,
+}
 
-spelled_enum!(Verdict {
-    Occurred = "occurred",
-    NotOccurred = "not_occurred",
-    Compensated = "compensated",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    Occurred,
+    NotOccurred,
+    Compensated,
+}
 
 /// Salted digests of the values that a claim pins, by body field.
 pub type Expected = BTreeMap<String, Digest>;
@@ -160,12 +184,18 @@ pub struct Grant {
     pub scope: Label,
 }
 
-spelled_enum!(Pin {
-    PromptSha256 = "prompt_sha256",
-    ToolSchemaSha256 = "tool_schema_sha256",
-    ModelId = "model_id",
-    PolicyVersion = "policy_version",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[derive(JsonSchema)]
+#[schemars(schema_with = "schema_of_names::<Pin>", description = "")]
+pub enum Pin {
+    PromptSha256,
+    ToolSchemaSha256,
+    ModelId,
+    PolicyVersion,
+}
 
 /// The versions that an agent was running when it claimed.
 pub type Pinning = BTreeMap<Pin, Label>;

@@ -1,15 +1,31 @@
 //! A request that waits for people, and their decisions on it.
 
-use serde::{Deserialize, Serialize};
-
 use super::digest::Digest;
 use super::ids::{ActionId, AgentName, ApprovalId, Identity, OperatorName, Role, RunId};
-use super::text::spelled_enum;
 use super::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
-spelled_enum!(Risk { Low = "low", Medium = "medium", High = "high", Critical = "critical" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Risk {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
 
-spelled_enum!(ApprovalStatus { Pending = "pending", Approved = "approved", Rejected = "rejected" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum ApprovalStatus {
+    Pending,
+    Approved,
+    Rejected,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Asking {

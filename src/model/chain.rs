@@ -1,11 +1,10 @@
 //! The hash chain: sealing an event, and checking that one follows from the last.
 
-use serde::{Deserialize, Serialize};
-
 use super::digest::Digest;
 use super::event::Event;
 use super::ids::RunId;
-use super::text::spelled_enum;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 /// The time to mend an event grows with the square of its size, and is about a second at this one.
 const MAX_MENDED_BYTES: usize = 8 * 1024;
@@ -119,16 +118,20 @@ pub fn check_end(
     }
 }
 
-spelled_enum!(Flaw {
-    SequenceGap = "SEQUENCE_GAP",
-    TamperedContent = "TAMPERED_CONTENT",
-    BrokenChain = "BROKEN_CHAIN",
-    UnreadableRecord = "UNREADABLE_RECORD",
-    Truncated = "TRUNCATED",
-    IndexDrift = "INDEX_DRIFT",
-    TamperedResponse = "TAMPERED_RESPONSE",
-    TamperedCheckpoint = "TAMPERED_CHECKPOINT",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Flaw {
+    SequenceGap,
+    TamperedContent,
+    BrokenChain,
+    UnreadableRecord,
+    Truncated,
+    IndexDrift,
+    TamperedResponse,
+    TamperedCheckpoint,
+}
 
 impl Flaw {
     /// A stored response or state is checked against the log whenever it is used, so damage to one is harmless.

@@ -1,7 +1,5 @@
 //! Events: the only facts that the store keeps. Their JSON is the log format.
 
-use serde::{Deserialize, Serialize};
-
 use super::action::{
     Cause, Expected, Flight, Grant, GrpcStatus, Keying, Pinning, Settlement, Signature, Status,
     ToolCall, UpstreamKey, Verdict,
@@ -16,18 +14,21 @@ use super::ids::{
 use super::refusal::Code;
 use super::report;
 use super::run::{Caller, Checkpoint, Imported, Opening};
-use super::text::spelled_enum;
 use super::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
-spelled_enum!(
-    /// Who vouches for an event.
-    Origin {
-        Deterministic = "deterministic",
-        Human = "human",
-        ExternalAgent = "external_agent",
-        Imported = "imported",
-    }
-);
+/// Who vouches for an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Origin {
+    Deterministic,
+    Human,
+    ExternalAgent,
+    Imported,
+}
 
 impl Origin {
     /// Whether what it says of a run stands without a person's review.
@@ -389,15 +390,17 @@ pub struct GrantDenied {
     pub attempted_action_type: ActionType,
 }
 
-spelled_enum!(
-    /// What a webhook tells of.
-    Topic {
-        ActionUnknown = "action_unknown",
-        ApprovalPending = "approval_pending",
-        RequestHuman = "request_human",
-        RequiresReview = "requires_review",
-    }
-);
+/// What a webhook tells of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Topic {
+    ActionUnknown,
+    ApprovalPending,
+    RequestHuman,
+    RequiresReview,
+}
 
 /// One piece of news for one endpoint, whose URL may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

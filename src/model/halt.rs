@@ -1,11 +1,11 @@
 //! A run or an agent for which nothing new is sent.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use std::fmt;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::ids::{AgentName, OperatorName, RunId};
-use super::text::{shell_word, spelled_enum};
+use super::text::shell_word;
 use super::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,7 +35,14 @@ impl fmt::Display for Halted {
     }
 }
 
-spelled_enum!(HaltKind { Frozen = "frozen", Revoked = "revoked" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum HaltKind {
+    Frozen,
+    Revoked,
+}
 
 /// An operator's word on a run or an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,12 +3,14 @@
 pub mod action;
 pub mod approval;
 pub mod authority;
-pub mod canonical;
 pub mod chain;
 pub mod digest;
 pub mod event;
 pub mod halt;
 pub mod ids;
+pub mod limits;
+pub mod mistake;
+pub mod rate;
 pub mod refusal;
 pub mod report;
 pub mod response;

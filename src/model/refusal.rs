@@ -1,39 +1,44 @@
 //! Why the gateway answered a request itself.
 
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::ids::{ActionId, ApprovalId, Identity, RunId};
-use super::text::spelled_enum;
 
-spelled_enum!(Code {
-    BadRequest = "bad_request",
-    NotFound = "not_found",
-    AuthRequired = "auth_required",
-    TooLarge = "too_large",
-    PayloadMismatch = "payload_mismatch",
-    HostDenied = "host_denied",
-    RequestDenied = "request_denied",
-    AddressDenied = "address_denied",
-    KeyUnavailable = "key_unavailable",
-    ClaimRequired = "claim_required",
-    AlreadyCompleted = "already_completed",
-    OutcomeUnknown = "outcome_unknown",
-    BudgetExhausted = "budget_exhausted",
-    AuthorityConsumed = "authority_consumed",
-    RunClosed = "run_closed",
-    ReportRefused = "report_refused",
-    ApprovalRequired = "approval_required",
-    ApprovalRejected = "approval_rejected",
-    CapabilityRequired = "capability_required",
-    Frozen = "frozen",
-    Revoked = "revoked",
-    InFlight = "in_flight",
-    RateLimited = "rate_limited",
-    UpstreamUnreachable = "upstream_unreachable",
-    UpstreamFailed = "upstream_failed",
-    StoreUnavailable = "store_unavailable",
-    Overloaded = "overloaded",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    BadRequest,
+    NotFound,
+    AuthRequired,
+    TooLarge,
+    PayloadMismatch,
+    HostDenied,
+    RequestDenied,
+    AddressDenied,
+    KeyUnavailable,
+    ClaimRequired,
+    AlreadyCompleted,
+    OutcomeUnknown,
+    BudgetExhausted,
+    AuthorityConsumed,
+    RunClosed,
+    ReportRefused,
+    ApprovalRequired,
+    ApprovalRejected,
+    CapabilityRequired,
+    Frozen,
+    Revoked,
+    InFlight,
+    RateLimited,
+    UpstreamUnreachable,
+    UpstreamFailed,
+    StoreUnavailable,
+    Overloaded,
+}
 
 impl Code {
     fn http_status(self) -> u16 {

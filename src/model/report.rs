@@ -3,32 +3,39 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::digest::Digest;
 use super::ids::Name;
-use super::text::spelled_enum;
+use super::text::schema_of_names;
 use super::time::Timestamp;
 
 pub const MAX_PROSE_BYTES: usize = 16 * 1024;
 
-spelled_enum!(
-    /// A part of a run's state.
-    Component {
-        Goal = "goal",
-        Progress = "progress",
-        Dependency = "external_dependency",
-        File = "file",
-        Evidence = "evidence",
-        Finding = "finding",
-        Decision = "decision",
-        Plan = "plan",
-        PendingWork = "pending_work",
-        Approval = "approval",
-        Model = "model",
-        Assumption = "model_assumption",
-        Constraint = "constraint",
-    }
-);
+/// A part of a run's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Component {
+    Goal,
+    Progress,
+    #[serde(rename = "external_dependency")]
+    #[strum(serialize = "external_dependency")]
+    Dependency,
+    File,
+    Evidence,
+    Finding,
+    Decision,
+    Plan,
+    PendingWork,
+    Approval,
+    Model,
+    #[serde(rename = "model_assumption")]
+    #[strum(serialize = "model_assumption")]
+    Assumption,
+    Constraint,
+}
 
 /// Only what it gives changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,12 +70,16 @@ pub struct Task {
     pub prerequisite: Vec<Name>,
 }
 
-spelled_enum!(StepStatus {
-    Pending = "pending",
-    Working = "working",
-    Done = "done",
-    Blocked = "blocked",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum StepStatus {
+    Pending,
+    Working,
+    Done,
+    Blocked,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanStep {
@@ -116,7 +127,15 @@ pub struct Dependency {
     pub path: Option<Name>,
 }
 
-spelled_enum!(ApprovalStatus { Pending = "pending", Granted = "granted", Revoked = "revoked" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum ApprovalStatus {
+    Pending,
+    Granted,
+    Revoked,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
@@ -188,7 +207,14 @@ pub struct Choice {
     pub why: String,
 }
 
-spelled_enum!(Via { Hook = "hook", Otel = "otel" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Via {
+    Hook,
+    Otel,
+}
 
 /// A tool call that has ended. Its input and output are never kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -214,27 +240,33 @@ pub struct SpanId {
     pub span_id: [u8; 8],
 }
 
-spelled_enum!(
-    /// What a confirmation covers.
-    Review {
-        Goal = "goal",
-        Progress = "progress",
-        /// Every other component.
-        Facts = "facts",
-        /// Risk signals and consumed authorities.
-        Risks = "risks",
-    }
-);
+/// What a confirmation covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Review {
+    Goal,
+    Progress,
+    /// Every other component.
+    Facts,
+    /// Risk signals and consumed authorities.
+    Risks,
+}
 
-spelled_enum!(
-    /// How a run may go on, from the least severe to the most.
-    Mode {
-        Resume = "resume",
-        RepairAndResume = "repair_and_resume",
-        Replan = "replan",
-        Wait = "wait",
-        RequestHuman = "request_human",
-        Rollback = "rollback",
-        Abort = "abort",
-    }
-);
+/// How a run may go on, from the least severe to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[derive(JsonSchema)]
+#[schemars(schema_with = "schema_of_names::<Mode>", description = "")]
+pub enum Mode {
+    Resume,
+    RepairAndResume,
+    Replan,
+    Wait,
+    RequestHuman,
+    Rollback,
+    Abort,
+}

@@ -1,17 +1,26 @@
 //! A run: one piece of an agent's work, with a chain of its own.
 
-use std::collections::BTreeSet;
-
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::action::Pinning;
 use super::chain::{Flaw, Head, Violation};
 use super::digest::Digest;
 use super::ids::{ActionId, AgentName, Capability, RunId, Tenant};
-use super::text::spelled_enum;
+use super::text::schema_of_names;
 use super::time::Timestamp;
 
-spelled_enum!(RunStatus { Started = "started", Completed = "completed", Aborted = "aborted" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum RunStatus {
+    Started,
+    Completed,
+    Aborted,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
@@ -90,19 +99,23 @@ pub struct Imported {
     pub through: Option<Head>,
 }
 
-spelled_enum!(
-    /// Why a checkpoint was taken.
-    Trigger {
-        Manual = "manual",
-        Interval = "interval",
-        ExternalSideEffect = "external_side_effect",
-        Milestone = "milestone",
-        ImportantStateChange = "important_state_change",
-        ContextPressure = "context_pressure",
-        RunCompleted = "run_completed",
-        Recovery = "recovery",
-    }
-);
+/// Why a checkpoint was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[derive(JsonSchema)]
+#[schemars(schema_with = "schema_of_names::<Trigger>", description = "")]
+pub enum Trigger {
+    Manual,
+    Interval,
+    ExternalSideEffect,
+    Milestone,
+    ImportantStateChange,
+    ContextPressure,
+    RunCompleted,
+    Recovery,
+}
 
 /// Seals the state that a run's events up to `source_sequence` fold to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

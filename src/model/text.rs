@@ -92,57 +92,36 @@ pub fn one_of(words: &[&str]) -> schemars::Schema {
     schemars::json_schema!({"type": "string", "enum": words})
 }
 
-/// Declares an enum whose variants each have one spelling: in JSON, in config and on screen.
-macro_rules! spelled_enum {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] $variant),+
-        }
-
-        impl $crate::model::text::Spelled for $name {
-            const ALL: &'static [Self] = &[$(Self::$variant),+];
-
-            fn word(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word),+
-                }
-            }
-        }
-
-        impl schemars::JsonSchema for $name {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                $crate::model::text::one_of(&[$($word),+])
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad($crate::model::text::Spelled::word(*self))
-            }
-        }
-    };
-}
-pub(crate) use spelled_enum;
-
-pub trait Spelled: Copy + 'static {
+/// An enum whose variants each have one name, used in JSON, in the config and on screen. Deriving
+/// strum's `VariantArray` and `IntoStaticStr` is all that an enum needs to have this trait.
+pub trait WireName: Copy + 'static {
+    /// Every variant, in the order of declaration.
     const ALL: &'static [Self];
 
-    fn word(self) -> &'static str;
+    fn wire_name(self) -> &'static str;
 
-    /// Reads a variant in any letter case; the error lists the choices.
-    fn from_word(word: &str) -> Result<Self, String> {
-        let found = Self::ALL.iter().find(|it| it.word().eq_ignore_ascii_case(word.trim()));
-        found.copied().ok_or_else(|| {
-            let words: Vec<_> = Self::ALL.iter().map(|it| it.word()).collect();
-            format!("use one of: {}", words.join(", "))
+    /// Reads a variant's name in any letter case. The error lists the choices.
+    fn from_wire_name(name: &str) -> Result<Self, String> {
+        let is_named = |variant: &&Self| variant.wire_name().eq_ignore_ascii_case(name.trim());
+        Self::ALL.iter().find(is_named).copied().ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|variant| variant.wire_name()).collect();
+            format!("use one of: {}", names.join(", "))
         })
     }
+}
+
+impl<T: strum::VariantArray + Copy + Into<&'static str>> WireName for T {
+    const ALL: &'static [Self] = T::VARIANTS;
+
+    fn wire_name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// The JSON Schema of an enum as a plain list of names. A derived schema would use `oneOf` for
+/// documented variants, which not every MCP client reads.
+pub fn schema_of_names<T: WireName>(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    one_of(&Vec::from_iter(T::ALL.iter().map(|variant| variant.wire_name())))
 }
 
 #[cfg(test)]

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use crate::ledger::doubt::as_of;
-use crate::ledger::{Read, forebears};
+use crate::ledger::StoreResult;
+use crate::ledger::actions::doubt::as_of;
+use crate::ledger::python::imported_keys;
 use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
 use crate::model::ids::{ActionId, ActionType, AgentName, Identity, Key, Name, RunId, Tenant};
 use crate::model::time::Timestamp;
@@ -83,7 +84,7 @@ pub struct Filter {
 pub fn list<'a>(
     snapshot: &'a Snapshot,
     filter: &'a Filter,
-) -> Read<impl Iterator<Item = Read<Action>> + 'a> {
+) -> StoreResult<impl Iterator<Item = StoreResult<Action>> + 'a> {
     let oldest_first = |mut actions: Vec<Action>| {
         actions.sort_by_key(|action| action.position);
         Box::new(actions.into_iter().map(Ok))
@@ -98,7 +99,7 @@ pub fn list<'a>(
         }
         (.., run) => (snapshot.actions(run, filter.after), None),
     };
-    let consider = move |action: Read<Action>| {
+    let consider = move |action: StoreResult<Action>| {
         let action = as_of(action?, snapshot, snapshot.now());
         let is_wanted = action.position > filter.after
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
@@ -112,8 +113,11 @@ pub fn list<'a>(
     Ok(candidates.map(consider).filter_map(Result::transpose))
 }
 
-fn with_key(snapshot: &Snapshot, (action_type, key): &(ActionType, Key)) -> Read<Vec<Action>> {
-    let imported = forebears::with_key(action_type, key, snapshot)?;
+fn with_key(
+    snapshot: &Snapshot,
+    (action_type, key): &(ActionType, Key),
+) -> StoreResult<Vec<Action>> {
+    let imported = imported_keys::with_key(action_type, key, snapshot)?;
     let (action_type, key) = (action_type.clone(), key.clone());
     let bare = Identity { tenant: Tenant::default(), action_type, key, run: None }.id();
     let ids = snapshot.namesakes(bare)?.into_iter().chain([bare]);
@@ -122,7 +126,7 @@ fn with_key(snapshot: &Snapshot, (action_type, key): &(ActionType, Key)) -> Read
 }
 
 /// The first `limit` of them.
-pub fn page(snapshot: &Snapshot, filter: &Filter, limit: usize) -> Read<Vec<Action>> {
+pub fn page(snapshot: &Snapshot, filter: &Filter, limit: usize) -> StoreResult<Vec<Action>> {
     list(snapshot, filter)?.take(limit).collect()
 }
 
@@ -131,7 +135,7 @@ pub fn page_and_next(
     snapshot: &Snapshot,
     filter: &Filter,
     limit: usize,
-) -> Read<(Vec<Action>, Option<u64>)> {
+) -> StoreResult<(Vec<Action>, Option<u64>)> {
     let mut page = page(snapshot, filter, limit + 1)?;
     let has_more = page.len() > limit;
     page.truncate(limit);
@@ -139,7 +143,7 @@ pub fn page_and_next(
     Ok((page, next))
 }
 
-pub fn count_unknown(snapshot: &Snapshot, run: Option<RunId>) -> Read<u64> {
+pub fn count_unknown(snapshot: &Snapshot, run: Option<RunId>) -> StoreResult<u64> {
     let filter = Filter { run, status: Some(Status::Unknown), ..Filter::default() };
     Ok(page(snapshot, &filter, usize::MAX)?.len() as u64)
 }

@@ -1,7 +1,7 @@
 //! An event in a few words.
 
-use crate::ledger::answers::evidence;
-use crate::ledger::{Read, View};
+use crate::ledger::refusals::evidence;
+use crate::ledger::{StoreResult, View};
 use crate::model::event::{Fact, Traffic};
 use crate::model::ids::OperatorName;
 use crate::model::text::counted;
@@ -20,7 +20,7 @@ fn by<'a>(operators: impl Iterator<Item = &'a OperatorName>) -> String {
     if names.is_empty() { String::new() } else { format!(" by {}", names.join(" and ")) }
 }
 
-pub fn summary(fact: &Fact, view: &dyn View) -> Read<String> {
+pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
     let times = |count: u64| if count > 1 { format!(" ({count} times)") } else { String::new() };
     let request = |Traffic { method, host, path, .. }: &Traffic| format!("{method} {host}{path}");
     let (action_id, what) = match fact {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::repair::{self, Commands, Kind, Repair};
 use super::state::{Risk, State};
 use super::validation::{Check, Sights, Today, World, validate};
-use crate::ledger::answers::why_in_doubt;
+use crate::ledger::refusals::why_in_doubt;
 use crate::model::action::{Action, Status};
 use crate::model::halt::{Halt, HaltKind};
 use crate::model::ids::Name;

@@ -7,14 +7,14 @@ use super::assessment::{Assessment, LiveRisk, Liveness};
 use super::repair::Repair;
 use super::state::Recoveries;
 use super::validation::{Check, Sight, Validity, World};
-use crate::ledger::answers::evidence;
+use crate::ledger::refusals::evidence;
 use crate::model::action::{Action, Status};
-use crate::model::canonical;
 use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, ActionType, Key, Name, RunId};
 use crate::model::report::Mode;
 use crate::model::text::counted;
 use crate::model::time::Timestamp;
+use crate::python::canonical_json;
 
 const VERSION: u32 = 1;
 const MAX_OBSERVATIONS: usize = 50;
@@ -187,7 +187,7 @@ impl Contract {
         }
         json["liveness"].as_object_mut().and_then(|fields| fields.remove("last_append_age"));
         Self {
-            integrity_hash: Digest::of(canonical::of(&json).unwrap_or_default().as_bytes()),
+            integrity_hash: Digest::of(canonical_json::of(&json).unwrap_or_default().as_bytes()),
             ..self
         }
     }

@@ -1,14 +1,23 @@
 //! What differs between two states of a run.
 
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::state::State;
 use crate::model::report::Component;
-use crate::model::text::spelled_enum;
 
-spelled_enum!(Kind { Added = "added", Removed = "removed", Changed = "changed", Invalidated = "invalidated" });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Added,
+    Removed,
+    Changed,
+    Invalidated,
+}
 
 #[derive(Serialize)]
 pub struct Difference {

@@ -1,11 +1,11 @@
 //! What each event makes of a run's state.
 
-use super::item::{Items, Part, Shelf, Standing};
+use super::item::{ItemStatus, Items, Part, Shelf};
 use super::state::{Goal, Progress, Recoveries, Risk, State};
 use crate::model::event::{Event, Fact};
 use crate::model::ids::Name;
 use crate::model::report::{Approval, Component, PlanStep, Review, TaskUpdate, WorkDone};
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 
 impl Progress {
     fn counters(&self) -> (Option<u64>, [u64; 3]) {
@@ -49,7 +49,7 @@ impl State {
     pub fn apply(&mut self, event: &Event) {
         match &event.fact {
             Fact::RunStarted(opening) => {
-                let (description, standing) = (opening.goal.clone(), Standing::of(event));
+                let (description, standing) = (opening.goal.clone(), ItemStatus::of(event));
                 self.goal = Goal { description, constraints: Vec::new(), version: 1, standing };
                 self.carried_actions = opening.carried.clone();
             }
@@ -99,7 +99,7 @@ impl State {
                     self.shelf_mut(it.component).and_then(|s| s.standing_mut(&it.id))
                 {
                     let changed_at = Some(event.sequence);
-                    *standing = Standing { changed_at, retracted: true, ..Standing::of(event) };
+                    *standing = ItemStatus { changed_at, retracted: true, ..ItemStatus::of(event) };
                 }
             }
             Fact::ReasoningSummary { summary, .. } => self.summary = Some(summary.clone()),

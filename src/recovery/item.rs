@@ -14,7 +14,7 @@ pub struct Provenance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ItemStatus {
     pub provenance: Provenance,
     /// The sequence at which it last became something else. What cited it before then is stale.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,14 +26,14 @@ pub struct Standing {
     pub retracted: bool,
 }
 
-impl Default for Standing {
+impl Default for ItemStatus {
     fn default() -> Self {
         let provenance = Provenance { origin: Origin::Deterministic, source_sequence: 0 };
         Self { provenance, changed_at: None, unreviewed: None, retracted: false }
     }
 }
 
-impl Standing {
+impl ItemStatus {
     /// For an event that says all of it anew.
     pub fn of(event: &Event) -> Self {
         let mut standing = Self::default();
@@ -101,14 +101,14 @@ pub struct Item<T> {
     #[serde(flatten)]
     pub what: T,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub standing: ItemStatus,
 }
 
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub component: Component,
     pub what: &'a dyn AnyPart,
-    pub standing: &'a Standing,
+    pub standing: &'a ItemStatus,
 }
 
 /// In the order in which they were first recorded; a list in JSON.
@@ -135,7 +135,7 @@ impl<T> Items<T> {
 impl<T: Part + PartialEq> Items<T> {
     /// Saying again what still stands changes nothing, so an agent that restarts needs no new review.
     pub fn put(&mut self, what: T, event: &Event, is_rederived: bool) {
-        let mut standing = Standing::of(event);
+        let mut standing = ItemStatus::of(event);
         if let Some(old) = self.0.get(what.id()) {
             let is_live = !old.standing.retracted;
             let vouches = old.standing.unreviewed.is_some() && event.origin.is_trusted();
@@ -152,22 +152,22 @@ impl<T: Part + PartialEq> Items<T> {
 
 /// [`Items`] of any type.
 pub trait Shelf {
-    fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &Standing)>;
-    fn all(&self) -> Box<dyn Iterator<Item = (&dyn AnyPart, &Standing)> + '_>;
-    fn standing_mut(&mut self, id: &Name) -> Option<&mut Standing>;
+    fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &ItemStatus)>;
+    fn all(&self) -> Box<dyn Iterator<Item = (&dyn AnyPart, &ItemStatus)> + '_>;
+    fn standing_mut(&mut self, id: &Name) -> Option<&mut ItemStatus>;
     fn confirm(&mut self, through: u64);
 }
 
 impl<T: AnyPart> Shelf for Items<T> {
-    fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &Standing)> {
+    fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &ItemStatus)> {
         self.0.get(id).map(|item| (&item.what as _, &item.standing))
     }
 
-    fn all(&self) -> Box<dyn Iterator<Item = (&dyn AnyPart, &Standing)> + '_> {
+    fn all(&self) -> Box<dyn Iterator<Item = (&dyn AnyPart, &ItemStatus)> + '_> {
         Box::new(self.0.values().map(|item| (&item.what as _, &item.standing)))
     }
 
-    fn standing_mut(&mut self, id: &Name) -> Option<&mut Standing> {
+    fn standing_mut(&mut self, id: &Name) -> Option<&mut ItemStatus> {
         self.0.get_mut(id).map(|item| &mut item.standing)
     }
 

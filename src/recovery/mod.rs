@@ -7,6 +7,7 @@ pub mod cadence;
 pub mod cautions;
 pub mod contract;
 pub mod diff;
+pub mod facts;
 mod fold;
 pub mod item;
 mod parts;

@@ -1,30 +1,32 @@
 //! What must be done before a run goes on, and the command that does it where a person can.
 
-use serde::Serialize;
-
 use super::state::State;
 use super::validation::{Check, Validity, World};
 use crate::model::ids::{Name, RunId};
 use crate::model::report::{Component, Dependency, Mode};
-use crate::model::text::{shell_word, spelled_enum};
+use crate::model::text::shell_word;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
-spelled_enum!(
-    /// In the order in which they are to be done.
-    Kind {
-        RepairLog = "repair_log",
-        ReconcileAction = "reconcile_action",
-        AwaitAction = "await_action",
-        HumanReview = "human_review",
-        RenewApproval = "renew_approval",
-        RevalidateDependency = "revalidate_dependency",
-        RevalidateFile = "revalidate_file",
-        RevalidateModelState = "revalidate_model_state",
-        RederiveEvidence = "rederive_evidence",
-        RederiveFinding = "rederive_finding",
-        ReviewDecision = "review_decision",
-        RevisePlan = "revise_plan",
-    }
-);
+/// In the order in which they are to be done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    RepairLog,
+    ReconcileAction,
+    AwaitAction,
+    HumanReview,
+    RenewApproval,
+    RevalidateDependency,
+    RevalidateFile,
+    RevalidateModelState,
+    RederiveEvidence,
+    RederiveFinding,
+    ReviewDecision,
+    RevisePlan,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Repair {

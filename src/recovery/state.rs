@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::item::{Entry, Item, Items, Shelf, Standing};
+use super::item::{Entry, Item, ItemStatus, Items, Shelf};
 use crate::model::ids::{ActionId, AuthorityId, Name, RunId};
 use crate::model::report::{
     Approval, Assumption, Component, Constraint, Decision, Dependency, Evidence, Finding, Mode,
     Model, ObservedFile, PlanStep, Review, Summary, Task,
 };
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
@@ -46,7 +46,7 @@ pub struct Goal {
     pub constraints: Vec<String>,
     pub version: u64,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub standing: ItemStatus,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub struct Progress {
     pub pending: u64,
     pub failed: u64,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub standing: ItemStatus,
 }
 
 /// The signals of one trigger that no person has confirmed.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::facts::from_words;
 use super::state::State;
 use super::validation::{Sights, Today, Validity, World, validate};
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::RunId;
 use crate::model::report::Review;
 use crate::model::time::Timestamp;
-use crate::policy::config::reports::from_words;
 
 fn fact(line: &str) -> Fact {
     let words: Vec<_> = line.split(' ').map(String::from).collect();

@@ -1,8 +1,8 @@
 //! Holds a state against today's world. What has broken makes all that rests on it stale.
 
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
-
-use serde::Serialize;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::item::Entry;
 use super::state::State;
@@ -10,7 +10,6 @@ use crate::model::action::Pinning;
 use crate::model::digest::Digest;
 use crate::model::ids::Name;
 use crate::model::report::{Approval, ApprovalStatus, Component, Dependency};
-use crate::model::text::spelled_enum;
 use crate::model::time::Timestamp;
 
 /// How things stand now, as whoever resumes says.
@@ -39,15 +38,19 @@ impl Sight {
 
 pub type Sights = HashMap<Name, Sight>;
 
-spelled_enum!(Validity {
-    Valid = "valid",
-    Stale = "stale",
-    Conflicted = "conflicted",
-    Unknown = "unknown",
-    Invalid = "invalid",
-    RequiresReview = "requires_review",
-    Expired = "expired",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Validity {
+    Valid,
+    Stale,
+    Conflicted,
+    Unknown,
+    Invalid,
+    RequiresReview,
+    Expired,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {

@@ -5,10 +5,10 @@ use std::path::Path;
 use percent_encoding::percent_encode;
 
 use crate::gateway::API_HOST;
-use crate::gateway::authority::public::{BUNDLE, TRUST_STORE, WGETRC};
+use crate::gateway::ca::public::{BUNDLE, TRUST_STORE, WGETRC};
 use crate::model::ids::RunId;
-use crate::policy::host::{Endpoint, Host};
-use crate::policy::path::ESCAPED;
+use crate::protocol::host::{Endpoint, Host};
+use crate::protocol::path::ESCAPED;
 
 /// curl, git and wget read only the lower-case name for plain HTTP.
 pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"];

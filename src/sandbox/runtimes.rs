@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 
-use crate::policy::Mistake;
+use crate::model::mistake::Mistake;
 
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const MAX_OUTPUT_BYTES: u64 = 4096;

@@ -1,9 +1,20 @@
 //! Variables as each shell spells them.
 
 use super::environment::Variable;
-use crate::model::text::{shell_word, spelled_enum};
+use crate::model::text::shell_word;
+use strum::{Display, IntoStaticStr, VariantArray};
 
-spelled_enum!(Shell { Sh = "sh", Fish = "fish", Pwsh = "powershell", Docker = "docker" });
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Shell {
+    Sh,
+    Fish,
+    #[strum(serialize = "powershell")]
+    Pwsh,
+    Docker,
+}
 
 impl Shell {
     /// Each ends with a semicolon, so that they work when an unquoted `eval` joins the lines.

@@ -6,58 +6,58 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::file::LedgerFile;
+use super::file::FileLedger;
 use super::job::Writer;
-use super::meta::{Meta, Standing};
-use super::postgres::{Address, Database};
+use super::meta::{Meta, MoveState};
+use super::postgres::{Address, PostgresLedger};
 use super::presence::{Lease, Presence};
 use super::progress::Progress;
 use super::snapshot::Snapshot;
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::ids::GatewayId;
 
 pub(super) trait Backend: Send + Sync {
-    fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>>;
+    fn snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>>;
 
-    /// See [`Ledger::ordered_snapshot`].
-    fn ordered_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+    /// See [`Database::ordered_snapshot`].
+    fn ordered_snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         self.snapshot()
     }
 
-    /// See [`Ledger::priority_snapshot`].
-    fn priority_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+    /// See [`Database::priority_snapshot`].
+    fn priority_snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         self.snapshot()
     }
 
     /// A command's sender waits for `wait` at most.
-    fn writer(self: Arc<Self>, wait: Duration) -> Read<Box<dyn Writer>>;
+    fn writer(self: Arc<Self>, wait: Duration) -> StoreResult<Box<dyn Writer>>;
 
     /// Tells other machines that the gateway lives, until the result is dropped.
     fn enlist(
         self: Arc<Self>,
         _gateway: GatewayId,
         _address: Option<SocketAddr>,
-    ) -> Read<Option<Box<dyn Send + Sync>>> {
+    ) -> StoreResult<Option<Box<dyn Send + Sync>>> {
         Ok(None)
     }
 
     /// Replaces `old` by `new` while no commit is under way, unless the store no longer has `old`
     /// and exactly `events` events.
-    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool>;
+    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> StoreResult<bool>;
 
     /// Replaces all that the store holds by a copy of `source`, in one commit, unless it no longer has `meta`.
-    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool>;
+    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool>;
 
     /// Closes the ledger to every writer, as far as this process is able to.
     fn mark_damaged(&self, why: &str);
 
     /// Compares every page with its checksum, if the backend lets us.
-    fn check_pages(&self) -> Read<()> {
+    fn check_pages(&self) -> StoreResult<()> {
         Ok(())
     }
 
     /// Fails if the disk is full, if the backend can tell without a commit.
-    fn check_room(&self) -> Read<()> {
+    fn check_room(&self) -> StoreResult<()> {
         Ok(())
     }
 
@@ -127,10 +127,10 @@ pub enum OpenError {
     )]
     Newer { found: u32, known: u32 },
     #[error(transparent)]
-    Fault(#[from] Fault),
+    Store(#[from] StoreError),
 }
 
-pub struct Ledger {
+pub struct Database {
     pub(super) backend: Arc<dyn Backend>,
     /// As it was when it was opened.
     pub(super) meta: Meta,
@@ -138,12 +138,12 @@ pub struct Ledger {
     pub is_new: bool,
 }
 
-impl Ledger {
+impl Database {
     /// A ledger that was moved away or is damaged can still be read.
     pub fn open(location: &Location, access: Access) -> Result<Self, OpenError> {
         let ledger = Self::open_in_any_standing(location, access)?;
         match (ledger.meta.standing.objection(), &ledger.meta.standing, access) {
-            (None, ..) | (_, Standing::MovedTo(_) | Standing::Damaged(_), Access::Read) => {
+            (None, ..) | (_, MoveState::MovedTo(_) | MoveState::Damaged(_), Access::Read) => {
                 Ok(ledger)
             }
             (Some(fault), ..) => Err(fault.into()),
@@ -155,14 +155,14 @@ impl Ledger {
         access: Access,
     ) -> Result<Self, OpenError> {
         match location {
-            Location::File(path) => LedgerFile::open(path, access),
-            Location::Postgres(address) => Database::open(address, access),
+            Location::File(path) => FileLedger::open(path, access),
+            Location::Postgres(address) => PostgresLedger::open(address, access),
         }
     }
 
     /// Whether it has been moved away, and so stands still.
     pub fn is_closed(&self) -> bool {
-        matches!(self.meta.standing, Standing::ArrivingFrom(_) | Standing::MovedTo(_))
+        matches!(self.meta.standing, MoveState::ArrivingFrom(_) | MoveState::MovedTo(_))
     }
 
     /// What whoever opened it should be told.
@@ -174,25 +174,25 @@ impl Ledger {
             .or(self.backend.warning().map(Into::into))
     }
 
-    pub fn snapshot(&self) -> Read<Box<Snapshot>> {
+    pub fn snapshot(&self) -> StoreResult<Box<Snapshot>> {
         self.backend.clone().snapshot()
     }
 
     /// For paging by position across snapshots. Commits that run side by side can land out of order,
     /// so this lists events and actions only up to where none can still appear behind them.
-    pub fn ordered_snapshot(&self) -> Read<Box<Snapshot>> {
+    pub fn ordered_snapshot(&self) -> StoreResult<Box<Snapshot>> {
         self.backend.clone().ordered_snapshot()
     }
 
     /// A snapshot that waits behind no other reader. Only the poll for halts may use it.
-    pub fn priority_snapshot(&self) -> Read<Box<Snapshot>> {
+    pub fn priority_snapshot(&self) -> StoreResult<Box<Snapshot>> {
         self.backend.clone().priority_snapshot()
     }
 
     /// Lists a gateway as alive. `address` is where it listens, unless it is private.
-    pub fn announce(&self, presence: &Presence, address: Option<SocketAddr>) -> Read<Lease> {
+    pub fn announce(&self, presence: &Presence, address: Option<SocketAddr>) -> StoreResult<Lease> {
         let mut lease = presence.announce(address).map_err(|error| {
-            Fault::Unavailable(format!("{}: {error}", presence.directory().display()))
+            StoreError::Unavailable(format!("{}: {error}", presence.directory().display()))
         })?;
         lease.elsewhere = self.backend.clone().enlist(lease.id, address)?;
         Ok(lease)

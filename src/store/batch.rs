@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::ledger::apply::{Change, apply};
-use crate::ledger::{Draft, Fault, Read, View};
+use crate::ledger::{Draft, StoreError, StoreResult, View};
 use crate::model::action::{Action, Kept, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Head, Sealed, Violation, check_link, next_link};
@@ -93,7 +93,11 @@ impl<K: Clone + Eq + Hash, V: Clone> Seen<K, V> {
         Self(RefCell::default())
     }
 
-    fn get(&self, key: &K, read: impl FnOnce() -> Read<Option<V>>) -> Read<Option<V>> {
+    fn get(
+        &self,
+        key: &K,
+        read: impl FnOnce() -> StoreResult<Option<V>>,
+    ) -> StoreResult<Option<V>> {
         if let Some(row) = self.0.borrow().get(key) {
             return Ok(row.clone());
         }
@@ -110,19 +114,19 @@ pub struct Batch<'a> {
     actions: Seen<ActionId, Action>,
 }
 
-pub fn encode(row: &impl Serialize) -> Read<String> {
+pub fn encode(row: &impl Serialize) -> StoreResult<String> {
     let mut bytes = Vec::with_capacity(1024);
     serde_json::to_writer(&mut bytes, row).map_err(unwritable)?;
     String::from_utf8(bytes).map_err(unwritable)
 }
 
-pub fn decode<R: serde::de::DeserializeOwned>(bytes: &[u8]) -> Read<R> {
+pub fn decode<R: serde::de::DeserializeOwned>(bytes: &[u8]) -> StoreResult<R> {
     serde_json::from_slice(bytes)
-        .map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
+        .map_err(|error| StoreError::Damaged(format!("a row cannot be read: {error}")))
 }
 
-fn unwritable(error: impl std::fmt::Display) -> Fault {
-    Fault::Unavailable(format!("a record could not be encoded: {error}"))
+fn unwritable(error: impl std::fmt::Display) -> StoreError {
+    StoreError::Unavailable(format!("a record could not be encoded: {error}"))
 }
 
 impl<'a> Batch<'a> {
@@ -137,10 +141,11 @@ impl<'a> Batch<'a> {
         draft: Draft,
         now: Timestamp,
         positions: &mut impl Iterator<Item = u64>,
-    ) -> Read<()> {
+    ) -> StoreResult<()> {
         for entry in draft.entries {
-            let position =
-                positions.next().ok_or_else(|| Fault::Unavailable("the log is full".into()))?;
+            let position = positions
+                .next()
+                .ok_or_else(|| StoreError::Unavailable("the log is full".into()))?;
             let (sequence, prev_hash) = next_link(self.head(&entry.run)?);
             let event = Event {
                 run_id: entry.run,
@@ -167,7 +172,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Checks a stored event against its hash and its chain, and folds it.
-    pub fn refold<E: From<Fault> + From<Violation>>(
+    pub fn refold<E: From<StoreError> + From<Violation>>(
         &mut self,
         sealed: &Sealed,
         position: u64,
@@ -179,7 +184,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Brings every row up to date with one event.
-    fn fold(&mut self, event: &Event, hash: Digest, position: u64) -> Read<()> {
+    fn fold(&mut self, event: &Event, hash: Digest, position: u64) -> StoreResult<()> {
         self.writes.heads.insert(event.run_id.clone(), Head { sequence: event.sequence, hash });
         for change in apply(event, position, self)? {
             let writes = &mut self.writes;
@@ -205,7 +210,7 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn edit(&mut self, action: Action) -> Read<()> {
+    fn edit(&mut self, action: Action) -> StoreResult<()> {
         let (before, latest) = match self.writes.actions.get(&action.id) {
             Some(edit) => (edit.before, Some(edit.after)),
             None => {
@@ -231,13 +236,13 @@ impl<'a> Batch<'a> {
 /// The row that the batch wrote, or else the stored one.
 fn newest<V: Clone>(
     written: Option<&V>,
-    stored: impl FnOnce() -> Read<Option<V>>,
-) -> Read<Option<V>> {
+    stored: impl FnOnce() -> StoreResult<Option<V>>,
+) -> StoreResult<Option<V>> {
     written.map_or_else(stored, |row| Ok(Some(row.clone())))
 }
 
 impl View for Batch<'_> {
-    fn head(&self, run: &RunId) -> Read<Option<Head>> {
+    fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
         newest(self.writes.heads.get(run), || self.stored.head(run))
     }
 
@@ -245,57 +250,57 @@ impl View for Batch<'_> {
         self.stored.salt()
     }
 
-    fn run(&self, run: &RunId) -> Read<Option<Run>> {
+    fn run(&self, run: &RunId) -> StoreResult<Option<Run>> {
         newest(self.writes.runs.get(run), || self.runs.get(run, || self.stored.run(run)))
     }
 
-    fn newest_open_run(&self) -> Read<Option<RunId>> {
+    fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
         newest(self.newest_run.as_ref(), || self.stored.newest_open_run())
     }
 
-    fn action_type(&self, name: &ActionType) -> Read<Option<TypeRecord>> {
+    fn action_type(&self, name: &ActionType) -> StoreResult<Option<TypeRecord>> {
         let stored = || self.types.get(name, || self.stored.action_type(name));
         newest(self.writes.types.get(name), stored)
     }
 
-    fn action(&self, id: ActionId) -> Read<Option<Action>> {
+    fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         let stored = || self.actions.get(&id, || self.stored.action(id));
         newest(self.writes.actions.get(&id).map(|edit| &edit.action), stored)
     }
 
-    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
+    fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>> {
         let holds = |edit: &Edit| edit.after.hold.is_some_and(|(held, _)| held == key);
         Ok(self.revised(self.stored.holders(key)?, holds))
     }
 
-    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
+    fn namesakes(&self, bare: ActionId) -> StoreResult<Vec<ActionId>> {
         Ok(self.revised(self.stored.namesakes(bare)?, |edit| edit.action.bare_key() == Some(bare)))
     }
 
-    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+    fn imported_among(&self, ids: Vec<ActionId>) -> StoreResult<Vec<ActionId>> {
         let is_written = |id: &ActionId| self.writes.actions.contains_key(id);
         let (written, others): (Vec<_>, _) = ids.into_iter().partition(is_written);
         Ok([written, self.stored.imported_among(others)?].concat())
     }
 
-    fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
+    fn response(&self, action: &Action) -> StoreResult<Option<StoredResponse>> {
         let written = self.writes.responses.get(&action.position).cloned();
         written.map_or_else(|| self.stored.response(action), Ok)
     }
 
-    fn grant(&self, id: &Label) -> Read<Option<ActionId>> {
+    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>> {
         newest(self.writes.grants.get(id), || self.stored.grant(id))
     }
 
-    fn has_consumed_authorities(&self) -> Read<bool> {
+    fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(!self.writes.authorities.is_empty() || self.stored.has_consumed_authorities()?)
     }
 
-    fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
+    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
         self.writes.authorities.get(id).cloned().map_or_else(|| self.stored.authority(id), Ok)
     }
 
-    fn memo(&self, name: &str) -> Read<Option<Value>> {
+    fn memo(&self, name: &str) -> StoreResult<Option<Value>> {
         self.writes.memos.get(name).cloned().map_or_else(|| self.stored.memo(name), Ok)
     }
 

@@ -8,9 +8,9 @@ pub fn now() -> Timestamp {
 
 /// The most by which the ledger's clock is ahead of this machine's, in milliseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Lead(i64);
+pub struct ClockOffset(i64);
 
-impl Lead {
+impl ClockOffset {
     /// The ledger's clock showed `there` at some moment after this machine's showed `here`.
     pub(super) fn between(here: Timestamp, there: Timestamp) -> Self {
         // Each is rounded down.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::batch::{Edit, Writes};
 use super::progress::Progress;
 use super::snapshot::{Listing, Snapshot};
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 
 const MAX_PART_ROWS: u64 = 2000;
 const MAX_PART_BYTES: usize = 8 * 1024 * 1024;
@@ -14,8 +14,8 @@ const MAX_PART_BYTES: usize = 8 * 1024 * 1024;
 pub fn copy(
     source: &Snapshot,
     progress: &dyn Progress,
-    keep: &mut dyn FnMut(Writes) -> Read<()>,
-) -> Read<u64> {
+    keep: &mut dyn FnMut(Writes) -> StoreResult<()>,
+) -> StoreResult<u64> {
     let (mut parts, mut last) = (Parts { progress, keep }, 0);
     progress.begin("copying events", Some(source.event_count()?));
     parts.weighed(source.log(), |part, event| {
@@ -66,11 +66,15 @@ pub fn copy(
 
 struct Parts<'a> {
     progress: &'a dyn Progress,
-    keep: &'a mut dyn FnMut(Writes) -> Read<()>,
+    keep: &'a mut dyn FnMut(Writes) -> StoreResult<()>,
 }
 
 impl Parts<'_> {
-    fn of<T, R>(&mut self, rows: Listing<'_, T>, add: impl Fn(&mut Writes, T) -> R) -> Read<()> {
+    fn of<T, R>(
+        &mut self,
+        rows: Listing<'_, T>,
+        add: impl Fn(&mut Writes, T) -> R,
+    ) -> StoreResult<()> {
         self.weighed(rows, |part, row| {
             add(part, row);
             0
@@ -82,7 +86,7 @@ impl Parts<'_> {
         &mut self,
         rows: Listing<'_, T>,
         mut add: impl FnMut(&mut Writes, T) -> usize,
-    ) -> Read<()> {
+    ) -> StoreResult<()> {
         let mut rows = rows.peekable();
         while rows.peek().is_some() {
             let (mut part, mut count, mut bytes) = (Writes::default(), 0, 0);

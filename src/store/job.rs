@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tokio::sync::oneshot;
 
-use super::clock::Lead;
-use crate::ledger::{Command, Draft, Fault, Read, View};
+use super::clock::ClockOffset;
+use crate::ledger::{Command, Draft, StoreError, StoreResult, View};
 use crate::model::ids::RunId;
 use crate::model::time::Timestamp;
 
@@ -29,7 +29,7 @@ pub trait Job: Send {
 
     fn decide(&mut self, view: &dyn View, now: Timestamp) -> Draft;
 
-    fn finish(self: Box<Self>, commit: Read<Lead>);
+    fn finish(self: Box<Self>, commit: StoreResult<ClockOffset>);
 }
 
 /// Decides who has a queued command: the writer, to commit it, or its sender, to withdraw it.
@@ -44,14 +44,14 @@ impl Ticket {
 
 pub struct Finished<O> {
     /// What was last decided, if the job was seized. Its events may be stored even if `commit` failed.
-    pub decided: Option<Read<O>>,
-    pub commit: Read<Lead>,
+    pub decided: Option<StoreResult<O>>,
+    pub commit: StoreResult<ClockOffset>,
 }
 
 impl<O> Finished<O> {
-    pub fn outcome(self) -> Read<(O, Lead)> {
+    pub fn outcome(self) -> StoreResult<(O, ClockOffset)> {
         let lead = self.commit?;
-        let withdrawn = || Err(Fault::Unavailable("the command was withdrawn".into()));
+        let withdrawn = || Err(StoreError::Unavailable("the command was withdrawn".into()));
         Ok((self.decided.unwrap_or_else(withdrawn)?, lead))
     }
 }
@@ -69,7 +69,7 @@ struct Pending<C: Command> {
     command: C,
     ticket: Ticket,
     is_seized: bool,
-    decided: Option<Read<C::Outcome>>,
+    decided: Option<StoreResult<C::Outcome>>,
     reply: oneshot::Sender<Finished<C::Outcome>>,
     seat: Seat,
 }
@@ -109,7 +109,7 @@ impl<C: Command> Job for Pending<C> {
         }
     }
 
-    fn finish(self: Box<Self>, commit: Read<Lead>) {
+    fn finish(self: Box<Self>, commit: StoreResult<ClockOffset>) {
         drop(self.seat);
         let decided = self.decided.filter(|_| self.is_seized);
         // Nobody listens if the sender gave up waiting.

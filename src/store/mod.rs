@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use backend::{Access, Ledger, Location, OpenError};
+pub use backend::{Access, Database, Location, OpenError};
 use health::RecentFault;
 use integrity::Checker;
 pub use integrity::{catch_panic, repair};
@@ -32,13 +32,13 @@ pub use snapshot::{Listing, Snapshot};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
-use crate::ledger::settle::Settle;
-use crate::ledger::{Command, Fault, Read};
+use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
+use crate::ledger::actions::settle::Settle;
+use crate::ledger::{Command, StoreError, StoreResult};
 use crate::model::action::{Cause, Status};
 use crate::model::ids::Nonce;
+use crate::model::limits::Limits;
 use crate::model::time::Timestamp;
-use crate::policy::limits::Limits;
 
 const SETTLE_RETRY_PAUSE: Duration = Duration::from_millis(400);
 /// After this many, a settlement goes without a response that is larger than [`MAX_INSISTED_BYTES`].
@@ -49,7 +49,7 @@ const MAX_SETTLE_TIME: Duration = Duration::from_secs(3600);
 const MAX_FIRST_CHECK_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-pub enum StoreError {
+pub enum AccessError {
     #[error("too many commands are waiting for the store")]
     Overloaded,
     #[error(
@@ -57,7 +57,7 @@ pub enum StoreError {
     )]
     Busy(Duration),
     #[error(transparent)]
-    Fault(#[from] Fault),
+    Store(#[from] StoreError),
 }
 
 /// Leave to send one request. Only a committed dispatch makes one, and sending uses it up.
@@ -79,7 +79,7 @@ impl Permit {
 }
 
 pub struct Store {
-    ledger: Arc<Ledger>,
+    ledger: Arc<Database>,
     writer: Option<Box<dyn Writer>>,
     queued: Arc<AtomicUsize>,
     /// How many commands are being undone. See `undo.rs`.
@@ -91,10 +91,10 @@ pub struct Store {
 }
 
 /// Why a command's sender has no answer, and the answer that is still to come if it may be committing.
-type Unanswered<O> = (StoreError, Option<Reply<O>>);
+type Unanswered<O> = (AccessError, Option<Reply<O>>);
 
 impl Store {
-    pub fn new(ledger: Ledger, limits: &Limits) -> Read<Self> {
+    pub fn new(ledger: Database, limits: &Limits) -> StoreResult<Self> {
         Ok(Self {
             writer: Some(ledger.backend.clone().writer(limits.store_wait)?),
             ledger: Arc::new(ledger),
@@ -107,23 +107,23 @@ impl Store {
         })
     }
 
-    pub fn ledger(&self) -> &Ledger {
+    pub fn ledger(&self) -> &Database {
         &self.ledger
     }
 
     /// Returns once the command's events are durable. After an error they may or may not be.
-    pub async fn run<C: Command>(&self, command: C) -> Result<C::Outcome, StoreError> {
+    pub async fn run<C: Command>(&self, command: C) -> Result<C::Outcome, AccessError> {
         Ok(self.offer(command).await.map_err(|(error, _)| error)?.outcome()?.0)
     }
 
     /// Checks the ledger in the background for as long as the store is open. The future that it
     /// returns fails if the first round soon finds damage, and need not be awaited.
-    pub fn keep_checking(&self) -> Read<impl Future<Output = Read<()>> + use<>> {
+    pub fn keep_checking(&self) -> StoreResult<impl Future<Output = StoreResult<()>> + use<>> {
         let (checker, first_round) = Checker::start(&self.ledger)?;
         drop(self.checker.set(checker));
         Ok(async {
             match timeout(MAX_FIRST_CHECK_WAIT, first_round).await {
-                Ok(Ok(Err(Fault::Damaged(why)))) => Err(Fault::Quarantined(why)),
+                Ok(Ok(Err(StoreError::Damaged(why)))) => Err(StoreError::Quarantined(why)),
                 _ => Ok(()),
             }
         })
@@ -134,24 +134,24 @@ impl Store {
     pub async fn dispatch(
         self: &Arc<Self>,
         command: Dispatch,
-    ) -> Result<Admission<Permit>, StoreError> {
+    ) -> Result<DispatchOutcome<Permit>, AccessError> {
         let undo = |store: Arc<Self>, admission| async move {
-            if let Admission::Send(attempt) = admission {
+            if let DispatchOutcome::Send(attempt) = admission {
                 store.settle(Settle::unanswered(attempt, Cause::Unsent)).await;
             }
         };
         let (admission, lead) = self.run_or_undo(command, undo).await?;
         Ok(match admission {
-            Admission::Send(attempt) => {
+            DispatchOutcome::Send(attempt) => {
                 self.recent_fault.clear();
-                Admission::Send(Permit { deadline: lead.locally(attempt.deadline), attempt })
+                DispatchOutcome::Send(Permit { deadline: lead.locally(attempt.deadline), attempt })
             }
-            Admission::Replay { subject, status, response } => {
-                Admission::Replay { subject, status, response }
+            DispatchOutcome::Replay { subject, status, response } => {
+                DispatchOutcome::Replay { subject, status, response }
             }
-            Admission::Wait(subject) => Admission::Wait(subject),
-            Admission::Hold(refusal) => Admission::Hold(refusal),
-            Admission::Refuse(refusal) => Admission::Refuse(refusal),
+            DispatchOutcome::Wait(subject) => DispatchOutcome::Wait(subject),
+            DispatchOutcome::Hold(refusal) => DispatchOutcome::Hold(refusal),
+            DispatchOutcome::Refuse(refusal) => DispatchOutcome::Refuse(refusal),
         })
     }
 
@@ -188,29 +188,29 @@ impl Store {
 
     pub async fn read<R: Send + 'static>(
         &self,
-        read: impl FnOnce(&Snapshot) -> Read<R> + Send + 'static,
-    ) -> Result<R, StoreError> {
+        read: impl FnOnce(&Snapshot) -> StoreResult<R> + Send + 'static,
+    ) -> Result<R, AccessError> {
         self.consult(|ledger| read(&*ledger.snapshot()?)).await
     }
 
     /// The ledger's time, at some moment during the call.
-    pub async fn now(&self) -> Result<Timestamp, StoreError> {
+    pub async fn now(&self) -> Result<Timestamp, AccessError> {
         self.read(|snapshot| Ok(snapshot.now())).await
     }
 
     /// Works off the async threads, since even a read can wait for another process.
     pub async fn consult<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&Ledger) -> Read<R> + Send + 'static,
-    ) -> Result<R, StoreError> {
+        work: impl FnOnce(&Database) -> StoreResult<R> + Send + 'static,
+    ) -> Result<R, AccessError> {
         let ledger = self.ledger.clone();
         let task = tokio::task::spawn_blocking(move || ledger.contain_panic(|| work(&ledger)));
-        let joined = timeout(self.wait, task).await.map_err(|_| StoreError::Busy(self.wait))?;
-        Ok(joined.unwrap_or(Err(Fault::Internal)).inspect_err(|fault| self.note(fault))?)
+        let joined = timeout(self.wait, task).await.map_err(|_| AccessError::Busy(self.wait))?;
+        Ok(joined.unwrap_or(Err(StoreError::Internal)).inspect_err(|fault| self.note(fault))?)
     }
 
     /// Remembers a fault for the health checks, and marks the ledger if it is damage.
-    pub fn note(&self, fault: &Fault) {
+    pub fn note(&self, fault: &StoreError) {
         self.ledger.note(fault);
         self.recent_fault.note(fault);
     }
@@ -220,9 +220,9 @@ impl Store {
         command: C,
     ) -> Result<Finished<C::Outcome>, Unanswered<C::Outcome>> {
         if self.queued.load(Ordering::Relaxed) >= self.max_queued {
-            return Err((StoreError::Overloaded, None));
+            return Err((AccessError::Overloaded, None));
         }
-        let (ticket, busy) = (Ticket::default(), StoreError::Busy(self.wait));
+        let (ticket, busy) = (Ticket::default(), AccessError::Busy(self.wait));
         let mut reply = self.submit(command, ticket.clone());
         let answer = match timeout(self.wait, &mut reply).await {
             Err(_) if ticket.take() => return Err((busy, None)),
@@ -231,7 +231,7 @@ impl Store {
             answer => answer,
         };
         let finished = answer.map_err(|_| (busy, Some(reply)))?.map_err(|_| {
-            (Fault::Unavailable("the store's writer has stopped".into()).into(), None)
+            (StoreError::Unavailable("the store's writer has stopped".into()).into(), None)
         })?;
         if let (Err(fault), _) | (_, Some(Err(fault))) = (&finished.commit, &finished.decided) {
             self.note(fault);
@@ -258,14 +258,14 @@ impl Drop for Store {
 }
 
 /// A random id for a dispatch, a claim or a pass through the gate.
-pub fn new_nonce() -> Read<Nonce> {
+pub fn new_nonce() -> StoreResult<Nonce> {
     random_bytes().map(Nonce::from_random)
 }
 
-fn random_bytes<const N: usize>() -> Read<[u8; N]> {
+fn random_bytes<const N: usize>() -> StoreResult<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|error| Fault::Unavailable(format!("no randomness: {error}")))?;
+        .map_err(|error| StoreError::Unavailable(format!("no randomness: {error}")))?;
     Ok(bytes)
 }
 

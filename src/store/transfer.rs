@@ -6,11 +6,11 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use super::backend::{Access, Ledger, Location, OpenError};
-use super::meta::{Meta, Standing};
+use super::backend::{Access, Database, Location, OpenError};
+use super::meta::{Meta, MoveState};
 use super::progress::Progress;
 use super::snapshot::Snapshot;
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::Violation;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub enum TransferError {
     )]
     LostEvents,
     #[error(transparent)]
-    Fault(#[from] Fault),
+    Store(#[from] StoreError),
 }
 
 const IF_LOST: &str = ". If that store is lost, `continuum backup --force` makes a usable copy of this one, as it was before the move";
@@ -39,8 +39,8 @@ pub(super) fn refused<T>(why: impl Into<String>) -> Transfer<T> {
     Err(TransferError::Refused(why.into()))
 }
 
-pub(super) fn open(location: &Location, access: Access) -> Transfer<Ledger> {
-    Ledger::open_in_any_standing(location, access)
+pub(super) fn open(location: &Location, access: Access) -> Transfer<Database> {
+    Database::open_in_any_standing(location, access)
         .map_err(|error| TransferError::Open(location.to_string(), error))
 }
 
@@ -67,7 +67,7 @@ pub(super) fn sync_name(path: &Path) -> io::Result<()> {
 }
 
 /// Writes a checked copy to a new file, which has its name only once it is whole. Gives the number of events.
-pub fn backup(source: &Ledger, path: &Path, progress: &dyn Progress) -> Transfer<u64> {
+pub fn backup(source: &Database, path: &Path, progress: &dyn Progress) -> Transfer<u64> {
     let failed = |error: io::Error| TransferError::Refused(format!("{}: {error}", path.display()));
     if path.symlink_metadata().is_ok() {
         return refused(format!("{} exists; name a new file", path.display()));
@@ -91,14 +91,14 @@ pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> Trans
         return refused(format!("{to} is this ledger already; name the one to move with --db"));
     }
     let source = open(from, Access::Write)?;
-    let (snapshot, moved) = (source.snapshot()?, Standing::MovedTo(name(to)));
+    let (snapshot, moved) = (source.snapshot()?, MoveState::MovedTo(name(to)));
     let events = snapshot.event_count()?;
     if let Some(fault) = source.meta.standing.objection() {
         if !source.is_closed() {
             return Err(fault.into());
         }
         let why = fault.to_string();
-        let arriving = Standing::ArrivingFrom(name(from));
+        let arriving = MoveState::ArrivingFrom(name(from));
         return match open(to, Access::Write) {
             Ok(target) if source.meta.standing != moved || target.meta.salt != source.meta.salt => {
                 refused(why + IF_LOST)
@@ -133,21 +133,23 @@ fn name(location: &Location) -> String {
 }
 
 /// Fails if filling `target` would lose anything. Gives the number of events that it has.
-fn check_replaceable(target: &Ledger, source: &Snapshot, to: &Location) -> Transfer<u64> {
+fn check_replaceable(target: &Database, source: &Snapshot, to: &Location) -> Transfer<u64> {
     let held = target.snapshot()?;
     let (events, is_same) = (held.event_count()?, target.meta.salt == *source.salt());
     match &target.meta.standing {
-        Standing::ArrivingFrom(_) if events == 0 => Ok(0),
-        Standing::ArrivingFrom(_) | Standing::MovedTo(_)
+        MoveState::ArrivingFrom(_) if events == 0 => Ok(0),
+        MoveState::ArrivingFrom(_) | MoveState::MovedTo(_)
             if is_same && is_within(&*held, source)? =>
         {
             Ok(events)
         }
-        Standing::Open if is_same => refused(format!(
+        MoveState::Open if is_same => refused(format!(
             "{to} is this ledger, or a copy of it that is open for use; name a new file or an empty database"
         )),
-        Standing::Open if events == 0 && !held.has_live_gateways()? => Ok(0),
-        Standing::Open if events == 0 => refused(format!("a gateway is using {to}; stop it first")),
+        MoveState::Open if events == 0 && !held.has_live_gateways()? => Ok(0),
+        MoveState::Open if events == 0 => {
+            refused(format!("a gateway is using {to}; stop it first"))
+        }
         _ => refused(format!(
             "{to} has a ledger with other events. Name a new store or, if `continuum events` shows nothing there that matters, {}",
             if to.file().is_some() {
@@ -160,7 +162,7 @@ fn check_replaceable(target: &Ledger, source: &Snapshot, to: &Location) -> Trans
 }
 
 /// Whether every chain of `earlier` is the start of one in `later`.
-fn is_within(earlier: &Snapshot, later: &Snapshot) -> Read<bool> {
+fn is_within(earlier: &Snapshot, later: &Snapshot) -> StoreResult<bool> {
     for head in earlier.heads() {
         let (run, head) = head?;
         let found = later.events(Some(&run), head.sequence.saturating_sub(1)).next().transpose()?;
@@ -173,13 +175,13 @@ fn is_within(earlier: &Snapshot, later: &Snapshot) -> Read<bool> {
 
 /// Closes `target`, which has `held` events, fills it and checks it. Gives it with its number of events.
 fn receive(
-    (target, held): (Ledger, u64),
+    (target, held): (Database, u64),
     at: &Location,
     source: Box<Snapshot>,
     source_name: String,
     progress: &dyn Progress,
-) -> Transfer<(Ledger, u64)> {
-    let standing = Standing::ArrivingFrom(source_name);
+) -> Transfer<(Database, u64)> {
+    let standing = MoveState::ArrivingFrom(source_name);
     let arriving = Meta { salt: *source.salt(), standing, ..target.meta.clone() };
     if !target.backend.amend(&target.meta, held, &arriving)?
         || !target.backend.fill(&arriving, &*source, progress)?
@@ -195,13 +197,14 @@ fn receive(
         Some(violation) => Err(TransferError::NotIntact(violation)),
         None if audit.checked == events => Ok((target, events)),
         None => {
-            Err(Fault::Damaged(format!("only {} of {events} events arrived", audit.checked)).into())
+            Err(StoreError::Damaged(format!("only {} of {events} events arrived", audit.checked))
+                .into())
         }
     }
 }
 
-fn admit(target: &Ledger, events: u64) -> Transfer<()> {
-    let open = Meta { standing: Standing::Open, ..target.meta.clone() };
+fn admit(target: &Database, events: u64) -> Transfer<()> {
+    let open = Meta { standing: MoveState::Open, ..target.meta.clone() };
     match target.backend.amend(&target.meta, events, &open)? {
         true => Ok(()),
         false => refused("the copy has changed since it was checked"),

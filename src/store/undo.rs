@@ -10,11 +10,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
-use super::clock::Lead;
+use super::clock::ClockOffset;
 use super::job::{Finished, Ticket};
-use super::{MAX_SETTLE_TIME, SETTLE_RETRY_PAUSE, Store, StoreError};
+use super::{AccessError, MAX_SETTLE_TIME, SETTLE_RETRY_PAUSE, Store};
 use crate::ledger::Command;
-use crate::ledger::withdraw::Withdraw;
+use crate::ledger::actions::withdraw::Withdraw;
 
 /// The longest that a process which is about to end waits for its withdrawals.
 const MAX_FINAL_WAIT: Duration = Duration::from_secs(20);
@@ -26,9 +26,9 @@ impl Store {
         self: &Arc<Self>,
         command: C,
         withdrawal: impl FnOnce(C::Outcome) -> Option<Withdraw> + Send + 'static,
-    ) -> Result<C::Outcome, StoreError> {
+    ) -> Result<C::Outcome, AccessError> {
         // A retry must not overtake the withdrawal of the claim that it repeats.
-        timeout(self.wait, self.all_undone()).await.map_err(|_| StoreError::Busy(self.wait))?;
+        timeout(self.wait, self.all_undone()).await.map_err(|_| AccessError::Busy(self.wait))?;
         let undo = |store: Arc<Self>, outcome| async move {
             if let Some(command) = withdrawal(outcome) {
                 drop(timeout(MAX_SETTLE_TIME, store.keep_withdrawing(command)).await);
@@ -48,7 +48,7 @@ impl Store {
         self: &Arc<Self>,
         command: C,
         undo: impl FnOnce(Arc<Self>, C::Outcome) -> U + Send + 'static,
-    ) -> Result<(C::Outcome, Lead), StoreError> {
+    ) -> Result<(C::Outcome, ClockOffset), AccessError> {
         let (error, decided) = match self.offer(command).await {
             Ok(Finished { commit: Err(fault), decided: decided @ Some(Ok(_)) }) => {
                 (fault.into(), ready(decided).boxed())

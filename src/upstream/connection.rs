@@ -16,7 +16,7 @@ use super::owner::Owner;
 use super::stream::{Stream, rewind};
 use super::tasks::Tasks;
 use super::wire::Control;
-use crate::policy::host::{Scheme, WebOrigin};
+use crate::protocol::host::{Scheme, WebOrigin};
 
 const WINDOW_BYTES: u32 = 1024 * 1024;
 const MAX_HEAD_BYTES: u32 = 256 * 1024;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::policy::address::{AddressGuard, Barred, OwnPorts};
-use crate::policy::host::{Endpoint, Host};
+use crate::policy::access::address::{AddressGuard, Barred, OwnPorts};
+use crate::protocol::host::{Endpoint, Host};
 
 /// How long one address gets before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);

@@ -29,9 +29,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::model::action::Cause;
 use crate::policy::Policy;
-use crate::policy::address::OwnPorts;
-use crate::policy::host::Scheme;
-use crate::policy::matching::Destination;
+use crate::policy::access::address::OwnPorts;
+use crate::policy::rules::matching::Destination;
+use crate::protocol::host::Scheme;
 use crate::store::{Permit, clock};
 
 /// The longer a connection idles, the likelier the upstream is to close it as a request goes

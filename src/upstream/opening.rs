@@ -12,9 +12,9 @@ use super::idle::Idle;
 use super::stream::Stream;
 use super::wire::{Control, Wire};
 use super::{Unreachable, Upstreams, dial, parent};
-use crate::policy::address::{AddressGuard, Class};
-use crate::policy::host::{Endpoint, Host, Scheme};
-use crate::policy::matching::Destination;
+use crate::policy::access::address::{AddressGuard, Class};
+use crate::policy::rules::matching::Destination;
+use crate::protocol::host::{Endpoint, Host, Scheme};
 
 /// Behind a parent proxy, outside names often cannot be resolved at all.
 const MAX_LOOKUP_BEHIND_PARENT: Duration = Duration::from_secs(1);

@@ -8,8 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Unreachable;
 use super::stream::{Stream, rewind};
-use crate::policy::host::Endpoint;
-use crate::policy::parent::ParentProxy;
+use crate::policy::rules::parent_proxy::ParentProxy;
+use crate::protocol::host::Endpoint;
 
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 

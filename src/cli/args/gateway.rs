@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::DEFAULT_PORT;
-use crate::cli::presets::Preset;
+use crate::cli::commands::setup::presets::Preset;
 use crate::model::ids::{AgentName, RunId, Tenant};
-use crate::model::text::Spelled;
-use crate::policy::host::Endpoint;
+use crate::model::text::WireName;
+use crate::protocol::host::Endpoint;
 use crate::sandbox::shells::Shell;
 
 #[derive(Args)]
@@ -115,7 +115,7 @@ pub struct Env {
     #[arg(long)]
     pub port: Option<u16>,
     /// sh, fish, powershell, or docker for an --env-file
-    #[arg(long, alias = "format", default_value = "sh", value_parser = Shell::from_word)]
+    #[arg(long, alias = "format", default_value = "sh", value_parser = Shell::from_wire_name)]
     pub shell: Shell,
     /// The gateway as clients reach it, if they are elsewhere
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "port", value_parser = endpoint)]

@@ -7,9 +7,9 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::DEFAULT_PORT;
 use super::recovery::Versions;
-use crate::hooks::clients::Client;
 use crate::model::ids::RunId;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
+use crate::surfaces::hooks::clients::Client;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -62,7 +62,7 @@ pub enum Hooks {
 #[derive(Args)]
 pub struct Target {
     /// claude-code, gemini or codex
-    #[arg(value_parser = Client::from_word)]
+    #[arg(value_parser = Client::from_wire_name)]
     pub client: Client,
     /// The file to edit [default: the client's own, in the project]
     #[arg(long, value_name = "FILE")]

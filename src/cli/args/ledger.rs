@@ -9,7 +9,7 @@ use crate::model::action::{Pinning, Status};
 use crate::model::ids::{
     ActionId, ActionType, AgentName, AuthorityId, Capability, Key, Label, Name, RunId, Tenant,
 };
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 
 #[derive(Args)]
 pub struct Claim {
@@ -47,7 +47,7 @@ pub struct Actions {
     #[command(flatten)]
     pub of: OneRun,
     /// Only actions in this status
-    #[arg(long, value_parser = Status::from_word)]
+    #[arg(long, value_parser = Status::from_wire_name)]
     pub status: Option<Status>,
     /// Only the actions with this type and key
     #[arg(long = "type", value_name = "TYPE", requires = "key")]

@@ -10,14 +10,14 @@ use crate::model::event::Origin;
 use crate::model::ids::{ActionId, Name, RunId};
 use crate::model::report::Review;
 use crate::model::run::Trigger;
-use crate::model::text::Spelled;
-use crate::ops::recovery::rewind::Target;
-use crate::policy::config::reports;
+use crate::model::text::WireName;
+use crate::ops::operator::rewind::Target;
+use crate::recovery::facts;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Add facts to a run's state: progress, evidence, decisions, dependencies, files and more
-    #[command(after_help = format!("Facts:\n{}", reports::usage()))]
+    #[command(after_help = format!("Facts:\n{}", facts::usage()))]
     Record(Record),
     /// Say whether a run may go on. Exit 0: yes, 10: repair, 11: replan, 20: wait, 21: a person, 30: roll back, 31: abort
     #[command(after_help = "Example:\n  continuum resume nightly --env invoices=v7 && ./agent")]
@@ -119,7 +119,7 @@ pub struct Confirm {
     #[command(flatten)]
     pub ask: Ask,
     /// Any of goal, progress, facts and risks [default: all but risks]
-    #[arg(long, value_name = "WHAT", num_args = 1.., value_delimiter = ',', value_parser = Review::from_word)]
+    #[arg(long, value_name = "WHAT", num_args = 1.., value_delimiter = ',', value_parser = Review::from_wire_name)]
     pub scope: Vec<Review>,
     /// The last event that you looked at [default: the newest]
     #[arg(long = "upto", value_name = "SEQUENCE")]
@@ -158,7 +158,7 @@ pub struct Checkpoint {
     pub run: RunId,
     #[command(flatten)]
     pub versions: Versions,
-    #[arg(long, default_value = "manual", value_parser = Trigger::from_word)]
+    #[arg(long, default_value = "manual", value_parser = Trigger::from_wire_name)]
     pub trigger: Trigger,
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,
@@ -224,7 +224,7 @@ pub struct Rewind {
 }
 
 fn origin(text: &str) -> Result<Origin, &'static str> {
-    match Origin::from_word(text) {
+    match Origin::from_wire_name(text) {
         _ if text.trim().eq_ignore_ascii_case("agent") => Ok(Origin::ExternalAgent),
         Ok(Origin::Imported) | Err(_) => Err("use one of: agent, deterministic, human"),
         Ok(origin) => Ok(origin),

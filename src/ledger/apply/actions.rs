@@ -1,7 +1,8 @@
 //! What each of an action's steps makes of its row.
 
 use super::Change;
-use crate::ledger::{Fault, Read, View, naming};
+use crate::ledger::actions::lookup;
+use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::{
     Action, Cause, Expected, Flight, Kept, Pinning, Settlement, Status, TypeRecord, Verdict,
 };
@@ -18,7 +19,7 @@ pub fn claim(
     position: u64,
     step: &Step<Claimed>,
     view: &dyn View,
-) -> Read<Vec<Change>> {
+) -> StoreResult<Vec<Change>> {
     let Claimed { identity, grant, .. } = &step.change;
     let (action, mut changes) = stored_or_blank(event, position, identity, view)?;
     if action.version == 0
@@ -27,7 +28,7 @@ pub fn claim(
         changes.push(Change::Type(TypeRecord { has_actions: true, ..record }));
     }
     if !step.change.routed && identity.run.is_some() {
-        changes.push(naming::note_claim(identity, view)?);
+        changes.push(lookup::note_claim(identity, view)?);
     }
     changes.extend(advance(event, step, Some(action), claimed)?);
     changes
@@ -40,7 +41,7 @@ pub fn import(
     position: u64,
     step: &Step<Carried>,
     view: &dyn View,
-) -> Read<Vec<Change>> {
+) -> StoreResult<Vec<Change>> {
     let Carried { action_type, key_hash, grants, .. } = &step.change;
     let identity = Identity::imported(action_type, *key_hash);
     let (action, mut changes) = stored_or_blank(event, position, &identity, view)?;
@@ -60,7 +61,7 @@ fn stored_or_blank(
     position: u64,
     identity: &Identity,
     view: &dyn View,
-) -> Read<(Action, Vec<Change>)> {
+) -> StoreResult<(Action, Vec<Change>)> {
     Ok(match view.action(identity.id())? {
         Some(action) => (action, Vec::new()),
         None => (
@@ -118,9 +119,9 @@ pub fn advance<T>(
     step: &Step<T>,
     action: Option<Action>,
     change: impl FnOnce(&mut Action, &T),
-) -> Read<Vec<Change>> {
+) -> StoreResult<Vec<Change>> {
     let Some(mut action) = action.filter(|action| action.version + 1 == step.version) else {
-        return Err(Fault::Damaged(format!(
+        return Err(StoreError::Damaged(format!(
             "version {} of {} does not follow the one before",
             step.version, step.action_id
         )));

@@ -5,7 +5,9 @@ mod people;
 
 use actions::{advance, dispatched, gated, reported, resolved, settled, withdrawn};
 
-use super::{Read, View, memo, naming, spans};
+use super::actions::lookup;
+use super::runs::spans;
+use super::{StoreResult, View, memo};
 use crate::model::action::{Action, Pinning, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::event::{Event, Fact, Origin};
@@ -44,14 +46,14 @@ pub enum Change {
 }
 
 /// `position` is the event's place among all events of the store.
-pub fn apply(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
+pub fn apply(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
     let mut changes = rows(event, position, view)?;
     let mut notes = Vec::new();
     for change in &mut changes {
         if let Change::Action(action) = change
             && !matches!(event.fact, Fact::ResponsesExpired { .. })
         {
-            notes.extend(naming::note_completion(action, view)?);
+            notes.extend(lookup::note_completion(action, view)?);
             action.trail.push(position);
             if action.trail.len() > MAX_TRAIL {
                 action.trail.remove(MAX_TRAIL / 2);
@@ -63,7 +65,11 @@ pub fn apply(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>>
     Ok(changes)
 }
 
-fn edit_run(event: &Event, view: &dyn View, edit: impl FnOnce(&mut Run)) -> Read<Vec<Change>> {
+fn edit_run(
+    event: &Event,
+    view: &dyn View,
+    edit: impl FnOnce(&mut Run),
+) -> StoreResult<Vec<Change>> {
     let Some(stored) = view.run(&event.run_id)? else { return Ok(Vec::new()) };
     let mut run = stored.clone();
     edit(&mut run);
@@ -74,13 +80,13 @@ fn edit_type(
     action_type: &ActionType,
     view: &dyn View,
     edit: impl FnOnce(&mut TypeRecord),
-) -> Read<Vec<Change>> {
+) -> StoreResult<Vec<Change>> {
     let mut record = view.action_type(action_type)?.unwrap_or(TypeRecord::blank(action_type));
     edit(&mut record);
     Ok(vec![Change::Type(record)])
 }
 
-fn pin(event: &Event, pinning: &Pinning, view: &dyn View) -> Read<Vec<Change>> {
+fn pin(event: &Event, pinning: &Pinning, view: &dyn View) -> StoreResult<Vec<Change>> {
     // A gateway's own claim only repeats what the action had.
     match pinning.is_empty() || event.origin == Origin::Deterministic {
         true => Ok(Vec::new()),
@@ -88,7 +94,7 @@ fn pin(event: &Event, pinning: &Pinning, view: &dyn View) -> Read<Vec<Change>> {
     }
 }
 
-fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
+fn rows(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
     match &event.fact {
         Fact::RunStarted(opening) => Ok(vec![Change::Run(Box::new(Run {
             run_id: event.run_id.clone(),

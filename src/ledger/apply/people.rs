@@ -1,14 +1,16 @@
 //! What approvals, halts and notices make of their memos.
 
 use super::Change;
-use crate::ledger::approval::{self, COUNT_MEMO, memo_name};
-use crate::ledger::{Read, View, halt, memo, notice};
+use crate::ledger::operator::approval::{self, COUNT_MEMO, memo_name};
+use crate::ledger::operator::halt;
+use crate::ledger::runs::notice;
+use crate::ledger::{StoreResult, View, memo};
 use crate::model::approval::Approval;
 use crate::model::event::{Event, Fact};
 use crate::model::halt::{Halt, HaltKind};
 use crate::model::ids::ApprovalId;
 
-pub fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> {
+pub fn rows(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
     let halted = |kind, order: &_| {
         let halt = Halt { kind, order: Clone::clone(order), since: event.timestamp };
         vec![
@@ -52,14 +54,18 @@ pub fn rows(event: &Event, position: u64, view: &dyn View) -> Read<Vec<Change>> 
     }
 }
 
-fn edit(id: ApprovalId, view: &dyn View, edit: impl FnOnce(&mut Approval)) -> Read<Vec<Change>> {
+fn edit(
+    id: ApprovalId,
+    view: &dyn View,
+    edit: impl FnOnce(&mut Approval),
+) -> StoreResult<Vec<Change>> {
     let Some(mut approval) = approval::find(id, view)? else { return Ok(Vec::new()) };
     edit(&mut approval);
     Ok(vec![memo::keep(memo_name(id), &approval)])
 }
 
 /// They were used, or have expired.
-pub fn close(ids: &[ApprovalId], view: &dyn View) -> Read<Vec<Change>> {
+pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
     let (mut changes, mut freed) = (Vec::new(), 0);
     for id in ids {
         if let Some(approval) = approval::find(*id, view)? {
@@ -78,7 +84,7 @@ fn share(approval: &Approval) -> isize {
     isize::from(approval.rejection.is_none())
 }
 
-fn recount(by: isize, view: &dyn View) -> Read<Change> {
+fn recount(by: isize, view: &dyn View) -> StoreResult<Change> {
     let count = memo::recall::<usize>(COUNT_MEMO, view)?.unwrap_or(0);
     Ok(memo::keep(COUNT_MEMO.into(), &count.saturating_add_signed(by)))
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use crate::ledger::actions::doubt::Sweep;
 use crate::ledger::apply::{Change, apply};
-use crate::ledger::doubt::Sweep;
-use crate::ledger::{Command, Draft, Entry, Read, View};
+use crate::ledger::{Command, Draft, Entry, StoreResult, View};
 use crate::model::action::{Action, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::Head;
@@ -55,7 +55,7 @@ impl Rows {
         Sweep::of(&Vec::from_iter(self.actions.values().cloned()), self, Timestamp(self.now))
     }
 
-    fn ids(&self, is_wanted: impl Fn(&Action) -> bool) -> Read<Vec<ActionId>> {
+    fn ids(&self, is_wanted: impl Fn(&Action) -> bool) -> StoreResult<Vec<ActionId>> {
         Ok(self
             .actions
             .values()
@@ -70,55 +70,55 @@ impl View for Rows {
         &Salt([7; 32])
     }
 
-    fn head(&self, _: &RunId) -> Read<Option<Head>> {
+    fn head(&self, _: &RunId) -> StoreResult<Option<Head>> {
         Ok(None)
     }
 
-    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+    fn imported_among(&self, ids: Vec<ActionId>) -> StoreResult<Vec<ActionId>> {
         self.ids(|action| ids.contains(&action.id))
     }
 
-    fn run(&self, _: &RunId) -> Read<Option<Run>> {
+    fn run(&self, _: &RunId) -> StoreResult<Option<Run>> {
         Ok(None)
     }
 
-    fn newest_open_run(&self) -> Read<Option<RunId>> {
+    fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
         Ok(Some(RunId::fallback()))
     }
 
-    fn action_type(&self, _: &ActionType) -> Read<Option<TypeRecord>> {
+    fn action_type(&self, _: &ActionType) -> StoreResult<Option<TypeRecord>> {
         Ok(None)
     }
 
-    fn action(&self, id: ActionId) -> Read<Option<Action>> {
+    fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         Ok(self.actions.get(&id).cloned())
     }
 
-    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
+    fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>> {
         self.ids(|action| action.held_key() == Some(key))
     }
 
-    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
+    fn namesakes(&self, bare: ActionId) -> StoreResult<Vec<ActionId>> {
         self.ids(|action| action.bare_key() == Some(bare))
     }
 
-    fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
+    fn response(&self, action: &Action) -> StoreResult<Option<StoredResponse>> {
         Ok(self.responses.get(&action.id).cloned())
     }
 
-    fn grant(&self, _: &Label) -> Read<Option<ActionId>> {
+    fn grant(&self, _: &Label) -> StoreResult<Option<ActionId>> {
         Ok(None)
     }
 
-    fn has_consumed_authorities(&self) -> Read<bool> {
+    fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(false)
     }
 
-    fn authority(&self, _: &AuthorityId) -> Read<Option<Consumed>> {
+    fn authority(&self, _: &AuthorityId) -> StoreResult<Option<Consumed>> {
         Ok(None)
     }
 
-    fn memo(&self, _: &str) -> Read<Option<serde_json::Value>> {
+    fn memo(&self, _: &str) -> StoreResult<Option<serde_json::Value>> {
         Ok(None)
     }
 

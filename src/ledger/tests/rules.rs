@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::rows::Rows;
-use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
-use crate::ledger::resolve::{Rejected, Resolve, Witness};
-use crate::ledger::settle::Settle;
+use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
+use crate::ledger::actions::settle::Settle;
+use crate::ledger::operator::resolve::{Rejected, Resolve, Witness};
 use crate::model::action::{Cause, Settlement, Status, Verdict};
 use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::refusal::Code;
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
-use crate::policy::tests::{effect, policy};
+use crate::testing::samples::{effect, policy};
 
 const GATEWAY: GatewayId = GatewayId([1; 8]);
 const TIMEOUT: i64 = 60_000;
@@ -19,7 +19,7 @@ const SETTLE_TIME: i64 = 30_000;
 
 impl Rows {
     /// A request for one key, under a route with `settings`.
-    fn request_under(&mut self, settings: &str, amount: u32) -> Admission<Attempt> {
+    fn request_under(&mut self, settings: &str, amount: u32) -> DispatchOutcome<Attempt> {
         let policy = policy(&format!(
             "[[routes]]\nhost='a.test'\naction_type='t'\nkey_template='{{id}}'\nclaim='auto'\n{settings}"
         ));
@@ -39,17 +39,17 @@ impl Rows {
 
     fn send(&mut self, amount: u32) -> Attempt {
         match self.request_under("", amount) {
-            Admission::Send(attempt) => attempt,
+            DispatchOutcome::Send(attempt) => attempt,
             other => panic!("not sent: {other:?}"),
         }
     }
 
     fn answer_under(&mut self, settings: &str, amount: u32) -> Result<&'static str, Code> {
         match self.request_under(settings, amount) {
-            Admission::Send(_) => Ok("send"),
-            Admission::Replay { .. } => Ok("replay"),
-            Admission::Wait(_) => Ok("wait"),
-            Admission::Refuse(refusal) | Admission::Hold(refusal) => Err(refusal.code),
+            DispatchOutcome::Send(_) => Ok("send"),
+            DispatchOutcome::Replay { .. } => Ok("replay"),
+            DispatchOutcome::Wait(_) => Ok("wait"),
+            DispatchOutcome::Refuse(refusal) | DispatchOutcome::Hold(refusal) => Err(refusal.code),
         }
     }
 

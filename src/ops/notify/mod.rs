@@ -11,13 +11,13 @@ use news::News;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::ledger::answers::evidence;
-use crate::ledger::notice::{Finish, Take, Taken};
+use crate::ledger::refusals::evidence;
+use crate::ledger::runs::notice::{Finish, Take, Taken};
 use crate::model::digest::Parts;
 use crate::model::event::{Notice, Topic};
 use crate::policy::Policy;
-use crate::policy::webhooks::Endpoint;
-use crate::store::{Store, StoreError};
+use crate::policy::access::webhooks::Endpoint;
+use crate::store::{AccessError, Store};
 use crate::upstream::{SendError, Upstreams, whole};
 
 /// It doubles for each retry.
@@ -51,7 +51,7 @@ impl Notifier {
             .map_or_else(|_| "a webhook".into(), |(it, _)| it.origin.authority())
     }
 
-    pub async fn tell(&self, news: &News, endpoint: &Endpoint) -> Result<Told, StoreError> {
+    pub async fn tell(&self, news: &News, endpoint: &Endpoint) -> Result<Told, AccessError> {
         // A process that cannot read an endpoint's secrets leaves the notice to one that can.
         let url = match (
             self.policy.webhook_target(endpoint),

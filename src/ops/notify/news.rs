@@ -6,20 +6,21 @@ use std::time::Duration;
 use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus};
 use crate::model::digest::{Digest, Parts};
 use crate::model::event::Topic;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
-use crate::model::text::Spelled;
-use crate::ops::recovery::asked::Asked;
+use crate::model::text::WireName;
+use crate::ops::actions;
+use crate::ops::operator::approvals;
 use crate::ops::recovery::assess::{Depth, Question};
+use crate::ops::recovery::resume_report::ResumeReport;
 use crate::ops::recovery::workspace::Workspace;
-use crate::ops::{actions, approvals};
 use crate::policy::Policy;
-use crate::policy::path::ESCAPED;
+use crate::protocol::path::ESCAPED;
 use crate::recovery::validation::World;
 use crate::store::Snapshot;
 
@@ -43,7 +44,7 @@ pub struct News {
 
 impl News {
     pub fn identity(&self) -> Digest {
-        Parts::new("news").add(self.topic.word()).add(&self.about).add(&self.state).finish()
+        Parts::new("news").add(self.topic.wire_name()).add(&self.about).add(&self.state).finish()
     }
 
     fn of_action(action: Action) -> Self {
@@ -78,7 +79,7 @@ impl News {
     }
 
     /// Whether it needs a person at all, and whether its agent's reports need a review.
-    pub fn of_run(asked: &Asked) -> Vec<Self> {
+    pub fn of_run(asked: &ResumeReport) -> Vec<Self> {
         let (mode, contract, repairs) = asked.parts();
         let needs = repairs.iter().filter(|it| it.mode >= Mode::RequestHuman).map(|it| it.action());
         let state = Vec::from_iter(needs).join("\n");
@@ -100,7 +101,7 @@ impl News {
 }
 
 /// Of unknown actions and pending approvals.
-pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> Read<Vec<News>> {
+pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<News>> {
     let tenant = policy.bound_tenant.as_ref();
     let is_for_probe = |it: &Action| {
         it.routed
@@ -131,7 +132,7 @@ impl Watch {
         snapshot: &Snapshot,
         policy: &Policy,
         workspace: &Workspace,
-    ) -> Read<Vec<News>> {
+    ) -> StoreResult<Vec<News>> {
         let (world, mut seen, mut news) =
             (World { tolerates_unknown: true, ..World::default() }, HashMap::new(), Vec::new());
         for run in snapshot.runs().take(MAX_WATCHED_RUNS) {
@@ -156,7 +157,7 @@ impl Watch {
                     program: "continuum",
                     depth: Depth::Recent,
                 };
-                if let Ok(asked) = Asked::new(snapshot, &question, &()) {
+                if let Ok(asked) = ResumeReport::new(snapshot, &question, &()) {
                     let is_routine = asked.root().is_some_and(|root| {
                         let grave = root.repairs.iter().filter(|it| {
                             it.mode >= Mode::RequestHuman && !it.target.starts_with("child:")

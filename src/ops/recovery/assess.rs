@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::family::{Member, RECENT_EVENTS, gather};
 use super::workspace::Workspace;
 use super::{Error, Result};
-use crate::ledger::Fault;
+use crate::ledger::StoreError;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::policy::Policy;
@@ -13,7 +13,7 @@ use crate::recovery::assessment::{Assessment, Setting};
 use crate::recovery::contract::Contract;
 use crate::recovery::repair::{Kind, Repair};
 use crate::recovery::validation::World;
-use crate::store::{Progress, Snapshot, StoreError};
+use crate::store::{AccessError, Progress, Snapshot};
 
 /// A ledger up to this size is verified whole for every verdict. Finding a changed byte means reading
 /// it, so a larger one cannot be both quick and whole.
@@ -71,12 +71,14 @@ pub fn assess(
     progress: &dyn Progress,
 ) -> Result<Answer> {
     let verdict = weigh(snapshot, question, progress);
-    if let Err(Error::Store(StoreError::Fault(Fault::Damaged(why)))) = &verdict {
+    if let Err(Error::Store(AccessError::Store(StoreError::Damaged(why)))) = &verdict {
         snapshot.mark_damaged(why);
     }
     match verdict {
-        Err(Error::Store(StoreError::Fault(
-            Fault::Damaged(why) | Fault::Quarantined(why) | Fault::DamagedAttachment(why),
+        Err(Error::Store(AccessError::Store(
+            StoreError::Damaged(why)
+            | StoreError::Quarantined(why)
+            | StoreError::DamagedAttachment(why),
         ))) => {
             let reason = format!("the log is not intact: {why}");
             let repair = Repair::new(Kind::RepairLog, question.run, Mode::RequestHuman, reason)

@@ -2,11 +2,11 @@
 
 use super::restore::{Sealing, encode, find, restore, sealing_at, state_at};
 use super::{Error, MAX_LOOKS, Result, still_busy};
-use crate::ledger::checkpoint::Seal;
+use crate::ledger::runs::checkpoint::Seal;
 use crate::model::ids::RunId;
 use crate::model::run::Trigger;
 use crate::recovery::state::State;
-use crate::store::{Snapshot, Store, StoreError};
+use crate::store::{AccessError, Snapshot, Store};
 
 pub async fn take(
     store: &Store,
@@ -26,7 +26,7 @@ pub async fn take(
 /// A stored state that is damaged is made again from the log.
 fn current(snapshot: &Snapshot, run: &RunId) -> Result<(State, u64)> {
     match restore(snapshot, run) {
-        Err(Error::Store(StoreError::Fault(fault))) if fault.is_damage() => {
+        Err(Error::Store(AccessError::Store(fault))) if fault.is_damage() => {
             let sequence = find(snapshot, run)?.1.sequence;
             Ok((state_at(snapshot, run, sequence)?, sequence))
         }

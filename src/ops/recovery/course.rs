@@ -3,7 +3,7 @@
 use super::family::{Member, gather};
 use super::restore::find;
 use super::{Error, MAX_LOOKS, Result, append, checkpoint, closed, still_busy};
-use crate::ledger::recording::Append;
+use crate::ledger::runs::recording::Append;
 use crate::ledger::runs::{Start, StartRun};
 use crate::model::action::{Action, Status};
 use crate::model::event::{Fact, Origin};
@@ -49,7 +49,7 @@ pub async fn note_repair(store: &Store, mode: Mode, contract: &Contract) -> Resu
 }
 
 /// Fails while one of `actions` is in doubt or in flight, unless it is `carried`. Gives those that are.
-pub(super) fn check_settled<'a>(
+pub fn check_settled<'a>(
     actions: impl Iterator<Item = &'a Action>,
     carried: &[ActionId],
     way_round: &str,

@@ -6,8 +6,9 @@ use indexmap::IndexSet;
 
 use super::restore::{Restored, history, restore};
 use super::{Error, Result};
-use crate::ledger::doubt::as_of;
-use crate::ledger::{Read, halt};
+use crate::ledger::StoreResult;
+use crate::ledger::actions::doubt::as_of;
+use crate::ledger::operator::halt;
 use crate::model::action::{Action, Settlement, Status};
 use crate::model::chain::{Head, Violation, check_end, follow};
 use crate::model::event::{Event, Fact};
@@ -89,7 +90,7 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
 type ByRun = HashMap<RunId, Vec<Action>>;
 
 /// The routed claims that were not sent, and the actions that are in doubt or in flight.
-fn open_actions(snapshot: &Snapshot) -> Read<(ByRun, Vec<Action>)> {
+fn open_actions(snapshot: &Snapshot) -> StoreResult<(ByRun, Vec<Action>)> {
     let (mut unsent, mut unsettled) = (ByRun::new(), Vec::new());
     for action in
         snapshot.unsettled()?.into_iter().map(Ok).chain(snapshot.dormant(Status::Started, 0))
@@ -112,7 +113,7 @@ fn recent(
     run: &RunId,
     head: Head,
     length: u64,
-) -> Read<(Option<Timestamp>, Vec<ActionId>)> {
+) -> StoreResult<(Option<Timestamp>, Vec<ActionId>)> {
     let after = head.sequence.saturating_sub(length);
     let (mut walked, mut last_heard, mut troubled) = (None, None, IndexSet::new());
     for event in snapshot.events(Some(run), after.saturating_sub(1)) {

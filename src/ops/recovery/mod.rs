@@ -2,22 +2,20 @@
 //!
 //! These read files and the store on the caller's thread.
 
-pub mod asked;
 pub mod assess;
 pub mod checkpoint;
-pub mod compact;
 pub mod course;
 pub mod family;
 pub mod record;
 pub mod restore;
-pub mod rewind;
+pub mod resume_report;
 pub mod workspace;
 
-use crate::ledger::Fault;
-use crate::ledger::recording::{Append, Unrecorded};
+use crate::ledger::StoreError;
+use crate::ledger::runs::recording::{Append, Unrecorded};
 use crate::model::chain::Violation;
 use crate::model::ids::RunId;
-use crate::store::{Store, StoreError};
+use crate::store::{AccessError, Store};
 
 /// How often a look at a run is taken again, if the run has moved on before anything could be written.
 const MAX_LOOKS: usize = 8;
@@ -37,20 +35,20 @@ pub enum Error {
     #[error("{0}")]
     InFlight(String),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(#[from] AccessError),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
+impl From<StoreError> for Error {
+    fn from(fault: StoreError) -> Self {
         Self::Store(fault.into())
     }
 }
 
 impl From<Violation> for Error {
     fn from(violation: Violation) -> Self {
-        Fault::from(violation).into()
+        StoreError::from(violation).into()
     }
 }
 
@@ -58,14 +56,14 @@ fn still_busy(run: &RunId) -> Error {
     Error::InFlight(format!("the run '{run}' keeps moving on; stop its agent, and try again"))
 }
 
-fn closed(run: &RunId, status: impl std::fmt::Display) -> Error {
+pub fn closed(run: &RunId, status: impl std::fmt::Display) -> Error {
     Error::Refused(format!(
         "the run '{run}' is {status}, and takes nothing more; `continuum fork` branches from it"
     ))
 }
 
 /// Gives the last fact's sequence, or `None` if the run was not as it had been seen.
-async fn append(store: &Store, command: Append) -> Result<Option<u64>> {
+pub async fn append(store: &Store, command: Append) -> Result<Option<u64>> {
     let run = command.run.clone();
     match store.run(command).await? {
         Ok(sequence) => Ok(Some(sequence)),

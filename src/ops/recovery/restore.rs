@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::{Error, Result};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::{Flaw, Head, Sealed, Violation, check_end, follow};
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Fact};
@@ -53,7 +53,7 @@ pub fn find(snapshot: &Snapshot, run: &RunId) -> Result<(Run, Head)> {
     }
 }
 
-fn open(run: &RunId, fact: Read<(u64, Sealed)>) -> Read<(Event, Digest)> {
+fn open(run: &RunId, fact: StoreResult<(u64, Sealed)>) -> StoreResult<(Event, Digest)> {
     let (sequence, sealed) = fact?;
     let event = sealed.open().map_err(|violation| violation.at(run, sequence))?;
     match (&event.run_id, event.sequence) == (run, sequence) {
@@ -80,7 +80,7 @@ pub fn chain<'a>(snapshot: &'a Snapshot, run: &'a RunId) -> Listing<'a, (Event, 
     }))
 }
 
-pub fn sealing_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> Read<Sealing> {
+pub fn sealing_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<Sealing> {
     let found = snapshot.facts(run, sequence.saturating_sub(1)).next().map(|fact| open(run, fact));
     let found = found.transpose()?.filter(|(event, _)| event.sequence == sequence);
     Ok(found
@@ -89,7 +89,7 @@ pub fn sealing_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> Read<Seali
 }
 
 /// Oldest first.
-pub fn history(snapshot: &Snapshot, run: &RunId) -> Read<Vec<Sealing>> {
+pub fn history(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<Sealing>> {
     let sealing = |fact| open(run, fact).map(|(event, hash)| Sealing::of(event, hash)).transpose();
     snapshot.facts(run, 0).filter_map(sealing).collect()
 }
@@ -104,7 +104,7 @@ pub fn restore(snapshot: &Snapshot, run: &RunId) -> Result<Restored> {
         Run { fingerprint: Some(checkpoint.fingerprint), ..run.clone() }
             .check_state(stored.as_deref())?;
         state = serde_json::from_slice(&stored.unwrap_or_default()).map_err(|error| {
-            Fault::DamagedAttachment(format!("a checkpoint cannot be read: {error}"))
+            StoreError::DamagedAttachment(format!("a checkpoint cannot be read: {error}"))
         })?;
         after = checkpoint.source_sequence;
         (tail.age, tail.completed) = (created_at.until(snapshot.now()), checkpoint.completed);
@@ -123,12 +123,12 @@ pub fn restore(snapshot: &Snapshot, run: &RunId) -> Result<Restored> {
 }
 
 /// What the run's events up to `sequence` fold to, with no checkpoint's help.
-pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> Read<State> {
+pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<State> {
     fold(|| facts(snapshot, run, 0), sequence)
 }
 
 /// It reads the events twice: first to learn which states a restore will go back to.
-fn fold<'a>(events: impl Fn() -> Listing<'a, Event>, upto: u64) -> Read<State> {
+fn fold<'a>(events: impl Fn() -> Listing<'a, Event>, upto: u64) -> StoreResult<State> {
     let events =
         || events().take_while(|event| event.as_ref().map_or(true, |it| it.sequence <= upto));
     let mut targets = Vec::new();
@@ -154,9 +154,10 @@ fn fold<'a>(events: impl Fn() -> Listing<'a, Event>, upto: u64) -> Read<State> {
     Ok(state)
 }
 
-pub fn encode(state: &State) -> Read<Vec<u8>> {
-    serde_json::to_vec(state)
-        .map_err(|error| Fault::Unavailable(format!("the state could not be encoded: {error}")))
+pub fn encode(state: &State) -> StoreResult<Vec<u8>> {
+    serde_json::to_vec(state).map_err(|error| {
+        StoreError::Unavailable(format!("the state could not be encoded: {error}"))
+    })
 }
 
 /// The first checkpoint with this version.
@@ -192,7 +193,7 @@ pub fn replay(snapshot: &Snapshot, run: &RunId, upto: Option<u64>) -> Result<Rep
     let compared = newest.map(|checkpoint| {
         let is_same =
             Digest::of(&encode(&fold(all, checkpoint.source_sequence)?)?) == checkpoint.fingerprint;
-        Read::Ok((checkpoint, is_same))
+        StoreResult::Ok((checkpoint, is_same))
     });
     Ok(Replay { state: fold(all, events)?, events, compared: compared.transpose()? })
 }

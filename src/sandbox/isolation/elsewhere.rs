@@ -5,8 +5,8 @@ use std::io;
 use std::process::{Command, ExitStatus};
 
 use super::Confinement;
-use crate::gateway::listener::Listeners;
-use crate::policy::Mistake;
+use crate::gateway::listen::listener::Listeners;
+use crate::model::mistake::Mistake;
 
 pub enum Cell {}
 

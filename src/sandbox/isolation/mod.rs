@@ -25,8 +25,8 @@ use serde::{Deserialize, Serialize};
 pub use stages::run_if_stage;
 
 use super::Confinement;
-use crate::gateway::listener::{Listener, Listeners};
-use crate::policy::Mistake;
+use crate::gateway::listen::listener::{Listener, Listeners};
+use crate::model::mistake::Mistake;
 
 const MAX_PORTS: usize = 256;
 const MAX_SET_UP_TIME: Duration = Duration::from_secs(30);

@@ -15,7 +15,7 @@ use netlink_packet_route::route::{
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use socket2::{Domain, Socket, Type};
 
-use crate::policy::landing::{SHARED_ADDRESS, STAND_INS};
+use crate::policy::rules::transparent::{SHARED_ADDRESS, STAND_INS};
 
 const LOOPBACK_INDEX: u32 = 1;
 const ACCEPT_BACKLOG: i32 = 4096;

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags, Stat, fstat, open, stat};
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Mistake;
+use crate::model::mistake::Mistake;
 use crate::sandbox::Confinement;
 use crate::trust::SYSTEM_BUNDLES;
 

@@ -18,7 +18,7 @@ use rustix::process::{WaitOptions, getegid, geteuid};
 
 use super::channel::Channel;
 use super::{Plan, Report, limits, mounts, network};
-use crate::policy::Mistake;
+use crate::model::mistake::Mistake;
 use crate::sandbox::process::{exit_code, keep_private, not_started, send_signal};
 use crate::sandbox::signals::PASSED_ON;
 

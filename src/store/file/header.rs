@@ -4,10 +4,10 @@ use redb::{ReadableTable, TableDefinition};
 
 use super::layout::Raw;
 use super::tables::fault;
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::OpenError;
 use crate::store::batch::{decode, encode};
-use crate::store::meta::{Meta, Standing, StoredMeta};
+use crate::store::meta::{Meta, MoveState, StoredMeta};
 
 pub const FORMAT_VERSION: u32 = 2;
 
@@ -30,10 +30,10 @@ pub fn read_format(table: &impl ReadableTable<&'static str, Raw>) -> Result<u32,
     }
 }
 
-pub fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
-    let row = |key| Read::Ok(table.get(key).map_err(fault)?.map(|row| row.value().to_vec()));
+pub fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> StoreResult<Meta> {
+    let row = |key| StoreResult::Ok(table.get(key).map_err(fault)?.map(|row| row.value().to_vec()));
     let old_meta = || decode::<Meta>(&row(FORMAT_1_META_KEY)?.unwrap_or_default());
-    if read_format(table).map_err(|error| Fault::Unavailable(error.to_string()))? == 1 {
+    if read_format(table).map_err(|error| StoreError::Unavailable(error.to_string()))? == 1 {
         return old_meta();
     }
     match decode::<StoredMeta>(&row(META_KEY)?.unwrap_or_default()) {
@@ -41,16 +41,16 @@ pub fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
         Ok(stored) => Ok(Meta { salt: old_meta()?.salt, ..stored.into_meta() }),
         Err(_) => {
             let standing =
-                Standing::Damaged("the row that describes the ledger cannot be read".into());
+                MoveState::Damaged("the row that describes the ledger cannot be read".into());
             Ok(Meta { standing, gaps_until: None, ..old_meta()? })
         }
     }
 }
 
 /// Writes `meta` in this version's format. The other tables are the same in formats 1 and 2.
-pub fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> Read<()> {
+pub fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> StoreResult<()> {
     let notice = "format 2, which needs a newer continuum".to_owned();
-    let for_old_processes = Meta { standing: Standing::MovedTo(notice), ..meta.clone() };
+    let for_old_processes = Meta { standing: MoveState::MovedTo(notice), ..meta.clone() };
     let mut table = transaction.open_table(META).map_err(fault)?;
     table.insert(FORMAT_KEY, FORMAT_VERSION.to_be_bytes().as_slice()).map_err(fault)?;
     table.insert(META_KEY, encode(&StoredMeta::of(meta))?.as_bytes()).map_err(fault)?;

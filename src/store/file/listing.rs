@@ -7,14 +7,14 @@ use super::header::META;
 use super::layout::{Table, aged, number, run_id, under};
 use super::tables::{Readable, Tables, fault};
 use super::verify;
-use crate::ledger::{Fault, Read, View};
+use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Audit, Head, Sealed, Violation};
 use crate::model::ids::{ActionId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Logged, decode};
 use crate::store::meta::Meta;
@@ -28,7 +28,7 @@ struct Place {
 }
 
 impl Readable {
-    fn held(&self, status: Option<Status>) -> Read<Vec<Action>> {
+    fn held(&self, status: Option<Status>) -> StoreResult<Vec<Action>> {
         let ids = self.ids(Table::Holds, &[], status)?;
         ids.into_iter().filter_map(|id| self.action(id).transpose()).collect()
     }
@@ -39,15 +39,15 @@ impl Reader for Readable {
         self.opened_at
     }
 
-    fn meta(&self) -> Read<Meta> {
+    fn meta(&self) -> StoreResult<Meta> {
         self.context.meta(&self.transaction.open_table(META).map_err(fault)?)
     }
 
-    fn event_count(&self) -> Read<u64> {
+    fn event_count(&self) -> StoreResult<u64> {
         Tables::event_count(self)
     }
 
-    fn last_position(&self) -> Read<u64> {
+    fn last_position(&self) -> StoreResult<u64> {
         Ok(self.tail()?.upto)
     }
 
@@ -57,7 +57,7 @@ impl Reader for Readable {
         })
     }
 
-    fn has_live_gateways(&self) -> Read<bool> {
+    fn has_live_gateways(&self) -> StoreResult<bool> {
         Ok(self.context.presence.has_any())
     }
 
@@ -103,7 +103,7 @@ impl Reader for Readable {
         })
     }
 
-    fn state(&self, run: &RunId) -> Read<Option<Bytes>> {
+    fn state(&self, run: &RunId) -> StoreResult<Option<Bytes>> {
         self.get(Table::States, run.as_str().as_bytes(), |state| Ok(state.to_vec().into()))
     }
 
@@ -119,28 +119,28 @@ impl Reader for Readable {
     }
 
     fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action> {
-        self.numbered(Table::Dormant, (Some(status.word()), after), |at, _| self.action_at(at))
+        self.numbered(Table::Dormant, (Some(status.wire_name()), after), |at, _| self.action_at(at))
     }
 
-    fn unsettled(&self) -> Read<Vec<Action>> {
+    fn unsettled(&self) -> StoreResult<Vec<Action>> {
         self.held(None)
     }
 
-    fn has_touched(&self, run: &RunId, action: &Action) -> Read<bool> {
+    fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
         Ok(self
             .get(Table::RunActions, &under(run.as_str(), action.position), |_| Ok(()))?
             .is_some())
     }
 
-    fn in_flight(&self) -> Read<Vec<Action>> {
+    fn in_flight(&self) -> StoreResult<Vec<Action>> {
         self.held(Some(Status::InFlight))
     }
 
-    fn unknown(&self) -> Read<Vec<ActionId>> {
+    fn unknown(&self) -> StoreResult<Vec<ActionId>> {
         self.ids(Table::Holds, &[], Some(Status::Unknown))
     }
 
-    fn responses_before(&self, time: Timestamp, limit: usize) -> Read<Vec<ActionId>> {
+    fn responses_before(&self, time: Timestamp, limit: usize) -> StoreResult<Vec<ActionId>> {
         let end = aged(time, ActionId([0; 16]));
         let old = self.all(Table::ResponseAges, |key, _| {
             Ok(key.last_chunk().copied().map(ActionId).filter(|_| key < end.as_slice()))
@@ -148,7 +148,7 @@ impl Reader for Readable {
         old.map_while(Result::transpose).take(limit).collect()
     }
 
-    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
+    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit> {
         verify::verify(self, &self.meta()?, run, progress)
     }
 
@@ -171,7 +171,10 @@ impl Reader for Readable {
     fn grants(&self) -> Listing<'_, (Label, ActionId)> {
         self.all(Table::Grants, |id, holder| {
             let id = str::from_utf8(id).ok().and_then(|id| id.parse().ok());
-            Ok((id.ok_or_else(|| Fault::Damaged("a grant has no id".into()))?, decode(holder)?))
+            Ok((
+                id.ok_or_else(|| StoreError::Damaged("a grant has no id".into()))?,
+                decode(holder)?,
+            ))
         })
     }
 

@@ -29,16 +29,16 @@ use tail::Tail;
 pub use verify::verify_copy;
 use writing::Writable;
 
-use super::backend::{Access, Backend, Ledger, OpenError};
+use super::backend::{Access, Backend, Database, OpenError};
 use super::integrity::{LastSeen, blame_panic, catch_panic};
 use super::job::Writer;
-use super::meta::{Meta, Standing};
+use super::meta::{Meta, MoveState};
 use super::presence::Presence;
 use super::progress::Progress;
 use super::snapshot::Snapshot;
 use super::transfer::sync_name;
-use crate::ledger::{Fault, Read};
-use crate::model::text::Spelled;
+use crate::ledger::{StoreError, StoreResult};
+use crate::model::text::WireName;
 
 /// A file up to this size has every page checked whenever it is opened for writing, which takes some
 /// milliseconds. A larger one is checked in the background.
@@ -81,17 +81,17 @@ impl Handle {
         })
     }
 
-    fn begin_read(&self) -> Read<redb::ReadTransaction> {
+    fn begin_read(&self) -> StoreResult<redb::ReadTransaction> {
         match self {
             Self::Reading(database) => database.begin_read().map_err(fault),
             Self::Writing(database) => database.begin_read().map_err(fault),
         }
     }
 
-    fn writer(&self) -> Read<&redb::Database> {
+    fn writer(&self) -> StoreResult<&redb::Database> {
         match self {
             Self::Reading(_) => {
-                Err(Fault::Unavailable("the store is open for reading only".into()))
+                Err(StoreError::Unavailable("the store is open for reading only".into()))
             }
             Self::Writing(database) => Ok(database),
         }
@@ -109,7 +109,7 @@ impl Handle {
     }
 
     /// Makes a blank file a ledger. False if another process got there first.
-    fn initialise(&self) -> Read<bool> {
+    fn initialise(&self) -> StoreResult<bool> {
         let transaction = self.writer()?.begin_write().map_err(fault)?;
         if transaction.list_tables().map_err(fault)?.next().is_some() {
             return Ok(false);
@@ -122,7 +122,7 @@ impl Handle {
     }
 }
 
-pub struct LedgerFile {
+pub struct FileLedger {
     opener: Opener,
     access: Access,
     context: Context,
@@ -131,8 +131,8 @@ pub struct LedgerFile {
     last_seen: LastSeen,
 }
 
-impl LedgerFile {
-    pub fn open(path: &Path, access: Access) -> Result<Ledger, OpenError> {
+impl FileLedger {
+    pub fn open(path: &Path, access: Access) -> Result<Database, OpenError> {
         // A process that is paused while it holds the file's lock would keep us here for ever.
         let (opened, opening) = mpsc::channel();
         let path = path.to_owned();
@@ -140,14 +140,14 @@ impl LedgerFile {
             .spawn(move || opened.send(Self::open_blocking(&path, access)))
             .map_err(io_fault)?;
         opening.recv_timeout(MAX_OPEN_WAIT).map_err(|error| match error {
-            mpsc::RecvTimeoutError::Timeout => Fault::Unavailable(
+            mpsc::RecvTimeoutError::Timeout => StoreError::Unavailable(
                 "another process has kept the store locked for 30 s; resume or end it".into(),
             ),
-            mpsc::RecvTimeoutError::Disconnected => Fault::Internal,
+            mpsc::RecvTimeoutError::Disconnected => StoreError::Internal,
         })?
     }
 
-    fn open_blocking(path: &Path, access: Access) -> Result<Ledger, OpenError> {
+    fn open_blocking(path: &Path, access: Access) -> Result<Database, OpenError> {
         if access == Access::Create {
             create_private(path).map_err(io_fault)?;
         } else if !path.try_exists().map_err(io_fault)?
@@ -161,9 +161,9 @@ impl LedgerFile {
         let opened = catch_panic(|| Self::open_checked(&disk, access));
         let opened = opened.unwrap_or_else(|| Err(blame_panic(disk.check_pages()).into()));
         match opened {
-            Err(OpenError::Fault(Fault::Damaged(why))) => {
+            Err(OpenError::Store(StoreError::Damaged(why))) => {
                 disk.mark_damaged(&why);
-                Err(Fault::Quarantined(why).into())
+                Err(StoreError::Quarantined(why).into())
             }
             Ok(ledger) if ledger.is_new => {
                 Ok(sync_name(&path).map(|()| ledger).map_err(io_fault)?)
@@ -172,14 +172,14 @@ impl LedgerFile {
         }
     }
 
-    fn open_checked(disk: &Arc<OnDisk>, access: Access) -> Result<Ledger, OpenError> {
+    fn open_checked(disk: &Arc<OnDisk>, access: Access) -> Result<Database, OpenError> {
         let path = disk.path.clone();
         let size = path.metadata().map_err(io_fault)?.len();
         // The check comes first, since a writer would give a damaged page a fresh checksum. Any other
         // failure, as on a file that is still being created, is for the opening to explain.
         if access != Access::Read
             && (1..=MAX_BYTES_CHECKED_AT_OPEN).contains(&size)
-            && let Err(damage @ Fault::Damaged(_)) = disk.check_pages()
+            && let Err(damage @ StoreError::Damaged(_)) = disk.check_pages()
         {
             return Err(damage.into());
         }
@@ -193,7 +193,7 @@ impl LedgerFile {
     pub(super) fn on(
         disk: impl redb::StorageBackend + Clone,
         beside: &Path,
-    ) -> Result<Ledger, OpenError> {
+    ) -> Result<Database, OpenError> {
         let opener = move |_| {
             Ok(Handle::Writing(builder().create_with_backend(disk.clone()).map_err(fault)?))
         };
@@ -205,7 +205,7 @@ impl LedgerFile {
         access: Access,
         presence: Presence,
         disk: Option<Arc<OnDisk>>,
-    ) -> Result<Ledger, OpenError> {
+    ) -> Result<Database, OpenError> {
         let handle = opener(access)?;
         let is_new =
             access == Access::Create && handle.inspect()?.is_none() && handle.initialise()?;
@@ -222,14 +222,14 @@ impl LedgerFile {
             handle: Mutex::new(Some(Arc::new(handle))),
             last_seen: LastSeen::default(),
         };
-        if format < FORMAT_VERSION && access != Access::Read && meta.standing == Standing::Open {
+        if format < FORMAT_VERSION && access != Access::Read && meta.standing == MoveState::Open {
             file.upgrade()?;
         }
-        Ok(Ledger { backend: Arc::new(file), meta, is_new })
+        Ok(Database { backend: Arc::new(file), meta, is_new })
     }
 
     /// The pages are checked first, so that a damaged salt is not given a checksum that fits it.
-    fn upgrade(&self) -> Read<()> {
+    fn upgrade(&self) -> StoreResult<()> {
         self.context.check_disk(OnDisk::check_pages)?;
         let upgrade = |transaction: &redb::WriteTransaction| {
             let meta = header::read_meta(&transaction.open_table(META).map_err(fault)?)?;
@@ -238,7 +238,7 @@ impl LedgerFile {
         self.write(upgrade).map(drop)
     }
 
-    fn meta_in(&self, transaction: &redb::WriteTransaction) -> Read<Meta> {
+    fn meta_in(&self, transaction: &redb::WriteTransaction) -> StoreResult<Meta> {
         self.context.meta(&transaction.open_table(META).map_err(fault)?)
     }
 
@@ -247,7 +247,7 @@ impl LedgerFile {
         &self,
         transaction: &'txn redb::WriteTransaction,
         known: Option<Tail>,
-    ) -> Read<Writable<'txn>> {
+    ) -> StoreResult<Writable<'txn>> {
         self.meta_in(transaction)?.check_writable(&self.context.salt)?;
         let tables = Writable::of(transaction, &self.context, known)?;
         tables.check_landmark(self.last_seen.get(), &self.last_seen)?;
@@ -256,23 +256,26 @@ impl LedgerFile {
     }
 
     /// Runs `work` under the write lock, and commits if it says that it wrote.
-    fn write(&self, work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>) -> Read<bool> {
+    fn write(
+        &self,
+        work: impl FnOnce(&redb::WriteTransaction) -> StoreResult<bool>,
+    ) -> StoreResult<bool> {
         self.write_after(|database| database.begin_write().map(Some).map_err(fault), work)
     }
 
     /// The same, unless another process has the lock.
     fn write_if_free(
         &self,
-        work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>,
-    ) -> Read<bool> {
+        work: impl FnOnce(&redb::WriteTransaction) -> StoreResult<bool>,
+    ) -> StoreResult<bool> {
         self.write_after(|database| Ok(database.try_begin_write().ok()), work)
     }
 
     fn write_after(
         &self,
-        begin: fn(&redb::Database) -> Read<Option<redb::WriteTransaction>>,
-        work: impl FnOnce(&redb::WriteTransaction) -> Read<bool>,
-    ) -> Read<bool> {
+        begin: fn(&redb::Database) -> StoreResult<Option<redb::WriteTransaction>>,
+        work: impl FnOnce(&redb::WriteTransaction) -> StoreResult<bool>,
+    ) -> StoreResult<bool> {
         let attempt = || {
             let handle = self.handle()?;
             let Some(transaction) = begin(handle.writer()?)? else { return Ok(false) };
@@ -288,21 +291,21 @@ impl LedgerFile {
         let written = catch_panic(attempt).unwrap_or_else(|| Err(blame_panic(self.check_pages())));
         // After a failure redb serves nothing until the file is reopened, which also finds out
         // whether a failed commit landed. A file that was renamed stays open, in case it comes back.
-        if written.as_ref().is_err_and(|fault| !matches!(fault, Fault::Replaced(_))) {
+        if written.as_ref().is_err_and(|fault| !matches!(fault, StoreError::Replaced(_))) {
             *self.handle.lock().unwrap_or_else(PoisonError::into_inner) = None;
         }
         written
     }
 
-    fn handle(&self) -> Read<Arc<Handle>> {
+    fn handle(&self) -> StoreResult<Arc<Handle>> {
         self.context.check_disk(OnDisk::check_in_place)?;
         let mut slot = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(handle) = &*slot {
             return Ok(handle.clone());
         }
         let unavailable = |error| match error {
-            OpenError::Fault(fault) => fault,
-            other => Fault::Unavailable(other.to_string()),
+            OpenError::Store(fault) => fault,
+            other => StoreError::Unavailable(other.to_string()),
         };
         let handle = (self.opener)(self.access).map_err(unavailable)?;
         let meta = handle.inspect().and_then(|meta| meta.ok_or(OpenError::Missing));
@@ -311,13 +314,14 @@ impl LedgerFile {
     }
 }
 
-impl Backend for LedgerFile {
-    fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+impl Backend for FileLedger {
+    fn snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         let handle = self.handle()?;
         let landmark = self.last_seen.get();
         let mut tables = Tables::of(handle.begin_read()?, &self.context, None)?;
         // A damaged log is for the reader to name, and `repair` must be able to begin.
-        if let Err(replaced @ Fault::Replaced(_)) = tables.check_landmark(landmark, &self.last_seen)
+        if let Err(replaced @ StoreError::Replaced(_)) =
+            tables.check_landmark(landmark, &self.last_seen)
         {
             return Err(replaced);
         }
@@ -325,17 +329,17 @@ impl Backend for LedgerFile {
         Ok(Box::new(tables))
     }
 
-    fn writer(self: Arc<Self>, _: Duration) -> Read<Box<dyn Writer>> {
+    fn writer(self: Arc<Self>, _: Duration) -> StoreResult<Box<dyn Writer>> {
         Ok(Box::new(writer::Thread::start(self)?))
     }
 
-    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool> {
+    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> StoreResult<bool> {
         let is_amended = self.write(|transaction| {
             let is_unchanged = self.meta_in(transaction)? == *old
                 && Writable::of(transaction, &self.context, None)?.event_count()? == events;
             is_unchanged.then(|| write_meta(transaction, new)).transpose().map(|_| is_unchanged)
         })?;
-        if is_amended && new.standing == Standing::Open {
+        if is_amended && new.standing == MoveState::Open {
             self.context.check_disk(OnDisk::clear_mark)?;
         }
         Ok(is_amended)
@@ -345,7 +349,7 @@ impl Backend for LedgerFile {
         self.context.mark_damaged(why);
     }
 
-    fn check_pages(&self) -> Read<()> {
+    fn check_pages(&self) -> StoreResult<()> {
         self.context.check_disk(OnDisk::check_pages)
     }
 
@@ -355,11 +359,11 @@ impl Backend for LedgerFile {
         }
     }
 
-    fn check_room(&self) -> Read<()> {
+    fn check_room(&self) -> StoreResult<()> {
         self.context.check_disk(OnDisk::check_room)
     }
 
-    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool> {
+    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool> {
         self.write(|transaction| {
             if self.meta_in(transaction)? != *meta {
                 return Ok(false);
@@ -382,11 +386,11 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     options.open(path).map(drop)
 }
 
-fn io_fault(error: std::io::Error) -> Fault {
+fn io_fault(error: std::io::Error) -> StoreError {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-            Fault::Full(error.to_string())
+            StoreError::Full(error.to_string())
         }
-        _ => Fault::Unavailable(error.to_string()),
+        _ => StoreError::Unavailable(error.to_string()),
     }
 }

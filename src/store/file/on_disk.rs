@@ -11,7 +11,7 @@ use redb::{DatabaseError, StorageError};
 use super::replacement::ReplacementNotice;
 use super::tables::fault;
 use super::{builder, io_fault};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::store::integrity::catch_panic;
 use crate::store::presence::Presence;
 
@@ -60,19 +60,19 @@ impl OnDisk {
 
     /// Fails if the ledger's name no longer leads to the file that was opened. What is written to
     /// that file would be forgotten at the next start.
-    pub fn check_in_place(&self) -> Read<()> {
+    pub fn check_in_place(&self) -> StoreResult<()> {
         match self.path.metadata() {
             Ok(file) if FileIdentity::of(&file) == self.identity => Ok(()),
-            Ok(_) => Err(Fault::Replaced("another file has taken the ledger's place".into())),
+            Ok(_) => Err(StoreError::Replaced("another file has taken the ledger's place".into())),
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(Fault::Replaced("the ledger's file was removed or renamed".into()))
+                Err(StoreError::Replaced("the ledger's file was removed or renamed".into()))
             }
             Err(error) => Err(io_fault(error)),
         }
     }
 
     /// Reads every page in use and compares it with its checksum, beside any writers.
-    pub fn check_pages(&self) -> Read<()> {
+    pub fn check_pages(&self) -> StoreResult<()> {
         self.check_in_place()?;
         let check =
             || builder().set_check_integrity_on_open(true).open_read_only(&self.path).map(drop);
@@ -86,26 +86,26 @@ impl OnDisk {
         match checked {
             Some(Ok(())) => Ok(()),
             None | Some(Err(DatabaseError::Storage(StorageError::Corrupted(_)))) => {
-                Err(Fault::Damaged("a page of its file does not match its checksum".into()))
+                Err(StoreError::Damaged("a page of its file does not match its checksum".into()))
             }
             Some(Err(error)) => Err(fault(error)),
         }
     }
 
     /// Tries a write beside the ledger, which meets quotas as well as a full disk.
-    pub fn check_room(&self) -> Read<()> {
+    pub fn check_room(&self) -> StoreResult<()> {
         let directory = self.path.parent().unwrap_or(&self.path);
         let written = tempfile::tempfile_in(directory)
             .and_then(|mut file| file.write_all(&vec![0xa5; ROOM_NEEDED]));
         match written.map_err(io_fault) {
-            Err(full @ Fault::Full(_)) => Err(full),
+            Err(full @ StoreError::Full(_)) => Err(full),
             // A ledger can be writable in a directory that is not.
             _ => Ok(()),
         }
     }
 
     /// Why the ledger was marked as damaged, if it was.
-    pub fn damage(&self) -> Read<Option<String>> {
+    pub fn damage(&self) -> StoreResult<Option<String>> {
         // Every commit asks, so this must not need a file descriptor unless there is a mark.
         match self.mark.metadata() {
             Ok(_) => Ok(Some(self.read_mark().unwrap_or_else(|_| "it has been marked so".into()))),
@@ -114,7 +114,7 @@ impl OnDisk {
             {
                 Ok(self.unwritten_mark().clone())
             }
-            Err(error) => Err(Fault::Unavailable(format!("{}: {error}", self.mark.display()))),
+            Err(error) => Err(StoreError::Unavailable(format!("{}: {error}", self.mark.display()))),
         }
     }
 
@@ -137,7 +137,7 @@ impl OnDisk {
         }
     }
 
-    pub fn clear_mark(&self) -> Read<()> {
+    pub fn clear_mark(&self) -> StoreResult<()> {
         *self.unwritten_mark() = None;
         match fs::remove_file(&self.mark) {
             Err(error) if self.mark.exists() => Err(io_fault(error)),

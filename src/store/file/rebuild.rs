@@ -8,13 +8,13 @@ use super::builder;
 use super::header::write_meta;
 use super::tables::{Context, Tables, fault};
 use super::writing::Writable;
-use crate::ledger::expiry::discard_responses;
-use crate::ledger::{Draft, Fault, Read};
+use crate::ledger::actions::expiry::discard_responses;
+use crate::ledger::{Draft, StoreError, StoreResult};
 use crate::model::chain::{Flaw, Violation};
 use crate::model::ids::{ActionId, RunId};
 use crate::store::batch::{Batch, Logged, Writes};
 use crate::store::integrity::catch_panic;
-use crate::store::meta::{Meta, Standing};
+use crate::store::meta::{Meta, MoveState};
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Reader, Snapshot};
 
@@ -41,13 +41,13 @@ struct Rebuilder<'a> {
     rebuilt: Rebuilt,
 }
 
-/// `path` must be an empty file. Fails with [`Fault::Damaged`] if the log itself is broken.
+/// `path` must be an empty file. Fails with [`StoreError::Damaged`] if the log itself is broken.
 pub fn rebuild(
     source: &Snapshot,
     meta: &Meta,
     path: &Path,
     progress: &dyn Progress,
-) -> Read<Rebuilt> {
+) -> StoreResult<Rebuilt> {
     let mut rebuilder = Rebuilder {
         source,
         meta: meta.clone(),
@@ -67,16 +67,16 @@ pub fn rebuild(
 }
 
 /// Reads from the damaged store, where an error or a panic only means that the row is lost.
-fn salvage<T>(read: impl FnOnce() -> Read<Option<T>>) -> Read<Option<T>> {
+fn salvage<T>(read: impl FnOnce() -> StoreResult<Option<T>>) -> StoreResult<Option<T>> {
     match catch_panic(read) {
-        None | Some(Err(Fault::Damaged(_))) => Ok(None),
+        None | Some(Err(StoreError::Damaged(_))) => Ok(None),
         Some(found) => found,
     }
 }
 
 impl Rebuilder<'_> {
     /// Commits the rows that `fill` puts in a batch.
-    fn commit(&self, fill: impl FnOnce(&mut Batch<'_>) -> Read<()>) -> Read<()> {
+    fn commit(&self, fill: impl FnOnce(&mut Batch<'_>) -> StoreResult<()>) -> StoreResult<()> {
         let transaction = self.database.begin_write().map_err(fault)?;
         let mut tables = Writable::of(&transaction, &self.context, None)?;
         tables.create_all()?;
@@ -89,12 +89,12 @@ impl Rebuilder<'_> {
         transaction.commit().map_err(fault)
     }
 
-    fn snapshot(&self) -> Read<impl Reader + use<>> {
+    fn snapshot(&self) -> StoreResult<impl Reader + use<>> {
         Tables::of(self.database.begin_read().map_err(fault)?, &self.context, None)
     }
 
     /// Returns the position of the last event that it copied, or `None` if none was left.
-    fn copy_events(&mut self, after: u64, progress: &dyn Progress) -> Read<Option<u64>> {
+    fn copy_events(&mut self, after: u64, progress: &dyn Progress) -> StoreResult<Option<u64>> {
         let (mut last, mut count, mut mended) = (after, 0, 0);
         self.commit(|batch| {
             for logged in self.source.events(None, after).take(EVENTS_PER_COMMIT) {
@@ -104,7 +104,7 @@ impl Rebuilder<'_> {
                     return Err(Violation::new(Flaw::SequenceGap, detail).into());
                 }
                 mended += u64::from(sealed.mend());
-                let event = batch.refold::<Fault>(&sealed, position)?;
+                let event = batch.refold::<StoreError>(&sealed, position)?;
                 let (run, sequence) = (event.run_id, event.sequence);
                 batch.writes.events.push(Logged { position, run, sequence, sealed });
                 last = position;
@@ -118,7 +118,7 @@ impl Rebuilder<'_> {
         Ok((count > 0).then_some(last))
     }
 
-    fn copy_responses(&mut self, progress: &dyn Progress) -> Read<()> {
+    fn copy_responses(&mut self, progress: &dyn Progress) -> StoreResult<()> {
         let snapshot = self.snapshot()?;
         let mut actions = snapshot.actions(None, 0).peekable();
         let mut lost = Vec::new();
@@ -143,7 +143,7 @@ impl Rebuilder<'_> {
         Ok(())
     }
 
-    fn copy_states_and_previews(&mut self) -> Read<()> {
+    fn copy_states_and_previews(&mut self) -> StoreResult<()> {
         let snapshot = self.snapshot()?;
         let mut lost = Vec::new();
         self.commit(|batch| {
@@ -158,7 +158,7 @@ impl Rebuilder<'_> {
             }
             // A preview is checked against its approval whenever it is shown.
             let previews =
-                salvage(|| self.source.previews("").collect::<Read<Vec<_>>>().map(Some))?;
+                salvage(|| self.source.previews("").collect::<StoreResult<Vec<_>>>().map(Some))?;
             let previews = previews.into_iter().flatten().map(|(id, preview)| (id, Some(preview)));
             batch.writes.previews.extend(previews);
             Ok(())
@@ -168,7 +168,7 @@ impl Rebuilder<'_> {
     }
 
     /// `last` is the position of the last event that was copied.
-    fn finish(mut self, last: u64) -> Read<Rebuilt> {
+    fn finish(mut self, last: u64) -> StoreResult<Rebuilt> {
         let mut draft = Draft::default();
         discard_responses(&self.rebuilt.lost_responses, &mut draft);
         self.rebuilt.events += draft.entries.len() as u64;
@@ -176,7 +176,7 @@ impl Rebuilder<'_> {
 
         let gaps_until = self.meta.gaps_until.or(Some(last));
         let transaction = self.database.begin_write().map_err(fault)?;
-        write_meta(&transaction, &Meta { standing: Standing::Open, gaps_until, ..self.meta })?;
+        write_meta(&transaction, &Meta { standing: MoveState::Open, gaps_until, ..self.meta })?;
         transaction.commit().map_err(fault)?;
         Ok(self.rebuilt)
     }

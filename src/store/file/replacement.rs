@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::store::presence::is_released;
 
 pub struct ReplacementNotice {
@@ -44,7 +44,7 @@ impl ReplacementNotice {
     }
 
     /// Fails if another process gives the notice.
-    pub fn check(&self) -> Read<()> {
+    pub fn check(&self) -> StoreResult<()> {
         // Every commit asks, so this must not need a file descriptor unless there is a notice.
         if !self.path.exists() || self.held().is_some() {
             return Ok(());
@@ -53,7 +53,7 @@ impl ReplacementNotice {
             drop(fs::remove_file(&self.path));
             return Ok(());
         }
-        Err(Fault::Unavailable(
+        Err(StoreError::Unavailable(
             "a running gateway has found that its ledger was removed or replaced, so this file may lack keys; put the ledger back, or stop that gateway to go on with this one".into(),
         ))
     }

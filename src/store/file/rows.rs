@@ -2,7 +2,7 @@
 
 use super::layout::{Table, number};
 use super::tables::{Source, Tables};
-use crate::ledger::{Read, View};
+use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::Head;
@@ -13,7 +13,7 @@ use crate::model::run::Run;
 use crate::store::batch::decode;
 
 impl<S: Source> View for Tables<S> {
-    fn head(&self, run: &RunId) -> Read<Option<Head>> {
+    fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
         self.get(Table::Heads, run.as_str().as_bytes(), decode)
     }
 
@@ -21,54 +21,54 @@ impl<S: Source> View for Tables<S> {
         &self.context.salt
     }
 
-    fn run(&self, run: &RunId) -> Read<Option<Run>> {
+    fn run(&self, run: &RunId) -> StoreResult<Option<Run>> {
         self.get(Table::Runs, run.as_str().as_bytes(), decode)
     }
 
-    fn newest_open_run(&self) -> Read<Option<RunId>> {
+    fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
         self.run_ids(Table::OpenRuns)?.next().transpose()
     }
 
-    fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
+    fn action_type(&self, action_type: &ActionType) -> StoreResult<Option<TypeRecord>> {
         self.get(Table::Types, action_type.as_str().as_bytes(), decode)
     }
 
-    fn action(&self, id: ActionId) -> Read<Option<Action>> {
+    fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         self.get(Table::ActionIds, &id.0, |position| self.action_at(number(position)?))
     }
 
-    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
+    fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>> {
         self.ids(Table::Holds, &key.0, None)
     }
 
-    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
+    fn namesakes(&self, bare: ActionId) -> StoreResult<Vec<ActionId>> {
         self.ids(Table::Namesakes, &bare.0, None)
     }
 
-    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+    fn imported_among(&self, ids: Vec<ActionId>) -> StoreResult<Vec<ActionId>> {
         let stored = |id: ActionId| self.get(Table::ActionIds, &id.0, |_| Ok(id)).transpose();
         ids.into_iter().filter_map(stored).collect()
     }
 
-    fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
+    fn response(&self, action: &Action) -> StoreResult<Option<StoredResponse>> {
         self.get(Table::Responses, &action.position.to_be_bytes(), |bytes| {
             Ok(StoredResponse::from_bytes(bytes.to_vec().into()))
         })
     }
 
-    fn grant(&self, id: &Label) -> Read<Option<ActionId>> {
+    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>> {
         self.get(Table::Grants, id.as_str().as_bytes(), decode)
     }
 
-    fn has_consumed_authorities(&self) -> Read<bool> {
+    fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(self.all(Table::Authorities, |_, _| Ok(())).next().transpose()?.is_some())
     }
 
-    fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
+    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
         self.get(Table::Authorities, id.as_str().as_bytes(), decode)
     }
 
-    fn memo(&self, name: &str) -> Read<Option<serde_json::Value>> {
+    fn memo(&self, name: &str) -> StoreResult<Option<serde_json::Value>> {
         self.get(Table::Memos, name.as_bytes(), decode)
     }
 

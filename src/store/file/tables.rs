@@ -12,12 +12,12 @@ use super::layout::{Raw, Table, number, run_id, sealed, under};
 use super::on_disk::OnDisk;
 use super::tail::{Recent, Tail};
 use super::{Handle, io_fault};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{Action, Status};
 use crate::model::chain::Sealed;
 use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, RunId};
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Batch, decode};
 use crate::store::clock;
@@ -42,13 +42,13 @@ impl Context {
     }
 
     /// The file's [`Meta`], which says that it is damaged if it has been marked so.
-    pub fn meta(&self, table: &impl ReadableTable<&'static str, Raw>) -> Read<Meta> {
+    pub fn meta(&self, table: &impl ReadableTable<&'static str, Raw>) -> StoreResult<Meta> {
         let damage = self.disk.as_ref().map_or(Ok(None), |disk| disk.damage())?;
         Ok(read_meta(table)?.with_damage(damage))
     }
 
     /// Runs `check` on the ledger's file, if there is one.
-    pub fn check_disk(&self, check: fn(&OnDisk) -> Read<()>) -> Read<()> {
+    pub fn check_disk(&self, check: fn(&OnDisk) -> StoreResult<()>) -> StoreResult<()> {
         self.disk.as_deref().map_or(Ok(()), check)
     }
 
@@ -86,7 +86,7 @@ pub struct Tables<S: Source> {
     pub transaction: S,
     pub context: Context,
     /// The log itself can still be read if this could not be made.
-    pub tail: Read<Tail>,
+    pub tail: StoreResult<Tail>,
     pub opened_at: Timestamp,
     /// Closing the file would end a snapshot.
     pub(super) file: Option<Arc<Handle>>,
@@ -94,26 +94,28 @@ pub struct Tables<S: Source> {
 
 pub type Readable = Tables<redb::ReadTransaction>;
 
-pub fn fault(error: impl Into<redb::Error>) -> Fault {
+pub fn fault(error: impl Into<redb::Error>) -> StoreError {
     match error.into() {
-        redb::Error::Corrupted(why) => Fault::Damaged(why),
+        redb::Error::Corrupted(why) => StoreError::Damaged(why),
         redb::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            Fault::Damaged("its file was cut short".into())
+            StoreError::Damaged("its file was cut short".into())
         }
         redb::Error::Io(error) => match io_fault(error) {
-            Fault::Unavailable(why) => Fault::Unavailable(format!("the store failed: {why}")),
+            StoreError::Unavailable(why) => {
+                StoreError::Unavailable(format!("the store failed: {why}"))
+            }
             full => full,
         },
         error @ (redb::Error::TableDoesNotExist(_) | redb::Error::TableTypeMismatch(_)) => {
-            Fault::Damaged(error.to_string())
+            StoreError::Damaged(error.to_string())
         }
-        error => Fault::Unavailable(format!("the store failed: {error}")),
+        error => StoreError::Unavailable(format!("the store failed: {error}")),
     }
 }
 
 impl<S: Source> Tables<S> {
     /// `known` is the tail that this process's last commit left, if that is known to have landed.
-    pub fn of(transaction: S, context: &Context, known: Option<Tail>) -> Read<Self> {
+    pub fn of(transaction: S, context: &Context, known: Option<Tail>) -> StoreResult<Self> {
         let mut tables = Self {
             tables: Table::ALL.iter().map(|_| OnceCell::new()).collect(),
             transaction,
@@ -132,12 +134,12 @@ impl<S: Source> Tables<S> {
     }
 
     /// Folds the events that the tail lacks. None of those is in the archive.
-    fn catch_up(&mut self) -> Read<()> {
+    fn catch_up(&mut self) -> StoreResult<()> {
         let (mut batch, mut links) = (Batch::on(self), Vec::new());
         let lacking = (None, self.tail()?.upto);
         for event in self.numbered(Table::Events, lacking, |at, it| Ok((at, sealed(it)))) {
             let (position, sealed) = event?;
-            let event = batch.refold::<Fault>(&sealed, position)?;
+            let event = batch.refold::<StoreError>(&sealed, position)?;
             links.push((event.run_id, event.sequence, position));
         }
         let writes = batch.writes;
@@ -145,7 +147,7 @@ impl<S: Source> Tables<S> {
     }
 
     /// Without the tail's rows.
-    pub fn table(&self, table: Table) -> Read<&S::Table> {
+    pub fn table(&self, table: Table) -> StoreResult<&S::Table> {
         let cell = &self.tables[table as usize];
         match cell.get() {
             Some(open) => Ok(open),
@@ -155,22 +157,22 @@ impl<S: Source> Tables<S> {
         }
     }
 
-    pub fn table_mut(&mut self, table: Table) -> Read<&mut S::Table> {
+    pub fn table_mut(&mut self, table: Table) -> StoreResult<&mut S::Table> {
         self.table(table)?;
         self.tables[table as usize]
             .get_mut()
-            .ok_or_else(|| Fault::Damaged(format!("it has no `{table}`")))
+            .ok_or_else(|| StoreError::Damaged(format!("it has no `{table}`")))
     }
 
-    pub fn tail(&self) -> Read<&Tail> {
+    pub fn tail(&self) -> StoreResult<&Tail> {
         self.tail.as_ref().map_err(Clone::clone)
     }
 
-    pub fn tail_mut(&mut self) -> Read<&mut Tail> {
+    pub fn tail_mut(&mut self) -> StoreResult<&mut Tail> {
         self.tail.as_mut().map_err(|fault| fault.clone())
     }
 
-    fn recent(&self, table: Table) -> Read<&Recent> {
+    fn recent(&self, table: Table) -> StoreResult<&Recent> {
         static NONE: Recent = Recent::new();
         if table.is_index() { Ok(self.tail()?.of(table)) } else { Ok(&NONE) }
     }
@@ -179,8 +181,8 @@ impl<S: Source> Tables<S> {
         &self,
         table: Table,
         key: &[u8],
-        read: impl FnOnce(&[u8]) -> Read<R>,
-    ) -> Read<Option<R>> {
+        read: impl FnOnce(&[u8]) -> StoreResult<R>,
+    ) -> StoreResult<Option<R>> {
         match self.recent(table)?.get(key) {
             Some(value) => value.as_deref().map(read).transpose(),
             None => {
@@ -194,7 +196,7 @@ impl<S: Source> Tables<S> {
         &'a self,
         table: Table,
         (first, shared): (&[u8], usize),
-        read: impl Fn(&[u8], &[u8]) -> Read<R> + 'a,
+        read: impl Fn(&[u8], &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
         let (prefix, from) = (first[..shared].to_vec(), (Bound::Included(first), Bound::Unbounded));
         let (mut stored, mut recent) = match (
@@ -238,7 +240,7 @@ impl<S: Source> Tables<S> {
         &'a self,
         table: Table,
         (name, after): (Option<&str>, u64),
-        read: impl Fn(u64, &[u8]) -> Read<R> + 'a,
+        read: impl Fn(u64, &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
         let first = after.saturating_add(1);
         let first = name.map_or_else(|| first.to_be_bytes().into(), |name| under(name, first));
@@ -246,7 +248,7 @@ impl<S: Source> Tables<S> {
     }
 
     /// The runs in a table that lists them by position, newest first.
-    pub fn run_ids(&self, table: Table) -> Read<impl Iterator<Item = Read<RunId>>> {
+    pub fn run_ids(&self, table: Table) -> StoreResult<impl Iterator<Item = StoreResult<RunId>>> {
         let (recent, stored) = (self.recent(table)?, self.table(table)?.iter().map_err(fault)?);
         let first_new = self.tail()?.after.saturating_add(1).to_be_bytes().to_vec();
         let new = recent.range(first_new..).rev().filter_map(|(_, run)| run.as_deref().map(run_id));
@@ -270,7 +272,11 @@ impl<S: Source> Tables<S> {
     }
 
     /// Fails if the log lacks `landmark`, and otherwise makes its newest event the next landmark.
-    pub fn check_landmark(&self, landmark: Option<Landmark>, last_seen: &LastSeen) -> Read<()> {
+    pub fn check_landmark(
+        &self,
+        landmark: Option<Landmark>,
+        last_seen: &LastSeen,
+    ) -> StoreResult<()> {
         if let Some(landmark) = landmark {
             landmark
                 .check(self.event_at(&landmark.position.to_be_bytes())?.map(|event| event.hash))?;
@@ -281,7 +287,7 @@ impl<S: Source> Tables<S> {
         Ok(())
     }
 
-    pub fn event_at(&self, position: &[u8]) -> Read<Option<Sealed>> {
+    pub fn event_at(&self, position: &[u8]) -> StoreResult<Option<Sealed>> {
         let find = |table| self.get(table, position, |value| Ok(sealed(value)));
         find(Table::Events)?.map_or_else(|| find(Table::Archive), |event| Ok(Some(event)))
     }
@@ -289,27 +295,32 @@ impl<S: Source> Tables<S> {
     pub fn all<'a, R: 'a>(
         &'a self,
         table: Table,
-        read: impl Fn(&[u8], &[u8]) -> Read<R> + 'a,
+        read: impl Fn(&[u8], &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
         self.scan(table, (&[], 0), read)
     }
 
-    pub fn event_count(&self) -> Read<u64> {
+    pub fn event_count(&self) -> StoreResult<u64> {
         let count = |table| self.table(table)?.len().map_err(fault);
         Ok(count(Table::Events)? + count(Table::Archive)?)
     }
 
-    pub fn action_at(&self, position: u64) -> Read<Action> {
+    pub fn action_at(&self, position: u64) -> StoreResult<Action> {
         let action = self.get(Table::Actions, &position.to_be_bytes(), decode)?;
         action.ok_or_else(|| {
-            Fault::Damaged(format!("the action that began at position {position} has no row"))
+            StoreError::Damaged(format!("the action that began at position {position} has no row"))
         })
     }
 
     /// The action ids that end the keys which start with `prefix`: those held in one status, or all.
-    pub fn ids(&self, table: Table, prefix: &[u8], status: Option<Status>) -> Read<Vec<ActionId>> {
+    pub fn ids(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        status: Option<Status>,
+    ) -> StoreResult<Vec<ActionId>> {
         let wanted = self.scan(table, (prefix, prefix.len()), |key, value| {
-            let is_wanted = status.is_none_or(|status| value == status.word().as_bytes());
+            let is_wanted = status.is_none_or(|status| value == status.wire_name().as_bytes());
             Ok(key.last_chunk().copied().map(ActionId).filter(|_| is_wanted))
         });
         wanted.filter_map(Result::transpose).collect()

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::layout::{Table, aged, under};
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::ids::RunId;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::store::batch::{Edit, Writes, encode};
 
 /// `None` hides a stored row.
@@ -39,7 +39,7 @@ impl Tail {
     }
 
     /// For events that are stored already, each given by its run, sequence and position.
-    pub fn refolded(&mut self, events: &[(RunId, u64, u64)], writes: &Writes) -> Read<()> {
+    pub fn refolded(&mut self, events: &[(RunId, u64, u64)], writes: &Writes) -> StoreResult<()> {
         events.iter().for_each(|(run, sequence, position)| self.link(run, *sequence, *position));
         self.index(writes)
     }
@@ -49,7 +49,7 @@ impl Tail {
         self.upto = self.upto.max(position);
     }
 
-    pub fn index(&mut self, writes: &Writes) -> Read<()> {
+    pub fn index(&mut self, writes: &Writes) -> StoreResult<()> {
         let Writes {
             events,
             runs,
@@ -98,7 +98,7 @@ impl Tail {
         Ok(())
     }
 
-    fn edit(&mut self, Edit { action, before, after }: &Edit) -> Read<()> {
+    fn edit(&mut self, Edit { action, before, after }: &Edit) -> StoreResult<()> {
         let (id, position) = (action.id, action.position);
         self.put_row(Table::Actions, position.to_be_bytes(), Some(action))?;
         if before.is_none() {
@@ -108,12 +108,12 @@ impl Tail {
             }
         }
         let marks = [before.unwrap_or_default(), *after];
-        let held =
-            marks.map(|it| it.hold.map(|(key, status)| ([key.0, id.0].concat(), status.word())));
+        let held = marks
+            .map(|it| it.hold.map(|(key, status)| ([key.0, id.0].concat(), status.wire_name())));
         self.replace(Table::Holds, held);
         self.replace(
             Table::Dormant,
-            marks.map(|it| Some((under(it.dormant?.word(), position), ""))),
+            marks.map(|it| Some((under(it.dormant?.wire_name(), position), ""))),
         );
         self.replace(Table::ResponseAges, marks.map(|it| Some((aged(it.response?.since, id), ""))));
         Ok(())
@@ -131,7 +131,7 @@ impl Tail {
         table: Table,
         key: impl Into<Vec<u8>>,
         row: Option<&impl Serialize>,
-    ) -> Read<()> {
+    ) -> StoreResult<()> {
         let row = row.map(encode).transpose()?;
         self.tables[table as usize].insert(key.into(), row.map(Into::into));
         Ok(())

@@ -6,11 +6,11 @@ use super::layout::{Table, number, run_id};
 use super::on_disk::OnDisk;
 use super::tables::{Context, Readable, Tables, fault};
 use super::writing::Writable;
-use crate::ledger::{Fault, Read, View};
+use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::Action;
 use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end};
 use crate::model::ids::RunId;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::store::batch::{Batch, decode};
 use crate::store::copying::copy;
 use crate::store::integrity::{blame_panic, catch_panic};
@@ -24,7 +24,7 @@ const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
 
 enum Stop {
     Found(Violation),
-    Fault(Fault),
+    Store(StoreError),
 }
 
 impl From<Violation> for Stop {
@@ -33,11 +33,11 @@ impl From<Violation> for Stop {
     }
 }
 
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
+impl From<StoreError> for Stop {
+    fn from(fault: StoreError) -> Self {
         match fault {
-            Fault::Damaged(why) => Self::Found(Violation::new(Flaw::UnreadableRecord, why)),
-            other => Self::Fault(other),
+            StoreError::Damaged(why) => Self::Found(Violation::new(Flaw::UnreadableRecord, why)),
+            other => Self::Store(other),
         }
     }
 }
@@ -46,9 +46,9 @@ impl From<Fault> for Stop {
 struct Scratch<'a>(redb::Database, &'a Context);
 
 impl<'a> Scratch<'a> {
-    fn new(context: &'a Context) -> Read<Self> {
+    fn new(context: &'a Context) -> StoreResult<Self> {
         let file = tempfile::tempfile().map_err(|error| {
-            Fault::Unavailable(format!("no scratch file could be made; set TMPDIR: {error}"))
+            StoreError::Unavailable(format!("no scratch file could be made; set TMPDIR: {error}"))
         })?;
         let database = redb::Builder::new()
             .set_cache_size(SCRATCH_CACHE_BYTES)
@@ -60,7 +60,7 @@ impl<'a> Scratch<'a> {
     }
 
     /// A transaction's memory grows with its pages, so each is kept small.
-    fn write<T, E: From<Fault>>(
+    fn write<T, E: From<StoreError>>(
         &self,
         work: impl FnOnce(&mut Writable<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
@@ -73,7 +73,7 @@ impl<'a> Scratch<'a> {
         Ok(result)
     }
 
-    fn tables(&self) -> Read<Readable> {
+    fn tables(&self) -> StoreResult<Readable> {
         Tables::of(self.0.begin_read().map_err(fault)?, self.1, None)
     }
 }
@@ -92,7 +92,11 @@ impl Progress for Reading<'_> {
 }
 
 /// Checks a store of any kind, by way of a row-for-row copy.
-pub fn verify_copy(stored: &Snapshot, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
+pub fn verify_copy(
+    stored: &Snapshot,
+    run: Option<&RunId>,
+    progress: &dyn Progress,
+) -> StoreResult<Audit> {
     let context = Context::detached(*stored.salt());
     let scratch = Scratch::new(&context)?;
     copy(stored, &Reading(progress), &mut |part| scratch.write(|tables| tables.keep(&part)))?;
@@ -104,7 +108,7 @@ pub fn verify(
     meta: &Meta,
     run: Option<&RunId>,
     progress: &dyn Progress,
-) -> Read<Audit> {
+) -> StoreResult<Audit> {
     let mut checked = 0;
     let result = catch_panic(|| {
         progress.begin("checking events", Some(stored.event_count()?));
@@ -121,7 +125,7 @@ pub fn verify(
     match result.unwrap_or_else(explain_panic) {
         Ok(()) => Ok(Audit { checked, violation: None }),
         Err(Stop::Found(violation)) => Ok(Audit { checked, violation: Some(violation) }),
-        Err(Stop::Fault(fault)) => Err(fault),
+        Err(Stop::Store(fault)) => Err(fault),
     }
 }
 
@@ -158,7 +162,7 @@ fn rebuild(
 }
 
 /// Names the event that the index expects at `position`, since a damaged one cannot name itself.
-fn place(mut violation: Violation, position: u64, stored: &Readable) -> Read<Violation> {
+fn place(mut violation: Violation, position: u64, stored: &Readable) -> StoreResult<Violation> {
     violation.detail.push_str(&format!(" (position {position} in the store)"));
     if stored.tail.is_err() || (violation.kind == Flaw::SequenceGap && violation.sequence.is_some())
     {

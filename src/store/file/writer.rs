@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::tail::Tail;
 use super::writing::Writable;
-use super::{LedgerFile, io_fault};
-use crate::ledger::Read;
+use super::{FileLedger, io_fault};
+use crate::ledger::StoreResult;
 use crate::model::digest::Digest;
 use crate::store::batch::Batch;
-use crate::store::clock::Lead;
+use crate::store::clock::ClockOffset;
 use crate::store::job::{Job, Writer};
 
 const MAX_BATCH_COMMANDS: usize = 512;
@@ -26,7 +26,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn start(file: Arc<LedgerFile>) -> Read<Self> {
+    pub fn start(file: Arc<FileLedger>) -> StoreResult<Self> {
         let (queue, jobs) = mpsc::channel();
         let thread =
             std::thread::Builder::new().name("ledger".into()).spawn(move || serve(&file, &jobs));
@@ -46,7 +46,7 @@ impl Writer for Thread {
     }
 }
 
-fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
+fn serve(file: &FileLedger, queue: &mpsc::Receiver<Box<dyn Job>>) {
     let mut tail = None;
     loop {
         let first = match tail.as_ref().is_some_and(|tail: &Tail| tail.events() > 0) {
@@ -83,13 +83,13 @@ fn serve(file: &LedgerFile, queue: &mpsc::Receiver<Box<dyn Job>>) {
         }
         tail = left.filter(|_| commit.is_ok());
         for job in jobs {
-            job.finish(commit.clone().map(|_| Lead::default()));
+            job.finish(commit.clone().map(|_| ClockOffset::default()));
         }
     }
 }
 
 /// Returns the position and hash of the last event, if there is anything to commit.
-fn run(jobs: &mut [Box<dyn Job>], tables: &mut Writable<'_>) -> Read<Option<(u64, Digest)>> {
+fn run(jobs: &mut [Box<dyn Job>], tables: &mut Writable<'_>) -> StoreResult<Option<(u64, Digest)>> {
     let (now, mut positions) = (tables.opened_at, tables.last_position()? + 1..);
     let mut batch = Batch::on(tables);
     for job in jobs {

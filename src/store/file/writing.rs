@@ -8,9 +8,9 @@ use redb::ReadableTable;
 use super::layout::{Table, number, under};
 use super::tables::{Tables, fault};
 use super::tail::Tail;
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::ids::RunId;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::store::batch::{Logged, Writes};
 use crate::store::copying::copy;
 use crate::store::progress::Progress;
@@ -20,23 +20,23 @@ pub type Writable<'txn> = Tables<&'txn redb::WriteTransaction>;
 
 impl Writable<'_> {
     /// A reader cannot make a table that is missing.
-    pub fn create_all(&self) -> Read<()> {
+    pub fn create_all(&self) -> StoreResult<()> {
         Table::ALL.iter().try_for_each(|table| self.table(*table).map(drop))
     }
 
-    pub fn last_position(&self) -> Read<u64> {
+    pub fn last_position(&self) -> StoreResult<u64> {
         let last = self.table(Table::Events)?.last().map_err(fault)?;
         // If events were cut off, their positions are not used again.
         Ok(last.map_or(Ok(0), |(key, _)| number(key.value()))?.max(self.tail()?.upto))
     }
 
     /// Gives the last event's position.
-    pub fn fill(&mut self, source: &Snapshot, progress: &dyn Progress) -> Read<u64> {
+    pub fn fill(&mut self, source: &Snapshot, progress: &dyn Progress) -> StoreResult<u64> {
         self.create_all()?;
         copy(source, progress, &mut |part| self.keep(&part).and_then(|()| self.write_tail()))
     }
 
-    pub fn keep(&mut self, writes: &Writes) -> Read<()> {
+    pub fn keep(&mut self, writes: &Writes) -> StoreResult<()> {
         let events = writes.events.iter().map(|Logged { position, sealed, .. }| {
             (position.to_be_bytes(), Some([&sealed.hash.0, sealed.bytes.as_slice()].concat()))
         });
@@ -57,7 +57,7 @@ impl Writable<'_> {
         writes.archived.iter().try_for_each(|(run, after, upto)| self.archive(run, *after, *upto))
     }
 
-    fn archive(&mut self, run: &RunId, after: u64, upto: u64) -> Read<()> {
+    fn archive(&mut self, run: &RunId, after: u64, upto: u64) -> StoreResult<()> {
         for sequence in after + 1..=upto {
             let position = self.get(Table::Chains, &under(run.as_str(), sequence), number)?;
             // What is missing is for `verify` to name.
@@ -72,7 +72,7 @@ impl Writable<'_> {
     }
 
     /// Brings the stored indexes up to date.
-    pub fn write_tail(&mut self) -> Read<()> {
+    pub fn write_tail(&mut self) -> StoreResult<()> {
         let empty = Tail::after(self.tail()?.upto);
         let tail = std::mem::replace(self.tail_mut()?, empty);
         for table in Table::ALL.iter().copied() {
@@ -86,7 +86,7 @@ impl Writable<'_> {
         &mut self,
         table: Table,
         rows: impl IntoIterator<Item = (impl AsRef<[u8]>, Option<impl AsRef<[u8]>>)>,
-    ) -> Read<()> {
+    ) -> StoreResult<()> {
         let mut rows = rows.into_iter().peekable();
         if rows.peek().is_none() {
             return Ok(());

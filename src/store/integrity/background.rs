@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::scrub::scrub;
-use crate::ledger::{Fault, Read};
-use crate::store::backend::Ledger;
+use crate::ledger::{StoreError, StoreResult};
+use crate::store::backend::Database;
 
 const MIN_PAUSE: Duration = Duration::from_secs(5);
 /// The pause after a round is this many times as long as the round, so checking takes at most 5% of a core.
@@ -24,22 +24,24 @@ pub struct Checker {
 
 impl Checker {
     /// Also returns where the result of the first round will arrive.
-    pub fn start(ledger: &Arc<Ledger>) -> Read<(Self, oneshot::Receiver<Read<()>>)> {
+    pub fn start(
+        ledger: &Arc<Database>,
+    ) -> StoreResult<(Self, oneshot::Receiver<StoreResult<()>>)> {
         let (stop, stopped) = mpsc::channel();
         let (report, first_round) = oneshot::channel();
         let ledger = Arc::downgrade(ledger);
         std::thread::Builder::new()
             .name("ledger check".into())
             .spawn(move || keep_checking(&ledger, &stopped, report))
-            .map_err(|error| Fault::Unavailable(error.to_string()))?;
+            .map_err(|error| StoreError::Unavailable(error.to_string()))?;
         Ok((Self { _stop: stop }, first_round))
     }
 }
 
 fn keep_checking(
-    ledger: &Weak<Ledger>,
+    ledger: &Weak<Database>,
     stopped: &mpsc::Receiver<()>,
-    report: oneshot::Sender<Read<()>>,
+    report: oneshot::Sender<StoreResult<()>>,
 ) {
     let mut report = Some(report);
     let mut cursor = None;
@@ -63,7 +65,7 @@ fn keep_checking(
 }
 
 /// Checks every page, and then the log from `cursor`, which is `None` in the first round.
-fn check_round(ledger: &Ledger, cursor: &mut Option<u64>) -> Read<()> {
+fn check_round(ledger: &Database, cursor: &mut Option<u64>) -> StoreResult<()> {
     let began = Instant::now();
     ledger.backend.check_pages()?;
     let deadline = Instant::now() + MIN_SCRUB_TIME.max(began.elapsed());
@@ -80,7 +82,7 @@ fn check_round(ledger: &Ledger, cursor: &mut Option<u64>) -> Read<()> {
 }
 
 /// Returns the position to go on from, or `None` at the end of the log.
-fn scrub_until(ledger: &Ledger, mut after: u64, deadline: Instant) -> Read<Option<u64>> {
+fn scrub_until(ledger: &Database, mut after: u64, deadline: Instant) -> StoreResult<Option<u64>> {
     loop {
         match scrub(&*ledger.snapshot()?, after, EVENTS_PER_SNAPSHOT)? {
             Some(position) if Instant::now() < deadline => after = position,

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::digest::Digest;
 
 /// The position and hash of the newest event that this process knows to be committed. The log only
@@ -37,11 +37,11 @@ impl LastSeen {
 
 impl Landmark {
     /// `found` is the hash of the event that the store now has at this position.
-    pub fn check(self, found: Option<Digest>) -> Read<()> {
+    pub fn check(self, found: Option<Digest>) -> StoreResult<()> {
         if found == Some(self.hash) {
             return Ok(());
         }
-        Err(Fault::Replaced(
+        Err(StoreError::Replaced(
             "the ledger has lost events since it was opened, as it does when a backup is restored over it".into(),
         ))
     }

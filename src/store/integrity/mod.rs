@@ -13,11 +13,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub(super) use background::Checker;
 pub(super) use last_seen::{Landmark, LastSeen};
 
-use super::backend::Ledger;
+use super::backend::Database;
 
 use super::progress::Progress;
 use super::snapshot::Snapshot;
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::{Audit, Flaw, Violation};
 use crate::model::ids::RunId;
 
@@ -28,17 +28,17 @@ pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Names the cause of a panic. The store is blamed only if `checksums` found damage in it.
-pub(super) fn blame_panic(checksums: Read<()>) -> Fault {
+pub(super) fn blame_panic(checksums: StoreResult<()>) -> StoreError {
     match checksums {
-        Err(damage @ Fault::Damaged(_)) => damage,
-        _ => Fault::Internal,
+        Err(damage @ StoreError::Damaged(_)) => damage,
+        _ => StoreError::Internal,
     }
 }
 
-impl Ledger {
+impl Database {
     /// Marks the ledger if `fault` is damage that could free a key.
-    pub fn note(&self, fault: &Fault) {
-        if let Fault::Damaged(why) = fault {
+    pub fn note(&self, fault: &StoreError) {
+        if let StoreError::Damaged(why) = fault {
             self.backend.mark_damaged(why);
         }
     }
@@ -49,14 +49,14 @@ impl Ledger {
     }
 
     /// Checks the pages after a panic, and marks the ledger if they explain it.
-    pub fn explain_panic(&self) -> Fault {
+    pub fn explain_panic(&self) -> StoreError {
         let fault = blame_panic(self.backend.check_pages());
         self.note(&fault);
         fault
     }
 
     /// Runs `work`, which reads the ledger, and turns a panic into its cause.
-    pub fn contain_panic<T, E: From<Fault>>(
+    pub fn contain_panic<T, E: From<StoreError>>(
         &self,
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
@@ -70,7 +70,7 @@ impl Ledger {
         snapshot: &Snapshot,
         run: Option<&RunId>,
         progress: &dyn Progress,
-    ) -> Read<Audit> {
+    ) -> StoreResult<Audit> {
         let mut audit = self.audit(snapshot, run, progress)?;
         if let Some(violation) = &audit.violation {
             self.note(&violation.clone().into());
@@ -86,11 +86,11 @@ impl Ledger {
         snapshot: &Snapshot,
         run: Option<&RunId>,
         progress: &dyn Progress,
-    ) -> Read<Audit> {
+    ) -> StoreResult<Audit> {
         let mut audit = snapshot.verify(run, progress)?;
         if audit.violation.as_ref().is_none_or(|violation| !violation.kind.can_free_a_key()) {
             match self.backend.check_pages() {
-                Err(Fault::Damaged(why)) => {
+                Err(StoreError::Damaged(why)) => {
                     audit.violation = Some(Violation::new(Flaw::UnreadableRecord, why));
                 }
                 checked => checked?,

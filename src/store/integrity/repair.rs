@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::catch_panic;
-use crate::ledger::{Fault, Read};
-use crate::store::backend::{Access, Ledger, Location};
+use crate::ledger::{StoreError, StoreResult};
+use crate::store::backend::{Access, Database, Location};
 use crate::store::file::{Rebuilt, rebuild};
-use crate::store::meta::{Meta, Standing};
+use crate::store::meta::{Meta, MoveState};
 use crate::store::progress::Progress;
 use crate::store::snapshot::Snapshot;
 use crate::store::transfer::{Transfer, TransferError, draft_beside, open, refused, sync_name};
@@ -42,7 +42,9 @@ pub fn repair(location: &Location, accept_loss: bool, progress: &dyn Progress) -
             return Ok(Repair::Intact { events: audit.checked });
         }
         // The mark keeps other processes from adding events that the rebuilt ledger would lack.
-        Ok(_) | Err(Fault::Damaged(_)) => ledger.backend.mark_damaged("a repair has not finished"),
+        Ok(_) | Err(StoreError::Damaged(_)) => {
+            ledger.backend.mark_damaged("a repair has not finished")
+        }
         Err(fault) => return Err(fault.into()),
     }
     drop(snapshot);
@@ -68,17 +70,17 @@ pub fn repair(location: &Location, accept_loss: bool, progress: &dyn Progress) -
 /// A file that is too damaged to open for writing has no such commit.
 fn wait_for_commits(location: &Location) -> Transfer<()> {
     let lock = || {
-        let ledger = Ledger::open_in_any_standing(location, Access::Write).ok()?;
+        let ledger = Database::open_in_any_standing(location, Access::Write).ok()?;
         Some(ledger.backend.amend(&ledger.meta, u64::MAX, &ledger.meta))
     };
     match catch_panic(lock).flatten() {
-        Some(Err(fault @ Fault::Unavailable(_))) => Err(fault.into()),
+        Some(Err(fault @ StoreError::Unavailable(_))) => Err(fault.into()),
         _ => Ok(()),
     }
 }
 
 fn rebuild_checked(
-    damaged: &Ledger,
+    damaged: &Database,
     path: &Path,
     accept_loss: bool,
     progress: &dyn Progress,
@@ -86,7 +88,7 @@ fn rebuild_checked(
     let source = damaged.snapshot()?;
     let rebuilt =
         rebuild(&*source, &damaged.meta, path, progress).map_err(|fault| match fault {
-            Fault::Damaged(why) => TransferError::BrokenLog(why),
+            StoreError::Damaged(why) => TransferError::BrokenLog(why),
             other => other.into(),
         })?;
     let copy = open(&Location::File(path.into()), Access::Read)?;
@@ -104,8 +106,9 @@ fn rebuild_checked(
 
 /// A log that was cut off is a sound chain, so only the old indexes can tell. They are damaged
 /// too, so a head counts only if both its sequence and its hash are past the end.
-fn has_lost_events(damaged: &Snapshot, rebuilt: &Snapshot) -> Read<bool> {
-    let known: HashSet<_> = rebuilt.heads().map(|head| Ok(head?.1.hash)).collect::<Read<_>>()?;
+fn has_lost_events(damaged: &Snapshot, rebuilt: &Snapshot) -> StoreResult<bool> {
+    let known: HashSet<_> =
+        rebuilt.heads().map(|head| Ok(head?.1.hash)).collect::<StoreResult<_>>()?;
     let heads = catch_panic(|| Vec::from_iter(damaged.heads().map_while(Result::ok)));
     for (run, head) in heads.unwrap_or_default() {
         let length = rebuilt.head(&run)?.map_or(0, |head| head.sequence);
@@ -141,7 +144,7 @@ fn replace_file(path: &Path, draft: tempfile::NamedTempFile) -> Transfer<PathBuf
 fn refill_database(location: &Location, rebuilt: &Path, progress: &dyn Progress) -> Transfer<()> {
     let database = open(location, Access::Write)?;
     let source = open(&Location::File(rebuilt.into()), Access::Read)?;
-    let is_marked = matches!(database.meta.standing, Standing::Damaged(_));
+    let is_marked = matches!(database.meta.standing, MoveState::Damaged(_));
     if !is_marked || !database.backend.fill(&database.meta, &*source.snapshot()?, progress)? {
         return refused(format!("something else is writing to {location}"));
     }
@@ -151,8 +154,8 @@ fn refill_database(location: &Location, rebuilt: &Path, progress: &dyn Progress)
 /// Takes the mark away, if the ledger has one and still has `events` events.
 fn reopen_for_writers(location: &Location, events: u64) -> Transfer<()> {
     let ledger = open(location, Access::Write)?;
-    let open = Meta { standing: Standing::Open, ..ledger.meta.clone() };
-    if matches!(ledger.meta.standing, Standing::Damaged(_))
+    let open = Meta { standing: MoveState::Open, ..ledger.meta.clone() };
+    if matches!(ledger.meta.standing, MoveState::Damaged(_))
         && !ledger.backend.amend(&ledger.meta, events, &open)?
     {
         return refused("the ledger changed while it was being checked; run this again");

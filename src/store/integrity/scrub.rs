@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::action::{Action, Settlement, Status, Verdict};
 use crate::model::chain::{Flaw, Head, Violation, check_link};
 use crate::model::event::{Event, Fact};
@@ -15,7 +15,7 @@ use crate::store::snapshot::Snapshot;
 
 /// Checks up to `count` events past the position `after`. Returns the position to go on from, or
 /// `None` at the end of the log.
-pub fn scrub(snapshot: &Snapshot, after: u64, count: usize) -> Read<Option<u64>> {
+pub fn scrub(snapshot: &Snapshot, after: u64, count: usize) -> StoreResult<Option<u64>> {
     let mut heads = HashMap::new();
     let mut newest_steps = HashMap::new();
     let mut positions = Vec::new();
@@ -59,7 +59,7 @@ fn step_of(fact: &Fact) -> Option<(ActionId, u64)> {
 }
 
 /// Whether every lookup that a dispatch makes would find the action as `event` left it, or newer.
-fn is_indexed(snapshot: &Snapshot, id: ActionId, version: u64, event: &Event) -> Read<bool> {
+fn is_indexed(snapshot: &Snapshot, id: ActionId, version: u64, event: &Event) -> StoreResult<bool> {
     let Some(action) = snapshot.action(id)? else { return Ok(false) };
     if action.id != id || action.identity.id() != id || action.version < version {
         return Ok(false);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::Database;
+use super::PostgresLedger;
 use super::locks::Locks;
 use super::lookup::{Found, Key, Kind, Status, fetch, first, found};
 use super::pool::{Session, Step};
@@ -11,10 +11,10 @@ use super::rehearsal::{Guesses, Rehearsal, Stage};
 use super::schema::BEGIN;
 use super::sql::{Failed, Tried, Trouble};
 use super::writing::statement;
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::time::Timestamp;
 use crate::store::batch::Writes;
-use crate::store::clock::{self, Lead};
+use crate::store::clock::{self, ClockOffset};
 use crate::store::job::Job;
 
 /// Each round follows a row that the one before found to be needed.
@@ -27,7 +27,7 @@ const MAX_BATCH_BYTES: usize = 1024 * 1024;
 const MIN_BYTES_PER_SECOND: usize = 128 * 1024;
 
 pub struct Transaction<'a> {
-    pub database: &'a Database,
+    pub database: &'a PostgresLedger,
     pub guesses: &'a Guesses,
     pub session: Session,
     pub jobs: Vec<&'a mut dyn Job>,
@@ -54,7 +54,7 @@ fn idle_limit(span: Duration) -> String {
 }
 
 fn unsettled() -> Failed {
-    Fault::Unavailable("the rows kept changing while they were being locked".into()).into()
+    StoreError::Unavailable("the rows kept changing while they were being locked".into()).into()
 }
 
 impl Transaction<'_> {
@@ -77,7 +77,7 @@ impl Transaction<'_> {
     }
 
     /// Unless it fails with [`Trouble::Other`], nothing was committed.
-    pub async fn commit(&mut self, plan: Rehearsal, lock_wait: Duration) -> Tried<Lead> {
+    pub async fn commit(&mut self, plan: Rehearsal, lock_wait: Duration) -> Tried<ClockOffset> {
         let (mut locks, mut wanted) = (plan.locks, plan.keys);
         let (mut events, mut held) = (plan.writes.events.len(), None);
         for _ in 0..MAX_ROUNDS {
@@ -89,7 +89,7 @@ impl Transaction<'_> {
             let begin = lead.is_none().then_some((&locks, lock_wait));
             let sent_at = clock::now();
             let status = self.fetch(begin, &wanted, events, &mut rows).await?;
-            let lead = lead.unwrap_or(Lead::between(sent_at, status.began));
+            let lead = lead.unwrap_or(ClockOffset::between(sent_at, status.began));
 
             let run = self.rehearse(&rows, status.now)?;
             let has_guessed = run.keys.iter().any(|key| !rows.rows.contains_key(key));
@@ -196,7 +196,7 @@ impl Transaction<'_> {
         Ok(status)
     }
 
-    fn rehearse(&mut self, held: &Held, now: Timestamp) -> Read<Rehearsal> {
+    fn rehearse(&mut self, held: &Held, now: Timestamp) -> StoreResult<Rehearsal> {
         let stage = Stage {
             salt: &self.database.salt,
             living: self.database.link.living(),

@@ -13,7 +13,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
 use super::sql::{Failed, Tried};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// A plan is kept for the session, and may be made while the tables are still empty.
@@ -37,13 +37,13 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    pub fn new(address: &Address) -> Read<Self> {
+    pub fn new(address: &Address) -> StoreResult<Self> {
         let all = &address.config;
         let mut dialler = Self {
             configs: (0..all.get_hosts().len()).map(|place| for_host(all, place)).collect(),
             first: Arc::default(),
             has_own_sessions: Arc::default(),
-            tls: address.tls.connector().map_err(Fault::Unavailable)?,
+            tls: address.tls.connector().map_err(StoreError::Unavailable)?,
             time_each: *all.get_connect_timeout().unwrap_or(&CONNECT_TIME),
             settings: "",
         };
@@ -75,9 +75,10 @@ impl Dialler {
         };
         // A replica can lag, and cannot tell which commits are still under way.
         if is_in_recovery.is_some_and(|answer| answer == "t") {
-            return Err(
-                Fault::Unavailable("the server is a replica; name the primary".into()).into()
-            );
+            return Err(StoreError::Unavailable(
+                "the server is a replica; name the primary".into(),
+            )
+            .into());
         }
         // Whoever uses the client hears of its end.
         Ok(ClientWrapper::new(client, tokio::spawn(async { drop(connection.await) })))
@@ -100,7 +101,7 @@ impl Dialler {
                 .insert(first_cell([client, &other][turn], "SELECT pg_backend_pid()").await?);
         }
         if sessions.iter().any(|seen| seen.len() > 1) || sessions[0] == sessions[1] {
-            return Err(Fault::Unavailable(
+            return Err(StoreError::Unavailable(
                 "the URL leads to a pooler in transaction mode, such as PgBouncer with pool_mode = transaction, and continuum needs sessions of its own; connect to the server itself, or use pool_mode = session".into(),
             ).into());
         }
@@ -135,7 +136,7 @@ impl Manager for Dialler {
                     .push(format!("the database did not answer within {:?}", self.time_each)),
             }
         }
-        Err(Fault::Unavailable(failures.join("; the next host: ")).into())
+        Err(StoreError::Unavailable(failures.join("; the next host: ")).into())
     }
 
     async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Failed> {

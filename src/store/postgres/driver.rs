@@ -3,7 +3,7 @@
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 
 pub struct Driver {
     handle: Handle,
@@ -11,13 +11,13 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn start() -> Read<Self> {
+    pub fn start() -> StoreResult<Self> {
         let built = Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("ledger")
             .enable_all()
             .build();
-        let runtime = built.map_err(|error| Fault::Unavailable(error.to_string()))?;
+        let runtime = built.map_err(|error| StoreError::Unavailable(error.to_string()))?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::pool::Session;
 use super::sql::{Sql, Tried, cell, param};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 
 const MAX_COMMIT_WAIT: Duration = Duration::from_secs(10);
 const COMMIT_POLL: Duration = Duration::from_millis(2);
@@ -27,9 +27,9 @@ pub async fn find(session: &Session) -> Tried<i64> {
         if rows.is_empty() {
             return Ok(last.first().map_or(Ok(0), |row| cell(row, 0))?);
         }
-        takers = Some(rows.iter().map(|row| cell(row, 0)).collect::<Read<_>>()?);
+        takers = Some(rows.iter().map(|row| cell(row, 0)).collect::<StoreResult<_>>()?);
         tokio::time::sleep(COMMIT_POLL.max(began.elapsed() / 8)).await;
     }
     let why = "a commit has been under way for 10 s; look for it in pg_stat_activity";
-    Err(Fault::Unavailable(why.into()).into())
+    Err(StoreError::Unavailable(why.into()).into())
 }

@@ -5,14 +5,14 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::Database;
+use super::PostgresLedger;
 use super::commit::Transaction;
 use super::pool::Pool;
 use super::rehearsal::Guesses;
 use super::sql::{Tried, Trouble};
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::ids::RunId;
-use crate::store::clock::Lead;
+use crate::store::clock::ClockOffset;
 use crate::store::job::{Job, Writer};
 
 const LANES: usize = 4;
@@ -71,7 +71,7 @@ impl Queue {
 }
 
 pub struct Lanes {
-    database: Arc<Database>,
+    database: Arc<PostgresLedger>,
     pool: Pool,
     guesses: Guesses,
     lock_wait: Duration,
@@ -92,7 +92,7 @@ impl Writer for Arc<Lanes> {
 }
 
 impl Lanes {
-    pub fn new(database: Arc<Database>, lock_wait: Duration) -> Read<Arc<Self>> {
+    pub fn new(database: Arc<PostgresLedger>, lock_wait: Duration) -> StoreResult<Arc<Self>> {
         let patience = lock_wait.max(MIN_PATIENCE).saturating_add(Duration::from_secs(1));
         let pool = database.pool(SETTINGS, LANES, patience)?;
         let (guesses, queue) = Default::default();
@@ -163,7 +163,7 @@ impl Lanes {
         batch: &mut [Waiting],
         tried: &mut usize,
         lock_wait: Duration,
-    ) -> Tried<Lead> {
+    ) -> Tried<ClockOffset> {
         let mut transaction = Transaction {
             database: &self.database,
             guesses: &self.guesses,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tokio_postgres::config::ChannelBinding;
 
 use super::tls::{Mode, TlsSettings};
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 
 /// Settings that restrict which server is trusted, and that this client cannot apply.
 const UNSUPPORTED: [&str; 4] = ["sslcrl", "sslcrldir", "require_auth", "requirepeer"];
@@ -59,7 +59,7 @@ impl Settings<'_> {
             ));
         }
 
-        let mode = self.get("sslmode").map(|mode| Mode::from_word(&mode)).transpose();
+        let mode = self.get("sslmode").map(|mode| Mode::from_wire_name(&mode)).transpose();
         let mode = mode.map_err(|choices| format!("sslmode is not known; {choices}"))?;
         let mode =
             mode.or(self.word("requiressl").is_some_and(|on| on == "1").then_some(Mode::Require));

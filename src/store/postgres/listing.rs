@@ -7,12 +7,12 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
 
-use super::Database;
+use super::PostgresLedger;
 use super::lookup::{Key, Kind, Lookup, Status, Values, fetch, found};
 use super::pool::{Session, Step};
 use super::sql::{Param, Sql, Tried, cell, number, param, signed};
 use super::writing::drifted;
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{self, Action, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation};
@@ -20,7 +20,7 @@ use crate::model::digest::{Digest, Salt};
 use crate::model::ids::{ActionId, GatewayId, Label, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::backend::Backend;
 use crate::store::batch::{Logged, decode};
@@ -34,7 +34,7 @@ const MAX_PAGE_ROWS: usize = 1024;
 const MAX_PAGE_RESPONSES: usize = 64;
 
 pub struct DatabaseSnapshot {
-    database: Arc<Database>,
+    database: Arc<PostgresLedger>,
     session: Session,
     status: Status,
     /// Nothing past this position is listed.
@@ -43,8 +43,10 @@ pub struct DatabaseSnapshot {
     cursors: Cell<u64>,
 }
 
-fn id<T: std::str::FromStr<Err: ToString>>(row: &Row, place: usize) -> Read<T> {
-    cell::<&str>(row, place)?.parse().map_err(|error: T::Err| Fault::Damaged(error.to_string()))
+fn id<T: std::str::FromStr<Err: ToString>>(row: &Row, place: usize) -> StoreResult<T> {
+    cell::<&str>(row, place)?
+        .parse()
+        .map_err(|error: T::Err| StoreError::Damaged(error.to_string()))
 }
 
 /// The bounds of the names that begin with `prefix`.
@@ -53,19 +55,23 @@ fn beginning_with(prefix: &str) -> [Param<'_>; 2] {
 }
 
 /// The JSON in the row's last column.
-fn parsed<T: DeserializeOwned>(row: &Row) -> Read<T> {
+fn parsed<T: DeserializeOwned>(row: &Row) -> StoreResult<T> {
     decode(cell::<&str>(row, row.len().saturating_sub(1))?.as_bytes())
 }
 
 /// The hash and the event in the row's first two columns.
-fn sealed(row: &Row) -> Read<Sealed> {
+fn sealed(row: &Row) -> StoreResult<Sealed> {
     // With a hash of another length, it still fails the check that it should.
     let hash = Digest(cell::<&[u8]>(row, 0)?.try_into().unwrap_or([0; 32]));
     Ok(Sealed { hash, bytes: cell::<&str>(row, 1)?.into() })
 }
 
 impl DatabaseSnapshot {
-    pub async fn begin(database: Arc<Database>, mut session: Session, horizon: i64) -> Tried<Self> {
+    pub async fn begin(
+        database: Arc<PostgresLedger>,
+        mut session: Session,
+        horizon: i64,
+    ) -> Tried<Self> {
         // Its reader may be a person at a pager.
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
             SET LOCAL idle_in_transaction_session_timeout = 0";
@@ -84,11 +90,15 @@ impl DatabaseSnapshot {
         })
     }
 
-    fn query(&self, sql: &Sql<'_>) -> Read<Vec<Row>> {
+    fn query(&self, sql: &Sql<'_>) -> StoreResult<Vec<Row>> {
         Ok(self.database.driver.wait(self.session.query(sql))?)
     }
 
-    fn collect<T>(&self, sql: Sql<'_>, read: impl Fn(&Row) -> Read<T>) -> Read<Vec<T>> {
+    fn collect<T>(
+        &self,
+        sql: Sql<'_>,
+        read: impl Fn(&Row) -> StoreResult<T>,
+    ) -> StoreResult<Vec<T>> {
         self.query(&sql)?.iter().map(read).collect()
     }
 
@@ -96,7 +106,7 @@ impl DatabaseSnapshot {
         &'a self,
         select: &'static str,
         params: [Param<'_>; N],
-        read: impl Fn(&Row) -> Read<T> + 'a,
+        read: impl Fn(&Row) -> StoreResult<T> + 'a,
     ) -> Listing<'a, T> {
         Box::new(self.cursor(select, params, MAX_PAGE_ROWS).map(move |row| read(&row?)))
     }
@@ -116,10 +126,10 @@ impl DatabaseSnapshot {
     }
 
     /// An action's columns must say what its `state` does, which is all that a copy takes.
-    fn column_drift(&self) -> Read<Option<Violation>> {
+    fn column_drift(&self) -> StoreResult<Option<Violation>> {
         let mut actions = self.actions(None, 0);
         loop {
-            let page = actions.by_ref().take(MAX_PAGE_ROWS).collect::<Read<Vec<_>>>()?;
+            let page = actions.by_ref().take(MAX_PAGE_ROWS).collect::<StoreResult<Vec<_>>>()?;
             if page.is_empty() {
                 return Ok(None);
             }
@@ -142,22 +152,22 @@ impl Drop for DatabaseSnapshot {
 struct Cursor<'a> {
     snapshot: &'a DatabaseSnapshot,
     name: String,
-    page: std::vec::IntoIter<Read<Row>>,
+    page: std::vec::IntoIter<StoreResult<Row>>,
     /// `None` after the last page.
     next_rows: Option<usize>,
     max_rows: usize,
 }
 
 impl Cursor<'_> {
-    fn ask(&self, text: &str) -> Read<Vec<Row>> {
+    fn ask(&self, text: &str) -> StoreResult<Vec<Row>> {
         Ok(self.snapshot.database.driver.wait(self.snapshot.session.query_once(text))?)
     }
 }
 
 impl Iterator for Cursor<'_> {
-    type Item = Read<Row>;
+    type Item = StoreResult<Row>;
 
-    fn next(&mut self) -> Option<Read<Row>> {
+    fn next(&mut self) -> Option<StoreResult<Row>> {
         if self.page.len() == 0 {
             let count = self.next_rows.take()?;
             let rows = match self.ask(&format!("FETCH {count} FROM {}", self.name)) {
@@ -191,7 +201,7 @@ impl Lookup for DatabaseSnapshot {
         self.database.link.living()
     }
 
-    fn find(&self, key: Key) -> Read<Values> {
+    fn find(&self, key: Key) -> StoreResult<Values> {
         let is_of_gateways = matches!(key.kind, Kind::LiveGateways | Kind::ListedGateways);
         if let Some(living) = self.living.get().filter(|_| is_of_gateways) {
             return Ok(living.clone());
@@ -207,15 +217,15 @@ impl Reader for DatabaseSnapshot {
         self.status.now
     }
 
-    fn meta(&self) -> Read<Meta> {
+    fn meta(&self) -> StoreResult<Meta> {
         Ok(self.status.meta.clone())
     }
 
-    fn event_count(&self) -> Read<u64> {
+    fn event_count(&self) -> StoreResult<u64> {
         Ok(self.database.driver.wait(event_count(&self.session))?)
     }
 
-    fn last_position(&self) -> Read<u64> {
+    fn last_position(&self) -> StoreResult<u64> {
         let select = "SELECT coalesce(max(position), 0) FROM continuum.all_events";
         Ok(self.collect(Sql::of(select, []), |row| number(row, 0))?.pop().unwrap_or(0))
     }
@@ -231,7 +241,7 @@ impl Reader for DatabaseSnapshot {
         )
     }
 
-    fn has_live_gateways(&self) -> Read<bool> {
+    fn has_live_gateways(&self) -> StoreResult<bool> {
         Ok(!self.each::<GatewayId>(Kind::LiveGateways, "")?.is_empty())
     }
 
@@ -287,7 +297,7 @@ impl Reader for DatabaseSnapshot {
         })
     }
 
-    fn state(&self, run: &RunId) -> Read<Option<Bytes>> {
+    fn state(&self, run: &RunId) -> StoreResult<Option<Bytes>> {
         let sql =
             Sql::of("SELECT state FROM continuum.states WHERE run_id = ?", [param(run.as_str())]);
         Ok(self.collect(sql, |row| cell::<Vec<u8>>(row, 0))?.pop().map(Into::into))
@@ -316,36 +326,36 @@ impl Reader for DatabaseSnapshot {
         self.list(
             "SELECT state::text FROM continuum.actions WHERE held_key IS NULL AND status <> 'completed'
                 AND status = ? AND position > ? AND position <= ? ORDER BY status, position",
-            [param(status.word()), param(signed(after)), param(self.horizon)],
+            [param(status.wire_name()), param(signed(after)), param(self.horizon)],
             parsed,
         )
     }
 
-    fn unsettled(&self) -> Read<Vec<Action>> {
+    fn unsettled(&self) -> StoreResult<Vec<Action>> {
         let select = "SELECT state::text FROM continuum.actions WHERE held_key IS NOT NULL";
         let mut actions: Vec<Action> = self.collect(Sql::of(select, []), parsed)?;
         actions.retain(|action| signed(action.position) <= self.horizon);
         Ok(actions)
     }
 
-    fn has_touched(&self, run: &RunId, action: &Action) -> Read<bool> {
+    fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
         let select = "SELECT FROM continuum.run_actions WHERE run_id = ? AND position = ?";
         let sql = Sql::of(select, [param(run.as_str()), param(signed(action.position))]);
         Ok(!self.query(&sql)?.is_empty())
     }
 
-    fn in_flight(&self) -> Read<Vec<Action>> {
+    fn in_flight(&self) -> StoreResult<Vec<Action>> {
         let select = "SELECT state::text FROM continuum.actions
             WHERE held_key IS NOT NULL AND status = 'in_flight'";
         self.collect(Sql::of(select, []), parsed)
     }
 
-    fn unknown(&self) -> Read<Vec<ActionId>> {
+    fn unknown(&self) -> StoreResult<Vec<ActionId>> {
         let select = "SELECT action_id FROM continuum.actions WHERE held_key IS NOT NULL AND status = 'unknown'";
         self.collect(Sql::of(select, []), |row| id(row, 0))
     }
 
-    fn responses_before(&self, time: Timestamp, limit: usize) -> Read<Vec<ActionId>> {
+    fn responses_before(&self, time: Timestamp, limit: usize) -> StoreResult<Vec<ActionId>> {
         let sql = Sql::of(
             "SELECT action_id FROM continuum.actions WHERE response_since < ? ORDER BY response_since LIMIT ?",
             [
@@ -356,7 +366,7 @@ impl Reader for DatabaseSnapshot {
         self.collect(sql, |row| id(row, 0))
     }
 
-    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> Read<Audit> {
+    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit> {
         match verify_copy(self, run, progress)? {
             Audit { checked, violation: None } => {
                 Ok(Audit { checked, violation: self.column_drift()? })

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Database;
+use super::PostgresLedger;
 use super::lookup::Kind;
 use super::pool::{Outage, Pool};
 use super::sql::{Sql, Tried, param};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::ids::GatewayId;
 
 const BEAT_PAUSE: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ const SETTINGS: &str = "SET tcp_user_timeout = '10s';
 /// What this process knows of its way to the database.
 #[derive(Default)]
 pub struct Link {
-    outage: watch::Sender<Option<Fault>>,
+    outage: watch::Sender<Option<StoreError>>,
     mended_at: Mutex<Option<Instant>>,
 }
 
@@ -49,7 +49,7 @@ impl Link {
 
 /// Keeps a gateway in `continuum.gateways`.
 pub struct Enlistment {
-    database: Arc<Database>,
+    database: Arc<PostgresLedger>,
     beater: Arc<Beater>,
     beating: JoinHandle<()>,
 }
@@ -84,7 +84,7 @@ impl Beater {
             if std::mem::replace(&mut session, current) != current || current.is_none() {
                 *link.mended_at() = Some(Instant::now());
             }
-            let outage = beat.err().map(Fault::from);
+            let outage = beat.err().map(StoreError::from);
             link.outage.send_if_modified(|known| {
                 std::mem::replace(known, outage).is_some() != known.is_some()
             });
@@ -94,10 +94,10 @@ impl Beater {
 
 impl Enlistment {
     pub fn new(
-        database: Arc<Database>,
+        database: Arc<PostgresLedger>,
         gateway: GatewayId,
         address: Option<SocketAddr>,
-    ) -> Read<Self> {
+    ) -> StoreResult<Self> {
         let mut dialler = database.dialler(SETTINGS);
         dialler.call_itself(&format!("continuum gateway {gateway}"));
         // It alone keeps trying during an outage.

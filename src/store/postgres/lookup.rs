@@ -10,7 +10,7 @@ use tokio_postgres::Row;
 
 use super::schema::FORMAT;
 use super::sql::{Sql, Tried, param};
-use crate::ledger::{Fault, Read, View};
+use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::{Action, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::Head;
@@ -154,7 +154,7 @@ pub fn found(keys: impl IntoIterator<Item = Key>, rows: &[Row]) -> Tried<Found> 
     Ok(found.collect())
 }
 
-pub fn first<R: DeserializeOwned>(values: &[Bytes]) -> Read<Option<R>> {
+pub fn first<R: DeserializeOwned>(values: &[Bytes]) -> StoreResult<Option<R>> {
     values.first().map(|value| decode(value)).transpose()
 }
 
@@ -180,23 +180,23 @@ impl Status {
         Kind::Status.named("")
     }
 
-    pub fn among(found: &Found) -> Read<Self> {
+    pub fn among(found: &Found) -> StoreResult<Self> {
         match found.get(&Self::key()).map_or(Ok(None), |values| first::<Self>(values))? {
             Some(status) if status.format <= FORMAT => Ok(status),
-            Some(Self { format, .. }) => Err(Fault::Unavailable(
+            Some(Self { format, .. }) => Err(StoreError::Unavailable(
                 OpenError::Newer { found: format, known: FORMAT }.to_string(),
             )),
-            None => Err(Fault::Damaged("continuum.ledger has no row".into())),
+            None => Err(StoreError::Damaged("continuum.ledger has no row".into())),
         }
     }
 
     /// Fails if the server would refuse a commit, or could forget one.
-    pub fn check_settings(&self) -> Read<()> {
+    pub fn check_settings(&self) -> StoreResult<()> {
         if self.read_only == "on" {
-            return Err(Fault::Unavailable("the database is read-only, as a hosted one becomes when it is full; free some space, or turn default_transaction_read_only off".into()));
+            return Err(StoreError::Unavailable("the database is read-only, as a hosted one becomes when it is full; free some space, or turn default_transaction_read_only off".into()));
         }
         match self.synchronous_commit.as_str() {
-            "off" => Err(Fault::Unavailable(
+            "off" => Err(StoreError::Unavailable(
                 "the database has synchronous_commit off, so a crash could forget a request that was sent; \
                  turn it on, for instance with ALTER ROLE CURRENT_USER SET synchronous_commit = on".into(),
             )),
@@ -215,19 +215,19 @@ pub trait Lookup {
     fn ledger_salt(&self) -> &Salt;
     /// The kind that lists the gateways which may be alive.
     fn living(&self) -> Kind;
-    fn find(&self, key: Key) -> Read<Values>;
+    fn find(&self, key: Key) -> StoreResult<Values>;
 
-    fn one<R: DeserializeOwned>(&self, kind: Kind, name: impl ToString) -> Read<Option<R>> {
+    fn one<R: DeserializeOwned>(&self, kind: Kind, name: impl ToString) -> StoreResult<Option<R>> {
         first(&self.find(kind.named(name))?)
     }
 
-    fn each<R: DeserializeOwned>(&self, kind: Kind, name: impl ToString) -> Read<Vec<R>> {
+    fn each<R: DeserializeOwned>(&self, kind: Kind, name: impl ToString) -> StoreResult<Vec<R>> {
         self.find(kind.named(name))?.iter().map(|value| decode(value)).collect()
     }
 }
 
 impl<L: Lookup> View for L {
-    fn head(&self, run: &RunId) -> Read<Option<Head>> {
+    fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
         self.one(Kind::Head, run)
     }
 
@@ -235,54 +235,54 @@ impl<L: Lookup> View for L {
         self.ledger_salt()
     }
 
-    fn run(&self, run: &RunId) -> Read<Option<Run>> {
+    fn run(&self, run: &RunId) -> StoreResult<Option<Run>> {
         self.one(Kind::Run, run)
     }
 
-    fn newest_open_run(&self) -> Read<Option<RunId>> {
+    fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
         self.one(Kind::NewestRun, "")
     }
 
-    fn action_type(&self, action_type: &ActionType) -> Read<Option<TypeRecord>> {
+    fn action_type(&self, action_type: &ActionType) -> StoreResult<Option<TypeRecord>> {
         self.one(Kind::Type, action_type)
     }
 
-    fn action(&self, id: ActionId) -> Read<Option<Action>> {
+    fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         self.one(Kind::Action, id)
     }
 
-    fn holders(&self, key: ActionId) -> Read<Vec<ActionId>> {
+    fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>> {
         self.each(Kind::Holders, key)
     }
 
-    fn namesakes(&self, bare: ActionId) -> Read<Vec<ActionId>> {
+    fn namesakes(&self, bare: ActionId) -> StoreResult<Vec<ActionId>> {
         self.each(Kind::Namesakes, bare)
     }
 
-    fn imported_among(&self, ids: Vec<ActionId>) -> Read<Vec<ActionId>> {
+    fn imported_among(&self, ids: Vec<ActionId>) -> StoreResult<Vec<ActionId>> {
         self.each(Kind::Imported, Vec::from_iter(ids.into_iter().map(String::from)).join(" "))
     }
 
-    fn response(&self, action: &Action) -> Read<Option<StoredResponse>> {
+    fn response(&self, action: &Action) -> StoreResult<Option<StoredResponse>> {
         let Some(kept) = action.response else { return Ok(None) };
         let stored =
             self.find(Kind::Response.named(format!("{} {}", action.position, kept.digest)))?;
         Ok(stored.first().cloned().map(StoredResponse::from_bytes))
     }
 
-    fn grant(&self, id: &Label) -> Read<Option<ActionId>> {
+    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>> {
         self.one(Kind::Grant, id)
     }
 
-    fn has_consumed_authorities(&self) -> Read<bool> {
+    fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(self.one(Kind::AnyAuthority, "")?.unwrap_or(false))
     }
 
-    fn authority(&self, id: &AuthorityId) -> Read<Option<Consumed>> {
+    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
         self.one(Kind::Authority, id)
     }
 
-    fn memo(&self, name: &str) -> Read<Option<serde_json::Value>> {
+    fn memo(&self, name: &str) -> StoreResult<Option<serde_json::Value>> {
         self.one(Kind::Memo, name)
     }
 

@@ -32,14 +32,14 @@ use lookup::{Status, fetch, found};
 use pool::{Pool, Session, Step};
 use sql::{Failed, Sql, Tried, Trouble, param, signed};
 
-use super::backend::{Access, Backend, Ledger, OpenError};
+use super::backend::{Access, Backend, Database, OpenError};
 use super::copying::copy;
 use super::integrity::LastSeen;
 use super::job::Writer;
 use super::meta::Meta;
 use super::progress::Progress;
 use super::snapshot::Snapshot;
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::digest::Salt;
 use crate::model::ids::GatewayId;
 
@@ -47,7 +47,7 @@ const READERS: usize = 3;
 const MARK_PATIENCE: Duration = Duration::from_secs(5);
 const READ_PATIENCE: Duration = Duration::from_secs(30);
 
-pub struct Database {
+pub struct PostgresLedger {
     dialler: Dialler,
     readers: Pool,
     /// One connection for the poll for halts, which busy readers must not keep waiting.
@@ -59,8 +59,8 @@ pub struct Database {
     driver: Driver,
 }
 
-impl Database {
-    pub fn open(address: &Address, access: Access) -> Result<Ledger, OpenError> {
+impl PostgresLedger {
+    pub fn open(address: &Address, access: Access) -> Result<Database, OpenError> {
         let (dialler, link) = (Dialler::new(address)?, Arc::<Link>::default());
         let readers = Pool::new(dialler.clone(), READERS, READ_PATIENCE, link.outage())?;
         let priority_reader = Pool::new(dialler.clone(), 1, READ_PATIENCE, link.outage())?;
@@ -85,7 +85,7 @@ impl Database {
             warning,
             driver,
         });
-        Ok(Ledger { backend, meta: status.meta, is_new })
+        Ok(Database { backend, meta: status.meta, is_new })
     }
 
     fn dialler(&self, settings: &'static str) -> Dialler {
@@ -98,7 +98,11 @@ impl Database {
         Pool::new(self.dialler(settings), size, patience, self.link.outage())
     }
 
-    fn begin_snapshot(self: &Arc<Self>, pool: &Pool, is_ordered: bool) -> Read<Box<Snapshot>> {
+    fn begin_snapshot(
+        self: &Arc<Self>,
+        pool: &Pool,
+        is_ordered: bool,
+    ) -> StoreResult<Box<Snapshot>> {
         let begin = || async {
             let session = pool.session().await?;
             let horizon = if is_ordered { horizon::find(&session).await? } else { i64::MAX };
@@ -126,20 +130,20 @@ async fn read_status(session: &Session) -> Tried<Status> {
     Ok(Status::among(&found([key], &rows)?)?)
 }
 
-impl Backend for Database {
-    fn snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+impl Backend for PostgresLedger {
+    fn snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         self.begin_snapshot(&self.readers, false)
     }
 
-    fn priority_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+    fn priority_snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         self.begin_snapshot(&self.priority_reader, false)
     }
 
-    fn ordered_snapshot(self: Arc<Self>) -> Read<Box<Snapshot>> {
+    fn ordered_snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         self.begin_snapshot(&self.readers, true)
     }
 
-    fn writer(self: Arc<Self>, wait: Duration) -> Read<Box<dyn Writer>> {
+    fn writer(self: Arc<Self>, wait: Duration) -> StoreResult<Box<dyn Writer>> {
         Ok(Box::new(lanes::Lanes::new(self, wait)?))
     }
 
@@ -147,11 +151,11 @@ impl Backend for Database {
         self: Arc<Self>,
         gateway: GatewayId,
         address: Option<SocketAddr>,
-    ) -> Read<Option<Box<dyn Send + Sync>>> {
+    ) -> StoreResult<Option<Box<dyn Send + Sync>>> {
         Ok(Some(Box::new(Enlistment::new(self, gateway, address)?)))
     }
 
-    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> Read<bool> {
+    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> StoreResult<bool> {
         self.driver.wait(async {
             let Some(mut session) = self.exclusive(old).await? else { return Ok(false) };
             if listing::event_count(&session).await? != events {
@@ -162,7 +166,7 @@ impl Backend for Database {
         })
     }
 
-    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> Read<bool> {
+    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool> {
         let Some(mut session) = self.driver.wait(self.exclusive(meta))? else { return Ok(false) };
         let empty = format!("TRUNCATE {}", writing::TABLES);
         self.driver.wait(session.run(&[Step::Plain(&empty)]))?;

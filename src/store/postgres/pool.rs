@@ -10,12 +10,12 @@ use tokio_postgres::Row;
 
 use super::dial::Dialler;
 use super::sql::{Failed, Sql, Tried, Trouble};
-use crate::ledger::Fault;
+use crate::ledger::StoreError;
 
 type Object = managed::Object<Dialler>;
 
 /// Why the database is known to be away, if it is.
-pub type Outage = watch::Receiver<Option<Fault>>;
+pub type Outage = watch::Receiver<Option<StoreError>>;
 
 #[derive(Clone)]
 pub struct Pool {
@@ -28,7 +28,7 @@ impl Pool {
     /// No wait for a free connection or an answer is longer than `patience`.
     pub fn new(dialler: Dialler, size: usize, patience: Duration, outage: Outage) -> Tried<Self> {
         let built = managed::Pool::builder(dialler).max_size(size).build();
-        let connections = built.map_err(|error| Fault::Unavailable(error.to_string()))?;
+        let connections = built.map_err(|error| StoreError::Unavailable(error.to_string()))?;
         Ok(Self { connections, outage, patience })
     }
 
@@ -36,7 +36,7 @@ impl Pool {
         let got = async {
             self.connections.get().await.map_err(|error| match error {
                 PoolError::Backend(failed) => failed,
-                _ => Fault::Unavailable("the pool is closed".into()).into(),
+                _ => StoreError::Unavailable("the pool is closed".into()).into(),
             })
         };
         let client = self.bounded(self.connections.manager().longest_wait(), got).await?;
@@ -60,7 +60,7 @@ impl Pool {
             result = work => result,
             () = tokio::time::sleep(patience) => {
                 let why = format!("the database did not answer within {patience:?}");
-                Err(Fault::Unavailable(why).into())
+                Err(StoreError::Unavailable(why).into())
             }
         };
         if let Err(Failed { trouble: Trouble::Closed | Trouble::Other, .. }) = &result {
@@ -92,7 +92,7 @@ impl Session {
         Ok(self
             .client
             .as_ref()
-            .ok_or_else(|| Fault::Unavailable("the session has ended".into()))?)
+            .ok_or_else(|| StoreError::Unavailable("the session has ended".into()))?)
     }
 
     async fn watched<T>(&self, work: impl Future<Output = Tried<T>>) -> Tried<T> {

@@ -9,7 +9,7 @@ use quick_cache::sync::Cache;
 
 use super::locks::Locks;
 use super::lookup::{Found, Key, Kind, Lookup, Values};
-use crate::ledger::Read;
+use crate::ledger::StoreResult;
 use crate::model::digest::Salt;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Batch, Writes, encode};
@@ -95,7 +95,7 @@ impl Lookup for Noting<'_> {
         self.stage.living
     }
 
-    fn find(&self, key: Key) -> Read<Values> {
+    fn find(&self, key: Key) -> StoreResult<Values> {
         let Stage { fetched, guesses, .. } = self.stage;
         let values = fetched.get(&key).cloned().or_else(|| guesses.0.get(&key));
         self.keys.borrow_mut().insert(key);
@@ -104,7 +104,10 @@ impl Lookup for Noting<'_> {
 }
 
 impl Stage<'_> {
-    pub fn rehearse<'j>(&self, jobs: impl Iterator<Item = &'j mut dyn Job>) -> Read<Rehearsal> {
+    pub fn rehearse<'j>(
+        &self,
+        jobs: impl Iterator<Item = &'j mut dyn Job>,
+    ) -> StoreResult<Rehearsal> {
         let rows = Noting { stage: self, keys: RefCell::default() };
         let mut batch = Batch::on(&rows);
         let mut positions = self.positions.iter().copied().chain(UNTAKEN..);

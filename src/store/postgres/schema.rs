@@ -4,7 +4,7 @@ use super::locks::Locks;
 use super::pool::{Session, Step};
 use super::read_status;
 use super::sql::{Failed, Sql, Tried, param};
-use crate::ledger::Fault;
+use crate::ledger::StoreError;
 use crate::store::backend::{Access, OpenError};
 use crate::store::batch::encode;
 use crate::store::meta::{Meta, StoredMeta};
@@ -34,7 +34,7 @@ pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, Open
     if !encoding.iter().all(|row| matches!(row.try_get(0), Ok("UTF8" | "SQL_ASCII"))) {
         let why =
             "the database cannot hold every key; make it with `createdb -E UTF8 -T template0`";
-        return Err(Fault::Unavailable(why.into()).into());
+        return Err(StoreError::Unavailable(why.into()).into());
     }
     session.is_idle = false;
     session.run(&[Step::Plain(BEGIN), Step::Query(&Locks::whole().sql())]).await?;

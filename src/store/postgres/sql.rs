@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{FromSql, ToSql};
 
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 
 pub type Param<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 
@@ -73,18 +73,18 @@ pub enum Trouble {
 #[derive(Debug)]
 pub struct Failed {
     pub trouble: Trouble,
-    pub fault: Fault,
+    pub fault: StoreError,
 }
 
 pub type Tried<T> = Result<T, Failed>;
 
-impl From<Fault> for Failed {
-    fn from(fault: Fault) -> Self {
+impl From<StoreError> for Failed {
+    fn from(fault: StoreError) -> Self {
         Self { trouble: Trouble::Other, fault }
     }
 }
 
-impl From<Failed> for Fault {
+impl From<Failed> for StoreError {
     fn from(failed: Failed) -> Self {
         failed.fault
     }
@@ -101,7 +101,7 @@ impl From<tokio_postgres::Error> for Failed {
                 }
                 why => format!("the database is out of reach: {why}{}", super::tls::advice(&why)),
             };
-            return Self { trouble: Trouble::Closed, fault: Fault::Unavailable(why) };
+            return Self { trouble: Trouble::Closed, fault: StoreError::Unavailable(why) };
         };
         let (code, message) = (said.code(), said.message());
         let trouble = match said.parsed_severity() {
@@ -110,31 +110,34 @@ impl From<tokio_postgres::Error> for Failed {
             _ => Trouble::Closed,
         };
         let fault = match *code {
-            SqlState::LOCK_NOT_AVAILABLE => Fault::Unavailable(
+            SqlState::LOCK_NOT_AVAILABLE => StoreError::Unavailable(
                 "another session has kept the rows locked; look for it in pg_stat_activity".into(),
             ),
             SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN => {
-                Fault::Damaged(message.into())
+                StoreError::Damaged(message.into())
             }
-            SqlState::DISK_FULL => Fault::Full(message.into()),
-            SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED => Fault::Damaged(message.into()),
-            SqlState::INVALID_CATALOG_NAME => {
-                Fault::Unavailable(format!("{message}; check the URL, or make it with `createdb`"))
+            SqlState::DISK_FULL => StoreError::Full(message.into()),
+            SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED => {
+                StoreError::Damaged(message.into())
             }
-            SqlState::INSUFFICIENT_PRIVILEGE => Fault::Unavailable(format!(
+            SqlState::INVALID_CATALOG_NAME => StoreError::Unavailable(format!(
+                "{message}; check the URL, or make it with `createdb`"
+            )),
+            SqlState::INSUFFICIENT_PRIVILEGE => StoreError::Unavailable(format!(
                 "{message}; log in as the owner of the database or of its `continuum` schema"
             )),
-            _ => Fault::Unavailable(format!("the database said: {message}")),
+            _ => StoreError::Unavailable(format!("the database said: {message}")),
         };
         Self { trouble, fault }
     }
 }
 
-pub fn cell<'r, T: FromSql<'r>>(row: &'r Row, place: usize) -> Read<T> {
-    row.try_get(place).map_err(|error| Fault::Damaged(format!("a row cannot be read: {error}")))
+pub fn cell<'r, T: FromSql<'r>>(row: &'r Row, place: usize) -> StoreResult<T> {
+    row.try_get(place)
+        .map_err(|error| StoreError::Damaged(format!("a row cannot be read: {error}")))
 }
 
-pub fn number(row: &Row, place: usize) -> Read<u64> {
+pub fn number(row: &Row, place: usize) -> StoreResult<u64> {
     u64::try_from(cell::<i64>(row, place)?)
-        .map_err(|_| Fault::Damaged("a number is negative".into()))
+        .map_err(|_| StoreError::Damaged("a number is negative".into()))
 }

@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::sql::{Param, Sql, column, param, signed};
-use crate::ledger::{Fault, Read};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::Action;
-use crate::model::text::Spelled;
+use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::batch::{Writes, encode};
 
@@ -21,7 +21,7 @@ const ACTION_COLUMNS: &str =
 const ACTION_ROWS: &str = "unnest(?::text[], ?::bigint[], ?::text[], ?::text[], ?::text[], ?::text[],
     ?::text[], ?::text[], ?::bigint[], ?::timestamptz[], ?::timestamptz[], ?::text[], ?::text[], ?::text[])";
 
-fn action_rows<'a>(actions: &[&'a Action]) -> Read<[Param<'a>; 14]> {
+fn action_rows<'a>(actions: &[&'a Action]) -> StoreResult<[Param<'a>; 14]> {
     let time = |time: Timestamp| jiff::Timestamp::from_millisecond(time.0).ok();
     let each = || actions.iter().copied();
     Ok([
@@ -31,19 +31,19 @@ fn action_rows<'a>(actions: &[&'a Action]) -> Read<[Param<'a>; 14]> {
         column(each(), |it| it.identity.action_type.as_str()),
         column(each(), |it| it.identity.key.as_str()),
         column(each(), |it| it.run_id.as_str()),
-        column(each(), |it| it.status.word()),
+        column(each(), |it| it.status.wire_name()),
         column(each(), |it| it.external_id.as_deref()),
         column(each(), |it| i64::from(it.attempts)),
         column(each(), |it| time(it.updated_at)),
         column(each(), |it| time(it.response?.since)),
         column(each(), |it| it.held_key().map(String::from)),
         column(each(), |it| it.bare_key().map(String::from)),
-        param(each().map(encode).collect::<Read<Vec<_>>>()?),
+        param(each().map(encode).collect::<StoreResult<Vec<_>>>()?),
     ])
 }
 
 /// Selects the ids of those of `actions` whose columns say something else than they do.
-pub fn drifted<'a>(actions: &[&'a Action]) -> Read<Sql<'a>> {
+pub fn drifted<'a>(actions: &[&'a Action]) -> StoreResult<Sql<'a>> {
     let mut sql = Sql::default();
     let text = format!(
         "SELECT action_id FROM {ACTION_ROWS} it ({ACTION_COLUMNS}, state)
@@ -55,7 +55,7 @@ pub fn drifted<'a>(actions: &[&'a Action]) -> Read<Sql<'a>> {
 }
 
 /// An event or a new action is only ever inserted: were a lock missed, the commit would fail.
-pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
+pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
     let Writes {
         events,
         heads,
@@ -77,7 +77,7 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
     let texts = events.iter().map(|event| str::from_utf8(&event.sealed.bytes));
     let texts: Vec<_> = texts
         .collect::<Result<_, _>>()
-        .map_err(|_| Fault::Damaged("an event is not text".into()))?;
+        .map_err(|_| StoreError::Damaged("an event is not text".into()))?;
     parts.add(
         events.len(),
         "INSERT INTO continuum.events SELECT * FROM
@@ -173,7 +173,7 @@ pub fn statement(writes: &Writes) -> Read<Sql<'_>> {
             ON CONFLICT (name) DO UPDATE SET value = excluded.value",
         [
             column(&kept, |it| it.0.as_str()),
-            param(kept.iter().map(|(_, value)| encode(value)).collect::<Read<Vec<_>>>()?),
+            param(kept.iter().map(|(_, value)| encode(value)).collect::<StoreResult<Vec<_>>>()?),
         ],
     );
     let delete = "DELETE FROM continuum.memos WHERE name = ANY(?)";
@@ -219,7 +219,7 @@ impl<'a> Parts<'a> {
         key: &str,
         changing: &str,
         rows: impl Iterator<Item: Serialize>,
-    ) -> Read<()> {
+    ) -> StoreResult<()> {
         let rows: Vec<_> = rows.collect();
         if !rows.is_empty() {
             let text = format!(

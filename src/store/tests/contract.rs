@@ -6,18 +6,18 @@ use std::time::Instant;
 use futures_util::future::join_all;
 
 use super::*;
-use crate::ledger::authority::{Consume, Revalidate};
-use crate::ledger::budget::Raise;
-use crate::ledger::claim::{Claim, ClaimRequest};
-use crate::ledger::expiry::Expire;
-use crate::ledger::journal::Note;
-use crate::ledger::journal::Record;
+use crate::ledger::actions::claim::{Claim, ClaimRequest};
+use crate::ledger::actions::expiry::ExpireResponses;
+use crate::ledger::operator::authority::{Consume, Revalidate};
+use crate::ledger::operator::budget::Raise;
+use crate::ledger::runs::journal::Note;
+use crate::ledger::runs::journal::RecordNotes;
 use crate::ledger::runs::{Start, StartRun};
 use crate::ledger::{Draft, View};
 use crate::model::action::{Action, Grant};
 use crate::model::ids::ActionId;
 use crate::model::run::Opening;
-use crate::store::meta::{Meta, Standing};
+use crate::store::meta::{Meta, MoveState};
 
 macro_rules! on_each_backend {
     ($($case:ident),+ $(,)?) => {
@@ -62,7 +62,8 @@ impl Place {
     }
 
     fn database() -> Self {
-        let server = std::env::var("CONTINUUM_TEST_POSTGRES").expect("see docs/development.md");
+        let server =
+            std::env::var("CONTINUUM_TEST_POSTGRES").expect("see docs/internals/development.md");
         let name = format!("contract_{:016x}", fastrand::u64(..));
         tokio::task::block_in_place(|| {
             let mut client = ::postgres::Client::connect(&server, ::postgres::NoTls).unwrap();
@@ -72,8 +73,8 @@ impl Place {
         Self { location: Location::Postgres(Arc::new(address)), ..Self::file() }
     }
 
-    fn ledger(&self) -> Ledger {
-        Ledger::open(&self.location, Access::Create).unwrap()
+    fn ledger(&self) -> Database {
+        Database::open(&self.location, Access::Create).unwrap()
     }
 
     /// A store as another process would have it.
@@ -111,7 +112,7 @@ fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
     Claim { id: new_nonce().unwrap(), request, policy: Arc::new(policy("")) }
 }
 
-fn all<T>(listing: impl Iterator<Item = Read<T>>) -> Vec<T> {
+fn all<T>(listing: impl Iterator<Item = StoreResult<T>>) -> Vec<T> {
     listing.map(Result::unwrap).collect()
 }
 
@@ -128,7 +129,7 @@ impl Bench {
 
     async fn send(&self, order: usize, scope: &str, run: RunId) -> Option<Permit> {
         match self.store.dispatch(dispatch_of(order, scope, run, self.lease.id)).await.unwrap() {
-            Admission::Send(permit) => Some(permit),
+            DispatchOutcome::Send(permit) => Some(permit),
             _ => None,
         }
     }
@@ -139,7 +140,7 @@ impl Bench {
 }
 
 async fn openers_that_race_make_one_ledger(place: Place) {
-    assert!(matches!(Ledger::open(&place.location, Access::Write), Err(OpenError::Missing)));
+    assert!(matches!(Database::open(&place.location, Access::Write), Err(OpenError::Missing)));
     let ledgers: Vec<_> = std::thread::scope(|scope| {
         let opening: Vec<_> = (0..8).map(|_| scope.spawn(|| place.ledger())).collect();
         opening.into_iter().map(|it| it.join().unwrap()).collect()
@@ -180,7 +181,7 @@ async fn no_update_is_lost_however_many_rows_a_command_has(place: Place) {
     let keys: Vec<_> = (0..400).map(|key| key.to_string()).collect();
     let ids = join_all(keys.iter().map(|key| benches[0].claimed(key))).await;
     let replays = |racer, ids: &[ActionId]| {
-        Record(ids.iter().map(|id| (Some(run(racer % 3)), Note::Replayed(*id), 1)).collect())
+        RecordNotes(ids.iter().map(|id| (Some(run(racer % 3)), Note::Replayed(*id), 1)).collect())
     };
     let few = (0..60).map(|racer| benches[racer % 3].store.run(replays(racer, &ids[..1])));
     let many = (0..3).map(|racer| benches[racer].store.run(replays(racer, &ids)));
@@ -214,7 +215,7 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     let consume = Consume { authority_id, run: None, via_action_id: Some(done) };
     bench.store.run(consume).await.unwrap().unwrap();
 
-    let reader = Ledger::open(&place.location, Access::Read).unwrap();
+    let reader = Database::open(&place.location, Access::Read).unwrap();
     let stored = reader.snapshot().unwrap();
     let ids = |actions: Vec<Action>| Vec::from_iter(actions.into_iter().map(|it| it.id));
     let runs = all(stored.runs());
@@ -251,7 +252,7 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
 
     let seen = all(stored.authorities()).remove(0);
     assert!(bench.store.run(Revalidate { seen, valid: true }).await.unwrap());
-    let expire = || Expire { candidates: vec![done, doubted], retention: Duration::ZERO };
+    let expire = || ExpireResponses { candidates: vec![done, doubted], retention: Duration::ZERO };
     while !bench.store.run(expire()).await.unwrap() {}
     let stored = reader.snapshot().unwrap();
     assert!(all(stored.responses()).is_empty() && !stored.has_consumed_authorities().unwrap());
@@ -304,7 +305,7 @@ struct Stall(RefCell<Option<tokio::sync::oneshot::Sender<()>>>, std::sync::mpsc:
 impl Command for Stall {
     type Outcome = ();
 
-    fn decide(&self, _: &dyn View, _: Timestamp, _: &mut Draft) -> Read<()> {
+    fn decide(&self, _: &dyn View, _: Timestamp, _: &mut Draft) -> StoreResult<()> {
         self.0.take().map(|begun| begun.send(()));
         self.1.recv().unwrap_err();
         Ok(())
@@ -317,7 +318,7 @@ async fn a_command_that_its_sender_gave_up_on_is_never_committed(place: Place) {
         (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let stalled = bench.store.submit(Stall(Some(begun).into(), held), Ticket::default());
     has_begun.await.unwrap();
-    assert!(matches!(bench.store.run(start(0)).await, Err(StoreError::Busy(_))));
+    assert!(matches!(bench.store.run(start(0)).await, Err(AccessError::Busy(_))));
     drop(release);
     stalled.await.unwrap().outcome().unwrap();
     let started = bench.store.submit(start(0), Ticket::default()).await.unwrap();
@@ -351,7 +352,7 @@ impl Progress for Meddler<'_> {
 
 async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place: Place) {
     let file = Place::file();
-    let is_open = |it: &Place| Ledger::open(&it.location, Access::Write).is_ok();
+    let is_open = |it: &Place| Database::open(&it.location, Access::Write).is_ok();
     for (round, (from, to)) in [(&place, &file), (&file, &place)].into_iter().enumerate() {
         let store = Store::new(from.ledger(), &Limits::default()).unwrap();
         store.run(start(round * 10)).await.unwrap();
@@ -372,7 +373,7 @@ async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place
 
         // As if it had been stopped after closing the source.
         let target = to.ledger();
-        let standing = Standing::ArrivingFrom(from.location.to_string());
+        let standing = MoveState::ArrivingFrom(from.location.to_string());
         assert!(
             target
                 .backend

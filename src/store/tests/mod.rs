@@ -11,7 +11,7 @@ use crate::model::action::Settlement;
 use crate::model::digest::Digest;
 use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::response::StoredResponse;
-use crate::policy::tests::{effect, policy};
+use crate::testing::samples::{effect, policy};
 
 struct Bench {
     store: Arc<Store>,
@@ -42,7 +42,7 @@ async fn complete(store: &Store, permit: &Permit, response_bytes: usize) {
 impl Bench {
     fn on(disk: &Disk) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let file = file::LedgerFile::on(disk.clone(), &directory.path().join("ledger")).unwrap();
+        let file = file::FileLedger::on(disk.clone(), &directory.path().join("ledger")).unwrap();
         let lease = Presence::beside(&directory.path().join("ledger")).announce(None).unwrap();
         Self {
             store: Arc::new(Store::new(file, &Limits::default()).unwrap()),
@@ -51,7 +51,7 @@ impl Bench {
         }
     }
 
-    async fn dispatch(&self, order: usize) -> Result<Admission<Permit>, StoreError> {
+    async fn dispatch(&self, order: usize) -> Result<DispatchOutcome<Permit>, AccessError> {
         self.store.dispatch(dispatch_of(order, "global", RunId::fallback(), self.lease.id)).await
     }
 
@@ -85,7 +85,7 @@ async fn a_power_cut_at_any_sync_leaves_an_intact_chain_with_every_acknowledged_
                 .await;
         acknowledge();
         for admission in admissions.into_iter().take(2) {
-            let Ok(Admission::Send(permit)) = admission else { panic!("{admission:?}") };
+            let Ok(DispatchOutcome::Send(permit)) = admission else { panic!("{admission:?}") };
             complete(&bench.store, &permit, 20_000 * round).await;
             acknowledge();
         }
@@ -105,7 +105,7 @@ async fn a_power_cut_at_any_sync_leaves_an_intact_chain_with_every_acknowledged_
             );
             reopened.assert_intact();
             assert!(
-                matches!(reopened.dispatch(999).await, Ok(Admission::Send(_))),
+                matches!(reopened.dispatch(999).await, Ok(DispatchOutcome::Send(_))),
                 "sync {number}"
             );
         }
@@ -128,8 +128,8 @@ async fn a_commit_that_fails_at_any_write_gives_no_permit_and_strands_no_key() {
 
         let permit = loop {
             match bench.dispatch(1).await.unwrap() {
-                Admission::Send(permit) => break permit,
-                Admission::Wait(_) => tokio::task::yield_now().await,
+                DispatchOutcome::Send(permit) => break permit,
+                DispatchOutcome::Wait(_) => tokio::task::yield_now().await,
                 other => panic!("after {writes} writes: {other:?}"),
             }
         };
@@ -147,7 +147,7 @@ async fn rows_that_are_not_written_yet_are_seen_by_readers_and_after_a_crash() {
     for orders in (0..600).collect::<Vec<_>>().chunks(50) {
         let sent =
             futures_util::future::join_all(orders.iter().map(|it| bench.dispatch(*it))).await;
-        let Some(Ok(Admission::Send(permit))) = sent.first() else { panic!("{sent:?}") };
+        let Some(Ok(DispatchOutcome::Send(permit))) = sent.first() else { panic!("{sent:?}") };
         complete(&bench.store, permit, 10).await;
     }
     let remains = disk.state().now.remains(|| false);
@@ -160,7 +160,7 @@ async fn rows_that_are_not_written_yet_are_seen_by_readers_and_after_a_crash() {
         );
     }
     for order in [0, 550, 599] {
-        assert!(!matches!(crashed.dispatch(order).await.unwrap(), Admission::Send(_)));
+        assert!(!matches!(crashed.dispatch(order).await.unwrap(), DispatchOutcome::Send(_)));
     }
     crashed.assert_intact();
 }

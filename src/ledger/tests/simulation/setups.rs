@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::policy::Policy;
-use crate::policy::effect::Effect;
-use crate::policy::tests::{effect, policy};
+use crate::policy::keys::effect::Effect;
+use crate::testing::samples::{effect, policy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Payload {

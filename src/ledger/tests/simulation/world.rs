@@ -7,21 +7,22 @@ use http::{HeaderMap, Method, StatusCode};
 
 use super::setups::{PAYLOADS, Payload, Setup};
 use super::upstream::{CHARGED, Letter, Reply, Upstream};
-use crate::ledger::budget::Raise;
-use crate::ledger::claim::{Claim, ClaimRequest};
-use crate::ledger::dispatch::{Admission, Attempt, Dispatch};
-use crate::ledger::doubt::as_of;
-use crate::ledger::resolve::{Resolve, Witness};
-use crate::ledger::settle::Settle;
+use crate::ledger::actions::claim::{Claim, ClaimRequest};
+use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
+use crate::ledger::actions::doubt::as_of;
+use crate::ledger::actions::settle::Settle;
+use crate::ledger::operator::budget::Raise;
+use crate::ledger::operator::resolve::{Resolve, Witness};
 use crate::ledger::tests::rows::Rows;
 use crate::ledger::{Command, Draft, View};
 use crate::model::action::{Action, Cause, Status, Verdict};
 use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
-use crate::policy::host::{Host, Scheme, WebOrigin};
-use crate::policy::probe::{Finding, Sight};
-use crate::policy::settlement::{Answer, Sent};
+use crate::policy::outcomes::probe::{Finding, Sight};
+use crate::policy::outcomes::settlement::Sent;
+use crate::protocol::host::{Host, Scheme, WebOrigin};
+use crate::protocol::response::UpstreamResponse;
 
 const FAULTY_STEPS: usize = 120;
 const CALM_ROUNDS: usize = 4;
@@ -313,7 +314,7 @@ impl<'a> World<'a> {
                 _ => {}
             });
         match admission {
-            Admission::Send(mut attempt) => {
+            DispatchOutcome::Send(mut attempt) => {
                 if let Some(key) = &mut attempt.upstream_key {
                     key.value = self
                         .last_key
@@ -340,7 +341,7 @@ impl<'a> World<'a> {
                 });
                 Ok(())
             }
-            Admission::Replay { response, .. }
+            DispatchOutcome::Replay { response, .. }
                 if response.decode().unwrap().0.body() == CHARGED.1 =>
             {
                 self.told_of_success(PAYLOADS[variant])
@@ -410,8 +411,12 @@ impl<'a> World<'a> {
             Stage::Answered(reply @ Reply(status, body)) => {
                 let (status, headers) = (StatusCode::from_u16(status).unwrap(), &HeaderMap::new());
                 let origin = &WebOrigin::new(Scheme::Https, Host::Name("pay.test".into()), None);
-                let answer =
-                    Answer { status, headers, body: Some(body.as_bytes()), trailers: None };
+                let answer = UpstreamResponse {
+                    status,
+                    headers,
+                    body: Some(body.as_bytes()),
+                    trailers: None,
+                };
                 let (outcome, external_id) = policy.settle(
                     &effect.route.outcomes,
                     &Sent { method: &Method::POST, origin, path: "/", agent: None, is_grpc: false },
@@ -470,7 +475,7 @@ impl<'a> World<'a> {
         let (Look { witness, attempt, began, .. }, action) =
             (self.looks.swap_remove(index), self.action().unwrap());
         let today = self.gateways[self.rng.usize(..2)].setup;
-        let answer = Answer {
+        let answer = UpstreamResponse {
             status: StatusCode::from_u16(status).unwrap(),
             headers: &HeaderMap::new(),
             body: None,

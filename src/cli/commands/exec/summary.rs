@@ -1,0 +1,36 @@
+//! What `exec` ends with. It goes to stderr, since stdout is the command's.
+
+use serde_json::json;
+
+use crate::cli::output::say;
+use crate::gateway::telemetry::tally::{Counts, Reason};
+use crate::model::ids::RunId;
+use crate::model::text::{counted, printable, shell_word};
+use crate::ops::actions::count_unknown;
+use crate::store::Store;
+
+pub async fn print(counts: &Counts, run: &RunId, store: &Store, is_json: bool) {
+    let of_run = run.clone();
+    let unknown = store.read(move |it| count_unknown(it, Some(of_run))).await.ok();
+    // What is still in flight is unknown as soon as this process has gone.
+    let unknown = unknown.map(|count| count + counts.in_flight);
+    if is_json {
+        let mut summary = json!(counts);
+        (summary["unknown"], summary["run_id"]) = (json!(unknown), json!(run));
+        return say(summary);
+    }
+    let Counts { sent, replayed, refused, allowed, refusals, .. } = counts;
+    let in_doubt = unknown.map_or("?".into(), |count| count.to_string());
+    say(printable(&format!(
+        "continuum: {sent} sent, {replayed} replayed, {refused} refused, {in_doubt} unknown, {allowed} allowed (run '{run}')"
+    )));
+    for Reason { code, reason, count } in refusals {
+        say(printable(&format!("  refused {}: {reason} ({code})", counted(*count, "time"))));
+    }
+    if unknown != Some(0) {
+        say(printable(&format!(
+            "  for what is unknown, run: continuum actions {}",
+            shell_word(run.as_str())
+        )));
+    }
+}

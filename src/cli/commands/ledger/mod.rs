@@ -1,0 +1,9 @@
+//! The commands that read and change actions and runs.
+
+pub mod actions;
+pub mod authority;
+pub mod budget;
+pub mod claim;
+pub mod events;
+pub mod reconcile;
+pub mod runs;

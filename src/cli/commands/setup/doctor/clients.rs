@@ -1,0 +1,96 @@
+//! The check of whether the programs that a coding agent starts would get the proxy's variables.
+
+use std::path::{Path, PathBuf};
+
+use super::Report;
+use crate::app::home::{Home, variable};
+use crate::cli::input::read_input;
+use crate::model::text::{shell_word, without_bom};
+use crate::surfaces::hooks::clients::Client;
+use crate::surfaces::hooks::forwarding::{Unreached, codex, gemini};
+use crate::surfaces::hooks::settings::{MAX_SETTINGS_BYTES, Settings};
+
+const NAME: &str = "mcp";
+const BEYOND_SETTINGS: &str = "a stdio server that the MCP Python client starts gets no proxy variables; give it `env=dict(os.environ)`, or use `continuum exec --isolate`";
+
+pub fn check(home: &Home, report: &mut Report) {
+    let user = variable("HOME").map(PathBuf::from);
+    let mut roots = Vec::from_iter([home.project()].into_iter().chain(user));
+    roots.dedup();
+    for root in &roots {
+        check_file(Client::Gemini, &root.join(".gemini/settings.json"), report);
+        check_file(Client::Codex, &root.join(".codex/config.toml"), report);
+    }
+    if let Some(directory) = variable("CODEX_HOME") {
+        check_file(Client::Codex, &Path::new(&directory).join("config.toml"), report);
+    }
+    // Gemini CLI drops a URL with a password from its shell, even if the variable is allowed.
+    let has_login = variable("HTTPS_PROXY").is_some_and(|url| url.to_string_lossy().contains('@'));
+    if has_login && is_in_github_actions() && roots.iter().any(|root| root.join(".gemini").is_dir())
+    {
+        report.warn(
+            NAME,
+            "in GitHub Actions, Gemini CLI hides a proxy URL that has a login from its shell commands, which then go around the gateway",
+            "start it with `continuum exec --isolate`",
+        );
+    }
+    report.ok(
+        NAME,
+        format!("only Codex's and Gemini CLI's settings can be checked: {BEYOND_SETTINGS}"),
+    );
+}
+
+fn is_in_github_actions() -> bool {
+    variable("GITHUB_SHA").is_some()
+        || variable("SURFACE").is_some_and(|surface| surface == "Github")
+}
+
+fn check_file(client: Client, path: &Path, report: &mut Report) {
+    if !path.exists() {
+        return;
+    }
+    let file = path.display();
+    let Some(found) = read_unreached(client, path) else {
+        return report.warn(
+            NAME,
+            format!("{file} cannot be read, so its servers were not checked"),
+            "mend the file",
+        );
+    };
+    let hooks_file =
+        path.with_file_name(Path::new(client.settings_file()).file_name().unwrap_or_default());
+    let install = format!(
+        "run `continuum hooks install {client} --settings {}`",
+        shell_word(&hooks_file.to_string_lossy())
+    );
+    for unreached in found {
+        match unreached {
+            Unreached::Server(name) => report.warn(
+                NAME,
+                format!("the server '{name}' in {file} may not get the proxy's variables, and would go around the gateway"),
+                &install,
+            ),
+            Unreached::Detached(name) => report.warn(
+                NAME,
+                format!("the server '{name}' in {file} runs in a container or has a proxy of its own, so it goes around the gateway"),
+                "give it what `continuum env --shell docker` prints, or take its own proxy out",
+            ),
+            Unreached::Shell if is_in_github_actions() => report.warn(
+                NAME,
+                format!("in GitHub Actions, Gemini CLI hides the proxy's variables from shell commands, since {file} does not allow them"),
+                &install,
+            ),
+            Unreached::Shell => {}
+        }
+    }
+}
+
+fn read_unreached(client: Client, path: &Path) -> Option<Vec<Unreached>> {
+    let bytes = read_input(path, MAX_SETTINGS_BYTES).ok()?;
+    let text = str::from_utf8(without_bom(&bytes)).ok()?;
+    Some(match client {
+        Client::Codex => codex::unreached(&mut text.parse().ok()?),
+        Client::Gemini => gemini::unreached(&Settings::parse(text, "").ok()?.root),
+        Client::ClaudeCode => Vec::new(),
+    })
+}

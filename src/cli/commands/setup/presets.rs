@@ -1,0 +1,82 @@
+//! Ready-made rules, which `init --preset` adds to the config as plain commented text.
+
+use std::io::Write;
+use std::path::Path;
+
+use crate::cli::exit::Failure;
+use crate::cli::output::say;
+use crate::config::{Format, compile};
+
+macro_rules! presets {
+    ($($name:literal),+) => {
+        [$(Preset { name: $name, text: include_str!(concat!("../../../../config/presets/", $name, ".toml")) }),+]
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Preset {
+    pub name: &'static str,
+    text: &'static str,
+}
+
+static PRESETS: [Preset; 12] = presets!(
+    "stripe",
+    "slack",
+    "github",
+    "resend",
+    "twilio",
+    "sendgrid",
+    "openai",
+    "anthropic",
+    "pypi",
+    "npm",
+    "crates",
+    "git"
+);
+
+impl clap::ValueEnum for Preset {
+    fn value_variants<'a>() -> &'a [Self] {
+        &PRESETS
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        let aliases: &[&str] = match self.name {
+            "crates" => &["crates.io", "crates-io", "cargo"],
+            "git" => &["git-fetch"],
+            _ => &[],
+        };
+        Some(clap::builder::PossibleValue::new(self.name).aliases(aliases))
+    }
+}
+
+/// Appends those that the config lacks, and only if the whole then loads.
+pub fn add(path: &Path, presets: &[Preset]) -> Result<(), Failure> {
+    let failed = |error: std::io::Error| Failure::error(error).about(path.display());
+    let before = std::fs::read_to_string(path).map_err(failed)?;
+    let (mut added, mut names) = (String::new(), Vec::new());
+    for Preset { name, text } in presets {
+        let heading = text.lines().next().unwrap_or_default();
+        if before.contains(heading) {
+            say(format!("the config already has the preset {name}"));
+        } else if !names.contains(name) {
+            added.push_str(&format!("\n{text}"));
+            names.push(*name);
+        }
+    }
+    if names.is_empty() {
+        return Ok(());
+    }
+    compile(&path.to_string_lossy(), format!("{before}{added}").as_bytes(), Format::Toml).map_err(|mistake| {
+        Failure::error(format!("presets are added to a TOML config that loads with them, so this one is unchanged. With them it would fail at\n{mistake}"))
+    })?;
+    std::fs::OpenOptions::new()
+        .append(true)
+        .open(path)
+        .and_then(|mut file| file.write_all(added.as_bytes()))
+        .map_err(failed)?;
+    say(format!(
+        "added rules for {}; read what each says makes two calls the same",
+        names.join(", ")
+    ));
+    Ok(())
+}

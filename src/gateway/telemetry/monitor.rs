@@ -1,0 +1,70 @@
+//! What the admin port may ask of a running gateway.
+
+use std::sync::Arc;
+
+use crate::gateway::{Gateway, Setup};
+
+/// A read-only handle on a running gateway.
+#[derive(Clone)]
+pub struct Monitor {
+    gateway: Arc<Gateway>,
+}
+
+impl Monitor {
+    pub(in crate::gateway) fn new(gateway: Arc<Gateway>) -> Self {
+        Self { gateway }
+    }
+
+    /// Returns the config that is in force now.
+    pub fn setup(&self) -> Arc<Setup> {
+        self.gateway.setup()
+    }
+
+    /// Returns why the gateway should be given no traffic, or `None` if it is ready.
+    pub async fn why_unready(&self) -> Option<String> {
+        let gateway = &self.gateway;
+        if *gateway.is_stopping.borrow() {
+            return Some("the gateway is stopping".into());
+        }
+        gateway.store.check_health().await.err().map(|error| error.to_string())
+    }
+
+    /// Renders every metric as OpenMetrics text.
+    pub async fn metrics(&self) -> Result<String, std::fmt::Error> {
+        let gateway = &self.gateway;
+        let setup = gateway.setup();
+        let unsettled =
+            gateway.store.read(|view| Ok((view.unknown()?.len(), view.in_flight()?.len()))).await;
+        let is_up = unsettled.is_ok() && gateway.store.check_usable().await.is_ok();
+        let mut levels = vec![
+            ("client_connections", "Open connections from clients", gateway.connections.level()),
+            (
+                "upstream_connections",
+                "Open connections to upstreams",
+                setup.upstreams.connections.level(),
+            ),
+            ("buffered_bytes", "Bytes of bodies held in memory", gateway.buffered_bytes.level()),
+            (
+                "waiting_duplicates",
+                "Duplicates waiting for the first request",
+                gateway.waiting_duplicates.level(),
+            ),
+            ("held_requests", "Requests held for an approval", gateway.held_requests.level()),
+            ("learning", "1 if requests that meet no rule pass", setup.policy.is_learning.into()),
+            ("store_up", "1 if the ledger can be read and written", is_up.into()),
+        ];
+        if let Ok((unknown, in_flight)) = unsettled {
+            levels.push((
+                "actions_unknown",
+                "Actions in the ledger whose outcome is unknown",
+                unknown,
+            ));
+            levels.push((
+                "actions_in_flight",
+                "Actions in the ledger that are being sent",
+                in_flight,
+            ));
+        }
+        gateway.metrics.render(&levels)
+    }
+}

@@ -1,0 +1,99 @@
+//! A settlement: what one attempt came to.
+
+use super::dispatch::Attempt;
+use super::doubt::as_of;
+use crate::ledger::{Command, Draft, Steps, StoreResult, View};
+use crate::model::action::{Cause, GrpcStatus, Settlement, Status};
+use crate::model::event::{Fact, Origin, Settled};
+use crate::model::ids::RunId;
+use crate::model::response::StoredResponse;
+use crate::model::time::Timestamp;
+
+/// Safe to run again if its commit may or may not have landed, and, for an attempt that was not
+/// sent, if its dispatch may or may not have.
+#[derive(Clone, Debug)]
+pub struct Settle {
+    pub attempt: Attempt,
+    pub outcome: Settlement,
+    pub cause: Cause,
+    pub http_status: Option<u16>,
+    pub grpc_status: Option<GrpcStatus>,
+    pub external_id: Option<String>,
+    pub response: Option<StoredResponse>,
+}
+
+impl Settle {
+    pub fn unanswered(attempt: Attempt, cause: Cause) -> Self {
+        let outcome = if cause == Cause::Unsent { Settlement::Retry } else { Settlement::Unknown };
+        Self {
+            attempt,
+            outcome,
+            cause,
+            http_status: None,
+            grpc_status: None,
+            external_id: None,
+            response: None,
+        }
+    }
+}
+
+impl Command for Settle {
+    /// The action's status afterwards; `None` if its dispatch never landed.
+    type Outcome = Option<Status>;
+
+    fn decide(
+        &self,
+        view: &dyn View,
+        now: Timestamp,
+        draft: &mut Draft,
+    ) -> StoreResult<Option<Status>> {
+        let Attempt { subject, number, signature, is_resend, .. } = &self.attempt;
+        let Some(action) = view.action(subject.action_id)? else { return Ok(None) };
+        let (outcome, status) = match self.outcome {
+            Settlement::Completed => (Settlement::Completed, Status::Completed),
+            // A resend that is refused or unsent says nothing of the attempt before it.
+            _ if *is_resend => (Settlement::Unknown, Status::Unknown),
+            Settlement::Unknown => (Settlement::Unknown, Status::Unknown),
+            Settlement::Failed => (Settlement::Failed, Status::Failed),
+            Settlement::Retry => (Settlement::Retry, Status::Started),
+        };
+        let is_current = action.dispatch_id == Some(self.attempt.id);
+        let counts = match outcome {
+            // A second attempt's success changes no row, but the log must show that it happened.
+            Settlement::Completed => action.completed_by != Some(*number),
+            _ => is_current && action.status.holds_key(),
+        };
+        if !counts {
+            if action.has_outlived(*number) {
+                return Ok(Some(status));
+            }
+            return Ok(Some(as_of(action, view, now).status));
+        }
+
+        let is_kept = action.completed_by.is_none()
+            && !action.has_outlived(*number)
+            && matches!(status, Status::Completed | Status::Failed);
+        let response = self.response.as_ref().filter(|_| is_kept);
+        let settled = Settled {
+            attempt: *number,
+            outcome,
+            cause: self.cause,
+            http_status: self.http_status,
+            grpc_status: self.grpc_status,
+            response: response.map(StoredResponse::digest),
+            external_id: self.external_id.clone(),
+            request: (!is_current).then(|| signature.clone()),
+        };
+        draft.log(
+            &subject.run_id,
+            Origin::Deterministic,
+            Fact::ActionSettled(Steps::after(action.id, Some(&action)).next(settled)),
+        );
+        draft.response = response.map(|response| (action.id, response.clone()));
+        Ok(Some(status))
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.attempt.subject.run_id)
+    }
+}

@@ -1,0 +1,74 @@
+//! Sealing a run's state, and archiving the events behind it.
+
+use bytes::Bytes;
+
+use crate::ledger::{Command, Draft, StoreResult, View};
+use crate::model::chain::Head;
+use crate::model::digest::Digest;
+use crate::model::event::{Fact, Origin};
+use crate::model::ids::RunId;
+use crate::model::run::{Checkpoint, Trigger};
+use crate::model::time::Timestamp;
+
+pub struct Seal {
+    pub run: RunId,
+    /// What the run's events up to `source_sequence` fold to.
+    pub state: Bytes,
+    pub source_sequence: u64,
+    pub completed: u64,
+    pub trigger: Trigger,
+    pub reason: Option<String>,
+}
+
+impl Command for Seal {
+    /// The checkpoint's sequence; `None` if another was taken since the state was read.
+    type Outcome = Option<u64>;
+
+    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Option<u64>> {
+        let run = view.run(&self.run)?.filter(|run| run.checkpoint <= Some(self.source_sequence));
+        let (Some(run), Some(head)) = (run, view.head(&self.run)?) else { return Ok(None) };
+        let fingerprint = Digest::of(&self.state);
+        let has_changed = run.fingerprint != Some(fingerprint);
+        let checkpoint = Checkpoint {
+            version: run.checkpoint_version.map_or(0, |last| last + u64::from(has_changed)),
+            trigger: self.trigger,
+            reason: self.reason.clone(),
+            source_sequence: self.source_sequence,
+            fingerprint,
+            completed: self.completed,
+        };
+        draft.log(&self.run, Origin::Deterministic, Fact::StateCheckpointed(checkpoint));
+        draft.state = Some((self.run.clone(), self.state.clone()));
+        Ok(Some(head.sequence + 1))
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.run)
+    }
+}
+
+/// Moves a run's events up to `through` into the archive.
+pub struct Anchor {
+    pub run: RunId,
+    pub through: Head,
+}
+
+impl Command for Anchor {
+    /// How many were not there yet.
+    type Outcome = u64;
+
+    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<u64> {
+        let Head { sequence: anchored_through, hash: chain_hash } = self.through;
+        let run = view.run(&self.run)?;
+        let count = run.map_or(0, |run| anchored_through.saturating_sub(run.archived_through));
+        if count > 0 {
+            let anchor = Fact::EventLogAnchored { anchored_through, chain_hash };
+            draft.log(&self.run, Origin::Deterministic, anchor);
+        }
+        Ok(count)
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.run)
+    }
+}

@@ -1,0 +1,179 @@
+//! Starting runs, and choosing one where none is named.
+
+pub mod checkpoint;
+pub mod journal;
+pub mod notice;
+pub mod recording;
+pub mod spans;
+
+use super::operator::halt;
+use super::{Command, Draft, StoreResult, View};
+use crate::model::event::{Fact, Origin};
+use crate::model::halt::{HaltKind, Halted};
+use crate::model::ids::{Capability, RunId};
+use crate::model::run::{Caller, Opening, Run, RunStatus};
+use crate::model::time::Timestamp;
+
+/// A child has its parent's agent unless it is given one, and its parent's tenant: under another tenant it could repeat the parent's effects.
+pub struct StartRun {
+    pub run: RunId,
+    pub opening: Opening,
+    pub owner: Option<Caller>,
+    /// Who vouches for the goal.
+    pub origin: Origin,
+    /// Why it is forked from its parent, if it is.
+    pub fork_reason: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Start {
+    Started,
+    AlreadyExists,
+    Reserved,
+    NoParent,
+    ParentClosed(RunStatus),
+    /// The tenant is not the parent's.
+    OtherTenant,
+    /// The parent lacks it.
+    Beyond(Capability),
+    ParentHalted(HaltKind),
+}
+
+impl StartRun {
+    pub fn by_hand(run: RunId, opening: Opening) -> Self {
+        Self { run, opening, owner: None, origin: Origin::Human, fork_reason: None }
+    }
+}
+
+impl Command for StartRun {
+    type Outcome = Start;
+
+    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Start> {
+        if self.run.is_system() {
+            return Ok(Start::Reserved);
+        }
+        if view.run(&self.run)?.is_some() {
+            return Ok(Start::AlreadyExists);
+        }
+        let (mut opening, mut owner) = (self.opening.clone(), self.owner.clone());
+        if let Some(name) = &self.opening.parent_run_id {
+            let Some(parent) = view.run(name)? else { return Ok(Start::NoParent) };
+            // A finished run may still be branched from.
+            if !parent.is_open() && self.fork_reason.is_none() {
+                return Ok(Start::ParentClosed(parent.status));
+            }
+            if let Some(halt) = halt::find(&Halted::Run(name.clone()), view)? {
+                return Ok(Start::ParentHalted(halt.kind));
+            }
+            if let Some(beyond) = opening.capabilities.difference(&parent.capabilities).next() {
+                return Ok(Start::Beyond(beyond.clone()));
+            }
+            let Run { tenant, agent, .. } = parent;
+            let asked = owner.as_ref().map(|it| &it.tenant).or(opening.tenant.as_ref());
+            if asked.zip(tenant.as_ref()).is_some_and(|(asked, its)| asked != its) {
+                return Ok(Start::OtherTenant);
+            }
+            owner =
+                owner.or(agent.zip(tenant.clone()).map(|(agent, tenant)| Caller { agent, tenant }));
+            opening.tenant = opening.tenant.or(tenant);
+            let child_run_id = self.run.clone();
+            let fact = match self.fork_reason.clone() {
+                Some(reason) => {
+                    let divergence_sequence = view.head(name)?.map_or(0, |head| head.sequence);
+                    Fact::RunForked { child_run_id, reason, divergence_sequence }
+                }
+                None => Fact::ChildStarted { child_run_id },
+            };
+            draft.log(name, Origin::Human, fact);
+        }
+        draft.log(&self.run, self.origin, Fact::RunStarted(opening));
+        if let Some(owner) = owner {
+            let origin = if self.origin.is_trusted() { self.origin } else { Origin::Deterministic };
+            draft.log(&self.run, origin, Fact::RunAssigned(owner));
+        }
+        Ok(Start::Started)
+    }
+}
+
+/// An agent names a run. One that is nobody's becomes this agent's, and its own is made if need be.
+pub struct TakeRun {
+    pub run: RunId,
+    pub caller: Caller,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Taken {
+    Yes,
+    /// There is no such run, or it is another's. An agent is not told which.
+    No,
+    /// It is this agent's, from when the agent had another tenant.
+    OtherTenant,
+}
+
+impl Command for TakeRun {
+    type Outcome = Taken;
+
+    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Taken> {
+        let Self { run, caller } = self;
+        match view.run(run)?.map(|run| (run.agent, run.tenant)) {
+            Some((Some(agent), tenant)) if agent == caller.agent => {
+                let is_same = tenant.as_ref() == Some(&caller.tenant);
+                return Ok(if is_same { Taken::Yes } else { Taken::OtherTenant });
+            }
+            Some((None, tenant)) if tenant.as_ref().is_none_or(|it| *it == caller.tenant) => {}
+            None if *run == caller.agent.own_run() => {
+                let goal = format!("Work of the agent '{}' that names no run", caller.agent);
+                draft.log(run, Origin::Deterministic, Fact::RunStarted(Opening::of(goal)));
+            }
+            _ => return Ok(Taken::No),
+        }
+        draft.log(run, Origin::Deterministic, Fact::RunAssigned(caller.clone()));
+        Ok(Taken::Yes)
+    }
+
+    fn chain(&self) -> Option<&RunId> {
+        Some(&self.run)
+    }
+}
+
+/// The newest open run, or `default`, made now.
+pub struct ChooseRun;
+
+impl Command for ChooseRun {
+    type Outcome = RunId;
+
+    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> StoreResult<RunId> {
+        view.newest_open_run()?.map_or_else(|| DefaultRun.decide(view, now, draft), Ok)
+    }
+}
+
+pub struct DefaultRun;
+
+impl Command for DefaultRun {
+    type Outcome = RunId;
+
+    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<RunId> {
+        // If that one is closed it is still the answer, and refuses what is new.
+        let run = RunId::fallback();
+        if view.run(&run)?.is_none() {
+            let opening = Opening::of("Work that names no run");
+            draft.log(&run, Origin::Deterministic, Fact::RunStarted(opening));
+        }
+        Ok(run)
+    }
+}
+
+#[derive(Debug)]
+pub struct NoSuchRun(pub RunId);
+
+pub(super) fn named_or_chosen(
+    named: Option<&RunId>,
+    view: &dyn View,
+    now: Timestamp,
+    draft: &mut Draft,
+) -> StoreResult<Result<RunId, NoSuchRun>> {
+    match named {
+        Some(run) => Ok(view.run(run)?.map(|run| run.run_id).ok_or_else(|| NoSuchRun(run.clone()))),
+        None => ChooseRun.decide(view, now, draft).map(Ok),
+    }
+}

@@ -1,0 +1,6 @@
+//! The operations that an agent may call.
+
+pub mod calls;
+pub mod claim;
+pub mod runs;
+pub mod spans;

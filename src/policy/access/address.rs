@@ -1,0 +1,199 @@
+//! The address guard: which of a name's addresses may be dialled.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use ipnet::IpNet;
+
+use crate::protocol::host::{Endpoint, Host};
+
+/// How far from the public internet an address is. A rule reaches up to one class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Public,
+    Loopback,
+    /// Private, link-local, and ranges that are not routed on the internet.
+    Private,
+    /// Unspecified, multicast or broadcast: never a server.
+    Unusable,
+}
+
+fn classify(ip: IpAddr) -> Class {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => classify_v4(ip),
+        IpAddr::V6(ip) => match (embedded_v4(ip), ip.segments()) {
+            (Some(inner), _) if classify_v4(inner) == Class::Public => Class::Public,
+            (Some(_), _) => Class::Private,
+            _ if ip.is_loopback() => Class::Loopback,
+            _ if ip.is_unspecified() || ip.is_multicast() => Class::Unusable,
+            // Teredo and other protocol assignments; documentation.
+            (_, [0x2001, 0..=0x1ff | 0xdb8, ..]) => Class::Private,
+            (_, [0x2000..=0x3ffe, ..]) => Class::Public,
+            _ => Class::Private,
+        },
+    }
+}
+
+fn classify_v4(ip: Ipv4Addr) -> Class {
+    match ip.octets() {
+        [127, ..] => Class::Loopback,
+        [0 | 224..=239, ..] | [255, 255, 255, 255] => Class::Unusable,
+        // Carrier NAT, protocol assignments, benchmarking, reserved.
+        [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [240..=255, ..] => {
+            Class::Private
+        }
+        _ if ip.is_private() || ip.is_link_local() || ip.is_documentation() => Class::Private,
+        _ => Class::Public,
+    }
+}
+
+/// The IPv4 address that NAT64 or 6to4 would deliver to.
+fn embedded_v4(ip: Ipv6Addr) -> Option<Ipv4Addr> {
+    match ip.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
+        }
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Barred {
+    #[error("a loopback, private or link-local address")]
+    NotPublic,
+    #[error("an address that no server can have")]
+    Unusable,
+    #[error("an address that a deny rule names")]
+    Denied,
+    #[error("the gateway's own port")]
+    OwnPort,
+    #[error("an address beyond loopback, where the rule's headers would go in cleartext")]
+    NotLoopback,
+}
+
+/// Where the gateway listens, for agents and for its operator.
+#[derive(Clone, Debug)]
+pub struct OwnPorts {
+    pub listeners: Vec<SocketAddr>,
+    /// Whether an address is this machine's, for a listener that is bound to all of them.
+    pub is_local: fn(IpAddr) -> bool,
+}
+
+impl OwnPorts {
+    /// As far as can be told with no lookup.
+    pub fn has_named(&self, Endpoint { host, port }: &Endpoint) -> bool {
+        match host {
+            Host::Ip(ip) => self.has((*ip, *port).into()),
+            name => name.is_loopback() && self.has((Ipv4Addr::LOCALHOST, *port).into()),
+        }
+    }
+
+    pub fn has(&self, address: SocketAddr) -> bool {
+        let ip = address.ip().to_canonical();
+        self.listeners.iter().filter(|own| own.port() == address.port()).any(|own| {
+            own.ip().to_canonical() == ip
+                || (own.ip().is_unspecified() && (ip.is_loopback() || (self.is_local)(ip)))
+        })
+    }
+}
+
+/// The addresses that one request may go to.
+#[derive(Clone, Debug)]
+pub struct AddressGuard {
+    pub reach: Class,
+    pub denied: Vec<IpNet>,
+    pub is_loopback_only: bool,
+}
+
+impl AddressGuard {
+    pub fn check(&self, address: SocketAddr, own: &OwnPorts) -> Result<(), Barred> {
+        let ip = address.ip().to_canonical();
+        let inner = match ip {
+            IpAddr::V6(ip) => embedded_v4(ip).map(IpAddr::V4),
+            IpAddr::V4(_) => None,
+        };
+        let is_denied = |ip: IpAddr| self.denied.iter().any(|range| range.contains(&ip));
+        match classify(ip) {
+            Class::Unusable => Err(Barred::Unusable),
+            _ if own.has(address) => Err(Barred::OwnPort),
+            _ if is_denied(ip) || inner.is_some_and(is_denied) => Err(Barred::Denied),
+            class if class > self.reach => Err(Barred::NotPublic),
+            class if self.is_loopback_only && class != Class::Loopback => Err(Barred::NotLoopback),
+            _ => Ok(()),
+        }
+    }
+
+    /// The resolver's answers that may be dialled, or why the first may not if there are none.
+    pub fn choose(
+        &self,
+        answers: &[SocketAddr],
+        own: &OwnPorts,
+    ) -> Result<Vec<SocketAddr>, Barred> {
+        let chosen: Vec<_> =
+            answers.iter().copied().filter(|it| self.check(*it, own).is_ok()).collect();
+        if let (true, Some(first)) = (chosen.is_empty(), answers.first()) {
+            self.check(*first, own)?;
+        }
+        Ok(chosen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_fall_in_their_classes() {
+        let table = [
+            (Class::Public, "8.8.8.8 172.32.0.1 100.128.0.1 2606:4700::1 64:ff9b::808:808"),
+            (Class::Loopback, "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1"),
+            (
+                Class::Private,
+                "10.0.0.1 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200 192.0.0.192",
+            ),
+            (
+                Class::Private,
+                "fe80::1 fd00:ec2::254 ::ffff:10.0.0.1 64:ff9b::a9fe:a9fe 2002:7f00:1::1 ::7f00:1",
+            ),
+            (Class::Unusable, "0.0.0.0 0.1.2.3 224.0.0.1 255.255.255.255 :: ff02::1"),
+        ];
+        for (class, addresses) in table {
+            for address in addresses.split(' ') {
+                assert_eq!(classify(address.parse().unwrap()), class, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_checked_answers_are_chosen() {
+        let at = |text: &str| text.parse::<SocketAddr>().unwrap();
+        let listener = &OwnPorts {
+            listeners: vec![at("127.0.0.1:8765"), at("0.0.0.0:9090")],
+            is_local: |ip| ip == IpAddr::from([10, 0, 0, 9]),
+        };
+        let public = AddressGuard { reach: Class::Public, denied: vec![], is_loopback_only: false };
+        assert_eq!(
+            public.choose(&[at("10.0.0.1:443"), at("8.8.8.8:443")], listener),
+            Ok(vec![at("8.8.8.8:443")])
+        );
+        assert_eq!(public.choose(&[at("169.254.169.254:80")], listener), Err(Barred::NotPublic));
+
+        let private = AddressGuard {
+            reach: Class::Private,
+            denied: vec!["10.0.0.5/32".parse().unwrap()],
+            ..public
+        };
+        assert_eq!(private.check(at("10.0.0.4:443"), listener), Ok(()));
+        assert_eq!(private.check(at("10.0.0.5:443"), listener), Err(Barred::Denied));
+        assert_eq!(private.check(at("[64:ff9b::a00:5]:443"), listener), Err(Barred::Denied));
+        assert_eq!(private.check(at("[::ffff:127.0.0.1]:8765"), listener), Err(Barred::OwnPort));
+        assert_eq!(private.check(at("0.0.0.0:8765"), listener), Err(Barred::Unusable));
+        for own in ["10.0.0.9:9090", "127.0.0.7:9090", "[::1]:9090"] {
+            assert_eq!(private.check(at(own), listener), Err(Barred::OwnPort), "{own}");
+        }
+        assert_eq!(private.check(at("10.0.0.4:9090"), listener), Ok(()));
+
+        let near = AddressGuard { is_loopback_only: true, ..private };
+        assert_eq!(near.check(at("8.8.8.8:80"), listener), Err(Barred::NotLoopback));
+        assert_eq!(near.check(at("127.0.0.1:80"), listener), Ok(()));
+    }
+}

@@ -1,0 +1,185 @@
+//! Who may connect, and as whom.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use subtle::ConstantTimeEq;
+
+use crate::model::digest::Digest;
+use crate::model::ids::{AgentName, Tenant};
+use crate::model::refusal::{Code, Refusal};
+use crate::model::run::Caller;
+use crate::policy::Policy;
+use crate::policy::rules::secret::Secret;
+
+/// Some clients send a user name only with a password, so one this short stands for none.
+const MAX_PLACEHOLDER_BYTES: usize = 1;
+const MIN_STRONG_TOKEN_BYTES: usize = 16;
+
+/// An `[agents.NAME]` table. Where it has a token and networks, a client needs both.
+#[derive(Debug)]
+pub struct Agent {
+    pub name: AgentName,
+    pub token: Option<Secret>,
+    pub networks: Vec<IpNet>,
+    pub tenant: Option<Tenant>,
+}
+
+/// The one agent that a private gateway serves.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub agent: AgentName,
+    /// What clients must give, if anything. It is not the agent's own, which they never see.
+    pub token: Option<Token>,
+}
+
+/// A proxy password, kept only as its digest.
+#[derive(Clone, Copy, Debug)]
+pub struct Token(pub Digest);
+
+impl Token {
+    pub fn of(password: &[u8]) -> Option<Self> {
+        (password.len() > MAX_PLACEHOLDER_BYTES).then(|| Self(Digest::of(password)))
+    }
+
+    pub fn is(self, other: Self) -> bool {
+        self.0.0.ct_eq(&other.0.0).into()
+    }
+}
+
+impl Agent {
+    /// Whether its tenant is another than the one that the gateway is `bound` to.
+    pub fn is_outside(&self, bound: Option<&Tenant>) -> bool {
+        bound.zip(self.tenant.as_ref()).is_some_and(|(bound, own)| bound != own)
+    }
+
+    fn has(&self, token: Token) -> bool {
+        self.token.as_ref().is_some_and(|own| own.has_digest(&token.0))
+    }
+
+    /// The prefix length of its narrowest network that holds `peer`.
+    fn nearness(&self, peer: Option<IpAddr>) -> Option<u8> {
+        let peer = peer?.to_canonical();
+        self.networks.iter().filter(|network| network.contains(&peer)).map(IpNet::prefix_len).max()
+    }
+}
+
+impl Policy {
+    /// `None` if the config names no agents. A wrong token never falls back to an agent that needs
+    /// none: under that one's tenant, an effect could be performed again.
+    pub fn authenticate(
+        &self,
+        token: Option<Token>,
+        peer: Option<IpAddr>,
+    ) -> Result<Option<Caller>, Refusal> {
+        if self.agents.is_empty() && self.guest.is_none() {
+            return Ok(None);
+        }
+        let agent = match (&self.guest, token) {
+            (Some(guest), _) => (self.agent(guest.agent.as_str()))
+                .filter(|_| guest.token.is_none_or(|own| token.is_some_and(|it| it.is(own)))),
+            // Every token is compared, whichever matches.
+            (None, Some(token)) => (self.agents.iter())
+                .fold(None, |found, agent| if agent.has(token) { Some(agent) } else { found })
+                .filter(|agent| agent.networks.is_empty() || agent.nearness(peer).is_some()),
+            (None, None) => (self.agents.iter())
+                .filter(|agent| agent.token.is_none() && agent.nearness(peer).is_some())
+                .max_by_key(|agent| agent.nearness(peer)),
+        };
+        let reason = match token {
+            Some(_) => "the token is not that of an agent at this address",
+            None => "the gateway needs an agent's token",
+        };
+        agent.map(|agent| Some(self.caller(agent))).ok_or_else(|| {
+            Refusal::new(
+                Code::AuthRequired,
+                reason,
+                "Give it as the proxy's password, as in http://AGENT:TOKEN@HOST:PORT.",
+            )
+        })
+    }
+
+    /// Admits `guest` alone, so no agent's own token is needed.
+    pub fn reserve_for(&mut self, guest: Guest) {
+        self.agents.iter_mut().for_each(|agent| agent.token = None);
+        self.guest = Some(guest);
+    }
+
+    pub fn caller(&self, agent: &Agent) -> Caller {
+        let tenant = agent.tenant.as_ref().or(self.bound_tenant.as_ref());
+        Caller { agent: agent.name.clone(), tenant: tenant.cloned().unwrap_or_default() }
+    }
+
+    /// Those that its clients act for.
+    pub fn tenants(&self) -> BTreeSet<Tenant> {
+        match self.agents.as_slice() {
+            [] => [self.bound_tenant.clone().unwrap_or_default()].into(),
+            agents => agents.iter().map(|agent| self.caller(agent).tenant).collect(),
+        }
+    }
+
+    pub fn agent(&self, name: &str) -> Option<&Agent> {
+        self.agents.iter().find(|agent| agent.name.as_str() == name)
+    }
+
+    /// What can be checked only once the tokens are filled. Gives those whose tokens are weak.
+    pub fn check_tokens(&self) -> Result<Vec<&str>, String> {
+        let agents = self.agents.iter().map(|it| (it.name.as_str(), it.token.as_ref(), None));
+        let operators =
+            self.operators.iter().map(|it| (it.name.as_str(), it.secret.as_ref(), it.token()));
+        let (mut seen, mut weak) = (Vec::<(&str, Token)>::new(), Vec::new());
+        for (name, secret, digest) in agents.chain(operators) {
+            let value = secret.and_then(Secret::value);
+            let token = match value {
+                Some(value) => Token::of(value.as_bytes())
+                    .ok_or_else(|| format!("the token of '{name}' is too short to be one"))?,
+                None => match digest {
+                    Some(token) => token,
+                    None => continue,
+                },
+            };
+            if let Some((twin, _)) = seen.iter().find(|(_, other)| other.is(token)) {
+                return Err(format!(
+                    "'{twin}' and '{name}' have the same token; give each its own"
+                ));
+            }
+            seen.push((name, token));
+            weak.extend(value.filter(|it| it.len() < MIN_STRONG_TOKEN_BYTES).map(|_| name));
+        }
+        Ok(weak)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::samples::policy;
+
+    #[test]
+    fn a_token_or_the_narrowest_network_names_the_agent() {
+        let policy = policy(
+            "[agents]\nroaming = { token = 'roaming-token' }\n\
+             fixed = { token = 'fixed-token', networks = '10.1.0.0/16' }\n\
+             wide = { networks = '10.0.0.0/8' }\nnarrow = { networks = ['10.2.0.7', 'fd00::/8'] }",
+        );
+        policy.secrets().for_each(|secret| secret.fill(|_| Err("unused".into())).unwrap());
+        for (password, peer, expected) in [
+            ("roaming-token", "", Some("roaming")),
+            ("roaming-token", "10.2.0.7", Some("roaming")),
+            ("fixed-token", "10.1.0.1", Some("fixed")),
+            ("fixed-token", "10.2.0.7", None),
+            ("fixed-token", "", None),
+            ("", "10.1.0.1", Some("wide")),
+            ("-", "::ffff:10.2.0.7", Some("narrow")),
+            ("", "fd00::1", Some("narrow")),
+            ("stale-token", "10.2.0.7", None),
+            ("", "127.0.0.1", None),
+            ("", "", None),
+        ] {
+            let caller = policy.authenticate(Token::of(password.as_bytes()), peer.parse().ok());
+            let name = caller.ok().map(|caller| caller.unwrap().agent.to_string());
+            assert_eq!(name.as_deref(), expected, "{password} from {peer}");
+        }
+    }
+}

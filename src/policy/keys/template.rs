@@ -1,0 +1,303 @@
+//! Templates, for keys, receipts and probe URLs: `charge:{@path.customer}:{metadata.order_id}`.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use http::HeaderName;
+
+use crate::model::ids::is_memory_key;
+use crate::model::mistake::Mistake;
+use crate::model::text::closest;
+use crate::protocol::body::document::Scalar;
+use crate::protocol::body::field::FieldPath;
+use crate::python::str_format::PythonFormat;
+
+const CREDENTIAL_HEADERS: [&str; 6] =
+    ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key", "api-key"];
+
+pub fn is_credential(header: &HeaderName) -> bool {
+    CREDENTIAL_HEADERS.contains(&header.as_str())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Native,
+    /// Under `upstreams`: format specs work, and booleans are `True` and `False`.
+    Python,
+}
+
+/// Where a placeholder's value comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Body(FieldPath),
+    Path(String),
+    Query(String),
+    Header(HeaderName),
+    Fingerprint,
+}
+
+impl Source {
+    /// Reads the `field` of a condition. Any other name that starts with `@`, such as JSON-LD's
+    /// `@type`, is a field of the body.
+    pub fn of_condition(name: &str) -> Result<Self, Mistake> {
+        let name = name.trim();
+        let (kind, rest) = name.split_once('.').unwrap_or((name, ""));
+        let kind = kind.to_ascii_lowercase();
+        let never_holds = |fix: String| {
+            Mistake::new(format!("no message has a field `{name}`, so this could never hold"), fix)
+        };
+        if name.starts_with('{') && name.ends_with('}') {
+            return Err(never_holds("leave the braces out".into()));
+        }
+        if name.starts_with("$.") || name.contains("[*]") || name.split('.').any(|step| step == "*")
+        {
+            return Err(never_holds("name one field, like amount or items.0.id".into()));
+        }
+        if kind == "@method" {
+            return Err(never_holds("give the rule `methods`".into()));
+        }
+        // `@path` alone, `@header:X-Op` and `@header[X-Op]` all name a part of the request wrongly.
+        let part = kind.split([':', '[', '(', ' ', '/']).next().unwrap_or_default();
+        let names_a_part =
+            matches!(part, "@header" | "@headers" | "@query" | "@path" | "@fingerprint");
+        let is_misspelt = !rest.is_empty()
+            && kind.starts_with('@')
+            && closest(&kind, ["@header", "@query", "@path", "@body"]).is_some();
+        match (kind.as_str(), rest.is_empty(), HeaderName::try_from(rest)) {
+            ("@header", _, Ok(header)) => Ok(Self::Header(header)),
+            ("@query", false, _) => Ok(Self::Query(rest.into())),
+            ("@path", false, _) => Ok(Self::Path(rest.into())),
+            _ if is_misspelt || names_a_part => Err(never_holds(
+                "write @header.NAME, @query.NAME or @path.NAME, or a body field's name alone"
+                    .into(),
+            )),
+            _ => FieldPath::parse(name).map(Self::Body),
+        }
+    }
+
+    /// Returns the name as a config spells it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Body(field) => field.to_string(),
+            Self::Path(name) => format!("@path.{name}"),
+            Self::Query(name) => format!("@query.{name}"),
+            Self::Header(name) => format!("@header.{name}"),
+            Self::Fingerprint => "@fingerprint".into(),
+        }
+    }
+
+    fn parse(name: &str) -> Result<Self, Mistake> {
+        let Some(special) = name.strip_prefix('@') else {
+            return FieldPath::parse(name).map(Self::Body);
+        };
+        let (kind, rest) = special.split_once('.').unwrap_or((special, ""));
+        match (kind.to_ascii_lowercase().as_str(), rest.is_empty(), HeaderName::try_from(rest)) {
+            ("fingerprint", true, _) => Ok(Self::Fingerprint),
+            ("path", false, _) => Ok(Self::Path(rest.into())),
+            ("query", false, _) => Ok(Self::Query(rest.into())),
+            ("header", _, Ok(header)) if is_credential(&header) => Err(Mistake::new(
+                format!(
+                    "{{{name}}} would put a credential in the log, where keys and receipts are in clear"
+                ),
+                "use `account_headers` to tell accounts apart",
+            )),
+            ("header", _, Ok(header)) => Ok(Self::Header(header)),
+            _ => Err(Mistake::new(
+                format!("{{{name}}} is not a placeholder"),
+                "use {field}, {@path.NAME}, {@query.NAME}, {@header.NAME} or {@fingerprint}",
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Body(field) => write!(f, "the body field `{field}`"),
+            Self::Path(name) => write!(f, "the path parameter `{name}`"),
+            Self::Query(name) => write!(f, "the query parameter `{name}`"),
+            Self::Header(name) => write!(f, "the header `{name}`"),
+            Self::Fingerprint => f.write_str("the fingerprint"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Value(Source, Option<PythonFormat>),
+    /// `{a|b}` takes the first source that is present. `{a|b|}` is optional: it may take none.
+    Choice {
+        sources: Vec<Source>,
+        is_optional: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    written: String,
+    dialect: Dialect,
+    pieces: Vec<Piece>,
+}
+
+impl Template {
+    pub fn parse(written: &str, dialect: Dialect) -> Result<Self, Mistake> {
+        let unbalanced = || {
+            Mistake::new(
+                "the template has a brace with no partner",
+                "close it, or write {{ or }} for a plain brace",
+            )
+        };
+        let mut pieces = Vec::new();
+        let mut rest = written;
+        while let Some(at) = rest.find(['{', '}']) {
+            let (text, brace) = rest.split_at(at);
+            pieces.push(Piece::Text(text.into()));
+            if brace.starts_with("{{") || brace.starts_with("}}") {
+                pieces.push(Piece::Text(brace[..1].into()));
+                rest = &brace[2..];
+                continue;
+            }
+            let (inside, after) =
+                brace.strip_prefix('{').and_then(|it| it.split_once('}')).ok_or_else(unbalanced)?;
+            if inside.contains('{') {
+                return Err(unbalanced());
+            }
+            pieces.push(placeholder(inside.trim(), dialect)?);
+            rest = after;
+        }
+        pieces.push(Piece::Text(rest.into()));
+        Ok(Self { written: written.into(), dialect, pieces })
+    }
+
+    /// Lists every source that the template may read, in order.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.pieces.iter().flat_map(|piece| match piece {
+            Piece::Value(source, _) => std::slice::from_ref(source),
+            Piece::Choice { sources, .. } => sources,
+            Piece::Text(_) => &[],
+        })
+    }
+
+    pub fn has_choices(&self) -> bool {
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Choice { .. }))
+    }
+
+    /// Replaces each `{a|b}` by its first source that is present. If none is, the last one stays,
+    /// so that filling the template fails and names it.
+    pub fn choose(&self, is_present: impl Fn(&Source) -> bool) -> Cow<'_, Self> {
+        if !self.has_choices() {
+            return Cow::Borrowed(self);
+        }
+        let pieces = self.pieces.iter().filter_map(|piece| {
+            let Piece::Choice { sources, is_optional } = piece else { return Some(piece.clone()) };
+            let fallback = sources.last().filter(|_| !is_optional);
+            let chosen = sources.iter().find(|source| is_present(source)).or(fallback)?;
+            Some(Piece::Value(chosen.clone(), None))
+        });
+        let (written, dialect) = (self.written.clone(), self.dialect);
+        Cow::Owned(Self { written, dialect, pieces: pieces.collect() })
+    }
+
+    /// Returns `a` if the template has `{a|b}` and `chosen` fell back to `b`.
+    pub fn passed_over(&self, chosen: &Self) -> Option<&Source> {
+        self.pieces.iter().find_map(|piece| match piece {
+            Piece::Choice { sources, is_optional: false } => {
+                sources.first().filter(|first| chosen.sources().all(|source| source != *first))
+            }
+            Piece::Choice { .. } | Piece::Text(_) | Piece::Value(..) => None,
+        })
+    }
+
+    /// Whether every key holds the fingerprint, so that only the same request gets the same key.
+    pub fn always_uses_fingerprint(&self) -> bool {
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Value(Source::Fingerprint, _)))
+    }
+
+    pub fn body_fields(&self) -> impl Iterator<Item = &FieldPath> {
+        self.sources().filter_map(|source| match source {
+            Source::Body(field) => Some(field),
+            _ => None,
+        })
+    }
+
+    pub fn uses_fingerprint(&self) -> bool {
+        self.sources().any(|source| *source == Source::Fingerprint)
+    }
+
+    /// A memory key names a record in a store that tenants share, so its segments must not shift.
+    pub fn is_memory(&self) -> bool {
+        is_memory_key(&self.written)
+    }
+
+    pub fn recipe(&self) -> String {
+        match self.dialect {
+            Dialect::Native => self.written.clone(),
+            Dialect::Python => format!("{} (Python formatting)", self.written),
+        }
+    }
+
+    /// Fills in one value for each of [`Self::sources`]. The error is a source whose value does
+    /// not fit its format spec. A template with choices must go through [`Self::choose`] first.
+    pub fn fill(&self, values: &[Scalar]) -> Result<String, &Source> {
+        let mut values = values.iter();
+        let mut key = String::new();
+        for piece in &self.pieces {
+            match piece {
+                Piece::Text(text) => key.push_str(text),
+                Piece::Value(source, None) => key.push_str(values.next().ok_or(source)?.as_str()),
+                Piece::Choice { sources, .. } => sources.first().map_or(Ok(()), Err)?,
+                Piece::Value(source, Some(format)) => {
+                    key.push_str(&values.next().and_then(|it| format.render(it)).ok_or(source)?)
+                }
+            }
+        }
+        Ok(key)
+    }
+}
+
+fn placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
+    let (name, suffix) = inside.split_at(inside.find([':', '!']).unwrap_or(inside.len()));
+    if name.is_empty() {
+        return Err(Mistake::new("a placeholder has no name", "name the field, as in {order_id}"));
+    }
+    if dialect == Dialect::Native && suffix.is_empty() && name.contains('|') {
+        return choice(name);
+    }
+    let format = match dialect {
+        Dialect::Native if suffix.is_empty() => None,
+        Dialect::Native => {
+            return Err(Mistake::new(
+                "placeholders take no format spec",
+                format!("write {{{name}}}"),
+            ));
+        }
+        Dialect::Python => Some(PythonFormat::parse(suffix).ok_or_else(|| {
+            Mistake::new(
+                format!("the format `{suffix}` is not supported"),
+                "use !s, !r or :[0][width][.precision][d|f|s]",
+            )
+        })?),
+    };
+    Ok(Piece::Value(Source::parse(name)?, format))
+}
+
+fn choice(names: &str) -> Result<Piece, Mistake> {
+    let listed = names.strip_suffix('|');
+    let sources = listed.unwrap_or(names).split('|').map(|name| Source::parse(name.trim()));
+    let (sources, is_optional) = (sources.collect::<Result<Vec<_>, _>>()?, listed.is_some());
+    let before_last = sources.len() - usize::from(!is_optional);
+    if sources[..before_last].contains(&Source::Fingerprint) {
+        return Err(Mistake::new(
+            "the fingerprint is always present, so what follows it would never be used",
+            "put it last, as in {order_id|@fingerprint}",
+        ));
+    }
+    Ok(Piece::Choice { sources, is_optional })
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}

@@ -1,0 +1,5 @@
+//! Decides what became of a side effect, from a response or a probe.
+
+pub mod budget;
+pub mod probe;
+pub mod settlement;

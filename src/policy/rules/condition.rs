@@ -1,0 +1,234 @@
+//! Conditions on a message: `{ field = "ok", equals = true }`, `{ status = 404 }`, `{ graphql = "query" }`.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use http::{HeaderMap, StatusCode};
+use serde_json::json;
+
+use crate::model::mistake::Mistake;
+use crate::policy::keys::template::Source;
+use crate::protocol::body::document::{Document, Scalar, Unusable, sole};
+use crate::protocol::body::field::{FieldPath, folded};
+use crate::protocol::body::json::compare_decimals;
+use crate::protocol::graphql::{self, Operation};
+
+/// A status, or a class such as `4xx`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Statuses {
+    One(u16),
+    Class(u16),
+}
+
+impl Statuses {
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        let text = text.trim().to_ascii_lowercase();
+        let parsed = match text.strip_suffix("xx") {
+            Some(digit) => {
+                digit.parse().ok().filter(|digit| (2..=5).contains(digit)).map(Self::Class)
+            }
+            None => text.parse().ok().filter(|status| (200..=599).contains(status)).map(Self::One),
+        };
+        parsed.ok_or_else(|| {
+            Mistake::new(
+                format!("`{text}` is not a status"),
+                "write one from 200 to 599, or a class like \"4xx\"",
+            )
+        })
+    }
+
+    pub fn has(self, status: StatusCode) -> bool {
+        self == Self::One(status.as_u16()) || self == Self::Class(status.as_u16() / 100)
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::One(status) => write!(f, "{status}"),
+            Self::Class(digit) => write!(f, "{digit}xx"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Test {
+    /// In the form that [`super::document::Scalar::loosely`] gives.
+    OneOf(Vec<String>),
+    EmptyList,
+    /// Null counts as absent.
+    Exists(bool),
+    /// How the field's number compares with this plain decimal.
+    Compares(Ordering, String),
+}
+
+impl Test {
+    /// Tests a header, a query parameter or a path parameter. `None` if the value cannot be told.
+    pub fn passes(&self, value: Result<Scalar, Unusable>) -> Option<bool> {
+        match (value, self) {
+            (Err(Unusable::Repeated | Unusable::OpaqueBody | Unusable::Ambiguous), _) => None,
+            (Err(Unusable::Missing | Unusable::Null), _) => {
+                Some(matches!(self, Self::Exists(false)))
+            }
+            (_, Self::Exists(wanted)) => Some(*wanted),
+            (_, Self::EmptyList) => Some(false),
+            (Ok(value), Self::OneOf(values)) => {
+                Some(values.iter().any(|own| own == value.loosely()))
+            }
+            (Err(Unusable::Empty), Self::OneOf(values)) => {
+                Some(values.iter().any(String::is_empty))
+            }
+            (Ok(value), Self::Compares(wanted, bound)) => {
+                Some(compare_decimals(value.as_str(), bound)? == *wanted)
+            }
+            (Err(_), Self::OneOf(_) | Self::Compares(..)) => None,
+        }
+    }
+
+    /// Tests a field of a body, which may also be a list or lie inside an object.
+    pub fn passes_in(&self, body: &Document, field: &FieldPath) -> Option<bool> {
+        match (body.scalar(field), self) {
+            // `data.0` is not absent from an error page that has no `data` at all.
+            (Err(Unusable::Missing), Self::Exists(false)) => {
+                body.has_parent_of(field).then_some(true)
+            }
+            (Err(Unusable::NotScalar), Self::EmptyList) => Some(body.is_empty_list(field)),
+            (value, _) => self.passes(value),
+        }
+    }
+
+    /// Whether `value` is one of the listed values, if letter case is ignored as many APIs do.
+    pub fn lists_in_any_case(&self, value: &str) -> bool {
+        matches!(self, Self::OneOf(values) if values.iter().any(|own| folded(own) == folded(value)))
+    }
+}
+
+/// Every part that is given must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Condition {
+    pub statuses: Vec<Statuses>,
+    pub field: Option<(Source, Test)>,
+    pub graphql: Option<Operation>,
+    /// `graphql_field`: the request's operation selects only top-level fields with these names.
+    pub graphql_fields: Vec<String>,
+    /// `graphql_error`: the response rejects the whole operation, with only these kinds of error.
+    pub graphql_errors: Vec<String>,
+}
+
+/// Joins the parts of a condition. One part that does not hold decides it, even if another cannot be told.
+pub fn all_hold(parts: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
+    let mut verdict = Some(true);
+    for part in parts {
+        match part {
+            Some(false) => return Some(false),
+            Some(true) => {}
+            None => verdict = None,
+        }
+    }
+    verdict
+}
+
+impl Condition {
+    /// Tests a response. Returns `None` if the answer cannot be told. `body` is `None` if it could not be read.
+    pub fn holds_for(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: Option<&Document>,
+    ) -> Option<bool> {
+        if !self.statuses.is_empty() && !self.statuses.iter().any(|statuses| statuses.has(status)) {
+            return Some(false);
+        }
+        // An error lacks every field, so a field's absence says nothing unless that status is expected.
+        if self.statuses.is_empty()
+            && !status.is_success()
+            && matches!(self.field, Some((_, Test::Exists(false))))
+        {
+            return None;
+        }
+        let field_holds = self.field.as_ref().map_or(Some(true), |(source, test)| match source {
+            Source::Body(field) => test.passes_in(body?, field),
+            Source::Header(name) => {
+                let value = sole(headers.get_all(name).iter());
+                test.passes(value.and_then(|value| Scalar::from_bytes(value.as_bytes())))
+            }
+            Source::Path(_) | Source::Query(_) | Source::Fingerprint => None,
+        });
+        let errors_hold = match self.graphql_errors.as_slice() {
+            [] => Some(true),
+            kinds => body.and_then(|body| graphql::is_rejected_with(kinds, body)),
+        };
+        all_hold([field_holds, errors_hold])
+    }
+
+    /// Whether a body field has one of the listed values, if letter case is ignored.
+    pub fn holds_in_any_case(&self, body: &Document) -> bool {
+        let Some((Source::Body(field), test)) = &self.field else { return false };
+        body.scalar(field).is_ok_and(|value| test.lists_in_any_case(value.loosely()))
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        self.field.as_ref().map(|(source, _)| source)
+    }
+
+    /// Lists the fields of a request's body that the condition reads.
+    pub fn body_fields(&self) -> impl Iterator<Item = FieldPath> {
+        let named = match self.source() {
+            Some(Source::Body(field)) => Some(field.clone()),
+            _ => None,
+        };
+        let reads_graphql = self.graphql.is_some() || !self.graphql_fields.is_empty();
+        named.into_iter().chain(FieldPath::parse(graphql::DOCUMENT).ok().filter(|_| reads_graphql))
+    }
+
+    /// As the config would spell it.
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut json = json!({});
+        if !self.statuses.is_empty() {
+            json["status"] =
+                json!(self.statuses.iter().map(ToString::to_string).collect::<Vec<_>>());
+        }
+        if let Some(kind) = self.graphql {
+            json["graphql"] = json!(kind);
+        }
+        if !self.graphql_fields.is_empty() {
+            json["graphql_field"] = json!(self.graphql_fields);
+        }
+        if !self.graphql_errors.is_empty() {
+            json["graphql_error"] = json!(self.graphql_errors);
+        }
+        if let Some((source, test)) = &self.field {
+            json["field"] = json!(source.name());
+            match test {
+                Test::OneOf(values) => json["one_of"] = json!(values),
+                Test::EmptyList => json["equals"] = json!([]),
+                Test::Exists(wanted) => json["exists"] = json!(wanted),
+                Test::Compares(Ordering::Less, bound) => json["below"] = json!(bound),
+                Test::Compares(_, bound) => json["above"] = json!(bound),
+            }
+        }
+        json
+    }
+
+    /// Whether no request can meet both.
+    pub fn excludes(&self, other: &Self) -> bool {
+        let by_field = match (&self.field, &other.field) {
+            (Some((a, ours)), Some((b, theirs))) if a == b => match (ours, theirs) {
+                (Test::OneOf(ours), Test::OneOf(theirs)) => {
+                    !ours.iter().any(|value| theirs.contains(value))
+                }
+                (Test::Exists(false), Test::Exists(false)) => false,
+                (Test::Exists(false), _) | (_, Test::Exists(false)) => true,
+                _ => false,
+            },
+            _ => false,
+        };
+        let by_operation =
+            self.graphql.zip(other.graphql).is_some_and(|(ours, theirs)| ours != theirs);
+        let (ours, theirs) = (&self.graphql_fields, &other.graphql_fields);
+        let by_selection = !ours.is_empty()
+            && !theirs.is_empty()
+            && !ours.iter().any(|name| theirs.contains(name));
+        by_field || by_operation || by_selection
+    }
+}

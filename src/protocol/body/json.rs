@@ -1,0 +1,164 @@
+//! JSON as a tree that keeps what ordinary parsers lose: every digit, and repeated names.
+
+use std::cmp::Ordering;
+
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{Scanner, ScannerOptions};
+
+use crate::model::limits::Limits;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Json {
+    Null,
+    Bool(bool),
+    /// As it was written.
+    Number(Box<str>),
+    Text(Box<str>),
+    List(Vec<Json>),
+    /// Sorted by name; repeated names stay in the order they came.
+    Object(Vec<(Box<str>, Json)>),
+}
+
+impl Json {
+    /// Visits this value and all below it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        match self {
+            Self::List(items) => items.iter().for_each(|item| item.walk(visit)),
+            Self::Object(members) => members.iter().for_each(|(_, value)| value.walk(visit)),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum BadJson {
+    /// Says where, and never quotes the text.
+    Syntax(String),
+    TooDeep,
+    TooManyValues,
+}
+
+pub fn parse(text: &str, limits: &Limits) -> Result<Json, BadJson> {
+    // The scanner is lenient, so the grammar is checked first. That check does not recurse.
+    serde_json::from_str::<serde::de::IgnoredAny>(text)
+        .map_err(|error| BadJson::Syntax(error.to_string()))?;
+    let mut builder = Builder {
+        scanner: Scanner::new(text, &ScannerOptions::default()),
+        values_left: limits.body_values,
+    };
+    let first = builder.token()?;
+    builder.value(first, limits.body_depth)
+}
+
+struct Builder<'a> {
+    scanner: Scanner<'a>,
+    values_left: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn token(&mut self) -> Result<Token<'a>, BadJson> {
+        loop {
+            match self.scanner.scan() {
+                Ok(Some(Token::Comma | Token::Colon)) => {}
+                Ok(Some(token)) => return Ok(token),
+                Ok(None) | Err(_) => return Err(self.unreadable()),
+            }
+        }
+    }
+
+    fn unreadable(&self) -> BadJson {
+        BadJson::Syntax(format!(
+            "a string that is not Unicode at byte {}",
+            self.scanner.token_start()
+        ))
+    }
+
+    fn value(&mut self, token: Token<'a>, depth_left: usize) -> Result<Json, BadJson> {
+        self.values_left = self.values_left.checked_sub(1).ok_or(BadJson::TooManyValues)?;
+        let deeper = || depth_left.checked_sub(1).ok_or(BadJson::TooDeep);
+        match token {
+            Token::Null => Ok(Json::Null),
+            Token::Boolean(value) => Ok(Json::Bool(value)),
+            Token::Number(digits) => Ok(Json::Number(digits.into())),
+            Token::String(text) => Ok(Json::Text(text.into())),
+            Token::OpenBracket => {
+                let (mut items, depth_left) = (Vec::new(), deeper()?);
+                loop {
+                    match self.token()? {
+                        Token::CloseBracket => return Ok(Json::List(items)),
+                        token => items.push(self.value(token, depth_left)?),
+                    }
+                }
+            }
+            Token::OpenBrace => {
+                let (mut members, depth_left) = (Vec::<(Box<str>, Json)>::new(), deeper()?);
+                while let Token::String(name) = self.token()? {
+                    let token = self.token()?;
+                    members.push((name.into(), self.value(token, depth_left)?));
+                }
+                members.sort_by(|a, b| a.0.cmp(&b.0));
+                Ok(Json::Object(members))
+            }
+            _ => Err(self.unreadable()),
+        }
+    }
+}
+
+/// Drops trailing fractional zeros, so `42.0` is `42`. `None` unless it is a plain decimal.
+pub fn plain_decimal(text: &str) -> Option<&str> {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+    match text.strip_prefix('-').unwrap_or(text).split_once('.') {
+        None => is_digits(text.strip_prefix('-').unwrap_or(text)).then_some(text),
+        Some((whole, fraction)) => (is_digits(whole) && is_digits(fraction))
+            .then(|| text.trim_end_matches('0').trim_end_matches('.')),
+    }
+}
+
+/// Exactly, at any length. `None` unless both are plain decimals.
+pub fn compare_decimals(a: &str, b: &str) -> Option<Ordering> {
+    fn parts(text: &str) -> Option<(bool, (usize, &str, &str))> {
+        let digits = plain_decimal(text)?.trim_start_matches('-');
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        let whole = whole.trim_start_matches('0');
+        let is_zero = whole.is_empty() && fraction.is_empty();
+        Some((text.starts_with('-') && !is_zero, (whole.len(), whole, fraction)))
+    }
+    Some(match (parts(a)?, parts(b)?) {
+        ((true, a), (true, b)) => b.cmp(&a),
+        ((a_is_negative, a), (b_is_negative, b)) => {
+            b_is_negative.cmp(&a_is_negative).then(a.cmp(&b))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_compare_exactly() {
+        let rising = [
+            "-10",
+            "-9.5",
+            "-0.01",
+            "0",
+            "0.099",
+            "0.1",
+            "9999.999",
+            "10000",
+            "10000.000000000000000001",
+            "99999",
+        ];
+        for (i, a) in rising.iter().enumerate() {
+            for (j, b) in rising.iter().enumerate() {
+                assert_eq!(compare_decimals(a, b), Some(i.cmp(&j)), "{a} and {b}");
+            }
+        }
+        assert_eq!(
+            [compare_decimals("-0.0", "0"), compare_decimals("007.50", "7.5")],
+            [Some(Ordering::Equal); 2]
+        );
+        assert_eq!([compare_decimals("1e9", "1"), compare_decimals("9,999", "1")], [None; 2]);
+    }
+}

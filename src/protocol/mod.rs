@@ -1,0 +1,10 @@
+//! Pure readers of what is on the wire. They know nothing of rules or of the ledger.
+
+pub mod body;
+pub mod graphql;
+pub mod grpc;
+pub mod headers;
+pub mod host;
+pub mod path;
+pub mod response;
+pub mod socks;

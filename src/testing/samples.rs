@@ -1,0 +1,53 @@
+//! Policies and requests from text, for tests and benchmarks. Bad text panics.
+
+use http::{HeaderMap, Uri};
+
+use crate::config::{Format, compile};
+use crate::model::refusal::Refusal;
+use crate::model::text::WireName;
+use crate::policy::Policy;
+use crate::policy::keys::effect::{Effect, Guarded};
+use crate::policy::rules::matching::{RequestHead, Ruling};
+use crate::protocol::host::{Host, Scheme, WebOrigin};
+
+pub fn policy(toml: &str) -> Policy {
+    compile("test.toml", toml.as_bytes(), Format::Toml).unwrap().value
+}
+
+pub fn asked(method: &str, url: &str, headers: &HeaderMap) -> Result<RequestHead, Refusal> {
+    let url: Uri = url.parse().unwrap();
+    let (host, port) = Host::parse_authority(url.authority().unwrap().as_str()).unwrap();
+    let origin =
+        WebOrigin::new(Scheme::from_wire_name(url.scheme_str().unwrap()).unwrap(), host, port);
+    RequestHead::new(&method.parse().unwrap(), origin, url.path(), headers)
+}
+
+/// A POST that meets a route.
+pub fn effect(
+    policy: &Policy,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: &[u8],
+) -> Result<Effect, Refusal> {
+    let headers = headers
+        .iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect();
+    let asked = asked("POST", url, &headers)?;
+    let Ruling::Guard(route, destination) = policy.rule_on(&asked)? else {
+        panic!("{url} meets no route")
+    };
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    Effect::derive(
+        policy,
+        route,
+        &Guarded {
+            asked: &asked,
+            origin: &destination.origin,
+            query,
+            headers: &headers,
+            body,
+            tenant: None,
+        },
+    )
+}

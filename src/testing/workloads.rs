@@ -1,0 +1,53 @@
+//! What `benches/micro.rs` times. Each gives a closure that does its work once, and checks the result.
+
+use http::HeaderMap;
+
+use super::samples::{asked, effect, policy};
+use crate::model::chain::Sealed;
+use crate::model::digest::Digest;
+use crate::model::event::{Event, Fact, Origin};
+use crate::model::ids::RunId;
+use crate::model::run::Opening;
+use crate::model::time::Timestamp;
+use crate::policy::rules::matching::Ruling;
+
+/// Parses a URL and finds its route, among `rules` that are spread over `hosts`.
+pub fn matching(rules: usize, hosts: usize) -> impl Fn() {
+    let route = |number| {
+        format!(
+            "[[routes]]\nhost = 'api{}.test'\npath = '/v1/things{number}/{{id}}'\naction_type = 't'\nkey_template = '{{n}}'\n",
+            number % hosts
+        )
+    };
+    let policy = policy(&(0..rules).map(route).collect::<String>());
+    let url = format!("https://api{}.test/v1/things{}/th_42", rules / 2 % hosts, rules / 2);
+    move || {
+        let asked = asked("POST", &url, &HeaderMap::new()).unwrap();
+        assert!(matches!(policy.rule_on(&asked), Ok(Ruling::Guard(..))));
+    }
+}
+
+/// Matches a request, reads its body, and makes its key and fingerprint.
+pub fn keying(content_type: &'static str, body: String) -> impl Fn() {
+    let policy = policy(
+        "[[routes]]\nhost = 'a.test'\naction_type = 't'\nkey_template = 'charge:{metadata.order}'",
+    );
+    move || {
+        let headers = [("content-type", content_type)];
+        let effect = effect(&policy, "https://a.test/", &headers, body.as_bytes()).unwrap();
+        assert_eq!(effect.key.as_str(), "charge:42");
+    }
+}
+
+/// Encodes and hashes an event of about `bytes`.
+pub fn sealing(bytes: usize) -> impl Fn() {
+    let event = Event {
+        run_id: RunId::fallback(),
+        sequence: 2,
+        prev_hash: Some(Digest::of(b"")),
+        timestamp: Timestamp(1 << 40),
+        origin: Origin::Human,
+        fact: Fact::RunStarted(Opening::of("x".repeat(bytes.saturating_sub(200)))),
+    };
+    move || assert_ne!(Some(Sealed::new(&event).unwrap().hash), event.prev_hash)
+}
