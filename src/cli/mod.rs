@@ -13,6 +13,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use crate::app::home::Home;
+use crate::store::blocking;
 use args::audit::Command as Audit;
 use args::{Cli, Command};
 use clap::FromArgMatches;
@@ -44,7 +45,6 @@ use commands::storage::repair;
 use commands::storage::transfer;
 use exit::{Exit, Failure, Outcome};
 use output::{Out, say};
-use tokio::runtime::Builder;
 
 use crate::gateway::listen::shards;
 use crate::ledger::StoreError;
@@ -115,12 +115,12 @@ fn run_contained(cli: Cli, run: fn(Cli) -> Outcome) -> Outcome {
 }
 
 fn run(cli: Cli) -> Outcome {
-    let runtime = match cli.command {
-        Command::Gateway(_) | Command::Exec(_) => shards::runtime(),
-        _ => Builder::new_current_thread().enable_all().build(),
-    }?;
+    let runtime = shards::runtime()?;
     let mut out = Out::new(cli.global.json);
-    let outcome = runtime.block_on(dispatch(cli, &mut out));
+    let outcome = {
+        let _entered = runtime.enter();
+        blocking::wait(dispatch(cli, &mut out))
+    };
     runtime.shutdown_timeout(shards::SHUTDOWN_WAIT);
     out.flush()?;
     outcome

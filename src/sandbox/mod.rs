@@ -5,6 +5,7 @@ pub mod environment;
 pub mod isolation;
 pub mod process;
 pub mod runtimes;
+pub mod secrets;
 pub mod shells;
 pub mod signals;
 

@@ -2,6 +2,7 @@
 
 mod backend;
 mod batch;
+pub mod blocking;
 pub mod clock;
 mod copying;
 mod file;
@@ -116,6 +117,11 @@ impl Store {
         Ok(self.offer(command).await.map_err(|(error, _)| error)?.outcome()?.0)
     }
 
+    /// Does the same as [`Self::run`], for callers on the blocking side of [`blocking`].
+    pub fn run_blocking<C: Command>(&self, command: C) -> Result<C::Outcome, AccessError> {
+        blocking::wait(self.run(command))
+    }
+
     /// Checks the ledger in the background for as long as the store is open. The future that it
     /// returns fails if the first round soon finds damage, and need not be awaited.
     pub fn keep_checking(&self) -> StoreResult<impl Future<Output = StoreResult<()>> + use<>> {
@@ -193,6 +199,15 @@ impl Store {
         self.consult(|ledger| read(&*ledger.snapshot()?)).await
     }
 
+    /// Does the same as [`Self::read`], for callers on the blocking side of [`blocking`]. Unlike a
+    /// snapshot that the caller takes itself, it gives up after `limits.store_wait`.
+    pub fn read_blocking<R: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Snapshot) -> StoreResult<R> + Send + 'static,
+    ) -> Result<R, AccessError> {
+        blocking::wait(self.read(read))
+    }
+
     /// The ledger's time, at some moment during the call.
     pub async fn now(&self) -> Result<Timestamp, AccessError> {
         self.read(|snapshot| Ok(snapshot.now())).await
@@ -204,9 +219,9 @@ impl Store {
         work: impl FnOnce(&Database) -> StoreResult<R> + Send + 'static,
     ) -> Result<R, AccessError> {
         let ledger = self.ledger.clone();
-        let task = tokio::task::spawn_blocking(move || ledger.contain_panic(|| work(&ledger)));
+        let task = blocking::run(move || ledger.contain_panic(|| work(&ledger)));
         let joined = timeout(self.wait, task).await.map_err(|_| AccessError::Busy(self.wait))?;
-        Ok(joined.unwrap_or(Err(StoreError::Internal)).inspect_err(|fault| self.note(fault))?)
+        Ok(joined.flatten().inspect_err(|fault| self.note(fault))?)
     }
 
     /// Remembers a fault for the health checks, and marks the ledger if it is damage.

@@ -46,7 +46,7 @@ pub fn record(
             Ok(Some(run)) => {
                 for part in spans.chunks(MAX_ACTIONS_PER_COMMAND) {
                     let command = RecordSpans { run: run.clone(), spans: part.into() };
-                    let left_out = context.wait(context.store.run(command))?;
+                    let left_out = context.store.run_blocking(command)?;
                     rejected.add(left_out, &format!("the run '{run}' is closed"));
                 }
             }

@@ -54,16 +54,18 @@ pub fn usage(snapshot: &Snapshot, policy: &Policy, run: Option<&RunId>) -> Store
 }
 
 /// Gives the new budget; `None` if there is no such action.
-pub async fn raise(
+pub fn raise(
     store: &Store,
     policy: &Policy,
     action_id: ActionId,
     by: u32,
 ) -> Result<Option<u32>, AccessError> {
-    let Some(action) = store.read(move |view| view.action(action_id)).await? else {
+    let Some(action) = store.read_blocking(move |view| view.action(action_id))? else {
         return Ok(None);
     };
-    store
-        .run(Raise { action_id, configured: policy.type_budget(&action.identity.action_type), by })
-        .await
+    store.run_blocking(Raise {
+        action_id,
+        configured: policy.type_budget(&action.identity.action_type),
+        by,
+    })
 }

@@ -13,15 +13,15 @@ use crate::store::{Progress, Snapshot, Store};
 const EVENTS_PER_STEP: u64 = 5000;
 
 /// Gives how many were moved.
-pub async fn compact(store: &Store, run: &RunId, progress: &dyn Progress) -> Result<u64> {
+pub fn compact(store: &Store, run: &RunId, progress: &dyn Progress) -> Result<u64> {
     let steps = steps(&*store.ledger().snapshot()?, run, progress)?;
     if !steps.is_empty() {
-        checkpoint::take(store, run, Trigger::Recovery, Some("compacted".into())).await?;
+        checkpoint::take(store, run, Trigger::Recovery, Some("compacted".into()))?;
     }
     progress.begin("archiving events", None);
     let mut moved = 0;
     for through in steps {
-        let count = store.run(Anchor { run: run.clone(), through }).await?;
+        let count = store.run_blocking(Anchor { run: run.clone(), through })?;
         progress.advance(count);
         moved += count;
     }

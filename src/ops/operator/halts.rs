@@ -22,10 +22,10 @@ pub fn all(snapshot: &Snapshot) -> StoreResult<Vec<Halt>> {
 
 /// Freezes or revokes, or with no `kind` thaws: an agent, or a run with its descendants. It returns
 /// once every gateway that can read the ledger obeys, and gives what it has changed.
-pub async fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<Halted>> {
+pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<Halted>> {
     let (mut waiting, mut changed) = (VecDeque::from([order]), Vec::new());
     while let Some(order) = waiting.pop_front() {
-        match (store.run(SetHalt { order: order.clone(), kind }).await?, &order) {
+        match (store.run_blocking(SetHalt { order: order.clone(), kind })?, &order) {
             (HaltOutcome::Changed, _) => changed.push(order.target.clone()),
             (HaltOutcome::NoSuchRun, Order { target: Halted::Run(run), .. }) => {
                 return Err(Error::NoSuchRun(run.clone()));
@@ -47,7 +47,7 @@ pub async fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result
             }));
         }
     }
-    tokio::time::sleep(LEASE).await;
+    std::thread::sleep(LEASE);
     Ok(changed)
 }
 

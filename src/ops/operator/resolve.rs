@@ -17,30 +17,27 @@ pub struct Resolution {
 }
 
 /// Gives the action as it stands afterwards.
-pub async fn resolve(
+pub fn resolve(
     store: &Store,
     resolution: Resolution,
 ) -> Result<Result<Action, Rejected>, AccessError> {
     let Resolution { action_id, verdict, attempt, force, external_id, note, operator } = resolution;
-    let looked = store.read(move |view| Ok((view.action(action_id)?, view.now()))).await?;
+    let looked = store.read_blocking(move |view| Ok((view.action(action_id)?, view.now())))?;
     let (Some(seen), looked_at) = looked else {
         return Ok(Err(Rejected::NoSuchAction));
     };
     let attempt = attempt.unwrap_or(seen.attempt);
-    if let Err(rejected) = store
-        .run(Resolve {
-            action_id,
-            verdict,
-            attempt,
-            looked_at,
-            witness: Witness::Person { force },
-            external_id,
-            note,
-            operator,
-        })
-        .await?
-    {
+    if let Err(rejected) = store.run_blocking(Resolve {
+        action_id,
+        verdict,
+        attempt,
+        looked_at,
+        witness: Witness::Person { force },
+        external_id,
+        note,
+        operator,
+    })? {
         return Ok(Err(rejected));
     }
-    Ok(store.read(move |view| view.action(action_id)).await?.ok_or(Rejected::NoSuchAction))
+    Ok(store.read_blocking(move |view| view.action(action_id))?.ok_or(Rejected::NoSuchAction))
 }

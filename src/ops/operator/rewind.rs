@@ -120,7 +120,7 @@ fn obstacle(
 }
 
 /// The files go first, so one that is stopped can be run again.
-pub async fn rewind(store: &Store, workspace: &Workspace, rewind: Rewind) -> Result<Rewound> {
+pub fn rewind(store: &Store, workspace: &Workspace, rewind: Rewind) -> Result<Rewound> {
     let Rewind { run, target, reason, carried, force, is_dry_run } = rewind;
     let (steps, from_sequence, source_sequence) = {
         let snapshot = store.ledger().snapshot()?;
@@ -172,9 +172,8 @@ pub async fn rewind(store: &Store, workspace: &Workspace, rewind: Rewind) -> Res
     }
     if !is_dry_run {
         let facts = vec![Fact::RunRestored { source_sequence, reason }];
-        append(store, Append { run: run.clone(), origin: Origin::Human, facts, seen: None })
-            .await?;
-        checkpoint::take(store, &run, Trigger::Recovery, Some("rewound".into())).await?;
+        append(store, Append { run: run.clone(), origin: Origin::Human, facts, seen: None })?;
+        checkpoint::take(store, &run, Trigger::Recovery, Some("rewound".into()))?;
     }
     Ok(rewound)
 }

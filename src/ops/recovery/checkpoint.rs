@@ -8,7 +8,7 @@ use crate::model::run::Trigger;
 use crate::recovery::state::State;
 use crate::store::{AccessError, Snapshot, Store};
 
-pub async fn take(
+pub fn take(
     store: &Store,
     run: &RunId,
     trigger: Trigger,
@@ -16,7 +16,7 @@ pub async fn take(
 ) -> Result<Sealing> {
     for _ in 0..MAX_LOOKS {
         let (state, sequence) = current(&*store.ledger().snapshot()?, run)?;
-        if let Some(taken) = seal(store, run, (&state, sequence), trigger, reason.clone()).await? {
+        if let Some(taken) = seal(store, run, (&state, sequence), trigger, reason.clone())? {
             return Ok(sealing_at(&*store.ledger().snapshot()?, run, taken)?);
         }
     }
@@ -35,7 +35,7 @@ fn current(snapshot: &Snapshot, run: &RunId) -> Result<(State, u64)> {
 }
 
 /// Gives the checkpoint's sequence, unless another was taken since `source_sequence`.
-async fn seal(
+fn seal(
     store: &Store,
     run: &RunId,
     (state, source_sequence): (&State, u64),
@@ -43,7 +43,12 @@ async fn seal(
     reason: Option<String>,
 ) -> Result<Option<u64>> {
     let (completed, state) = (state.progress.completed, encode(state)?.into());
-    Ok(store
-        .run(Seal { run: run.clone(), state, source_sequence, completed, trigger, reason })
-        .await?)
+    Ok(store.run_blocking(Seal {
+        run: run.clone(),
+        state,
+        source_sequence,
+        completed,
+        trigger,
+        reason,
+    })?)
 }

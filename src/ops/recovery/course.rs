@@ -16,36 +16,29 @@ use crate::store::Store;
 pub const REPORTS: [Review; 3] = [Review::Goal, Review::Progress, Review::Facts];
 const MAX_NOTED_REPAIRS: usize = 100;
 
-async fn say(store: &Store, run: &RunId, fact: Fact) -> Result<()> {
+fn say(store: &Store, run: &RunId, fact: Fact) -> Result<()> {
     append(store, Append { run: run.clone(), origin: Origin::Human, facts: vec![fact], seen: None })
-        .await
         .map(drop)
 }
 
 /// Covers the events up to `through`, or else those that there are when it begins.
-pub async fn confirm(
-    store: &Store,
-    run: &RunId,
-    scope: Vec<Review>,
-    through: Option<u64>,
-) -> Result<()> {
+pub fn confirm(store: &Store, run: &RunId, scope: Vec<Review>, through: Option<u64>) -> Result<()> {
     let newest = find(&*store.ledger().snapshot()?, run)?.1.sequence;
     match through.unwrap_or(newest) {
         through if through > newest => Err(Error::Mistaken(format!(
             "the run has {newest} events, and {through} is not among them yet"
         ))),
-        through => say(store, run, Fact::ReviewConfirmed { scope, through }).await,
+        through => say(store, run, Fact::ReviewConfirmed { scope, through }),
     }
 }
 
-pub async fn note_repair(store: &Store, mode: Mode, contract: &Contract) -> Result<()> {
+pub fn note_repair(store: &Store, mode: Mode, contract: &Contract) -> Result<()> {
     let repairs = contract.required_actions.iter().take(MAX_NOTED_REPAIRS).cloned().collect();
     say(
         store,
         &contract.run_id,
         Fact::RecoveryStarted { mode, repairs, contract_hash: contract.integrity_hash },
     )
-    .await
 }
 
 /// Fails while one of `actions` is in doubt or in flight, unless it is `carried`. Gives those that are.
@@ -75,12 +68,7 @@ pub fn check_settled<'a>(
 
 /// Completing confirms what was reported. Aborting does not, and does not wait for doubts, since it
 /// is how a run is stopped.
-pub async fn close(
-    store: &Store,
-    run: &RunId,
-    status: RunStatus,
-    summary: Option<String>,
-) -> Result<()> {
+pub fn close(store: &Store, run: &RunId, status: RunStatus, summary: Option<String>) -> Result<()> {
     for _ in 0..MAX_LOOKS {
         let (row, head) = find(&*store.ledger().snapshot()?, run)?;
         let summary = summary.clone();
@@ -96,12 +84,10 @@ pub async fn close(
             (RunStatus::Started, _) => (vec![Fact::RunAborted { summary }], None),
             (other, _) => return Err(closed(run, other)),
         };
-        if append(store, Append { run: run.clone(), origin: Origin::Human, facts, seen })
-            .await?
-            .is_some()
+        if append(store, Append { run: run.clone(), origin: Origin::Human, facts, seen })?.is_some()
         {
             // It is closed, whatever comes of this.
-            let _ = checkpoint::take(store, run, Trigger::RunCompleted, None).await;
+            let _ = checkpoint::take(store, run, Trigger::RunCompleted, None);
             return Ok(());
         }
     }
@@ -116,7 +102,7 @@ pub struct Fork {
 }
 
 /// The child has the parent's goal, tenant, agent and capabilities, and none of its state. Gives its name.
-pub async fn fork(store: &Store, fork: Fork) -> Result<RunId> {
+pub fn fork(store: &Store, fork: Fork) -> Result<RunId> {
     let Fork { parent, child, reason, carried } = fork;
     for _ in 0..MAX_LOOKS {
         let command = {
@@ -162,7 +148,7 @@ pub async fn fork(store: &Store, fork: Fork) -> Result<RunId> {
             }
         };
         let name = command.run.clone();
-        match store.run(command).await? {
+        match store.run_blocking(command)? {
             Start::Started => return Ok(name),
             Start::AlreadyExists if child.is_none() => {}
             Start::ParentHalted(kind) => {

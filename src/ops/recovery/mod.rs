@@ -63,9 +63,9 @@ pub fn closed(run: &RunId, status: impl std::fmt::Display) -> Error {
 }
 
 /// Gives the last fact's sequence, or `None` if the run was not as it had been seen.
-pub async fn append(store: &Store, command: Append) -> Result<Option<u64>> {
+pub fn append(store: &Store, command: Append) -> Result<Option<u64>> {
     let run = command.run.clone();
-    match store.run(command).await? {
+    match store.run_blocking(command)? {
         Ok(sequence) => Ok(Some(sequence)),
         Err(Unrecorded::Overtaken) => Ok(None),
         Err(Unrecorded::NoSuchRun) => Err(Error::NoSuchRun(run)),

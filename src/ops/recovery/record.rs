@@ -25,7 +25,7 @@ pub struct Recorded {
 }
 
 /// Each fact has the words that say where it came from, such as "line 3: ".
-pub async fn record(
+pub fn record(
     store: &Store,
     workspace: &Workspace,
     run: &RunId,
@@ -69,10 +69,10 @@ pub async fn record(
     }
     let due = cadence::due(&facts, &state, tail);
     let command = Append { run: run.clone(), origin, facts, seen: None };
-    let sequence = append(store, command).await?.unwrap_or(head.sequence);
+    let sequence = append(store, command)?.unwrap_or(head.sequence);
     if let Some(trigger) = due {
         // The facts are durable. To fail now would have them recorded twice, and the next fact tries again.
-        let _ = checkpoint::take(store, run, trigger, None).await;
+        let _ = checkpoint::take(store, run, trigger, None);
     }
     Ok(Recorded { sequence, progress: state.progress, warnings })
 }
@@ -138,7 +138,7 @@ fn complete(
 }
 
 /// Declares the dependencies that are new or at another version.
-pub async fn declare(
+pub fn declare(
     store: &Store,
     run: &RunId,
     origin: Origin,
@@ -160,5 +160,5 @@ pub async fn declare(
         Some(Fact::DependencyDeclared(declared))
     };
     let facts = env.iter().filter_map(declaration).collect();
-    append(store, Append { run: run.clone(), origin, facts, seen: None }).await.map(drop)
+    append(store, Append { run: run.clone(), origin, facts, seen: None }).map(drop)
 }

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod agents;
 pub mod approvals;
+pub mod binding;
 pub mod call_permissions;
 pub mod masking;
 pub mod preview;

@@ -4,6 +4,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 use crate::ledger::{StoreError, StoreResult};
+use crate::store::blocking;
 
 pub struct Driver {
     handle: Handle,
@@ -25,11 +26,10 @@ impl Driver {
         self.handle.spawn(work)
     }
 
-    /// Blocks, as reading a file would. The caller may be a task of another runtime, whose budget
-    /// for yielding must not apply here.
+    /// Blocks until a query is answered, as reading a file would.
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         let _inside = self.handle.enter();
-        pollster::block_on(tokio::task::coop::unconstrained(work))
+        blocking::wait(work)
     }
 }
 

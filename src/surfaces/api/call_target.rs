@@ -7,6 +7,7 @@ use super::operators_only;
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::ops::agent::calls::{Context, Method, Params};
+use crate::store::blocking;
 
 /// Reads the config as it is now, and opens the ledger if that has not been done.
 pub type Opener = Arc<dyn Fn() -> Result<Context, Refusal> + Send + Sync>;
@@ -24,7 +25,7 @@ pub struct CallTarget {
 
 pub async fn open(opener: &Opener) -> Result<Context, Refusal> {
     let opener = opener.clone();
-    let opened = tokio::task::spawn_blocking(move || opener()).await;
+    let opened = blocking::run(move || opener()).await;
     opened.map_err(|_| {
         Refusal::new(
             Code::StoreUnavailable,

@@ -91,7 +91,7 @@ fn decide(
         approves: form.parsed("approves").ok_or_else(incomplete)?,
         note: form.note(),
     };
-    Ok(match context.wait(context.store.run(decide))? {
+    Ok(match context.store.run_blocking(decide)? {
         Ok(approval) => Ok(format!("{} {}.", approval.asked.identity, standing(&approval))),
         Err(why) => Err(format!("Nothing was changed: {why}.")),
     })
@@ -119,7 +119,7 @@ fn give_verdict(
         note: form.note(),
         operator: session.name(),
     };
-    Ok(match context.wait(resolve(&context.store, resolution))? {
+    Ok(match resolve(&context.store, resolution)? {
         Ok(action) => Ok(format!("{} is now {}.", action.identity, action.status)),
         Err(why @ Rejected::TooEarly(_)) => {
             Err(format!("Nothing was changed: {why}, or tick that you are certain."))
@@ -137,7 +137,7 @@ fn halt(Visit { context, session, .. }: &Visit<'_>, form: &Form) -> Result<Flash
     let kind = form.parsed::<bool>("freezes").ok_or_else(incomplete)?.then_some(HaltKind::Frozen);
     let order =
         Order { target: target.clone(), with: None, reason: form.note(), operator: session.name() };
-    match context.wait(halts::rule(&context.store, order, kind)) {
+    match halts::rule(&context.store, order, kind) {
         Ok(_) => Ok(Ok(format!("{} {target}.", if kind.is_some() { "Froze" } else { "Thawed" }))),
         Err(Error::Refused(why)) => Ok(Err(format!("Nothing was changed: {why}."))),
         Err(error) => Err(error.into()),

@@ -102,8 +102,7 @@ pub async fn resolve(home: &Home, args: args::Resolve, out: &mut Out) -> Outcome
     let resolved = resolve::resolve(
         &store,
         Resolution { action_id, verdict, attempt, force, external_id, note, operator: None },
-    )
-    .await?;
+    )?;
     let action = resolved.map_err(|rejected| match rejected {
         Rejected::NoSuchAction => Failure::usage(rejected).about(action_id),
         Rejected::TooEarly(_) => {

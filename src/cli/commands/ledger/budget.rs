@@ -13,9 +13,12 @@ use crate::store::Access;
 pub async fn run(home: &Home, args: &Budget, out: &mut Out) -> Outcome {
     let policy = home.config(true)?.policy;
     if let Some(action_id) = args.raise {
-        let raised =
-            budget::raise(&home.store(Access::Write, &policy.limits)?, &policy, action_id, args.by)
-                .await?;
+        let raised = budget::raise(
+            &home.store(Access::Write, &policy.limits)?,
+            &policy,
+            action_id,
+            args.by,
+        )?;
         let max_attempts =
             raised.ok_or_else(|| Failure::usage(Rejected::NoSuchAction).about(action_id))?;
         out.either(

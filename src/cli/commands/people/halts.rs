@@ -23,7 +23,7 @@ pub async fn rule(
     let store = home.store(Access::Write, &Limits::default())?;
     let target = find(home, args.target, &*store.ledger().snapshot()?)?;
     let order = Order { target: target.clone(), with: None, reason: args.reason, operator: None };
-    let changed = halts::rule(&store, order, kind).await?;
+    let changed = halts::rule(&store, order, kind)?;
 
     let state = kind.map_or("thawed".into(), |kind| kind.to_string());
     let others = changed.iter().filter(|it| **it != target).count() as u64;

@@ -50,7 +50,7 @@ pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
     };
     let count = facts.len() as u64;
     let record::Recorded { sequence, progress, warnings } =
-        record::record(&store(home)?, &home.workspace()?, &run, origin, facts).await?;
+        record::record(&store(home)?, &home.workspace()?, &run, origin, facts)?;
     warnings.iter().for_each(|why| say(format!("warning: {}", printable(why))));
     let json = json!({"run_id": run, "recorded": count, "sequence": sequence, "origin": origin, "progress": Counters::from(&progress)});
     out.either(
@@ -62,8 +62,8 @@ pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
 
 pub async fn checkpoint(home: &Home, args: args::Checkpoint, out: &mut Out) -> Outcome {
     let (store, env) = (store(home)?, environment(args.versions)?);
-    record::declare(&store, &args.run, Origin::Human, &env).await?;
-    let sealing = checkpoint::take(&store, &args.run, args.trigger, args.reason).await?;
+    record::declare(&store, &args.run, Origin::Human, &env)?;
+    let sealing = checkpoint::take(&store, &args.run, args.trigger, args.reason)?;
     let (id, taken) = (&sealing.checkpoint_id, &sealing.checkpoint);
     out.either(
         &sealing,
@@ -76,7 +76,7 @@ pub async fn complete(home: &Home, args: args::Complete, out: &mut Out) -> Outco
     let args::Complete { run, summary, abort } = args;
     let status = if abort { RunStatus::Aborted } else { RunStatus::Completed };
     let store = store(home)?;
-    course::close(&store, &run, status, summary.clone()).await?;
+    course::close(&store, &run, status, summary.clone())?;
     let family = gather(&*store.ledger().snapshot()?, &run).unwrap_or_default();
     if let open @ 1.. = family.iter().filter(|it| it.case.run.is_open()).count() {
         say(format!(
@@ -93,7 +93,7 @@ pub async fn fork(home: &Home, args: args::Fork, out: &mut Out) -> Outcome {
     let args::Fork { run, reason, child, carry_forward } = args;
     let fork =
         course::Fork { parent: run.clone(), child, reason: reason.clone(), carried: carry_forward };
-    let child = course::fork(&store(home)?, fork).await?;
+    let child = course::fork(&store(home)?, fork)?;
     out.either(
         &json!({"parent": run, "child": child, "reason": reason}),
         format!("forked '{child}' from '{run}'"),
@@ -114,7 +114,7 @@ pub async fn rewind(home: &Home, args: args::Rewind, out: &mut Out) -> Outcome {
         force,
         is_dry_run: dry_run,
     };
-    let rewound = rewind::rewind(&store(home)?, &home.workspace()?, rewind).await?;
+    let rewound = rewind::rewind(&store(home)?, &home.workspace()?, rewind)?;
     if out.is_json {
         let mut json = json!(rewound);
         (json["run_id"], json["dry_run"]) = (json!(run), json!(dry_run));

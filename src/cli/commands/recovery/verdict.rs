@@ -86,8 +86,11 @@ pub async fn resume(home: &Home, args: Resume, out: &mut Out) -> Outcome {
         && root.mode() != Mode::Resume
         && root.case.run.is_open()
     {
-        course::note_repair(&home.store(Access::Write, &Limits::default())?, root.mode(), contract)
-            .await?;
+        course::note_repair(
+            &home.store(Access::Write, &Limits::default())?,
+            root.mode(),
+            contract,
+        )?;
         say("logged this attempt at repair; run `resume` again once it is made");
     }
     let exit = print(&asked, home, out)?;
@@ -130,7 +133,7 @@ pub async fn confirm(home: &Home, args: Confirm, out: &mut Out) -> Outcome {
     let (today, scope) =
         (world(today)?, if scope.is_empty() { course::REPORTS.into() } else { scope });
     let words: Vec<_> = scope.iter().map(ToString::to_string).collect();
-    course::confirm(&home.store(Access::Write, &Limits::default())?, &run, scope, through).await?;
+    course::confirm(&home.store(Access::Write, &Limits::default())?, &run, scope, through)?;
     say(format!("confirmed: {}", words.join(", ")));
     print(&ask(home, &run, today)?, home, out)
 }

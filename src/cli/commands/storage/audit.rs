@@ -75,7 +75,7 @@ fn verify_store(home: &Home, run: Option<&RunId>) -> Result<Audit, Failure> {
 
 pub async fn compact(home: &Home, run: &RunId, out: &mut Out) -> Outcome {
     let store = home.store(Access::Write, &Limits::default())?;
-    let archived = compact::compact(&store, run, &Bar::on_terminal()).await?;
+    let archived = compact::compact(&store, run, &Bar::on_terminal())?;
     let words = format!("moved {} of the run '{run}' to the archive", counted(archived, "event"));
     out.either(&json!({"run_id": run, "archived": archived}), words)?;
     Ok(Exit::Fine)

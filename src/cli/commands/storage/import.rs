@@ -23,7 +23,7 @@ pub async fn run(home: &Home, args: &Import, out: &mut Out) -> Outcome {
         Failure { exit, message: error.to_string() }.about(args.file.display())
     })?;
     let store = home.store(Access::Create, &Limits::default())?;
-    let report = python_import::import(&store, &old, &Bar::on_terminal()).await?;
+    let report = python_import::import(&store, &old, &Bar::on_terminal())?;
     for why in old.left_out.iter().take(MAX_WARNINGS) {
         say(format!("warning: left out {}", printable(why)));
     }

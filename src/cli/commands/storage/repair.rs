@@ -32,7 +32,7 @@ pub async fn run(home: &Home, args: &args::Repair, out: &mut Out) -> Outcome {
     let store = home.store(Access::Write, &Limits::default())?;
     for run in &rebuilt.lost_states {
         let reason = "its stored state was damaged".to_owned();
-        checkpoint::take(&store, run, Trigger::Manual, Some(reason)).await?;
+        checkpoint::take(&store, run, Trigger::Manual, Some(reason))?;
     }
 
     let damaged_file = damaged_file.map(|path| path.to_string_lossy().into_owned());

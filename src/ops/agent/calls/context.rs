@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -18,7 +17,7 @@ use crate::ops::recovery::Error;
 use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::Places;
-use crate::store::{AccessError, Snapshot, Store};
+use crate::store::{AccessError, Snapshot, Store, blocking};
 
 const MAX_CALLS_AT_ONCE: usize = 16;
 static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
@@ -86,23 +85,19 @@ impl Context {
                 "Nothing was recorded. Try again shortly.",
             ));
         };
-        let task = tokio::task::spawn_blocking(move || {
+        blocking::run(move || {
             let _seat = seat;
             self.store.ledger().contain_panic(|| work(&self))
-        });
-        task.await.map_err(|_| StoreError::Internal)?
-    }
-
-    pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
-        Handle::current().block_on(future)
+        })
+        .await?
     }
 
     /// Waits for a command that gives the agent a go-ahead. A local caller's process may end with
     /// the call, so a go-ahead that it was not told of is withdrawn first.
     pub fn wait_for_go_ahead<T>(&self, future: impl Future<Output = T>) -> T {
-        let outcome = self.wait(future);
+        let outcome = blocking::wait(future);
         if matches!(self.seat, CallerKind::Local) {
-            self.wait(self.store.finish_withdrawals());
+            blocking::wait(self.store.finish_withdrawals());
         }
         outcome
     }
@@ -131,7 +126,7 @@ impl Context {
     pub fn check(&self, run: &RunId) -> Result<(), Refusal> {
         match &self.seat {
             CallerKind::Port { runs, caller: caller @ Some(_) } => {
-                self.wait(runs.named(run, caller.as_ref(), &self.policy)).map(drop)
+                blocking::wait(runs.named(run, caller.as_ref(), &self.policy)).map(drop)
             }
             seat => {
                 if let CallerKind::Port { runs, .. } = seat {
@@ -167,7 +162,7 @@ impl Context {
             origin: Origin::ExternalAgent,
             ..StartRun::by_hand(run.clone(), opening)
         };
-        match self.wait(self.store.run(start))? {
+        match self.store.run_blocking(start)? {
             Start::Reserved => Err(invalid(format!("The name '{run}' is reserved"))),
             _ => Ok(()),
         }

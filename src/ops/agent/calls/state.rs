@@ -33,7 +33,7 @@ pub(super) fn record(
     let place = |at| if is_alone { String::new() } else { format!("fact {at}: ") };
     let facts = (1..).zip(facts).map(|(at, fact)| (place(at), fact)).collect();
     let Context { store, workspace, .. } = context;
-    Ok(context.wait(record::record(store, workspace, run, Origin::ExternalAgent, facts))?)
+    Ok(record::record(store, workspace, run, Origin::ExternalAgent, facts)?)
 }
 
 /// Record how much of the work is done. With a `goal`, this starts the run if there is none of that
@@ -115,16 +115,11 @@ impl Checkpoint {
                 record(context, &run_id, vec![changed])?;
             }
         }
-        context.wait(record::declare(
-            store,
-            &run_id,
-            Origin::ExternalAgent,
-            &env.unwrap_or_default().0,
-        ))?;
+        record::declare(store, &run_id, Origin::ExternalAgent, &env.unwrap_or_default().0)?;
         let reason = reason
             .filter(|it| !it.is_empty())
             .map(|it| it.chars().take(MAX_REASON_CHARS).collect());
-        let sealing = context.wait(checkpoint::take(store, &run_id, trigger, reason))?;
+        let sealing = checkpoint::take(store, &run_id, trigger, reason)?;
         let model = restore::restore(&*context.snapshot()?, &run_id)?.state.model;
         Ok(Sealed {
             run_id,

@@ -201,7 +201,7 @@ impl Call for Observe {
             Some(rule) => {
                 let conclude =
                     Conclude { gated: gate.gated(rule, run.clone(), context), is_ok: ok };
-                observed.settled = context.wait(context.store.run(conclude))?;
+                observed.settled = context.store.run_blocking(conclude)?;
             }
             None if only_reads => return Ok(observed),
             None => {}

@@ -231,12 +231,7 @@ impl Call for Confirm {
 
     fn answer(self, context: &Context) -> Result<Gist, Refusal> {
         context.check(&self.run_id)?;
-        context.wait(course::confirm(
-            &context.store,
-            &self.run_id,
-            course::REPORTS.into(),
-            self.upto,
-        ))?;
+        course::confirm(&context.store, &self.run_id, course::REPORTS.into(), self.upto)?;
         Ok(ask(context, &self.run_id, (self.env, self.expected_model), Depth::WholeIfSmall)?.gist())
     }
 }

@@ -35,7 +35,7 @@ pub struct Report {
     pub unknown: u64,
 }
 
-pub async fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> Result<Report> {
+pub fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> Result<Report> {
     let here = standing(&*store.ledger().snapshot()?, old)?;
     let mut scopes = BTreeMap::<&ActionType, Vec<String>>::new();
     for run in &old.runs {
@@ -47,9 +47,10 @@ pub async fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> 
     }
     for (action_type, scopes) in scopes {
         for scopes in scopes.chunks(SCOPES_PER_EVENT) {
-            store
-                .run(ImportScopes { action_type: action_type.clone(), scopes: scopes.into() })
-                .await?;
+            store.run_blocking(ImportScopes {
+                action_type: action_type.clone(),
+                scopes: scopes.into(),
+            })?;
         }
     }
     progress.begin("importing runs", Some(old.runs.len() as u64));
@@ -63,7 +64,7 @@ pub async fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> 
             report.unknown +=
                 part.actions.iter().filter(|it| it.status == Status::Unknown).count() as u64;
             report.actions += part.actions.len() as u64;
-            if !store.run(part).await? {
+            if !store.run_blocking(part)? {
                 return Err(Error::Refused(format!(
                     "the run '{}' changed here during the import; run it again",
                     run.run
@@ -71,7 +72,7 @@ pub async fn import(store: &Store, old: &OldLedger, progress: &dyn Progress) -> 
             }
         }
         if report.facts - facts > EVENTS_PER_PART {
-            checkpoint::take(store, &run.run, Trigger::Recovery, Some("imported".into())).await?;
+            checkpoint::take(store, &run.run, Trigger::Recovery, Some("imported".into()))?;
         }
         progress.advance(1);
     }

@@ -79,7 +79,7 @@ fn report(
         result: result.map(|it| StoredResponse::of_result(it.get())),
         note: noted(note),
     };
-    context.wait(context.store.run(report))??;
+    context.store.run_blocking(report)??;
     standing(context, run, action_id)
 }
 
@@ -194,7 +194,7 @@ impl Call for Compensate {
             note,
             operator: None,
         };
-        let resolved = context.wait(resolve(&context.store, resolution))?;
+        let resolved = resolve(&context.store, resolution)?;
         resolved.map_err(|why| Refusal::new(Code::ReportRefused, why.to_string(), ""))?;
         standing(context, run_id, action_id)
     }

@@ -1,0 +1,1 @@
+//! Which addresses a server may listen on.

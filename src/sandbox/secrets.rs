@@ -1,0 +1,1 @@
+//! Keeps the gateway's secrets out of the environment of an agent.
