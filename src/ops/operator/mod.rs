@@ -4,6 +4,7 @@ pub mod approvals;
 pub mod attest;
 pub mod budget;
 pub mod compact;
+pub mod decisions;
 pub mod export;
 pub mod halts;
 pub mod probe_command;
