@@ -1,17 +1,19 @@
 //! An action: the ledger's row for one side effect.
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::text::schema_of_names;
 use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::approval::Sanction;
 use super::digest::Digest;
 use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
+use super::text::schema_of_names;
 use super::time::Timestamp;
+
+/// Where an action is in its life.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,12 +22,31 @@ use super::time::Timestamp;
 #[derive(JsonSchema)]
 #[schemars(schema_with = "schema_of_names::<Status>", description = "")]
 pub enum Status {
+    /// The key is claimed, and no request or tool call is under way.
     Started,
+    /// A gateway is sending the request, or a gated tool is running.
     InFlight,
     Completed,
+    /// The effect certainly did not happen, so the key is free again.
     Failed,
+    /// The effect may have happened. The key stays taken until a probe or a person settles it.
     Unknown,
+    /// The effect happened and was then undone.
     Compensated,
+}
+
+/// How strongly a status speaks against performing a key, from the weakest to the strongest.
+///
+/// Wherever several actions may stand for one effect, the one with the highest rank counts. That
+/// happens with two spellings of a key, two scopes, and two imported histories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Failed,
+    Compensated,
+    /// An open claim outranks an effect that was undone, since the agent may be performing it.
+    Claimed,
+    InDoubt,
+    Completed,
 }
 
 impl Status {
@@ -34,21 +55,24 @@ impl Status {
         matches!(self, Self::InFlight | Self::Unknown)
     }
 
-    /// How surely it keeps a key from being sent, for choosing between two accounts of one action.
-    pub fn weight(self) -> u8 {
+    /// Returns the status's place in the one ranking of statuses.
+    pub fn weight(self) -> Rank {
         match self {
-            Self::Started | Self::Failed => 0,
-            Self::Compensated => 1,
-            Self::InFlight | Self::Unknown => 2,
-            Self::Completed => 3,
+            Self::Failed => Rank::Failed,
+            Self::Compensated => Rank::Compensated,
+            Self::Started => Rank::Claimed,
+            Self::InFlight | Self::Unknown => Rank::InDoubt,
+            Self::Completed => Rank::Completed,
         }
     }
 
-    /// Neither done nor in doubt: its key may be sent.
+    /// Whether the effect is neither done nor in doubt, so that the key may be sent.
     pub fn is_dormant(self) -> bool {
         self != Self::Completed && !self.holds_key()
     }
 }
+
+/// Whether a key names one effect across all runs, or one effect in each run.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -59,7 +83,7 @@ pub enum Scope {
     Run,
 }
 
-/// What one attempt came to.
+/// The outcome of one attempt to send a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -68,7 +92,7 @@ pub enum Settlement {
     Completed,
     Failed,
     Unknown,
-    /// Not performed, and worth sending again on the same claim.
+    /// The request was not performed, and is worth sending again on the same claim.
     Retry,
 }
 
@@ -78,19 +102,25 @@ pub enum Settlement {
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
+    /// The upstream answered.
     Response,
     /// A gRPC call ended with a status other than OK, or with none.
     GrpcError,
+    /// The request never left the gateway.
     Unsent,
+    /// The gateway stopped waiting for the answer.
     Timeout,
     ConnectionLost,
+    /// The answer was not valid HTTP.
     BadResponse,
+    /// The attempt's deadline passed with no settlement in the log.
     Overdue,
     GatewayDied,
+    /// The agent claimed the key again without reporting on its first claim.
     ClaimedAgain,
-    /// It was left open in the ledger that it was imported from.
+    /// The action was left open in the ledger that it was imported from.
     Imported,
-    /// The agent that performs it says that it went wrong.
+    /// The agent, which performs the effect itself, reported an error.
     Reported,
     /// The tool call that the gate let through ended in an error.
     ToolFailed,
@@ -98,7 +128,7 @@ pub enum Cause {
     Withdrawn,
 }
 
-/// In the order of their numbers, from 0.
+/// The gRPC status codes, in the order of their numbers from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -123,6 +153,8 @@ pub enum GrpcStatus {
     Unauthenticated,
 }
 
+/// What a person or a probe found on looking at the upstream.
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -144,15 +176,16 @@ pub struct Signature {
     /// The body fields that the fingerprint covers; all of them if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fields: Option<Vec<String>>,
-    /// The fingerprint over every field, where `fields` narrows it and a resend is possible.
+    /// The fingerprint over every field. It is kept only where `fields` narrows it and a resend is possible.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<Digest>,
+    /// A salted digest of the credentials that the request carried in `account_headers`.
     pub account: Digest,
     pub account_headers: Vec<String>,
     /// The `match_headers` that the fingerprint covers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<String>,
-    /// Absent from what format 1 recorded.
+    /// Signatures that were recorded in format 1 have no details.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
 }
@@ -176,13 +209,15 @@ pub struct UpstreamKey {
     pub expires_at: Timestamp,
 }
 
-/// Leave to perform one action once.
+/// A single-use permission that a claim presents. The first action to claim with it uses it up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     pub id: Label,
     pub scope: Label,
 }
+
+/// A part of an agent's set-up whose version a claim can record.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -200,7 +235,7 @@ pub enum Pin {
 /// The versions that an agent was running when it claimed.
 pub type Pinning = BTreeMap<Pin, Label>;
 
-/// A response that is stored beside the chain.
+/// Names a response that is stored beside the chain, and says since when it has been kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kept {
     pub digest: Digest,
@@ -210,7 +245,7 @@ pub struct Kept {
 /// Who is sending the current attempt, and until when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flight {
-    /// `None` for a tool call that the gate let through.
+    /// The sender, or `None` for a tool call that the gate let through.
     pub gateway: Option<GatewayId>,
     pub deadline: Timestamp,
 }
@@ -219,33 +254,37 @@ pub struct Flight {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub tool: Name,
-    /// Not every client gives one.
+    /// The client's id for this call. Not every client gives one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_id: Option<Name>,
 }
 
+/// All that the ledger knows of one side effect. `ledger::apply` makes it from the action's events.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Action {
     pub id: ActionId,
     pub identity: Identity,
-    /// Where its first event stands in the log; listings come in this order.
+    /// Where the action's first event stands in the log. Listings come in this order.
     pub position: u64,
-    /// How many events it has had.
+    /// How many events the action has had.
     pub version: u64,
-    /// The run that last claimed or sent it, resends aside.
+    /// The run that last claimed or sent the action. A resend does not change it.
     pub run_id: RunId,
+    /// True if a gateway sends the effect, and false if the agent performs it itself.
     pub routed: bool,
-    /// Whether a gateway may send the claim. One made before its type had a route was the agent's to perform.
+    /// Whether a gateway may send on this claim. It may not if the claim was made before the type
+    /// had a route, because the agent was then told to perform the effect itself.
     pub sendable: bool,
     pub status: Status,
     /// The number of the latest attempt. Numbers are never reused, even after an unsent attempt,
     /// so that a stale verdict cannot be taken for a current one.
     pub attempt: u32,
-    /// Attempts that may have been performed.
+    /// How many attempts may have been performed. These count against the budget.
     pub attempts: u32,
     /// How many of those were resends under the current upstream key.
     pub resends: u32,
-    /// The attempts up to this number belong to earlier times that the key was meant to be performed.
+    /// Set when a completed key is claimed for a repeat that is meant. The attempts up to this
+    /// number belong to the earlier effects, and can no longer change the row.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeated_after: Option<u32>,
     /// The latest dispatch was of a write that sets a state, so sending it again is harmless.
@@ -254,23 +293,24 @@ pub struct Action {
     /// Names the latest go-ahead that the agent was given, so that exactly that one can be withdrawn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permit_id: Option<Nonce>,
-    /// The budget that an operator gave it.
+    /// The attempt budget, if an operator has raised it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_attempts: Option<u32>,
-    /// Names the latest dispatch to its settlement.
+    /// The id of the latest dispatch, by which a settlement is told from that of an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatch_id: Option<Nonce>,
-    /// The route that sent it.
+    /// The route that sent the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream_key: Option<UpstreamKey>,
-    /// It was performed and undone before, so finding it upstream proves nothing.
+    /// The effect was performed and undone before, so finding it upstream proves nothing.
     pub was_compensated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
     #[serde(default, skip_serializing_if = "Pinning::is_empty")]
     pub pinning: Pinning,
+    /// How many duplicates were answered with the stored response.
     pub replays: u64,
     #[serde(default, skip_serializing_if = "Expected::is_empty")]
     pub expect: Expected,
@@ -279,12 +319,12 @@ pub struct Action {
     /// The approval of the latest dispatch, which holds for as long as nothing is performed under it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Sanction>,
-    /// The positions of its first events and of its newest.
+    /// The positions in the log of the action's first events and of its newest ones.
     pub trail: Vec<u64>,
     /// The call that the gate let through on the current claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_call: Option<ToolCall>,
-    /// Those of earlier claims, whose success still counts.
+    /// The calls that were let through on earlier claims. A late success of one still counts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_calls: Vec<ToolCall>,
     /// When the upstream can no longer act on any attempt.
@@ -296,14 +336,15 @@ pub struct Action {
     pub cause: Option<Cause>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_status: Option<u16>,
-    /// The attempt whose response completed it.
+    /// The attempt whose response completed the action.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_by: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Kept>,
+    /// The receipt: the upstream's own id for the effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,
-    /// Its id in the ledger that it was imported from.
+    /// The action's id in the ledger that it was imported from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_action_id: Option<Name>,
     pub created_at: Timestamp,
@@ -311,18 +352,21 @@ pub struct Action {
 }
 
 impl Action {
-    /// Its key's global id, for as long as it keeps every other run from that key.
+    /// Returns the key's id with no run in it, while this action is in flight or unknown. Stores
+    /// index it, so that no other run performs the same key meanwhile.
     pub fn held_key(&self) -> Option<ActionId> {
         self.status.holds_key().then(|| self.identity.global_id())
     }
 
-    /// Its key's bare id, if it is a tenant's or a run's action.
+    /// Returns the key's id with no tenant and no run in it, if the action has either. Stores index
+    /// it, so that an action can be found by its type and key alone.
     pub fn bare_key(&self) -> Option<ActionId> {
         let is_apart = self.identity.run.is_some() || self.identity.tenant != Tenant::default();
         is_apart.then(|| self.identity.bare_id())
     }
 
-    /// Whether nobody can say if it was performed, and nobody is about to.
+    /// Whether the effect may have happened, with no attempt under way that will tell. An open
+    /// claim is in doubt if the agent performs the effect itself, since it may have done so.
     pub fn is_in_doubt(&self) -> bool {
         self.status == Status::Unknown || (self.status == Status::Started && !self.routed)
     }
@@ -342,12 +386,13 @@ impl Action {
         self.repeated_after.is_some_and(|last| attempt <= last)
     }
 
-    /// Whether it is a tool call, and no request of a gateway's, that is under way.
+    /// Whether the attempt that is under way is a tool call rather than a gateway's request.
     pub fn is_at_tool(&self) -> bool {
-        self.status == Status::InFlight && self.flight.is_some_and(|it| it.gateway.is_none())
+        self.status == Status::InFlight
+            && self.flight.is_some_and(|flight| flight.gateway.is_none())
     }
 
-    /// Whether it is in doubt, or is being performed.
+    /// Whether the action is in doubt, or is being performed.
     pub fn is_unresolved(&self) -> bool {
         self.is_in_doubt() || self.status.holds_key()
     }
@@ -356,7 +401,7 @@ impl Action {
         self.attempts >= self.budget(configured)
     }
 
-    /// `configured`, unless an operator has raised it.
+    /// Returns the attempt budget: the configured one, unless an operator has raised it.
     pub fn budget(&self, configured: u32) -> u32 {
         configured.max(self.max_attempts.unwrap_or(0))
     }
@@ -366,13 +411,15 @@ impl Action {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keying {
     pub scope: Scope,
-    /// Sorted; empty for a type that no route has.
+    /// The templates of the type's routes, sorted. A type with no route has none.
     pub key_templates: Vec<String>,
 }
 
 impl Keying {
+    /// The keying of a type with no route, all of whose keys a route added later would find.
     pub const UNROUTED: Self = Self { scope: Scope::Global, key_templates: Vec::new() };
-    /// Of a type with no route, once any of its actions is scoped to a run or has no key.
+    /// The keying of a type with no route, once any of its actions is scoped to a run or has no
+    /// key. A route added later could not find those actions, and so would repeat them.
     pub const HIDDEN: Self = Self { scope: Scope::Run, key_templates: Vec::new() };
 
     pub fn is_routed(&self) -> bool {
@@ -395,7 +442,7 @@ pub struct TypeRecord {
     pub action_type: ActionType,
     pub keying: Keying,
     pub has_actions: bool,
-    /// The runs that its imported keys may be scoped to. Empty if it has no such keys.
+    /// The runs that the type's imported keys may be scoped to. It is empty if there are none.
     pub imported_scopes: Arc<[String]>,
 }
 
