@@ -3,6 +3,7 @@
 pub mod access;
 pub mod keys;
 pub mod outcomes;
+mod python;
 pub mod recovery;
 pub mod rules;
 pub mod suggest;

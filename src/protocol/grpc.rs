@@ -4,7 +4,7 @@ use http::{HeaderMap, header};
 
 use super::body::document::sole;
 use super::response::UpstreamResponse;
-use crate::model::action::{GrpcStatus, Settlement};
+use crate::model::action::GrpcStatus;
 use crate::model::text::WireName;
 
 pub const STATUS: &str = "grpc-status";
@@ -55,18 +55,7 @@ fn in_web_frames(mut body: &[u8]) -> Option<GrpcStatus> {
     }
 }
 
-pub fn settlement(status: GrpcStatus, answer: &UpstreamResponse<'_>) -> Settlement {
-    use GrpcStatus::*;
-    let has_message = answer.body.and_then(<[u8]>::first).is_some_and(|it| *it != WEB_TRAILERS);
-    match status {
-        Ok => Settlement::Completed,
-        // A call that has begun to answer may have begun to act.
-        _ if has_message => Settlement::Unknown,
-        Unauthenticated => Settlement::Retry,
-        InvalidArgument | NotFound | PermissionDenied | FailedPrecondition | OutOfRange
-        | Unimplemented => Settlement::Failed,
-        // Unlike a 429, RESOURCE_EXHAUSTED also follows a call whose answer was too large to send.
-        Cancelled | Unknown | DeadlineExceeded | AlreadyExists | ResourceExhausted | Aborted
-        | Internal | Unavailable | DataLoss => Settlement::Unknown,
-    }
+/// Whether the response's body starts with a message, and not with gRPC-Web's trailers.
+pub fn has_message(response: &UpstreamResponse<'_>) -> bool {
+    response.body.and_then(<[u8]>::first).is_some_and(|flags| *flags != WEB_TRAILERS)
 }

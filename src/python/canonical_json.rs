@@ -8,6 +8,8 @@ use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use crate::protocol::body::json::Json;
+
 const MAX_DEPTH: usize = 200;
 
 /// What becomes of half a surrogate pair, which Python's text can hold and Rust's cannot.
@@ -24,6 +26,13 @@ pub fn of(value: &impl Serialize) -> serde_json::Result<String> {
 pub fn respelled(json: &str, halves: Halves) -> serde_json::Result<String> {
     let mut out = String::with_capacity(json.len());
     write_value(serde_json::from_str(json)?, halves, 0, &mut out).map(|()| out)
+}
+
+/// Writes a parsed JSON tree in canonical form. Its members are sorted already.
+pub fn of_tree(json: &Json) -> String {
+    let mut out = String::new();
+    write_tree(json, &mut out);
+    out
 }
 
 pub fn quoted(text: &str) -> String {
@@ -64,13 +73,12 @@ fn write_value(
         return Err(Error::custom(format!("it is nested more than {MAX_DEPTH} deep")));
     }
     let json = value.get();
-    let comma = |place: usize| if place == 0 { "" } else { "," };
     match json.as_bytes().first() {
         Some(b'{') => {
             out.push('{');
             let members: BTreeMap<Text, &RawValue> = serde_json::from_str(json)?;
-            for (place, (name, member)) in members.into_iter().enumerate() {
-                out.push_str(comma(place));
+            for (index, (name, member)) in members.into_iter().enumerate() {
+                out.push_str(separator(index));
                 write_text(&name.0, halves, out);
                 out.push(':');
                 write_value(member, halves, depth + 1, out)?;
@@ -79,8 +87,8 @@ fn write_value(
         }
         Some(b'[') => {
             out.push('[');
-            for (place, item) in serde_json::from_str::<Vec<_>>(json)?.into_iter().enumerate() {
-                out.push_str(comma(place));
+            for (index, item) in serde_json::from_str::<Vec<_>>(json)?.into_iter().enumerate() {
+                out.push_str(separator(index));
                 write_value(item, halves, depth + 1, out)?;
             }
             out.push(']');
@@ -89,6 +97,36 @@ fn write_value(
         _ => out.push_str(json),
     }
     Ok(())
+}
+
+fn write_tree(json: &Json, out: &mut String) {
+    match json {
+        Json::Null => out.push_str("null"),
+        Json::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
+        Json::Number(digits) => out.push_str(digits),
+        Json::Text(text) => out.push_str(&quoted(text)),
+        Json::List(items) => {
+            out.push('[');
+            for (index, item) in items.iter().enumerate() {
+                out.push_str(separator(index));
+                write_tree(item, out);
+            }
+            out.push(']');
+        }
+        Json::Object(members) => {
+            out.push('{');
+            for (index, (name, member)) in members.iter().enumerate() {
+                out.extend([separator(index), &quoted(name), ":"]);
+                write_tree(member, out);
+            }
+            out.push('}');
+        }
+    }
+}
+
+/// Returns what goes before the item at `index` in a list or an object.
+fn separator(index: usize) -> &'static str {
+    if index == 0 { "" } else { "," }
 }
 
 fn write_text(mut bytes: &[u8], halves: Halves, out: &mut String) {

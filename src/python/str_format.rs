@@ -1,6 +1,7 @@
 //! The part of Python's `str.format` that key templates under `upstreams` may use, so that keys
 //! come out as the agent's own f-strings make them.
 
+use crate::model::mistake::Mistake;
 use crate::protocol::body::document::Scalar;
 
 /// `[!s|!r][:[0][width][.precision][d|f|s]]`
@@ -15,7 +16,16 @@ pub struct PythonFormat {
 
 impl PythonFormat {
     /// Reads what follows the field's name.
-    pub fn parse(suffix: &str) -> Option<Self> {
+    pub fn parse(suffix: &str) -> Result<Self, Mistake> {
+        Self::parse_supported(suffix).ok_or_else(|| {
+            Mistake::new(
+                format!("the format `{suffix}` is not supported"),
+                "use !s, !r or :[0][width][.precision][d|f|s]",
+            )
+        })
+    }
+
+    fn parse_supported(suffix: &str) -> Option<Self> {
         let (conversion, spec) = suffix.split_once(':').unwrap_or((suffix, ""));
         match conversion {
             "" => {}

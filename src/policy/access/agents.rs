@@ -38,6 +38,15 @@ pub struct Guest {
 #[derive(Clone, Copy, Debug)]
 pub struct Token(pub Digest);
 
+/// What is wrong with the tokens in a config. The strings are names of agents or operators.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token of '{0}' is too short to be one")]
+    TooShort(String),
+    #[error("'{0}' and '{1}' have the same token; give each its own")]
+    Shared(String, String),
+}
+
 impl Token {
     pub fn of(password: &[u8]) -> Option<Self> {
         (password.len() > MAX_PLACEHOLDER_BYTES).then(|| Self(Digest::of(password)))
@@ -124,28 +133,31 @@ impl Policy {
     }
 
     /// What can be checked only once the tokens are filled. Gives those whose tokens are weak.
-    pub fn check_tokens(&self) -> Result<Vec<&str>, String> {
-        let agents = self.agents.iter().map(|it| (it.name.as_str(), it.token.as_ref(), None));
-        let operators =
-            self.operators.iter().map(|it| (it.name.as_str(), it.secret.as_ref(), it.token()));
-        let (mut seen, mut weak) = (Vec::<(&str, Token)>::new(), Vec::new());
+    pub fn check_tokens(&self) -> Result<Vec<&str>, TokenError> {
+        let agents =
+            self.agents.iter().map(|agent| (agent.name.as_str(), agent.token.as_ref(), None));
+        let operators = self
+            .operators
+            .iter()
+            .map(|operator| (operator.name.as_str(), operator.secret.as_ref(), operator.token()));
+        let mut seen: Vec<(&str, Token)> = Vec::new();
+        let mut weak = Vec::new();
         for (name, secret, digest) in agents.chain(operators) {
             let value = secret.and_then(Secret::value);
-            let token = match value {
-                Some(value) => Token::of(value.as_bytes())
-                    .ok_or_else(|| format!("the token of '{name}' is too short to be one"))?,
-                None => match digest {
-                    Some(token) => token,
-                    None => continue,
-                },
+            let token = match (value, digest) {
+                (Some(value), _) => {
+                    Token::of(value.as_bytes()).ok_or_else(|| TokenError::TooShort(name.into()))?
+                }
+                (None, Some(token)) => token,
+                (None, None) => continue,
             };
-            if let Some((twin, _)) = seen.iter().find(|(_, other)| other.is(token)) {
-                return Err(format!(
-                    "'{twin}' and '{name}' have the same token; give each its own"
-                ));
+            if let Some((earlier, _)) = seen.iter().find(|(_, other)| other.is(token)) {
+                return Err(TokenError::Shared((*earlier).into(), name.into()));
             }
             seen.push((name, token));
-            weak.extend(value.filter(|it| it.len() < MIN_STRONG_TOKEN_BYTES).map(|_| name));
+            if value.is_some_and(|value| value.len() < MIN_STRONG_TOKEN_BYTES) {
+                weak.push(name);
+            }
         }
         Ok(weak)
     }
@@ -163,7 +175,7 @@ mod tests {
              fixed = { token = 'fixed-token', networks = '10.1.0.0/16' }\n\
              wide = { networks = '10.0.0.0/8' }\nnarrow = { networks = ['10.2.0.7', 'fd00::/8'] }",
         );
-        policy.secrets().for_each(|secret| secret.fill(|_| Err("unused".into())).unwrap());
+        policy.secrets().for_each(|secret| secret.fill(|_| Err("unused")).unwrap());
         for (password, peer, expected) in [
             ("roaming-token", "", Some("roaming")),
             ("roaming-token", "10.2.0.7", Some("roaming")),

@@ -22,19 +22,35 @@ pub struct Settings<'a> {
     pub read: &'a dyn Fn(&str) -> Option<String>,
 }
 
+/// What is wrong with the variables that set a surface's permissions.
+#[derive(Debug, thiserror::Error)]
+pub enum PermissionsError {
+    #[error(
+        "{variable} has a secret that is too short to be one; `openssl rand -hex 24` makes a good one"
+    )]
+    SecretTooShort { variable: String },
+    #[error("{prefix}CONFIRM_TOKEN is the same as an agent's token; give it a secret of its own")]
+    SharedConfirmToken { prefix: &'static str },
+    #[error("write {prefix}CLIENT_TOKENS like name:secret,other:secret")]
+    MalformedClientTokens { prefix: &'static str },
+    /// The policy file that holds the allowlist could not be read.
+    #[error("{0}")]
+    PolicyFile(String),
+}
+
 impl Settings<'_> {
     fn get(&self, name: &str) -> Option<String> {
         let value = (self.read)(&format!("{}{name}", self.prefix))?;
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    fn token(&self, name: &str, secret: &str) -> Result<Token, String> {
-        Token::of(secret.trim().as_bytes()).ok_or_else(|| {
-            format!("{}{name} has a secret that is too short to be one; `openssl rand -hex 24` makes a good one", self.prefix)
+    fn token(&self, name: &str, secret: &str) -> Result<Token, PermissionsError> {
+        Token::of(secret.trim().as_bytes()).ok_or_else(|| PermissionsError::SecretTooShort {
+            variable: format!("{}{name}", self.prefix),
         })
     }
 
-    fn single(&self, name: &str) -> Result<Option<Token>, String> {
+    fn single(&self, name: &str) -> Result<Option<Token>, PermissionsError> {
         self.get(name).map(|secret| self.token(name, &secret)).transpose()
     }
 
@@ -42,12 +58,11 @@ impl Settings<'_> {
     fn confirm_token(
         &self,
         others: impl IntoIterator<Item = Token>,
-    ) -> Result<Option<Token>, String> {
+    ) -> Result<Option<Token>, PermissionsError> {
         match self.single("CONFIRM_TOKEN")? {
-            Some(own) if others.into_iter().any(|other| other.is(own)) => Err(format!(
-                "{}CONFIRM_TOKEN is the same as an agent's token; give it a secret of its own",
-                self.prefix
-            )),
+            Some(own) if others.into_iter().any(|other| other.is(own)) => {
+                Err(PermissionsError::SharedConfirmToken { prefix: self.prefix })
+            }
             token => Ok(token),
         }
     }
@@ -89,27 +104,27 @@ impl McpClearance {
     pub fn new(
         settings: &Settings<'_>,
         of_file: impl FnOnce() -> Result<Vec<String>, String>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, PermissionsError> {
         let listed = settings.get("MUTATING_CLIENTS").or_else(|| settings.get("ALLOW"));
         let mut client_tokens = BTreeMap::new();
         let pairs = settings.get("CLIENT_TOKENS").unwrap_or_default();
         for pair in pairs.split(',').filter(|pair| !pair.trim().is_empty()) {
-            let (name, secret) = pair.split_once(':').ok_or_else(|| {
-                format!("write {}CLIENT_TOKENS like name:secret,other:secret", Self::PREFIX)
-            })?;
+            let (name, secret) = pair
+                .split_once(':')
+                .ok_or(PermissionsError::MalformedClientTokens { prefix: Self::PREFIX })?;
             client_tokens.insert(name.trim().to_owned(), settings.token("CLIENT_TOKENS", secret)?);
         }
         let shared_token = settings.single("TOKEN")?;
-        Ok(Self {
-            allowed: listed.map_or_else(of_file, |list| Ok(names(&list).collect()))?,
-            confirm_token: settings
-                .confirm_token(client_tokens.values().copied().chain(shared_token))?,
-            client_tokens,
-            shared_token,
-            is_slim: settings
-                .get("SLIM")
-                .is_some_and(|it| ["1", "true", "yes"].contains(&&*it.to_lowercase())),
-        })
+        let allowed = match listed {
+            Some(list) => names(&list).collect(),
+            None => of_file().map_err(PermissionsError::PolicyFile)?,
+        };
+        let confirm_token =
+            settings.confirm_token(client_tokens.values().copied().chain(shared_token))?;
+        let is_slim = settings
+            .get("SLIM")
+            .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "true" | "yes"));
+        Ok(Self { allowed, client_tokens, shared_token, confirm_token, is_slim })
     }
 
     pub fn allows_anyone(&self) -> bool {
@@ -148,7 +163,7 @@ pub struct SidecarClearance {
 impl SidecarClearance {
     pub const PREFIX: &str = "CONTINUUM_SERVE_";
 
-    pub fn new(settings: &Settings<'_>) -> Result<Self, String> {
+    pub fn new(settings: &Settings<'_>) -> Result<Self, PermissionsError> {
         let mut tokens = Vec::from_iter(settings.single("TOKEN")?);
         let listed = settings.get("CLIENT_TOKENS").unwrap_or_default();
         for secret in listed.split(',').filter(|secret| !secret.trim().is_empty()) {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Uri};
 
 use crate::model::event::Topic;
+use crate::model::refusal::Refusal;
 use crate::model::text::WireName;
 use crate::policy::Policy;
 use crate::policy::rules::matching::{Destination, RequestHead};
@@ -33,27 +35,56 @@ pub struct Endpoint {
     pub timeout: Duration,
 }
 
-/// No error quotes `url`.
+const INVALID_URL: &str =
+    "a webhook's URL must start with http:// or https://, and have no password";
+
+/// Why nothing can be sent to a webhook. No message quotes its URL, which may be a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum WebhookTargetError {
+    /// This process has not read the variables or files that the URL comes from.
+    #[error("the URL {sources} has no value here")]
+    UrlUnavailable { sources: String },
+    #[error("{INVALID_URL}")]
+    InvalidUrl,
+    #[error("{}", .0.reason)]
+    Refused(Refusal),
+}
+
+/// Splits a webhook's URL into its origin and its path with the query. The error does not quote
+/// `url`, which may be a secret.
 pub fn split(url: &str) -> Result<(WebOrigin, Uri), &'static str> {
-    let parts = || {
-        let uri: Uri = url.parse().ok()?;
-        let (host, port) = Host::parse_authority(uri.authority()?.as_str())?;
-        let origin = WebOrigin::new(Scheme::from_wire_name(uri.scheme_str()?).ok()?, host, port);
-        Some((origin, uri.path_and_query().map_or("/", |it| it.as_str()).parse().ok()?))
-    };
-    parts().ok_or("a webhook's URL must start with http:// or https://, and have no password")
+    parse_url(url).ok_or(INVALID_URL)
+}
+
+fn parse_url(url: &str) -> Option<(WebOrigin, Uri)> {
+    let uri: Uri = url.parse().ok()?;
+    let (host, port) = Host::parse_authority(uri.authority()?.as_str())?;
+    let scheme = Scheme::from_wire_name(uri.scheme_str()?).ok()?;
+    let target = uri.path_and_query().map_or("/", PathAndQuery::as_str).parse().ok()?;
+    Some((WebOrigin::new(scheme, host, port), target))
 }
 
 impl Policy {
-    /// The operator wrote it, so it needs no allow and may be private. Denies hold.
+    /// Calls [`Self::webhook_destination`], and returns its error as text.
     pub fn webhook_target(&self, endpoint: &Endpoint) -> Result<(Destination, Uri), String> {
-        let url = endpoint.url.value().and_then(|it| it.to_str().ok());
-        let (origin, target) =
-            split(url.ok_or_else(|| format!("the URL {} has no value here", endpoint.url))?)?;
-        let passage = EgressOptions { allow_private: true, ..EgressOptions::default() };
+        self.webhook_destination(endpoint).map_err(|error| error.to_string())
+    }
+
+    /// Returns where to send a notification, and the path to post it to. The operator wrote the URL,
+    /// so it needs no allow rule and may be a private address. Deny rules still apply.
+    pub fn webhook_destination(
+        &self,
+        endpoint: &Endpoint,
+    ) -> Result<(Destination, Uri), WebhookTargetError> {
+        let Some(url) = endpoint.url.value().and_then(|value| value.to_str().ok()) else {
+            return Err(WebhookTargetError::UrlUnavailable { sources: endpoint.url.to_string() });
+        };
+        let (origin, target) = parse_url(url).ok_or(WebhookTargetError::InvalidUrl)?;
+        let egress = EgressOptions { allow_private: true, ..EgressOptions::default() };
         let destination = RequestHead::new(&Method::POST, origin, target.path(), &HeaderMap::new())
-            .and_then(|asked| self.rule_on_own(&asked, &passage));
-        Ok((destination.map_err(|refusal| refusal.reason.clone())?, target))
+            .and_then(|head| self.rule_on_own(&head, &egress))
+            .map_err(WebhookTargetError::Refused)?;
+        Ok((destination, target))
     }
 
     pub fn dashboard_base(&self) -> Option<&url::Url> {

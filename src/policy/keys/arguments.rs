@@ -1,165 +1,188 @@
-//! The arguments of a call that the agent performs itself, and the keys that come of them.
+//! The arguments of a tool call that the agent performs itself, and the keys that are made from
+//! them.
 
 use indexmap::IndexSet;
 
-use super::effect::check_memory_key;
-pub use super::path_spellings::Places;
-use super::path_spellings::{Likelihood, STYLES, likelihood, tidy};
-use super::template::{Source, Template};
+use super::path_spellings::{Likelihood, SPELLINGS, likelihood, tidy};
+use super::template::{FillError, KeyError, Source, Template};
 use crate::model::digest::{Parts, Salt};
 use crate::model::ids::Key;
 use crate::model::limits::Limits;
 use crate::protocol::body::document::{Document, Scalar, hash_json, is_given};
-use crate::protocol::body::json::{self, BadJson, Json};
-use crate::python::canonical_json::quoted;
+use crate::protocol::body::json::{self, Json};
 
-/// Every mix of spellings is tried for this many paths. The rest are respelled all alike.
-const MAX_MIXED_PATHS: usize = 3;
+pub use super::path_spellings::Places;
+
+/// Every combination of spellings is tried for this many paths in one call, so `["./a", "/p/b"]` is
+/// recognised as a repeat of `["/p/a", "~/b"]`. Further paths are respelled only together with all
+/// the rest, in one style.
+const MAX_INDEPENDENT_PATHS: usize = 3;
+/// Each respelling copies and hashes the arguments. This bounds the total for one call.
 const MAX_RESPELLED_BYTES: usize = 256 * 1024 * 1024;
 
-const DIGEST_MARK: &str = "arguments:";
+/// The choice of spelling that leaves a path as the caller wrote it.
+const AS_GIVEN: usize = SPELLINGS;
 
+const DIGEST_KEY_PREFIX: &str = "arguments:";
+
+/// A tool call's arguments, parsed from JSON.
 pub struct Arguments(pub Document);
 
-/// Whether a key was made of a call's arguments.
+/// Whether the key is a digest from [`Arguments::keys`], and not a name that someone chose.
 pub fn is_digest(key: &Key) -> bool {
-    key.as_str().starts_with(DIGEST_MARK)
+    key.as_str().starts_with(DIGEST_KEY_PREFIX)
 }
 
-/// Calls `visit` with every text, and the name that it stands under.
-fn each_text(json: &mut Json, name: &str, visit: &mut dyn FnMut(&str, &mut Box<str>)) {
+/// Calls `visit` with every string in `json` and the name of the member that holds it. The items of
+/// a list get the list's name.
+pub(in crate::policy) fn for_each_text(
+    json: &mut Json,
+    name: &str,
+    visit: &mut dyn FnMut(&str, &mut Box<str>),
+) {
     match json {
         Json::Text(text) => visit(name, text),
-        Json::List(items) => items.iter_mut().for_each(|item| each_text(item, name, visit)),
+        Json::List(items) => {
+            for item in items {
+                for_each_text(item, name, visit);
+            }
+        }
         Json::Object(members) => {
-            members.iter_mut().for_each(|(name, it)| each_text(it, name, visit))
+            for (name, member) in members {
+                for_each_text(member, name, visit);
+            }
         }
         Json::Null | Json::Bool(_) | Json::Number(_) => {}
     }
 }
 
+/// A string among the arguments that is, or may be, a file path.
+struct PathArgument {
+    likelihood: Likelihood,
+    spellings: [String; SPELLINGS],
+}
+
+/// One way to respell the paths of a call. Each number is an index into a path's spellings, or
+/// [`AS_GIVEN`].
+struct Respelling {
+    /// The spelling of each path that varies independently.
+    independent: Vec<usize>,
+    /// The spelling of all the other paths.
+    others: usize,
+}
+
+/// Lists the respellings to try when `count` paths vary independently. The first changes nothing.
+fn respellings(count: usize) -> impl Iterator<Item = Respelling> {
+    const CHOICES: usize = SPELLINGS + 1;
+    // A combination is a number in base `CHOICES`, with one digit for each independent path.
+    let weight = |position: usize| CHOICES.pow(position as u32);
+    let combinations = (0..weight(count)).map(move |number| Respelling {
+        independent: (0..count)
+            .map(|position| AS_GIVEN - number / weight(position) % CHOICES)
+            .collect(),
+        others: AS_GIVEN,
+    });
+    let uniform = (0..SPELLINGS)
+        .map(move |spelling| Respelling { independent: vec![spelling; count], others: spelling });
+    combinations.chain(uniform)
+}
+
 impl Arguments {
+    /// Parses JSON text, within the limits of a request's body.
     pub fn parse(text: &str, limits: &Limits) -> Result<Self, String> {
-        match json::parse(text, limits) {
-            Ok(json) => Ok(Self(Document::Json(json))),
-            Err(BadJson::Syntax(why)) => Err(why),
-            Err(BadJson::TooDeep) => {
-                Err(format!("it is nested more than {} deep", limits.body_depth))
-            }
-            Err(BadJson::TooManyValues) => {
-                Err(format!("it has more than {} values", limits.body_values))
-            }
-        }
+        let json = json::parse(text, limits).map_err(|error| error.to_string())?;
+        Ok(Self(Document::Json(json)))
     }
 
-    fn json(&self) -> Json {
+    pub(in crate::policy) fn to_json(&self) -> Json {
         match &self.0 {
             Document::Json(json) => json.clone(),
             Document::Form(_) | Document::Opaque(_) => Json::Null,
         }
     }
 
-    /// The key that a template makes of them, as it would of a request's body.
+    /// Calls [`Self::key_from`], and returns its error as text.
     pub fn render(&self, template: &Template) -> Result<Key, String> {
-        let unfilled = |why| format!("the key template '{template}' cannot be filled: {why}");
-        let value = |source: &Source| match source {
-            Source::Body(field) => self.0.scalar(field).map_err(|why| format!("`{field}` {why}")),
-            _ => Err(format!("only a request has {source}")),
-        };
-        // Only the request will show whether it has a header or a query parameter.
-        let template = &*template.choose(|source| match source {
+        self.key_from(template).map_err(|error| error.to_string())
+    }
+
+    /// Fills a key template from the arguments, as if they were the body of a request.
+    pub fn key_from(&self, template: &Template) -> Result<Key, KeyError> {
+        // The later request may have a header or a query parameter that the arguments cannot show.
+        // Such a source counts as present, so that this fails and does not make a different key.
+        let template = template.choose(|source| match source {
             Source::Body(field) => is_given(&self.0.scalar(field)),
             _ => true,
         });
-        let values: Vec<Scalar> =
-            template.sources().map(value).collect::<Result<_, _>>().map_err(unfilled)?;
-        if template.is_memory() {
-            check_memory_key(template, &values).map_err(|refusal| refusal.reason.clone())?;
-        }
-        let key = template
-            .fill(&values)
-            .map_err(|it| unfilled(format!("{it} does not fit its format")))?;
-        key.parse().map_err(|error| unfilled(format!("{error}")))
+        let value_of = |source: &Source| match source {
+            Source::Body(field) => {
+                self.0.scalar(field).map_err(|why| FillError::UnusableArgument(field.clone(), why))
+            }
+            _ => Err(FillError::NeedsRequest(source.clone())),
+        };
+        let values: Result<Vec<Scalar>, _> = template.sources().map(value_of).collect();
+        template.to_key(&values.map_err(|cause| KeyError::unfilled(&template, cause))?)
     }
 
-    /// Their own key, which `places` has no part in, and the keys of their other spellings.
-    pub fn keys(&self, places: &Places, salt: &Salt) -> Option<(Key, Vec<Key>)> {
-        let (mut json, mut paths) = (self.json(), Vec::new());
-        each_text(&mut json, "", &mut |name, text| {
-            let found = likelihood(name, text);
-            if found == Some(Likelihood::Sure) {
+    /// Makes a key from a digest of all the arguments, for a call that has no template.
+    ///
+    /// Returns that key, which does not depend on `directories`, and the keys that the call would
+    /// have with its paths spelled differently. For example, with the base directory `/p`, the other
+    /// keys of `{"path": "a.pdf"}` include that of `{"path": "/p/a.pdf"}`, but not that of
+    /// `{"path": "/q/a.pdf"}`. The ledger looks those up to recognise a repeat.
+    pub fn keys(&self, directories: &Places, salt: &Salt) -> Option<(Key, Vec<Key>)> {
+        let mut json = self.to_json();
+        // This has an entry for each string, in the order in which `for_each_text` visits them.
+        let mut paths: Vec<Option<PathArgument>> = Vec::new();
+        for_each_text(&mut json, "", &mut |name, text| {
+            let likelihood = likelihood(name, text);
+            if likelihood == Some(Likelihood::Sure) {
                 *text = tidy(text).into();
             }
-            paths.push(found.map(|found| (found, places.spellings(text, found))));
+            paths.push(likelihood.map(|likelihood| PathArgument {
+                likelihood,
+                spellings: directories.spellings(text, likelihood),
+            }));
         });
-        let mut mixed: Vec<_> = (0..paths.len()).filter(|at| paths[*at].is_some()).collect();
-        mixed.sort_by_key(|at| paths[*at].as_ref().map(|(found, _)| *found));
-        mixed.truncate(MAX_MIXED_PATHS);
 
-        // A style for each of the mixed paths, and one for all the others. The last style is as given.
-        const AS_GIVEN: usize = STYLES;
-        let digit = |place: usize| (STYLES + 1).pow(place as u32);
-        let mixes = (0..digit(mixed.len())).map(|mix| {
-            let styles = (0..mixed.len()).map(|place| AS_GIVEN - mix / digit(place) % (STYLES + 1));
-            (Vec::from_iter(styles), AS_GIVEN)
-        });
-        let alike = (0..AS_GIVEN).map(|style| (vec![style; mixed.len()], style));
-        let affordable = (MAX_RESPELLED_BYTES / self.0.weight().max(1)).max(1);
-        let keys = mixes.chain(alike).take(affordable).map(|(styles, otherwise)| {
-            let (mut respelled, mut at) = (json.clone(), 0);
-            each_text(&mut respelled, "", &mut |_, text| {
-                let style =
-                    mixed.iter().position(|it| *it == at).map_or(otherwise, |it| styles[it]);
-                if let Some(spelling) = paths[at].as_ref().and_then(|(_, all)| all.get(style)) {
+        // The strings that are surest to be paths are the ones that vary independently.
+        let mut independent: Vec<usize> =
+            (0..paths.len()).filter(|index| paths[*index].is_some()).collect();
+        independent.sort_by_key(|index| paths[*index].as_ref().map(|path| path.likelihood));
+        independent.truncate(MAX_INDEPENDENT_PATHS);
+
+        let key_under = |respelling: Respelling| {
+            let mut respelled = json.clone();
+            let mut index = 0;
+            for_each_text(&mut respelled, "", &mut |_, text| {
+                let choice = match independent.iter().position(|other| *other == index) {
+                    Some(position) => respelling.independent[position],
+                    None => respelling.others,
+                };
+                if let Some(path) = &paths[index]
+                    && let Some(spelling) = path.spellings.get(choice)
+                {
                     *text = spelling.as_str().into();
                 }
-                at += 1;
+                index += 1;
             });
-            let mut parts = Parts::new("arguments");
-            hash_json(&mut parts, &respelled);
-            format!("{DIGEST_MARK}{}", salt.conceal(parts.finish())).parse().ok()
-        });
-        let mut keys = keys.collect::<Option<IndexSet<Key>>>()?.into_iter();
-        Some((keys.next()?, keys.collect()))
-    }
-
-    /// As the Python CONTINUUM spelled them before it hashed them.
-    pub fn as_python(&self, places: &Places) -> String {
-        let (mut json, mut spelled) = (self.json(), String::new());
-        each_text(&mut json, "", &mut |_, text| {
-            if text.contains(['/', '\\']) && !text.contains("://") {
-                *text = tidy(places.without_tilde(text).as_deref().unwrap_or(text)).into();
-            }
-        });
-        write_canonical(&json, &mut spelled);
-        spelled
+            digest_key(&respelled, salt)
+        };
+        let affordable = (MAX_RESPELLED_BYTES / self.0.weight().max(1)).max(1);
+        let keys: IndexSet<Key> = respellings(independent.len())
+            .take(affordable)
+            .map(key_under)
+            .collect::<Option<_>>()?;
+        let mut keys = keys.into_iter();
+        let own_key = keys.next()?;
+        Some((own_key, keys.collect()))
     }
 }
 
-fn write_canonical(json: &Json, out: &mut String) {
-    let comma = |place: usize| if place == 0 { "" } else { "," };
-    match json {
-        Json::Null => out.push_str("null"),
-        Json::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
-        Json::Number(digits) => out.push_str(digits),
-        Json::Text(text) => out.push_str(&quoted(text)),
-        Json::List(items) => {
-            out.push('[');
-            for (place, item) in items.iter().enumerate() {
-                out.push_str(comma(place));
-                write_canonical(item, out);
-            }
-            out.push(']');
-        }
-        Json::Object(members) => {
-            out.push('{');
-            for (place, (name, member)) in members.iter().enumerate() {
-                out.extend([comma(place), &quoted(name), ":"]);
-                write_canonical(member, out);
-            }
-            out.push('}');
-        }
-    }
+fn digest_key(json: &Json, salt: &Salt) -> Option<Key> {
+    let mut parts = Parts::new("arguments");
+    hash_json(&mut parts, json);
+    format!("{DIGEST_KEY_PREFIX}{}", salt.conceal(parts.finish())).parse().ok()
 }
 
 #[cfg(test)]
@@ -198,7 +221,7 @@ mod tests {
         let many = |start: &str| {
             format!(
                 r#"{{"files": {:?}}}"#,
-                ["a", "b", "c", "d", "e"].map(|it| format!("{start}{it}"))
+                ["a", "b", "c", "d", "e"].map(|name| format!("{start}{name}"))
             )
         };
         assert!(finds(&many("./"), &many("/home/u/p/")) && finds(&many("~/p/"), &many("")));

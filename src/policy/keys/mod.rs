@@ -1,7 +1,7 @@
 //! Derives the key and the fingerprint of a side effect.
 
 pub mod arguments;
-pub mod differences;
+mod differences;
 pub mod effect;
-pub mod path_spellings;
+pub(super) mod path_spellings;
 pub mod template;

@@ -25,7 +25,7 @@ const OTHER_NAMES: [&str; 18] = [
     "url",
 ];
 
-pub const STYLES: usize = 4;
+pub const SPELLINGS: usize = 4;
 
 /// Where a relative path starts, and what `~` is. Both are whole paths.
 #[derive(Clone, Debug, Default)]
@@ -81,7 +81,7 @@ pub fn tidy(path: &str) -> String {
 }
 
 impl Places {
-    pub fn without_tilde(&self, path: &str) -> Option<String> {
+    pub fn expand_tilde(&self, path: &str) -> Option<String> {
         let rest =
             path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
         Some(format!("{}{rest}", self.user_home.as_ref()?))
@@ -89,10 +89,10 @@ impl Places {
 
     /// A path from the base, with and without `./`, from the user's home, and whole. Where it has no
     /// such spelling, as it is.
-    pub fn spellings(&self, path: &str, likelihood: Likelihood) -> [String; STYLES] {
+    pub fn spellings(&self, path: &str, likelihood: Likelihood) -> [String; SPELLINGS] {
         let whole = match path.starts_with('/') {
             true => Some(path.to_owned()),
-            false => (self.without_tilde(path))
+            false => (self.expand_tilde(path))
                 .or_else(|| Some(format!("{}/{path}", self.base.as_ref()?))),
         };
         let whole = whole.as_deref().map(tidy);

@@ -2,4 +2,5 @@
 
 pub mod budget;
 pub mod probe;
+mod receipt;
 pub mod settlement;

@@ -1,36 +1,52 @@
-//! What an upstream's response says about the effect.
+//! Settles a side effect from the upstream's response: completed, failed, safe to retry, or unknown.
+//!
+//! A response that leaves any doubt settles as unknown, because `Failed` and `Retry` both let the
+//! request be sent again.
 
-use crate::protocol::response::UpstreamResponse;
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, Method, header};
 
+use super::receipt;
 use crate::model::action::{GrpcStatus, Settlement};
-use crate::model::ids::{AgentName, Key};
-use crate::model::limits::Limits;
+use crate::model::ids::AgentName;
 use crate::model::text::WireName;
 use crate::policy::Policy;
-use crate::policy::keys::template::{Source, Template};
+use crate::policy::keys::template::Template;
 use crate::policy::rules::condition::{Condition, Statuses};
 use crate::policy::rules::matching::{RequestHead, Ruling};
-use crate::protocol::body::document::{Document, Scalar, sole};
+use crate::protocol::body::document::sole;
 use crate::protocol::grpc;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
+use crate::protocol::response::UpstreamResponse;
 
-/// A route's own say in how its responses are read.
+/// The settings with which a route overrides how its responses are settled.
 #[derive(Debug, Default)]
 pub struct Outcomes {
-    /// `settle`. A single status sorts before a class, and so wins.
+    /// The HTTP entries of `settle`. A single status such as `409` sorts before a class such as
+    /// `4xx`, so it is found first.
     pub by_status: BTreeMap<Statuses, Settlement>,
-    /// `settle` again. A gRPC call that got a 200 is settled by this alone.
+    /// The gRPC entries of `settle`. A gRPC call that got a 200 uses these and not `by_status`.
     pub by_grpc_status: BTreeMap<GrpcStatus, Settlement>,
     pub retry_when: Option<Condition>,
     pub failure_when: Option<Condition>,
+    /// If this is set, a successful status completes the effect only when the condition holds too.
     pub success_when: Option<Condition>,
+    /// The template for the receipt.
     pub external_id: Option<Template>,
 }
 
-/// A guarded request as it left.
+impl Outcomes {
+    /// Whether settling may need the response's body.
+    pub fn reads_body(&self) -> bool {
+        self.retry_when.is_some()
+            || self.failure_when.is_some()
+            || self.success_when.is_some()
+            || self.external_id.is_some()
+    }
+}
+
+/// What settling needs to know about the request that was sent.
 pub struct Sent<'a> {
     pub method: &'a Method,
     pub origin: &'a WebOrigin,
@@ -40,120 +56,121 @@ pub struct Sent<'a> {
 }
 
 impl UpstreamResponse<'_> {
-    /// Whether its HTTP status says only that a gRPC call was carried.
+    /// Whether the outcome is in `grpc-status`. The 2xx then says only that the call was delivered.
     pub fn is_grpc(&self, sent: &Sent<'_>) -> bool {
         self.status.is_success() && (sent.is_grpc || grpc::is_grpc(self.headers))
-    }
-
-    pub fn document(&self, limits: &Limits) -> Option<Document> {
-        Document::parse_response(self.headers, self.body?, limits)
-    }
-
-    /// `None` if a part is missing, which changes nothing else.
-    pub fn receipt(&self, template: &Template, document: Option<&Document>) -> Option<String> {
-        let value = |source: &Source| match source {
-            Source::Body(field) => document?.scalar(field).ok(),
-            Source::Header(name) => {
-                let fields = [self.headers].into_iter().chain(self.trailers);
-                Scalar::text(sole(fields.flat_map(|it| it.get_all(name))).ok()?.to_str().ok()?).ok()
-            }
-            _ => None,
-        };
-        let template = template.choose(|source| value(source).is_some());
-        receipt(&template.fill(&template.sources().map(value).collect::<Option<Vec<_>>>()?).ok()?)
-    }
-}
-
-/// A receipt is held to the limits of a key.
-pub fn receipt(text: &str) -> Option<String> {
-    text.parse::<Key>().ok().map(|receipt| receipt.to_string())
-}
-
-impl Outcomes {
-    pub fn reads_body(&self) -> bool {
-        [&self.retry_when, &self.failure_when, &self.success_when].into_iter().any(Option::is_some)
-            || self.external_id.is_some()
     }
 }
 
 impl Policy {
-    /// The settlement, and the receipt if it is `completed`.
+    /// Returns the settlement and, if the effect completed, its receipt.
+    ///
+    /// The first of these that applies decides: the route's `settle` table, `retry_when`,
+    /// `failure_when`, and the default for the status.
     pub fn settle(
         &self,
         outcomes: &Outcomes,
         sent: &Sent<'_>,
-        answer: &UpstreamResponse<'_>,
+        response: &UpstreamResponse<'_>,
     ) -> (Settlement, Option<String>) {
-        let document = outcomes.reads_body().then(|| answer.document(&self.limits)).flatten();
-        let holds = |condition: &Option<Condition>, if_none| {
-            condition.as_ref().map_or(Some(if_none), |condition| {
-                condition.holds_for(answer.status, answer.headers, document.as_ref())
+        let document = outcomes.reads_body().then(|| response.document(&self.limits)).flatten();
+        let holds = |condition: &Option<Condition>, if_unset| {
+            condition.as_ref().map_or(Some(if_unset), |condition| {
+                condition.holds_for(response.status, response.headers, document.as_ref())
             })
         };
-        let (chosen, usual) = if answer.is_grpc(sent) {
-            let status = grpc::status(answer);
-            let chosen = status.and_then(|status| outcomes.by_grpc_status.get(&status));
-            (chosen, status.map_or(Settlement::Unknown, |it| grpc::settlement(it, answer)))
+        let (configured, default) = if response.is_grpc(sent) {
+            let status = grpc::status(response);
+            let configured = status.and_then(|status| outcomes.by_grpc_status.get(&status));
+            (configured, default_for_grpc(status, response))
         } else {
-            let chosen =
-                outcomes.by_status.iter().find(|(statuses, _)| statuses.has(answer.status));
-            (chosen.map(|(_, settlement)| settlement), self.by_status(sent, answer))
+            let entry = outcomes.by_status.iter().find(|(pattern, _)| pattern.has(response.status));
+            (entry.map(|(_, settlement)| settlement), self.default_for_http(sent, response))
         };
         let is_retry = holds(&outcomes.retry_when, false);
         let is_failure = holds(&outcomes.failure_when, false);
+        // A condition that cannot be decided is `None`, and keeps the response from being a success.
         let is_success = is_retry == Some(false)
             && is_failure == Some(false)
             && holds(&outcomes.success_when, true) == Some(true);
-        let settlement = match chosen {
+        let settlement = match configured {
             Some(settlement) => *settlement,
             None if is_retry == Some(true) => Settlement::Retry,
             None if is_failure == Some(true) => Settlement::Failed,
-            None if usual == Settlement::Completed && !is_success => Settlement::Unknown,
-            None => usual,
+            None if default == Settlement::Completed && !is_success => Settlement::Unknown,
+            None => default,
         };
-        let template =
-            outcomes.external_id.as_ref().filter(|_| settlement == Settlement::Completed);
-        (settlement, template.and_then(|template| answer.receipt(template, document.as_ref())))
+        let receipt = match &outcomes.external_id {
+            Some(template) if settlement == Settlement::Completed => {
+                receipt::from_response(template, response, document.as_ref())
+            }
+            _ => None,
+        };
+        (settlement, receipt)
     }
 
-    fn by_status(&self, sent: &Sent<'_>, answer: &UpstreamResponse<'_>) -> Settlement {
-        let is_contained =
-            |method| self.contains_redirect(sent, method, answer.headers) == Some(true);
-        match answer.status.as_u16() {
+    fn default_for_http(&self, sent: &Sent<'_>, response: &UpstreamResponse<'_>) -> Settlement {
+        let is_safe_to_follow =
+            |method| self.is_redirect_guarded(sent, method, response.headers) == Some(true);
+        match response.status.as_u16() {
             200..=299 | 303 => Settlement::Completed,
             401 | 425 | 429 => Settlement::Retry,
-            // Were the new place merely allowed, the client would perform the effect there unseen.
-            307 | 308 if is_contained(sent.method) => Settlement::Retry,
-            // Most clients follow this one with GET.
-            301 if is_contained(sent.method) && is_contained(&Method::GET) => Settlement::Retry,
+            // If an allow rule matched the new location, the client would perform the effect there
+            // and the ledger would not know. Such a redirect falls through to unknown.
+            307 | 308 if is_safe_to_follow(sent.method) => Settlement::Retry,
+            // Most clients follow a 301 with GET, so both methods are checked.
+            301 if is_safe_to_follow(sent.method) && is_safe_to_follow(&Method::GET) => {
+                Settlement::Retry
+            }
+            // After a timeout, a conflict or a closed connection, the effect may have happened.
             408 | 409 | 499 => Settlement::Unknown,
             400..=499 => Settlement::Failed,
             _ => Settlement::Unknown,
         }
     }
 
-    /// Whether following the redirect would be guarded or refused.
-    fn contains_redirect(
+    /// Whether a client that followed the redirect would match a route or be refused. Returns `None`
+    /// if the `Location` cannot be read, or if the answer depends on a rule's `when`.
+    fn is_redirect_guarded(
         &self,
         sent: &Sent<'_>,
         method: &Method,
         headers: &HeaderMap,
     ) -> Option<bool> {
         let location = sole(headers.get_all(header::LOCATION).iter()).ok()?.to_str().ok()?;
-        let place =
-            url::Url::parse(&format!("{}{}", sent.origin, sent.path)).ok()?.join(location).ok()?;
+        let base = url::Url::parse(&format!("{}{}", sent.origin, sent.path)).ok()?;
+        let target = base.join(location).ok()?;
         let origin = WebOrigin::new(
-            Scheme::from_wire_name(place.scheme()).ok()?,
-            Host::parse(place.host_str()?)?,
-            place.port(),
+            Scheme::from_wire_name(target.scheme()).ok()?,
+            Host::parse(target.host_str()?)?,
+            target.port(),
         );
-        let asked = RequestHead::new(method, origin, place.path(), &HeaderMap::new());
-        match asked.map(|asked| RequestHead { agent: sent.agent.cloned(), ..asked }) {
-            Ok(asked) if self.has_conditions_on(&asked) => None,
-            asked => {
-                let ruling = asked.and_then(|asked| self.rule_on(&asked));
-                Some(matches!(ruling, Ok(Ruling::Guard(..)) | Err(_)))
-            }
+        let Ok(mut head) = RequestHead::new(method, origin, target.path(), &HeaderMap::new())
+        else {
+            // The gateway would refuse this path.
+            return Some(true);
+        };
+        head.agent = sent.agent.cloned();
+        if self.has_conditions_on(&head) {
+            return None;
         }
+        Some(matches!(self.rule_on(&head), Ok(Ruling::Guard(..)) | Err(_)))
+    }
+}
+
+fn default_for_grpc(status: Option<GrpcStatus>, response: &UpstreamResponse<'_>) -> Settlement {
+    use GrpcStatus::*;
+    let Some(status) = status else { return Settlement::Unknown };
+    match status {
+        Ok => Settlement::Completed,
+        // A server that has sent a message may have begun to act, whatever error follows.
+        _ if grpc::has_message(response) => Settlement::Unknown,
+        Unauthenticated => Settlement::Retry,
+        InvalidArgument | NotFound | PermissionDenied | FailedPrecondition | OutOfRange
+        | Unimplemented => Settlement::Failed,
+        // Unlike a 429, RESOURCE_EXHAUSTED also follows a call that ran and whose response was too
+        // large to send.
+        Cancelled | Unknown | DeadlineExceeded | AlreadyExists | ResourceExhausted | Aborted
+        | Internal | Unavailable | DataLoss => Settlement::Unknown,
     }
 }

@@ -165,7 +165,7 @@ impl<'a> Readings<'a> {
 
     /// What a fingerprint leaves out, and a server may yet go by: the body's label, and the exact
     /// text wherever its order or its punctuation could decide a field.
-    pub fn particulars(&self) -> Digest {
+    pub fn spelling_digest(&self) -> Digest {
         let mut parts = Parts::new("particulars");
         let labels = self.headers.get_all(header::CONTENT_TYPE).iter();
         for word in labels.flat_map(|it| it.as_bytes().split(|b| *b == b';')) {

@@ -38,6 +38,17 @@ impl fmt::Display for Source {
     }
 }
 
+/// Why a secret cannot be filled. `E` is the error of the function that reads its sources.
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError<E> {
+    #[error("{0}: {1}")]
+    Unreadable(Source, E),
+    #[error("{0}: it must hold one line of text")]
+    NotOneLine(Source),
+    #[error("{sources} is not text")]
+    NotText { sources: String },
+}
+
 enum Part {
     Text(String),
     From(Source),
@@ -97,16 +108,21 @@ impl Secret {
     }
 
     /// `read` gives a source's content, or why it cannot. No error quotes a value.
-    pub fn fill(&self, read: impl Fn(&Source) -> Result<String, String>) -> Result<(), String> {
-        let (mut whole, mut values) = (String::new(), Vec::new());
+    pub fn fill<E>(
+        &self,
+        read: impl Fn(&Source) -> Result<String, E>,
+    ) -> Result<(), SecretError<E>> {
+        let mut whole = String::new();
+        let mut values = Vec::new();
         for part in &self.parts {
             match part {
                 Part::Text(text) => whole.push_str(text),
                 Part::From(source) => {
-                    let content = read(source).map_err(|why| format!("{source}: {why}"))?;
+                    let content = read(source)
+                        .map_err(|cause| SecretError::Unreadable(source.clone(), cause))?;
                     let value = content.trim();
                     if value.is_empty() || value.contains(char::is_control) {
-                        return Err(format!("{source}: it must hold one line of text"));
+                        return Err(SecretError::NotOneLine(source.clone()));
                     }
                     whole.push_str(value);
                     values.push(value.into());
@@ -114,7 +130,8 @@ impl Secret {
             }
         }
         let digest = Digest::of(whole.as_bytes());
-        let mut whole = HeaderValue::try_from(whole).map_err(|_| format!("{self} is not text"))?;
+        let mut whole = HeaderValue::try_from(whole)
+            .map_err(|_| SecretError::NotText { sources: self.to_string() })?;
         whole.set_sensitive(true);
         self.filled.get_or_init(|| Filled { whole, digest, values });
         Ok(())

@@ -30,7 +30,7 @@ pub struct Sightings {
 }
 
 #[derive(Serialize)]
-pub struct NewAllow {
+pub struct AllowDraft {
     pub host: String,
     pub prefix: String,
     pub methods: BTreeSet<String>,
@@ -42,11 +42,11 @@ pub struct NewAllow {
 }
 
 #[derive(Serialize)]
-pub struct NewRoute {
+pub struct RouteDraft {
     pub host: String,
     /// `path`, or `prefix` if the log has only its start.
     #[serde(flatten)]
-    pub place: BTreeMap<&'static str, String>,
+    pub path_field: BTreeMap<&'static str, String>,
     pub methods: [String; 1],
     /// The one value of `X-Amz-Target` that the route takes.
     pub operation: Option<String>,
@@ -60,7 +60,7 @@ pub struct NewRoute {
 
 /// A write that an allow let by, under that rule's pattern.
 #[derive(Serialize)]
-pub struct Unguarded {
+pub struct UnguardedWrite {
     pub method: String,
     pub host: String,
     pub path: String,
@@ -69,9 +69,9 @@ pub struct Unguarded {
 
 #[derive(Serialize)]
 pub struct Suggestions {
-    pub allow: Vec<NewAllow>,
-    pub routes: Vec<NewRoute>,
-    pub unguarded_writes: Vec<Unguarded>,
+    pub allow: Vec<AllowDraft>,
+    pub routes: Vec<RouteDraft>,
+    pub unguarded_writes: Vec<UnguardedWrite>,
     /// Requests past the limit on kinds.
     pub left_out: u64,
 }
@@ -90,7 +90,7 @@ struct Write {
 pub struct Suggester<'p> {
     policy: &'p Policy,
     /// By host, and whether it is for WebSockets.
-    reads: BTreeMap<(String, bool), NewAllow>,
+    reads: BTreeMap<(String, bool), AllowDraft>,
     /// By kind, and by operation where a header names one.
     writes: BTreeMap<(Kind, Option<String>), Write>,
     unguarded: BTreeMap<Kind, u64>,
@@ -147,7 +147,7 @@ impl<'p> Suggester<'p> {
             return seen.add(traffic, count);
         }
         let allow =
-            self.reads.entry((host.clone(), traffic.websocket)).or_insert_with(|| NewAllow {
+            self.reads.entry((host.clone(), traffic.websocket)).or_insert_with(|| AllowDraft {
                 host,
                 prefix: "/".into(),
                 methods: ["GET", "HEAD"].map(Into::into).into(),
@@ -222,7 +222,7 @@ impl<'p> Suggester<'p> {
             allow,
             routes,
             unguarded_writes: unguarded
-                .map(|((host, path, method), count)| Unguarded { method, host, path, count })
+                .map(|((host, path, method), count)| UnguardedWrite { method, host, path, count })
                 .collect(),
             left_out: self.left_out,
         }
@@ -250,7 +250,7 @@ fn route(
     operation: Option<String>,
     Write { path: masked, candidates, seen }: Write,
     taken: &mut BTreeSet<String>,
-) -> NewRoute {
+) -> RouteDraft {
     let segments = Vec::from_iter(segments(&masked).filter(|segment| *segment != "..."));
     let call =
         Call { host: &host, method: &method, segments: &segments, operation: operation.as_deref() };
@@ -283,9 +283,9 @@ fn route(
         .unwrap_or_default();
     let on_duplicate = if call.is_repeatable() { OnDuplicate::Send } else { OnDuplicate::Replay };
     let field = if masked.ends_with("/...") { "prefix" } else { "path" };
-    NewRoute {
+    RouteDraft {
         host,
-        place: [(field, format!("/{}", path.join("/")))].into(),
+        path_field: [(field, format!("/{}", path.join("/")))].into(),
         methods: [method],
         operation,
         action_type,

@@ -181,7 +181,7 @@ impl Document {
     }
 
     /// Gives a field the spelling that it has in the key, so that `42` and `" 42"` compare equal.
-    pub fn respell(&mut self, field: &FieldPath, spelling: &str) {
+    pub fn set_text(&mut self, field: &FieldPath, spelling: &str) {
         match self {
             Self::Opaque(_) => {}
             Self::Form(pairs) => {

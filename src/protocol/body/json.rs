@@ -31,20 +31,26 @@ impl Json {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum BadJson {
-    /// Says where, and never quotes the text.
-    Syntax(String),
-    TooDeep,
-    TooManyValues,
+/// Why text was not read as JSON. No message quotes the text, which may hold secrets.
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    #[error(transparent)]
+    Syntax(#[from] serde_json::Error),
+    /// A string escapes half of a surrogate pair, which JSON's grammar allows.
+    #[error("a string that is not Unicode at byte {offset}")]
+    NotUnicode { offset: usize },
+    #[error("it is nested more than {limit} deep")]
+    TooDeep { limit: usize },
+    #[error("it has more than {limit} values")]
+    TooManyValues { limit: usize },
 }
 
-pub fn parse(text: &str, limits: &Limits) -> Result<Json, BadJson> {
+pub fn parse(text: &str, limits: &Limits) -> Result<Json, JsonError> {
     // The scanner is lenient, so the grammar is checked first. That check does not recurse.
-    serde_json::from_str::<serde::de::IgnoredAny>(text)
-        .map_err(|error| BadJson::Syntax(error.to_string()))?;
+    serde_json::from_str::<serde::de::IgnoredAny>(text)?;
     let mut builder = Builder {
         scanner: Scanner::new(text, &ScannerOptions::default()),
+        limits,
         values_left: limits.body_values,
     };
     let first = builder.token()?;
@@ -53,11 +59,12 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Json, BadJson> {
 
 struct Builder<'a> {
     scanner: Scanner<'a>,
+    limits: &'a Limits,
     values_left: usize,
 }
 
 impl<'a> Builder<'a> {
-    fn token(&mut self) -> Result<Token<'a>, BadJson> {
+    fn token(&mut self) -> Result<Token<'a>, JsonError> {
         loop {
             match self.scanner.scan() {
                 Ok(Some(Token::Comma | Token::Colon)) => {}
@@ -67,16 +74,15 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn unreadable(&self) -> BadJson {
-        BadJson::Syntax(format!(
-            "a string that is not Unicode at byte {}",
-            self.scanner.token_start()
-        ))
+    fn unreadable(&self) -> JsonError {
+        JsonError::NotUnicode { offset: self.scanner.token_start() }
     }
 
-    fn value(&mut self, token: Token<'a>, depth_left: usize) -> Result<Json, BadJson> {
-        self.values_left = self.values_left.checked_sub(1).ok_or(BadJson::TooManyValues)?;
-        let deeper = || depth_left.checked_sub(1).ok_or(BadJson::TooDeep);
+    fn value(&mut self, token: Token<'a>, depth_left: usize) -> Result<Json, JsonError> {
+        let too_many = JsonError::TooManyValues { limit: self.limits.body_values };
+        self.values_left = self.values_left.checked_sub(1).ok_or(too_many)?;
+        let limit = self.limits.body_depth;
+        let deeper = || depth_left.checked_sub(1).ok_or(JsonError::TooDeep { limit });
         match token {
             Token::Null => Ok(Json::Null),
             Token::Boolean(value) => Ok(Json::Bool(value)),

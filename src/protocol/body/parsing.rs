@@ -4,7 +4,7 @@ use http::{HeaderMap, header};
 
 use super::coding::{self, Undecodable};
 use super::document::{Document, Unusable, sole};
-use super::json::{self, BadJson, Json};
+use super::json::{self, Json, JsonError};
 use super::multipart;
 use crate::model::digest::Digest;
 use crate::model::limits::Limits;
@@ -107,10 +107,10 @@ fn parse_json(content: &[u8], limits: &Limits) -> Result<Document, Refusal> {
     let text = str::from_utf8(content)
         .map_err(|error| invalid(format!("not UTF-8 at byte {}", error.valid_up_to())))?;
     json::parse(text, limits).map(Document::Json).map_err(|error| match error {
-        BadJson::Syntax(why) => invalid(why),
-        BadJson::TooManyValues => too_many_values(limits),
-        BadJson::TooDeep => Refusal::bad_request(
-            format!("the body is nested more than {} levels deep", limits.body_depth),
+        JsonError::Syntax(_) | JsonError::NotUnicode { .. } => invalid(error.to_string()),
+        JsonError::TooManyValues { .. } => too_many_values(limits),
+        JsonError::TooDeep { limit } => Refusal::bad_request(
+            format!("the body is nested more than {limit} levels deep"),
             "Flatten it, or raise limits.body_depth in the gateway's config.",
         ),
     })

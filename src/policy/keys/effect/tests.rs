@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::action::Signature;
+use crate::model::digest::Salt;
 use crate::testing::samples::{effect, policy};
 use crate::testing::seeds::seeded;
 
@@ -73,24 +75,6 @@ fn a_field_that_is_not_one_plain_value_gives_no_key() {
             .unwrap_err()
             .contains("is repeated")
     );
-}
-
-#[test]
-fn python_templates_render_as_python_does() {
-    for (template, body, expected) in [
-        ("inv:{n:05d}", r#"{"n": 42}"#, Some("inv:00042")),
-        ("{n:05d}", r#"{"n": -42}"#, Some("-0042")),
-        ("{n:.2f}", r#"{"n": 2.675}"#, Some("2.67")),
-        ("{n!r}:{n!s}", r#"{"n": "x"}"#, Some("'x':x")),
-        ("{{{n}}}", r#"{"n": true}"#, Some("{True}")),
-        ("{n:.3s}", r#"{"n": "abcdef"}"#, Some("abc")),
-        ("{n:05d}", r#"{"n": "x"}"#, None),
-    ] {
-        let policy = policy(&format!(
-            "upstreams = [{{ host = 'a.test', action_type = 't', key_template = '{template}' }}]"
-        ));
-        assert_eq!(key(&policy, URL, JSON, body).ok().as_deref(), expected, "{template}");
-    }
 }
 
 fn is_same(policy: &Policy, headers: &[(&str, &str)], [first, second]: [(&str, &str); 2]) -> bool {

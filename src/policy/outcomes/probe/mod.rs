@@ -1,27 +1,25 @@
 //! Probes: how to ask whether an effect happened, and how to read the answer.
 
+mod url;
+
 use std::time::Duration;
 
-use http::{HeaderMap, Method, Request, StatusCode, Uri};
-use percent_encoding::utf8_percent_encode;
+use http::{HeaderMap, Method, Request, StatusCode};
 use serde_json::Value;
 
-use super::settlement::receipt;
+use super::receipt;
 use crate::model::action::Action;
-use crate::model::mistake::Mistake;
+use crate::model::refusal::Refusal;
 use crate::policy::Policy;
-use crate::policy::keys::template::{Dialect, Source, Template};
+use crate::policy::keys::template::Template;
 use crate::policy::rules::condition::{Condition, Test};
 use crate::policy::rules::matching::{Destination, RequestHead};
 use crate::policy::rules::rule::{EgressOptions, Route};
-use crate::protocol::body::document::Scalar;
-use crate::protocol::host::{HostPattern, Site, WebOrigin};
-use crate::protocol::path::ESCAPED;
 use crate::protocol::response::UpstreamResponse;
 
+pub use self::url::{ProbeUrl, ProbeUrlError};
+
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const PLACEHOLDERS: [&str; 6] =
-    ["key", "tenant", "action_id", "action_type", "run_id", "upstream_key"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -69,105 +67,13 @@ impl Probe<'_> {
     }
 }
 
-#[derive(Debug)]
-pub struct ProbeUrl {
-    origin: WebOrigin,
-    path: Template,
-    query: Template,
-}
-
-impl ProbeUrl {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
-        let wrong = |cause: &str| {
-            Mistake::new(cause, "write it like \"https://api.example.com/v1/charges?order={key}\"")
-        };
-        let after_scheme = text
-            .find("://")
-            .ok_or_else(|| wrong("a probe's URL must start with http:// or https://"))?
-            + 3;
-        let (site, target) = text.split_at(
-            text[after_scheme..].find(['/', '?']).map_or(text.len(), |at| at + after_scheme),
-        );
-        let Ok(Site { scheme: Some(scheme), pattern: HostPattern::Exact(host), port }) =
-            Site::parse(site)
-        else {
-            return Err(wrong(
-                "a probe's host must be spelled out, with no placeholder and no password",
-            ));
-        };
-        let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
-        let url = Self {
-            origin: WebOrigin::new(scheme, host, port),
-            path: Template::parse(if path.is_empty() { "/" } else { path }, Dialect::Native)?,
-            query: Template::parse(query, Dialect::Native)?,
-        };
-        if url.sources().any(|source| !PLACEHOLDERS.contains(&name_of(source))) {
-            return Err(Mistake::new(
-                "a probe's URL has an unknown placeholder",
-                format!("use {{{}}}", PLACEHOLDERS.join("}, {")),
-            ));
-        }
-        if url.path.has_choices() || url.query.has_choices() {
-            return Err(wrong("a probe's URL cannot choose between placeholders"));
-        }
-        if !url.uses(&["key", "action_id", "upstream_key"]) {
-            return Err(wrong("the probe would ask the same about every action"));
-        }
-        if target.contains('#') || url.fill(|_| Some("x".into())).is_err() {
-            return Err(wrong("a probe's URL has a character that must be percent-encoded"));
-        }
-        Ok(url)
-    }
-
-    fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.path.sources().chain(self.query.sources())
-    }
-
-    /// Whether it goes where a route with this site sends, and so may carry that route's headers.
-    pub fn is_at(&self, site: &Site) -> bool {
-        let WebOrigin { scheme, endpoint } = &self.origin;
-        site.pattern.fits(&endpoint.host) && site.outbound() == (*scheme, endpoint.port)
-    }
-
-    pub fn uses(&self, names: &[&str]) -> bool {
-        self.sources().any(|source| names.contains(&name_of(source)))
-    }
-
-    fn fill(&self, value_of: impl Fn(&str) -> Option<String>) -> Result<Uri, String> {
-        let mut target = String::new();
-        for (template, is_path) in [(&self.path, true), (&self.query, false)] {
-            let mut values = Vec::new();
-            for name in template.sources().map(name_of) {
-                let value =
-                    value_of(name).ok_or_else(|| format!("the action has no {{{name}}}"))?;
-                // A server that read it as another path would say 404, and that would pass for absent.
-                if is_path
-                    && (value.contains(['/', '\\', ';', '%'])
-                        || matches!(value.as_str(), "." | ".."))
-                {
-                    return Err(format!(
-                        "its {{{name}}} cannot stand in a path; put it in the probe's query"
-                    ));
-                }
-                values.push(Scalar::Text(utf8_percent_encode(&value, ESCAPED).to_string()));
-            }
-            target.push_str(&template.fill(&values).map_err(ToString::to_string)?);
-        }
-        target.parse().map_err(|_| "the probe's URL is not valid".into())
-    }
-}
-
-impl std::fmt::Display for ProbeUrl {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}{}", self.origin, self.path, self.query)
-    }
-}
-
-fn name_of(source: &Source) -> &str {
-    match source {
-        Source::Body(field) => field.as_str(),
-        _ => "",
-    }
+/// Why an HTTP probe cannot be sent.
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeRequestError {
+    #[error(transparent)]
+    Url(#[from] ProbeUrlError),
+    #[error("{}", .0.reason)]
+    Refused(Refusal),
 }
 
 impl Policy {
@@ -187,13 +93,24 @@ impl Policy {
         http.or_else(|| self.reconcilers.get(action_type.as_str()).map(Probe::Command))
     }
 
-    /// The probe's request, and where to send it. Denies and the address guard hold as for the route.
+    /// Calls [`Self::build_probe`], and returns its error as text.
     pub fn probe_request(
         &self,
         route: &Route,
         probe: &HttpProbe,
         action: &Action,
     ) -> Result<(Destination, Request<()>), String> {
+        self.build_probe(route, probe, action).map_err(|error| error.to_string())
+    }
+
+    /// Builds the request that asks about `action`, and says where to send it. Deny rules and the
+    /// address guard apply as they do to the route.
+    pub fn build_probe(
+        &self,
+        route: &Route,
+        probe: &HttpProbe,
+        action: &Action,
+    ) -> Result<(Destination, Request<()>), ProbeRequestError> {
         let target = probe.url.fill(|name| match name {
             "key" => Some(action.identity.key.to_string()),
             "action_id" => Some(action.id.to_string()),
@@ -202,22 +119,27 @@ impl Policy {
             "run_id" => Some(action.run_id.to_string()),
             _ => action.upstream_key.as_ref().map(|key| key.value.to_string()),
         })?;
-        let asked = RequestHead::new(
+        let head = RequestHead::new(
             &Method::GET,
             probe.url.origin.clone(),
             target.path(),
             &HeaderMap::new(),
         );
-        let bare = EgressOptions {
+        let without_headers = EgressOptions {
             allow_private: route.passage.allow_private,
             ..EgressOptions::default()
         };
-        let passage = if probe.url.is_at(&route.rule.site) { &route.passage } else { &bare };
+        let egress =
+            if probe.url.is_at(&route.rule.site) { &route.passage } else { &without_headers };
         let mut request = Request::new(());
         *request.uri_mut() = target;
-        let destination = (passage.set_headers(&Method::GET, request.headers_mut()).and(asked))
-            .and_then(|asked| self.rule_on_own(&asked, passage));
-        Ok((destination.map_err(|refusal| refusal.reason.clone())?, request))
+        egress
+            .set_headers(&Method::GET, request.headers_mut())
+            .map_err(ProbeRequestError::Refused)?;
+        let destination = head
+            .and_then(|head| self.rule_on_own(&head, egress))
+            .map_err(ProbeRequestError::Refused)?;
+        Ok((destination, request))
     }
 
     pub fn read_probe(
@@ -250,7 +172,9 @@ impl Policy {
                 external_id: probe
                     .external_id
                     .as_ref()
-                    .and_then(|it| answer.receipt(it, document.as_ref()))
+                    .and_then(|template| {
+                        receipt::from_response(template, answer, document.as_ref())
+                    })
                     .filter(|receipt| !route.passage.has_secret_in(receipt.as_bytes())),
             },
             (Some(false), Some(true)) => Finding::Absent,
@@ -270,7 +194,7 @@ pub fn read_output(stdout: &[u8], name: &str) -> Option<(bool, Option<String>)> 
         .rfind(|line| !line.is_empty())?;
     if let Ok(Value::Object(fields)) = serde_json::from_slice(line) {
         let external_id = match fields.get("external_id") {
-            Some(Value::String(text)) => receipt(text),
+            Some(Value::String(text)) => receipt::from_text(text),
             Some(Value::Number(number)) if !number.is_f64() => Some(number.to_string()),
             _ => None,
         };

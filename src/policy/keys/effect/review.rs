@@ -1,0 +1,75 @@
+//! Decides whether a request needs approval, and ties an approval to exactly that request.
+
+use bytes::Bytes;
+
+use super::{Effect, Guarded, deciding_headers};
+use crate::model::approval::Risk;
+use crate::model::digest::{Digest, Parts, Salt};
+use crate::model::ids::{ActionId, Tenant};
+use crate::policy::Policy;
+use crate::policy::access::preview;
+use crate::policy::rules::readings::Readings;
+use crate::policy::rules::rule::Route;
+use crate::protocol::body::document::Document;
+
+/// Why a request must wait for approval, and what the approvers are shown.
+#[derive(Debug)]
+pub struct Review {
+    pub risk: Risk,
+    /// The digest from [`Readings::spelling_digest`].
+    spelling: Digest,
+    /// A [`Preview`](crate::model::approval::Preview), as JSON.
+    pub preview: Bytes,
+}
+
+impl Review {
+    /// Works out the request's risk from the route's `risk` and `risk_when`. Returns `None` if that
+    /// risk needs no approver.
+    pub(super) fn required_for(
+        policy: &Policy,
+        route: &Route,
+        request: &Guarded<'_>,
+        document: &Document,
+    ) -> Option<Self> {
+        let needs_approval = |risk| !policy.approvals.roles_for(risk).is_empty();
+        let mut risk = route.stakes.risk;
+        if route.stakes.raised.is_empty() && !needs_approval(risk) {
+            return None;
+        }
+        let readings =
+            Readings::new(document, request.query, request.headers, request.body, &policy.limits);
+        for (condition, raised_risk) in &route.stakes.raised {
+            // A condition that cannot be decided counts as met, so a doubt never lowers the risk.
+            let holds = readings.holds(condition, &route.rule.path, &request.asked.path);
+            if holds != Some(false) || condition.holds_in_any_case(document) {
+                risk = risk.max(*raised_risk);
+            }
+        }
+        if !needs_approval(risk) {
+            return None;
+        }
+        let preview = serde_json::json!(preview::of(policy, route, request, &readings));
+        Some(Self {
+            risk,
+            spelling: readings.spelling_digest(),
+            preview: preview.to_string().into(),
+        })
+    }
+}
+
+impl Effect {
+    /// Returns the digest that an approval is bound to. It covers the action, every body field, the
+    /// account and the deciding headers, so an approval is of no use to a request that differs in any.
+    pub fn binding(&self, action: ActionId, tenant: Option<&Tenant>, salt: &Salt) -> Digest {
+        let account = self.signature(tenant, salt).account;
+        let mut parts = Parts::new("approval");
+        parts.add(action.0).add(self.whole_body_digest(salt).0).add(account.0);
+        if let Some(review) = &self.review {
+            parts.add(salt.conceal(review.spelling).0);
+        }
+        for (name, value) in deciding_headers(&self.route, &self.headers) {
+            parts.add(name).add(salt.conceal(Digest::of(value.as_bytes())).0);
+        }
+        parts.finish()
+    }
+}
