@@ -1,6 +1,6 @@
-//! The ledger's refusals, in words.
+//! The wording of the ledger's refusals. Each has a reason, and advice that a model can follow.
 
-use crate::model::action::{Action, Cause, Keying, Status};
+use crate::model::action::{Action, Cause, Grant, Keying, Status};
 use crate::model::authority::Consumed;
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key};
 use crate::model::refusal::{Code, Refusal, Subject};
@@ -9,18 +9,27 @@ use crate::model::text::{counted, shell_word};
 use crate::policy::keys::template::Source;
 use crate::policy::rules::rule::OnDuplicate;
 
+/// Returns what a refusal says it is about: a key in a run, with its action's receipt if any.
+pub(super) fn subject_of(identity: Identity, run: &RunId, action: Option<&Action>) -> Subject {
+    let external_id = action.and_then(|action| action.external_id.clone());
+    Subject { action_id: identity.id(), identity, run_id: run.clone(), external_id }
+}
+
+/// Makes a refusal whose reason is the key followed by `predicate`, such as "is already completed".
 fn refusal(code: Code, subject: Subject, predicate: &str, advice: impl Into<String>) -> Refusal {
     Refusal::new(code, format!("{} {predicate}", subject.identity), advice).about(subject)
 }
 
-/// `run` is named where it matters: for a run-scoped key, or to settle whose the key is.
+/// Returns the shell command that claims a key. Give `run` where the key is scoped to a run, or
+/// where the run decides the key's tenant.
 pub fn claim_command(
     action_type: &ActionType,
     key: &Key,
     run: Option<&RunId>,
     tenant: Option<&Tenant>,
 ) -> String {
-    let (action_type, key) = (action_type.as_str(), key.as_str());
+    let action_type = action_type.as_str();
+    let key = key.as_str();
     let flags = [("run-id", run.map(RunId::as_str)), ("tenant", tenant.map(Tenant::as_str))];
     let flags: String = flags
         .iter()
@@ -31,14 +40,14 @@ pub fn claim_command(
     format!("continuum claim{flags}{end_of_flags} {} {}", shell_word(action_type), shell_word(key))
 }
 
-/// The verdicts that a person can give on an action in doubt.
+/// Returns the two commands by which a person can settle an action in doubt.
 pub fn verdict_commands(program: &str, action: &Action) -> [String; 2] {
     ["--occurred", "--not-occurred"].map(|verdict| {
         format!("{program} resolve {} --attempt {} {verdict}", action.id, action.attempt)
     })
 }
 
-/// The evidence behind an action's status.
+/// Describes the evidence behind an action's status, such as "the upstream answered 502".
 pub fn evidence(cause: Option<Cause>, http_status: Option<u16>) -> String {
     let words = match (cause, http_status) {
         (Some(Cause::GrpcError), _) => "the gRPC call did not end with the status OK",
@@ -58,6 +67,7 @@ pub fn evidence(cause: Option<Cause>, http_status: Option<u16>) -> String {
     words.into()
 }
 
+/// Describes why nobody knows whether the action was performed.
 pub fn why_in_doubt(action: &Action) -> String {
     match action.status {
         Status::Started => {
@@ -88,7 +98,8 @@ fn with_receipt(subject: &Subject) -> String {
     subject.external_id.as_ref().map(|id| format!(", with the receipt '{id}'")).unwrap_or_default()
 }
 
-/// `unused_name` is where the caller could have told two equal effects apart, and did not.
+/// Refuses a duplicate of a completed action. `unused_name` is an optional part of the key that the
+/// request left out, such as `metadata[capture_id]`, and that would tell two equal effects apart.
 pub(super) fn completed(subject: Subject, unused_name: Option<&Source>) -> Refusal {
     let receipt = with_receipt(&subject);
     let advice = match unused_name {
@@ -100,6 +111,7 @@ pub(super) fn completed(subject: Subject, unused_name: Option<&Source>) -> Refus
     refusal(Code::AlreadyCompleted, subject, "is already completed", advice)
 }
 
+/// Refuses a request that has a completed action's key, and other values in these fields.
 pub(super) fn done_differently(
     subject: Subject,
     differences: &[String],
@@ -122,7 +134,8 @@ pub(super) fn done_differently(
     refusal(code, subject, predicate, advice)
 }
 
-/// A `DeleteItem` under the key of a `GetItem` has not been done, and must not be reported as done.
+/// Refuses a request whose operation is not that of the completed action. A `DeleteItem` under the
+/// key of a `GetItem` has not been done, and must not be reported as done.
 pub(super) fn done_as_another_operation(subject: Subject, headers: &[&str]) -> Refusal {
     let headers = match headers {
         [] => "the header that chooses the operation".into(),
@@ -146,7 +159,8 @@ pub(super) fn done_by_another_account(subject: Subject) -> Refusal {
     )
 }
 
-/// `no_resend` says why it cannot be sent again under its upstream key.
+/// Refuses a request because `holder` may have performed it. `no_resend` says why it cannot be sent
+/// again under its upstream key.
 pub(super) fn outcome_unknown(
     subject: Subject,
     holder: &Action,
@@ -163,7 +177,7 @@ pub(super) fn outcome_unknown(
         }
         _ => evidence(holder.cause, holder.http_status),
     };
-    let predicate = format!("may have been performed{place} (outcome unknown): {}", why);
+    let predicate = format!("may have been performed{place} (outcome unknown): {why}");
     let [occurred, not_occurred] = verdict_commands("continuum", holder);
     let advice = format!(
         "It was not sent again{}. Unless a probe settles it, an operator must look at the upstream, then run `{occurred}` or `{not_occurred}`.",
@@ -173,6 +187,7 @@ pub(super) fn outcome_unknown(
         .then_run(format!("continuum actions --status {}", holder.status))
 }
 
+/// Refuses a duplicate that cannot wait any longer for the request that is in flight.
 pub fn in_flight(subject: Subject) -> Refusal {
     refusal(
         Code::InFlight,
@@ -182,10 +197,11 @@ pub fn in_flight(subject: Subject) -> Refusal {
     )
 }
 
+/// Refuses a request whose key is held by a tool call, another run's action or an imported one.
 pub(super) fn held_elsewhere(subject: Subject, holder: &Action) -> Refusal {
     if holder.status == Status::Completed {
-        let (action_id, external_id) = (holder.id, holder.external_id.clone());
-        return completed(Subject { action_id, external_id, ..subject }, None);
+        let external_id = holder.external_id.clone();
+        return completed(Subject { action_id: holder.id, external_id, ..subject }, None);
     }
     if holder.is_at_tool() {
         let advice = "This request was not sent. Send it again once the tool call has ended.";
@@ -203,7 +219,7 @@ pub(super) fn held_elsewhere(subject: Subject, holder: &Action) -> Refusal {
     )
 }
 
-/// For a duplicate that waited on a request which was not performed and left no response.
+/// Refuses a duplicate that waited on a request which was not performed and left no response.
 pub(super) fn first_not_performed(subject: Subject, action: &Action) -> Refusal {
     let code = if action.cause == Some(Cause::Unsent) {
         Code::UpstreamUnreachable
@@ -217,7 +233,7 @@ pub(super) fn first_not_performed(subject: Subject, action: &Action) -> Refusal 
     refusal(code, subject, &predicate, "This request was not sent, and may be sent again.")
 }
 
-pub(super) fn unexpected(subject: Subject, field: &str) -> Refusal {
+pub(super) fn unexpected_value(subject: Subject, field: &str) -> Refusal {
     let predicate = format!("was claimed with another value for `{field}`");
     refusal(
         Code::PayloadMismatch,
@@ -238,7 +254,7 @@ pub(super) fn rekeyed(subject: Subject, stored: &Keying) -> Refusal {
     )
 }
 
-/// For a duplicate that waited on a request which ended in doubt, where a resend is possible.
+/// Refuses a duplicate that waited on a request which ended in doubt, where a resend is possible.
 pub(super) fn first_in_doubt(subject: Subject) -> Refusal {
     let advice = "This one was not sent. Send it again: it will go under the same idempotency key.";
     refusal(
@@ -265,11 +281,20 @@ pub(super) fn budget_exhausted(action: &Action) -> Refusal {
 }
 
 pub(super) fn authority_consumed(identity: &Identity, spent: &Consumed) -> Refusal {
-    // The run that consumed it may be another agent's.
+    // The refusal does not name the run that consumed the authority, which may be another agent's.
     let Consumed { authority_id, sequence, .. } = spent;
     let reason =
         format!("{identity} carries the authority '{authority_id}', consumed at seq {sequence}");
     Refusal::new(Code::AuthorityConsumed, reason, "Nothing was sent. Get a new authority.")
+}
+
+/// Refuses a claim whose grant the action `prior` has used. Another tenant's action is not named.
+pub(super) fn grant_used(identity: &Identity, grant: &Grant, prior: &Action) -> Refusal {
+    let mut reason = format!("the grant '{}' was used", grant.id);
+    if prior.identity.tenant == identity.tenant {
+        reason += &format!(" by {}, which is {}", prior.id, prior.status);
+    }
+    Refusal::new(Code::RequestDenied, reason, "Claim with a new grant.")
 }
 
 pub(super) fn run_closed(run: &Run) -> Refusal {
@@ -280,10 +305,9 @@ pub(super) fn run_closed(run: &Run) -> Refusal {
     )
 }
 
-/// `source` is what names another tenant, if it is not the memory key.
-pub(super) fn other_tenant(source: Option<&str>) -> Refusal {
-    let reason =
-        format!("tenant mismatch: {} is another tenant's", source.unwrap_or("the memory key"));
+/// `source` is what names another tenant, such as "the run".
+pub(super) fn tenant_mismatch(source: &str) -> Refusal {
+    let reason = format!("tenant mismatch: {source} is another tenant's");
     Refusal::new(
         Code::RequestDenied,
         reason,

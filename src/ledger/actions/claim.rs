@@ -1,114 +1,33 @@
-//! A claim: may this effect be performed now?
+//! A claim: the agent asks whether it may perform an effect now, and takes the key if so.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::doubt::{log_lapse, other_holder};
-use super::lookup::{Sought, in_runs};
-use super::repeats::may_claim_again;
+use super::admission::{Candidate, Intent, Obstacle, admit};
+pub use super::claim_request::{ClaimReply, ClaimRequest, Denial, Particulars};
+use super::doubt::log_lapse;
+use super::lookup::Sought;
 use super::tenancy::Tenancy;
-use super::types::{note, routed_scope};
-use crate::ledger::operator::authority::spent_among;
-use crate::ledger::operator::halt;
-use crate::ledger::python::imported_keys::forebear;
+use super::types::{declare_for_claim, routed_scope};
+use crate::ledger::refusals::subject_of;
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
-use crate::ledger::{Command, Draft, Steps, StoreResult, View, refusals};
-use crate::model::action::{Action, Cause, Grant, Pinning, Scope, Status};
+use crate::ledger::{Command, Draft, Steps, StoreResult, View};
+use crate::model::action::{Action, Cause, Expected, Scope, Status};
+use crate::model::digest::Salt;
 use crate::model::event::{Claimed, Doubted, Fact, GrantDenied, Origin};
-use crate::model::ids::{ActionId, ActionType, Identity, Key, Nonce, RunId, Tenant};
+use crate::model::ids::{Identity, Nonce, RunId, Tenant};
 use crate::model::refusal::Code;
-use crate::model::text::schema_of_names;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::is_digest;
 use crate::policy::keys::effect::pin;
-use crate::protocol::body::document::Scalar;
-use crate::protocol::body::field::FieldPath;
 
-/// Where `expect` or `pinning` is absent, the action keeps what it had.
-#[derive(Debug)]
-pub struct ClaimRequest {
-    pub action_type: ActionType,
-    pub key: Key,
-    /// It must exist. Without one: the newest open run, or `default`.
-    pub run: Option<RunId>,
-    pub stated_tenant: Option<Tenant>,
-    pub expect: Option<Vec<(FieldPath, Scalar)>>,
-    pub grant: Option<Grant>,
-    pub pinning: Option<Pinning>,
-    pub particulars: Particulars,
-}
-
-/// What a claim can add for an action that the agent performs itself.
-#[derive(Debug, Default)]
-pub struct Particulars {
-    pub is_run_scoped: bool,
-    /// The keys of the same arguments with their paths spelled otherwise.
-    pub respellings: Vec<Key>,
-    /// The arguments as the Python CONTINUUM hashed them, if they stand for a key.
-    pub python_arguments: Option<String>,
-    /// The text among the arguments, which may carry a consumed authority.
-    pub texts: Vec<String>,
-}
-
+/// The command that claims a key.
 pub struct Claim {
+    /// Names this claim's go-ahead, so that it can be withdrawn if the agent never hears of it.
     pub id: Nonce,
     pub request: ClaimRequest,
-    /// The claimer's.
+    /// The claimer's config, which need not be that of the gateway.
     pub policy: Arc<Policy>,
-}
-
-/// Why a claim is refused that the action's status would allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[derive(Display, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-#[derive(JsonSchema)]
-#[schemars(schema_with = "schema_of_names::<Denial>", description = "")]
-pub enum Denial {
-    BudgetExhausted,
-    GrantDenied,
-    AuthorityConsumed,
-    TenantMismatch,
-    RunClosed,
-    Frozen,
-    Revoked,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ClaimReply {
-    pub proceed: bool,
-    /// `None` if a denial left it with no action.
-    pub status: Option<Status>,
-    pub action_id: Option<ActionId>,
-    pub external_id: Option<String>,
-    pub run_id: RunId,
-    pub routed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason_code: Option<Denial>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-impl ClaimReply {
-    fn no(action: Option<&Action>, run: &RunId, routed: bool) -> Self {
-        Self {
-            proceed: false,
-            status: action.map(|action| action.status),
-            action_id: action.map(|action| action.id),
-            external_id: action.and_then(|action| action.external_id.clone()),
-            run_id: action.map_or(run, |action| &action.run_id).clone(),
-            routed: action.map_or(routed, |action| action.routed),
-            reason_code: None,
-            reason: None,
-        }
-    }
-
-    fn because(self, (denial, reason): (Denial, String)) -> Self {
-        Self { reason_code: Some(denial), reason: Some(reason), ..self }
-    }
 }
 
 impl Command for Claim {
@@ -120,10 +39,24 @@ impl Command for Claim {
         now: Timestamp,
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
-        match named_or_chosen(self.request.run.as_ref(), view, now, draft)? {
-            Ok(run) => self.decide_in(run, view, now, draft).map(Ok),
-            Err(missing) => Ok(Err(missing)),
-        }
+        let Self { request, policy, .. } = self;
+        let run = match named_or_chosen(request.run.as_ref(), view, now, draft)? {
+            Ok(run) => run,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let route_scope = routed_scope(&request.action_type, policy, view)?;
+        let has_route = route_scope.is_some();
+        let asked_scope =
+            if request.particulars.is_run_scoped { Scope::Run } else { Scope::Global };
+        let scope = route_scope.unwrap_or(asked_scope);
+        let is_hidden = scope == Scope::Run || is_digest(&request.key);
+        declare_for_claim(&request.action_type, is_hidden, policy, view, draft)?;
+
+        // A route that only the ledger remembers has been taken out of the config.
+        let is_route_in_force =
+            !policy.is_configured || policy.types.contains_key(&request.action_type);
+        let routed = has_route && is_route_in_force;
+        Claiming { claim: self, run, scope, has_route, routed }.decide(view, now, draft).map(Ok)
     }
 
     fn chain(&self) -> Option<&RunId> {
@@ -131,203 +64,192 @@ impl Command for Claim {
     }
 }
 
-impl Claim {
-    fn decide_in(
+/// A claim whose run and scope are known.
+struct Claiming<'a> {
+    claim: &'a Claim,
+    run: RunId,
+    scope: Scope,
+    /// Whether the config or the ledger knows of a route for the action's type.
+    has_route: bool,
+    /// Whether a gateway, and not the agent, is to perform the effect.
+    routed: bool,
+}
+
+impl Claiming<'_> {
+    fn decide(
         &self,
-        run: RunId,
         view: &dyn View,
         now: Timestamp,
         draft: &mut Draft,
     ) -> StoreResult<ClaimReply> {
-        let Self { request, policy, .. } = self;
-        let Particulars { is_run_scoped, respellings, python_arguments, .. } = &request.particulars;
-        let of_route = routed_scope(&request.action_type, policy, view)?;
-        let has_route = of_route.is_some();
-        let scope = of_route.unwrap_or(if *is_run_scoped { Scope::Run } else { Scope::Global });
-        let is_hidden = scope == Scope::Run || is_digest(&request.key);
-        note(&request.action_type, is_hidden, policy, view, draft)?;
-        let routed =
-            has_route && (!policy.is_configured || policy.types.contains_key(&request.action_type));
-        let no = |action: Option<&Action>| ClaimReply::no(action, &run, routed);
-
-        let tenants = (policy.bound_tenant.as_ref(), request.stated_tenant.as_ref());
-        let named = request.key.memory_tenant();
-        let tenancy = match Tenancy::of(tenants, named.as_ref().map(Tenant::as_str), &run, view)? {
+        let Self { ref run, scope, has_route, routed, .. } = *self;
+        let Claim { request, policy, .. } = self.claim;
+        let stated = request.stated_tenant.as_ref();
+        let in_key = request.key.memory_tenant();
+        let in_key = in_key.as_ref().map(Tenant::as_str);
+        let tenancy = match Tenancy::of(policy, run, stated, in_key, view)? {
             Ok(tenancy) => tenancy,
             Err(refusal) => {
-                return Ok(no(None).because((Denial::TenantMismatch, refusal.message())));
+                return Ok(self.denied(None, Some(Denial::TenantMismatch), refusal.message()));
             }
         };
-        let (action_type, key) = (&request.action_type, &request.key);
         let sought = Sought {
             tenancy: &tenancy,
-            run: &run,
-            action_type,
-            key,
-            respellings,
+            run,
+            action_type: &request.action_type,
+            key: &request.key,
+            respellings: &request.particulars.respellings,
             scope,
             has_route,
         };
         let (identity, action) = sought.find(view, now)?;
-        let mut steps = Steps::after(identity.id(), action.as_ref());
-        // The agent was told to go ahead and never said what came of it.
-        let doubt = |action: &Action, draft: &mut Draft| {
-            let doubted = Doubted { attempt: action.attempt, cause: Cause::ClaimedAgain };
-            let step = Steps::after(action.id, Some(action)).next(doubted);
-            draft.log(&run, Origin::Deterministic, Fact::ActionDoubted(step));
-            ClaimReply { status: Some(Status::Unknown), ..no(Some(action)) }
-        };
-        let stands_in_way =
-            |action: &Action| !action.status.is_dormant() && !may_claim_again(policy, action, now);
-        match &action {
-            Some(action) if stands_in_way(action) => return Ok(no(Some(action))),
-            Some(action) if action.blocks_nothing() => {}
-            Some(action) if action.is_in_doubt() => return Ok(doubt(action, draft)),
-            _ => {}
-        }
-        let mut holder = None;
-        for spelled in sought.identities(scope) {
-            holder = holder.or(other_holder(&spelled, view, now, stands_in_way)?);
-            // Another run's open claim is as doubtful as this run's would be.
-            let blocks = |it: &Action| {
-                it.is_in_doubt() || scope == Scope::Global && it.status == Status::Completed
-            };
-            let others = if has_route && respellings.is_empty() {
-                Vec::new()
-            } else {
-                in_runs(&spelled, view)?
-            };
-            holder = holder.or(others.into_iter().find(blocks));
-        }
-        for arguments in [None].into_iter().chain(python_arguments.as_deref().map(Some)) {
-            holder = holder.or(forebear(&identity, arguments, view)?.filter(stands_in_way));
-        }
-        match &holder {
-            Some(open) if open.status == Status::Started && open.is_in_doubt() => {
-                return Ok(doubt(open, draft));
-            }
-            Some(holder) => return Ok(no(Some(holder))),
-            None => {}
-        }
-        if let Some(denial) = self.denial(&identity, action.as_ref(), routed, &run, view, draft)? {
-            return Ok(no(action.as_ref()).because(denial));
-        }
+        let action = action.as_ref();
+        let spellings: Vec<_> = sought.identities(scope).collect();
+        let intent = Intent::Claim { request, spellings: &spellings, scope, has_route, routed };
+        let candidate = Candidate { intent, policy, run, identity: &identity, action, now };
 
-        let open = action
-            .as_ref()
-            .filter(|action| action.status == Status::Started || action.blocks_nothing());
-        let expect = request.expect.as_ref().map(|expect| {
-            expect
-                .iter()
-                .map(|(field, value)| (field.to_string(), pin(field, value, view.salt())))
-                .collect()
-        });
-        let claimed = Claimed {
-            identity,
-            routed,
-            route_known: has_route && !routed,
-            permit_id: (!routed).then_some(self.id),
-            expect: expect
-                .or_else(|| action.as_ref().map(|action| action.expect.clone()))
-                .unwrap_or_default(),
-            grant: request.grant.clone().or_else(|| open?.grant.clone()),
-            pinning: request
-                .pinning
-                .clone()
-                .or_else(|| action.as_ref().map(|action| action.pinning.clone()))
-                .unwrap_or_default(),
-        };
-        let reply = ClaimReply {
-            proceed: true,
-            status: Some(Status::Started),
-            action_id: Some(claimed.identity.id()),
-            ..no(None)
-        };
-        let is_same = |open: &Action| {
-            routed
-                && open.tool_call.is_none()
-                && (&open.run_id, &open.expect, &open.grant, &open.pinning)
-                    == (&run, &claimed.expect, &claimed.grant, &claimed.pinning)
-        };
-        if !open.is_some_and(is_same) {
-            if let Some(open) = open {
-                log_lapse(open, &mut steps, draft);
+        if let Some(own) = action {
+            if candidate.is_blocked_by(own) {
+                return Ok(self.stop(action));
             }
-            draft.log(&run, Origin::ExternalAgent, Fact::ActionClaimed(steps.next(claimed)));
+            if is_unreported(own) {
+                return Ok(self.put_in_doubt(own, draft));
+            }
         }
-        Ok(reply)
+        Ok(match admit(&candidate, view)? {
+            Some(obstacle) => self.refuse(obstacle, identity, action, draft),
+            None => self.take_key(identity, action, view.salt(), draft),
+        })
     }
 
-    fn denial(
+    /// Returns the reply "do not proceed", which shows the action that the claim met.
+    fn stop(&self, action: Option<&Action>) -> ClaimReply {
+        ClaimReply {
+            proceed: false,
+            status: action.map(|action| action.status),
+            action_id: action.map(|action| action.id),
+            external_id: action.and_then(|action| action.external_id.clone()),
+            run_id: action.map_or(&self.run, |action| &action.run_id).clone(),
+            routed: action.map_or(self.routed, |action| action.routed),
+            reason_code: None,
+            reason: None,
+        }
+    }
+
+    fn denied(
         &self,
-        identity: &Identity,
         action: Option<&Action>,
-        routed: bool,
-        run: &RunId,
-        view: &dyn View,
+        denial: Option<Denial>,
+        reason: String,
+    ) -> ClaimReply {
+        ClaimReply { reason_code: denial, reason: Some(reason), ..self.stop(action) }
+    }
+
+    /// Makes an unreported action `unknown`. Its key is being claimed again, so the agent that held
+    /// it has probably crashed, before or after the effect.
+    fn put_in_doubt(&self, action: &Action, draft: &mut Draft) -> ClaimReply {
+        let doubted = Doubted { attempt: action.attempt, cause: Cause::ClaimedAgain };
+        let step = Steps::after(action.id, Some(action)).next(doubted);
+        draft.log(&self.run, Origin::Deterministic, Fact::ActionDoubted(step));
+        ClaimReply { status: Some(Status::Unknown), ..self.stop(Some(action)) }
+    }
+
+    fn refuse(
+        &self,
+        obstacle: Obstacle,
+        identity: Identity,
+        action: Option<&Action>,
         draft: &mut Draft,
-    ) -> StoreResult<Option<(Denial, String)>> {
-        let Self { request, policy, .. } = self;
-        if let Some(refusal) = halt::objection(run, &[], view)? {
-            let denial = match refusal.code {
+    ) -> ClaimReply {
+        let denial = match &obstacle {
+            Obstacle::HeldBy(holder) if is_unreported(holder) => {
+                return self.put_in_doubt(holder, draft);
+            }
+            Obstacle::HeldBy(holder) => return self.stop(Some(holder)),
+            Obstacle::RunBarred(refusal) => Some(match refusal.code {
                 Code::Frozen => Denial::Frozen,
                 Code::Revoked => Denial::Revoked,
                 _ => Denial::RunClosed,
-            };
-            return Ok(Some((denial, refusal.message())));
-        }
-        let texts = || {
-            let expected = request.expect.iter().flatten().map(|(_, value)| value.as_str());
-            expected
-                .chain([request.key.as_str()])
-                .chain(request.particulars.texts.iter().map(String::as_str))
-                .chain(request.grant.as_ref().map(|grant| grant.id.as_str()))
-                .collect()
+            }),
+            Obstacle::AuthorityConsumed(_) => Some(Denial::AuthorityConsumed),
+            Obstacle::OutOfAttempts(_) => Some(Denial::BudgetExhausted),
+            Obstacle::GrantUsed { grant, prior } => {
+                let denied = GrantDenied {
+                    grant_id: grant.id.clone(),
+                    scope: grant.scope.clone(),
+                    prior_action_id: prior.id,
+                    prior_status: prior.status,
+                    attempted_key: self.claim.request.key.clone(),
+                    attempted_action_type: self.claim.request.action_type.clone(),
+                };
+                draft.log(&self.run, Origin::Deterministic, Fact::GrantDenied(denied));
+                Some(Denial::GrantDenied)
+            }
+            // These checks do not apply to a claim, so they have no code of their own.
+            Obstacle::Rekeyed(_)
+            | Obstacle::Unclaimed { .. }
+            | Obstacle::UnexpectedValue { .. } => None,
         };
-        if let Some(spent) = spent_among(texts, None, view)? {
-            return Ok(Some((
-                Denial::AuthorityConsumed,
-                refusals::authority_consumed(identity, &spent).message(),
-            )));
-        }
-        // With no config, a route's budget is not known here. The gateway holds the key to it.
-        let configured =
-            (policy.is_configured || !routed).then(|| policy.type_budget(&request.action_type));
-        if let Some((action, _)) = action.zip(configured).filter(|(action, budget)| {
-            action.status != Status::Completed && action.is_out_of_attempts(*budget)
-        }) {
-            return Ok(Some((
-                Denial::BudgetExhausted,
-                refusals::budget_exhausted(action).message(),
-            )));
-        }
-
-        let Some(grant) = &request.grant else { return Ok(None) };
-        let Some(prior) = view.grant(&grant.id)?.map_or(Ok(None), |holder| view.action(holder))?
-        else {
-            return Ok(None);
-        };
-        // A grant is taken by its first claim, or two actions could each be open on it.
-        if prior.id == identity.id()
-            && (prior.status == Status::Started || prior.cause == Some(Cause::Withdrawn))
-            && prior.grant.as_ref() == Some(grant)
-        {
-            return Ok(None);
-        }
-        let denied = GrantDenied {
-            grant_id: grant.id.clone(),
-            scope: grant.scope.clone(),
-            prior_action_id: prior.id,
-            prior_status: prior.status,
-            attempted_key: request.key.clone(),
-            attempted_action_type: request.action_type.clone(),
-        };
-        draft.log(run, Origin::Deterministic, Fact::GrantDenied(denied));
-        let by = match prior.identity.tenant == identity.tenant {
-            true => format!(" by {}, which is {}", prior.id, prior.status),
-            false => String::new(),
-        };
-        let reason = format!("the grant '{}' was used{by}. Claim with a new grant.", grant.id);
-        Ok(Some((Denial::GrantDenied, reason)))
+        let subject = subject_of(identity, &self.run, action);
+        self.denied(action, denial, obstacle.into_refusal(subject).message())
     }
+
+    /// Logs the claim, and returns the reply "proceed".
+    fn take_key(
+        &self,
+        identity: Identity,
+        action: Option<&Action>,
+        salt: &Salt,
+        draft: &mut Draft,
+    ) -> ClaimReply {
+        let request = &self.claim.request;
+        let action_id = identity.id();
+        let open =
+            action.filter(|action| action.status == Status::Started || action.blocks_nothing());
+        let earlier_expect = || action.map(|action| action.expect.clone());
+        let earlier_pinning = || action.map(|action| action.pinning.clone());
+        let claimed = Claimed {
+            identity,
+            routed: self.routed,
+            route_known: self.has_route && !self.routed,
+            permit_id: (!self.routed).then_some(self.claim.id),
+            expect: self.expected_digests(salt).or_else(earlier_expect).unwrap_or_default(),
+            grant: request.grant.clone().or_else(|| open?.grant.clone()),
+            pinning: request.pinning.clone().or_else(earlier_pinning).unwrap_or_default(),
+        };
+
+        if !open.is_some_and(|open| self.changes_nothing(open, &claimed)) {
+            let mut steps = Steps::after(action_id, action);
+            if let Some(open) = open {
+                log_lapse(open, &mut steps, draft);
+            }
+            draft.log(&self.run, Origin::ExternalAgent, Fact::ActionClaimed(steps.next(claimed)));
+        }
+        ClaimReply {
+            proceed: true,
+            status: Some(Status::Started),
+            action_id: Some(action_id),
+            ..self.stop(None)
+        }
+    }
+
+    fn expected_digests(&self, salt: &Salt) -> Option<Expected> {
+        let values = self.claim.request.expect.as_ref()?.iter();
+        Some(values.map(|(field, value)| (field.to_string(), pin(field, value, salt))).collect())
+    }
+
+    /// Whether the claim only repeats a routed claim that is still open, and so needs no event.
+    fn changes_nothing(&self, open: &Action, claimed: &Claimed) -> bool {
+        self.routed
+            && open.tool_call.is_none()
+            && open.run_id == self.run
+            && open.expect == claimed.expect
+            && open.grant == claimed.grant
+            && open.pinning == claimed.pinning
+    }
+}
+
+/// Whether an agent was told to perform the action, and has not said what came of it.
+fn is_unreported(action: &Action) -> bool {
+    action.status == Status::Started && !action.routed
 }

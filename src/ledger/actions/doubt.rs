@@ -1,4 +1,5 @@
-//! An attempt that nobody will settle is `unknown`: to every reader at once, and in the log soon.
+//! An attempt has *lapsed* when nobody will settle it: its gateway has died, or its deadline has
+//! passed. Every reader sees such an action as `unknown` at once, and a [`Sweep`] logs that later.
 
 use crate::ledger::{Command, Draft, MAX_ACTIONS_PER_COMMAND, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Status};
@@ -6,22 +7,28 @@ use crate::model::event::{Doubted, Fact, Origin};
 use crate::model::ids::{ActionId, Identity};
 use crate::model::time::Timestamp;
 
+/// Returns why the action's attempt has lapsed, if it has.
 fn lapse(action: &Action, view: &dyn View, now: Timestamp) -> Option<Cause> {
     match action.flight? {
-        flight if flight.gateway.is_some_and(|it| view.is_dead(it)) => Some(Cause::GatewayDied),
+        flight if flight.gateway.is_some_and(|gateway| view.is_dead(gateway)) => {
+            Some(Cause::GatewayDied)
+        }
         flight if now > flight.deadline => Some(Cause::Overdue),
         _ => None,
     }
 }
 
-/// The action as a reader must see it. It keeps its `flight` while the log has yet to say so.
+/// Returns the action as a reader must see it, which is `unknown` if its attempt has lapsed. The
+/// action keeps its `flight`, as the sign that the log does not have the lapse yet.
 pub fn as_of(mut action: Action, view: &dyn View, now: Timestamp) -> Action {
     if let Some(cause) = lapse(&action, view, now) {
-        (action.status, action.cause) = (Status::Unknown, Some(cause));
+        action.status = Status::Unknown;
+        action.cause = Some(cause);
     }
     action
 }
 
+/// Reads an action, and returns it as [`as_of`] does.
 pub fn current(id: ActionId, view: &dyn View, now: Timestamp) -> StoreResult<Option<Action>> {
     Ok(view.action(id)?.map(|action| as_of(action, view, now)))
 }
@@ -42,7 +49,7 @@ pub fn other_holder(
     Ok(None)
 }
 
-/// Logs the doubt that [`as_of`] found, if it found one.
+/// Logs the lapse that [`as_of`] found, if it found one.
 pub fn log_lapse(action: &Action, steps: &mut Steps, draft: &mut Draft) {
     if let (Status::Unknown, Some(_), Some(cause)) = (action.status, action.flight, action.cause) {
         let doubt = steps.next(Doubted { attempt: action.attempt, cause });
@@ -50,11 +57,11 @@ pub fn log_lapse(action: &Action, steps: &mut Steps, draft: &mut Draft) {
     }
 }
 
-/// Writes down the lapses of these actions, and gives those that had one.
+/// The command that logs the lapses of these actions. It returns the actions that had one.
 pub struct Sweep(Vec<ActionId>);
 
 impl Sweep {
-    /// `None` if the log has every lapse among `in_flight`.
+    /// Returns `None` if the log already has every lapse among `in_flight`.
     pub fn of(in_flight: &[Action], view: &dyn View, now: Timestamp) -> Option<Self> {
         let lapsed = in_flight.iter().filter(|action| lapse(action, view, now).is_some());
         let ids: Vec<_> = lapsed.take(MAX_ACTIONS_PER_COMMAND).map(|action| action.id).collect();
@@ -73,8 +80,9 @@ impl Command for Sweep {
     ) -> StoreResult<Vec<Action>> {
         let mut lapsed = Vec::new();
         for id in &self.0 {
-            let action = current(*id, view, now)?;
-            lapsed.extend(action.filter(|it| it.status == Status::Unknown && it.flight.is_some()));
+            let is_unlogged =
+                |action: &Action| action.status == Status::Unknown && action.flight.is_some();
+            lapsed.extend(current(*id, view, now)?.filter(is_unlogged));
         }
         for action in &lapsed {
             log_lapse(action, &mut Steps::after(action.id, Some(action)), draft);

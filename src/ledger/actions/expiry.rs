@@ -9,25 +9,28 @@ use crate::model::time::Timestamp;
 
 const MAX_SLACK: Duration = Duration::from_secs(3600);
 
-/// How long the oldest response waits past its time, so that many leave in one event.
+/// Returns how long a response may stay past its retention, so that one event can discard many.
 pub fn slack(retention: Duration) -> Duration {
     (retention / 10).min(MAX_SLACK)
 }
 
+/// The command that discards the candidates' responses that are older than `retention`.
 pub struct ExpireResponses {
     pub candidates: Vec<ActionId>,
     pub retention: Duration,
 }
 
 impl Command for ExpireResponses {
-    /// Whether any response left.
+    /// Whether any response was discarded.
     type Outcome = bool;
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> StoreResult<bool> {
         let mut action_ids = Vec::new();
         for id in &self.candidates {
             let kept = view.action(*id)?.and_then(|action| action.response);
-            action_ids.extend(kept.filter(|it| it.since < now.minus(self.retention)).map(|_| *id));
+            if kept.is_some_and(|kept| kept.since < now.minus(self.retention)) {
+                action_ids.push(*id);
+            }
         }
         discard_responses(&action_ids, draft);
         Ok(!action_ids.is_empty())

@@ -1,18 +1,17 @@
-//! The gate before a coding agent's tool: one claim lets one call through, and its end settles it.
+//! The gate before a coding agent's tool. One claim lets one call through, and the end of that
+//! call settles the action.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::doubt::{as_of, other_holder};
+use super::admission::{Candidate, Intent, Obstacle, admit};
+use super::doubt::as_of;
 use super::lookup::{Sought, in_runs};
 use super::repeats::may_claim_again;
 use super::report;
 use super::tenancy::Tenancy;
 use super::types::routed_scope;
-use crate::ledger::operator::authority::spent_among;
-use crate::ledger::operator::halt;
-use crate::ledger::python::imported_keys::forebear;
-use crate::ledger::refusals::{self, claim_command, why_in_doubt};
+use crate::ledger::refusals::{claim_command, subject_of, why_in_doubt};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
 use crate::model::event::{Fact, Gated, Origin, Reported};
@@ -32,20 +31,22 @@ pub struct GatedCall {
 }
 
 impl GatedCall {
+    /// Returns the identity that the call stands for, and its action if it has one.
     fn find(
         &self,
         view: &dyn View,
         now: Timestamp,
     ) -> StoreResult<Result<(Identity, Option<Action>), Refusal>> {
         let Self { run, policy, action_type, key, .. } = self;
-        let named = key.memory_tenant();
-        let tenants = (policy.bound_tenant.as_ref(), None);
-        let tenancy = match Tenancy::of(tenants, named.as_ref().map(Tenant::as_str), run, view)? {
-            Ok(tenancy) => tenancy,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        let of_route = routed_scope(action_type, policy, view)?;
-        let (scope, has_route) = (of_route.unwrap_or(Scope::Run), of_route.is_some());
+        let in_key = key.memory_tenant();
+        let tenancy =
+            match Tenancy::of(policy, run, None, in_key.as_ref().map(Tenant::as_str), view)? {
+                Ok(tenancy) => tenancy,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+        let route_scope = routed_scope(action_type, policy, view)?;
+        let scope = route_scope.unwrap_or(Scope::Run);
+        let has_route = route_scope.is_some();
         Sought { tenancy: &tenancy, run, action_type, key, respellings: &[], scope, has_route }
             .find(view, now)
             .map(Ok)
@@ -59,15 +60,62 @@ impl GatedCall {
             claim_command(action_type, key, Some(run), None)
         )
     }
+
+    /// Tells the agent why this action, or the lack of one, lets no call through.
+    fn explain_status(&self, identity: &Identity, action: Option<&Action>) -> String {
+        let Some(action) = action else {
+            return format!("{identity} has no ledger claim. {}", self.how_to_claim());
+        };
+        let why = match action.status {
+            Status::Started => {
+                format!("has had the one call that its claim allows. {}", self.how_to_claim())
+            }
+            Status::Completed => {
+                let receipt = action.external_id.as_ref().map(|id| format!(" as {id}"));
+                format!("is already completed{}. Treat it as done.", receipt.unwrap_or_default())
+            }
+            Status::InFlight => "was let through to an earlier call, which used up the claim and has not been heard of since. Do not repeat it, even if that call showed an error. Wait, or tell the user.".into(),
+            Status::Unknown => format!(
+                "may have been performed (outcome unknown): {}. Do not repeat it. Find out what happened, and tell the user, who can settle it with `continuum resolve {}`.",
+                why_in_doubt(action),
+                action.id
+            ),
+            status @ (Status::Failed | Status::Compensated) => format!(
+                "has no ledger claim: previous attempt closed ({status}). {}",
+                self.how_to_claim()
+            ),
+        };
+        format!("{identity} {why}")
+    }
+
+    /// Words an obstacle for an agent that is calling a tool rather than sending a request.
+    fn explain(&self, obstacle: Obstacle, identity: Identity, action: Option<&Action>) -> String {
+        match obstacle {
+            Obstacle::HeldBy(holder) => self.explain_status(&identity, Some(&holder)),
+            Obstacle::Unclaimed { .. } => self.explain_status(&identity, action),
+            Obstacle::UnexpectedValue { field } => format!(
+                "{identity} was claimed with another value for `{field}`. Call it with that value."
+            ),
+            Obstacle::RunBarred(_)
+            | Obstacle::Rekeyed(_)
+            | Obstacle::AuthorityConsumed(_)
+            | Obstacle::OutOfAttempts(_)
+            | Obstacle::GrantUsed { .. } => {
+                obstacle.into_refusal(subject_of(identity, &self.run, action)).message()
+            }
+        }
+    }
 }
 
+/// The command that decides whether a tool may be called.
 pub struct Admit {
+    /// Names this go-ahead, so that it can be withdrawn if the agent never hears of it.
     pub id: Nonce,
     pub gated: GatedCall,
     pub input: Arguments,
     /// The input as the Python CONTINUUM hashed it, for a claim that had no key.
     pub python_arguments: String,
-    /// With no word of the call by then, its action is unknown.
+    /// If the call's end is not reported within this time, its action becomes unknown.
     pub timeout: Duration,
 }
 
@@ -86,52 +134,31 @@ impl Command for Admit {
             Ok(found) => found,
             Err(refusal) => return Ok(Err(refusal.message())),
         };
-        let may_repeat = |action: &Action| may_claim_again(&gated.policy, action, now);
-        let blocks = |other: &Action| !other.status.is_dormant() && !may_repeat(other);
-        // A ledger may have been imported, or another run's action settled, since the claim was made.
-        let mut holder = other_holder(&identity, view, now, blocks)?;
-        for arguments in [None, Some(python_arguments.as_str())] {
-            holder = holder.or(forebear(&identity, arguments, view)?.filter(blocks));
+        let GatedCall { policy, run, .. } = gated;
+        // A completed key that may be repeated is like a new one: the repeat needs its own claim.
+        let action = action.as_ref().filter(|action| {
+            action.status != Status::Completed || !may_claim_again(policy, action, now)
+        });
+        let intent = Intent::CallTool { input, python_arguments };
+        let candidate = Candidate { intent, policy, run, identity: &identity, action, now };
+
+        if action.is_some_and(|own| candidate.is_blocked_by(own)) {
+            return Ok(Err(gated.explain_status(&identity, action)));
         }
-        if identity.run.is_none() {
-            let is_done = |other: &Action| other.status == Status::Completed && blocks(other);
-            holder = holder.or(in_runs(&identity, view)?.into_iter().find(is_done));
+        // The claim was admitted too, but since then a ledger may have been imported, a run frozen,
+        // or another run's action settled.
+        if let Some(obstacle) = admit(&candidate, view)? {
+            return Ok(Err(gated.explain(obstacle, identity, action)));
         }
-        let action =
-            action.filter(|action| action.status != Status::Completed || !may_repeat(action));
-        let action = match holder {
-            Some(holder) if action.as_ref().is_none_or(|it| it.status.is_dormant()) => holder,
-            _ => match action {
-                Some(action) => action,
-                None => {
-                    let advice = gated.how_to_claim();
-                    return Ok(Err(format!("{identity} has no ledger claim. {advice}")));
-                }
-            },
-        };
-        if let Some(why) = obstacle(&action, gated).filter(|_| !may_repeat(&action)) {
-            return Ok(Err(format!("{identity} {why}")));
-        }
-        if let Some(refusal) = halt::objection(&gated.run, &[], view)? {
-            return Ok(Err(refusal.message()));
-        }
-        // A routed claim's pins are on the request, and the gateway checks them.
-        if let Some(field) = input.0.breaks(&action.expect, view.salt()).filter(|_| !action.routed)
-        {
-            return Ok(Err(format!(
-                "{identity} was claimed with another value for `{field}`. Call it with that value."
-            )));
-        }
-        if let Some(spent) = spent_among(|| input.0.texts(), Some(action.id), view)? {
-            return Ok(Err(refusals::authority_consumed(&identity, &spent).message()));
-        }
+        let Some(action) = action else { return Ok(Err(gated.explain_status(&identity, None))) };
+
         let passed = Gated {
             attempt: action.attempt,
             call: gated.call.clone(),
             deadline: (!action.routed).then(|| now.plus(*timeout)),
             permit_id: Some(*id),
         };
-        let step = Steps::after(action.id, Some(&action)).next(passed);
+        let step = Steps::after(action.id, Some(action)).next(passed);
         draft.log(&action.run_id, Origin::Deterministic, Fact::ActionGated(step));
         Ok(Ok(action.id))
     }
@@ -141,39 +168,15 @@ impl Command for Admit {
     }
 }
 
-fn obstacle(action: &Action, gated: &GatedCall) -> Option<String> {
-    Some(match action.status {
-        Status::Started if action.tool_call.is_none() => return None,
-        Status::Started => {
-            format!("has had the one call that its claim allows. {}", gated.how_to_claim())
-        }
-        Status::Completed => {
-            let receipt = action.external_id.as_ref().map(|id| format!(" as {id}"));
-            format!("is already completed{}. Treat it as done.", receipt.unwrap_or_default())
-        }
-        Status::InFlight => "was let through to an earlier call, which used up the claim and has not been heard of since. Do not repeat it, even if that call showed an error. Wait, or tell the user.".into(),
-        Status::Unknown => format!(
-            "may have been performed (outcome unknown): {}. Do not repeat it. Find out what happened, and tell the user, who can settle it with `continuum resolve {}`.",
-            why_in_doubt(action),
-            action.id
-        ),
-        status @ (Status::Failed | Status::Compensated) => {
-            format!(
-                "has no ledger claim: previous attempt closed ({status}). {}",
-                gated.how_to_claim()
-            )
-        }
-    })
-}
-
-/// A call has ended. That settles its action only if the gate let this very call through.
+/// The command that reports the end of a tool call. It settles the action only if the gate let
+/// this very call through.
 pub struct Conclude {
     pub gated: GatedCall,
     pub is_ok: bool,
 }
 
 impl Command for Conclude {
-    /// The action's new status, if it has one.
+    /// The action's new status, or `None` if nothing has changed.
     type Outcome = Option<Status>;
 
     fn decide(
@@ -185,16 +188,20 @@ impl Command for Conclude {
         let call = &self.gated.call;
         let Ok((identity, found)) = self.gated.find(view, now)? else { return Ok(None) };
         // A newer run may have started while the tool was at work.
-        let elsewhere = in_runs(&identity, view)?.into_iter().map(|it| as_of(it, view, now));
-        let is_current = |it: &Action| it.tool_call.as_ref() == Some(call);
-        let is_its =
-            |it: &Action| !it.routed && (is_current(it) || it.earlier_calls.contains(call));
-        let Some(action) = found.into_iter().chain(elsewhere).find(is_its) else { return Ok(None) };
+        let in_other_runs = in_runs(&identity, view)?;
+        let in_other_runs = in_other_runs.into_iter().map(|action| as_of(action, view, now));
+        let is_current_call = |action: &Action| action.tool_call.as_ref() == Some(call);
+        let let_call_through = |action: &Action| {
+            !action.routed && (is_current_call(action) || action.earlier_calls.contains(call))
+        };
+        let Some(action) = found.into_iter().chain(in_other_runs).find(let_call_through) else {
+            return Ok(None);
+        };
         // A tool can fail after its effect, so an error frees nothing.
         let (status, cause) = match (self.is_ok, action.status) {
             (_, Status::Completed | Status::Compensated) => return Ok(None),
             (true, _) if action.cause != Some(Cause::ToolFailed) => (Status::Completed, None),
-            (false, Status::InFlight) if is_current(&action) => {
+            (false, Status::InFlight) if is_current_call(&action) => {
                 (Status::Unknown, Some(Cause::ToolFailed))
             }
             _ => return Ok(None),
@@ -202,7 +209,7 @@ impl Command for Conclude {
         let attempt = action.attempt;
         let report =
             Reported { attempt, status, cause, external_id: None, result: None, note: None };
-        report::log(&action, report, draft);
+        report::log_report(&action, report, draft);
         Ok(Some(status))
     }
 

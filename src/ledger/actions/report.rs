@@ -1,5 +1,5 @@
-//! A report: the agent says what came of an action that it performs itself. Only the gateway
-//! settles one that it sends.
+//! A report: the agent says what came of an action that it performs itself. An action that a
+//! gateway sends is settled only by that gateway, so a report on one can agree but changes nothing.
 
 use std::sync::Arc;
 
@@ -15,14 +15,15 @@ use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 
+/// What the agent says happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Said {
     Completed,
-    /// Unless it is `certain`, the effect may have happened all the same.
+    /// Unless the failure is `certain`, the effect may have happened all the same.
     Failed {
         certain: bool,
     },
-    /// It has looked, after a doubt.
+    /// The action was in doubt, and the agent has looked at what happened.
     Reconciled {
         occurred: bool,
     },
@@ -38,9 +39,10 @@ impl Said {
     }
 }
 
+/// The command that records an agent's report.
 pub struct Report {
     pub action_id: ActionId,
-    /// The reporter's.
+    /// The run that reports, which need not be the one that claimed.
     pub run: RunId,
     pub policy: Arc<Policy>,
     pub said: Said,
@@ -56,19 +58,20 @@ pub fn no_such_action() -> Refusal {
     Refusal::new(Code::NotFound, "this run's agent has no such action", advice)
 }
 
-/// Whether a caller who is bound to `tenant` may speak of the action. An imported one is everyone's.
+/// Whether a caller who is bound to `tenant` may see the action and report on it. An imported
+/// action has no tenant, so every caller may.
 pub fn is_of_tenant(action: &Action, tenant: Option<&Tenant>) -> bool {
     action.identity.is_imported() || tenant.is_none_or(|own| *own == action.identity.tenant)
 }
 
-/// Whether the run is of the same agent and tenant as the one that the action is in.
+/// Whether `run` may report on the action: it has the same agent and tenant as the action's run.
 pub fn is_within_reach(
     action: &Action,
     run: &RunId,
     policy: &Policy,
     view: &dyn View,
 ) -> StoreResult<bool> {
-    let owner = |run| view.run(run).map(|run| run.map(|it| (it.agent, it.tenant)));
+    let owner = |run| view.run(run).map(|run| run.map(|run| (run.agent, run.tenant)));
     Ok(is_of_tenant(action, policy.bound_tenant.as_ref())
         && (action.run_id == *run || owner(&action.run_id)? == owner(run)?))
 }
@@ -87,7 +90,7 @@ impl Command for Report {
             _ => return Ok(Err(no_such_action())),
         };
         if action.routed {
-            return Ok(self.repeats_gateway(&action));
+            return Ok(self.check_agrees_with_gateway(&action));
         }
         let has_route = routed_scope(&action.identity.action_type, &self.policy, view)?.is_some();
         let status = self.said.status();
@@ -99,8 +102,8 @@ impl Command for Report {
         if !is_news {
             return Ok(Ok(()));
         }
-        if let Some((predicate, advice)) = self.objection(&action, has_route, now) {
-            return Ok(Err(refused(&action, &predicate, &advice)));
+        if let Some(refusal) = self.objection(&action, has_route, now) {
+            return Ok(Err(refusal));
         }
         let report = Reported {
             attempt: action.attempt,
@@ -110,7 +113,7 @@ impl Command for Report {
             result: self.result.as_ref().map(StoredResponse::digest),
             note: self.note.clone(),
         };
-        log(&action, report, draft);
+        log_report(&action, report, draft);
         draft.response = self.result.clone().map(|result| (action.id, result));
         Ok(Ok(()))
     }
@@ -120,7 +123,8 @@ impl Command for Report {
     }
 }
 
-pub fn log(action: &Action, report: Reported, draft: &mut Draft) {
+/// Logs a report, after the lapse of the action's attempt if the log lacks that.
+pub(super) fn log_report(action: &Action, report: Reported, draft: &mut Draft) {
     let mut steps = Steps::after(action.id, Some(action));
     log_lapse(action, &mut steps, draft);
     draft.log(&action.run_id, Origin::ExternalAgent, Fact::ActionReported(steps.next(report)));
@@ -137,7 +141,8 @@ fn ask_operator(action: &Action) -> String {
 }
 
 impl Report {
-    fn repeats_gateway(&self, action: &Action) -> Result<(), Refusal> {
+    /// Accepts a report on a routed action only if it says what the gateway has already recorded.
+    fn check_agrees_with_gateway(&self, action: &Action) -> Result<(), Refusal> {
         let receipts = self.external_id.as_ref().zip(action.external_id.as_ref());
         let (state, advice) = match (action.status, self.said.status()) {
             (Status::Completed, Status::Completed) => match receipts {
@@ -166,56 +171,53 @@ impl Report {
         ))
     }
 
-    fn objection(
-        &self,
-        action: &Action,
-        has_route: bool,
-        now: Timestamp,
-    ) -> Option<(String, String)> {
-        let (wanted, is_open) =
-            (self.said.status(), matches!(action.status, Status::Started | Status::InFlight));
-        let is_stale = self.attempt.is_some_and(|it| it != action.attempt);
-        Some(match (self.said, action.status) {
-            (_, Status::Completed) if wanted != Status::Completed => (
-                "is completed".into(),
-                format!(
-                    "If it was undone, an operator runs `continuum resolve {} --compensated`.",
-                    action.id
-                ),
-            ),
-            // A success counts whichever attempt had it.
-            _ if is_stale && wanted != Status::Completed => (
-                format!("is at attempt {}", action.attempt),
-                "The report is about another attempt; look again.".into(),
-            ),
-            _ if wanted == Status::Failed && action.quiet_at.is_some_and(|it| now <= it) => (
-                "was let through to a tool, which may still be performing it".into(),
-                format!(
-                    "Wait until its call has timed out, or have an operator run `continuum resolve {} --not-occurred --force`.",
-                    action.id
-                ),
-            ),
-            // Only the run that was told to perform it can know that it did not.
-            (Said::Failed { certain: true }, _) if action.run_id != self.run => (
-                // Naming that run would invite a model to try again under its name.
-                "was claimed by another run, which may still perform it".into(),
-                format!("Only that run can be certain that it failed. {}", ask_operator(action)),
-            ),
-            // Freeing it would let a gateway send it.
-            _ if has_route && wanted == Status::Failed => {
-                ("is of a type that now has a route".into(), ask_operator(action))
-            }
+    /// Returns a refusal if the report could free a key wrongly, or does not fit the action's status.
+    fn objection(&self, action: &Action, has_route: bool, now: Timestamp) -> Option<Refusal> {
+        let refuse = |predicate: &str, advice: &str| Some(refused(action, predicate, advice));
+        let is_success = self.said.status() == Status::Completed;
+        let frees_key = self.said.status() == Status::Failed;
+        let id = action.id;
+
+        if action.status == Status::Completed && !is_success {
+            let advice = format!(
+                "If it was undone, an operator runs `continuum resolve {id} --compensated`."
+            );
+            return refuse("is completed", &advice);
+        }
+        // A success counts whichever attempt had it.
+        if self.attempt.is_some_and(|attempt| attempt != action.attempt) && !is_success {
+            let predicate = format!("is at attempt {}", action.attempt);
+            return refuse(&predicate, "The report is about another attempt; look again.");
+        }
+        if frees_key && action.quiet_at.is_some_and(|quiet_at| now <= quiet_at) {
+            let advice = format!(
+                "Wait until its call has timed out, or have an operator run `continuum resolve {id} --not-occurred --force`."
+            );
+            return refuse("was let through to a tool, which may still be performing it", &advice);
+        }
+        // Only the run that was told to perform the effect can know that it did not. The refusal
+        // does not name that run, which would invite a model to try again under its name.
+        if self.said == (Said::Failed { certain: true }) && action.run_id != self.run {
+            let advice =
+                format!("Only that run can be certain that it failed. {}", ask_operator(action));
+            return refuse("was claimed by another run, which may still perform it", &advice);
+        }
+        // Freeing this key would let a gateway send it.
+        if frees_key && has_route {
+            return refuse("is of a type that now has a route", &ask_operator(action));
+        }
+        match (self.said, action.status) {
             (Said::Reconciled { occurred: false }, Status::Compensated) => {
-                ("was performed and undone".into(), "Claim it again to repeat it.".into())
+                refuse("was performed and undone", "Claim it again to repeat it.")
             }
             (Said::Reconciled { .. }, _)
             | (Said::Completed, Status::Completed)
-            | (Said::Failed { certain: false }, Status::Failed) => return None,
-            _ if is_open => return None,
-            (_, status) => (
-                format!("is {status}, and has no open claim"),
-                "Look at what happened, then say so with reconcile_action, or have an operator run `continuum resolve`.".into(),
+            | (Said::Failed { certain: false }, Status::Failed)
+            | (_, Status::Started | Status::InFlight) => None,
+            (_, status) => refuse(
+                &format!("is {status}, and has no open claim"),
+                "Look at what happened, then say so with reconcile_action, or have an operator run `continuum resolve`.",
             ),
-        })
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A settlement: what one attempt came to.
+//! A settlement: the gateway records the outcome of one attempt.
 
 use super::dispatch::Attempt;
 use super::doubt::as_of;
@@ -9,8 +9,10 @@ use crate::model::ids::RunId;
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
 
-/// Safe to run again if its commit may or may not have landed, and, for an attempt that was not
-/// sent, if its dispatch may or may not have.
+/// The command that settles an attempt.
+///
+/// It is safe to run twice, so a caller that cannot tell whether the commit landed just retries.
+/// For an attempt that was not sent, it is also safe if the dispatch itself never landed.
 #[derive(Clone, Debug)]
 pub struct Settle {
     pub attempt: Attempt,
@@ -23,6 +25,7 @@ pub struct Settle {
 }
 
 impl Settle {
+    /// Settles an attempt that got no answer. Unless it never left, its outcome is unknown.
     pub fn unanswered(attempt: Attempt, cause: Cause) -> Self {
         let outcome = if cause == Cause::Unsent { Settlement::Retry } else { Settlement::Unknown };
         Self {
@@ -38,7 +41,7 @@ impl Settle {
 }
 
 impl Command for Settle {
-    /// The action's status afterwards; `None` if its dispatch never landed.
+    /// The action's status afterwards, or `None` if its dispatch never landed.
     type Outcome = Option<Status>;
 
     fn decide(
@@ -58,18 +61,20 @@ impl Command for Settle {
             Settlement::Retry => (Settlement::Retry, Status::Started),
         };
         let is_current = action.dispatch_id == Some(self.attempt.id);
-        let counts = match outcome {
+        let is_news = match outcome {
             // A second attempt's success changes no row, but the log must show that it happened.
             Settlement::Completed => action.completed_by != Some(*number),
             _ => is_current && action.status.holds_key(),
         };
-        if !counts {
+        if !is_news {
+            // The key has since been opened for a repeat, whose status says nothing of this attempt.
             if action.has_outlived(*number) {
                 return Ok(Some(status));
             }
             return Ok(Some(as_of(action, view, now).status));
         }
 
+        // The response of the first success is the one that duplicates get.
         let is_kept = action.completed_by.is_none()
             && !action.has_outlived(*number)
             && matches!(status, Status::Completed | Status::Failed);

@@ -1,43 +1,50 @@
-//! Whose an action is.
+//! Works out which tenant an action belongs to. Each tenant's keys are apart from all others'.
 
-use crate::ledger::refusals::other_tenant;
+use crate::ledger::refusals::tenant_mismatch;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::Scope;
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key};
 use crate::model::refusal::Refusal;
+use crate::policy::Policy;
 
+/// The tenant of one request, claim or tool call.
 pub struct Tenancy {
-    /// What an operator set, on the gateway or the run. Only this separates keys: a header that did
-    /// would let an agent repeat an effect by changing it.
+    /// The tenant that an operator set, on the gateway or on the run. Only this one separates keys.
+    /// If the agent's header did, the agent could repeat an effect by changing it.
     assigned: Option<Tenant>,
-    /// That, or else what the agent states.
+    /// The assigned tenant, or else the one that the agent states.
     pub effective: Option<Tenant>,
 }
 
 impl Tenancy {
-    /// `named` is the tenant in a memory key, which must be the writer's.
+    /// Refuses unless the config, the run, the tenant that the agent `stated` and the one that is
+    /// named `in_key` agree, as far as each is given.
     pub fn of(
-        (bound, stated): (Option<&Tenant>, Option<&Tenant>),
-        named: Option<&str>,
+        policy: &Policy,
         run: &RunId,
+        stated: Option<&Tenant>,
+        in_key: Option<&str>,
         view: &dyn View,
     ) -> StoreResult<Result<Self, Refusal>> {
-        let of_run = view.run(run)?.and_then(|run| run.tenant);
         let differ = |a: Option<&Tenant>, b: Option<&Tenant>| a.zip(b).is_some_and(|(a, b)| a != b);
+        let bound = policy.bound_tenant.as_ref();
+        let of_run = view.run(run)?.and_then(|run| run.tenant);
+        if differ(bound, of_run.as_ref()) {
+            return Ok(Err(tenant_mismatch("the run")));
+        }
         let assigned = bound.or(of_run.as_ref());
+        if differ(assigned, stated) {
+            return Ok(Err(tenant_mismatch("the request")));
+        }
         let effective = assigned.or(stated);
-        Ok(if differ(bound, of_run.as_ref()) {
-            Err(other_tenant(Some("the run")))
-        } else if differ(assigned, stated) {
-            Err(other_tenant(Some("the request")))
-        } else if effective.zip(named).is_some_and(|(own, named)| own.as_str() != named) {
-            Err(other_tenant(None))
-        } else {
-            Ok(Self { assigned: assigned.cloned(), effective: effective.cloned() })
-        })
+        if effective.zip(in_key).is_some_and(|(own, named)| own.as_str() != named) {
+            return Ok(Err(tenant_mismatch("the memory key")));
+        }
+        Ok(Ok(Self { assigned: assigned.cloned(), effective: effective.cloned() }))
     }
 
-    /// A memory key is one record whoever writes it and in whichever run, so it names its own tenant.
+    /// Returns the identity that a key has for this tenant. A memory key, which stands for a record
+    /// in an agent's memory store, names its own tenant and is one action in every run.
     pub fn identity(
         &self,
         action_type: &ActionType,

@@ -1,4 +1,5 @@
-//! The store remembers how each type is keyed, since keying it anew would repeat its effects.
+//! The ledger remembers how each action type makes its keys. If a config changed that unnoticed,
+//! every effect that is already done would get a new key, and could be performed again.
 
 use std::collections::BTreeMap;
 
@@ -9,21 +10,24 @@ use crate::model::ids::{ActionType, RunId};
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 
-/// How a config's keying of a type stands with the store's.
+/// How a config's keying of a type compares with the one in the ledger.
 pub enum KeyingMatch {
+    /// The two are the same.
     Recorded,
-    /// New, or changed with no key at stake.
+    /// The keying is new, or differs in a way that loses no existing key, and may be recorded.
     Free,
+    /// The ledger has actions under this other keying.
     Conflict(Keying),
 }
 
-pub fn standing(
+pub fn compare_keying(
     action_type: &ActionType,
     wanted: &Keying,
     view: &dyn View,
 ) -> StoreResult<KeyingMatch> {
     Ok(match view.action_type(action_type)? {
         Some(record) if record.keying == *wanted => KeyingMatch::Recorded,
+        // A global route finds the keys that were claimed before the type had any route.
         Some(record)
             if record.has_actions
                 && (record.keying != Keying::UNROUTED || wanted.scope != Scope::Global) =>
@@ -34,27 +38,27 @@ pub fn standing(
     })
 }
 
-/// The scope of a type, if the config or the store has a route for it.
+/// Returns the scope of a type, if the config or the store has a route for it.
 pub fn routed_scope(
     action_type: &ActionType,
     policy: &Policy,
     view: &dyn View,
 ) -> StoreResult<Option<Scope>> {
     Ok(match policy.types.get(action_type) {
-        Some(wanted) => Some(match standing(action_type, wanted, view)? {
+        Some(wanted) => Some(match compare_keying(action_type, wanted, view)? {
             KeyingMatch::Conflict(stored) => stored.scope,
             KeyingMatch::Recorded | KeyingMatch::Free => wanted.scope,
         }),
         None => view
             .action_type(action_type)?
-            .filter(|it| it.keying.is_routed())
-            .map(|it| it.keying.scope),
+            .filter(|record| record.keying.is_routed())
+            .map(|record| record.keying.scope),
     })
 }
 
-/// Has the store remember how a claim keys its type, if that is news. A claim `is_hidden` if no
-/// route that was added later could find it.
-pub fn note(
+/// Records the keying of a claim's type, unless the ledger has it already. A claim `is_hidden` if
+/// no route that was added later could find its action.
+pub fn declare_for_claim(
     action_type: &ActionType,
     is_hidden: bool,
     policy: &Policy,
@@ -63,16 +67,20 @@ pub fn note(
 ) -> StoreResult<()> {
     let news = match (policy.types.get(action_type), view.action_type(action_type)?, is_hidden) {
         (Some(wanted), ..) => {
-            matches!(standing(action_type, wanted, view)?, KeyingMatch::Free).then_some(wanted)
+            matches!(compare_keying(action_type, wanted, view)?, KeyingMatch::Free)
+                .then_some(wanted)
         }
         (None, Some(record), _) if record.keying != Keying::UNROUTED => None,
         (None, _, true) => Some(const { &Keying::HIDDEN }),
         (None, record, false) => record.is_none().then_some(const { &Keying::UNROUTED }),
     };
-    news.into_iter().for_each(|keying| declare(action_type, keying, Origin::Deterministic, draft));
+    if let Some(keying) = news {
+        declare(action_type, keying, Origin::Deterministic, draft);
+    }
     Ok(())
 }
 
+/// Logs that the type has this keying from now on.
 pub fn declare(action_type: &ActionType, keying: &Keying, origin: Origin, draft: &mut Draft) {
     draft.log(
         &RunId::system(),
@@ -81,6 +89,7 @@ pub fn declare(action_type: &ActionType, keying: &Keying, origin: Origin, draft:
     );
 }
 
+/// A type whose keys a config would make differently from those of its existing actions.
 #[derive(Debug, serde::Serialize)]
 pub struct Rekeying {
     pub action_type: ActionType,
@@ -88,14 +97,14 @@ pub struct Rekeying {
     pub configured: Keying,
 }
 
-/// The types that have actions and that `types` would key differently.
+/// Returns the types that have actions and that `types` would key differently.
 pub fn rekeyings(
     types: &BTreeMap<ActionType, Keying>,
     view: &dyn View,
 ) -> StoreResult<Vec<Rekeying>> {
     let mut found = Vec::new();
     for (action_type, configured) in types {
-        if let KeyingMatch::Conflict(stored) = standing(action_type, configured, view)? {
+        if let KeyingMatch::Conflict(stored) = compare_keying(action_type, configured, view)? {
             found.push(Rekeying {
                 action_type: action_type.clone(),
                 stored,
@@ -106,7 +115,8 @@ pub fn rekeyings(
     Ok(found)
 }
 
-/// Records a config's types. If it rekeys any, nothing is recorded unless a person accepts that.
+/// The command that records a config's types, and returns those that it rekeys. If there are any,
+/// nothing is recorded unless a person accepts the changes.
 pub struct DeclareTypes {
     pub types: BTreeMap<ActionType, Keying>,
     pub accept_changes: bool,
@@ -124,7 +134,7 @@ impl Command for DeclareTypes {
         let rekeyings = rekeyings(&self.types, view)?;
         if rekeyings.is_empty() || self.accept_changes {
             for (action_type, keying) in &self.types {
-                match standing(action_type, keying, view)? {
+                match compare_keying(action_type, keying, view)? {
                     KeyingMatch::Recorded => {}
                     KeyingMatch::Free => declare(action_type, keying, Origin::Deterministic, draft),
                     KeyingMatch::Conflict(_) => declare(action_type, keying, Origin::Human, draft),

@@ -7,7 +7,7 @@ use crate::model::event::{Fact, Origin, Withdrawn};
 use crate::model::ids::{ActionId, Nonce};
 use crate::model::time::Timestamp;
 
-/// A withdrawal is safe to run again, and safe whether or not the go-ahead landed.
+/// The command that withdraws a go-ahead. It is safe to run again, and safe whether or not the go-ahead landed.
 #[derive(Clone)]
 pub struct Withdraw {
     pub action_id: ActionId,

@@ -1,3 +1,5 @@
+//! Tests of the ledger's rules, on rows in memory.
+
 mod rows;
 mod rules;
 mod simulation;

@@ -18,7 +18,7 @@ const TIMEOUT: i64 = 60_000;
 const SETTLE_TIME: i64 = 30_000;
 
 impl Rows {
-    /// A request for one key, under a route with `settings`.
+    /// Dispatches a request for one fixed key, under a route with `settings`.
     fn request_under(&mut self, settings: &str, amount: u32) -> DispatchOutcome<Attempt> {
         let policy = policy(&format!(
             "[[routes]]\nhost='a.test'\naction_type='t'\nkey_template='{{id}}'\nclaim='auto'\n{settings}"
@@ -88,7 +88,7 @@ impl Rows {
         })
     }
 
-    /// An attempt that went unanswered and was then judged not to have occurred.
+    /// Makes an attempt that went unanswered and was then judged not to have occurred.
     fn written_off(&mut self, amount: u32) -> Attempt {
         let attempt = self.send(amount);
         self.now += TIMEOUT + SETTLE_TIME + 1;

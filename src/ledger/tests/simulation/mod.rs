@@ -3,23 +3,25 @@
 //! The ledger, the settlement rules and the reading of probes are the real ones. `upstream` is an
 //! independent model that knows what really happened, and `world` judges the ledger against it.
 
+mod promises;
 mod setups;
 mod upstream;
 mod world;
 
-use setups::Setup;
-use world::{Removed, Violation, World};
+use promises::{BrokenPromise, RemovedRule};
+use setups::GatewayConfig;
+use world::Simulation;
 
 const DEFAULT_SCHEDULES: u64 = 5000;
 const MAX_SCHEDULES_TO_FIND_A_FAULT: u64 = 200_000;
 
 fn first_failure(
     seeds: impl Iterator<Item = u64>,
-    removed: Option<Removed>,
-) -> Option<(u64, Violation)> {
-    let setups = Setup::all();
+    removed: Option<RemovedRule>,
+) -> Option<(u64, BrokenPromise)> {
+    let setups = GatewayConfig::all();
     seeds
-        .map(|seed| (seed, World::new(seed, &setups, removed).run()))
+        .map(|seed| (seed, Simulation::new(seed, &setups, removed).run()))
         .find_map(|(seed, ran)| Some((seed, ran.err()?)))
 }
 
@@ -35,21 +37,21 @@ fn no_schedule_has_a_duplicate_a_lost_outcome_or_a_dead_end() {
 
 #[test]
 fn it_fails_when_any_rule_of_time_is_removed() {
-    use Violation::{DeadEnd, Duplicate, FreedThoughPerformed, LostSuccess};
+    use BrokenPromise::{DeadEnd, Duplicate, FreedThoughPerformed, LostSuccess};
     // Two sends of a key that was wrongly freed show as one or the other, whichever comes first.
-    const FREED: &[Violation] = &[Duplicate, FreedThoughPerformed];
+    const FREED: &[BrokenPromise] = &[Duplicate, FreedThoughPerformed];
     for (removed, expected) in [
-        (Removed::RecordOfDispatch, FREED),
-        (Removed::WriteDeadline, FREED),
-        (Removed::Lapse, &[DeadEnd]),
-        (Removed::LateSuccess, &[LostSuccess]),
-        (Removed::CurrentAttemptOnly, FREED),
-        (Removed::ResendIsIdentical, &[Duplicate]),
-        (Removed::ResendWindow, &[Duplicate]),
-        (Removed::ResendNeverFrees, FREED),
-        (Removed::VerdictNamesAttempt, FREED),
-        (Removed::VerdictWaits, FREED),
-        (Removed::NewKeyAfterFailure, &[DeadEnd]),
+        (RemovedRule::RecordOfDispatch, FREED),
+        (RemovedRule::WriteDeadline, FREED),
+        (RemovedRule::Lapse, &[DeadEnd]),
+        (RemovedRule::LateSuccess, &[LostSuccess]),
+        (RemovedRule::CurrentAttemptOnly, FREED),
+        (RemovedRule::ResendIsIdentical, &[Duplicate]),
+        (RemovedRule::ResendWindow, &[Duplicate]),
+        (RemovedRule::ResendNeverFrees, FREED),
+        (RemovedRule::VerdictNamesAttempt, FREED),
+        (RemovedRule::VerdictWaits, FREED),
+        (RemovedRule::NewKeyAfterFailure, &[DeadEnd]),
     ] {
         let failure = first_failure(0..MAX_SCHEDULES_TO_FIND_A_FAULT, Some(removed));
         println!("without {removed:?}: (seed, violation) = {failure:?}");

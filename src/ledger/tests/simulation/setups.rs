@@ -7,31 +7,32 @@ use crate::policy::keys::effect::Effect;
 use crate::testing::samples::{effect, policy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Payload {
+pub struct Charge {
     pub amount: u32,
-    /// Outside `match_fields`, where a config has them.
+    /// A field that `match_fields` leaves out, in the configs that set it.
     pub note: u32,
     pub account: &'static str,
 }
 
 /// The usual request, then one that differs in each way.
-pub const PAYLOADS: [Payload; 4] = [
-    Payload { amount: 10, note: 0, account: "a" },
-    Payload { amount: 20, note: 0, account: "a" },
-    Payload { amount: 10, note: 1, account: "a" },
-    Payload { amount: 10, note: 0, account: "b" },
+pub const CHARGES: [Charge; 4] = [
+    Charge { amount: 10, note: 0, account: "a" },
+    Charge { amount: 20, note: 0, account: "a" },
+    Charge { amount: 10, note: 1, account: "a" },
+    Charge { amount: 10, note: 0, account: "b" },
 ];
 
-/// Times are in milliseconds. Each config tells the truth about the upstream for what it sends.
-pub struct Setup {
+/// One gateway's config, with times in milliseconds. The simulated upstream keeps to the times of
+/// the config that sent each request.
+pub struct GatewayConfig {
     pub timeout: i64,
     pub settle_time: i64,
     pub window: Option<i64>,
     pub policy: Arc<Policy>,
-    pub effects: [Arc<Effect>; PAYLOADS.len()],
+    pub effects: [Arc<Effect>; CHARGES.len()],
 }
 
-impl Setup {
+impl GatewayConfig {
     pub fn all() -> Vec<Self> {
         let mut all = Vec::new();
         for (timeout, settle_time) in [(1000, 1000), (2000, 4000), (9000, 3000)] {
@@ -54,7 +55,7 @@ impl Setup {
              probe = {{ url = 'https://pay.test/?order={{key}}', occurred_when = {{ status = 200 }}, absent_when = {{ status = 404 }} }}",
             idempotency.unwrap_or_default()
         ));
-        let effects = PAYLOADS.map(|Payload { amount, note, account }| {
+        let effects = CHARGES.map(|Charge { amount, note, account }| {
             let body = format!(r#"{{"order": 1, "amount": {amount}, "note": {note}}}"#);
             Arc::new(
                 effect(

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use http::{HeaderMap, Method, StatusCode};
 
-use super::setups::{PAYLOADS, Payload, Setup};
-use super::upstream::{CHARGED, Letter, Reply, Upstream};
+use super::promises::{BrokenPromise, RemovedRule};
+use super::setups::{CHARGES, Charge, GatewayConfig};
+use super::upstream::{CHARGED, HttpReply, Upstream, WireRequest};
 use crate::ledger::actions::claim::{Claim, ClaimRequest};
 use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
 use crate::ledger::actions::doubt::as_of;
@@ -28,47 +29,18 @@ const FAULTY_STEPS: usize = 120;
 const CALM_ROUNDS: usize = 4;
 const PROBE: Witness = Witness::Probe(Sight { tenants: false, runs: false });
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Violation {
-    Duplicate,
-    /// The ledger lets the key be sent, though the card was charged.
-    FreedThoughPerformed,
-    /// The ledger or a client believes in a charge that was not made, or not as that client asked.
-    Swallowed,
-    /// A gateway heard of a success, and the ledger does not have it or has dropped it.
-    LostSuccess,
-    /// With every fault over, the charge still cannot be made.
-    DeadEnd,
-}
-
-/// A rule of time, or a clause of one. Each is removed by hiding from the real code the fact that
-/// it rests on or, for the deadline and the new key, by having the sender ignore its permit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Removed {
-    RecordOfDispatch,
-    WriteDeadline,
-    Lapse,
-    LateSuccess,
-    CurrentAttemptOnly,
-    ResendIsIdentical,
-    ResendWindow,
-    ResendNeverFrees,
-    VerdictNamesAttempt,
-    VerdictWaits,
-    NewKeyAfterFailure,
-}
-
 #[derive(Clone, Copy)]
 struct Gateway<'a> {
     id: GatewayId,
-    setup: &'a Setup,
+    setup: &'a GatewayConfig,
     is_paused: bool,
 }
 
+/// A gateway's task that has a permit, from its dispatch to its settlement.
 struct Sender {
     gateway: usize,
     attempt: Attempt,
-    payload: Payload,
+    payload: Charge,
     began: i64,
     stage: Stage,
 }
@@ -76,28 +48,28 @@ struct Sender {
 enum Stage {
     Permitted,
     Written,
-    Answered(Reply),
+    Answered(HttpReply),
     Unanswered(Cause),
 }
 
 /// A probe or a person, between looking and saying so.
-struct Look {
+struct Inspection {
     witness: Witness,
     attempt: u32,
     began: i64,
     saw: Option<u16>,
 }
 
-pub struct World<'a> {
+pub struct Simulation<'a> {
     rng: Rng,
-    setups: &'a [Setup],
-    removed: Option<Removed>,
+    setups: &'a [GatewayConfig],
+    removed: Option<RemovedRule>,
     is_calm: bool,
     rows: Rows,
     gateways: [Gateway<'a>; 2],
     senders: Vec<Sender>,
-    letters: Vec<Letter>,
-    looks: Vec<Look>,
+    on_the_wire: Vec<WireRequest>,
+    inspections: Vec<Inspection>,
     upstream: Upstream,
     /// How long the upstream keeps each key: as long as the config that first sent it said.
     windows: HashMap<Nonce, i64>,
@@ -106,10 +78,10 @@ pub struct World<'a> {
     has_completed: bool,
 }
 
-type Checked = Result<(), Violation>;
+type Checked = Result<(), BrokenPromise>;
 
-impl<'a> World<'a> {
-    pub fn new(seed: u64, setups: &'a [Setup], removed: Option<Removed>) -> Self {
+impl<'a> Simulation<'a> {
+    pub fn new(seed: u64, setups: &'a [GatewayConfig], removed: Option<RemovedRule>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let setup = &setups[rng.usize(..setups.len())];
         let gateways =
@@ -123,8 +95,8 @@ impl<'a> World<'a> {
             rows,
             gateways,
             senders: vec![],
-            letters: vec![],
-            looks: vec![],
+            on_the_wire: vec![],
+            inspections: vec![],
             upstream,
             windows: HashMap::new(),
             last_key: None,
@@ -143,7 +115,7 @@ impl<'a> World<'a> {
         for _ in 0..CALM_ROUNDS {
             self.finish_all()?;
             self.rows.now += 13_000;
-            self.begin_look(PROBE);
+            self.begin_inspection(PROBE);
             self.finish_all()?;
             if let Some(action) = self.action() {
                 self.rows.commit(&Raise { action_id: action.id, configured: 1, by: 1 });
@@ -152,29 +124,32 @@ impl<'a> World<'a> {
             self.request(0, 0)?;
         }
         self.finish_all()?;
-        if self.has_completed { Ok(()) } else { Err(Violation::DeadEnd) }
+        if self.has_completed { Ok(()) } else { Err(BrokenPromise::DeadEnd) }
     }
 
+    /// Makes one random thing happen. The ranges are the relative odds.
     fn step(&mut self) -> Checked {
         let (gateway, pick) = (self.rng.usize(..2), self.rng.usize(..64));
         match self.rng.u8(..40) {
             0..=7 if !self.gateways[gateway].is_paused => {
-                self.request(gateway, pick.saturating_sub(64 - PAYLOADS.len() * 4) / 4)?
+                self.request(gateway, pick.saturating_sub(64 - CHARGES.len() * 4) / 4)?
             }
             8..=9 => self.claim(gateway),
             10..=17 if !self.senders.is_empty() => {
                 self.advance_sender(pick % self.senders.len())?
             }
-            18..=20 if !self.letters.is_empty() => self.deliver(pick % self.letters.len()),
+            18..=20 if !self.on_the_wire.is_empty() => self.deliver(pick % self.on_the_wire.len()),
             21..=27 => self.rows.now += self.rng.i64(0..3000),
             28 => self.restart(gateway),
             29..=30 => self.gateways[gateway].is_paused ^= true,
-            31..=32 => self.begin_look(if pick % 2 == 0 {
+            31..=32 => self.begin_inspection(if pick % 2 == 0 {
                 PROBE
             } else {
                 Witness::Person { force: false }
             }),
-            33..=37 if !self.looks.is_empty() => self.advance_look(pick % self.looks.len()),
+            33..=37 if !self.inspections.is_empty() => {
+                self.advance_inspection(pick % self.inspections.len())
+            }
             38 => drop(self.rows.sweep().map(|sweep| self.commit(&sweep, |_| {}))),
             _ => {}
         }
@@ -182,8 +157,11 @@ impl<'a> World<'a> {
     }
 
     fn finish_all(&mut self) -> Checked {
-        while !self.letters.is_empty() || !self.senders.is_empty() || !self.looks.is_empty() {
-            if !self.letters.is_empty() {
+        while !self.on_the_wire.is_empty()
+            || !self.senders.is_empty()
+            || !self.inspections.is_empty()
+        {
+            if !self.on_the_wire.is_empty() {
                 self.deliver(0);
             } else if let Some(sender) = self.senders.first() {
                 if matches!(sender.stage, Stage::Written) {
@@ -191,32 +169,37 @@ impl<'a> World<'a> {
                 }
                 self.advance_sender(0)?;
             } else {
-                self.advance_look(0);
+                self.advance_inspection(0);
             }
             self.check()?;
         }
         Ok(())
     }
 
+    /// Compares the ledger with what the upstream really did.
     fn check(&mut self) -> Checked {
         let status = self.rows.actions.values().next().map(|action| action.status);
         let had_completed =
             std::mem::replace(&mut self.has_completed, status == Some(Status::Completed));
         match (status, self.upstream.charges.len()) {
-            (_, 2..) => Err(Violation::Duplicate),
+            (_, 2..) => Err(BrokenPromise::Duplicate),
             (None | Some(Status::Started | Status::Failed), 1) => {
-                Err(Violation::FreedThoughPerformed)
+                Err(BrokenPromise::FreedThoughPerformed)
             }
-            (Some(Status::Completed), 0) => Err(Violation::Swallowed),
-            _ if had_completed && !self.has_completed => Err(Violation::LostSuccess),
+            (Some(Status::Completed), 0) => Err(BrokenPromise::Swallowed),
+            _ if had_completed && !self.has_completed => Err(BrokenPromise::LostSuccess),
             _ => Ok(()),
         }
     }
 
-    fn told_of_success(&self, asked: Payload) -> Checked {
+    fn told_of_success(&self, asked: Charge) -> Checked {
         let is_theirs =
-            |charge: &Payload| (charge.amount, charge.account) == (asked.amount, asked.account);
-        if self.upstream.charges.iter().any(is_theirs) { Ok(()) } else { Err(Violation::Swallowed) }
+            |charge: &Charge| (charge.amount, charge.account) == (asked.amount, asked.account);
+        if self.upstream.charges.iter().any(is_theirs) {
+            Ok(())
+        } else {
+            Err(BrokenPromise::Swallowed)
+        }
     }
 
     fn action(&self) -> Option<Action> {
@@ -227,31 +210,24 @@ impl<'a> World<'a> {
             .map(|action| as_of(action.clone(), &self.rows, Timestamp(self.rows.now)))
     }
 
-    fn is_without(&self, rule: Removed) -> bool {
+    fn is_without(&self, rule: RemovedRule) -> bool {
         self.removed == Some(rule)
     }
 
-    /// Decides, on a row that `hide` has altered if a rule is removed.
+    /// Runs a command without committing it. If a rule is removed, `hide` first alters the row.
     fn decide<C: Command>(&self, command: &C, hide: impl Fn(&mut Action)) -> (C::Outcome, Draft) {
         let altered = self.removed.map(|removed| {
             let mut rows = self.rows.clone();
             for action in rows.actions.values_mut() {
-                action.flight = action.flight.filter(|_| removed != Removed::Lapse);
+                action.flight = action.flight.filter(|_| removed != RemovedRule::Lapse);
                 hide(action);
             }
             rows
         });
+        let rows = altered.as_ref().unwrap_or(&self.rows);
         let mut draft = Draft::default();
-        (
-            command
-                .decide(
-                    altered.as_ref().unwrap_or(&self.rows),
-                    Timestamp(self.rows.now),
-                    &mut draft,
-                )
-                .unwrap(),
-            draft,
-        )
+        let outcome = command.decide(rows, Timestamp(self.rows.now), &mut draft).unwrap();
+        (outcome, draft)
     }
 
     fn commit<C: Command>(&mut self, command: &C, hide: impl Fn(&mut Action)) -> C::Outcome {
@@ -260,7 +236,8 @@ impl<'a> World<'a> {
         outcome
     }
 
-    /// `kill -9`, which others may or may not notice, and a start with the same or an edited config.
+    /// Kills a gateway, which others may or may not notice, and starts it with the same config or
+    /// with another.
     fn restart(&mut self, number: usize) {
         self.senders.retain(|sender| sender.gateway != number);
         let gateway = &mut self.gateways[number];
@@ -275,7 +252,7 @@ impl<'a> World<'a> {
     }
 
     fn claim(&mut self, gateway: usize) {
-        let Setup { policy, effects: [effect, ..], .. } = self.gateways[gateway].setup;
+        let GatewayConfig { policy, effects: [effect, ..], .. } = self.gateways[gateway].setup;
         let (action_type, key) = (effect.route.action_type.clone(), effect.key.clone());
         let request = ClaimRequest {
             action_type,
@@ -305,25 +282,27 @@ impl<'a> World<'a> {
             held: false,
             waited: !self.is_calm && self.rng.u8(..8) == 0,
         };
-        let (admission, draft) =
+        let (outcome, draft) =
             self.decide(&dispatch, |action| match (removed, &mut action.upstream_key) {
-                (Some(Removed::ResendWindow), Some(key)) => key.expires_at = Timestamp(i64::MAX),
-                (Some(Removed::ResendIsIdentical), _) if action.status.holds_key() => {
+                (Some(RemovedRule::ResendWindow), Some(key)) => {
+                    key.expires_at = Timestamp(i64::MAX)
+                }
+                (Some(RemovedRule::ResendIsIdentical), _) if action.status.holds_key() => {
                     action.signature = Some(dispatch.effect.signature(None, self.rows.salt()));
                 }
                 _ => {}
             });
-        match admission {
+        match outcome {
             DispatchOutcome::Send(mut attempt) => {
                 if let Some(key) = &mut attempt.upstream_key {
                     key.value = self
                         .last_key
-                        .filter(|_| removed == Some(Removed::NewKeyAfterFailure))
+                        .filter(|_| removed == Some(RemovedRule::NewKeyAfterFailure))
                         .unwrap_or(key.value);
                     self.windows.entry(key.value).or_insert(setup.window.unwrap_or(0));
                     self.last_key = Some(key.value);
                 }
-                attempt.is_resend &= !self.is_without(Removed::ResendNeverFrees);
+                attempt.is_resend &= !self.is_without(RemovedRule::ResendNeverFrees);
                 // A commit that fails may have landed or not, and its sender cannot tell which.
                 let has_failed = !self.is_calm && self.rng.u8(..10) == 0;
                 if !has_failed || self.rng.bool() {
@@ -335,7 +314,7 @@ impl<'a> World<'a> {
                 self.senders.push(Sender {
                     gateway,
                     attempt,
-                    payload: PAYLOADS[variant],
+                    payload: CHARGES[variant],
                     began: self.rows.now,
                     stage,
                 });
@@ -344,14 +323,14 @@ impl<'a> World<'a> {
             DispatchOutcome::Replay { response, .. }
                 if response.decode().unwrap().0.body() == CHARGED.1 =>
             {
-                self.told_of_success(PAYLOADS[variant])
+                self.told_of_success(CHARGES[variant])
             }
             _ => Ok(()),
         }
     }
 
     fn advance_sender(&mut self, index: usize) -> Checked {
-        let (now, may_write_late) = (self.rows.now, self.is_without(Removed::WriteDeadline));
+        let (now, may_write_late) = (self.rows.now, self.is_without(RemovedRule::WriteDeadline));
         let sender = &mut self.senders[index];
         let Gateway { setup, is_paused, .. } = self.gateways[sender.gateway];
         let is_overdue = now > sender.attempt.deadline.0;
@@ -367,7 +346,7 @@ impl<'a> World<'a> {
                     .as_ref()
                     .map(|key| (key.value, self.windows[&key.value]));
                 let act_by = now.max(sender.began + setup.timeout) + setup.settle_time;
-                self.letters.push(Letter {
+                self.on_the_wire.push(WireRequest {
                     sender: sender.attempt.id,
                     payload: sender.payload,
                     key,
@@ -386,17 +365,16 @@ impl<'a> World<'a> {
     }
 
     fn deliver(&mut self, index: usize) {
-        let letter = self.letters.swap_remove(index);
-        if self.rows.now <= letter.act_by {
+        let request = self.on_the_wire.swap_remove(index);
+        if self.rows.now <= request.act_by {
             let reply = self.upstream.handle(
-                &letter,
+                &request,
                 self.rows.now,
                 (!self.is_calm).then_some(&mut self.rng),
             );
-            let waiting = self
-                .senders
-                .iter_mut()
-                .find(|it| it.attempt.id == letter.sender && matches!(it.stage, Stage::Written));
+            let waiting = self.senders.iter_mut().find(|sender| {
+                sender.attempt.id == request.sender && matches!(sender.stage, Stage::Written)
+            });
             if let Some(sender) = waiting.filter(|_| self.is_calm || self.rng.u8(..4) > 0) {
                 sender.stage = Stage::Answered(reply);
             }
@@ -405,10 +383,10 @@ impl<'a> World<'a> {
 
     fn settle(&mut self, index: usize) -> Checked {
         let Sender { gateway, attempt, payload, stage, .. } = &self.senders[index];
-        let (Setup { policy, effects: [effect, ..], .. }, payload) =
+        let (GatewayConfig { policy, effects: [effect, ..], .. }, payload) =
             (self.gateways[*gateway].setup, *payload);
         let (settle, is_success) = match *stage {
-            Stage::Answered(reply @ Reply(status, body)) => {
+            Stage::Answered(reply @ HttpReply(status, body)) => {
                 let (status, headers) = (StatusCode::from_u16(status).unwrap(), &HeaderMap::new());
                 let origin = &WebOrigin::new(Scheme::Https, Host::Name("pay.test".into()), None);
                 let answer = UpstreamResponse {
@@ -439,8 +417,8 @@ impl<'a> World<'a> {
         };
         let (removed, Attempt { id, number, .. }) = (self.removed, settle.attempt.clone());
         self.commit(&settle, |action| match removed {
-            Some(Removed::CurrentAttemptOnly) => action.dispatch_id = Some(id),
-            Some(Removed::LateSuccess) if action.dispatch_id != Some(id) => {
+            Some(RemovedRule::CurrentAttemptOnly) => action.dispatch_id = Some(id),
+            Some(RemovedRule::LateSuccess) if action.dispatch_id != Some(id) => {
                 action.completed_by = Some(number)
             }
             _ => {}
@@ -452,28 +430,33 @@ impl<'a> World<'a> {
         match self.action() {
             _ if !is_success => Ok(()),
             Some(Action { status: Status::Completed, .. }) => self.told_of_success(payload),
-            _ => Err(Violation::LostSuccess),
+            _ => Err(BrokenPromise::LostSuccess),
         }
     }
 
-    fn begin_look(&mut self, witness: Witness) {
+    fn begin_inspection(&mut self, witness: Witness) {
         let now = self.rows.now;
         // A person looks when `actions` says that the upstream is quiet, and may answer much later.
         let is_time = |action: &Action| witness == PROBE || action.quiet_at < Some(Timestamp(now));
         if let Some(action) = self.action().filter(|action| action.is_in_doubt() && is_time(action))
         {
-            self.looks.push(Look { witness, attempt: action.attempt, began: now, saw: None });
+            self.inspections.push(Inspection {
+                witness,
+                attempt: action.attempt,
+                began: now,
+                saw: None,
+            });
         }
     }
 
-    fn advance_look(&mut self, index: usize) {
-        let Some(status) = self.looks[index].saw else {
+    fn advance_inspection(&mut self, index: usize) {
+        let Some(status) = self.inspections[index].saw else {
             let is_down = !self.is_calm && self.rng.u8(..6) == 0;
-            self.looks[index].saw = Some(if is_down { 503 } else { self.upstream.probe() });
+            self.inspections[index].saw = Some(if is_down { 503 } else { self.upstream.probe() });
             return;
         };
-        let (Look { witness, attempt, began, .. }, action) =
-            (self.looks.swap_remove(index), self.action().unwrap());
+        let (Inspection { witness, attempt, began, .. }, action) =
+            (self.inspections.swap_remove(index), self.action().unwrap());
         let today = self.gateways[self.rng.usize(..2)].setup;
         let answer = UpstreamResponse {
             status: StatusCode::from_u16(status).unwrap(),
@@ -490,8 +473,11 @@ impl<'a> World<'a> {
             Finding::Absent => Verdict::NotOccurred,
             Finding::Unclear(_) => return,
         };
-        let attempt =
-            if self.is_without(Removed::VerdictNamesAttempt) { action.attempt } else { attempt };
+        let attempt = if self.is_without(RemovedRule::VerdictNamesAttempt) {
+            action.attempt
+        } else {
+            attempt
+        };
         let looked_at = Timestamp(if witness == PROBE { began } else { self.rows.now });
         let (removed, quiet_by_today) =
             (self.removed, Timestamp(self.last_dispatch + today.timeout + today.settle_time));
@@ -507,8 +493,8 @@ impl<'a> World<'a> {
         };
         // A refused verdict is the ledger doing its job.
         let _ = self.commit(&resolve, |action| match removed {
-            Some(Removed::VerdictWaits) => action.quiet_at = None,
-            Some(Removed::RecordOfDispatch) => action.quiet_at = Some(quiet_by_today),
+            Some(RemovedRule::VerdictWaits) => action.quiet_at = None,
+            Some(RemovedRule::RecordOfDispatch) => action.quiet_at = Some(quiet_by_today),
             _ => {}
         });
     }

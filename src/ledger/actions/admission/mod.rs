@@ -1,0 +1,51 @@
+//! Answers "may this key go ahead?" for a request, a claim and a tool call alike.
+//!
+//! A command first looks at the key's own action, which may already give the answer: a replay, a
+//! wait, or "completed". If that leaves the way open, it calls [`admit`] in the same commit. A
+//! request that is admitted may then still be held for an approval.
+//!
+//! To add a check, write it in `checks.rs`, give [`Obstacle`] a variant, and add it to the list.
+
+mod candidate;
+mod checks;
+mod holders;
+mod obstacle;
+
+pub use candidate::{Candidate, Intent};
+pub use checks::is_out_of_attempts;
+pub use obstacle::Obstacle;
+
+use crate::ledger::python::imported_keys::forebear;
+use crate::ledger::{StoreResult, View};
+
+/// Returns the first thing that stands in the candidate's way, or `None` if it may go ahead.
+pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Obstacle>> {
+    let imported = forebear(candidate.identity, None, view)?;
+
+    if let Some(holder) = holders::find(candidate, imported.as_ref(), view)? {
+        return Ok(Some(Obstacle::HeldBy(Box::new(holder))));
+    }
+    if let Some(refusal) = checks::barred_run(candidate, view)? {
+        return Ok(Some(Obstacle::RunBarred(refusal)));
+    }
+    if let Some(stored) = checks::conflicting_keying(candidate) {
+        return Ok(Some(Obstacle::Rekeyed(stored.clone())));
+    }
+    if let Some(authority) = checks::consumed_authority(candidate, view)? {
+        return Ok(Some(Obstacle::AuthorityConsumed(authority)));
+    }
+    if let Some(action) = checks::exhausted_budget(candidate) {
+        return Ok(Some(Obstacle::OutOfAttempts(Box::new(action.clone()))));
+    }
+    let last_status = candidate.action.or(imported.as_ref()).map(|action| action.status);
+    if checks::lacks_claim(candidate, last_status) {
+        return Ok(Some(Obstacle::Unclaimed { last_status }));
+    }
+    if let Some(field) = checks::unexpected_field(candidate, view) {
+        return Ok(Some(Obstacle::UnexpectedValue { field: field.into() }));
+    }
+    if let Some((grant, prior)) = checks::used_grant(candidate, view)? {
+        return Ok(Some(Obstacle::GrantUsed { grant: grant.clone(), prior: Box::new(prior) }));
+    }
+    Ok(None)
+}

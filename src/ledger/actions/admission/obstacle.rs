@@ -1,0 +1,51 @@
+//! The reasons for which a key is not admitted.
+
+use crate::ledger::refusals;
+use crate::model::action::{Action, Grant, Keying, Status};
+use crate::model::authority::Consumed;
+use crate::model::refusal::{Refusal, Subject};
+
+/// What stands in a key's way. The variants are in the order in which they are checked.
+pub enum Obstacle {
+    /// Another action stands for the same effect, and is completed, under way or in doubt.
+    HeldBy(Box<Action>),
+    /// The run is frozen, revoked or closed, or lacks a capability.
+    RunBarred(Refusal),
+    /// The ledger has this keying for the type, and the route has another.
+    Rekeyed(Keying),
+    AuthorityConsumed(Consumed),
+    OutOfAttempts(Box<Action>),
+    /// The key needs an open claim, and has none.
+    Unclaimed {
+        last_status: Option<Status>,
+    },
+    /// The claim said to expect another value in this field.
+    UnexpectedValue {
+        field: String,
+    },
+    /// The claim's grant was used by the action `prior`.
+    GrantUsed {
+        grant: Grant,
+        prior: Box<Action>,
+    },
+}
+
+impl Obstacle {
+    /// Words the obstacle for the agent.
+    pub fn into_refusal(self, subject: Subject) -> Refusal {
+        match self {
+            Self::HeldBy(holder) => refusals::held_elsewhere(subject, &holder),
+            Self::RunBarred(refusal) => refusal,
+            Self::Rekeyed(stored) => refusals::rekeyed(subject, &stored),
+            Self::AuthorityConsumed(authority) => {
+                refusals::authority_consumed(&subject.identity, &authority)
+            }
+            Self::OutOfAttempts(action) => refusals::budget_exhausted(&action),
+            Self::Unclaimed { last_status } => refusals::claim_required(subject, last_status),
+            Self::UnexpectedValue { field } => refusals::unexpected_value(subject, &field),
+            Self::GrantUsed { grant, prior } => {
+                refusals::grant_used(&subject.identity, &grant, &prior)
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Answers a request whose key already has an action: with a replay, a wait or a refusal, or by
+//! leaving the way open for it to be sent.
+
+use super::admission::is_out_of_attempts;
+use super::repeats::may_repeat;
+use crate::ledger::{StoreResult, View, refusals};
+use crate::model::action::{Action, Status};
+use crate::model::ids::Tenant;
+use crate::model::refusal::{Refusal, Subject};
+use crate::model::response::StoredResponse;
+use crate::model::time::Timestamp;
+use crate::policy::Policy;
+use crate::policy::keys::effect::{Effect, Likeness};
+use crate::policy::rules::rule::OnDuplicate;
+
+/// A request, with the action that an earlier request or a claim has made for its key.
+pub struct Duplicate<'a> {
+    pub policy: &'a Policy,
+    pub effect: &'a Effect,
+    pub tenant: Option<&'a Tenant>,
+    pub subject: &'a Subject,
+    pub action: &'a Action,
+    /// Whether the request has already waited for another that was in flight.
+    pub waited: bool,
+    pub view: &'a dyn View,
+    pub now: Timestamp,
+}
+
+/// How a duplicate is answered without being sent.
+pub enum DuplicateAnswer {
+    Replay(StoredResponse),
+    /// An earlier request is in flight, and its outcome will be this one's too.
+    Wait,
+    Refuse(Refusal),
+}
+
+/// Why an unknown action cannot be sent again under its idempotency key.
+enum NoResend {
+    /// The first send carried no idempotency key, or the route no longer has one.
+    NoUpstreamKey,
+    DifferentRequest,
+    KeyMayExpire,
+    OutOfAttempts,
+}
+
+impl NoResend {
+    fn explanation(&self) -> Option<&'static str> {
+        match self {
+            Self::NoUpstreamKey => None,
+            Self::DifferentRequest => Some("this request or its account differs from the first"),
+            Self::KeyMayExpire => {
+                Some("the upstream could forget its idempotency key before a resend was over")
+            }
+            Self::OutOfAttempts => Some("it has used all of its attempts"),
+        }
+    }
+}
+
+impl Duplicate<'_> {
+    /// Returns the request's answer, or `None` if the action's status lets it be sent.
+    pub fn answer(&self) -> StoreResult<Option<DuplicateAnswer>> {
+        let Self { action, effect, .. } = *self;
+        // A write that sets a state waits only for its turn, and is then sent like any other.
+        let shares_outcome = self.waited && effect.route.on_duplicate != OnDuplicate::Send;
+        if !shares_outcome && may_repeat(&effect.route, action, self.now) {
+            return Ok(None);
+        }
+        let subject = || self.subject.clone();
+        let refusal = match action.status {
+            Status::InFlight if action.is_at_tool() => refusals::held_elsewhere(subject(), action),
+            Status::InFlight => return Ok(Some(DuplicateAnswer::Wait)),
+            Status::Unknown => match self.check_resend() {
+                Ok(()) if shares_outcome => refusals::first_in_doubt(subject()),
+                Ok(()) => return Ok(None),
+                Err(why) => refusals::outcome_unknown(subject(), action, why.explanation()),
+            },
+            Status::Started if !action.sendable => {
+                refusals::outcome_unknown(subject(), action, None)
+            }
+            Status::Started | Status::Failed | Status::Compensated if !shares_outcome => {
+                return Ok(None);
+            }
+            Status::Completed | Status::Started | Status::Failed | Status::Compensated => {
+                return self.earlier_outcome().map(Some);
+            }
+        };
+        Ok(Some(DuplicateAnswer::Refuse(refusal)))
+    }
+
+    /// Answers with the earlier request's response if it may, or else says what came of that request.
+    fn earlier_outcome(&self) -> StoreResult<DuplicateAnswer> {
+        let sent = self.action.signature.as_ref();
+        let likeness = sent.map(|sent| self.effect.compare(sent, self.tenant, self.view.salt()));
+        let may_replay = self.effect.route.on_duplicate == OnDuplicate::Replay
+            && likeness == Some(Likeness::Same);
+        if may_replay && let Some(response) = self.stored_response()? {
+            return Ok(DuplicateAnswer::Replay(response));
+        }
+        Ok(DuplicateAnswer::Refuse(if self.action.status == Status::Completed {
+            self.already_done(likeness)
+        } else {
+            refusals::first_not_performed(self.subject.clone(), self.action)
+        }))
+    }
+
+    /// Returns the stored response, if it has not expired and is the one that the chain names.
+    fn stored_response(&self) -> StoreResult<Option<StoredResponse>> {
+        let Some(kept) = self.action.response else { return Ok(None) };
+        if self.now > kept.since.plus(self.policy.limits.response_retention) {
+            return Ok(None);
+        }
+        Ok(self.view.response(self.action)?.filter(|response| response.digest() == kept.digest))
+    }
+
+    /// Words the refusal for a completed action by how this request differs from the one sent.
+    fn already_done(&self, likeness: Option<Likeness>) -> Refusal {
+        let subject = self.subject.clone();
+        let effect = self.effect;
+        match likeness.zip(self.action.signature.as_ref()) {
+            Some((Likeness::OtherPayload, sent)) => {
+                let differences = effect.differences(sent, self.tenant, self.view.salt());
+                refusals::done_differently(subject, &differences, effect.route.on_duplicate)
+            }
+            Some((Likeness::OtherOperation, _)) => {
+                refusals::done_as_another_operation(subject, &effect.operation_headers())
+            }
+            Some((Likeness::OtherAccount, _)) => refusals::done_by_another_account(subject),
+            Some((Likeness::Same, _)) | None => {
+                refusals::completed(subject, effect.unused_name.as_ref())
+            }
+        }
+    }
+
+    /// An unknown action may be sent again only where the upstream is sure to see that it is the
+    /// same request, and so to perform it at most once.
+    fn check_resend(&self) -> Result<(), NoResend> {
+        let Self { action, effect, .. } = *self;
+        let route = &effect.route;
+        let (Some(upstream_key), Some(sent), Some(_)) =
+            (&action.upstream_key, &action.signature, &route.idempotency)
+        else {
+            return Err(NoResend::NoUpstreamKey);
+        };
+        if !effect.is_exactly(sent, self.tenant, self.view.salt()) {
+            return Err(NoResend::DifferentRequest);
+        }
+        // The first send may have had a longer timeout, and be the last to arrive.
+        let over_at = Some(self.now.plus(route.timeout + route.settle_time)).max(action.quiet_at);
+        if over_at >= Some(upstream_key.expires_at) {
+            return Err(NoResend::KeyMayExpire);
+        }
+        if is_out_of_attempts(action, self.policy.route_budget(route)) {
+            return Err(NoResend::OutOfAttempts);
+        }
+        Ok(())
+    }
+}
