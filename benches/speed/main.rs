@@ -3,6 +3,7 @@
 //! `cargo bench --bench speed [-- [quick] PART...]`, on Linux.
 //! `docs/internals/performance.md` has the method.
 
+mod baseline;
 mod footprint;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest of their harness")]
 #[path = "../../tests/e2e/harness/mod.rs"]
@@ -25,7 +26,7 @@ use servers::Upstream;
 const CONNECTIONS: usize = 64;
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("http", http),
     ("https", https),
     ("guarded", guarded),
@@ -34,6 +35,7 @@ const PARTS: [(&str, Part); 8] = [
     ("memory", footprint::memory),
     ("large", footprint::large),
     ("resume", recovery::resume),
+    ("baseline", baseline::compare),
 ];
 
 pub struct Bench {

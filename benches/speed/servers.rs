@@ -155,7 +155,12 @@ impl Upstream {
 
     /// A gateway with an empty ledger, and `allow` as the end of its rule for HTTPS.
     pub fn ours(&self, postgres: Option<Database>, allow: &str) -> Ours {
-        let (world, Self { plain, secure, .. }) = (World::with_ledger_in(postgres), self);
+        self.gateway_in(World::with_ledger_in(postgres), allow)
+    }
+
+    /// Does the same as [`Self::ours`], in a world that the caller has made.
+    pub fn gateway_in(&self, world: World, allow: &str) -> Ours {
+        let Self { plain, secure, .. } = self;
         for name in [".continuum/ca.pem", ".continuum/ca.key"] {
             std::fs::copy(self.path(name), world.path(name)).unwrap();
         }

@@ -16,6 +16,8 @@ use super::{Call, Connection, Database, Message, TestCa, wait_until};
 pub struct World {
     directory: tempfile::TempDir,
     pub postgres: Option<Database>,
+    /// The program that [`Self::command`] runs.
+    pub binary: PathBuf,
 }
 
 pub struct Ran {
@@ -70,7 +72,8 @@ impl World {
     }
 
     pub fn with_ledger_in(postgres: Option<Database>) -> Self {
-        let world = Self { directory: tempfile::tempdir().unwrap(), postgres };
+        let binary = env!("CARGO_BIN_EXE_continuum").into();
+        let world = Self { directory: tempfile::tempdir().unwrap(), postgres, binary };
         std::fs::create_dir(world.path(".continuum")).unwrap();
         world
     }
@@ -127,7 +130,7 @@ impl World {
     }
 
     pub fn command(&self, args: &str) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_continuum"));
+        let mut command = self.program(self.binary.to_str().unwrap());
         command.args(args.split_whitespace());
         command
     }
