@@ -1,148 +1,65 @@
-//! One commit in the making: it seals events, folds them into rows, and shows those rows to the
-//! commands that follow. A backend only reads rows for it and keeps its [`Writes`].
+//! One commit in the making, shared by both backends.
+//!
+//! A [`Batch`] seals events, applies them to rows, and shows the changed rows to the commands that
+//! follow. A backend only has to read stored rows for it and then store its [`Writes`].
 
+use std::borrow::Borrow;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::Hash;
 
-use bytes::Bytes;
-use indexmap::IndexMap;
-use serde::Serialize;
-use serde_json::Value;
-
+use super::writes::{ActionEdit, ArchivedRange, IndexedFields, LogEntry, Writes};
 use crate::ledger::apply::{Change, apply};
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::erased::{RowFormat, RowValue};
+use crate::ledger::rows::json::encoding_error;
 use crate::ledger::{Draft, StoreError, StoreResult, View};
-use crate::model::action::{Action, Kept, Status, TypeRecord};
-use crate::model::authority::Consumed;
+use crate::model::action::Action;
 use crate::model::chain::{Head, Sealed, Violation, check_link, next_link};
 use crate::model::digest::{Digest, Salt};
 use crate::model::event::Event;
-use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
+use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
-/// An event with its places: in the whole log, and in its chain.
-pub struct Logged {
-    pub position: u64,
-    pub run: RunId,
-    pub sequence: u64,
-    pub sealed: Sealed,
-}
-
-/// What an action is indexed by, of all that can change.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Marks {
-    pub hold: Option<(ActionId, Status)>,
-    pub dormant: Option<Status>,
-    pub response: Option<Kept>,
-}
-
-impl Marks {
-    fn of(action: &Action) -> Self {
-        Self {
-            hold: action.held_key().map(|key| (key, action.status)),
-            dormant: Some(action.status).filter(|it| it.is_dormant()),
-            response: action.response,
-        }
-    }
-}
-
-pub struct Edit {
-    pub action: Action,
-    /// `None` if the action is new to the store.
-    pub before: Option<Marks>,
-    pub after: Marks,
-}
-
-impl Edit {
-    pub fn adding(action: Action) -> Self {
-        Self { before: None, after: Marks::of(&action), action }
-    }
-}
-
-/// The last state of every row that changed. `None` removes a row.
-#[derive(Default)]
-pub struct Writes {
-    pub events: Vec<Logged>,
-    pub heads: IndexMap<RunId, Head>,
-    pub runs: IndexMap<RunId, Run>,
-    pub types: IndexMap<ActionType, TypeRecord>,
-    pub actions: IndexMap<ActionId, Edit>,
-    /// By their actions' positions.
-    pub responses: IndexMap<u64, Option<StoredResponse>>,
-    /// A run, and the position of an action that it claimed or sent. It may be stored already.
-    pub touched: Vec<(RunId, u64)>,
-    pub grants: IndexMap<Label, ActionId>,
-    pub authorities: IndexMap<AuthorityId, Option<Consumed>>,
-    pub memos: IndexMap<String, Option<Value>>,
-    /// The events of state, each by its run and sequence.
-    pub noted: Vec<(RunId, u64)>,
-    pub states: IndexMap<RunId, Bytes>,
-    /// By their approvals' ids.
-    pub previews: BTreeMap<String, Option<Bytes>>,
-    /// Stored events that move to the archive: a run's after one sequence, up to another.
-    pub archived: Vec<(RunId, u64, u64)>,
-}
-
-/// Stored rows of one kind, each read once.
-struct Seen<K, V>(RefCell<HashMap<K, Option<V>>>);
-
-impl<K: Clone + Eq + Hash, V: Clone> Seen<K, V> {
-    fn new() -> Self {
-        Self(RefCell::default())
-    }
-
-    fn get(
-        &self,
-        key: &K,
-        read: impl FnOnce() -> StoreResult<Option<V>>,
-    ) -> StoreResult<Option<V>> {
-        if let Some(row) = self.0.borrow().get(key) {
-            return Ok(row.clone());
-        }
-        Ok(self.0.borrow_mut().entry(key.clone()).or_insert(read()?).clone())
-    }
-}
-
+/// Uncommitted writes on top of the stored rows. As a [`View`], it shows the two combined.
 pub struct Batch<'a> {
     stored: &'a dyn View,
     pub writes: Writes,
+    /// The last run that this batch started.
     newest_run: Option<RunId>,
-    runs: Seen<RunId, Run>,
-    types: Seen<ActionType, TypeRecord>,
-    actions: Seen<ActionId, Action>,
-}
-
-pub fn encode(row: &impl Serialize) -> StoreResult<String> {
-    let mut bytes = Vec::with_capacity(1024);
-    serde_json::to_writer(&mut bytes, row).map_err(unwritable)?;
-    String::from_utf8(bytes).map_err(unwritable)
-}
-
-pub fn decode<R: serde::de::DeserializeOwned>(bytes: &[u8]) -> StoreResult<R> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| StoreError::Damaged(format!("a row cannot be read: {error}")))
-}
-
-fn unwritable(error: impl std::fmt::Display) -> StoreError {
-    StoreError::Unavailable(format!("a record could not be encoded: {error}"))
+    // Most commands read these rows several times, so each is decoded only once.
+    runs: ReadCache<RunId, Run>,
+    action_types: ReadCache<String, RowValue>,
+    actions: ReadCache<ActionId, Action>,
 }
 
 impl<'a> Batch<'a> {
+    /// Starts an empty batch on top of `stored`.
     pub fn on(stored: &'a dyn View) -> Self {
-        let (runs, types, actions) = (Seen::new(), Seen::new(), Seen::new());
-        Self { stored, writes: Writes::default(), newest_run: None, runs, types, actions }
+        Self {
+            stored,
+            writes: Writes::default(),
+            newest_run: None,
+            runs: ReadCache::new(),
+            action_types: ReadCache::new(),
+            actions: ReadCache::new(),
+        }
     }
 
-    /// `positions` must rise, from above that of every event which the draft depends on.
+    /// Seals and applies a command's events, and adds its attachments.
+    ///
+    /// Each event takes the next of `positions`. They must rise, and must start above the position of
+    /// every event that the draft depends on, so that applying the log in order gives the same rows.
     pub fn append(
         &mut self,
         draft: Draft,
         now: Timestamp,
         positions: &mut impl Iterator<Item = u64>,
     ) -> StoreResult<()> {
-        for entry in draft.entries {
+        let Draft { entries, response, state, previews } = draft;
+        for entry in entries {
             let position = positions
                 .next()
                 .ok_or_else(|| StoreError::Unavailable("the log is full".into()))?;
@@ -155,126 +72,126 @@ impl<'a> Batch<'a> {
                 origin: entry.origin,
                 fact: entry.fact,
             };
-            let sealed = Sealed::new(&event).map_err(unwritable)?;
-            self.fold(&event, sealed.hash, position)?;
-            self.writes.events.push(Logged { position, run: event.run_id, sequence, sealed });
+            let sealed = Sealed::new(&event).map_err(encoding_error)?;
+            self.apply(&event, sealed.hash, position)?;
+            self.writes.events.push(LogEntry { position, run: event.run_id, sequence, sealed });
         }
-        if let Some((id, response)) = draft.response
+        if let Some((id, response)) = response
             && let Some(edit) = self.writes.actions.get(&id)
         {
             self.writes.responses.insert(edit.action.position, Some(response));
         }
-        self.writes.states.extend(draft.state);
-        self.writes
-            .previews
-            .extend(draft.previews.into_iter().map(|(id, it)| (id.to_string(), it)));
+        self.writes.states.extend(state);
+        for (id, preview) in previews {
+            self.writes.previews.insert(id.to_string(), preview);
+        }
         Ok(())
     }
 
-    /// Checks a stored event against its hash and its chain, and folds it.
-    pub fn refold<E: From<StoreError> + From<Violation>>(
+    /// Applies an event that is already stored, after checking its hash and its link in the chain.
+    /// The event is not added to [`Writes::events`].
+    pub fn reapply<E: From<StoreError> + From<Violation>>(
         &mut self,
         sealed: &Sealed,
         position: u64,
     ) -> Result<Event, E> {
         let event = sealed.open()?;
         check_link(self.head(&event.run_id)?, &event)?;
-        self.fold(&event, sealed.hash, position)?;
+        self.apply(&event, sealed.hash, position)?;
         Ok(event)
     }
 
     /// Brings every row up to date with one event.
-    fn fold(&mut self, event: &Event, hash: Digest, position: u64) -> StoreResult<()> {
+    fn apply(&mut self, event: &Event, hash: Digest, position: u64) -> StoreResult<()> {
         self.writes.heads.insert(event.run_id.clone(), Head { sequence: event.sequence, hash });
         for change in apply(event, position, self)? {
             let writes = &mut self.writes;
             match change {
-                Change::Action(action) => self.edit(*action)?,
+                Change::Row(write) => writes.rows.insert(write),
+                Change::Action(action) => self.put_action(*action)?,
                 Change::Run(run) => {
                     if run.position == position {
                         self.newest_run = Some(run.run_id.clone());
                     }
                     writes.runs.insert(run.run_id.clone(), *run);
                 }
-                Change::Noted => writes.noted.push((event.run_id.clone(), event.sequence)),
-                Change::Archived(after, upto) => {
-                    writes.archived.push((event.run_id.clone(), after, upto))
+                Change::RunAction { run, position } => writes.run_actions.push((run, position)),
+                Change::StateEvent => {
+                    writes.state_events.push((event.run_id.clone(), event.sequence));
                 }
-                Change::Type(row) => drop(writes.types.insert(row.action_type.clone(), row)),
-                Change::Touched { run, position } => writes.touched.push((run, position)),
-                Change::Grant { id, holder } => drop(writes.grants.insert(id, holder)),
-                Change::Authority { id, consumed } => drop(writes.authorities.insert(id, consumed)),
-                Change::Memo { name, value } => drop(writes.memos.insert(name, value)),
+                Change::Archive { after, through } => {
+                    writes.archived.push(ArchivedRange {
+                        run: event.run_id.clone(),
+                        after,
+                        through,
+                    });
+                }
             }
         }
         Ok(())
     }
 
-    fn edit(&mut self, action: Action) -> StoreResult<()> {
+    /// Writes an action's row, and deletes its stored response if the row no longer refers to it.
+    fn put_action(&mut self, action: Action) -> StoreResult<()> {
         let (before, latest) = match self.writes.actions.get(&action.id) {
             Some(edit) => (edit.before, Some(edit.after)),
             None => {
-                let stored = self.action(action.id)?.as_ref().map(Marks::of);
+                let stored = self.action(action.id)?.as_ref().map(IndexedFields::of);
                 (stored, stored)
             }
         };
-        if latest.and_then(|it| it.response).is_some_and(|kept| Some(kept) != action.response) {
+        let old_response = latest.and_then(|fields| fields.response);
+        if old_response.is_some() && old_response != action.response {
             self.writes.responses.insert(action.position, None);
         }
-        self.writes.actions.insert(action.id, Edit { before, ..Edit::adding(action) });
+        self.writes.actions.insert(action.id, ActionEdit { before, ..ActionEdit::adding(action) });
         Ok(())
     }
 
-    /// Those of `stored` that are unchanged, and the changed actions that now belong with them.
-    fn revised(&self, mut stored: Vec<ActionId>, belongs: impl Fn(&Edit) -> bool) -> Vec<ActionId> {
-        stored.retain(|id| !self.writes.actions.contains_key(id));
-        stored.extend(self.writes.actions.iter().filter(|(_, it)| belongs(it)).map(|(id, _)| id));
+    /// Corrects the result of a stored index for this batch. An action that the batch has changed is
+    /// in the result only if `is_match` accepts its new state.
+    fn overlay_index(
+        &self,
+        mut stored: Vec<ActionId>,
+        is_match: impl Fn(&ActionEdit) -> bool,
+    ) -> Vec<ActionId> {
+        let edits = &self.writes.actions;
+        stored.retain(|id| !edits.contains_key(id));
+        stored.extend(edits.iter().filter(|(_, edit)| is_match(edit)).map(|(id, _)| id));
         stored
     }
 }
 
-/// The row that the batch wrote, or else the stored one.
-fn newest<V: Clone>(
-    written: Option<&V>,
-    stored: impl FnOnce() -> StoreResult<Option<V>>,
-) -> StoreResult<Option<V>> {
-    written.map_or_else(stored, |row| Ok(Some(row.clone())))
-}
-
 impl View for Batch<'_> {
-    fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
-        newest(self.writes.heads.get(run), || self.stored.head(run))
-    }
-
     fn salt(&self) -> &Salt {
         self.stored.salt()
     }
 
+    fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
+        written_or(self.writes.heads.get(run), || self.stored.head(run))
+    }
+
     fn run(&self, run: &RunId) -> StoreResult<Option<Run>> {
-        newest(self.writes.runs.get(run), || self.runs.get(run, || self.stored.run(run)))
+        written_or(self.writes.runs.get(run), || self.runs.get(run, || self.stored.run(run)))
     }
 
     fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
-        newest(self.newest_run.as_ref(), || self.stored.newest_open_run())
-    }
-
-    fn action_type(&self, name: &ActionType) -> StoreResult<Option<TypeRecord>> {
-        let stored = || self.types.get(name, || self.stored.action_type(name));
-        newest(self.writes.types.get(name), stored)
+        written_or(self.newest_run.as_ref(), || self.stored.newest_open_run())
     }
 
     fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         let stored = || self.actions.get(&id, || self.stored.action(id));
-        newest(self.writes.actions.get(&id).map(|edit| &edit.action), stored)
+        written_or(self.writes.actions.get(&id).map(|edit| &edit.action), stored)
     }
 
     fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>> {
-        let holds = |edit: &Edit| edit.after.hold.is_some_and(|(held, _)| held == key);
-        Ok(self.revised(self.stored.holders(key)?, holds))
+        let holds_key = |edit: &ActionEdit| edit.after.hold.is_some_and(|(held, _)| held == key);
+        Ok(self.overlay_index(self.stored.holders(key)?, holds_key))
     }
 
     fn namesakes(&self, bare: ActionId) -> StoreResult<Vec<ActionId>> {
-        Ok(self.revised(self.stored.namesakes(bare)?, |edit| edit.action.bare_key() == Some(bare)))
+        let has_key = |edit: &ActionEdit| edit.action.bare_key() == Some(bare);
+        Ok(self.overlay_index(self.stored.namesakes(bare)?, has_key))
     }
 
     fn imported_among(&self, ids: Vec<ActionId>) -> StoreResult<Vec<ActionId>> {
@@ -284,27 +201,109 @@ impl View for Batch<'_> {
     }
 
     fn response(&self, action: &Action) -> StoreResult<Option<StoredResponse>> {
-        let written = self.writes.responses.get(&action.position).cloned();
-        written.map_or_else(|| self.stored.response(action), Ok)
-    }
-
-    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>> {
-        newest(self.writes.grants.get(id), || self.stored.grant(id))
+        match self.writes.responses.get(&action.position) {
+            Some(written) => Ok(written.clone()),
+            None => self.stored.response(action),
+        }
     }
 
     fn has_consumed_authorities(&self) -> StoreResult<bool> {
-        Ok(!self.writes.authorities.is_empty() || self.stored.has_consumed_authorities()?)
-    }
-
-    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
-        self.writes.authorities.get(id).cloned().map_or_else(|| self.stored.authority(id), Ok)
-    }
-
-    fn memo(&self, name: &str) -> StoreResult<Option<Value>> {
-        self.writes.memos.get(name).cloned().map_or_else(|| self.stored.memo(name), Ok)
+        let written = self.writes.rows.table(RowTable::Authorities);
+        Ok(!written.is_empty() || self.stored.has_consumed_authorities()?)
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {
         self.stored.is_dead(gateway)
+    }
+
+    fn erased_row(&self, format: RowFormat, name: &str) -> StoreResult<Option<RowValue>> {
+        if let Some(written) = self.writes.rows.table(format.table).get(name) {
+            return Ok(written.clone());
+        }
+        let read = || self.stored.erased_row(format, name);
+        match format.table {
+            RowTable::ActionTypes => self.action_types.get(name, read),
+            RowTable::Grants | RowTable::Authorities | RowTable::Memos => read(),
+        }
+    }
+
+    fn erased_group(&self, format: RowFormat, group: &str) -> StoreResult<Vec<(String, RowValue)>> {
+        let written = self.writes.rows.table(format.table);
+        let mut rows = self.stored.erased_group(format, group)?;
+        rows.retain(|(name, _)| !written.contains_key(name));
+        for (name, value) in written {
+            if let Some(value) = value
+                && name.starts_with(group)
+            {
+                rows.push((name.clone(), value.clone()));
+            }
+        }
+        Ok(rows)
+    }
+}
+
+/// Returns the row that the batch wrote, or else reads the stored one.
+fn written_or<V: Clone>(
+    written: Option<&V>,
+    stored: impl FnOnce() -> StoreResult<Option<V>>,
+) -> StoreResult<Option<V>> {
+    written.map_or_else(stored, |row| Ok(Some(row.clone())))
+}
+
+/// Remembers the stored rows of one kind that have been read, and those that were found to be absent.
+struct ReadCache<K, V>(RefCell<HashMap<K, Option<V>>>);
+
+impl<K: Eq + Hash, V: Clone> ReadCache<K, V> {
+    fn new() -> Self {
+        Self(RefCell::default())
+    }
+
+    fn get<Q>(
+        &self,
+        key: &Q,
+        read: impl FnOnce() -> StoreResult<Option<V>>,
+    ) -> StoreResult<Option<V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
+    {
+        if let Some(row) = self.0.borrow().get(key) {
+            return Ok(row.clone());
+        }
+        let row = read()?;
+        self.0.borrow_mut().insert(key.to_owned(), row.clone());
+        Ok(row)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::rows::SampleRow;
+    use crate::ledger::rows::erased::RowWrite;
+    use crate::store::{Access, Database, Location};
+
+    fn write(batch: &mut Batch<'_>, run: &str, number: u64, value: Option<&str>) {
+        let key = (run.parse().unwrap(), number);
+        batch.writes.rows.insert(RowWrite::new::<SampleRow>(&key, value.map(String::from)));
+    }
+
+    #[test]
+    fn a_group_is_listed_in_order_with_uncommitted_changes_and_without_other_groups() {
+        let directory = tempfile::tempdir().unwrap();
+        let location = Location::File(directory.path().join("ledger"));
+        let empty = Database::open(&location, Access::Create).unwrap().snapshot().unwrap();
+        let mut earlier = Batch::on(&*empty);
+        write(&mut earlier, "a", 10, Some("ten"));
+        write(&mut earlier, "a", 3, Some("three"));
+        write(&mut earlier, "a/b", 1, Some("another group"));
+        let mut later = Batch::on(&earlier);
+        write(&mut later, "a", 3, None);
+        write(&mut later, "a", 9, Some("nine"));
+
+        let view: &dyn View = &later;
+        let run: RunId = "a".parse().unwrap();
+        assert_eq!(view.list_group::<SampleRow, _, _>(&run).unwrap(), ["nine", "ten"]);
+        assert_eq!(view.get::<SampleRow>(&(run, 3)).unwrap(), None);
     }
 }

@@ -1,103 +1,135 @@
-//! Reads all of a store as [`Writes`], a part at a time, for another store to keep.
+//! Reads a whole store as a series of [`Writes`] of bounded size, for another store to write.
+//!
+//! `backup`, `migrate`, and `verify` and `repair` on PostgreSQL all copy in this way.
 
 use bytes::Bytes;
+use strum::VariantArray;
 
-use super::batch::{Edit, Writes};
 use super::progress::Progress;
-use super::snapshot::{Listing, Snapshot};
+use super::snapshot::Snapshot;
+use super::writes::{ActionEdit, ArchivedRange, Writes};
 use crate::ledger::StoreResult;
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::erased::RowWrite;
 
-const MAX_PART_ROWS: u64 = 2000;
-const MAX_PART_BYTES: usize = 8 * 1024 * 1024;
+const MAX_CHUNK_ROWS: u64 = 2000;
+const MAX_CHUNK_BYTES: usize = 8 * 1024 * 1024;
 
-/// Gives the last event's position.
+/// Passes everything in `source` to `write`, a chunk at a time. Returns the last event's position.
 pub fn copy(
     source: &Snapshot,
     progress: &dyn Progress,
-    keep: &mut dyn FnMut(Writes) -> StoreResult<()>,
+    write: &mut dyn FnMut(Writes) -> StoreResult<()>,
 ) -> StoreResult<u64> {
-    let (mut parts, mut last) = (Parts { progress, keep }, 0);
+    // A new field of `Writes` stops this from compiling, as a reminder to copy that field below.
+    let Writes {
+        events: _,
+        heads: _,
+        runs: _,
+        actions: _,
+        rows: _,
+        run_actions: _,
+        state_events: _,
+        responses: _,
+        states: _,
+        previews: _,
+        archived: _,
+    } = Writes::default();
+
+    let mut chunker = Chunker { progress, write };
+    let mut last_position = 0;
     progress.begin("copying events", Some(source.event_count()?));
-    parts.weighed(source.log(), |part, event| {
+    chunker.copy_large(source.log(), |chunk, event| {
         let bytes = event.sealed.bytes.len();
-        last = event.position;
-        part.events.push(event);
+        last_position = event.position;
+        chunk.events.push(event);
         bytes
     })?;
+
     progress.begin("copying rows", None);
-    parts.of(source.heads(), |part, (run, head)| part.heads.insert(run, head))?;
-    parts.of(source.runs(), |part, run| part.runs.insert(run.run_id.clone(), run))?;
-    parts.of(source.types(), |part, row| part.types.insert(row.action_type.clone(), row))?;
-    parts.of(source.actions(None, 0), |part, it| part.actions.insert(it.id, Edit::adding(it)))?;
-    parts.of(source.touched(), |part, row| part.touched.push(row))?;
-    parts.of(source.noted(), |part, row| part.noted.push(row))?;
-    parts.of(source.grants(), |part, (id, holder)| part.grants.insert(id, holder))?;
-    parts.of(source.authorities(), |part, row| {
-        part.authorities.insert(row.authority_id.clone(), Some(row))
+    chunker.copy(source.heads(), |chunk, (run, head)| chunk.heads.insert(run, head))?;
+    chunker.copy(source.runs(), |chunk, run| chunk.runs.insert(run.run_id.clone(), run))?;
+    chunker.copy(source.actions(None, 0), |chunk, action| {
+        chunk.actions.insert(action.id, ActionEdit::adding(action))
     })?;
-    parts.of(source.memos(""), |part, (name, value)| part.memos.insert(name, Some(value)))?;
-    parts.weighed(source.responses(), |part, (position, response)| {
+    chunker.copy(source.run_actions(), |chunk, pair| chunk.run_actions.push(pair))?;
+    chunker.copy(source.state_events(), |chunk, pair| chunk.state_events.push(pair))?;
+    for &table in RowTable::VARIANTS {
+        let rows = source.erased_rows(table, "").map(|row| {
+            let (name, json) = row?;
+            RowWrite::copy_of(table, name, &json)
+        });
+        chunker.copy(rows, |chunk, row| chunk.rows.insert(row))?;
+    }
+    chunker.copy_large(source.responses(), |chunk, (position, response)| {
         let bytes = response.bytes().len();
-        part.responses.insert(position, Some(response));
+        chunk.responses.insert(position, Some(response));
         bytes
     })?;
-    parts.weighed(source.previews(""), |part, (id, preview)| {
+    chunker.copy_large(source.previews(""), |chunk, (id, preview)| {
         let bytes = preview.len();
-        part.previews.insert(id, Some(preview));
+        chunk.previews.insert(id, Some(preview));
         bytes
     })?;
-    let states = source.runs().map(|run| {
+
+    let runs_with_states = source.runs().map(|run| {
         let run = run?;
-        let state = run.checkpoint.map_or(Ok(None), |_| source.state(&run.run_id))?;
+        let state = if run.checkpoint.is_some() { source.state(&run.run_id)? } else { None };
         Ok((run, state))
     });
-    parts.weighed(Box::new(states), |part, (run, state)| {
+    chunker.copy_large(runs_with_states, |chunk, (run, state)| {
         let bytes = state.as_ref().map_or(0, Bytes::len);
-        part.states.extend(state.map(|state| (run.run_id.clone(), state)));
-        part.archived.extend((run.archived_through > 0).then_some((
-            run.run_id,
-            0,
-            run.archived_through,
-        )));
+        if let Some(state) = state {
+            chunk.states.insert(run.run_id.clone(), state);
+        }
+        // Every event was copied as a live one, so the archived ones are now archived again.
+        if run.archived_through > 0 {
+            let range = ArchivedRange { run: run.run_id, after: 0, through: run.archived_through };
+            chunk.archived.push(range);
+        }
         bytes
     })?;
-    Ok(last)
+    Ok(last_position)
 }
 
-struct Parts<'a> {
+/// Gathers rows into chunks, and writes each chunk when it is full.
+struct Chunker<'a> {
     progress: &'a dyn Progress,
-    keep: &'a mut dyn FnMut(Writes) -> StoreResult<()>,
+    write: &'a mut dyn FnMut(Writes) -> StoreResult<()>,
 }
 
-impl Parts<'_> {
-    fn of<T, R>(
+impl Chunker<'_> {
+    /// Copies small rows, so that only their number limits a chunk. `add` puts a row in the chunk.
+    fn copy<T, R>(
         &mut self,
-        rows: Listing<'_, T>,
+        rows: impl Iterator<Item = StoreResult<T>>,
         add: impl Fn(&mut Writes, T) -> R,
     ) -> StoreResult<()> {
-        self.weighed(rows, |part, row| {
-            add(part, row);
+        self.copy_large(rows, |chunk, row| {
+            add(chunk, row);
             0
         })
     }
 
-    /// `add` gives the row's size.
-    fn weighed<T>(
+    /// Copies rows that can be large. `add` puts a row in the chunk, and returns its size in bytes.
+    fn copy_large<T>(
         &mut self,
-        rows: Listing<'_, T>,
+        rows: impl Iterator<Item = StoreResult<T>>,
         mut add: impl FnMut(&mut Writes, T) -> usize,
     ) -> StoreResult<()> {
         let mut rows = rows.peekable();
         while rows.peek().is_some() {
-            let (mut part, mut count, mut bytes) = (Writes::default(), 0, 0);
-            while count < MAX_PART_ROWS
-                && bytes < MAX_PART_BYTES
+            let mut chunk = Writes::default();
+            let mut count = 0;
+            let mut bytes = 0;
+            while count < MAX_CHUNK_ROWS
+                && bytes < MAX_CHUNK_BYTES
                 && let Some(row) = rows.next()
             {
-                bytes += add(&mut part, row?);
+                bytes += add(&mut chunk, row?);
                 count += 1;
             }
-            (self.keep)(part)?;
+            (self.write)(chunk)?;
             self.progress.advance(count);
         }
         Ok(())

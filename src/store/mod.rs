@@ -16,6 +16,7 @@ mod progress;
 mod snapshot;
 pub mod transfer;
 mod undo;
+mod writes;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};

@@ -1,86 +1,127 @@
-//! The ledger as it stood at one moment.
+//! Reading the ledger as it stood at one moment.
 
 use bytes::Bytes;
 
-use super::batch::Logged;
 use super::meta::Meta;
 use super::progress::Progress;
+use super::writes::LogEntry;
+use crate::ledger::rows::erased::decode_row;
+use crate::ledger::rows::{ActionTypeRow, AuthorityRow, Row, RowTable};
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::Consumed;
 use crate::model::chain::{Audit, Head, Sealed};
-use crate::model::ids::{ActionId, Label, RunId};
+use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
-/// Rows that are read as they are asked for. It may not be used after an error.
+/// An iterator that reads rows as they are asked for. It must not be used again after an error.
 pub type Listing<'a, T> = Box<dyn Iterator<Item = StoreResult<T>> + 'a>;
 
+/// A consistent, read-only view of the whole ledger, which later commits do not change.
 pub type Snapshot = dyn Reader;
 
+/// What a backend's snapshot can do beyond the lookups of a [`View`]: listing, counting and checking.
 pub trait Reader: View {
-    /// The ledger's time when the snapshot was taken.
+    /// Returns the ledger's time when the snapshot was taken.
     fn now(&self) -> Timestamp;
+
     fn meta(&self) -> StoreResult<Meta>;
+
     fn event_count(&self) -> StoreResult<u64>;
-    /// No event's position is greater.
+
+    /// Returns a position that no event's position exceeds.
     fn last_position(&self) -> StoreResult<u64>;
+
     fn has_live_gateways(&self) -> StoreResult<bool>;
 
-    /// Newest first.
+    /// Lists the runs, newest first.
     fn runs(&self) -> Listing<'_, Run>;
+
+    /// Lists the end of every chain.
     fn heads(&self) -> Listing<'_, (RunId, Head)>;
-    fn authorities(&self) -> Listing<'_, Consumed>;
 
-    /// Those whose names begin with `prefix`, in the order of their names.
-    fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)>;
+    /// The store's side of `list`: lists the name and JSON of the rows whose names begin with
+    /// `prefix`, in the order of their names.
+    fn erased_rows(&self, table: RowTable, prefix: &str) -> Listing<'_, (String, Vec<u8>)>;
 
-    /// The events after `after`, each with its number: its sequence if `run` is given, else its position.
+    /// Lists the events whose number is above `after`, each with its number. With a `run`, the number
+    /// is the sequence in that run's chain. Without one, it is the position in the whole log.
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)>;
 
-    /// The same of one run, but only [those of its state](crate::model::event::Fact::is_of_state).
+    /// Lists, by sequence, only the events that the run's state is computed from. See
+    /// [`Fact::is_of_state`](crate::model::event::Fact::is_of_state).
     fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)>;
 
-    /// What was stored with the run's newest checkpoint.
+    /// Returns the state that was stored with the run's newest checkpoint.
     fn state(&self, run: &RunId) -> StoreResult<Option<Bytes>>;
 
-    /// What approvers are shown, of the approvals whose ids begin with `prefix`.
+    /// Lists the previews of held requests, for the approvals whose ids begin with `prefix`.
     fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)>;
 
-    /// The actions that began after position `after`, oldest first: one run's, or all.
+    /// Lists the actions that began after the position `after`, oldest first. With a `run`, it lists
+    /// only those that the run claimed or sent.
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action>;
 
-    /// The same, of those in a status that [is dormant](Status::is_dormant).
+    /// Lists the actions in `status` that began after the position `after`, oldest first. The status
+    /// must be one that [is dormant](Status::is_dormant), since only those are indexed.
     fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action>;
 
-    /// The actions that are in flight or unknown, in no order.
+    /// Returns the actions that are in flight or unknown, in no particular order.
     fn unsettled(&self) -> StoreResult<Vec<Action>>;
 
     /// Whether the run claimed or sent the action.
     fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool>;
 
-    /// The actions that the log has as in flight.
+    /// Returns the actions that the log records as in flight, even if their gateway has since died.
     fn in_flight(&self) -> StoreResult<Vec<Action>>;
 
-    /// The actions that the log has as unknown.
+    /// Returns the actions that the log records as unknown.
     fn unknown(&self) -> StoreResult<Vec<ActionId>>;
 
-    /// The oldest actions whose responses were stored before `time`.
+    /// Returns up to `limit` actions whose responses were stored before `time`, oldest first.
     fn responses_before(&self, time: Timestamp, limit: usize) -> StoreResult<Vec<ActionId>>;
 
-    /// Checks the whole store even for one run, since an action's events cross runs: a key that
-    /// another chain has lost is lost to this run too. `checked` counts only `run`'s events.
+    /// Checks the log against its hashes, and the rows against the log.
+    ///
+    /// The whole store is checked even when `run` is given, because an action's events cross runs: a
+    /// key that another chain has lost is lost to this run too. `run` only limits which events are
+    /// counted in [`Audit::checked`].
     fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit>;
 
     /// Closes the ledger to every writer, because of damage that was found in this snapshot.
     fn mark_damaged(&self, why: &str);
 
-    // The rest of what a copy needs.
-    fn log(&self) -> Listing<'_, Logged>;
-    fn types(&self) -> Listing<'_, TypeRecord>;
-    fn grants(&self) -> Listing<'_, (Label, ActionId)>;
-    fn touched(&self) -> Listing<'_, (RunId, u64)>;
-    fn noted(&self) -> Listing<'_, (RunId, u64)>;
+    // Only copying a store needs the remaining methods. Each lists one field of `Writes` in full.
+    fn log(&self) -> Listing<'_, LogEntry>;
+    fn run_actions(&self) -> Listing<'_, (RunId, u64)>;
+    fn state_events(&self) -> Listing<'_, (RunId, u64)>;
     fn responses(&self) -> Listing<'_, (u64, StoredResponse)>;
+}
+
+impl Snapshot {
+    /// Returns the row of kind `R` that has this key.
+    pub fn get<R: Row>(&self, key: &R::Key) -> StoreResult<Option<R::Value>> {
+        (self as &dyn View).get::<R>(key)
+    }
+
+    /// Lists every row of kind `R`, in the order of their stored names.
+    pub fn list<R: Row>(&self) -> Listing<'_, R::Value> {
+        let (table, prefix) = R::KIND.location();
+        Box::new(self.erased_rows(table, prefix).map(|row| {
+            let (name, json) = row?;
+            decode_row::<R>(&name, &json)
+        }))
+    }
+
+    /// Lists the action types that the ledger knows.
+    pub fn types(&self) -> Listing<'_, TypeRecord> {
+        self.list::<ActionTypeRow>()
+    }
+
+    /// Lists the authorities that are consumed.
+    pub fn authorities(&self) -> Listing<'_, Consumed> {
+        self.list::<AuthorityRow>()
+    }
 }

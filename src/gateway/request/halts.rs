@@ -10,12 +10,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
-use serde_json::Value;
+
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::gateway::Gateway;
-use crate::ledger::operator::halt::{self, VERSION_MEMO};
+use crate::ledger::operator::halt;
+use crate::ledger::rows::HaltVersionRow;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::halt::{Halt, Halted};
 use crate::model::ids::{Capability, RunId};
@@ -102,9 +103,9 @@ fn start_reader(store: Weak<Store>) -> mpsc::Sender<ListRequest> {
 
 fn read_if_changed(
     snapshot: &Snapshot,
-    known_version: &mut Option<Value>,
+    known_version: &mut Option<u64>,
 ) -> StoreResult<Option<List>> {
-    let version = snapshot.memo(VERSION_MEMO)?;
+    let version = snapshot.get::<HaltVersionRow>(&())?;
     if version == *known_version {
         return Ok(None);
     }

@@ -1,201 +1,119 @@
-//! The fold: every row is what these changes make of the log.
+//! Computes rows from events. Every row is the result of applying the log's events in order.
+//!
+//! `continuum verify` applies the whole log again and compares the result with the stored rows. So
+//! the changes that a released event causes must never change.
 
 mod actions;
-mod people;
+mod approvals;
+mod change;
+mod halts;
+mod notices;
+mod run_claims;
+mod runs;
 
-use actions::{advance, dispatched, gated, reported, resolved, settled, withdrawn};
+use actions::advance;
+pub use change::Change;
 
-use super::actions::lookup;
-use super::runs::spans;
-use super::{StoreResult, View, memo};
-use crate::model::action::{Action, Pinning, Status, TypeRecord};
+use super::rows::{ActionTypeRow, AuthorityRow, SpanRow};
+use super::{StoreResult, View};
+use crate::model::action::TypeRecord;
 use crate::model::authority::Consumed;
-use crate::model::event::{Event, Fact, Origin};
-use crate::model::ids::{ActionId, ActionType, AuthorityId, Label, RunId};
-use crate::model::run::{Caller, Run, RunStatus};
+use crate::model::event::{Event, Fact};
+use crate::model::halt::HaltKind;
+use crate::model::ids::ActionType;
+use crate::model::run::{Caller, RunStatus};
 
+/// The most event positions that an action's `trail` keeps. A longer trail loses its middle.
 const MAX_TRAIL: usize = 32;
 
-/// A row's new state. A store indexes an action by what the row itself says, such as [`Action::held_key`].
-#[derive(Debug)]
-pub enum Change {
-    Run(Box<Run>),
-    Type(TypeRecord),
-    Action(Box<Action>),
-    /// The run claimed or sent the action that began at `position`.
-    Touched {
-        run: RunId,
-        position: u64,
-    },
-    Grant {
-        id: Label,
-        holder: ActionId,
-    },
-    Authority {
-        id: AuthorityId,
-        consumed: Option<Consumed>,
-    },
-    Memo {
-        name: String,
-        value: Option<serde_json::Value>,
-    },
-    /// The event [is one of its run's state](Fact::is_of_state).
-    Noted,
-    /// The run's events after the first of these sequences, up to the second, move to the archive.
-    Archived(u64, u64),
-}
-
-/// `position` is the event's place among all events of the store.
+/// Returns the changes that one event causes. `position` is the event's place in the whole log,
+/// across all runs, and `view` shows the rows as they were before the event.
 pub fn apply(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
-    let mut changes = rows(event, position, view)?;
-    let mut notes = Vec::new();
+    let mut changes = direct_changes(event, position, view)?;
+    let mut completions = Vec::new();
     for change in &mut changes {
+        // The expiry of a response is not a step in its action's history.
         if let Change::Action(action) = change
             && !matches!(event.fact, Fact::ResponsesExpired { .. })
         {
-            notes.extend(lookup::note_completion(action, view)?);
+            completions.extend(run_claims::record_completion(action, view)?);
             action.trail.push(position);
             if action.trail.len() > MAX_TRAIL {
                 action.trail.remove(MAX_TRAIL / 2);
             }
         }
     }
-    changes.extend(notes);
-    changes.extend(event.fact.is_of_state().then_some(Change::Noted));
+    changes.extend(completions);
+    if event.fact.is_of_state() {
+        changes.push(Change::StateEvent);
+    }
     Ok(changes)
 }
 
-fn edit_run(
-    event: &Event,
-    view: &dyn View,
-    edit: impl FnOnce(&mut Run),
-) -> StoreResult<Vec<Change>> {
-    let Some(stored) = view.run(&event.run_id)? else { return Ok(Vec::new()) };
-    let mut run = stored.clone();
-    edit(&mut run);
-    Ok(Vec::from_iter((run != stored).then(|| Change::Run(run.into()))))
-}
-
-fn edit_type(
-    action_type: &ActionType,
-    view: &dyn View,
-    edit: impl FnOnce(&mut TypeRecord),
-) -> StoreResult<Vec<Change>> {
-    let mut record = view.action_type(action_type)?.unwrap_or(TypeRecord::blank(action_type));
-    edit(&mut record);
-    Ok(vec![Change::Type(record)])
-}
-
-fn pin(event: &Event, pinning: &Pinning, view: &dyn View) -> StoreResult<Vec<Change>> {
-    // A gateway's own claim only repeats what the action had.
-    match pinning.is_empty() || event.origin == Origin::Deterministic {
-        true => Ok(Vec::new()),
-        false => edit_run(event, view, |run| run.pinning = pinning.clone()),
-    }
-}
-
-fn rows(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
+/// Returns the changes that are particular to each type of event.
+fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
     match &event.fact {
-        Fact::RunStarted(opening) => Ok(vec![Change::Run(Box::new(Run {
-            run_id: event.run_id.clone(),
-            goal: opening.goal.clone(),
-            tenant: opening.tenant.clone(),
-            agent: None,
-            status: RunStatus::Started,
-            created_at: event.timestamp,
-            position,
-            parent_run_id: opening.parent_run_id.clone(),
-            pinning: Pinning::new(),
-            capabilities: opening.capabilities.clone(),
-            checkpoint: None,
-            checkpoint_version: None,
-            fingerprint: None,
-            archived_through: 0,
-            imported: None,
-        }))]),
-        Fact::RunAssigned(Caller { agent, tenant }) => edit_run(event, view, |run| {
-            (run.agent, run.tenant) = (Some(agent.clone()), Some(tenant.clone()));
+        Fact::RunStarted(opening) => Ok(runs::start(event, position, opening)),
+        Fact::RunAssigned(Caller { agent, tenant }) => runs::edit(event, view, |run| {
+            run.agent = Some(agent.clone());
+            run.tenant = Some(tenant.clone());
         }),
-        Fact::RunCompleted { .. } => edit_run(event, view, |run| run.status = RunStatus::Completed),
-        Fact::RunAborted { .. } => edit_run(event, view, |run| run.status = RunStatus::Aborted),
-        Fact::RunImported(mark) => edit_run(event, view, |run| run.imported = Some(mark.clone())),
-        Fact::StateCheckpointed(checkpoint) => edit_run(event, view, |run| {
+        Fact::RunCompleted { .. } => {
+            runs::edit(event, view, |run| run.status = RunStatus::Completed)
+        }
+        Fact::RunAborted { .. } => runs::edit(event, view, |run| run.status = RunStatus::Aborted),
+        Fact::RunImported(mark) => runs::edit(event, view, |run| run.imported = Some(mark.clone())),
+        Fact::StateCheckpointed(checkpoint) => runs::edit(event, view, |run| {
             run.checkpoint = Some(event.sequence);
             run.checkpoint_version = Some(checkpoint.version);
             run.fingerprint = Some(checkpoint.fingerprint);
         }),
         Fact::EventLogAnchored { anchored_through, .. } => {
-            let mut after = 0;
-            let mut changes = edit_run(event, view, |run| {
-                after = std::mem::replace(&mut run.archived_through, *anchored_through);
-            })?;
-            changes.push(Change::Archived(after, *anchored_through));
-            Ok(changes)
+            runs::archive(event, *anchored_through, view)
         }
+        Fact::ReasoningSummary { pinning, .. } => runs::pin(event, pinning, view),
+
         Fact::TypeDeclared { action_type, keying } => {
             edit_type(action_type, view, |record| record.keying = keying.clone())
         }
         Fact::ScopesImported { action_type, scopes } => edit_type(action_type, view, |record| {
             record.imported_scopes = record.imported_scopes.iter().chain(scopes).cloned().collect();
         }),
+
         Fact::ActionClaimed(step) => {
             let mut changes = actions::claim(event, position, step, view)?;
-            changes.extend(pin(event, &step.change.pinning, view)?);
+            changes.extend(runs::pin(event, &step.change.pinning, view)?);
             Ok(changes)
         }
         Fact::ActionImported(step) => {
             let mut changes = actions::import(event, position, step, view)?;
-            changes.extend(pin(event, &step.change.pinning, view)?);
+            changes.extend(runs::pin(event, &step.change.pinning, view)?);
             Ok(changes)
         }
         Fact::ActionDispatched(step) => {
-            let mut changes = advance(event, step, view.action(step.action_id)?, dispatched)?;
-            let used = step.change.approval.as_ref().map(|it| it.approval_id);
-            changes.extend(people::close(used.as_slice(), view)?);
+            let mut changes = advance(event, step, view, actions::on_dispatched)?;
+            let used = step.change.approval.as_ref().map(|approval| approval.approval_id);
+            changes.extend(approvals::close(used.as_slice(), view)?);
             Ok(changes)
         }
-        Fact::ActionSettled(step) => {
-            advance(event, step, view.action(step.action_id)?, |action, settlement| {
-                settled(action, settlement, event.timestamp)
-            })
-        }
-        Fact::ActionResolved(step) => advance(event, step, view.action(step.action_id)?, resolved),
-        Fact::ActionGated(step) => advance(event, step, view.action(step.action_id)?, gated),
-        Fact::ActionWithdrawn(step) => {
-            advance(event, step, view.action(step.action_id)?, withdrawn)
-        }
-        Fact::ActionReported(step) => {
-            advance(event, step, view.action(step.action_id)?, |action, report| {
-                reported(action, report, event.timestamp)
-            })
-        }
-        Fact::ReasoningSummary { pinning, .. } => pin(event, pinning, view),
-        Fact::ToolCompleted(used) | Fact::ToolFailed(used) => {
-            Ok(Vec::from_iter(used.span.map(|span| memo::keep(spans::memo_name(span), &position))))
-        }
-        Fact::ActionDoubted(step) => {
-            advance(event, step, view.action(step.action_id)?, |action, doubt| {
-                (action.status, action.cause) = (Status::Unknown, Some(doubt.cause));
-            })
-        }
-        Fact::ActionReplayed(step) => {
-            advance(event, step, view.action(step.action_id)?, |action, replay| {
-                action.replays = action.replays.saturating_add(replay.count);
-            })
-        }
-        Fact::BudgetRaised(step) => {
-            advance(event, step, view.action(step.action_id)?, |action, raise| {
-                action.max_attempts = Some(raise.max_attempts)
-            })
-        }
-        Fact::ResponsesExpired { action_ids } => {
-            let mut changes = Vec::new();
-            for id in action_ids {
-                let Some(action) = view.action(*id)? else { continue };
-                changes.push(Change::Action(Box::new(Action { response: None, ..action })));
-            }
-            Ok(changes)
-        }
+        Fact::ActionSettled(step) => advance(event, step, view, |action, settlement| {
+            actions::on_settled(action, settlement, event.timestamp)
+        }),
+        Fact::ActionReported(step) => advance(event, step, view, |action, report| {
+            actions::on_reported(action, report, event.timestamp)
+        }),
+        Fact::ActionResolved(step) => advance(event, step, view, actions::on_resolved),
+        Fact::ActionGated(step) => advance(event, step, view, actions::on_gated),
+        Fact::ActionWithdrawn(step) => advance(event, step, view, actions::on_withdrawn),
+        Fact::ActionDoubted(step) => advance(event, step, view, actions::on_doubted),
+        Fact::ActionReplayed(step) => advance(event, step, view, |action, replay| {
+            action.replays = action.replays.saturating_add(replay.count);
+        }),
+        Fact::BudgetRaised(step) => advance(event, step, view, |action, raise| {
+            action.max_attempts = Some(raise.max_attempts);
+        }),
+        Fact::ResponsesExpired { action_ids } => actions::expire_responses(action_ids, view),
+
         Fact::AuthorityConsumed { authority_id, consumer_run_id, consumed_at, via_action_id } => {
             let consumed = Consumed {
                 authority_id: authority_id.clone(),
@@ -204,12 +122,72 @@ fn rows(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change
                 consumed_at: *consumed_at,
                 sequence: event.sequence,
             };
-            Ok(vec![Change::Authority { id: authority_id.clone(), consumed: Some(consumed) }])
+            Ok(vec![Change::put::<AuthorityRow>(authority_id, consumed)])
         }
         Fact::AuthorityReconciled { authority_id, valid: true } => {
-            Ok(vec![Change::Authority { id: authority_id.clone(), consumed: None }])
+            Ok(vec![Change::delete::<AuthorityRow>(authority_id)])
         }
-        // What is none of theirs either is only counted, or is a run's state, which `recovery` folds.
-        _ => people::rows(event, position, view),
+
+        Fact::RequestHeld(request) => approvals::open(event, position, request, view),
+        Fact::RequestApproved { approval_id, vote } => approvals::approve(*approval_id, vote, view),
+        Fact::RequestRejected { approval_id, rejection } => {
+            approvals::reject(*approval_id, rejection, view)
+        }
+        Fact::ApprovalsExpired { approval_ids } => approvals::close(approval_ids, view),
+
+        Fact::Frozen(order) => Ok(halts::halt(HaltKind::Frozen, order, event.timestamp, position)),
+        Fact::Revoked(order) => {
+            Ok(halts::halt(HaltKind::Revoked, order, event.timestamp, position))
+        }
+        Fact::Thawed(order) => Ok(halts::thaw(order, position)),
+
+        Fact::NotificationStarted { notice, until } => notices::started(notice, *until, view),
+        Fact::NotificationSent(notice) => Ok(notices::sent(notice, event.timestamp)),
+        Fact::NotificationFailed { notice, .. } => notices::failed(notice, event.timestamp, view),
+
+        Fact::ToolCompleted(tool_use) | Fact::ToolFailed(tool_use) => {
+            Ok(tool_use.span.iter().map(|span| Change::put::<SpanRow>(span, position)).collect())
+        }
+
+        // These events are kept only for people to read.
+        Fact::AuthorityReconciled { valid: false, .. }
+        | Fact::GrantDenied(_)
+        | Fact::RequestRefused(_)
+        | Fact::WriteAllowed(_)
+        | Fact::RequestLearned(_)
+        | Fact::Heartbeat {} => Ok(Vec::new()),
+
+        // These events change only a run's state, which `recovery` computes when it is asked for.
+        Fact::ChildStarted { .. }
+        | Fact::RunForked { .. }
+        | Fact::TaskUpdated(_)
+        | Fact::WorkAdded(_)
+        | Fact::WorkCompleted(_)
+        | Fact::PlanUpsert { .. }
+        | Fact::EvidenceAdded(_)
+        | Fact::FindingAdded(_)
+        | Fact::DecisionCreated(_)
+        | Fact::DependencyDeclared(_)
+        | Fact::ApprovalRecorded(_)
+        | Fact::ModelChanged(_)
+        | Fact::ModelAssumptionRecorded(_)
+        | Fact::ConstraintPinned(_)
+        | Fact::FileObserved(_)
+        | Fact::ReportRetracted(_)
+        | Fact::RiskObserved(_)
+        | Fact::ReviewConfirmed { .. }
+        | Fact::RecoveryStarted { .. }
+        | Fact::RunRestored { .. } => Ok(Vec::new()),
     }
+}
+
+/// Edits an action type's row, starting from a blank one if the type is new.
+fn edit_type(
+    action_type: &ActionType,
+    view: &dyn View,
+    edit: impl FnOnce(&mut TypeRecord),
+) -> StoreResult<Vec<Change>> {
+    let mut record = view.action_type(action_type)?.unwrap_or(TypeRecord::blank(action_type));
+    edit(&mut record);
+    Ok(vec![Change::put::<ActionTypeRow>(action_type, record)])
 }

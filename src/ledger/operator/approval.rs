@@ -1,7 +1,8 @@
 //! Approvals: a risky request is sent only once people have approved that very request, and only once.
 
 use crate::ledger::actions::dispatch::Dispatch;
-use crate::ledger::{Command, Draft, StoreResult, View, memo};
+use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
+use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus, Asking, Rejection, Sanction, Vote};
 use crate::model::digest::Digest;
@@ -14,16 +15,9 @@ use crate::policy::access::agents::Token;
 use crate::policy::access::approvals::proof;
 use std::sync::Arc;
 
-pub const MEMO_PREFIX: &str = "approval/";
-/// How many rows there are, less those that are rejected.
-pub const COUNT_MEMO: &str = "approvals";
-
-pub fn memo_name(id: ApprovalId) -> String {
-    format!("{MEMO_PREFIX}{}", id.slot())
-}
-
+/// Returns the approval with exactly this id. It may be rejected, or past its expiry.
 pub fn find(id: ApprovalId, view: &dyn View) -> StoreResult<Option<Approval>> {
-    Ok(memo::recall::<Approval>(&memo_name(id), view)?.filter(|it| it.asked.approval_id == id))
+    view.approval(id)
 }
 
 pub enum Clearance {
@@ -58,7 +52,7 @@ pub fn clear(
     }
 
     let approval_id = ApprovalId::new(request, dispatch.id);
-    let earlier = memo::recall::<Approval>(&memo_name(approval_id), view)?;
+    let earlier = view.get::<ApprovalRow>(&approval_id)?;
     if let Some(open) =
         earlier.as_ref().filter(|it| it.asked.request == request && now <= it.asked.expires_at)
     {
@@ -87,7 +81,7 @@ pub fn clear(
     if dispatch.held {
         return Ok(Clearance::Refuse(lapsed(subject)));
     }
-    let count = memo::recall::<usize>(COUNT_MEMO, view)?.unwrap_or(0);
+    let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
     if earlier.as_ref().is_none_or(|it| it.rejection.is_some()) && count >= policy.limits.approvals
     {
         return Ok(Clearance::Refuse(Refusal::overloaded(

@@ -1,6 +1,7 @@
 //! What a run may not do: anything new while it or its agent is halted, or what it lacks a capability for.
 
-use crate::ledger::{Command, Draft, StoreResult, View, memo, refusals};
+use crate::ledger::rows::HaltRow;
+use crate::ledger::{Command, Draft, StoreResult, View, refusals};
 use crate::model::event::{Fact, Origin};
 use crate::model::halt::{Halt, HaltKind, Halted, Order};
 use crate::model::ids::{Capability, RunId};
@@ -8,19 +9,9 @@ use crate::model::refusal::{Code, Refusal};
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
-pub const MEMO_PREFIX: &str = "halt/";
-/// It changes whenever any halt does.
-pub const VERSION_MEMO: &str = "halts";
-
-pub fn memo_name(target: &Halted) -> String {
-    match target {
-        Halted::Run(run) => format!("{MEMO_PREFIX}run/{run}"),
-        Halted::Agent(agent) => format!("{MEMO_PREFIX}agent/{agent}"),
-    }
-}
-
+/// Returns the halt on exactly this run or agent. [`on_run`] also considers a run's agent.
 pub fn find(target: &Halted, view: &dyn View) -> StoreResult<Option<Halt>> {
-    memo::recall(&memo_name(target), view)
+    view.get::<HaltRow>(target)
 }
 
 /// The run's or its agent's, whichever is the more lasting.

@@ -1,6 +1,8 @@
 //! Finds a key among the actions that were imported from the Python CONTINUUM. It kept only a hash
 //! of each key with its scope, so the key is hashed as it would have been in every imported run.
 
+use std::cmp::Reverse;
+
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::digest::Digest;
@@ -85,9 +87,11 @@ pub fn forebear(
             relevant.push(action);
         }
     }
-    Ok([Status::Completed, Status::Unknown, Status::Compensated]
-        .into_iter()
-        .find_map(|status| relevant.iter().find(|action| action.status == status).cloned()))
+    relevant.retain(|action| {
+        matches!(action.status, Status::Completed | Status::Unknown | Status::Compensated)
+    });
+    // Of equals, `min_by_key` returns the first, whereas `max_by_key` would return the last.
+    Ok(relevant.into_iter().min_by_key(|action| Reverse(action.status.weight())))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ pub mod notice;
 pub mod recording;
 pub mod spans;
 
-use super::operator::halt;
+use super::rows::HaltRow;
 use super::{Command, Draft, StoreResult, View};
 use crate::model::event::{Fact, Origin};
 use crate::model::halt::{HaltKind, Halted};
@@ -62,7 +62,7 @@ impl Command for StartRun {
             if !parent.is_open() && self.fork_reason.is_none() {
                 return Ok(Start::ParentClosed(parent.status));
             }
-            if let Some(halt) = halt::find(&Halted::Run(name.clone()), view)? {
+            if let Some(halt) = view.get::<HaltRow>(&Halted::Run(name.clone()))? {
                 return Ok(Start::ParentHalted(halt.kind));
             }
             if let Some(beyond) = opening.capabilities.difference(&parent.capabilities).next() {

@@ -2,15 +2,12 @@
 
 use std::collections::HashSet;
 
+use crate::ledger::rows::SpanRow;
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
-use crate::model::report::{SpanId, ToolUse};
+use crate::model::report::ToolUse;
 use crate::model::time::Timestamp;
-
-pub fn memo_name(SpanId { trace_id, span_id }: SpanId) -> String {
-    format!("span/{}/{}", hex::encode(trace_id), hex::encode(span_id))
-}
 
 pub struct RecordSpans {
     pub run: RunId,
@@ -26,7 +23,7 @@ impl Command for RecordSpans {
         let (mut seen, mut left_out) = (HashSet::new(), 0);
         for used in &self.spans {
             let Some(span) = used.span.filter(|span| seen.insert(*span)) else { continue };
-            match (view.memo(&memo_name(span))?, is_open) {
+            match (view.get::<SpanRow>(&span)?, is_open) {
                 (Some(_), _) => {}
                 (None, true) => {
                     draft.log(&self.run, Origin::ExternalAgent, Fact::of_tool(used.clone()))

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 
 use crate::ledger::actions::doubt::Sweep;
 use crate::ledger::apply::{Change, apply};
-use crate::ledger::{Command, Draft, Entry, StoreResult, View};
-use crate::model::action::{Action, TypeRecord};
-use crate::model::authority::Consumed;
+use crate::ledger::draft::DraftEvent;
+use crate::ledger::rows::erased::{RowFormat, RowValue};
+use crate::ledger::{Command, Draft, StoreResult, View};
+use crate::model::action::Action;
 use crate::model::chain::Head;
 use crate::model::digest::Salt;
 use crate::model::event::Event;
-use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
+use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
-/// It keeps actions and their responses, and nothing else.
+/// The in-memory store. It keeps actions and their responses, and reports every other row as absent.
 #[derive(Clone, Default)]
 pub struct Rows {
     pub now: i64,
@@ -25,6 +26,7 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Decides a command and writes its events.
     pub fn commit<C: Command>(&mut self, command: &C) -> C::Outcome {
         let mut draft = Draft::default();
         let outcome = command.decide(self, Timestamp(self.now), &mut draft).unwrap();
@@ -33,7 +35,7 @@ impl Rows {
     }
 
     pub fn write(&mut self, draft: Draft) {
-        for Entry { run, origin, fact } in draft.entries {
+        for DraftEvent { run, origin, fact } in draft.entries {
             let event = Event {
                 run_id: run,
                 sequence: 1,
@@ -51,6 +53,7 @@ impl Rows {
         self.responses.extend(draft.response);
     }
 
+    /// Returns the command that logs every lapsed attempt as unknown, if there is such an attempt.
     pub fn sweep(&self) -> Option<Sweep> {
         Sweep::of(&Vec::from_iter(self.actions.values().cloned()), self, Timestamp(self.now))
     }
@@ -86,10 +89,6 @@ impl View for Rows {
         Ok(Some(RunId::fallback()))
     }
 
-    fn action_type(&self, _: &ActionType) -> StoreResult<Option<TypeRecord>> {
-        Ok(None)
-    }
-
     fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         Ok(self.actions.get(&id).cloned())
     }
@@ -106,20 +105,16 @@ impl View for Rows {
         Ok(self.responses.get(&action.id).cloned())
     }
 
-    fn grant(&self, _: &Label) -> StoreResult<Option<ActionId>> {
-        Ok(None)
-    }
-
     fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(false)
     }
 
-    fn authority(&self, _: &AuthorityId) -> StoreResult<Option<Consumed>> {
+    fn erased_row(&self, _: RowFormat, _: &str) -> StoreResult<Option<RowValue>> {
         Ok(None)
     }
 
-    fn memo(&self, _: &str) -> StoreResult<Option<serde_json::Value>> {
-        Ok(None)
+    fn erased_group(&self, _: RowFormat, _: &str) -> StoreResult<Vec<(String, RowValue)>> {
+        Ok(Vec::new())
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use crate::ledger::operator::approval::{ExpireApprovals, MEMO_PREFIX};
-use crate::ledger::{MAX_ACTIONS_PER_COMMAND, StoreResult, memo};
+use crate::ledger::operator::approval::ExpireApprovals;
+use crate::ledger::rows::ApprovalRow;
+use crate::ledger::{MAX_ACTIONS_PER_COMMAND, StoreResult};
 use crate::model::approval::{Approval, ApprovalStatus, Preview, Rejection, Risk};
 use crate::model::digest::Digest;
 use crate::model::ids::{
@@ -13,10 +14,7 @@ use crate::model::time::Timestamp;
 use crate::store::{AccessError, Snapshot, Store};
 
 fn all(snapshot: &Snapshot) -> StoreResult<Vec<Approval>> {
-    snapshot
-        .memos(MEMO_PREFIX)
-        .map(|row| row.and_then(|(name, value)| memo::read(&name, value)))
-        .collect()
+    snapshot.list::<ApprovalRow>().collect()
 }
 
 /// Those that are neither used nor expired, oldest first.

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::ledger::operator::halt::{HaltOutcome, MEMO_PREFIX, SetHalt};
-use crate::ledger::{StoreResult, memo};
+use crate::ledger::StoreResult;
+use crate::ledger::operator::halt::{HaltOutcome, SetHalt};
+use crate::ledger::rows::HaltRow;
 use crate::model::halt::{Halt, HaltKind, Halted, Order};
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::{Error, Result};
@@ -14,10 +15,7 @@ use crate::store::{Snapshot, Store};
 pub const LEASE: Duration = Duration::from_millis(500);
 
 pub fn all(snapshot: &Snapshot) -> StoreResult<Vec<Halt>> {
-    snapshot
-        .memos(MEMO_PREFIX)
-        .map(|row| row.and_then(|(name, value)| memo::read(&name, value)))
-        .collect()
+    snapshot.list::<HaltRow>().collect()
 }
 
 /// Freezes or revokes, or with no `kind` thaws: an agent, or a run with its descendants. It returns

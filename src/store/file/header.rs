@@ -4,9 +4,9 @@ use redb::{ReadableTable, TableDefinition};
 
 use super::layout::Raw;
 use super::tables::fault;
+use crate::ledger::rows::json::{decode, encode};
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::OpenError;
-use crate::store::batch::{decode, encode};
 use crate::store::meta::{Meta, MoveState, StoredMeta};
 
 pub const FORMAT_VERSION: u32 = 2;

@@ -3,6 +3,7 @@
 use redb::TableDefinition;
 use strum::{Display, IntoStaticStr, VariantArray};
 
+use crate::ledger::rows::RowTable;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::Sealed;
 use crate::model::digest::Digest;
@@ -64,6 +65,17 @@ pub enum Table {
     Authorities,
     /// name → value
     Memos,
+}
+
+impl From<RowTable> for Table {
+    fn from(table: RowTable) -> Self {
+        match table {
+            RowTable::ActionTypes => Self::Types,
+            RowTable::Grants => Self::Grants,
+            RowTable::Authorities => Self::Authorities,
+            RowTable::Memos => Self::Memos,
+        }
+    }
 }
 
 impl Table {

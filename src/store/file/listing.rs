@@ -7,19 +7,20 @@ use super::header::META;
 use super::layout::{Table, aged, number, run_id, under};
 use super::tables::{Readable, Tables, fault};
 use super::verify;
-use crate::ledger::{StoreError, StoreResult, View};
-use crate::model::action::{Action, Status, TypeRecord};
-use crate::model::authority::Consumed;
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::json::decode;
+use crate::ledger::{StoreResult, View};
+use crate::model::action::{Action, Status};
 use crate::model::chain::{Audit, Head, Sealed, Violation};
-use crate::model::ids::{ActionId, Label, RunId};
+use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
-use crate::store::batch::{Logged, decode};
 use crate::store::meta::Meta;
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Listing, Reader};
+use crate::store::writes::LogEntry;
 
 #[derive(Deserialize)]
 struct Place {
@@ -72,13 +73,9 @@ impl Reader for Readable {
         self.all(Table::Heads, |run, head| Ok((run_id(run)?, decode(head)?)))
     }
 
-    fn authorities(&self) -> Listing<'_, Consumed> {
-        self.all(Table::Authorities, |_, consumed| decode(consumed))
-    }
-
-    fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)> {
-        self.scan(Table::Memos, (prefix.as_bytes(), prefix.len()), |name, value| {
-            Ok((String::from_utf8_lossy(name).into(), decode(value)?))
+    fn erased_rows(&self, table: RowTable, prefix: &str) -> Listing<'_, (String, Vec<u8>)> {
+        self.with_prefix(table.into(), prefix.as_bytes(), |name, json| {
+            Ok((String::from_utf8_lossy(name).into(), json.to_vec()))
         })
     }
 
@@ -156,33 +153,19 @@ impl Reader for Readable {
         self.context.mark_damaged(why);
     }
 
-    fn log(&self) -> Listing<'_, Logged> {
+    fn log(&self) -> Listing<'_, LogEntry> {
         Box::new(self.logged(0).map(|event| {
             let (position, sealed) = event?;
             let Place { run_id, sequence } = decode(&sealed.bytes)?;
-            Ok(Logged { position, run: run_id, sequence, sealed })
+            Ok(LogEntry { position, run: run_id, sequence, sealed })
         }))
     }
 
-    fn types(&self) -> Listing<'_, TypeRecord> {
-        self.all(Table::Types, |_, record| decode(record))
-    }
-
-    fn grants(&self) -> Listing<'_, (Label, ActionId)> {
-        self.all(Table::Grants, |id, holder| {
-            let id = str::from_utf8(id).ok().and_then(|id| id.parse().ok());
-            Ok((
-                id.ok_or_else(|| StoreError::Damaged("a grant has no id".into()))?,
-                decode(holder)?,
-            ))
-        })
-    }
-
-    fn touched(&self) -> Listing<'_, (RunId, u64)> {
+    fn run_actions(&self) -> Listing<'_, (RunId, u64)> {
         self.all(Table::RunActions, |key, _| Ok((run_id(key)?, number(key)?)))
     }
 
-    fn noted(&self) -> Listing<'_, (RunId, u64)> {
+    fn state_events(&self) -> Listing<'_, (RunId, u64)> {
         self.all(Table::Facts, |key, _| Ok((run_id(key)?, number(key)?)))
     }
 

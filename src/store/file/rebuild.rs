@@ -12,11 +12,12 @@ use crate::ledger::actions::expiry::discard_responses;
 use crate::ledger::{Draft, StoreError, StoreResult};
 use crate::model::chain::{Flaw, Violation};
 use crate::model::ids::{ActionId, RunId};
-use crate::store::batch::{Batch, Logged, Writes};
+use crate::store::batch::Batch;
 use crate::store::integrity::catch_panic;
 use crate::store::meta::{Meta, MoveState};
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Reader, Snapshot};
+use crate::store::writes::{LogEntry, Writes};
 
 /// A transaction's memory grows with its rows, and a response can be large.
 const EVENTS_PER_COMMIT: usize = 20_000;
@@ -104,9 +105,9 @@ impl Rebuilder<'_> {
                     return Err(Violation::new(Flaw::SequenceGap, detail).into());
                 }
                 mended += u64::from(sealed.mend());
-                let event = batch.refold::<StoreError>(&sealed, position)?;
+                let event = batch.reapply::<StoreError>(&sealed, position)?;
                 let (run, sequence) = (event.run_id, event.sequence);
-                batch.writes.events.push(Logged { position, run, sequence, sealed });
+                batch.writes.events.push(LogEntry { position, run, sequence, sealed });
                 last = position;
                 count += 1;
                 progress.advance(1);

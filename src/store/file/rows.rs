@@ -2,15 +2,15 @@
 
 use super::layout::{Table, number};
 use super::tables::{Source, Tables};
+use crate::ledger::rows::erased::{RowFormat, RowValue};
+use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreResult, View};
-use crate::model::action::{Action, TypeRecord};
-use crate::model::authority::Consumed;
+use crate::model::action::Action;
 use crate::model::chain::Head;
 use crate::model::digest::Salt;
-use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
+use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
-use crate::store::batch::decode;
 
 impl<S: Source> View for Tables<S> {
     fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
@@ -27,10 +27,6 @@ impl<S: Source> View for Tables<S> {
 
     fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
         self.run_ids(Table::OpenRuns)?.next().transpose()
-    }
-
-    fn action_type(&self, action_type: &ActionType) -> StoreResult<Option<TypeRecord>> {
-        self.get(Table::Types, action_type.as_str().as_bytes(), decode)
     }
 
     fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
@@ -56,20 +52,21 @@ impl<S: Source> View for Tables<S> {
         })
     }
 
-    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>> {
-        self.get(Table::Grants, id.as_str().as_bytes(), decode)
-    }
-
     fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(self.all(Table::Authorities, |_, _| Ok(())).next().transpose()?.is_some())
     }
 
-    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
-        self.get(Table::Authorities, id.as_str().as_bytes(), decode)
+    fn erased_row(&self, format: RowFormat, name: &str) -> StoreResult<Option<RowValue>> {
+        self.get(format.table.into(), name.as_bytes(), |json| format.decode(name, json))
     }
 
-    fn memo(&self, name: &str) -> StoreResult<Option<serde_json::Value>> {
-        self.get(Table::Memos, name.as_bytes(), decode)
+    fn erased_group(&self, format: RowFormat, group: &str) -> StoreResult<Vec<(String, RowValue)>> {
+        let rows = self.with_prefix(format.table.into(), group.as_bytes(), |name, json| {
+            let name = String::from_utf8_lossy(name).into_owned();
+            let value = format.decode(&name, json)?;
+            Ok((name, value))
+        });
+        rows.collect()
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

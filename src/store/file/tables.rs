@@ -12,6 +12,7 @@ use super::layout::{Raw, Table, number, run_id, sealed, under};
 use super::on_disk::OnDisk;
 use super::tail::{Recent, Tail};
 use super::{Handle, io_fault};
+use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{Action, Status};
 use crate::model::chain::Sealed;
@@ -19,7 +20,7 @@ use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
-use crate::store::batch::{Batch, decode};
+use crate::store::batch::Batch;
 use crate::store::clock;
 use crate::store::integrity::{Landmark, LastSeen};
 use crate::store::meta::Meta;
@@ -139,7 +140,7 @@ impl<S: Source> Tables<S> {
         let lacking = (None, self.tail()?.upto);
         for event in self.numbered(Table::Events, lacking, |at, it| Ok((at, sealed(it)))) {
             let (position, sealed) = event?;
-            let event = batch.refold::<StoreError>(&sealed, position)?;
+            let event = batch.reapply::<StoreError>(&sealed, position)?;
             links.push((event.run_id, event.sequence, position));
         }
         let writes = batch.writes;
@@ -233,6 +234,16 @@ impl<S: Source> Tables<S> {
                 }
             }
         }))
+    }
+
+    /// Lists the rows whose keys begin with `prefix`.
+    pub fn with_prefix<'a, R: 'a>(
+        &'a self,
+        table: Table,
+        prefix: &[u8],
+        read: impl Fn(&[u8], &[u8]) -> StoreResult<R> + 'a,
+    ) -> Listing<'a, R> {
+        self.scan(table, (prefix, prefix.len()), read)
     }
 
     /// The rows whose keys are a number above `after`, behind `name` if one is given.

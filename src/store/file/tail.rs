@@ -10,9 +10,11 @@ use serde::Serialize;
 
 use super::layout::{Table, aged, under};
 use crate::ledger::StoreResult;
+use crate::ledger::rows::erased::RowValue;
+use crate::ledger::rows::json::encode;
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
-use crate::store::batch::{Edit, Writes, encode};
+use crate::store::writes::{ActionEdit, Writes};
 
 /// `None` hides a stored row.
 pub type Recent = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -53,14 +55,11 @@ impl Tail {
         let Writes {
             events,
             runs,
-            types,
             actions,
-            touched,
-            grants,
-            authorities,
-            memos,
+            run_actions,
+            rows,
             heads,
-            noted,
+            state_events,
             responses: _,
             states: _,
             previews: _,
@@ -76,29 +75,25 @@ impl Tail {
             self.tables[Table::OpenRuns as usize].insert(run.position.to_be_bytes().into(), open);
             self.put_row(Table::Runs, name.as_str(), Some(run))?;
         }
-        for (name, record) in types {
-            self.put_row(Table::Types, name.as_str(), Some(record))?;
-        }
+
         actions.values().try_for_each(|edit| self.edit(edit))?;
-        for (run, position) in touched {
+        for (run, position) in run_actions {
             self.put(Table::RunActions, under(run.as_str(), *position), []);
         }
-        for (run, sequence) in noted {
+        for (run, sequence) in state_events {
             self.put(Table::Facts, under(run.as_str(), *sequence), []);
         }
-        for (id, holder) in grants {
-            self.put_row(Table::Grants, id.as_str(), Some(holder))?;
-        }
-        for (id, consumed) in authorities {
-            self.put_row(Table::Authorities, id.as_str(), consumed.as_ref())?;
-        }
-        for (name, value) in memos {
-            self.put_row(Table::Memos, name.as_str(), value.as_ref())?;
+        for (table, rows) in rows.tables() {
+            for (name, value) in rows {
+                let json = value.as_ref().map(RowValue::to_json).transpose()?;
+                self.tables[Table::from(table) as usize]
+                    .insert(name.as_str().into(), json.map(Into::into));
+            }
         }
         Ok(())
     }
 
-    fn edit(&mut self, Edit { action, before, after }: &Edit) -> StoreResult<()> {
+    fn edit(&mut self, ActionEdit { action, before, after }: &ActionEdit) -> StoreResult<()> {
         let (id, position) = (action.id, action.position);
         self.put_row(Table::Actions, position.to_be_bytes(), Some(action))?;
         if before.is_none() {

@@ -6,12 +6,13 @@ use super::layout::{Table, number, run_id};
 use super::on_disk::OnDisk;
 use super::tables::{Context, Readable, Tables, fault};
 use super::writing::Writable;
+use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::Action;
 use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end};
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
-use crate::store::batch::{Batch, decode};
+use crate::store::batch::Batch;
 use crate::store::copying::copy;
 use crate::store::integrity::{blame_panic, catch_panic};
 use crate::store::meta::Meta;
@@ -146,7 +147,7 @@ fn rebuild(
                 return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
             }
             at = position;
-            batch.refold::<Stop>(&sealed, position)
+            batch.reapply::<Stop>(&sealed, position)
         };
         let event = match event.map_err(Stop::from).and_then(fold) {
             Err(Stop::Found(violation)) => Err(place(violation, at, stored)?.into()),

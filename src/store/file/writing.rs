@@ -11,10 +11,10 @@ use super::tail::Tail;
 use crate::ledger::StoreResult;
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
-use crate::store::batch::{Logged, Writes};
 use crate::store::copying::copy;
 use crate::store::progress::Progress;
 use crate::store::snapshot::Snapshot;
+use crate::store::writes::{LogEntry, Writes};
 
 pub type Writable<'txn> = Tables<&'txn redb::WriteTransaction>;
 
@@ -37,7 +37,7 @@ impl Writable<'_> {
     }
 
     pub fn keep(&mut self, writes: &Writes) -> StoreResult<()> {
-        let events = writes.events.iter().map(|Logged { position, sealed, .. }| {
+        let events = writes.events.iter().map(|LogEntry { position, sealed, .. }| {
             (position.to_be_bytes(), Some([&sealed.hash.0, sealed.bytes.as_slice()].concat()))
         });
         self.set(Table::Events, events)?;
@@ -54,7 +54,10 @@ impl Writable<'_> {
             // Whoever folds a tail looks for it among the live events alone.
             self.write_tail()?;
         }
-        writes.archived.iter().try_for_each(|(run, after, upto)| self.archive(run, *after, *upto))
+        writes
+            .archived
+            .iter()
+            .try_for_each(|range| self.archive(&range.run, range.after, range.through))
     }
 
     fn archive(&mut self, run: &RunId, after: u64, upto: u64) -> StoreResult<()> {

@@ -36,7 +36,7 @@ pub(super) fn blame_panic(checksums: StoreResult<()>) -> StoreError {
 }
 
 impl Database {
-    /// Marks the ledger if `fault` is damage that could free a key.
+    /// IndexedFields the ledger if `fault` is damage that could free a key.
     pub fn note(&self, fault: &StoreError) {
         if let StoreError::Damaged(why) = fault {
             self.backend.mark_damaged(why);

@@ -74,7 +74,7 @@ fn wait_for_commits(location: &Location) -> Transfer<()> {
         Some(ledger.backend.amend(&ledger.meta, u64::MAX, &ledger.meta))
     };
     match catch_panic(lock).flatten() {
-        Some(Err(fault @ StoreError::Unavailable(_))) => Err(fault.into()),
+        Some(Err(fault)) if fault.is_unavailable() => Err(fault.into()),
         _ => Ok(()),
     }
 }

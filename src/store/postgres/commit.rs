@@ -13,9 +13,9 @@ use super::sql::{Failed, Tried, Trouble};
 use super::writing::statement;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::time::Timestamp;
-use crate::store::batch::Writes;
 use crate::store::clock::{self, ClockOffset};
 use crate::store::job::Job;
+use crate::store::writes::Writes;
 
 /// Each round follows a row that the one before found to be needed.
 const MAX_ROUNDS: usize = 16;

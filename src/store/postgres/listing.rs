@@ -10,24 +10,26 @@ use tokio_postgres::Row;
 use super::PostgresLedger;
 use super::lookup::{Key, Kind, Lookup, Status, Values, fetch, found};
 use super::pool::{Session, Step};
+use super::row_tables::sql_of;
 use super::sql::{Param, Sql, Tried, cell, number, param, signed};
 use super::writing::drifted;
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult};
-use crate::model::action::{self, Action, TypeRecord};
-use crate::model::authority::Consumed;
+use crate::model::action::{self, Action};
 use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation};
 use crate::model::digest::{Digest, Salt};
-use crate::model::ids::{ActionId, GatewayId, Label, RunId};
+use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::backend::Backend;
-use crate::store::batch::{Logged, decode};
 use crate::store::file::verify_copy;
 use crate::store::meta::Meta;
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Listing, Reader};
+use crate::store::writes::LogEntry;
 
 const FIRST_PAGE_ROWS: usize = 16;
 const MAX_PAGE_ROWS: usize = 1024;
@@ -258,14 +260,16 @@ impl Reader for DatabaseSnapshot {
         self.list(select, [], |row| Ok((id(row, 0)?, parsed(row)?)))
     }
 
-    fn authorities(&self) -> Listing<'_, Consumed> {
-        let select = "SELECT to_json(it)::text FROM continuum.authorities it ORDER BY authority_id";
-        self.list(select, [], parsed)
-    }
-
-    fn memos(&self, prefix: &str) -> Listing<'_, (String, serde_json::Value)> {
-        let select = "SELECT name, value::text FROM continuum.memos WHERE name >= ? AND name < ? ORDER BY name";
-        self.list(select, beginning_with(prefix), |row| Ok((cell(row, 0)?, parsed(row)?)))
+    fn erased_rows(&self, table: RowTable, prefix: &str) -> Listing<'_, (String, Vec<u8>)> {
+        let rows = self.list(sql_of(table).list_from, [param(prefix)], |row| {
+            Ok((cell::<String>(row, 0)?, cell::<&str>(row, 1)?.into()))
+        });
+        // The cursor is read a page at a time, so stopping here leaves the rest of the table unread.
+        let prefix = prefix.to_owned();
+        Box::new(rows.take_while(move |row| match row {
+            Ok((name, _)) => name.starts_with(&prefix),
+            Err(_) => true,
+        }))
     }
 
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
@@ -379,29 +383,20 @@ impl Reader for DatabaseSnapshot {
         self.database.mark_damaged(why);
     }
 
-    fn log(&self) -> Listing<'_, Logged> {
+    fn log(&self) -> Listing<'_, LogEntry> {
         let select = "SELECT hash, event::text, position, run_id, sequence FROM continuum.all_events ORDER BY position";
         self.list(select, [], |row| {
             let (position, run, sequence) = (number(row, 2)?, id(row, 3)?, number(row, 4)?);
-            Ok(Logged { position, run, sequence, sealed: sealed(row)? })
+            Ok(LogEntry { position, run, sequence, sealed: sealed(row)? })
         })
     }
 
-    fn types(&self) -> Listing<'_, TypeRecord> {
-        self.list("SELECT to_json(it)::text FROM continuum.action_types it", [], parsed)
-    }
-
-    fn grants(&self) -> Listing<'_, (Label, ActionId)> {
-        let select = "SELECT grant_id, action_id FROM continuum.grants";
-        self.list(select, [], |row| Ok((id(row, 0)?, id(row, 1)?)))
-    }
-
-    fn touched(&self) -> Listing<'_, (RunId, u64)> {
+    fn run_actions(&self) -> Listing<'_, (RunId, u64)> {
         let select = "SELECT run_id, position FROM continuum.run_actions ORDER BY run_id, position";
         self.list(select, [], |row| Ok((id(row, 0)?, number(row, 1)?)))
     }
 
-    fn noted(&self) -> Listing<'_, (RunId, u64)> {
+    fn state_events(&self) -> Listing<'_, (RunId, u64)> {
         let select = "SELECT run_id, sequence FROM continuum.facts ORDER BY run_id, sequence";
         self.list(select, [], |row| Ok((id(row, 0)?, number(row, 1)?)))
     }

@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 
 use super::lookup::{Key, Kind};
 use super::sql::{Sql, column};
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::erased::group_of;
 use crate::model::digest::Parts;
-use crate::store::batch::{Edit, Writes};
+use crate::store::writes::{ActionEdit, Writes};
 
 /// The server has room for only so many. A transaction that needs more locks the whole ledger.
 const MAX_LOCKS: usize = 256;
@@ -28,16 +30,31 @@ impl Locks {
     }
 
     pub fn write(&mut self, writes: &Writes) {
-        // An event or a state goes with its chain's head, and a response or a touch with its action.
-        let Writes { heads, runs, types, actions, grants, authorities, memos, .. } = writes;
+        let Writes {
+            heads,
+            runs,
+            actions,
+            rows,
+            // The lock on a run covers these.
+            events: _,
+            state_events: _,
+            states: _,
+            archived: _,
+            // The lock on an action covers these.
+            run_actions: _,
+            responses: _,
+            // The lock on an approval's row covers its preview.
+            previews: _,
+        } = writes;
         let mut lock = |kind, name: &str| self.add(kind, name, true);
         heads.keys().chain(runs.keys()).for_each(|run| lock(Kind::Run, run.as_str()));
         runs.keys().for_each(|_| lock(Kind::NewestRun, ""));
-        types.keys().for_each(|name| lock(Kind::Type, name.as_str()));
-        grants.keys().for_each(|id| lock(Kind::Grant, id.as_str()));
-        authorities.keys().for_each(|id| lock(Kind::Authority, id.as_str()));
-        memos.keys().for_each(|name| lock(Kind::Memo, name));
-        for Edit { action, before, after } in actions.values() {
+        for (table, rows) in rows.tables() {
+            for name in rows.keys() {
+                lock(Kind::Row(table), name);
+            }
+        }
+        for ActionEdit { action, before, after } in actions.values() {
             let held = [before.and_then(|it| it.hold), after.hold].into_iter().flatten();
             let bare = before.is_none().then(|| action.bare_key()).flatten();
             let others = held.map(|(key, _)| key).chain(bare).filter(|id| *id != action.id);
@@ -50,11 +67,14 @@ impl Locks {
         let (space, name) = match kind {
             Kind::Head | Kind::Run => ("run", name),
             Kind::NewestRun => ("runs", ""),
-            Kind::Type => ("type", name),
+            Kind::Row(RowTable::ActionTypes) => ("type", name),
             Kind::Action | Kind::Holders | Kind::Namesakes => ("action", name),
-            Kind::Grant => ("grant", name),
-            Kind::Memo => ("memo", name),
-            Kind::AnyAuthority | Kind::Authority => ("authorities", ""),
+            Kind::Row(RowTable::Grants) => ("grant", name),
+            // The rows of a group share one lock, so that none can appear while the group is listed.
+            Kind::Row(RowTable::Memos) | Kind::MemoGroup => {
+                ("memo", group_of(name).unwrap_or(name))
+            }
+            Kind::AnyAuthority | Kind::Row(RowTable::Authorities) => ("authorities", ""),
             // Their type's lock covers imported actions. A response is checked against its action's
             // row, and the rest is no part of the log.
             Kind::Imported
@@ -98,5 +118,28 @@ impl Locks {
             FROM unnest(?::bigint[], ?::boolean[]) it (number, is_exclusive)",
             [column(&locks, |it| it.0), column(&locks, |it| it.1)],
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::rows::erased::{RowWrite, group_name};
+    use crate::ledger::rows::{RowKind, SampleRow};
+    use crate::model::ids::RunId;
+
+    #[test]
+    fn writing_a_row_takes_the_lock_that_listing_its_group_needs() {
+        let run = |name: &str| name.parse::<RunId>().unwrap();
+        let mut writes = Writes::default();
+        writes.rows.insert(RowWrite::new::<SampleRow>(&(run("a"), 1), Some("one".into())));
+        let mut writer = Locks::default();
+        writer.write(&writes);
+
+        for (group, is_covered) in [("a", true), ("ab", false)] {
+            let mut reader = Locks::default();
+            reader.read(&Kind::MemoGroup.named(group_name(RowKind::Sample, &run(group))));
+            assert_eq!(writer.covers(&reader), is_covered, "{group}");
+        }
     }
 }

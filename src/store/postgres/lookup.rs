@@ -6,24 +6,27 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use strum::EnumDiscriminants;
 use tokio_postgres::Row;
 
+use super::row_tables::sql_of;
 use super::schema::FORMAT;
 use super::sql::{Sql, Tried, param};
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::erased::{RowFormat, RowValue};
+use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult, View};
-use crate::model::action::{Action, TypeRecord};
-use crate::model::authority::Consumed;
+use crate::model::action::Action;
 use crate::model::chain::Head;
 use crate::model::digest::Salt;
-use crate::model::ids::{ActionId, ActionType, AuthorityId, GatewayId, Label, RunId};
+use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 use crate::store::backend::OpenError;
-use crate::store::batch::decode;
 use crate::store::meta::{Meta, StoredMeta};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, EnumDiscriminants)]
 pub enum Kind {
     Status,
     /// Its name is how many to take. They are used up even if the transaction is undone.
@@ -33,7 +36,6 @@ pub enum Kind {
     Head,
     Run,
     NewestRun,
-    Type,
     Action,
     Holders,
     Namesakes,
@@ -41,10 +43,11 @@ pub enum Kind {
     Imported,
     /// Named by its action's position and its digest, so what one name has never changes.
     Response,
-    Grant,
     AnyAuthority,
-    Authority,
-    Memo,
+    /// One row of a table, by its stored name.
+    Row(RowTable),
+    /// The memos of one group, by the group's name. Each value is a pair of a name and a JSON text.
+    MemoGroup,
     LiveGateways,
     ListedGateways,
 }
@@ -76,9 +79,7 @@ impl Kind {
             Self::NewestRun => {
                 "SELECT '', to_json(run_id) FROM continuum.runs WHERE status = 'started' ORDER BY position DESC LIMIT 1"
             }
-            Self::Type => {
-                "SELECT action_type, to_json(it) FROM continuum.action_types it WHERE action_type = ANY(?)"
-            }
+
             Self::Action => "SELECT action_id, state FROM continuum.actions WHERE action_id = ANY(?)",
             Self::Holders => {
                 "SELECT held_key, to_json(action_id) FROM continuum.actions WHERE held_key = ANY(?)"
@@ -94,17 +95,23 @@ impl Kind {
                 "SELECT name, (SELECT response FROM continuum.responses WHERE position = split_part(name, ' ', 1)::bigint)
                 FROM unnest(?::text[]) name"
             }
-            Self::Grant => {
-                "SELECT grant_id, to_json(action_id) FROM continuum.grants WHERE grant_id = ANY(?)"
-            }
+
             Self::AnyAuthority => "SELECT '', to_json(true) FROM continuum.authorities LIMIT 1",
-            Self::Authority => {
-                "SELECT authority_id, to_json(it) FROM continuum.authorities it WHERE authority_id = ANY(?)"
+            Self::Row(table) => sql_of(table).fetch,
+            // A group's name ends with the character 0x1F, and a space is the next character.
+            Self::MemoGroup => {
+                "SELECT prefix, json_build_array(name, value::text) FROM unnest(?::text[]) prefix, LATERAL
+                (SELECT name, value FROM continuum.memos WHERE name >= prefix AND name < left(prefix, -1) || ' ') it"
             }
-            Self::Memo => "SELECT name, value FROM continuum.memos WHERE name = ANY(?)",
             Self::LiveGateways => "SELECT '', to_json(gateway_id) FROM continuum.live_gateways",
             Self::ListedGateways => "SELECT '', to_json(gateway_id) FROM continuum.gateways",
         }
+    }
+
+    /// Returns a number that no other query has, which marks this query's rows in a shared result.
+    fn tag(self) -> i32 {
+        let table = if let Self::Row(table) = self { table as i32 } else { 0 };
+        KindDiscriminants::from(self) as i32 * 100 + table
     }
 
     pub fn named(self, name: impl ToString) -> Key {
@@ -132,7 +139,7 @@ pub fn fetch<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Sql<'a> {
         let union = if sql.text.is_empty() { "" } else { " UNION ALL " };
         let value =
             if kind == Kind::Response { "value" } else { "convert_to(value::text, 'UTF8')" };
-        let (number, select) = (kind as i32, kind.select());
+        let (number, select) = (kind.tag(), kind.select());
         let text =
             format!("{union}SELECT {number}, name, {value} FROM ({select}) it (name, value)");
         sql.add(&text, [param(names)]);
@@ -148,7 +155,7 @@ pub fn found(keys: impl IntoIterator<Item = Key>, rows: &[Row]) -> Tried<Found> 
         values.entry((row.try_get(0)?, row.try_get(1)?)).or_default().extend(value);
     }
     let found = keys.into_iter().map(|key| {
-        let own = values.get(&(key.kind as i32, &key.name)).map(|it| it.as_slice().into());
+        let own = values.get(&(key.kind.tag(), &key.name)).map(|it| it.as_slice().into());
         (key, own.unwrap_or_default())
     });
     Ok(found.collect())
@@ -243,10 +250,6 @@ impl<L: Lookup> View for L {
         self.one(Kind::NewestRun, "")
     }
 
-    fn action_type(&self, action_type: &ActionType) -> StoreResult<Option<TypeRecord>> {
-        self.one(Kind::Type, action_type)
-    }
-
     fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         self.one(Kind::Action, id)
     }
@@ -270,20 +273,22 @@ impl<L: Lookup> View for L {
         Ok(stored.first().cloned().map(StoredResponse::from_bytes))
     }
 
-    fn grant(&self, id: &Label) -> StoreResult<Option<ActionId>> {
-        self.one(Kind::Grant, id)
-    }
-
     fn has_consumed_authorities(&self) -> StoreResult<bool> {
         Ok(self.one(Kind::AnyAuthority, "")?.unwrap_or(false))
     }
 
-    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
-        self.one(Kind::Authority, id)
+    fn erased_row(&self, format: RowFormat, name: &str) -> StoreResult<Option<RowValue>> {
+        let values = self.find(Kind::Row(format.table).named(name))?;
+        values.first().map(|json| format.decode(name, json)).transpose()
     }
 
-    fn memo(&self, name: &str) -> StoreResult<Option<serde_json::Value>> {
-        self.one(Kind::Memo, name)
+    fn erased_group(&self, format: RowFormat, group: &str) -> StoreResult<Vec<(String, RowValue)>> {
+        let mut rows = Vec::new();
+        for (name, json) in self.each::<(String, String)>(Kind::MemoGroup, group)? {
+            let value = format.decode(&name, json.as_bytes())?;
+            rows.push((name, value));
+        }
+        Ok(rows)
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

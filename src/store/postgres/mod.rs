@@ -13,6 +13,7 @@ mod locks;
 mod lookup;
 mod pool;
 mod rehearsal;
+mod row_tables;
 mod schema;
 mod sql;
 mod tls;

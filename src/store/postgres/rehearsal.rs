@@ -10,10 +10,13 @@ use quick_cache::sync::Cache;
 use super::locks::Locks;
 use super::lookup::{Found, Key, Kind, Lookup, Values};
 use crate::ledger::StoreResult;
+use crate::ledger::rows::RowTable;
+use crate::ledger::rows::json::encode;
 use crate::model::digest::Salt;
 use crate::model::time::Timestamp;
-use crate::store::batch::{Batch, Writes, encode};
+use crate::store::batch::Batch;
 use crate::store::job::Job;
+use crate::store::writes::Writes;
 
 const MAX_REMEMBERED_ROWS: usize = 4096;
 /// Stands in for positions that have not been taken yet.
@@ -30,7 +33,10 @@ impl Default for Guesses {
 
 /// Guessing that such a row is absent would have a command make it, under a lock that every other needs.
 fn is_common(kind: Kind) -> bool {
-    matches!(kind, Kind::Run | Kind::NewestRun | Kind::Type | Kind::AnyAuthority)
+    matches!(
+        kind,
+        Kind::Run | Kind::NewestRun | Kind::Row(RowTable::ActionTypes) | Kind::AnyAuthority
+    )
 }
 
 impl Guesses {
@@ -58,7 +64,8 @@ impl Guesses {
     /// The keys of a plan that are better fetched than guessed. One that would change a common row
     /// gets a second look at them all, in case someone has already made that change.
     pub fn doubtful(&self, plan: &Rehearsal, is_first_look: bool) -> Vec<Key> {
-        let Writes { types, runs, .. } = &plan.writes;
+        let runs = &plan.writes.runs;
+        let types = plan.writes.rows.table(RowTable::ActionTypes);
         let doubts_all = is_first_look && !(types.is_empty() && runs.is_empty());
         let common = plan.keys.iter().filter(|key| is_common(key.kind));
         common.filter(|key| doubts_all || !self.0.contains_key(*key)).cloned().collect()

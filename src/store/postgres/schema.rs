@@ -5,8 +5,8 @@ use super::pool::{Session, Step};
 use super::read_status;
 use super::sql::{Failed, Sql, Tried, param};
 use crate::ledger::StoreError;
+use crate::ledger::rows::json::encode;
 use crate::store::backend::{Access, OpenError};
-use crate::store::batch::encode;
 use crate::store::meta::{Meta, StoredMeta};
 
 /// Each makes the next format, in a transaction that no commit overlaps.

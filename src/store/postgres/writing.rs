@@ -3,12 +3,14 @@
 use serde::Serialize;
 use serde_json::json;
 
+use super::row_tables::sql_of;
 use super::sql::{Param, Sql, column, param, signed};
+use crate::ledger::rows::json::encode;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::Action;
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
-use crate::store::batch::{Writes, encode};
+use crate::store::writes::Writes;
 
 pub const TABLES: &str = "continuum.events, continuum.heads, continuum.runs, continuum.action_types,
     continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities,
@@ -60,14 +62,11 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
         events,
         heads,
         runs,
-        types,
         actions,
         responses,
-        touched,
-        grants,
-        authorities,
-        memos,
-        noted,
+        run_actions,
+        rows,
+        state_events,
         states,
         previews,
         archived,
@@ -104,15 +103,15 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
         parts.add(rows.len(), &text, action_rows(&rows)?);
     }
     parts.add(
-        touched.len(),
+        run_actions.len(),
         "INSERT INTO continuum.run_actions SELECT * FROM unnest(?::text[], ?::bigint[]) ON CONFLICT DO NOTHING",
-        [column(touched, |it| it.0.as_str()), column(touched, |it| signed(it.1))],
+        [column(run_actions, |it| it.0.as_str()), column(run_actions, |it| signed(it.1))],
     );
 
     parts.add(
-        noted.len(),
+        state_events.len(),
         "INSERT INTO continuum.facts SELECT * FROM unnest(?::text[], ?::bigint[])",
-        [column(noted, |it| it.0.as_str()), column(noted, |it| signed(it.1))],
+        [column(state_events, |it| it.0.as_str()), column(state_events, |it| signed(it.1))],
     );
     parts.add(
         states.len(),
@@ -126,9 +125,9 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
         "DELETE FROM continuum.events USING unnest(?::text[], ?::bigint[], ?::bigint[]) it (run, first, last)
             WHERE run_id = run AND sequence > first AND sequence <= last RETURNING events.*",
         [
-            column(archived, |it| it.0.as_str()),
-            column(archived, |it| signed(it.1)),
-            column(archived, |it| signed(it.2)),
+            column(archived, |range| range.run.as_str()),
+            column(archived, |range| signed(range.after)),
+            column(archived, |range| signed(range.through)),
         ],
     );
     parts.add(archived.len(), &take_in, []);
@@ -152,32 +151,22 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
     parts.put("heads", "run_id", "sequence, hash", heads)?;
     let changing = "tenant, agent, status, pinning, checkpoint, checkpoint_version, fingerprint, archived_through, imported";
     parts.put("runs", "run_id", changing, runs.values())?;
-    parts.put(
-        "action_types",
-        "action_type",
-        "keying, has_actions, imported_scopes",
-        types.values(),
-    )?;
-    let grants = grants.iter().map(|(id, holder)| json!({"grant_id": id, "action_id": holder}));
-    parts.put("grants", "grant_id", "action_id", grants)?;
-    let changing = "consumer_run_id, via_action_id, consumed_at, sequence";
-    parts.put("authorities", "authority_id", changing, authorities.values().flatten())?;
-    let freed: Vec<_> = authorities.iter().filter(|(_, it)| it.is_none()).collect();
-    let delete = "DELETE FROM continuum.authorities WHERE authority_id = ANY(?)";
-    parts.add(freed.len(), delete, [column(freed, |it| it.0.as_str())]);
-
-    let (kept, gone): (Vec<_>, Vec<_>) = memos.iter().partition(|(_, it)| it.is_some());
-    parts.add(
-        kept.len(),
-        "INSERT INTO continuum.memos SELECT * FROM unnest(?::text[], ?::text[]::json[])
-            ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        [
-            column(&kept, |it| it.0.as_str()),
-            param(kept.iter().map(|(_, value)| encode(value)).collect::<StoreResult<Vec<_>>>()?),
-        ],
-    );
-    let delete = "DELETE FROM continuum.memos WHERE name = ANY(?)";
-    parts.add(gone.len(), delete, [column(gone, |it| it.0.as_str())]);
+    for (table, rows) in rows.tables() {
+        let mut names = Vec::new();
+        let mut values = Vec::new();
+        let mut deleted = Vec::new();
+        for (name, value) in rows {
+            match value {
+                Some(value) => {
+                    names.push(name.as_str());
+                    values.push(value.to_json()?);
+                }
+                None => deleted.push(name.as_str()),
+            }
+        }
+        parts.add(names.len(), sql_of(table).upsert, [param(names), param(values)]);
+        parts.add(deleted.len(), sql_of(table).delete, [param(deleted)]);
+    }
 
     let (kept, gone): (Vec<_>, Vec<_>) = previews.iter().partition(|(_, it)| it.is_some());
     parts.add(

@@ -1,0 +1,75 @@
+//! How holding, approving, rejecting and using a request change the rows of approvals.
+
+use super::change::Change;
+use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
+use crate::ledger::{StoreResult, View};
+use crate::model::approval::{Approval, Asking, Rejection, Vote};
+use crate::model::event::Event;
+use crate::model::ids::ApprovalId;
+
+/// Opens an approval with no votes. It replaces any earlier approval of the same request.
+pub fn open(
+    event: &Event,
+    position: u64,
+    request: &Asking,
+    view: &dyn View,
+) -> StoreResult<Vec<Change>> {
+    let approval = Approval {
+        asked: request.clone(),
+        run_id: event.run_id.clone(),
+        agent: view.run(&event.run_id)?.and_then(|run| run.agent),
+        requested_at: event.timestamp,
+        position,
+        votes: Vec::new(),
+        rejection: None,
+    };
+    let replaced = view.get::<ApprovalRow>(&request.approval_id)?;
+    let added = 1 - replaced.as_ref().map_or(0, share_of_limit);
+    Ok(vec![Change::put::<ApprovalRow>(&request.approval_id, approval), adjust_count(added, view)?])
+}
+
+pub fn approve(id: ApprovalId, vote: &Vote, view: &dyn View) -> StoreResult<Vec<Change>> {
+    let Some(mut approval) = view.approval(id)? else { return Ok(Vec::new()) };
+    approval.votes.push(vote.clone());
+    Ok(vec![Change::put::<ApprovalRow>(&id, approval)])
+}
+
+/// Marks an approval as rejected. Its row stays until it expires, so that a retry is refused too.
+pub fn reject(id: ApprovalId, rejection: &Rejection, view: &dyn View) -> StoreResult<Vec<Change>> {
+    let mut changes = Vec::new();
+    let mut freed = 0;
+    if let Some(mut approval) = view.approval(id)? {
+        freed = share_of_limit(&approval);
+        approval.rejection = Some(rejection.clone());
+        changes.push(Change::put::<ApprovalRow>(&id, approval));
+    }
+    changes.push(adjust_count(-freed, view)?);
+    Ok(changes)
+}
+
+/// Deletes approvals that were used or have expired.
+pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
+    let mut changes = Vec::new();
+    let mut freed = 0;
+    for id in ids {
+        if let Some(approval) = view.approval(*id)? {
+            changes.push(Change::delete::<ApprovalRow>(id));
+            freed += share_of_limit(&approval);
+        }
+    }
+    if freed > 0 {
+        changes.push(adjust_count(-freed, view)?);
+    }
+    Ok(changes)
+}
+
+/// Returns 1 if the approval counts towards `limits.approvals`, and 0 if it is rejected. Rejecting
+/// must make room, or one agent could fill the limit and block all others until its requests expire.
+fn share_of_limit(approval: &Approval) -> isize {
+    isize::from(approval.rejection.is_none())
+}
+
+fn adjust_count(by: isize, view: &dyn View) -> StoreResult<Change> {
+    let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
+    Ok(Change::put::<ApprovalCountRow>(&(), count.saturating_add_signed(by)))
+}

@@ -1,0 +1,34 @@
+//! The rows of requests that are held until people approve them.
+
+use std::borrow::Cow;
+
+use super::{KeyPart, Row, RowKind};
+use crate::model::approval::Approval;
+use crate::model::ids::ApprovalId;
+
+/// The latest approval that was asked for a request. It is deleted when it is used or expires.
+///
+/// The row is named after the part of the id that comes from the request, so all approvals of the
+/// same request share one row. The row found for an id may therefore hold an approval with another id.
+pub struct ApprovalRow;
+
+impl Row for ApprovalRow {
+    const KIND: RowKind = RowKind::Approval;
+    type Key = ApprovalId;
+    type Value = Approval;
+}
+
+impl KeyPart for ApprovalId {
+    fn part_text(&self) -> Cow<'_, str> {
+        self.slot().into()
+    }
+}
+
+/// How many [`ApprovalRow`]s there are that are not rejected. `limits.approvals` caps this number.
+pub struct ApprovalCountRow;
+
+impl Row for ApprovalCountRow {
+    const KIND: RowKind = RowKind::ApprovalCount;
+    type Key = ();
+    type Value = usize;
+}

@@ -1,0 +1,140 @@
+//! The typed definition of every row that is found by a key, and the registry of their kinds.
+//!
+//! To add a kind of row:
+//!
+//! 1. Implement [`Row`] for a new marker type, and give it a [`RowKind`] and a stored name below.
+//! 2. In [`apply`](super::apply), return `Change::put::<R>` or `Change::delete::<R>` for the events
+//!    that change the row.
+//!
+//! Read the row with `view.get::<R>(key)`, `view.list_group(group)` or `snapshot.list::<R>()`. Both
+//! backends, locking, `verify`, `repair`, `backup` and `migrate` handle it with no further code.
+//!
+//! Runs, actions and the heads of chains are not defined here. Runs and actions are also found by
+//! status and by position, and a head is written by sealing an event, so each has code of its own in
+//! the store. See [`Change`](super::apply::Change).
+
+mod actions;
+mod approvals;
+pub mod erased;
+mod halts;
+pub mod json;
+mod key;
+mod notices;
+mod spans;
+
+use std::fmt::Debug;
+
+pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow};
+pub use approvals::{ApprovalCountRow, ApprovalRow};
+pub use halts::{HaltRow, HaltVersionRow};
+pub use key::{KeyPart, RowKey};
+pub use notices::{Delivery, NoticeRow};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use spans::SpanRow;
+use strum::VariantArray;
+
+/// One kind of row: the type of its key, the type of its value, and where it is stored.
+pub trait Row: 'static {
+    const KIND: RowKind;
+
+    /// Use `()` for a kind that has a single row, and a pair for rows that are listed in groups.
+    type Key: RowKey;
+
+    /// The value is stored as JSON. `continuum verify` compares that JSON byte for byte with what the
+    /// log gives, so it must be deterministic: use a `BTreeMap`, and never a `HashMap`. Listings
+    /// return only values, so repeat the key in the value if readers need it.
+    type Value: Clone + Debug + Serialize + DeserializeOwned + Send + Sync;
+}
+
+/// The registry of all kinds of row. Each variant belongs to exactly one [`Row`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
+pub enum RowKind {
+    ActionType,
+    Grant,
+    Authority,
+    RunClaims,
+    Approval,
+    ApprovalCount,
+    Halt,
+    HaltVersion,
+    Notice,
+    Span,
+    #[cfg(test)]
+    Sample,
+}
+
+impl RowKind {
+    /// Returns the kind's table, and the prefix that its rows' names have in that table. Both are
+    /// part of the stored format, and never change once they are released.
+    pub const fn location(self) -> (RowTable, &'static str) {
+        match self {
+            Self::ActionType => (RowTable::ActionTypes, ""),
+            Self::Grant => (RowTable::Grants, ""),
+            Self::Authority => (RowTable::Authorities, ""),
+            Self::RunClaims => (RowTable::Memos, "in-runs/"),
+            Self::Approval => (RowTable::Memos, "approval/"),
+            Self::ApprovalCount => (RowTable::Memos, "approvals"),
+            Self::Halt => (RowTable::Memos, "halt/"),
+            Self::HaltVersion => (RowTable::Memos, "halts"),
+            Self::Notice => (RowTable::Memos, "notice/"),
+            Self::Span => (RowTable::Memos, "span/"),
+            #[cfg(test)]
+            Self::Sample => (RowTable::Memos, "sample/"),
+        }
+    }
+}
+
+/// A table that maps names to JSON values, which both backends have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, VariantArray)]
+pub enum RowTable {
+    ActionTypes,
+    Grants,
+    Authorities,
+    /// The table that many kinds share, each under its own prefix. A new kind belongs here, because
+    /// a new table would need a migration.
+    Memos,
+}
+
+/// A kind of row for tests, whose key is a pair.
+#[cfg(test)]
+pub struct SampleRow;
+
+#[cfg(test)]
+impl Row for SampleRow {
+    const KIND: RowKind = RowKind::Sample;
+    type Key = (crate::model::ids::RunId, u64);
+    type Value = String;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::erased::row_name;
+    use super::*;
+    use crate::model::halt::Halted;
+    use crate::model::report::SpanId;
+
+    #[test]
+    fn no_kind_can_read_or_list_the_rows_of_another() {
+        for kind in RowKind::VARIANTS {
+            for other in RowKind::VARIANTS.iter().filter(|other| *other != kind) {
+                let (table, prefix) = kind.location();
+                let (other_table, other_prefix) = other.location();
+                let overlaps = table == other_table && other_prefix.starts_with(prefix);
+                assert!(!overlaps, "{kind:?} and {other:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn rows_keep_their_released_names() {
+        assert_eq!(row_name::<HaltRow>(&Halted::Run("a".parse().unwrap())), "halt/run/a");
+        assert_eq!(row_name::<HaltRow>(&Halted::Agent("a".parse().unwrap())), "halt/agent/a");
+        assert_eq!(row_name::<HaltVersionRow>(&()), "halts");
+        assert_eq!(row_name::<ApprovalCountRow>(&()), "approvals");
+        assert_eq!(row_name::<GrantRow>(&"a".parse().unwrap()), "a");
+        let span = SpanId { trace_id: [1; 16], span_id: [2; 8] };
+        let expected = format!("span/{}/{}", "01".repeat(16), "02".repeat(8));
+        assert_eq!(row_name::<SpanRow>(&span), expected);
+    }
+}
