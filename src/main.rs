@@ -1,4 +1,7 @@
-/// Unlike the system's allocator, it can be told to give back what a burst took.
+//! The `continuum` binary. The program itself starts in `cli/mod.rs`.
+
+/// Unlike the system's allocator, mimalloc can be told to return the memory that a burst of traffic
+/// took.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

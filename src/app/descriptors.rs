@@ -1,4 +1,4 @@
-//! The limit on open files.
+//! The limit on open files. A gateway raises it for itself, but not for the commands it starts.
 
 pub use system::{as_inherited, raise};
 
@@ -8,19 +8,24 @@ mod system {
 
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+    /// The limit that this process started with.
     static INHERITED: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
 
-    /// Takes as many as the system allows, and says how many that is, if it has a limit.
+    /// Raises the limit as far as the system allows. Returns the new limit, or `None` if there is
+    /// no limit.
     pub fn raise() -> Option<usize> {
-        // If it is refused, the limit is as it was.
+        // If the system refuses, the old limit stays, and is returned below.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: INHERITED.maximum, ..*INHERITED });
         getrlimit(Resource::Nofile).current?.try_into().ok()
     }
 
-    /// For starting a command: a high limit breaks some, such as those that use `select`.
+    /// Runs `start` under the original limit, so that a command that it starts inherits that one.
+    /// A high limit breaks some programs, such as those that use `select`.
     pub fn as_inherited<T>(start: impl FnOnce() -> T) -> T {
         let _ = setrlimit(Resource::Nofile, *INHERITED);
-        (start(), raise()).0
+        let started = start();
+        raise();
+        started
     }
 }
 

@@ -1,153 +1,167 @@
-//! From the config's files to what the gateway runs on: when it starts, and whenever they change.
+//! Turns the config's files into a [`Setup`], which is everything that a gateway needs in order to
+//! handle a request. The same steps run at startup and on every reload.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
-
-use tokio::sync::watch;
 
 use super::descriptors;
+use super::errors::{AppError, HomeError};
 use super::home::Home;
+use super::outbound::{self, UpstreamOptions};
 use super::settings::Config;
-use super::signals::Hangups;
-use super::watching::Watched;
-use crate::cli::args;
-use crate::cli::commands::people::webhooks::notifier;
-use crate::cli::commands::setup::check::rekeying_failure;
-use crate::cli::exit::Failure;
+use super::watching::WatchedFiles;
 use crate::gateway::Setup;
 use crate::gateway::listen::listener::MAX_SURPLUS;
 use crate::gateway::listen::shards::Shards;
-use crate::gateway::telemetry::metrics::Metrics;
-use crate::ledger::actions::types::DeclareTypes;
+use crate::model::ids::Tenant;
 use crate::model::limits::Limits;
 use crate::ops::operator::reconcile::Prober;
 use crate::ops::operator::tenants;
-use crate::policy::Policy;
 use crate::policy::access::agents::Guest;
+use crate::policy::access::binding::{self, ServerAccess};
 use crate::store::Store;
 use crate::trust::{self, Certificate};
 use crate::upstream::gauge::Gauge;
 
-/// A reload may have failed for a passing reason, such as a busy store.
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// For the store, two threads, the listeners, probes, name lookups and the connections that are being refused.
+/// File descriptors that are kept back for the store, two threads, the listeners, probes, name
+/// lookups, and connections that are accepted only to be refused.
 const RESERVED_DESCRIPTORS: usize = 64 + MAX_SURPLUS;
+/// With fewer descriptors than this, a gateway runs on two threads at most.
 const MIN_DESCRIPTORS_FOR_SHARDS: usize = 1024;
 const MIN_CONNECTIONS: usize = 8;
 
-pub enum Role {
+/// The choices about a gateway that come from the command line, and so survive a reload.
+#[derive(Clone)]
+pub struct GatewayOptions {
+    pub kind: GatewayKind,
+    /// The tenant that every request is bound to.
+    pub tenant: Option<Tenant>,
+    /// Whether requests that match no rule are let through and recorded.
+    pub is_learning: bool,
+}
+
+/// Whom a gateway serves.
+#[derive(Clone)]
+pub enum GatewayKind {
+    /// `continuum gateway`, which serves any client that can connect.
     Shared {
         bind: IpAddr,
+        /// A second directory to keep the CA's public files in.
         certs: Option<PathBuf>,
+        /// Whether every request is put in one run.
+        is_pinned: bool,
     },
-    /// It serves one command.
+    /// `continuum exec`, which serves one command.
     Private {
+        /// The agent that the command runs as, if the config has agents.
         guest: Option<Guest>,
         is_isolated: bool,
     },
 }
 
-pub struct Loader<'a> {
-    pub home: &'a Home,
-    args: &'a args::Serving,
-    role: Role,
+/// Loads a gateway's config, and remembers which files it read so that a change can be noticed.
+#[derive(Clone)]
+pub struct Loader {
+    pub(super) home: Home,
+    pub(super) watched: WatchedFiles,
+    options: GatewayOptions,
+    /// How many files the process may open, if there is a limit.
     descriptors: Option<usize>,
-    own: Vec<SocketAddr>,
+    own_addresses: Vec<SocketAddr>,
     upstream_connections: Gauge,
-    watched: Watched,
 }
 
-/// A config whose files have all been read.
-pub struct Read {
-    pub config: Config,
-    roots: Vec<Certificate>,
+/// A config with its secrets filled in and its `upstream_ca` files read.
+pub struct LoadedConfig {
+    pub(super) config: Config,
+    upstream_roots: Vec<Certificate>,
 }
 
-impl<'a> Loader<'a> {
-    pub fn new(home: &'a Home, args: &'a args::Serving, role: Role) -> Self {
-        let (own, upstream_connections, watched) = Default::default();
+impl Loader {
+    /// Makes a loader, and raises the process's limit on open files as far as it will go.
+    pub fn new(home: &Home, options: GatewayOptions) -> Self {
         Self {
-            home,
-            args,
-            role,
+            home: home.clone(),
+            watched: WatchedFiles::default(),
+            options,
             descriptors: descriptors::raise(),
-            own,
-            upstream_connections,
-            watched,
+            own_addresses: Vec::new(),
+            upstream_connections: Gauge::default(),
         }
     }
 
-    /// One command needs few threads, and a process that may open few files cannot have many.
-    pub fn shards(&self) -> usize {
-        let has_room = self.descriptors.is_none_or(|it| it >= MIN_DESCRIPTORS_FOR_SHARDS);
-        match self.role {
-            Role::Shared { .. } if has_room => Shards::count(),
+    /// Returns how many threads should serve connections. A gateway for one command needs few,
+    /// and a process that may open few files cannot afford many.
+    pub(super) fn shard_count(&self) -> usize {
+        let has_room = self.descriptors.is_none_or(|limit| limit >= MIN_DESCRIPTORS_FOR_SHARDS);
+        match self.options.kind {
+            GatewayKind::Shared { .. } if has_room => Shards::count(),
             _ => Shards::count().min(2),
         }
     }
 
-    pub fn listens_at(&mut self, addresses: Vec<SocketAddr>) {
-        self.own = addresses;
+    /// Records where the gateway listens, so that it never sends a request to itself.
+    pub fn set_own_addresses(&mut self, addresses: Vec<SocketAddr>) {
+        self.own_addresses = addresses;
     }
 
-    pub fn read(&mut self) -> Result<Read, Failure> {
+    /// Reads the config and its secrets, and checks them against the options. It writes nothing.
+    pub fn read(&mut self) -> Result<LoadedConfig, AppError> {
         self.watched.add(self.home.config_files());
-        let mut config = self.home.config(false)?.bound_to(self.args.tenant.clone())?;
-        self.fit_to_role(&mut config)?;
-        let bound = config.policy.bound_tenant.as_ref();
-        if let Some(agent) = config.policy.agents.iter().find(|it| it.is_outside(bound)) {
-            return Err(Failure::usage(format!(
-                "tenant mismatch: the agent '{}' is not of --tenant",
-                agent.name
-            )));
-        }
+        let mut config = self.home.config()?;
+        tenants::bind(&mut config.policy, self.options.tenant.clone())?;
+        self.fit_to_kind(&mut config)?;
+        tenants::check_agents(&config.policy)?;
         self.watched.add(config.named_files());
         config.fill_secrets()?;
-        config.policy.is_learning = self.args.learn;
+        config.policy.is_learning = self.options.is_learning;
         config.warnings.extend(self.fit_to_descriptors(&mut config.policy.limits));
-        if config.policy.routes.is_empty() && config.policy.allows.is_empty() && !self.args.learn {
+        let policy = &config.policy;
+        if policy.routes.is_empty() && policy.allows.is_empty() && !policy.is_learning {
             config.warnings.push(format!(
                 "there are no rules, so every request is denied. Run `continuum init`, then add rules to {}",
                 config.path.display()
             ));
         }
-        Ok(Read { roots: config.upstream_roots()?, config })
+        let upstream_roots = config.upstream_roots()?;
+        Ok(LoadedConfig { config, upstream_roots })
     }
 
-    fn fit_to_role(&self, Config { policy, warnings, .. }: &mut Config) -> Result<(), Failure> {
-        match &self.role {
-            Role::Shared { bind, .. } if !bind.is_loopback() && policy.agents.is_empty() => {
-                Err(Failure::usage(format!(
-                    "--bind {bind}: beyond loopback anyone could use the gateway; add an [agents.NAME] table with a token or networks to the config"
-                )))
+    /// Checks that a shared gateway may use the config, or narrows it for a private gateway.
+    fn fit_to_kind(&self, config: &mut Config) -> Result<(), AppError> {
+        let Config { policy, warnings, .. } = config;
+        match &self.options.kind {
+            GatewayKind::Shared { bind, is_pinned, .. } => {
+                let has_agents = !policy.agents.is_empty();
+                binding::check(*bind, ServerAccess::Gateway { has_agents })?;
+                if *is_pinned && policy.agents.len() > 1 {
+                    return Err(AppError::RunSharedByAgents);
+                }
             }
-            Role::Shared { .. } if self.args.run_id.is_some() && policy.agents.len() > 1 => {
-                Err(Failure::usage(
-                    "--run-id puts every request in one run, and agents cannot share a run; leave it out, and name each agent's run in its proxy URL",
-                ))
-            }
-            Role::Shared { .. } => Ok(()),
-            Role::Private { guest, is_isolated } => {
-                guest.iter().for_each(|guest| policy.reserve_for(guest.clone()));
-                if *is_isolated && !std::mem::take(&mut policy.reconcilers).is_empty() {
+            GatewayKind::Private { guest, is_isolated } => {
+                if let Some(guest) = guest {
+                    policy.reserve_for(guest.clone());
+                }
+                if *is_isolated && !policy.reconcilers.is_empty() {
+                    policy.reconcilers = Default::default();
                     warnings.push(
                         "command probes are not run under --isolate, since the command could rewrite what they run. \
                          Keep their scripts in the home, and run `continuum reconcile` afterwards".into(),
                     );
                 }
-                Ok(())
             }
         }
+        Ok(())
     }
 
-    /// Within these limits a client is told that the gateway is full, rather than left waiting.
+    /// Lowers the connection limits to what the process can open, and returns a warning if it had
+    /// to. A client over the limit is told that the gateway is full, whereas a client that finds
+    /// the process out of descriptors would be left waiting.
     fn fit_to_descriptors(&self, limits: &mut Limits) -> Option<String> {
         let descriptors = self.descriptors?;
-        let spare = descriptors
-            .saturating_sub(RESERVED_DESCRIPTORS + Shards::descriptors(self.shards() - 1));
+        let reserved = RESERVED_DESCRIPTORS + Shards::descriptors(self.shard_count() - 1);
+        let spare = descriptors.saturating_sub(reserved);
         if limits.connections + limits.upstream_connections <= spare {
             return None;
         }
@@ -160,122 +174,45 @@ impl<'a> Loader<'a> {
         ))
     }
 
-    pub async fn set_up(
+    /// Opens the CA and builds the outgoing clients for a config. The result must still pass
+    /// [`adopt_policy`](super::ledger_checks::adopt_policy) before it serves a request.
+    pub(super) fn build_setup(
         &mut self,
-        Read { config, roots }: Read,
+        loaded: LoadedConfig,
         store: &Arc<Store>,
-        warnings: &mut Vec<String>,
-    ) -> Result<Setup, Failure> {
+    ) -> Result<Setup, AppError> {
+        let LoadedConfig { config, upstream_roots } = loaded;
         let system_roots = trust::system_roots();
-        let authority = self.home.authority(config.users_ca().as_ref(), &system_roots)?;
-        if let Role::Shared { certs: Some(directory), .. } = &self.role {
-            authority.publish(directory, &system_roots)?;
+        let authority =
+            self.home.certificate_authority(config.users_ca().as_ref(), &system_roots)?;
+        if let GatewayKind::Shared { certs: Some(directory), .. } = &self.options.kind {
+            authority.publish(directory, &system_roots).map_err(HomeError::Ca)?;
         }
         self.watched.add(self.home.ca_files());
         let workspace = self.home.workspace()?.confined(config.secret_files());
         let policy = Arc::new(config.policy);
-        let (own, connections) = (self.own.clone(), self.upstream_connections.clone());
-        let upstreams = self.home.upstreams(&policy, roots, system_roots, own, connections)?;
-        if policy
-            .upstream_proxy
-            .as_ref()
-            .is_some_and(|it| upstreams.own.has_named(&it.origin.endpoint))
+        let options = UpstreamOptions {
+            configured_roots: upstream_roots,
+            system_roots,
+            own_addresses: self.own_addresses.clone(),
+            connections: self.upstream_connections.clone(),
+        };
+        let upstreams = self.home.upstreams(&policy, options)?;
+        if let Some(proxy) = &policy.upstream_proxy
+            && upstreams.own.has_named(&proxy.origin.endpoint)
         {
-            return Err(Failure::error(
-                "upstream_proxy is this gateway itself; name the proxy beyond it",
-            ));
+            return Err(AppError::ProxyLoop);
         }
-        let judged = policy.clone();
-        let standing = store.read(move |snapshot| tenants::check(&judged, snapshot)).await?;
-        warnings.extend(standing.map_err(Failure::error)?);
-        // Last, since it writes to the ledger.
-        let declare = DeclareTypes { types: policy.types.clone(), accept_changes: false };
-        rekeying_failure(&store.run(declare).await?)?;
-        let prober = Prober {
+        let prober = Arc::new(Prober {
             policy: policy.clone(),
             store: store.clone(),
             upstreams: upstreams.clone(),
             directory: self.home.project(),
             is_attended: false,
             is_dry_run: false,
-        };
-        let notifier = notifier(policy.clone(), store.clone(), upstreams.clone());
-        Ok(Setup {
-            policy,
-            upstreams,
-            prober: Arc::new(prober),
-            notifier,
-            authority,
-            workspace,
-            is_outdated: false.into(),
-        })
-    }
-
-    pub async fn keep_reloading(
-        &mut self,
-        store: &Arc<Store>,
-        setups: &watch::Sender<Arc<Setup>>,
-        metrics: &Metrics,
-        mut hangups: Hangups,
-    ) {
-        let mut complaint = None;
-        loop {
-            let is_retry = tokio::select! {
-                () = hangups.next() => false,
-                () = self.watched.settled_change() => false,
-                () = tokio::time::sleep(RETRY_PAUSE), if complaint.is_some() => true,
-            };
-            if is_retry && self.watched.has_changed() {
-                continue;
-            }
-            self.watched.catch_up();
-            let current = setups.borrow().policy.clone();
-            match self.reload(store, &current).await {
-                Ok(setup) => {
-                    setups.send_replace(Arc::new(setup));
-                    metrics.reloaded(true);
-                    complaint = None;
-                    tracing::info!("reloaded the config");
-                }
-                Err(failure) if is_retry && complaint.as_ref() == Some(&failure.message) => {}
-                Err(failure) => {
-                    metrics.reloaded(false);
-                    setups.borrow().is_outdated.store(true, Ordering::Relaxed);
-                    tracing::error!(
-                        why = failure.message,
-                        "the config was not reloaded, and the old one stays in force"
-                    );
-                    complaint = Some(failure.message);
-                }
-            }
-        }
-    }
-
-    async fn reload(&mut self, store: &Arc<Store>, current: &Policy) -> Result<Setup, Failure> {
-        let mut read = self.read()?;
-        let (policy, mut warnings) =
-            (&read.config.policy, std::mem::take(&mut read.config.warnings));
-        if current.is_configured && !policy.is_configured {
-            return Err(Failure::error("the file is gone").about(read.config.path.display()));
-        }
-        if current.bound_tenant != policy.bound_tenant {
-            return Err(Failure::error(
-                "bound_tenant has changed, which gives every effect a new key; restart the gateway if that is meant",
-            ));
-        }
-        let (old, new) = (current.tenants(), policy.tenants());
-        if let Some((old, new)) = old.difference(&new).next().zip(new.difference(&old).next()) {
-            return Err(Failure::error(format!(
-                "the tenant '{new}' takes the place of '{old}', which gives every effect a new key; restart the gateway if that is meant"
-            )));
-        }
-        let of_store = |limits: &Limits| (limits.store_queue, limits.store_wait);
-        if of_store(&current.limits) != of_store(&policy.limits) {
-            warnings
-                .push("limits.store_queue and limits.store_wait change only on a restart".into());
-        }
-        let setup = self.set_up(read, store, &mut warnings).await?;
-        warnings.iter().for_each(|warning| tracing::warn!(warning, "the config has a warning"));
-        Ok(setup)
+        });
+        let notifier = outbound::notifier(policy.clone(), store.clone(), upstreams.clone());
+        let is_outdated = false.into();
+        Ok(Setup { policy, upstreams, prober, notifier, authority, workspace, is_outdated })
     }
 }

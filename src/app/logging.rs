@@ -7,19 +7,29 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::cli::args::LogFormat;
-
-/// Past this many unwritten lines the log drops some, so that a stalled reader cannot stall requests.
+/// Once this many lines wait to be written, new ones are dropped. Otherwise a reader of the log that
+/// stalls would stall requests.
 const MAX_LOG_BACKLOG: usize = 16_384;
 
-/// Each has all that the one before has.
-pub enum Detail {
+/// How each line of the log is written.
+#[derive(Clone, Copy)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// How much is logged. Each level includes the levels before it.
+pub enum Verbosity {
+    /// Warnings and errors.
     Warnings,
+    /// Also what the gateway itself does, such as a reload.
     Events,
+    /// Also one line for each request.
     Requests,
 }
 
-pub fn start(format: LogFormat, detail: Detail) -> WorkerGuard {
+/// Starts the log. Dropping the returned guard writes out the lines that are still waiting.
+pub fn start(format: LogFormat, verbosity: Verbosity) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_LOG_BACKLOG).finish(io::stderr());
     let layer = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
@@ -27,17 +37,17 @@ pub fn start(format: LogFormat, detail: Detail) -> WorkerGuard {
         LogFormat::Text => layer.boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
-    // A panic's own message may quote what was being parsed.
+    // Only a panic's location is logged. Its message may quote a request that was being parsed.
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(
             at = panic.location().map(ToString::to_string),
             "a bug interrupted one task"
         )
     }));
-    let (own, access) = match detail {
-        Detail::Warnings => (Level::WARN, LevelFilter::OFF),
-        Detail::Events => (Level::INFO, LevelFilter::OFF),
-        Detail::Requests => (Level::INFO, LevelFilter::INFO),
+    let (own, access) = match verbosity {
+        Verbosity::Warnings => (Level::WARN, LevelFilter::OFF),
+        Verbosity::Events => (Level::INFO, LevelFilter::OFF),
+        Verbosity::Requests => (Level::INFO, LevelFilter::INFO),
     };
     tracing_subscriber::registry()
         .with(layer)

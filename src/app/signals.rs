@@ -1,6 +1,6 @@
 //! The signals that stop the gateway, and the one that reloads its config.
 
-pub use system::{Hangups, Stops};
+pub use system::{Hangups, StopSignals};
 
 #[cfg(unix)]
 mod system {
@@ -8,23 +8,30 @@ mod system {
 
     use tokio::signal::unix::{Signal, SignalKind, signal};
 
-    pub struct Stops([Signal; 2]);
+    /// Catches SIGINT and SIGTERM from the moment that it is made.
+    pub struct StopSignals {
+        interrupt: Signal,
+        terminate: Signal,
+    }
 
-    impl Stops {
+    impl StopSignals {
         pub fn new() -> io::Result<Self> {
-            Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+            Ok(Self {
+                interrupt: signal(SignalKind::interrupt())?,
+                terminate: signal(SignalKind::terminate())?,
+            })
         }
 
+        /// Waits for either signal.
         pub async fn next(&mut self) {
-            let [interrupt, terminate] = &mut self.0;
             tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
+                _ = self.interrupt.recv() => {}
+                _ = self.terminate.recv() => {}
             }
         }
     }
 
-    /// By default there are none.
+    /// Catches SIGHUP. The default value catches nothing, and its `next` never completes.
     #[derive(Default)]
     pub struct Hangups(Option<Signal>);
 
@@ -46,9 +53,10 @@ mod system {
 mod system {
     use std::io;
 
-    pub struct Stops;
+    /// Catches Ctrl-C.
+    pub struct StopSignals;
 
-    impl Stops {
+    impl StopSignals {
         pub fn new() -> io::Result<Self> {
             Ok(Self)
         }
@@ -60,6 +68,7 @@ mod system {
         }
     }
 
+    /// This system has no SIGHUP, so `next` never completes.
     #[derive(Default)]
     pub struct Hangups(());
 

@@ -1,93 +1,95 @@
-//! The gateway's sockets.
+//! Opens the sockets that servers listen on.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::cli::args;
-use crate::cli::exit::Failure;
+use super::errors::ListenError;
 use crate::gateway::listen::listener::{Listener, Listeners};
 
 const ACCEPT_BACKLOG: u32 = 4096;
 
-pub struct Bound {
+/// Where a gateway is asked to listen.
+pub struct ListenOptions {
+    pub proxy: SocketAddr,
+    pub admin: Option<SocketAddr>,
+    /// A Unix socket that serves the proxy too.
+    pub unix_socket: Option<PathBuf>,
+}
+
+/// A gateway's open sockets. The addresses have the real port, where port 0 was asked for.
+pub struct BoundSockets {
     pub listeners: Listeners,
     pub address: SocketAddr,
     pub admin: Option<SocketAddr>,
     pub socket_file: Option<SocketFile>,
 }
 
-/// Removed when the gateway stops.
+/// The path of a Unix socket, which is removed when this value is dropped.
 pub struct SocketFile(pub PathBuf);
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        // A gateway that started while this one drained has the path by now. If this fails, the
-        // next one to start removes it.
+        // A new gateway may have taken over the path while this one drained, so only a socket that
+        // nothing listens on is removed. If removing fails, the next gateway to start removes it.
         if is_stale_socket(&self.0) {
             let _ = std::fs::remove_file(&self.0);
         }
     }
 }
 
-pub fn bind(args: &args::Gateway) -> Result<Bound, Failure> {
-    let tcp = on_tcp(SocketAddr::new(args.bind, args.port), "--port")?;
-    let admin = args.admin.map(|address| on_tcp(address, "--admin")).transpose()?;
-    let unix = args.socket.as_deref().map(|path| {
-        on_unix(path).map_err(|error| {
-            Failure::error(format!(
-                "cannot listen on {}: {error}; choose another with --socket",
-                path.display()
-            ))
-        })
-    });
-    Ok(Bound {
-        address: tcp.local_addr()?,
+/// Opens all of a gateway's sockets.
+pub fn bind(options: ListenOptions) -> Result<BoundSockets, ListenError> {
+    let proxy = listen_tcp(options.proxy, "--port")?;
+    let address = proxy.local_addr()?;
+    let admin = options.admin.map(|address| listen_tcp(address, "--admin")).transpose()?;
+    let mut agents = vec![Listener::Tcp(proxy)];
+    if let Some(path) = &options.unix_socket {
+        let failed = |source| ListenError::Unix { path: path.clone(), source };
+        agents.push(listen_unix(path).map_err(failed)?);
+    }
+    Ok(BoundSockets {
+        address,
         admin: admin.as_ref().map(TcpListener::local_addr).transpose()?,
-        listeners: Listeners {
-            agents: [Listener::Tcp(tcp)].into_iter().chain(unix.transpose()?).collect(),
-            admin,
-            dns: None,
-        },
-        socket_file: args.socket.clone().map(SocketFile),
+        listeners: Listeners { agents, admin, dns: None },
+        socket_file: options.unix_socket.map(SocketFile),
     })
 }
 
-pub fn on_tcp(address: SocketAddr, flag: &str) -> Result<TcpListener, Failure> {
+/// Listens on a TCP address. If that fails, the error advises choosing another with `flag`.
+pub fn listen_tcp(address: SocketAddr, flag: &'static str) -> Result<TcpListener, ListenError> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         socket.listen(ACCEPT_BACKLOG)
     };
-    bind().map_err(|error| {
-        Failure::error(format!("cannot listen on {address}: {error}; choose another with {flag}"))
-    })
+    bind().map_err(|source| ListenError::Tcp { address, flag, source })
 }
 
 #[cfg(unix)]
-fn on_unix(path: &Path) -> std::io::Result<Listener> {
+fn listen_unix(path: &Path) -> std::io::Result<Listener> {
     if is_stale_socket(path) {
         std::fs::remove_file(path)?;
     }
     let socket = tokio::net::UnixSocket::new_stream()?;
     socket.bind(path)?;
-    // Before it listens, so that nobody else gets in meanwhile.
+    // The mode is set before the socket listens, so that no other user can connect in between.
     std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     socket.listen(ACCEPT_BACKLOG).map(Listener::Unix)
 }
 
 #[cfg(not(unix))]
-fn on_unix(_: &Path) -> std::io::Result<Listener> {
+fn listen_unix(_: &Path) -> std::io::Result<Listener> {
     Err(std::io::Error::other("this system has no Unix sockets"))
 }
 
-/// Whether it is a socket, and one that nothing listens on.
+/// Returns whether `path` is a Unix socket that nothing listens on.
 #[cfg(unix)]
 fn is_stale_socket(path: &Path) -> bool {
     use std::os::unix::fs::FileTypeExt;
-    path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket())
+    path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket())
         && std::os::unix::net::UnixStream::connect(path)
             .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
 }

@@ -1,27 +1,34 @@
-//! Noticing that a file has changed. It asks rather than subscribes, which also works through
-//! symbolic links, renames and container mounts.
+//! Notices that a file has changed. It polls instead of subscribing to the system's events,
+//! because polling also works through symbolic links, renames and container mounts.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-const POLL: Duration = Duration::from_millis(400);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-/// `None` for a file that is not there.
-type Stamp = Option<(SystemTime, u64, u64)>;
+/// The metadata that changes when a file is rewritten or replaced.
+#[derive(Clone, PartialEq, Eq)]
+struct FileStamp {
+    modified: SystemTime,
+    length: u64,
+    inode: u64,
+}
 
-#[derive(Default)]
-pub struct Watched(BTreeMap<PathBuf, Stamp>);
+/// A set of files, each with the stamp that it had when it was last read, or `None` if it was
+/// missing then.
+#[derive(Clone, Default)]
+pub struct WatchedFiles(BTreeMap<PathBuf, Option<FileStamp>>);
 
-impl Watched {
-    /// To miss no change, a file is added before it is read.
+impl WatchedFiles {
+    /// Starts watching files. Add a file before reading it, or a change in between is missed.
     pub fn add(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths {
             self.0.entry(path).or_insert_with_key(|path| stamp(path));
         }
     }
 
-    /// Takes the files as they are now to be the ones last read.
+    /// Marks the present state of every file as seen.
     pub fn catch_up(&mut self) {
         self.0 = self.stamps();
     }
@@ -30,12 +37,12 @@ impl Watched {
         self.0 != self.stamps()
     }
 
-    /// Waits until a file has changed and has then been left alone for a moment: half of a config
-    /// could be a valid one that lacks a route.
+    /// Waits until a file has changed and has then stayed the same for one poll. The pause matters
+    /// because a half-written config can be a valid one that lacks a route.
     pub async fn settled_change(&self) {
         let mut before = self.stamps();
         loop {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let now = self.stamps();
             if now == before && now != self.0 {
                 return;
@@ -44,16 +51,16 @@ impl Watched {
         }
     }
 
-    fn stamps(&self) -> BTreeMap<PathBuf, Stamp> {
+    fn stamps(&self) -> BTreeMap<PathBuf, Option<FileStamp>> {
         self.0.keys().map(|path| (path.clone(), stamp(path))).collect()
     }
 }
 
-fn stamp(path: &Path) -> Stamp {
-    let about = path.metadata().ok()?;
+fn stamp(path: &Path) -> Option<FileStamp> {
+    let metadata = path.metadata().ok()?;
     #[cfg(unix)]
-    let inode = std::os::unix::fs::MetadataExt::ino(&about);
+    let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
     #[cfg(not(unix))]
     let inode = 0;
-    Some((about.modified().ok()?, about.len(), inode))
+    Some(FileStamp { modified: metadata.modified().ok()?, length: metadata.len(), inode })
 }

@@ -1,11 +1,14 @@
-//! `continuum mcp`, under the name that MCP clients' settings already have.
+//! Runs `continuum mcp`. This binary exists because MCP clients that were set up for the Python
+//! CONTINUUM start a program named `continuum-mcp`.
 
 use std::process::{Command, ExitCode};
 
 fn main() -> ExitCode {
     let name = format!("continuum{}", std::env::consts::EXE_SUFFIX);
-    let program =
-        std::env::current_exe().map_or(name.clone().into(), |own| own.with_file_name(name));
+    let program = match std::env::current_exe() {
+        Ok(own_path) => own_path.with_file_name(name),
+        Err(_) => name.into(),
+    };
     let mut command = Command::new(&program);
     command.arg("mcp").args(std::env::args_os().skip(1));
     #[cfg(unix)]

@@ -1,4 +1,5 @@
-//! The command line with its help: the commands in groups, and examples.
+//! Lays out `--help`: the commands in groups, with examples. The text for each command and flag
+//! comes from the doc comments in `args/`.
 
 use std::fmt::Write;
 
@@ -6,17 +7,20 @@ use clap::{Command, CommandFactory};
 
 use super::args::Cli;
 
+/// Each group's title, and the names of its commands. The first group has the ten commands that a
+/// new user needs, in the order in which they come to need them.
 const GROUPS: &[(&str, &str)] = &[
-    ("The gateway", "gateway exec demo init check suggest env doctor ping ca"),
-    ("The ledger", "claim actions resolve reconcile budget authority"),
+    ("Start here", "demo init check exec actions resolve suggest gateway env doctor"),
+    ("Effects", "claim reconcile budget authority"),
     ("People", "dashboard approvals approve reject freeze thaw revoke notify-test"),
     ("Runs", "start runs record status inspect health tree fork complete"),
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
     ("Harnesses", "mcp serve hooks gate observe briefing precompact"),
     ("The log", "events export verify compact attest-keygen attest attest-verify"),
-    ("Upkeep", "backup repair migrate import generate"),
+    ("Upkeep", "ping ca backup repair migrate import generate"),
 ];
 
+/// The examples at the end of the top-level help.
 const FIRST_STEPS: &[&str] = &[
     "demo",
     "init --preset stripe",
@@ -25,7 +29,7 @@ const FIRST_STEPS: &[&str] = &[
     "help gateway",
 ];
 
-/// Each is shown with the command that it starts with.
+/// Each of these examples is shown in the help of the command that it starts with.
 const EXAMPLES: &[&str] = &[
     "gateway --admin 127.0.0.1:9090",
     "gateway --learn",
@@ -56,30 +60,37 @@ const EXAMPLES: &[&str] = &[
     "generate man --out man1",
 ];
 
+/// Returns the whole command line, with its help laid out.
 pub fn command() -> Command {
-    let command = Cli::command().mut_subcommands(|it| {
-        let is_own = |line: &&str| line.split(' ').next() == Some(it.get_name());
-        match Vec::from_iter(EXAMPLES.iter().copied().filter(is_own)).as_slice() {
-            [] => it,
-            own => it.after_help(examples(own)),
-        }
-    });
-    let mut groups = String::new();
-    for (title, names) in GROUPS {
-        let _ = write!(groups, "\n{title}:\n");
-        for found in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
-            let about = found.get_about().map(ToString::to_string).unwrap_or_default();
-            let gist = about.split(". ").next().unwrap_or_default();
-            let _ = writeln!(groups, "  {:<15}{gist}", found.get_name());
-        }
-    }
+    let command = Cli::command().mut_subcommands(add_examples);
+    let groups = list_groups(&command);
     let template = format!(
         "{{about}}\n\n{{usage-heading}} {{usage}}\n{groups}\nOptions:\n{{options}}{{after-help}}"
     );
-    command.help_template(template).after_help(examples(FIRST_STEPS))
+    command.help_template(template).after_help(list_examples(FIRST_STEPS))
 }
 
-fn examples(lines: &[&str]) -> String {
+fn add_examples(command: Command) -> Command {
+    let is_own = |line: &&str| line.split(' ').next() == Some(command.get_name());
+    let own: Vec<_> = EXAMPLES.iter().copied().filter(is_own).collect();
+    if own.is_empty() { command } else { command.after_help(list_examples(&own)) }
+}
+
+/// Lists the commands by group, each with the first sentence of its description.
+fn list_groups(command: &Command) -> String {
+    let mut text = String::new();
+    for (title, names) in GROUPS {
+        let _ = write!(text, "\n{title}:\n");
+        for subcommand in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
+            let about = subcommand.get_about().map(ToString::to_string).unwrap_or_default();
+            let first_sentence = about.split(". ").next().unwrap_or_default();
+            let _ = writeln!(text, "  {:<15}{first_sentence}", subcommand.get_name());
+        }
+    }
+    text
+}
+
+fn list_examples(lines: &[&str]) -> String {
     lines.iter().fold("Examples:".into(), |text, line| text + "\n  continuum " + line)
 }
 
@@ -92,9 +103,9 @@ mod tests {
     #[test]
     fn every_command_is_in_one_group_and_every_example_parses() {
         let command = command();
-        let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
-        let mut shown = Vec::from_iter(shown.map(Command::get_name));
-        let mut grouped = Vec::from_iter(GROUPS.iter().flat_map(|(_, names)| names.split(' ')));
+        let shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+        let mut shown: Vec<_> = shown.map(Command::get_name).collect();
+        let mut grouped: Vec<_> = GROUPS.iter().flat_map(|(_, names)| names.split(' ')).collect();
         shown.sort_unstable();
         grouped.sort_unstable();
         assert_eq!(shown, grouped);

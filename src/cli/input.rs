@@ -1,30 +1,32 @@
-//! Files that a command is given to read.
+//! Reads the files that a command is given. The path `-` stands for stdin.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use super::exit::Failure;
+use bytesize::ByteSize;
 
-/// Opens a file, or stdin for `-`.
-pub fn open_input(path: &Path) -> Result<Box<dyn io::BufRead>, Failure> {
+use super::exit::CliError;
+
+/// Opens a file or stdin, to be read as a stream.
+pub fn open_input(path: &Path) -> Result<Box<dyn BufRead>, CliError> {
     if path == "-" {
         return Ok(Box::new(io::stdin().lock()));
     }
-    Ok(Box::new(io::BufReader::new(
-        File::open(path).map_err(|error| Failure::usage(error).about(path.display()))?,
-    )))
+    let file = File::open(path).map_err(|error| CliError::usage(error).about(path.display()))?;
+    Ok(Box::new(BufReader::new(file)))
 }
 
-/// All of a file or of stdin, which can be `limit` bytes at most.
-pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+/// Reads all of a file or of stdin. Fails if there are more than `limit` bytes.
+pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>, CliError> {
     let mut bytes = Vec::new();
-    match open_input(path)?.take(limit as u64 + 1).read_to_end(&mut bytes) {
-        Ok(length) if length <= limit => Ok(bytes),
-        Ok(_) => {
-            Err(Failure::usage(format!("it can be {} at most", bytesize::ByteSize(limit as u64))))
-        }
-        Err(error) => Err(Failure::usage(error)),
+    open_input(path)?
+        .take(limit as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| CliError::usage(error).about(path.display()))?;
+    if bytes.len() > limit {
+        let message = format!("it can be {} at most", ByteSize(limit as u64));
+        return Err(CliError::usage(message).about(path.display()));
     }
-    .map_err(|failure| failure.about(path.display()))
+    Ok(bytes)
 }

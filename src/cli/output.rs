@@ -1,4 +1,8 @@
-//! Data to stdout, everything else to stderr. A closed pipe is no error, and changes no exit code.
+//! What commands print. Results go to stdout through [`Output`], and everything else goes to stderr
+//! through [`say`] and [`warn`].
+//!
+//! If the reader closes stdout early, as `continuum events | head` does, that is not an error and
+//! does not change the exit code.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Stdout, Write};
@@ -6,28 +10,35 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
+pub use crate::app::notices::{say, warn};
 use crate::model::text::printable;
 use crate::policy::suggest::toml_text;
 
-/// Columns are as wide as their widest cell within this many rows.
+/// A table is printed this many rows at a time, so that a long one is never held in memory.
 const ROWS_PER_PAGE: usize = 1000;
+/// A longer cell is printed whole, but does not widen its column beyond this.
+const MAX_COLUMN_WIDTH: usize = 60;
 
-pub fn say(message: impl Display) {
-    // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr().lock(), "{message}");
+/// Escapes the control characters in a message, but keeps its line breaks.
+pub fn printable_lines(message: &str) -> String {
+    message.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-pub struct Out {
+/// A command's buffered stdout.
+pub struct Output {
     stdout: BufWriter<Stdout>,
+    /// Whether the reader has gone. After that, whatever is written is discarded.
     is_closed: bool,
+    /// Whether `--json` was given.
     pub is_json: bool,
 }
 
-impl Out {
+impl Output {
     pub fn new(is_json: bool) -> Self {
         Self { stdout: BufWriter::new(io::stdout()), is_closed: false, is_json }
     }
 
+    /// Prints one line. Control characters are escaped, since the text may come from an agent.
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
         writeln!(self, "{}", printable(&text.to_string()))
     }
@@ -37,71 +48,81 @@ impl Out {
         writeln!(self)
     }
 
-    /// Prints whichever of the two was asked for.
-    pub fn either(&mut self, json: &impl Serialize, text: impl Display) -> io::Result<()> {
+    /// Prints `json` if `--json` was given, and `text` otherwise.
+    pub fn json_or_line(&mut self, json: &impl Serialize, text: impl Display) -> io::Result<()> {
         if self.is_json { self.json(json) } else { self.line(text) }
     }
 
-    /// An object, or a line for each of its fields.
-    pub fn facts(&mut self, facts: &serde_json::Value) -> io::Result<()> {
+    /// Prints a JSON object: as JSON if `--json` was given, and otherwise one field to a line.
+    pub fn fields(&mut self, object: &serde_json::Value) -> io::Result<()> {
         if self.is_json {
-            return self.json(facts);
+            return self.json(object);
         }
-        facts.as_object().into_iter().flatten().try_for_each(|(name, value)| {
-            self.line(format!(
-                "{name:13}{}",
-                value.as_str().map_or_else(|| value.to_string(), Into::into)
-            ))
-        })
+        for (name, value) in object.as_object().into_iter().flatten() {
+            let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            self.line(format!("{name:13}{value}"))?;
+        }
+        Ok(())
     }
 
-    /// A TOML table of the fields that are not null.
-    pub fn table(&mut self, heading: impl Display, fields: &serde_json::Value) -> io::Result<()> {
-        toml_text::table(heading.to_string(), fields)
-            .into_iter()
-            .try_for_each(|line| self.line(line))
+    /// Prints the fields of a JSON object that are not null, as a TOML table.
+    pub fn toml_table(
+        &mut self,
+        heading: impl Display,
+        fields: &serde_json::Value,
+    ) -> io::Result<()> {
+        for line in toml_text::table(heading.to_string(), fields) {
+            self.line(line)?;
+        }
+        Ok(())
     }
 
-    /// Whether anyone is still reading.
+    /// Returns `Break` once the reader has gone, so that a long listing can stop early.
     pub fn flow(&self) -> ControlFlow<()> {
         if self.is_closed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    fn forgive<T>(&mut self, result: io::Result<T>, instead: T) -> io::Result<T> {
+    /// Turns a broken pipe, and every result after it, into `Ok(instead)`.
+    fn ignore_broken_pipe<T>(&mut self, result: io::Result<T>, instead: T) -> io::Result<T> {
         self.is_closed |=
             result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         if self.is_closed { Ok(instead) } else { result }
     }
 }
 
-impl Write for Out {
+impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let result = if self.is_closed { Ok(bytes.len()) } else { self.stdout.write(bytes) };
-        self.forgive(result, bytes.len())
+        self.ignore_broken_pipe(result, bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         let result = self.stdout.flush();
-        self.forgive(result, ())
+        self.ignore_broken_pipe(result, ())
     }
 }
 
-/// A list of any length: a table, or `{"NAME": [...]}`.
-pub struct List<const COLUMNS: usize> {
+/// Prints a list of any length as its items arrive: as a table or, with `--json`, as
+/// `{"NAME": [...]}`. Call [`Self::push`] for each item, and then [`Self::finish`].
+pub struct ListPrinter<const COLUMNS: usize> {
+    /// What the items are called, such as `actions`.
     name: &'static str,
+    /// The rows that have not been printed yet. The first row is the headings.
     rows: Vec<[String; COLUMNS]>,
     widths: [usize; COLUMNS],
     is_empty: bool,
 }
 
-impl<const COLUMNS: usize> List<COLUMNS> {
+impl<const COLUMNS: usize> ListPrinter<COLUMNS> {
     pub fn new(name: &'static str, headings: [&str; COLUMNS]) -> Self {
         Self { name, rows: vec![headings.map(Into::into)], widths: [0; COLUMNS], is_empty: true }
     }
 
+    /// Adds an item: `item` is its JSON, and `cells` makes its row in the table. Returns `Break` if
+    /// the reader has gone.
     pub fn push(
         &mut self,
-        out: &mut Out,
+        out: &mut Output,
         item: &impl Serialize,
         cells: impl FnOnce() -> [String; COLUMNS],
     ) -> io::Result<ControlFlow<()>> {
@@ -122,11 +143,11 @@ impl<const COLUMNS: usize> List<COLUMNS> {
         Ok(out.flow())
     }
 
-    /// Prints the rows so far.
-    pub fn write_rows(&mut self, out: &mut Out) -> io::Result<()> {
+    /// Prints the rows that are waiting. A column may widen from one call to the next.
+    pub fn write_rows(&mut self, out: &mut Output) -> io::Result<()> {
         for row in &self.rows {
             self.widths = std::array::from_fn(|column| {
-                self.widths[column].max(row[column].chars().count().min(60))
+                self.widths[column].max(row[column].chars().count().min(MAX_COLUMN_WIDTH))
             });
         }
         for row in self.rows.drain(..) {
@@ -140,7 +161,8 @@ impl<const COLUMNS: usize> List<COLUMNS> {
         out.flush()
     }
 
-    pub fn finish(mut self, out: &mut Out) -> io::Result<()> {
+    /// Ends the list. An empty table is not printed; a note on stderr says that there is nothing.
+    pub fn finish(mut self, out: &mut Output) -> io::Result<()> {
         match (out.is_json, self.is_empty) {
             (true, true) => writeln!(out, "{{\"{}\": []}}", self.name),
             (true, false) => writeln!(out, "\n]}}"),

@@ -1,4 +1,4 @@
-//! A long job's progress on stderr: a bar on a terminal, and elsewhere a line for each stage or nothing.
+//! Shows the progress of a long job, such as a verification or a migration, on stderr.
 
 use std::io::{self, IsTerminal};
 
@@ -7,12 +7,15 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::output::say;
 use crate::store::Progress;
 
-pub struct Bar {
+/// A progress bar, which is drawn only if stderr is a terminal.
+pub struct StderrProgress {
     bar: ProgressBar,
+    /// Whether to print a line at the start of each stage.
     writes_lines: bool,
 }
 
-impl Bar {
+impl StderrProgress {
+    /// Shows a bar on a terminal, and nothing elsewhere.
     pub fn on_terminal() -> Self {
         Self {
             bar: ProgressBar::no_length().with_finish(ProgressFinish::AndClear),
@@ -20,21 +23,26 @@ impl Bar {
         }
     }
 
-    /// For a job that is worth following in a log too.
-    pub fn or_lines() -> Self {
+    /// Shows a bar on a terminal, and elsewhere a line for each stage. This suits a job that is
+    /// worth following in a log too.
+    pub fn bar_or_lines() -> Self {
         Self { writes_lines: !io::stderr().is_terminal(), ..Self::on_terminal() }
     }
 }
 
-impl Progress for Bar {
+impl Progress for StderrProgress {
     fn begin(&self, stage: &'static str, total: Option<u64>) {
         let template = match total {
             Some(_) => "{msg:17}{wide_bar} {human_pos} of {human_len}, {eta} left",
             None => "{msg:17}{human_pos}",
         };
-        ProgressStyle::with_template(template).into_iter().for_each(|it| self.bar.set_style(it));
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            self.bar.set_style(style);
+        }
         self.bar.reset();
-        total.into_iter().for_each(|total| self.bar.set_length(total));
+        if let Some(total) = total {
+            self.bar.set_length(total);
+        }
         self.bar.set_message(stage);
         if self.writes_lines {
             say(total.map_or(stage.into(), |total| format!("{stage}: {total}")));

@@ -53,6 +53,7 @@ mod settlement;
 mod shells;
 mod socks;
 mod storage;
+mod store_wait;
 mod tenants;
 mod tls;
 mod tools;

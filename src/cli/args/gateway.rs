@@ -6,19 +6,19 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::DEFAULT_PORT;
-use crate::cli::commands::setup::presets::Preset;
+use crate::app::gateways::DEFAULT_PORT;
+use crate::cli::presets::Preset;
 use crate::model::ids::{AgentName, RunId, Tenant};
 use crate::model::text::WireName;
 use crate::protocol::host::Endpoint;
 use crate::sandbox::shells::Shell;
 
 #[derive(Args)]
-pub struct Gateway {
-    /// 0 picks a free one
+pub struct GatewayArgs {
+    /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = DEFAULT_PORT)]
     pub port: u16,
-    /// Beyond loopback, the config must have [agents]
+    /// The address to listen on. For any but loopback, the config must have [agents]
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     pub bind: IpAddr,
     /// Listen on a Unix socket as well
@@ -31,44 +31,45 @@ pub struct Gateway {
     #[arg(long, value_name = "DIR")]
     pub certs: Option<PathBuf>,
     #[command(flatten)]
-    pub serving: Serving,
+    pub serving: ServingArgs,
     /// The format of the log on stderr [default: text, or json with --json]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    pub log_format: Option<LogFormat>,
+    pub log_format: Option<LogFormatFlag>,
     /// Leave the line for each request out of the log
     #[arg(long)]
     pub no_access_log: bool,
 }
 
+// The flags that `gateway` and `exec` share.
 #[derive(Args)]
-pub struct Serving {
+pub struct ServingArgs {
     /// Put every request in this run, starting it if need be
     #[arg(long, value_name = "RUN")]
     pub run_id: Option<RunId>,
-    /// Bind every request to this tenant, whose keys are apart from all others'
+    /// Bind every request to this tenant. Each tenant has its own keys
     #[arg(long)]
     pub tenant: Option<Tenant>,
-    /// Let requests that meet no rule pass, unguarded, and record them for `suggest`
+    /// Let requests that match no rule pass, unguarded, and record them for `suggest`
     #[arg(long)]
     pub learn: bool,
 }
 
 #[derive(Args)]
-pub struct Exec {
+pub struct ExecArgs {
     /// Make the gateway the command's only way out, and hide the gateway's files from it (Linux)
     #[arg(long)]
     pub isolate: bool,
-    /// With --isolate, let it write here as well as in the working directory
+    /// With --isolate, let the command write to this path as well as to the working directory
     #[arg(long, value_name = "PATH", requires = "isolate")]
     pub write: Vec<PathBuf>,
-    /// With --isolate, hide this from it too
+    /// With --isolate, hide this path from the command too
     #[arg(long, value_name = "PATH", requires = "isolate")]
     pub hide: Vec<PathBuf>,
-    /// The agent that it is, if the config names any
+    /// Run the command as this agent, from the config's [agents]
     #[arg(long, value_name = "NAME")]
     pub agent: Option<AgentName>,
     #[command(flatten)]
-    pub serving: Serving,
+    pub serving: ServingArgs,
     /// Print a line for each request
     #[arg(long, short)]
     pub verbose: bool,
@@ -78,22 +79,24 @@ pub struct Exec {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum LogFormat {
+pub enum LogFormatFlag {
     Text,
     Json,
 }
 
 #[derive(Args)]
-pub struct Init {
+pub struct InitArgs {
     /// Add ready-made rules for these services to the config
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', ignore_case = true)]
     pub preset: Vec<Preset>,
 }
 
 #[derive(Args)]
-pub struct Check {
+pub struct CheckArgs {
+    /// The method of a request to explain, such as POST. Nothing is sent
     #[arg(requires = "url")]
     pub method: Option<String>,
+    /// The URL of that request
     pub url: Option<String>,
     /// The body, as for curl: text, @FILE or @- for stdin
     #[arg(long, short, requires = "url", allow_hyphen_values = true)]
@@ -101,7 +104,7 @@ pub struct Check {
     /// A header, as 'Name: value'
     #[arg(long, short = 'H', requires = "url")]
     pub header: Vec<String>,
-    /// The agent that sends it
+    /// The agent that sends the request
     #[arg(long, value_name = "NAME", requires = "url")]
     pub agent: Option<AgentName>,
     /// Accept a changed scope or key_template, although effects under old keys could then repeat
@@ -110,14 +113,14 @@ pub struct Check {
 }
 
 #[derive(Args)]
-pub struct Env {
+pub struct EnvArgs {
     /// The gateway's port [default: the running gateway's, or 8765]
     #[arg(long)]
     pub port: Option<u16>,
     /// sh, fish, powershell, or docker for an --env-file
     #[arg(long, alias = "format", default_value = "sh", value_parser = Shell::from_wire_name)]
     pub shell: Shell,
-    /// The gateway as clients reach it, if they are elsewhere
+    /// The gateway's address as clients see it, if they are in a container or on another machine
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "port", value_parser = endpoint)]
     pub gateway: Option<Endpoint>,
     /// Where clients find the files of `gateway --certs` [default: the home]
@@ -132,36 +135,36 @@ pub struct Env {
 }
 
 #[derive(Subcommand)]
-pub enum Ca {
-    /// Its name, expiry, fingerprint and files
+pub enum CaCommand {
+    /// Print the CA's name, expiry, fingerprint and files
     Show,
-    /// Write its certificate, never its key, to stdout
+    /// Write the CA's certificate, never its key, to stdout
     Export {
-        /// With the system's roots, for clients whose CA setting replaces their own
+        /// Include the system's roots, for clients whose CA setting replaces their own
         #[arg(long)]
         bundle: bool,
-        /// In DER rather than PEM
+        /// Write DER rather than PEM
         #[arg(long, conflicts_with_all = ["bundle", "json"])]
         der: bool,
     },
-    /// Replace it. Running gateways take the new one; running clients must be restarted
+    /// Replace the CA with a new one. Running gateways switch to it; running clients must be restarted
     Rotate,
 }
 
 #[derive(Subcommand)]
-pub enum Generate {
-    /// A script for a shell to load
+pub enum GenerateCommand {
+    /// Print a completion script for a shell to load
     Completions {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
-    /// The man page
+    /// Print the man page
     Man {
-        /// Write it here, with one more for each command
+        /// Write the man page to this directory, with a page for each command
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
-    /// The config's JSON Schema, for editors
+    /// Print the config's JSON Schema, for editors
     Schema,
 }
 

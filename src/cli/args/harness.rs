@@ -1,36 +1,37 @@
-//! The commands that an agent's harness runs.
+//! The arguments of the commands for a harness: the program, such as Claude Code, that runs an
+//! agent and calls its tools.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::DEFAULT_PORT;
-use super::recovery::Versions;
+use super::recovery::VersionArgs;
+use crate::app::gateways::DEFAULT_PORT;
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
 use crate::surfaces::hooks::clients::Client;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum HarnessCommand {
     /// Serve the ledger to an MCP client, over stdio
     Mcp {
         #[arg(long, default_value = "stdio", value_parser = only_stdio, hide = true)]
         transport: String,
     },
     /// Serve the ledger to any harness, over stdio or HTTP, and take OpenTelemetry spans
-    Serve(Serve),
+    Serve(ServeArgs),
     /// Install or remove the hooks of Claude Code, Gemini CLI or Codex
     #[command(subcommand)]
-    Hooks(Hooks),
-    /// The hook before a tool: one claim lets one call through. Exit 2 denies it
-    Gate(OfTool),
-    /// The hook after a tool: log it with its files' digests, and settle it if it was gated
-    Observe(OfTool),
-    /// The hook at the start of a conversation: print the run's contract
-    Briefing(InRun),
-    /// The hook before a conversation is compacted: take a checkpoint
-    Precompact(Precompact),
+    Hooks(HooksCommand),
+    /// Hook before a tool call: let a gated tool run once for each claim. Exit 2 denies the call
+    Gate(ToolHookArgs),
+    /// Hook after a tool call: log the call and its files, and settle it if it was gated
+    Observe(ToolHookArgs),
+    /// Hook at the start of a conversation: tell the agent where its run stands
+    Briefing(HookRunArgs),
+    /// Hook before a conversation is compacted: take a checkpoint
+    Precompact(PrecompactArgs),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -40,27 +41,27 @@ pub enum Transport {
 }
 
 #[derive(Args)]
-pub struct Serve {
-    /// [default: stdio, or http with --port or --bind]
+pub struct ServeArgs {
+    /// How calls arrive [default: stdio, or http with --port or --bind]
     #[arg(long, ignore_case = true)]
     pub transport: Option<Transport>,
-    #[arg(long, help = format!("0 picks a free one [default: {DEFAULT_PORT}]"))]
+    #[arg(long, help = format!("The port to listen on; 0 picks a free one [default: {DEFAULT_PORT}]"))]
     pub port: Option<u16>,
-    /// Beyond loopback, CONTINUUM_SERVE_TOKEN must be set [env: CONTINUUM_SERVE_BIND] [default: 127.0.0.1]
+    /// The address to listen on. For any but loopback, CONTINUUM_SERVE_TOKEN must be set [env: CONTINUUM_SERVE_BIND] [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     pub bind: Option<IpAddr>,
 }
 
 #[derive(Subcommand)]
-pub enum Hooks {
-    /// Add our hooks to a client's settings, or bring them up to date. The rest stays as it is
-    Install(Install),
-    /// Take out all that `install` put in
-    Remove(Target),
+pub enum HooksCommand {
+    /// Add the hooks to a client's settings, or bring them up to date. Other settings stay as they are
+    Install(InstallArgs),
+    /// Remove everything that `install` added
+    Remove(HookTargetArgs),
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct HookTargetArgs {
     /// claude-code, gemini or codex
     #[arg(value_parser = Client::from_wire_name)]
     pub client: Client,
@@ -70,10 +71,10 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Install {
+pub struct InstallArgs {
     #[command(flatten)]
-    pub target: Target,
-    /// Make the tools of gate.json need a claim
+    pub target: HookTargetArgs,
+    /// Require a claim for each call of the tools that gate.json lists
     #[arg(long)]
     pub with_gate: bool,
     /// Set the proxy's variables too, so that shell commands go through the gateway
@@ -88,34 +89,35 @@ pub struct Install {
 }
 
 #[derive(Args)]
-pub struct InRun {
-    /// [env: CONTINUUM_RUN] [default: the newest open run]
+pub struct HookRunArgs {
+    /// The run that the hook is about [env: CONTINUUM_RUN] [default: the newest open run]
     #[arg(long, value_name = "RUN")]
     pub run_id: Option<RunId>,
 }
 
 #[derive(Args)]
-pub struct OfTool {
+pub struct ToolHookArgs {
     #[command(flatten)]
-    pub of: InRun,
-    /// Where the client's JSON is; - is stdin
+    pub in_run: HookRunArgs,
+    /// The file with the client's JSON description of the tool call; - is stdin
     #[arg(long, value_name = "FILE", default_value = "-")]
     pub payload_file: PathBuf,
 }
 
 #[derive(Args)]
-pub struct Precompact {
+pub struct PrecompactArgs {
     #[command(flatten)]
-    pub of: InRun,
-    /// Kept with the checkpoint
+    pub in_run: HookRunArgs,
+    /// Why the checkpoint is taken, for the log
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     #[command(flatten)]
-    pub versions: Versions,
+    pub versions: VersionArgs,
 }
 
 fn only_stdio(word: &str) -> Result<String, &'static str> {
-    (word == "stdio")
-        .then(|| word.into())
-        .ok_or("MCP is served over stdio only; `continuum serve` has HTTP")
+    match word {
+        "stdio" => Ok(word.into()),
+        _ => Err("MCP is served over stdio only; `continuum serve` has HTTP"),
+    }
 }

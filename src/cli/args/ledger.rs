@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
+use super::python::PythonVerifyFlags;
 use super::{pinning, prose};
 use crate::model::action::{Pinning, Status};
 use crate::model::ids::{
@@ -12,20 +13,22 @@ use crate::model::ids::{
 use crate::model::text::WireName;
 
 #[derive(Args)]
-pub struct Claim {
+pub struct ClaimArgs {
+    /// The kind of effect, as in a route's action_type
     #[arg(value_name = "TYPE")]
     pub action_type: ActionType,
+    /// What identifies this one effect, as the route's key_template gives it
     pub key: Key,
     /// A body field that the request must carry, with this value
     #[arg(long, value_name = "FIELD=VALUE", value_parser = assignment)]
     pub expect: Vec<(String, String)>,
-    /// [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
+    /// The run to record this in [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
     #[arg(long, value_name = "RUN")]
     pub run_id: Option<RunId>,
-    /// On the ledger it binds, as `gateway --tenant` does; through CONTINUUM_URL it is only stated [default: the config's or the run's]
+    /// The tenant to claim for. On a local ledger it acts as `gateway --tenant` does; through CONTINUUM_URL it is only stated, and the gateway checks it [default: the config's or the run's]
     #[arg(long)]
     pub tenant: Option<Tenant>,
-    /// A single-use grant that this claim takes
+    /// A single-use grant that this claim uses up
     #[arg(long, value_name = "ID", requires = "grant_scope")]
     pub grant: Option<Label>,
     /// What the grant is for
@@ -37,33 +40,35 @@ pub struct Claim {
 }
 
 #[derive(Args)]
-pub struct OneRun {
-    /// [default: all runs]
+pub struct RunFilterArgs {
+    /// Only this run [default: all runs]
     pub run: Option<RunId>,
 }
 
 #[derive(Args)]
-pub struct Actions {
+pub struct ActionsArgs {
     #[command(flatten)]
-    pub of: OneRun,
+    pub filter: RunFilterArgs,
     /// Only actions in this status
     #[arg(long, value_parser = Status::from_wire_name)]
     pub status: Option<Status>,
     /// Only the actions with this type and key
     #[arg(long = "type", value_name = "TYPE", requires = "key")]
     pub action_type: Option<ActionType>,
+    /// The key that goes with --type
     #[arg(long, requires = "action_type")]
     pub key: Option<Key>,
-    /// Only actions past this `position`, such as the last of the page before
+    /// Only actions after this `position`, such as the last position of the previous page
     #[arg(long, value_name = "POSITION")]
     pub after: Option<u64>,
-    /// At most this many
+    /// List at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
 }
 
 #[derive(Args)]
-pub struct Resolve {
+pub struct ResolveArgs {
+    /// The action, as `continuum actions` lists it
     pub action_id: ActionId,
     #[command(flatten)]
     pub verdict: VerdictFlags,
@@ -71,12 +76,12 @@ pub struct Resolve {
     #[arg(long, value_name = "N")]
     pub attempt: Option<u32>,
     /// The upstream's id for the effect
-    #[arg(long, value_name = "ID", value_parser = |it: &str| it.parse::<Name>().map(|it| it.to_string()), conflicts_with_all = ["not_occurred", "compensated"])]
+    #[arg(long, value_name = "ID", value_parser = |text: &str| text.parse::<Name>().map(|name| name.to_string()), conflicts_with_all = ["not_occurred", "compensated"])]
     pub external_id: Option<String>,
-    /// Kept in the log with the verdict
+    /// A note to keep in the log with the verdict
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub note: Option<String>,
-    /// Do not wait until the upstream can no longer act. This is logged
+    /// Record the verdict now, even if the upstream could still act on the request. This is logged
     #[arg(long)]
     pub force: bool,
 }
@@ -84,21 +89,21 @@ pub struct Resolve {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct VerdictFlags {
-    /// It happened: the key stays used
+    /// The effect happened, so the key stays used
     #[arg(long)]
     pub occurred: bool,
-    /// It did not happen: the key may be sent again
+    /// The effect did not happen, so the key may be sent again
     #[arg(long)]
     pub not_occurred: bool,
-    /// It happened and you undid it: the key may be claimed again
+    /// The effect happened and you undid it, so the key may be claimed again
     #[arg(long)]
     compensated: bool,
 }
 
 #[derive(Args)]
-pub struct Reconcile {
+pub struct ReconcileArgs {
     #[command(flatten)]
-    pub of: OneRun,
+    pub filter: RunFilterArgs,
     /// Run the probes, but record nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -108,26 +113,26 @@ pub struct Reconcile {
 }
 
 #[derive(Args)]
-pub struct Budget {
+pub struct BudgetArgs {
     #[command(flatten)]
-    pub of: OneRun,
+    pub filter: RunFilterArgs,
     /// Allow this action more attempts. This is logged
     #[arg(long, value_name = "ACTION_ID", conflicts_with = "run")]
     pub raise: Option<ActionId>,
-    /// How many more
+    /// How many more attempts to allow
     #[arg(long, value_name = "N", default_value_t = 1, requires = "raise", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub by: u32,
 }
 
 #[derive(Subcommand)]
-pub enum Authority {
+pub enum AuthorityCommand {
     /// Refuse every later claim and guarded request that carries this id. Exit 12 if it was consumed before
     Consume {
         id: AuthorityId,
-        /// The action that it is for, which may still be sent on its open claim, or resent
+        /// The action that uses the authority, which may still be sent on its open claim, or resent
         #[arg(long, value_name = "ACTION_ID")]
         via: Option<ActionId>,
-        /// [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
+        /// The run to record this in [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
         #[arg(long, value_name = "RUN")]
         run_id: Option<RunId>,
     },
@@ -136,71 +141,68 @@ pub enum Authority {
 }
 
 #[derive(Args)]
-pub struct Start {
+pub struct StartArgs {
+    /// A name for the new run
     pub run: RunId,
     /// What the run is for
     #[arg(long, value_parser = prose)]
     pub goal: String,
-    /// Bind the run to this tenant, whose keys are apart from all others'
+    /// Bind the run to this tenant. Each tenant has its own keys
     #[arg(long)]
     pub tenant: Option<Tenant>,
     /// Keep the run for this agent [default: the first agent that names it]
     #[arg(long, value_name = "NAME", conflicts_with = "tenant")]
     pub agent: Option<AgentName>,
-    /// Make it a child of this run, which may go on only while the child may
+    /// Make the new run a child of this one. The parent can then resume only if the child can
     #[arg(long, value_name = "RUN")]
     pub parent: Option<RunId>,
-    /// Something that it may do, if a rule asks: network_access, install_deps, read_repo, write_repo, read_secrets, publish_release, or your own
+    /// Grant the run a capability that rules can require: network_access, install_deps, read_repo, write_repo, read_secrets, publish_release, or your own
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = Capability::read)]
     pub capability: Vec<Capability>,
-    /// The A2A task that it serves, for the log
+    /// The A2A task that the run serves, for the log
     #[arg(long, value_name = "ID", value_parser = prose)]
     pub a2a_task: Option<String>,
 }
 
 #[derive(Args)]
-pub struct Runs {
-    /// How many to list
+pub struct RunsArgs {
+    /// List at most this many
     #[arg(long, value_name = "N", default_value_t = 20)]
     pub limit: usize,
 }
 
 #[derive(Args)]
-pub struct Events {
+pub struct EventsArgs {
     #[command(flatten)]
-    pub of: OneRun,
+    pub filter: RunFilterArgs,
     /// Keep printing new events; with --json, one object a line
     #[arg(long, short, conflicts_with = "upto")]
     pub follow: bool,
     /// Only events after this sequence number of the run or, with no run, this `position`
     #[arg(long, value_name = "N")]
     pub after: Option<u64>,
-    /// Only events up to this one
+    /// Only events up to this number
     #[arg(long, value_name = "N")]
     pub upto: Option<u64>,
-    /// At most this many
+    /// List at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
 }
 
 #[derive(Args)]
-pub struct Verify {
+pub struct VerifyArgs {
     #[command(flatten)]
-    pub of: OneRun,
+    pub filter: RunFilterArgs,
     /// Check an export instead of the store; - is stdin
     #[arg(long, value_name = "EXPORT", conflicts_with = "run")]
     pub file: Option<PathBuf>,
-    /// The Python CONTINUUM's flag for what is always done here
-    #[arg(long, hide = true)]
-    index: bool,
-    /// The same
-    #[arg(long, hide = true, value_name = "N")]
-    deep: Option<Option<u64>>,
+    #[command(flatten)]
+    python: PythonVerifyFlags,
 }
 
 #[derive(Args)]
-pub struct Backup {
-    /// A new file [default: one in the home, named after the time]
+pub struct BackupArgs {
+    /// The new file to write [default: one in the home, named after the time]
     pub file: Option<PathBuf>,
     /// Copy a store even if the ledger was moved away from it
     #[arg(long)]
@@ -208,21 +210,21 @@ pub struct Backup {
 }
 
 #[derive(Args)]
-pub struct Migrate {
+pub struct MigrateArgs {
     /// A new file, or the postgres:// URL of an empty database
     #[arg(long, value_name = "DB")]
     pub to: PathBuf,
 }
 
 #[derive(Args)]
-pub struct Repair {
+pub struct RepairArgs {
     /// Go on even if the newest events are lost. Their keys can then be sent again
     #[arg(long)]
     pub force: bool,
 }
 
+/// Parses `FIELD=VALUE`.
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(field, value)| (field.into(), value.into()))
-        .ok_or("write it like amount=10")
+    let (field, value) = text.split_once('=').ok_or("write it like amount=10")?;
+    Ok((field.into(), value.into()))
 }

@@ -1,36 +1,43 @@
 //! The command line, as typed values.
+//!
+//! In this folder, the doc comment on a field or a variant is its text in `--help`. The top-level
+//! help shows only the first sentence of each command's comment.
 
 pub mod audit;
 mod gateway;
 pub mod harness;
 mod ledger;
 pub mod people;
+mod python;
 pub mod recovery;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-pub use gateway::*;
-pub use ledger::*;
 
+use self::audit::AuditCommand;
+pub use self::gateway::*;
+use self::harness::HarnessCommand;
+pub use self::ledger::*;
+use self::people::PeopleCommand;
+use self::python::PythonGlobalFlags;
+use self::recovery::RecoveryCommand;
 use crate::model::action::Pinning;
 use crate::model::report::MAX_PROSE_BYTES;
-
-pub const DEFAULT_PORT: u16 = 8765;
 
 /// An egress gateway under which an agent's side effects happen at most once.
 #[derive(Parser)]
 #[command(name = "continuum", version)]
 pub struct Cli {
     #[command(flatten)]
-    pub global: Global,
+    pub global: GlobalArgs,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
-pub struct Global {
+pub struct GlobalArgs {
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -43,76 +50,75 @@ pub struct Global {
     /// The ledger: a file, or a postgres:// URL [env: CONTINUUM_DB] [default: continuum.redb in the home]
     #[arg(long, global = true, value_name = "DB")]
     pub db: Option<PathBuf>,
-    /// The Python CONTINUUM's. No output here has colour
-    #[arg(long, global = true, hide = true, aliases = ["colour", "no-color", "no-colour"])]
-    color: bool,
+    #[command(flatten)]
+    python: PythonGlobalFlags,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Run the proxy
-    Gateway(Gateway),
-    /// Run a command behind a gateway of its own
-    Exec(Exec),
+pub enum CliCommand {
+    /// Run the gateway as a server, which any number of agents can use
+    Gateway(GatewayArgs),
+    /// Run a command, with its HTTP traffic going through a gateway of its own
+    Exec(ExecArgs),
     /// Watch a crashing agent charge a card, without the gateway and with it
     Demo,
     /// Write a starter config and create the ledger
-    Init(Init),
-    /// Validate the config and print its rules, or explain what one request would get
-    Check(Check),
+    Init(InitArgs),
+    /// Validate the config and print its rules, or explain how one request would be handled
+    Check(CheckArgs),
     /// Print the shell variables that point clients at the gateway
-    Env(Env),
-    /// Check the config, ledger, CA, gateway and installed runtimes, and say how to mend each. Exit 1 on a failure
+    Env(EnvArgs),
+    /// Check the config, ledger, CA, gateway and runtimes, and say how to fix each problem. Exit 1 on a failure
     Doctor,
-    /// Exit 0 if a gateway answers: the one at CONTINUUM_URL, or one of this ledger's
+    /// Check that a gateway answers. It asks the gateway at CONTINUUM_URL, or else one that runs on this ledger
     Ping,
-    /// Turn the requests that met no rule into config to paste
-    Suggest(OneRun),
+    /// Suggest rules for the requests that matched none, as config to paste
+    Suggest(RunFilterArgs),
     /// Show, export or rotate the CA that clients must trust
     Ca {
         #[command(subcommand)]
-        command: Option<Ca>,
+        command: Option<CaCommand>,
     },
-    /// Ask whether an effect may be performed. Exit 0: proceed, 12: completed, 20: in flight, 21: needs a person
-    Claim(Claim),
-    /// List the ledger's actions. Exit 20 while one is unknown
-    Actions(Actions),
-    /// Say what became of an action, after looking at the upstream
-    Resolve(Resolve),
-    /// Ask the probes about every action in doubt. Exit 20 if any stays so
-    Reconcile(Reconcile),
-    /// Show how many attempts are used, or allow one key more
-    Budget(Budget),
-    /// Record or list single-use authorities that are used up
+    /// Ask for permission to perform an effect. Exit 0: proceed, 12: completed, 20: in flight, 21: needs a person
+    Claim(ClaimArgs),
+    /// List the side effects in the ledger, each with its status. Exit 20 while the outcome of one is unknown
+    Actions(ActionsArgs),
+    /// Record whether an action happened, once you have checked at the upstream
+    Resolve(ResolveArgs),
+    /// Run probes to find out whether the actions in doubt happened. Exit 20 if any is still in doubt
+    Reconcile(ReconcileArgs),
+    /// Show how many attempts have been used, or allow an action more attempts
+    Budget(BudgetArgs),
+    /// Mark a single-use permission as consumed, or list the consumed ones
     #[command(subcommand)]
-    Authority(Authority),
+    Authority(AuthorityCommand),
     #[command(flatten)]
-    People(people::Command),
-    /// Start a run
-    Start(Start),
+    People(PeopleCommand),
+    /// Start a run: a named piece of work that groups an agent's actions
+    Start(StartArgs),
     /// List runs, newest first
-    Runs(Runs),
+    Runs(RunsArgs),
     #[command(flatten)]
-    Recovery(recovery::Command),
+    Recovery(RecoveryCommand),
     #[command(flatten)]
-    Harness(harness::Command),
-    /// Print the log
-    Events(Events),
+    Harness(HarnessCommand),
+    /// Print the ledger's log of events
+    Events(EventsArgs),
     /// Write the log as JSON Lines that can be checked offline
-    Export(OneRun),
-    /// Check the hash chains and the indexes. Exit 3 names the first bad event
-    Verify(Verify),
+    Export(RunFilterArgs),
+    /// Check the hash chains and the indexes. Exit 3, naming the first bad event, if they are damaged
+    Verify(VerifyArgs),
     #[command(flatten)]
-    Audit(audit::Command),
-    /// Copy the ledger to a file, while gateways run. Restoring a copy forgets every later key
-    Backup(Backup),
+    Audit(AuditCommand),
+    /// Copy the ledger to a file, even while gateways run. Restoring a copy forgets every later key
+    Backup(BackupArgs),
     /// Move the ledger to PostgreSQL or to a file. Stop its gateways first
-    Migrate(Migrate),
-    /// Rebuild a damaged ledger from its log, and let it send again. Stop its gateways first
-    Repair(Repair),
+    Migrate(MigrateArgs),
+    /// Rebuild a damaged ledger from its log, so that gateways can send again. Stop its gateways first
+    Repair(RepairArgs),
     /// Print shell completions, the man page or the config's JSON Schema
     #[command(subcommand)]
-    Generate(Generate),
+    Generate(GenerateCommand),
     /// The agent that `demo` runs
     #[command(hide = true)]
     DemoAgent { url: String, order: u32 },
@@ -122,12 +128,20 @@ fn pinning(text: &str) -> serde_json::Result<Pinning> {
     serde_json::from_str(text)
 }
 
-fn prose(text: &str) -> Result<String, String> {
+/// Why free text, such as a note or a goal, is refused.
+#[derive(Debug, thiserror::Error)]
+enum ProseError {
+    #[error("it cannot be empty")]
+    Empty,
+    #[error("it cannot be longer than {MAX_PROSE_BYTES} bytes")]
+    TooLong,
+}
+
+/// Parses free text that will be kept in the log, and trims it.
+fn prose(text: &str) -> Result<String, ProseError> {
     match text.trim() {
-        "" => Err("it cannot be empty".into()),
-        text if text.len() > MAX_PROSE_BYTES => {
-            Err(format!("it cannot be longer than {MAX_PROSE_BYTES} bytes"))
-        }
+        "" => Err(ProseError::Empty),
+        text if text.len() > MAX_PROSE_BYTES => Err(ProseError::TooLong),
         text => Ok(text.into()),
     }
 }

@@ -1,4 +1,4 @@
-//! The commands by which people approve, stop and watch.
+//! The arguments of the commands with which operators approve requests, stop agents and watch them.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -9,62 +9,63 @@ use super::prose;
 use crate::model::ids::{AgentName, ApprovalId, RunId};
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum PeopleCommand {
     /// Serve the dashboard: what needs a person, live traffic, runs and the log
-    Dashboard(Dashboard),
+    Dashboard(DashboardArgs),
     /// List the requests that wait for approval, with their fields
     Approvals {
-        /// Only this one
+        /// Show only this request
         approval_id: Option<ApprovalId>,
     },
     /// Approve a request as the operator whose token is in CONTINUUM_OPERATOR_TOKEN
-    Approve(Decision),
+    Approve(DecisionArgs),
     /// Reject a request, or take back its approval before it is sent
-    Reject(Decision),
-    /// Send nothing new for a run and its descendants, or for an agent, until it is thawed
-    Freeze(Order),
+    Reject(DecisionArgs),
+    /// Block new requests from an agent, or from a run and its descendants, until `thaw`
+    Freeze(HaltArgs),
     /// Lift a freeze
-    Thaw(Order),
-    /// Send nothing new for a run and its descendants, or for an agent, ever again
-    Revoke(Order),
-    /// Send a test to each endpoint of webhooks.json. Exit 1 if one fails
-    NotifyTest(Webhooks),
+    Thaw(HaltArgs),
+    /// Block new requests from an agent, or from a run and its descendants, for ever
+    Revoke(HaltArgs),
+    /// Send a test message to each endpoint in webhooks.json. Exit 1 if one fails
+    NotifyTest(WebhooksArgs),
 }
 
 #[derive(Args)]
-pub struct Dashboard {
-    /// 0 picks a free one
+pub struct DashboardArgs {
+    /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8000)]
     pub port: u16,
-    /// Beyond loopback, the config must have [operators]
+    /// The address to listen on. For any but loopback, the config must have [operators]
     #[arg(long, alias = "host", value_name = "IP", default_value = "127.0.0.1")]
     pub bind: IpAddr,
 }
 
 #[derive(Args)]
-pub struct Decision {
+pub struct DecisionArgs {
+    /// The request, as `continuum approvals` lists it
     pub approval_id: ApprovalId,
-    /// Kept in the log. The agent is shown a rejection's
+    /// A note to keep in the log. The agent is shown the note of a rejection
     #[arg(long, alias = "reason", value_name = "TEXT", value_parser = prose)]
     pub note: Option<String>,
-    /// Read the operator's token from here; - is stdin [env: CONTINUUM_OPERATOR_TOKEN]
+    /// Read the operator's token from this file; - is stdin [env: CONTINUUM_OPERATOR_TOKEN]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct Order {
+pub struct HaltArgs {
     #[command(flatten)]
-    pub target: Target,
-    /// Kept in the log, and not shown to the agent
+    pub target: HaltTargetArgs,
+    /// A note to keep in the log. The agent is not shown it
     #[arg(long = "note", alias = "reason", value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,
 }
 
 #[derive(Args)]
 #[group(id = "whom", required = true, multiple = false)]
-pub struct Target {
-    /// An agent if there is one of this name, and else a run
+pub struct HaltTargetArgs {
+    /// The name of an agent or, if no agent has that name, of a run
     pub name: Option<RunId>,
     /// An agent, in all of its runs, now and later
     #[arg(long, value_name = "NAME")]
@@ -75,8 +76,8 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Webhooks {
-    /// [default: webhooks.json in the home]
+pub struct WebhooksArgs {
+    /// Read the webhook endpoints from this file [default: webhooks.json in the home]
     #[arg(long, value_name = "FILE")]
     pub webhooks_config: Option<PathBuf>,
 }

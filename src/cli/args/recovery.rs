@@ -1,10 +1,11 @@
-//! The arguments of the recovery commands.
+//! The arguments of the commands that record a run's state, and that decide whether it may resume.
 
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{pinning, prose};
+use super::people::WebhooksArgs;
+use super::{ProseError, pinning, prose};
 use crate::model::action::Pinning;
 use crate::model::event::Origin;
 use crate::model::ids::{ActionId, Name, RunId};
@@ -15,75 +16,76 @@ use crate::ops::operator::rewind::Target;
 use crate::recovery::facts;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum RecoveryCommand {
     /// Add facts to a run's state: progress, evidence, decisions, dependencies, files and more
     #[command(after_help = format!("Facts:\n{}", facts::usage()))]
-    Record(Record),
-    /// Say whether a run may go on. Exit 0: yes, 10: repair, 11: replan, 20: wait, 21: a person, 30: roll back, 31: abort
+    Record(RecordArgs),
+    /// Say whether a run can safely resume. Exit 0: yes, 10: repair, 11: replan, 20: wait, 21: a person, 30: roll back, 31: abort
     #[command(after_help = "Example:\n  continuum resume nightly --env invoices=v7 && ./agent")]
-    Resume(Resume),
-    /// Check each part of a run's state against today's world. Exits as `resume` does
-    Validate(Ask),
-    /// Print a run's sealed recovery contract. Exits as `resume` does
-    ShowContract(Ask),
-    /// Vouch, as a person, for what an agent has reported. Then exits as `resume` does
-    Confirm(Confirm),
+    Resume(ResumeArgs),
+    /// Check each part of a run's state against how things are now. Exits as `resume` does
+    Validate(AssessArgs),
+    /// Print a run's recovery contract, which says what it may do next. Exits as `resume` does
+    ShowContract(AssessArgs),
+    /// Confirm, as a person, that what an agent has reported is true. Then exits as `resume` does
+    Confirm(ConfirmArgs),
     /// Close a run, after which the gateway refuses new effects for it. Exit 21 while an action is in doubt
-    Complete(Complete),
+    Complete(CompleteArgs),
     /// Summarise a run's state
-    Status(Status),
+    Status(StatusArgs),
     /// Print all of a run's state
-    Inspect(Inspect),
-    /// Report on a run's silence, risks and open actions
+    Inspect(InspectArgs),
+    /// Report how long a run has been silent, its risks and its open actions
     Health { run: RunId },
-    /// Seal a run's state
-    Checkpoint(Checkpoint),
+    /// Save a run's state as a new version
+    Checkpoint(CheckpointArgs),
     /// List a run's checkpoints
     History { run: RunId },
     /// Show what changed between two versions of a run's state
-    Diff(Diff),
-    /// Fold a run's chain from its first event, and compare with its checkpoint. Exit 3 if they differ
-    Replay(Replay),
-    /// Show a run and its descendants, each with its mode
-    Tree(Tree),
-    /// Start a child with a run's goal and none of its state. Global effects stay done
-    Fork(Fork),
+    Diff(DiffArgs),
+    /// Rebuild a run's state from its log, and compare that with its checkpoint. Exit 3 if they differ
+    Replay(ReplayArgs),
+    /// Show a run and its descendants, and whether each can resume
+    Tree(TreeArgs),
+    /// Start a child run with a run's goal and none of its state. Effects with global scope are not repeated
+    Fork(ForkArgs),
     /// Take a run's state and observed files back to a checkpoint. The ledger stays as it is
-    Rewind(Rewind),
+    Rewind(RewindArgs),
 }
 
 #[derive(Args)]
-pub struct Record {
+pub struct RecordArgs {
     pub run: RunId,
     /// One of the facts below
     #[arg(required_unless_present = "file")]
     pub kind: Option<String>,
-    /// Its id, and then its fields
+    /// The fact's id, and then its fields
     #[arg(value_name = "FIELD=VALUE")]
     pub fields: Vec<String>,
     /// Read facts from JSON Lines, like {"type": "evidence", "id": "e1"}; - is stdin
     #[arg(long, short, value_name = "FILE", conflicts_with = "kind")]
     pub file: Option<PathBuf>,
-    /// Who says so: agent or external_agent (a person must confirm it), deterministic (code that measured it), or human
+    /// Who reports the facts: agent or external_agent (a person must confirm it), deterministic (code that measured it), or human
     #[arg(long, default_value = "agent", value_parser = origin)]
     pub origin: Origin,
 }
 
 #[derive(Args)]
-pub struct Versions {
-    /// A dependency's version or checksum today. Repeat it for each
-    #[arg(long, value_name = "NAME=VERSION", value_parser = version)]
+pub struct VersionArgs {
+    /// A dependency's current version or checksum. Repeat the flag for each dependency
+    #[arg(long, value_name = "NAME=VERSION", value_parser = dependency_version)]
     pub env: Vec<(Name, String)>,
 }
 
+// How things are now, for a run's recorded state to be checked against.
 #[derive(Args)]
-pub struct Today {
+pub struct WorldArgs {
     #[command(flatten)]
-    pub versions: Versions,
-    /// The model that is to go on with the work
+    pub versions: VersionArgs,
+    /// The model that will continue the work
     #[arg(long, value_name = "NAME")]
     pub model: Option<Name>,
-    /// Let pass what cannot be checked. An effect in doubt still stops it, with exit 20
+    /// Accept the parts of the state that cannot be checked. An effect in doubt still stops the run, with exit 20
     #[arg(long)]
     pub tolerate_unknown: bool,
     /// Verify the whole ledger first, even if it has more than 20,000 events
@@ -92,33 +94,33 @@ pub struct Today {
 }
 
 #[derive(Args)]
-pub struct Ask {
+pub struct AssessArgs {
     pub run: RunId,
     #[command(flatten)]
-    pub today: Today,
+    pub world: WorldArgs,
 }
 
 #[derive(Args)]
-pub struct Resume {
-    /// [env: CONTINUUM_RUN] [default: the newest open run]
+pub struct ResumeArgs {
+    /// The run to ask about [env: CONTINUUM_RUN] [default: the newest open run]
     pub run: Option<RunId>,
     #[command(flatten)]
-    pub today: Today,
+    pub world: WorldArgs,
     /// Versions to compare with those of the run's latest claim, as for `claim`
     #[arg(long, value_name = "JSON", value_parser = pinning)]
     pub pinning: Option<Pinning>,
-    /// Log that its repairs are being attempted, which later contracts report
+    /// Log that the run's repairs are being attempted. Later contracts report the attempt
     #[arg(long)]
     pub repair: bool,
     #[command(flatten)]
-    pub webhooks: super::people::Webhooks,
+    pub webhooks: WebhooksArgs,
 }
 
 #[derive(Args)]
-pub struct Confirm {
+pub struct ConfirmArgs {
     #[command(flatten)]
-    pub ask: Ask,
-    /// Any of goal, progress, facts and risks [default: all but risks]
+    pub assess: AssessArgs,
+    /// What to confirm: any of goal, progress, facts and risks [default: all but risks]
     #[arg(long, value_name = "WHAT", num_args = 1.., value_delimiter = ',', value_parser = Review::from_wire_name)]
     pub scope: Vec<Review>,
     /// The last event that you looked at [default: the newest]
@@ -127,18 +129,18 @@ pub struct Confirm {
 }
 
 #[derive(Args)]
-pub struct Complete {
+pub struct CompleteArgs {
     pub run: RunId,
-    /// Kept in the log
+    /// A summary to keep in the log
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub summary: Option<String>,
-    /// Close it unfinished, even with an action in doubt, which stays so
+    /// Close the run as unfinished, even if an action is in doubt. That action stays in doubt
     #[arg(long)]
     pub abort: bool,
 }
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusArgs {
     pub run: RunId,
     /// List each fact, with who reported it
     #[arg(long)]
@@ -146,36 +148,39 @@ pub struct Status {
 }
 
 #[derive(Args)]
-pub struct Inspect {
+pub struct InspectArgs {
     pub run: RunId,
-    /// As this checkpoint had it [default: as it is now]
-    #[arg(long, value_name = "N", value_parser = numbered)]
+    /// Print the state as it was at this checkpoint [default: the state now]
+    #[arg(long, value_name = "N", value_parser = checkpoint_version)]
     pub version: Option<u64>,
 }
 
 #[derive(Args)]
-pub struct Checkpoint {
+pub struct CheckpointArgs {
     pub run: RunId,
     #[command(flatten)]
-    pub versions: Versions,
+    pub versions: VersionArgs,
+    /// What prompted the checkpoint
     #[arg(long, default_value = "manual", value_parser = Trigger::from_wire_name)]
     pub trigger: Trigger,
+    /// Why the checkpoint is taken, for the log
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,
 }
 
 #[derive(Args)]
-pub struct Diff {
+pub struct DiffArgs {
     pub run: RunId,
-    #[arg(value_parser = numbered)]
+    /// The earlier version
+    #[arg(value_parser = checkpoint_version)]
     pub from: u64,
-    /// [default: the state now]
-    #[arg(value_parser = numbered)]
+    /// The later version [default: the state now]
+    #[arg(value_parser = checkpoint_version)]
     pub to: Option<u64>,
 }
 
 #[derive(Args)]
-pub struct Replay {
+pub struct ReplayArgs {
     pub run: RunId,
     /// Stop at this event
     #[arg(long, value_name = "SEQUENCE")]
@@ -183,61 +188,79 @@ pub struct Replay {
 }
 
 #[derive(Args)]
-pub struct Tree {
+pub struct TreeArgs {
     #[command(flatten)]
-    pub ask: Ask,
+    pub assess: AssessArgs,
     /// Show at most this many descendants
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
 }
 
 #[derive(Args)]
-pub struct Fork {
+pub struct ForkArgs {
     pub run: RunId,
+    /// Why the run is forked, for the log
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub reason: String,
-    /// [default: RUN_fork1, RUN_fork2...]
+    /// A name for the child [default: RUN_fork1, RUN_fork2...]
     #[arg(long, value_name = "RUN")]
     pub child: Option<RunId>,
-    /// Fork although this action is in doubt. It holds up the child too
+    /// Fork although this action is in doubt. The action then blocks the child too
     #[arg(long, value_name = "ACTION_ID")]
     pub carry_forward: Vec<ActionId>,
 }
 
 #[derive(Args)]
-pub struct Rewind {
+pub struct RewindArgs {
     pub run: RunId,
-    /// A version (v3), a checkpoint's id, or an event (event:17)
+    /// Where to go back to: a version (v3), a checkpoint's id, or an event (event:17)
     #[arg(long, value_name = "POINT")]
     pub to: Target,
+    /// Why the run is rewound, for the log
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,
     /// Overwrite edits that the run never saw, keeping a copy, and leave files that cannot be put back
     #[arg(long)]
     pub force: bool,
-    /// Say what it would do
+    /// Say what would be done, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Rewind although this action is in doubt. It stays so
+    /// Rewind although this action is in doubt. The action stays in doubt
     #[arg(long, value_name = "ACTION_ID")]
     pub carry_forward: Vec<ActionId>,
 }
 
+/// Parses `--origin`. `agent` is short for `external_agent`, and only `import` may use `imported`.
 fn origin(text: &str) -> Result<Origin, &'static str> {
+    if text.trim().eq_ignore_ascii_case("agent") {
+        return Ok(Origin::ExternalAgent);
+    }
     match Origin::from_wire_name(text) {
-        _ if text.trim().eq_ignore_ascii_case("agent") => Ok(Origin::ExternalAgent),
         Ok(Origin::Imported) | Err(_) => Err("use one of: agent, deterministic, human"),
         Ok(origin) => Ok(origin),
     }
 }
 
-/// An empty version is most likely a variable that was not set.
-fn version(text: &str) -> Result<(Name, String), String> {
-    let (name, version) = text.split_once('=').ok_or("write it like invoices=v7")?;
-    let version = prose(version).map_err(|why| format!("the version: {why}"))?;
-    Ok((name.parse().map_err(|error| format!("{error}"))?, version))
+/// Why a value of `--env` is refused.
+#[derive(Debug, thiserror::Error)]
+enum DependencyError {
+    #[error("write it like invoices=v7")]
+    NoEqualsSign,
+    #[error("the version: {0}")]
+    Version(#[from] ProseError),
+    #[error(transparent)]
+    Name(<Name as std::str::FromStr>::Err),
 }
 
-fn numbered(text: &str) -> Result<u64, &'static str> {
+/// Parses `NAME=VERSION`. An empty version is refused, since it most likely comes from a shell
+/// variable that was not set.
+fn dependency_version(text: &str) -> Result<(Name, String), DependencyError> {
+    let (name, version) = text.split_once('=').ok_or(DependencyError::NoEqualsSign)?;
+    let version = prose(version)?;
+    Ok((name.parse().map_err(DependencyError::Name)?, version))
+}
+
+/// Parses a checkpoint's version, written as `3` or `v3`.
+fn checkpoint_version(text: &str) -> Result<u64, &'static str> {
     text.trim().trim_start_matches(['v', 'V']).parse().map_err(|_| "give a version, like 3")
 }

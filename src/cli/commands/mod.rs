@@ -1,11 +1,86 @@
 //! What each command does once its arguments are parsed.
 
-pub mod exec;
-pub mod gateway;
-pub mod harness;
-pub mod ledger;
-pub mod people;
-pub mod ping;
-pub mod recovery;
-pub mod setup;
-pub mod storage;
+mod exec;
+mod gateway;
+mod harness;
+mod ledger;
+mod people;
+mod ping;
+mod recovery;
+mod setup;
+mod storage;
+
+use self::ledger::{actions, authority, budget, claim, events, reconcile, runs};
+use self::setup::{ca, check, demo, doctor, env, generate, init, suggest};
+use self::storage::{attest, audit, import, repair, transfer};
+use super::args::audit::AuditCommand;
+use super::args::{CaCommand, CliCommand};
+use super::exit::{CliError, CliResult};
+use super::output::Output;
+use crate::app::errors::HomeError;
+use crate::app::home::Home;
+use crate::model::ids::RunId;
+use crate::store::Snapshot;
+
+/// Runs a command. `home` is called only by the commands that need a home, so that the others work
+/// even where none can be found.
+pub fn dispatch(
+    command: CliCommand,
+    home: impl FnOnce() -> Result<Home, HomeError>,
+    out: &mut Output,
+) -> CliResult {
+    match command {
+        CliCommand::Gateway(args) => gateway::run(&home()?, args, out.is_json),
+        CliCommand::Exec(args) => exec::run(&home()?, &args, out.is_json),
+        CliCommand::Ping => ping::run(&home()?, out),
+
+        CliCommand::Init(args) => init::run(&home()?, &args, out),
+        CliCommand::Check(args) => check::run(&home()?, &args, out),
+        CliCommand::Suggest(args) => suggest::run(&home()?, &args, out),
+        CliCommand::Env(args) => env::run(&home()?, &args, out),
+        CliCommand::Ca { command } => ca::run(&home()?, command.unwrap_or(CaCommand::Show), out),
+        CliCommand::Doctor => doctor::run(&home()?, out),
+        CliCommand::Generate(command) => generate::run(command, out),
+        CliCommand::Demo => demo::run(out),
+        CliCommand::DemoAgent { url, order } => demo::agent::run(&url, order, out),
+
+        CliCommand::Claim(args) => claim::run(&home()?, args, out),
+        CliCommand::Actions(args) => actions::list(&home()?, args, out),
+        CliCommand::Resolve(args) => actions::resolve(&home()?, args, out),
+        CliCommand::Reconcile(args) => reconcile::run(&home()?, args, out),
+        CliCommand::Budget(args) => budget::run(&home()?, &args, out),
+        CliCommand::Authority(command) => authority::run(&home()?, command, out),
+        CliCommand::Start(args) => runs::start(&home()?, args, out),
+        CliCommand::Runs(args) => runs::list(&home()?, &args, out),
+        CliCommand::Events(args) => events::run(&home()?, &args, out),
+
+        CliCommand::Export(args) => audit::export(&home()?, &args, out),
+        CliCommand::Verify(args) => audit::verify(&home()?, &args, out),
+        CliCommand::Backup(args) => transfer::backup(&home()?, args, out),
+        CliCommand::Migrate(args) => transfer::migrate(&home()?, args, out),
+        CliCommand::Repair(args) => repair::run(&home()?, &args, out),
+        CliCommand::Audit(command) => match command {
+            AuditCommand::Compact { run, .. } => audit::compact(&home()?, &run, out),
+            AuditCommand::AttestKeygen(args) => attest::keygen(args, out),
+            AuditCommand::Attest(args) => attest::sign(&home()?, args, out),
+            AuditCommand::AttestVerify(args) => attest::verify(&home()?, &args, out),
+            AuditCommand::Import(args) => {
+                import::run(&Home { is_importing: true, ..home()? }, &args, out)
+            }
+        },
+
+        CliCommand::Recovery(command) => recovery::run(&home()?, command, out),
+        CliCommand::People(command) => people::run(&home()?, command, out),
+        CliCommand::Harness(command) => harness::run(home(), command, out),
+    }
+}
+
+/// Fails if `run` is given and does not exist. The `_system` chain counts as existing, although it
+/// is not a run.
+fn require_run(snapshot: &Snapshot, run: Option<&RunId>) -> Result<(), CliError> {
+    let Some(run) = run else { return Ok(()) };
+    if *run == RunId::system() || snapshot.run(run)?.is_some() || snapshot.head(run)?.is_some() {
+        return Ok(());
+    }
+    Err(CliError::no_such_run(run))
+}

@@ -1,4 +1,4 @@
-//! What `exec` ends with. It goes to stderr, since stdout is the command's.
+//! The summary that `exec` prints at the end. It goes to stderr, since stdout is the command's.
 
 use serde_json::json;
 
@@ -9,14 +9,16 @@ use crate::model::text::{counted, printable, shell_word};
 use crate::ops::actions::count_unknown;
 use crate::store::Store;
 
-pub async fn print(counts: &Counts, run: &RunId, store: &Store, is_json: bool) {
-    let of_run = run.clone();
-    let unknown = store.read(move |it| count_unknown(it, Some(of_run))).await.ok();
-    // What is still in flight is unknown as soon as this process has gone.
+/// Prints how many requests were sent, replayed and refused, and how many outcomes are unknown.
+pub fn print(counts: &Counts, run: &RunId, store: &Store, is_json: bool) {
+    let only_run = Some(run.clone());
+    let unknown = store.read_blocking(move |snapshot| count_unknown(snapshot, only_run)).ok();
+    // A request that is still in flight becomes unknown as soon as this process has gone.
     let unknown = unknown.map(|count| count + counts.in_flight);
     if is_json {
         let mut summary = json!(counts);
-        (summary["unknown"], summary["run_id"]) = (json!(unknown), json!(run));
+        summary["unknown"] = json!(unknown);
+        summary["run_id"] = json!(run);
         return say(summary);
     }
     let Counts { sent, replayed, refused, allowed, refusals, .. } = counts;

@@ -1,151 +1,241 @@
-//! `continuum hooks install` and `remove`.
+//! `continuum hooks install` and `continuum hooks remove`, which edit a client's settings.
+//!
+//! Every edit is made in memory first, so that a file that cannot be edited leaves all unchanged.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::json;
 use toml_edit::DocumentMut;
 
-use crate::app::home::{Home, LEDGER_NAME};
-use crate::cli::args::harness::{Install, Target};
-use crate::cli::commands::setup::env::local_gateway;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::input::read_input;
-use crate::cli::output::{Out, say};
+use super::user_file::UserFile;
+use crate::app::gateways;
+use crate::app::home::{HOME_NAME, Home, LEDGER_NAME};
+use crate::cli::args::harness::{HookTargetArgs, InstallArgs};
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{Output, say};
 use crate::model::text::{counted, shell_word};
-use crate::ops::files::{permissions_of, replace};
 use crate::sandbox::environment::{Environment, variable_names};
 use crate::store::Location;
 use crate::surfaces::hooks::clients::{Client, Kind};
 use crate::surfaces::hooks::forwarding::{Forwarded, codex, gemini};
-use crate::surfaces::hooks::settings::{MAX_SETTINGS_BYTES, Settings};
+use crate::surfaces::hooks::settings::Settings;
 use crate::surfaces::hooks::variables::{InDotenv, InSettings, InToml, Variables};
 use crate::trust;
 
-const BOM: &str = "\u{feff}";
-
-/// A file of the user's, which is written only if it changes, and then all at once.
-struct UsersFile {
-    path: PathBuf,
-    has_bom: bool,
-    text: String,
-}
-
-impl UsersFile {
-    fn read(path: PathBuf) -> Result<Self, Failure> {
-        let bytes = match path.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            _ => read_input(&path, MAX_SETTINGS_BYTES)?,
-        };
-        let text = String::from_utf8(bytes)
-            .map_err(|_| untouched(&path, "it is not UTF-8; save it as that"))?;
-        Ok(Self { path, has_bom: text.starts_with(BOM), text: text.trim_start_matches(BOM).into() })
+pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
+    let files = ClientFiles::open(home, &args.target)?;
+    let ClientFiles { client, ref file, ref settings, ref program } = files;
+    let has_gate = args.with_gate || settings.has(Kind::Gate);
+    let gates_nothing = has_gate && home.gates()?.is_none_or(|gates| gates.is_empty());
+    let program_with_flags = format!("{}{}", shell_word(program), home_flags(home)?);
+    settings.remove(|kind| kind == Kind::Precompact && args.no_precompact);
+    let mut hooks = Vec::new();
+    for hook in client.hooks(has_gate, !args.no_precompact) {
+        let json_flag = if client.wants_json(hook.kind) { " --json" } else { "" };
+        let command = format!("{program_with_flags}{json_flag} {}", hook.kind);
+        hooks.push(settings.install(client, &hook, command).map_err(|why| file.cannot_edit(why))?);
     }
+    let values = args.with_gateway.then(|| proxy_variables(home, args.port)).transpose()?;
+    let forwarded = Forwarded { names: &variable_names(), values: values.as_deref() };
+    let edited = files.edit_variables(VariablesEdit::Install, &forwarded)?;
+    edited.write_second_file()?;
+    file.write(&settings.to_string())?;
 
-    fn write(&self, text: &str) -> Result<(), Failure> {
-        if text == self.text {
-            return Ok(());
+    let holder = edited.second_file.as_ref().map_or(file, |(second, _)| second);
+    let variables_file = args.with_gateway.then_some(&holder.path);
+    if out.is_json {
+        out.json(&json!({
+            "client": client,
+            "settings": file.path,
+            "hooks": hooks,
+            "variables": variables_file,
+        }))?;
+    } else {
+        for hook in &hooks {
+            out.line(format!("{:10} {:11} {}", hook.status, hook.kind, hook.event))?;
         }
-        // A link stays one.
-        let real = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path))?;
-        let content = [if self.has_bom { BOM } else { "" }, text].concat();
-        let written = match text.is_empty() && !self.path.is_symlink() {
-            true => fs::remove_file(&real),
-            false => replace(&real, content.as_bytes(), permissions_of(&real).or_else(readable)),
-        };
-        written.map_err(|error| Failure::error(error).about(self.path.display()))
+        out.line(format!("the hooks are in {}", file.path.display()))?;
+        if let Some(path) = variables_file {
+            out.line(format!("the proxy's variables are in {}", path.display()))?;
+        }
+    }
+    print_next_steps(home, args, gates_nothing);
+    Ok(Exit::Success)
+}
+
+/// Says what the user must still do before the hooks work.
+fn print_next_steps(home: &Home, args: &InstallArgs, gates_nothing: bool) {
+    let client = args.target.client;
+    if home.db.file().is_some_and(|path| !path.exists()) {
+        say("note: there is no ledger yet; run `continuum init`");
+    }
+    if client != Client::ClaudeCode {
+        say(
+            "note: run this again after adding an MCP server; `continuum doctor` names those that would go around the gateway",
+        );
+    }
+    if gates_nothing {
+        say("note: no tool is gated until .continuum/gate.json lists it");
+    }
+    if client == Client::Codex {
+        say(
+            "note: Codex runs a hook only in a trusted project, and once you have approved it with /hooks",
+        );
+    }
+    if !args.with_gateway {
+        return;
+    }
+    if client == Client::Codex {
+        say("note: Codex's sandbox must let commands use the network to reach the gateway");
+    } else {
+        say(
+            "note: the client's own calls to its model now go through the gateway, which must run and allow them",
+        );
+    }
+    if client == Client::Gemini {
+        say(
+            "note: Gemini CLI reads only the first .env that it finds, so move what others set into this one",
+        );
     }
 }
 
-fn readable() -> Option<fs::Permissions> {
-    #[cfg(unix)]
-    return Some(std::os::unix::fs::PermissionsExt::from_mode(0o644));
-    #[cfg(not(unix))]
-    None
-}
-
-fn untouched(path: &Path, why: impl std::fmt::Display) -> Failure {
-    Failure::error(format!("{why}. Nothing was changed")).about(path.display())
-}
-
-fn open(home: &Home, target: &Target) -> Result<(UsersFile, Settings, String), Failure> {
-    let project = match home.directory.ends_with(".continuum") {
-        true => home.project(),
-        false => std::env::current_dir()?,
-    };
-    let file = UsersFile::read(
-        target.settings.clone().unwrap_or(project.join(target.client.settings_file())),
+pub fn remove(home: &Home, target: &HookTargetArgs, out: &mut Output) -> CliResult {
+    let files = ClientFiles::open(home, target)?;
+    let ClientFiles { client, ref file, ref settings, .. } = files;
+    let hook_count = settings.remove(|_| true);
+    let before = settings.to_string();
+    let forwarded = Forwarded { names: &variable_names(), values: None };
+    let edited = files.edit_variables(VariablesEdit::Remove, &forwarded)?;
+    edited.write_second_file()?;
+    if hook_count > 0 || settings.to_string() != before {
+        file.write(&settings.to_string())?;
+    }
+    let removed = hook_count > 0 || edited.removed_any;
+    let hooks = counted(hook_count as u64, "hook");
+    let variables = if edited.removed_any { ", and the proxy's variables" } else { "" };
+    out.json_or_line(
+        &json!({"client": client, "settings": file.path, "removed": removed}),
+        format!("removed {hooks} from {}{variables}", file.path.display()),
     )?;
-    let program = std::env::current_exe()?.to_string_lossy().into_owned();
-    let settings =
-        Settings::parse(&file.text, &program).map_err(|why| untouched(&file.path, why))?;
-    Ok((file, settings, program))
+    Ok(Exit::Success)
+}
+
+/// A client's settings file, open for editing.
+struct ClientFiles {
+    client: Client,
+    file: UserFile,
+    /// The parsed content of `file`, which the edits change in place.
+    settings: Settings,
+    /// The path of this binary, which the hooks run.
+    program: String,
 }
 
 /// What to do with the proxy's variables in a client's files.
 #[derive(Clone, Copy)]
-enum Edit {
+enum VariablesEdit {
     Install,
     Remove,
 }
 
-/// Sets the variables if they have values and has the client pass them on, or undoes both. Returns
-/// whether anything was removed, and the client's second file with its new text.
-fn edit_variables(
-    client: Client,
-    (file, settings): (&UsersFile, &Settings),
-    edit: Edit,
-    forwarded: &Forwarded<'_>,
-) -> Result<(bool, Option<(UsersFile, String)>), Failure> {
-    let set = |variables: &mut dyn Variables| match (edit, forwarded.values) {
-        (Edit::Remove, _) => Ok(variables.remove()),
-        (Edit::Install, Some(values)) => variables.install(values).map(|()| false),
-        (Edit::Install, None) => Ok(false),
-    };
-    let beside = |name| UsersFile::read(file.path.with_file_name(name));
-    match client {
-        Client::ClaudeCode => {
-            let removed = set(&mut InSettings(&settings.root));
-            Ok((removed.map_err(|why| untouched(&file.path, why))?, None))
-        }
-        Client::Gemini => {
-            let forwarding = match edit {
-                Edit::Install => gemini::install(&settings.root, forwarded).map(|()| false),
-                Edit::Remove => Ok(gemini::remove(&settings.root, forwarded)),
-            };
-            let was_forwarding = forwarding.map_err(|why| untouched(&file.path, why))?;
-            let own = beside(".env")?;
-            let mut lines = InDotenv::parse(&own.text);
-            let removed = set(&mut lines).map_err(|why| untouched(&own.path, why))?;
-            Ok((removed || was_forwarding, Some((own, lines.text()))))
-        }
-        Client::Codex => {
-            let own = beside("config.toml")?;
-            let wrong = |why: String| untouched(&own.path, why);
-            let parsed = own.text.parse::<DocumentMut>();
-            let mut config =
-                parsed.map_err(|error| wrong(format!("it is not TOML: {}", error.message())))?;
-            let before = config.to_string();
-            let mut removed = set(&mut InToml::for_shell(&mut config)).map_err(wrong)?;
-            match edit {
-                Edit::Install => codex::install(&mut config, forwarded).map_err(wrong)?,
-                Edit::Remove => removed |= codex::remove(&mut config, forwarded),
-            }
-            let text = Some(config.to_string())
-                .filter(|after| *after != before)
-                .unwrap_or(own.text.clone());
-            Ok((removed, Some((own, text))))
+/// The result of [`ClientFiles::edit_variables`].
+struct EditedVariables {
+    removed_any: bool,
+    /// The file that holds the variables, with its new text, if that is not the settings file.
+    second_file: Option<(UserFile, String)>,
+}
+
+impl EditedVariables {
+    fn write_second_file(&self) -> Result<(), CliError> {
+        match &self.second_file {
+            Some((file, text)) => file.write(text),
+            None => Ok(()),
         }
     }
 }
 
-/// A hook runs in whatever directory the agent has moved to, so it is told where the ledger is.
-fn flags(home: &Home) -> Result<String, Failure> {
-    let whole = |path: &Path| std::path::absolute(path).map(|it| it.to_string_lossy().into_owned());
+impl ClientFiles {
+    fn open(home: &Home, target: &HookTargetArgs) -> Result<Self, CliError> {
+        let client = target.client;
+        let project = if home.directory.ends_with(HOME_NAME) {
+            home.project()
+        } else {
+            std::env::current_dir()?
+        };
+        let path = target.settings.clone().unwrap_or(project.join(client.settings_file()));
+        let file = UserFile::read(path)?;
+        let program = std::env::current_exe()?.to_string_lossy().into_owned();
+        let settings =
+            Settings::parse(&file.text, &program).map_err(|why| file.cannot_edit(why))?;
+        Ok(Self { client, file, settings, program })
+    }
+
+    /// `Install` has the client pass the proxy's variables on to the programs that it starts, and
+    /// also sets them if `forwarded` has values. `Remove` undoes both.
+    ///
+    /// Claude Code keeps the variables in its settings, Gemini CLI in `.env`, and Codex in
+    /// `config.toml`.
+    fn edit_variables(
+        &self,
+        edit: VariablesEdit,
+        forwarded: &Forwarded<'_>,
+    ) -> Result<EditedVariables, CliError> {
+        let Self { file, settings, .. } = self;
+        let apply = |variables: &mut dyn Variables| match (edit, forwarded.values) {
+            (VariablesEdit::Remove, _) => Ok(variables.remove()),
+            (VariablesEdit::Install, Some(values)) => variables.install(values).map(|()| false),
+            (VariablesEdit::Install, None) => Ok(false),
+        };
+        match self.client {
+            Client::ClaudeCode => {
+                let removed_any =
+                    apply(&mut InSettings(&settings.root)).map_err(|why| file.cannot_edit(why))?;
+                Ok(EditedVariables { removed_any, second_file: None })
+            }
+            Client::Gemini => {
+                let mut removed_any = false;
+                match edit {
+                    VariablesEdit::Install => gemini::install(&settings.root, forwarded)
+                        .map_err(|why| file.cannot_edit(why))?,
+                    VariablesEdit::Remove => {
+                        removed_any = gemini::remove(&settings.root, forwarded)
+                    }
+                }
+                let dotenv = file.read_sibling(".env")?;
+                let mut lines = InDotenv::parse(&dotenv.text);
+                removed_any |= apply(&mut lines).map_err(|why| dotenv.cannot_edit(why))?;
+                let text = lines.text();
+                Ok(EditedVariables { removed_any, second_file: Some((dotenv, text)) })
+            }
+            Client::Codex => {
+                let toml = file.read_sibling("config.toml")?;
+                let mut config = toml.text.parse::<DocumentMut>().map_err(|error| {
+                    toml.cannot_edit(format!("it is not TOML: {}", error.message()))
+                })?;
+                let before = config.to_string();
+                let mut removed_any = apply(&mut InToml::for_shell(&mut config))
+                    .map_err(|why| toml.cannot_edit(why))?;
+                match edit {
+                    VariablesEdit::Install => codex::install(&mut config, forwarded)
+                        .map_err(|why| toml.cannot_edit(why))?,
+                    VariablesEdit::Remove => removed_any |= codex::remove(&mut config, forwarded),
+                }
+                // Printing a document can change its line endings, so an unedited one is kept as is.
+                let after = config.to_string();
+                let text = if after == before { toml.text.clone() } else { after };
+                Ok(EditedVariables { removed_any, second_file: Some((toml, text)) })
+            }
+        }
+    }
+}
+
+/// Returns the flags that lead a hook to this home, with absolute paths. A hook needs them because
+/// it runs in whatever directory the agent has moved to.
+fn home_flags(home: &Home) -> Result<String, CliError> {
+    let absolute =
+        |path: &Path| std::path::absolute(path).map(|path| path.to_string_lossy().into_owned());
     let db = match &home.db {
         Location::File(path) if *path == home.directory.join(LEDGER_NAME) => None,
-        Location::File(path) => Some(whole(path)?),
+        Location::File(path) => Some(absolute(path)?),
         Location::Postgres(address) => {
             say(
                 "note: the hooks name the database without its password; give the client PGPASSWORD",
@@ -153,24 +243,31 @@ fn flags(home: &Home) -> Result<String, Failure> {
             Some(address.to_string())
         }
     };
-    let config = home.named_config.as_deref().map(whole).transpose()?;
-    let flags = [("home", Some(whole(&home.directory)?)), ("config", config), ("db", db)];
-    Ok(flags
-        .iter()
-        .filter_map(|(name, it)| Some(format!(" --{name} {}", shell_word(it.as_ref()?))))
-        .collect())
+    let mut flags = format!(" --home {}", shell_word(&absolute(&home.directory)?));
+    if let Some(config) = &home.named_config {
+        flags += &format!(" --config {}", shell_word(&absolute(config)?));
+    }
+    if let Some(db) = db {
+        flags += &format!(" --db {}", shell_word(&db));
+    }
+    Ok(flags)
 }
 
-fn proxy_variables(home: &Home, port: Option<u16>) -> Result<Vec<(&'static str, String)>, Failure> {
-    let config = home.config(false)?;
-    if config.policy.authenticate(None, Some(std::net::Ipv4Addr::LOCALHOST.into())).is_err() {
-        return Err(Failure::usage(
+/// Returns the variables that send a client's traffic through the gateway, and makes sure that the
+/// CA files that they name exist. A variable that `continuum env` would unset is given as empty.
+fn proxy_variables(
+    home: &Home,
+    port: Option<u16>,
+) -> Result<Vec<(&'static str, String)>, CliError> {
+    let config = home.config()?;
+    if config.tokenless_local_agent().is_err() {
+        return Err(CliError::usage(
             "the gateway needs an agent's token, which does not belong in a settings file; leave --with-gateway out, and start the client with `continuum exec --agent NAME`",
         ));
     }
     home.create()?;
-    home.authority(config.users_ca().as_ref(), &trust::system_roots())?;
-    let gateway = local_gateway(home, port);
+    home.certificate_authority(config.users_ca().as_ref(), &trust::system_roots())?;
+    let gateway = gateways::local_endpoint(home, port);
     let environment = Environment {
         gateway: &gateway,
         run: None,
@@ -181,90 +278,4 @@ fn proxy_variables(home: &Home, port: Option<u16>) -> Result<Vec<(&'static str, 
     let variables =
         environment.variables().into_iter().filter(|(name, _)| *name != "CONTINUUM_RUN");
     Ok(variables.map(|(name, value)| (name, value.unwrap_or_default())).collect())
-}
-
-pub fn install(home: &Home, args: &Install, out: &mut Out) -> Outcome {
-    let (client, (file, settings, program)) = (args.target.client, open(home, &args.target)?);
-    let has_gate = args.with_gate || settings.has(Kind::Gate);
-    let is_gate_empty = has_gate && home.gates()?.is_none_or(|gates| gates.is_empty());
-    let start = format!("{}{}", shell_word(&program), flags(home)?);
-    settings.remove(|kind| kind == Kind::Precompact && args.no_precompact);
-    let mut hooks = Vec::new();
-    for hook in client.hooks(has_gate, !args.no_precompact) {
-        let command = format!(
-            "{start}{} {}",
-            if client.wants_json(hook.kind) { " --json" } else { "" },
-            hook.kind
-        );
-        hooks.push(
-            settings.install(client, &hook, command).map_err(|why| untouched(&file.path, why))?,
-        );
-    }
-    let values = args.with_gateway.then(|| proxy_variables(home, args.port)).transpose()?;
-    let forwarded = Forwarded { names: &variable_names(), values: values.as_deref() };
-    let (_, beside) = edit_variables(client, (&file, &settings), Edit::Install, &forwarded)?;
-    beside.iter().try_for_each(|(own, text)| own.write(text))?;
-    let variables_file =
-        args.with_gateway.then(|| beside.map_or(file.path.clone(), |(own, _)| own.path));
-    file.write(&settings.to_string())?;
-
-    if out.is_json {
-        out.json(&json!({"client": client, "settings": file.path, "hooks": hooks, "variables": variables_file}))?;
-    } else {
-        hooks
-            .iter()
-            .try_for_each(|it| out.line(format!("{:10} {:11} {}", it.status, it.kind, it.event)))?;
-        out.line(format!("the hooks are in {}", file.path.display()))?;
-        variables_file.iter().try_for_each(|it| {
-            out.line(format!("the proxy's variables are in {}", it.display()))
-        })?;
-    }
-    let notes = [
-        (
-            home.db.file().is_some_and(|it| !it.exists()),
-            "there is no ledger yet; run `continuum init`",
-        ),
-        (
-            client != Client::ClaudeCode,
-            "run this again after adding an MCP server; `continuum doctor` names those that would go around the gateway",
-        ),
-        (is_gate_empty, "no tool is gated until .continuum/gate.json lists it"),
-        (
-            client == Client::Codex,
-            "Codex runs a hook only in a trusted project, and once you have approved it with /hooks",
-        ),
-        (
-            client == Client::Codex && args.with_gateway,
-            "Codex's sandbox must let commands use the network to reach the gateway",
-        ),
-        (
-            client != Client::Codex && args.with_gateway,
-            "the client's own calls to its model now go through the gateway, which must run and allow them",
-        ),
-        (
-            client == Client::Gemini && args.with_gateway,
-            "Gemini CLI reads only the first .env that it finds, so move what others set into this one",
-        ),
-    ];
-    notes.iter().filter(|(applies, _)| *applies).for_each(|(_, note)| say(format!("note: {note}")));
-    Ok(Exit::Fine)
-}
-
-pub fn remove(home: &Home, target: &Target, out: &mut Out) -> Outcome {
-    let (file, settings, _) = open(home, target)?;
-    let count = settings.remove(|_| true);
-    let before = settings.to_string();
-    let forwarded = Forwarded { names: &variable_names(), values: None };
-    let (had_variables, beside) =
-        edit_variables(target.client, (&file, &settings), Edit::Remove, &forwarded)?;
-    beside.iter().try_for_each(|(own, text)| own.write(text))?;
-    if count > 0 || settings.to_string() != before {
-        file.write(&settings.to_string())?;
-    }
-    let variables = if had_variables { ", and the proxy's variables" } else { "" };
-    out.either(
-        &json!({"client": target.client, "settings": file.path, "removed": count > 0 || had_variables}),
-        format!("removed {} from {}{variables}", counted(count as u64, "hook"), file.path.display()),
-    )?;
-    Ok(Exit::Fine)
 }

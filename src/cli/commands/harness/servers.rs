@@ -1,76 +1,76 @@
-//! `continuum mcp` and `continuum serve`.
+//! `continuum mcp` and `continuum serve`: servers through which a harness calls the ledger.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use super::{Lifetime, desk, opener};
-use crate::app::home::{Home, run_or_inherited, variable};
-use crate::app::signals::Stops;
-use crate::app::sockets::on_tcp;
-use crate::cli::args::DEFAULT_PORT;
-use crate::cli::args::harness::{Serve, Transport};
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::say;
+use crate::app::call_context::{ProcessKind, call_target, opener};
+use crate::app::gateways::DEFAULT_PORT;
+use crate::app::home::Home;
+use crate::app::signals::StopSignals;
+use crate::app::sockets::listen_tcp;
+use crate::app::variables::{run_or_inherited, serve_bind, text_variable};
+use crate::cli::args::harness::{ServeArgs, Transport};
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{say, warn};
+use crate::policy::access::binding::{self, ServerAccess};
 use crate::policy::access::call_permissions::{McpClearance, Settings, SidecarClearance};
+use crate::store::blocking;
 use crate::surfaces::api::sidecar::Sidecar;
 use crate::surfaces::mcp;
 
-fn text_variable(name: &str) -> Option<String> {
-    variable(name).map(|value| value.to_string_lossy().into())
-}
-
-pub async fn mcp(home: &Home) -> Outcome {
+pub fn mcp(home: &Home) -> CliResult {
     let settings = Settings { prefix: McpClearance::PREFIX, read: &text_variable };
-    let of_file = || home.mcp_allowlist().map_err(|failure| failure.message);
-    let clearance = McpClearance::new(&settings, of_file).map_err(Failure::error)?;
+    let read_allowlist = || home.mcp_allowlist().map_err(|error| error.to_string());
+    let clearance = McpClearance::new(&settings, read_allowlist).map_err(CliError::error)?;
     if !clearance.allows_anyone() {
         say(
             "note: clients may only read, until one is named in CONTINUUM_MCP_MUTATING_CLIENTS or .continuum/mcp-policy.json",
         );
     }
-    mcp::Server { desk: desk(home, None, Lifetime::Server)?, clearance }
-        .run()
-        .await
-        .map_err(Failure::error)?;
-    Ok(Exit::Fine)
+    let server = mcp::Server { desk: call_target(home, None, ProcessKind::Server)?, clearance };
+    blocking::wait(server.run()).map_err(CliError::error)?;
+    Ok(Exit::Success)
 }
 
-pub async fn serve(home: &Home, args: &Serve) -> Outcome {
+pub fn serve(home: &Home, args: &ServeArgs) -> CliResult {
     let settings = Settings { prefix: SidecarClearance::PREFIX, read: &text_variable };
-    let clearance = SidecarClearance::new(&settings).map_err(Failure::error)?;
+    let clearance = SidecarClearance::new(&settings).map_err(CliError::error)?;
     let sidecar = Sidecar {
-        opener: opener(home, false, Lifetime::Server),
+        opener: opener(home, ProcessKind::Server),
         clearance,
         run: run_or_inherited(None)?,
     };
-    // It may yet be made or mended, and each call says so until then.
+    // A missing ledger or a broken config is only a warning, since it may be put right while the
+    // server runs. Until then, each call is refused with the same message.
     if let Err(refusal) = (sidecar.opener)() {
-        say(format!("warning: {}", refusal.message()));
+        warn(refusal.message());
     }
     let names_a_socket = args.port.is_some() || args.bind.is_some();
-    if args.transport.map_or(!names_a_socket, |it| it == Transport::Stdio) {
-        return match sidecar.on_stdio().await {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(Exit::Fine),
-        };
+    let default = if names_a_socket { Transport::Http } else { Transport::Stdio };
+    match args.transport.unwrap_or(default) {
+        Transport::Stdio => serve_stdio(&sidecar),
+        Transport::Http => serve_http(sidecar, args),
     }
+}
 
-    let inherited =
-        text_variable("CONTINUUM_SERVE_BIND").map(|it| it.trim().parse::<IpAddr>()).transpose();
-    let inherited =
-        inherited.map_err(|_| Failure::usage("CONTINUUM_SERVE_BIND must be an IP address"))?;
-    let bind = args.bind.or(inherited).unwrap_or(Ipv4Addr::LOCALHOST.into());
-    if !bind.is_loopback() && sidecar.clearance.is_open() {
-        return Err(Failure::usage(format!(
-            "--bind {bind}: beyond loopback anyone could write to the ledger; set CONTINUUM_SERVE_TOKEN"
-        )));
+fn serve_stdio(sidecar: &Sidecar) -> CliResult {
+    match blocking::wait(sidecar.on_stdio()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(Exit::Success),
     }
-    let listener = on_tcp(SocketAddr::new(bind, args.port.unwrap_or(DEFAULT_PORT)), "--port")?;
-    let mut stops = Stops::new()?;
+}
+
+fn serve_http(sidecar: Sidecar, args: &ServeArgs) -> CliResult {
+    let bind = args.bind.or(serve_bind()?).unwrap_or(Ipv4Addr::LOCALHOST.into());
+    binding::check(bind, ServerAccess::Sidecar { has_token: !sidecar.clearance.is_open() })?;
+    let listener = listen_tcp(SocketAddr::new(bind, args.port.unwrap_or(DEFAULT_PORT)), "--port")?;
+    let mut stop_signals = StopSignals::new()?;
     say(format!("listening on {}", listener.local_addr()?));
-    tokio::select! {
-        () = sidecar.on_http(listener) => {}
-        () = stops.next() => {}
-    }
-    Ok(Exit::Fine)
+    blocking::wait(async {
+        tokio::select! {
+            () = sidecar.on_http(listener) => {}
+            () = stop_signals.next() => {}
+        }
+    });
+    Ok(Exit::Success)
 }

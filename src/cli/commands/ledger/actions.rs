@@ -1,123 +1,135 @@
-//! `continuum actions` and `continuum resolve`.
+//! `continuum actions`, which lists the ledger's actions, and `continuum resolve`, which records a
+//! person's verdict on one.
 
 use std::io::Write;
 
-use crate::app::home::{Home, require_run};
-use crate::cli::args;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{List, Out, say};
+use crate::app::home::Home;
+use crate::cli::args::{ActionsArgs, ResolveArgs, VerdictFlags};
+use crate::cli::commands::require_run;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{ListPrinter, Output, say};
 use crate::ledger::operator::resolve::Rejected;
 use crate::ledger::refusals::{verdict_commands, why_in_doubt};
 use crate::model::action::{Action, Status, Verdict};
-use crate::model::limits::Limits;
 use crate::model::text::printable;
 use crate::model::time::Timestamp;
 use crate::ops::actions::{self, Filter, Listed};
 use crate::ops::operator::resolve::{self, Resolution};
 use crate::store::Access;
 
+/// After the list, at most this many actions in doubt get advice on how to resolve them.
 const MAX_EXPLAINED: usize = 5;
+/// At most this many started actions are searched for those that are in doubt.
 const MAX_SEARCHED: usize = 1000;
 
-pub fn list(home: &Home, args: args::Actions, out: &mut Out) -> Outcome {
-    let ledger = home.ledger(Access::Read)?;
+pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
+    let database = home.database(Access::Read)?;
+    // A reader who pages by position needs a snapshot with no gaps that a later commit could fill.
     let is_paging = args.after.is_some() || args.limit.is_some();
-    let snapshot = if is_paging { ledger.ordered_snapshot() } else { ledger.snapshot() }?;
-    require_run(&*snapshot, args.of.run.as_ref())?;
+    let snapshot = if is_paging { database.ordered_snapshot()? } else { database.snapshot()? };
+    require_run(&*snapshot, args.filter.run.as_ref())?;
     let filter = Filter {
-        run: args.of.run,
+        run: args.filter.run,
         status: args.status,
         key: args.action_type.zip(args.key),
         after: args.after.unwrap_or(0),
         ..Filter::default()
     };
 
-    let mut list = List::new(
+    let mut list = ListPrinter::new(
         "actions",
         ["ACTION", "TYPE", "KEY", "RUN", "STATUS", "ATTEMPTS", "REPLAYS", "RECEIPT"],
     );
     for action in actions::list(&*snapshot, &filter)?.take(args.limit.unwrap_or(usize::MAX)) {
         let action = action?;
-        let flow = list.push(out, &Listed::from(action.clone()), || {
-            [
-                action.id.to_string(),
-                action.identity.action_type.to_string(),
-                action.identity.key.to_string(),
-                action.run_id.to_string(),
-                action.status.to_string(),
-                action.attempts.to_string(),
-                action.replays.to_string(),
-                action.external_id.unwrap_or_default(),
-            ]
-        })?;
-        if flow.is_break() {
+        if list.push(out, &Listed::from(action.clone()), || cells(action))?.is_break() {
             break;
         }
     }
     list.finish(out)?;
     out.flush()?;
 
-    let lists_started = filter.status == Some(Status::Started);
-    let with = |status| Filter { status: Some(status), after: 0, ..filter.clone() };
-    let unknown = actions::page(&*snapshot, &with(Status::Unknown), MAX_EXPLAINED)?;
-    let started = if lists_started {
-        actions::page(&*snapshot, &with(Status::Started), MAX_SEARCHED)?
+    // Unknown actions set the exit code even if --status or the page left them out of the list.
+    let with_status = |status| Filter { status: Some(status), after: 0, ..filter.clone() };
+    let unknown = actions::page(&*snapshot, &with_status(Status::Unknown), MAX_EXPLAINED)?;
+    let started = if filter.status == Some(Status::Started) {
+        actions::page(&*snapshot, &with_status(Status::Started), MAX_SEARCHED)?
     } else {
         Vec::new()
     };
-    let doubts = started.iter().chain(&unknown).filter(|it| it.is_in_doubt() && !out.is_json);
-    doubts.take(MAX_EXPLAINED).for_each(|it| explain_doubt(&home.program, it, snapshot.now()));
-    Ok(if unknown.is_empty() { Exit::Fine } else { Exit::Wait })
+    if !out.is_json {
+        let in_doubt = started.iter().chain(&unknown).filter(|action| action.is_in_doubt());
+        for action in in_doubt.take(MAX_EXPLAINED) {
+            explain_doubt(&home.program, action, snapshot.now());
+        }
+    }
+    Ok(if unknown.is_empty() { Exit::Success } else { Exit::Wait })
 }
 
+fn cells(action: Action) -> [String; 8] {
+    [
+        action.id.to_string(),
+        action.identity.action_type.to_string(),
+        action.identity.key.to_string(),
+        action.run_id.to_string(),
+        action.status.to_string(),
+        action.attempts.to_string(),
+        action.replays.to_string(),
+        action.external_id.unwrap_or_default(),
+    ]
+}
+
+/// Says why an action is in doubt, and gives the two commands that would resolve it.
 fn explain_doubt(program: &str, action: &Action, now: Timestamp) {
     let [occurred, not_occurred] = verdict_commands(program, action);
-    let wait = action.quiet_at.map_or(0, |quiet_at| now.until(quiet_at).as_millis().div_ceil(1000));
-    let when = if wait > 0 {
-        format!("   # in {wait} s, once the upstream can no longer act")
+    let seconds_left =
+        action.quiet_at.map_or(0, |quiet_at| now.until(quiet_at).as_millis().div_ceil(1000));
+    let when = if seconds_left > 0 {
+        format!("   # in {seconds_left} s, once the upstream can no longer act")
     } else {
         String::new()
     };
-    let (subject, why) = (action.identity.to_string(), why_in_doubt(action));
-    let there = action
-        .source_action_id
-        .as_ref()
-        .map(|id| format!(", where it is {id}"))
-        .unwrap_or_default();
+    let imported_as = match &action.source_action_id {
+        Some(id) => format!(", where it is {id}"),
+        None => String::new(),
+    };
     say(format!(
-        "\n{} is {}: {why}{there}. Look at the upstream, then run one of:\n  {occurred}\n  {not_occurred}{when}",
-        printable(&subject),
-        action.status
+        "\n{} is {}: {}{imported_as}. Look at the upstream, then run one of:\n  {occurred}\n  {not_occurred}{when}",
+        printable(&action.identity.to_string()),
+        action.status,
+        why_in_doubt(action)
     ));
 }
 
-pub async fn resolve(home: &Home, args: args::Resolve, out: &mut Out) -> Outcome {
-    let args::Resolve { action_id, verdict, attempt, external_id, note, force } = args;
+pub fn resolve(home: &Home, args: ResolveArgs, out: &mut Output) -> CliResult {
+    let ResolveArgs { action_id, verdict, attempt, external_id, note, force } = args;
     let verdict = match verdict {
-        args::VerdictFlags { occurred: true, .. } => Verdict::Occurred,
-        args::VerdictFlags { not_occurred: true, .. } => Verdict::NotOccurred,
-        args::VerdictFlags { .. } => Verdict::Compensated,
+        VerdictFlags { occurred: true, .. } => Verdict::Occurred,
+        VerdictFlags { not_occurred: true, .. } => Verdict::NotOccurred,
+        VerdictFlags { .. } => Verdict::Compensated,
     };
-    let store = home.store(Access::Write, &Limits::default())?;
-    let resolved = resolve::resolve(
-        &store,
-        Resolution { action_id, verdict, attempt, force, external_id, note, operator: None },
-    )?;
-    let action = resolved.map_err(|rejected| match rejected {
-        Rejected::NoSuchAction => Failure::usage(rejected).about(action_id),
-        Rejected::TooEarly(_) => {
-            Failure::error(format!("{rejected}, or add --force if you are certain"))
-                .about(action_id)
-        }
-        _ => Failure::error(rejected).about(action_id),
-    })?;
-    let words = format!("{} is now {}", action.identity, action.status);
+    let store = home.store(Access::Write)?;
+    let resolution =
+        Resolution { action_id, verdict, attempt, force, external_id, note, operator: None };
+    let action = resolve::resolve(&store, resolution)?
+        .map_err(|rejected| rejection_error(rejected).about(action_id))?;
+    let text = format!("{} is now {}", action.identity, action.status);
     let has_no_response = action.routed && action.status == Status::Completed;
-    out.either(&Listed::from(action), words)?;
+    out.json_or_line(&Listed::from(action), text)?;
     if has_no_response && !out.is_json {
         say(
             "note: no response is stored, so a repeat gets 403 already_completed, which means done",
         );
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
+}
+
+fn rejection_error(rejected: Rejected) -> CliError {
+    match rejected {
+        Rejected::NoSuchAction => CliError::usage(rejected),
+        Rejected::TooEarly(_) => {
+            CliError::error(format!("{rejected}, or add --force if you are certain"))
+        }
+        _ => CliError::error(rejected),
+    }
 }

@@ -1,53 +1,60 @@
-//! `continuum authority`.
+//! `continuum authority`: consumes and lists authorities. An authority is a permission that may be
+//! used only once, such as an approval token.
 
 use serde_json::json;
 
-use crate::app::home::{Home, run_or_inherited};
-use crate::cli::args::Authority;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{List, Out};
+use crate::app::home::Home;
+use crate::app::variables::run_or_inherited;
+use crate::cli::args::AuthorityCommand;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{ListPrinter, Output};
 use crate::ledger::operator::authority::Consume;
-use crate::model::limits::Limits;
 use crate::store::Access;
 
-pub async fn run(home: &Home, command: Authority, out: &mut Out) -> Outcome {
-    let Authority::Consume { id, via, run_id } = command else { return list(home, out) };
-    let consume =
-        Consume { authority_id: id.clone(), run: run_or_inherited(run_id)?, via_action_id: via };
+pub fn run(home: &Home, command: AuthorityCommand, out: &mut Output) -> CliResult {
+    match command {
+        AuthorityCommand::Consume { id, via, run_id } => {
+            let run = run_or_inherited(run_id)?;
+            consume(home, Consume { authority_id: id, run, via_action_id: via }, out)
+        }
+        AuthorityCommand::List => list(home, out),
+    }
+}
+
+fn consume(home: &Home, command: Consume, out: &mut Output) -> CliResult {
+    let id = command.authority_id.clone();
     let earlier = home
-        .store(Access::Write, &Limits::default())?
-        .run(consume)
-        .await?
-        .map_err(|missing| Failure::no_such_run(&missing.0))?;
-    let words = match &earlier {
+        .store(Access::Write)?
+        .run_blocking(command)?
+        .map_err(|missing| CliError::no_such_run(&missing.0))?;
+    let state = match &earlier {
         Some(earlier) => format!("was already consumed in run '{}'", earlier.consumer_run_id),
         None => "is consumed: no claim or guarded request may carry it".into(),
     };
-    out.either(
+    out.json_or_line(
         &json!({"authority_id": id, "already_consumed": earlier.is_some()}),
-        format!("the authority '{id}' {words}"),
+        format!("the authority '{id}' {state}"),
     )?;
-    Ok(if earlier.is_some() { Exit::AlreadyCompleted } else { Exit::Fine })
+    Ok(if earlier.is_some() { Exit::AlreadyCompleted } else { Exit::Success })
 }
 
-fn list(home: &Home, out: &mut Out) -> Outcome {
-    let ledger = home.ledger(Access::Read)?;
-    let mut list = List::new("authorities", ["AUTHORITY", "CONSUMED", "RUN", "VIA"]);
-    for it in ledger.snapshot()?.authorities() {
-        let it = it?;
-        let via = it.via_action_id.map(String::from).unwrap_or_default();
+fn list(home: &Home, out: &mut Output) -> CliResult {
+    let database = home.database(Access::Read)?;
+    let mut list = ListPrinter::new("authorities", ["AUTHORITY", "CONSUMED", "RUN", "VIA"]);
+    for consumed in database.snapshot()?.authorities() {
+        let consumed = consumed?;
         let cells = || {
             [
-                it.authority_id.to_string(),
-                it.consumed_at.to_string(),
-                it.consumer_run_id.to_string(),
-                via,
+                consumed.authority_id.to_string(),
+                consumed.consumed_at.to_string(),
+                consumed.consumer_run_id.to_string(),
+                consumed.via_action_id.map(String::from).unwrap_or_default(),
             ]
         };
-        if list.push(out, &it, cells)?.is_break() {
+        if list.push(out, &consumed, cells)?.is_break() {
             break;
         }
     }
     list.finish(out)?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

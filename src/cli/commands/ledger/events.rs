@@ -1,105 +1,116 @@
-//! `continuum events`.
+//! `continuum events`: prints the log and, with `--follow`, keeps printing as it grows.
 
 use std::io::Write;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::app::home::{Home, require_run};
-use crate::cli::args::Events;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{List, Out};
+use crate::app::home::Home;
+use crate::cli::args::EventsArgs;
+use crate::cli::commands::require_run;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{ListPrinter, Output};
 use crate::ledger::StoreResult;
 use crate::model::digest::Digest;
 use crate::model::event::Event;
 use crate::ops::summary::summary;
 use crate::store::{Access, Snapshot};
 
-/// A snapshot keeps the store from reusing space, so none is held while a reader takes its time.
-const EVENTS_PER_SNAPSHOT: usize = 1000;
+/// Events are read a page at a time, each page from a new snapshot. An open snapshot keeps the
+/// store from reusing space, so none is held while a slow reader takes the output.
+const EVENTS_PER_PAGE: usize = 1000;
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 
+/// An event as this command prints it.
 #[derive(Serialize)]
-struct Shown {
+struct ListedEvent {
     #[serde(flatten)]
     event: Event,
     hash: Digest,
-    /// Only in a listing of all runs.
+    /// The event's place in the whole ledger. It is given only when all runs are listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<u64>,
+    /// The event in words, for the table.
     #[serde(skip)]
     summary: String,
 }
 
-pub fn run(home: &Home, args: &Events, out: &mut Out) -> Outcome {
-    let (ledger, run) = (home.ledger(Access::Read)?, args.of.run.as_ref());
-    require_run(&*ledger.snapshot()?, run)?;
-    let mut list = List::new("events", ["TIME", "RUN", "SEQ", "EVENT", "WHAT"]);
-    let (mut after, mut left) = (args.after.unwrap_or(0), args.limit.unwrap_or(usize::MAX));
-    while out.flow().is_continue() {
-        let page = page(&*ledger.ordered_snapshot()?, args, (&mut after, left), !out.is_json)?;
-        left -= page.len();
-        for shown in &page {
-            if args.follow && out.is_json {
-                serde_json::to_writer(&mut *out, shown).map_err(Failure::error)?;
-                writeln!(out)?;
-            } else if list.push(out, shown, || cells(shown))?.is_break() {
-                break;
-            }
-        }
-        match (page.len() == EVENTS_PER_SNAPSHOT, args.follow) {
-            (_, true) if left == 0 && out.is_json => break,
-            (true, _) if left > 0 => {}
-            _ if left == 0 || !args.follow => {
-                list.finish(out)?;
-                break;
-            }
-            _ => {
-                if out.is_json {
-                    out.flush()?
-                } else {
-                    list.write_rows(out)?
-                }
-                std::thread::sleep(FOLLOW_PAUSE);
-            }
-        }
-    }
-    Ok(Exit::Fine)
+/// How far the listing has got.
+struct PageCursor {
+    /// The number of the last event that was read.
+    after: u64,
+    /// How many more events `--limit` allows.
+    remaining: usize,
 }
 
-fn page(
+pub fn run(home: &Home, args: &EventsArgs, out: &mut Output) -> CliResult {
+    let database = home.database(Access::Read)?;
+    require_run(&*database.snapshot()?, args.filter.run.as_ref())?;
+    // An endless listing cannot be one JSON document, so each event gets a line of its own.
+    let is_json_lines = args.follow && out.is_json;
+    let mut list = ListPrinter::new("events", ["TIME", "RUN", "SEQ", "EVENT", "WHAT"]);
+    let mut cursor =
+        PageCursor { after: args.after.unwrap_or(0), remaining: args.limit.unwrap_or(usize::MAX) };
+    while out.flow().is_continue() {
+        let page = read_page(&*database.ordered_snapshot()?, args, &mut cursor, !out.is_json)?;
+        for listed in &page {
+            if is_json_lines {
+                serde_json::to_writer(&mut *out, listed).map_err(CliError::error)?;
+                writeln!(out)?;
+            } else if list.push(out, listed, || cells(listed))?.is_break() {
+                break;
+            }
+        }
+        let has_caught_up = page.len() < EVENTS_PER_PAGE;
+        if cursor.remaining == 0 || (has_caught_up && !args.follow) {
+            if !is_json_lines {
+                list.finish(out)?;
+            }
+            break;
+        }
+        if has_caught_up {
+            if is_json_lines {
+                out.flush()?;
+            } else {
+                list.write_rows(out)?;
+            }
+            std::thread::sleep(FOLLOW_PAUSE);
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// Reads the next page, and moves the cursor past it.
+fn read_page(
     snapshot: &Snapshot,
-    args: &Events,
-    (after, limit): (&mut u64, usize),
-    summarise: bool,
-) -> StoreResult<Vec<Shown>> {
+    args: &EventsArgs,
+    cursor: &mut PageCursor,
+    with_summaries: bool,
+) -> StoreResult<Vec<ListedEvent>> {
+    let run = args.filter.run.as_ref();
     let mut page = Vec::new();
-    for event in snapshot.events(args.of.run.as_ref(), *after).take(limit.min(EVENTS_PER_SNAPSHOT))
-    {
-        let (number, sealed) = event?;
+    for stored in snapshot.events(run, cursor.after).take(cursor.remaining.min(EVENTS_PER_PAGE)) {
+        let (number, sealed) = stored?;
         if args.upto.is_some_and(|upto| number > upto) {
             break;
         }
         let event = sealed.open()?;
-        let summary = if summarise { summary(&event.fact, snapshot)? } else { String::new() };
-        page.push(Shown {
-            event,
-            hash: sealed.hash,
-            position: args.of.run.is_none().then_some(number),
-            summary,
-        });
-        *after = number;
+        let summary = if with_summaries { summary(&event.fact, snapshot)? } else { String::new() };
+        let position = run.is_none().then_some(number);
+        page.push(ListedEvent { event, hash: sealed.hash, position, summary });
+        cursor.after = number;
+        cursor.remaining -= 1;
     }
     Ok(page)
 }
 
-fn cells(Shown { event, summary, .. }: &Shown) -> [String; 5] {
-    let kind = serde_json::json!(event.fact)["type"].as_str().unwrap_or_default().to_owned();
+fn cells(ListedEvent { event, summary, .. }: &ListedEvent) -> [String; 5] {
+    let event_type = serde_json::json!(event.fact)["type"].as_str().unwrap_or_default().to_owned();
     [
         event.timestamp.to_string(),
         event.run_id.to_string(),
         event.sequence.to_string(),
-        kind,
+        event_type,
         summary.clone(),
     ]
 }

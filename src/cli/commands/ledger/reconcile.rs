@@ -1,31 +1,29 @@
-//! `continuum reconcile`.
+//! `continuum reconcile`: runs probes, which ask an upstream whether an action in doubt happened.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
-use crate::app::home::{Home, require_run};
-use crate::cli::args::Reconcile;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{Out, say};
+use crate::app::home::Home;
+use crate::cli::args::ReconcileArgs;
+use crate::cli::commands::require_run;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{Output, say};
 use crate::model::action::{Action, Verdict};
-use crate::model::ids::AuthorityId;
+use crate::model::ids::{AuthorityId, RunId};
 use crate::ops::actions::{self, Filter};
 use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, Reconciled};
-use crate::store::Access;
-use crate::trust;
-use crate::upstream::gauge::Gauge;
+use crate::store::{Access, blocking};
 
-pub async fn run(home: &Home, args: Reconcile, out: &mut Out) -> Outcome {
-    let config = home.config(true)?;
+pub fn run(home: &Home, args: ReconcileArgs, out: &mut Output) -> CliResult {
+    let mut config = home.config()?;
+    config.show_warnings();
     let roots = config.upstream_roots()?;
-    config.fill_what_can_be_read();
+    config.fill_readable_secrets();
     let policy = Arc::new(config.policy);
-    let store = Arc::new(home.store(Access::Write, &policy.limits)?);
-    let gateways = home.presence().addresses();
-    let upstreams =
-        home.upstreams(&policy, roots, trust::system_roots(), gateways, Gauge::default())?;
+    let store = Arc::new(home.store_for(Access::Write, &policy)?);
+    let upstreams = home.upstreams_for_command(&policy, roots)?;
     let prober = Prober {
         policy,
         store,
@@ -38,33 +36,45 @@ pub async fn run(home: &Home, args: Reconcile, out: &mut Out) -> Outcome {
         say("dry run: the probes run, and nothing is recorded");
     }
     match args.authority {
-        Some(id) => authority(&prober, id, out).await,
-        None => actions(&prober, Filter { run: args.of.run, ..Filter::default() }, out).await,
+        Some(id) => revalidate_authority(&prober, id, out),
+        None => reconcile_actions(&prober, args.filter.run, out),
     }
 }
 
-fn in_doubt(prober: &Prober, filter: &Filter) -> Result<Vec<Action>, Failure> {
+fn actions_in_doubt(prober: &Prober, run: Option<RunId>) -> Result<Vec<Action>, CliError> {
     let snapshot = prober.store.ledger().snapshot()?;
-    require_run(&*snapshot, filter.run.as_ref())?;
-    let listed = actions::list(&*snapshot, filter)?;
-    Ok(listed
-        .filter(|it| it.as_ref().map_or(true, Action::is_in_doubt))
-        .collect::<Result<_, _>>()?)
+    require_run(&*snapshot, run.as_ref())?;
+    let filter = Filter { run, ..Filter::default() };
+    let mut in_doubt = Vec::new();
+    for action in actions::list(&*snapshot, &filter)? {
+        let action = action?;
+        if action.is_in_doubt() {
+            in_doubt.push(action);
+        }
+    }
+    Ok(in_doubt)
 }
 
-async fn actions(prober: &Prober, filter: Filter, out: &mut Out) -> Outcome {
-    let doubtful = in_doubt(prober, &filter)?;
-    let mut results = stream::iter(&doubtful)
+/// Probes several actions at once, and reports on them in the ledger's order.
+fn reconcile_actions(prober: &Prober, run: Option<RunId>, out: &mut Output) -> CliResult {
+    let in_doubt = actions_in_doubt(prober, run.clone())?;
+    let mut results = stream::iter(&in_doubt)
         .map(|action| async move { (action, prober.reconcile(action).await) })
         .buffered(MAX_PROBES_AT_ONCE);
-    let (mut occurred, mut not_occurred, mut unresolved, mut no_probe) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    while let Some((action, reconciled)) = results.next().await {
+    let mut occurred = Vec::new();
+    let mut not_occurred = Vec::new();
+    let mut unresolved = Vec::new();
+    let mut no_probe = Vec::new();
+    while let Some((action, reconciled)) = blocking::wait(results.next()) {
         let action_type = &action.identity.action_type;
-        let words = match reconciled? {
+        let finding = match reconciled? {
             Reconciled::Settled(verdict) => {
-                if verdict == Verdict::Occurred { &mut occurred } else { &mut not_occurred }
-                    .push(format!("{action_type}:{}", action.id));
+                let label = format!("{action_type}:{}", action.id);
+                if verdict == Verdict::Occurred {
+                    occurred.push(label);
+                } else {
+                    not_occurred.push(label);
+                }
                 verdict.to_string()
             }
             Reconciled::Unresolved(detail) => {
@@ -79,12 +89,12 @@ async fn actions(prober: &Prober, filter: Filter, out: &mut Out) -> Outcome {
             }
         };
         if !out.is_json {
-            out.line(format!("{}  {}  {words}", action.id, action.identity))?;
+            out.line(format!("{}  {}  {finding}", action.id, action.identity))?;
         }
     }
     let settled = occurred.len() + not_occurred.len();
     let report = json!({
-        "run_id": filter.run,
+        "run_id": run,
         "dry_run": prober.is_dry_run,
         "settled_occurred": occurred,
         "settled_not_occurred": not_occurred,
@@ -93,24 +103,30 @@ async fn actions(prober: &Prober, filter: Filter, out: &mut Out) -> Outcome {
         "settled_total": settled,
     });
     let verb = if prober.is_dry_run { "would settle" } else { "settled" };
-    out.either(&report, format!("{verb} {settled} of {} in doubt", doubtful.len()))?;
-    Ok(if settled == doubtful.len() { Exit::Fine } else { Exit::Wait })
+    out.json_or_line(&report, format!("{verb} {settled} of {} in doubt", in_doubt.len()))?;
+    Ok(if settled == in_doubt.len() { Exit::Success } else { Exit::Wait })
 }
 
-async fn authority(prober: &Prober, id: AuthorityId, out: &mut Out) -> Outcome {
-    let seen = prober.store.ledger().snapshot()?.authority(&id)?;
-    let seen = seen.ok_or_else(|| {
-        Failure::usage(format!(
+/// Asks a consumed authority's probe whether the authority is still valid, and frees it if so.
+fn revalidate_authority(prober: &Prober, id: AuthorityId, out: &mut Output) -> CliResult {
+    let consumed = prober.store.ledger().snapshot()?.authority(&id)?;
+    let consumed = consumed.ok_or_else(|| {
+        CliError::usage(format!(
             "the authority '{id}' is not consumed; `continuum authority list` shows those that are"
         ))
     })?;
-    let found = prober.revalidate(seen).await?;
-    let words = match &found {
+    let validity = blocking::wait(prober.revalidate(consumed))?;
+    let state = match &validity {
         Ok(true) => "is valid, and may be used again".into(),
         Ok(false) => "is not valid, and stays consumed".into(),
         Err(why) => format!("stays consumed: {why}"),
     };
-    let report = json!({"authority_id": id, "dry_run": prober.is_dry_run, "valid": found.as_ref().ok(), "detail": found.as_ref().err()});
-    out.either(&report, format!("the authority '{id}' {words}"))?;
-    Ok(if found == Ok(true) { Exit::Fine } else { Exit::Wait })
+    let report = json!({
+        "authority_id": id,
+        "dry_run": prober.is_dry_run,
+        "valid": validity.as_ref().ok(),
+        "detail": validity.as_ref().err(),
+    });
+    out.json_or_line(&report, format!("the authority '{id}' {state}"))?;
+    Ok(if matches!(validity, Ok(true)) { Exit::Success } else { Exit::Wait })
 }

@@ -1,33 +1,27 @@
-//! `continuum start` and `continuum runs`.
+//! `continuum start`, which starts a run, and `continuum runs`, which lists them.
 
 use serde_json::json;
 
+use crate::app::errors::AppError;
 use crate::app::home::Home;
-use crate::cli::args;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{List, Out, say};
+use crate::cli::args::{RunsArgs, StartArgs};
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{ListPrinter, Output, say};
 use crate::ledger::operator::halt;
 use crate::ledger::runs::{Start, StartRun};
 use crate::model::ids::{Capability, RunId};
-use crate::model::limits::Limits;
 use crate::model::run::Opening;
 use crate::model::text::closest;
 use crate::store::Access;
 
-pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
-    let args::Start { run, goal, tenant, agent, parent, a2a_task, capability } = args;
-    let owner = agent.map(|name| {
-        let config = home.config(false)?;
-        if run != name.own_run() && config.policy.agent(run.as_str()).is_some() {
-            return Err(Failure::usage(format!(
-                "'{run}' is another agent's own run; choose another name"
-            )));
-        }
-        Ok(config.policy.caller(config.agent(&name)?))
-    });
-    let owner = owner.transpose()?;
-    let store = home
-        .store(if parent.is_some() { Access::Write } else { Access::Create }, &Limits::default())?;
+pub fn start(home: &Home, args: StartArgs, out: &mut Output) -> CliResult {
+    let StartArgs { run, goal, tenant, agent, parent, a2a_task, capability } = args;
+    let owner = match agent {
+        Some(agent) => Some(home.config()?.owner_of_new_run(&run, &agent)?),
+        None => None,
+    };
+    // A child needs its parent, so only a run with none may create the ledger.
+    let store = home.store(if parent.is_some() { Access::Write } else { Access::Create })?;
     let opening = Opening {
         tenant,
         parent_run_id: parent.clone(),
@@ -36,61 +30,53 @@ pub async fn start(home: &Home, args: args::Start, out: &mut Out) -> Outcome {
         ..Opening::of(&goal)
     };
     let parent = parent.unwrap_or_else(RunId::system);
-    match store.run(StartRun { owner, ..StartRun::by_hand(run.clone(), opening) }).await? {
+    match store.run_blocking(StartRun { owner, ..StartRun::by_hand(run.clone(), opening) })? {
         Start::Started => {
             let json = json!({"run_id": run, "goal": goal, "capabilities": capability});
-            out.either(&json, format!("started the run '{run}'"))?;
-            note_unused(home, &capability);
+            out.json_or_line(&json, format!("started the run '{run}'"))?;
+            note_unused_capabilities(home, &capability);
+            Ok(Exit::Success)
         }
-        Start::Beyond(capability) => {
-            return Err(Failure::usage(format!(
-                "the run '{parent}' lacks {capability}, and a child never has more than its parent"
-            )));
-        }
+        Start::Beyond(capability) => Err(CliError::usage(format!(
+            "the run '{parent}' lacks {capability}, and a child never has more than its parent"
+        ))),
         Start::ParentHalted(kind) => {
-            return Err(Failure::error(format!(
-                "the run '{parent}' is {kind}, and can have no new child"
-            )));
+            Err(CliError::error(format!("the run '{parent}' is {kind}, and can have no new child")))
         }
-        Start::AlreadyExists => {
-            return Err(Failure::error(format!(
-                "the run '{run}' already exists; go on using it, or choose another name"
-            )));
-        }
-        Start::Reserved => return Err(reserved(&run)),
-        Start::NoParent => return Err(Failure::no_such_run(&parent)),
-        Start::ParentClosed(status) => {
-            return Err(Failure::error(format!(
-                "the run '{parent}' is {status}; `continuum fork` branches from it"
-            )));
-        }
-        Start::OtherTenant => {
-            return Err(Failure::usage(format!(
-                "the run '{parent}' is another tenant's, and a child has its parent's"
-            )));
-        }
+        Start::AlreadyExists => Err(CliError::error(format!(
+            "the run '{run}' already exists; go on using it, or choose another name"
+        ))),
+        Start::Reserved => Err(AppError::ReservedRun(run).into()),
+        Start::NoParent => Err(CliError::no_such_run(&parent)),
+        Start::ParentClosed(status) => Err(CliError::error(format!(
+            "the run '{parent}' is {status}; `continuum fork` branches from it"
+        ))),
+        Start::OtherTenant => Err(CliError::usage(format!(
+            "the run '{parent}' is another tenant's, and a child has its parent's"
+        ))),
     }
-    Ok(Exit::Fine)
 }
 
-fn note_unused(home: &Home, granted: &[Capability]) {
-    let Some(config) = granted.first().and_then(|_| home.config(false).ok()) else { return };
-    let needed = Vec::from_iter(config.policy.passages().flat_map(|(_, it)| &it.capabilities));
-    for capability in granted.iter().filter(|it| !needed.contains(it)) {
-        let meant = closest(capability.as_str(), needed.iter().map(|it| it.as_str()));
+/// Prints a note for each granted capability that no rule asks for, since it may be misspelt.
+fn note_unused_capabilities(home: &Home, granted: &[Capability]) {
+    if granted.is_empty() {
+        return;
+    }
+    let Ok(config) = home.config() else { return };
+    let needed: Vec<_> =
+        config.policy.passages().flat_map(|(_, egress)| &egress.capabilities).collect();
+    for capability in granted.iter().filter(|capability| !needed.contains(capability)) {
+        let meant = closest(capability.as_str(), needed.iter().map(|needed| needed.as_str()));
         let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
         say(format!("note: no rule asks for {capability}{hint}"));
     }
 }
 
-pub fn reserved(run: &RunId) -> Failure {
-    Failure::usage(format!("'{run}' is the chain for events outside any run; choose another name"))
-}
-
-pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
-    let ledger = home.ledger(Access::Read)?;
-    let snapshot = ledger.snapshot()?;
-    let mut list = List::new("runs", ["RUN", "STATUS", "CREATED", "EVENTS", "AGENT", "GOAL"]);
+pub fn list(home: &Home, args: &RunsArgs, out: &mut Output) -> CliResult {
+    let database = home.database(Access::Read)?;
+    let snapshot = database.snapshot()?;
+    let mut list =
+        ListPrinter::new("runs", ["RUN", "STATUS", "CREATED", "EVENTS", "AGENT", "GOAL"]);
     for run in snapshot.runs().take(args.limit) {
         let run = run?;
         let events = snapshot.head(&run.run_id)?.map_or(0, |head| head.sequence);
@@ -108,12 +94,14 @@ pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
             "parent_run_id": run.parent_run_id,
             "events": events,
         });
+        let status = match halted {
+            Some(kind) if run.is_open() => kind.to_string(),
+            _ => run.status.to_string(),
+        };
         let cells = || {
             [
                 run.run_id.to_string(),
-                halted
-                    .filter(|_| run.is_open())
-                    .map_or(run.status.to_string(), |kind| kind.to_string()),
+                status,
                 run.created_at.to_string(),
                 events.to_string(),
                 run.agent.map_or("-".into(), |agent| agent.to_string()),
@@ -125,5 +113,5 @@ pub fn list(home: &Home, args: &args::Runs, out: &mut Out) -> Outcome {
         }
     }
     list.finish(out)?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -1,55 +1,67 @@
-//! `continuum approvals`, `approve` and `reject`.
+//! `continuum approvals`, `approve` and `reject`: the requests that wait for a person, and that
+//! person's decision.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::app::home::{Home, variable};
-use crate::cli::args::people::Decision;
-use crate::cli::exit::{Exit, Failure, Outcome};
+use crate::app::home::Home;
+use crate::app::variables::variable;
+use crate::cli::args::people::DecisionArgs;
+use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::input::read_input;
-use crate::cli::output::{Out, say};
+use crate::cli::output::{Output, say};
 use crate::config::decode;
-use crate::ledger::operator::approval::{Decide, Undecided, standing};
+use crate::ledger::operator::approval::{Undecided, standing};
 use crate::model::approval::{Approval, ApprovalStatus, Preview};
 use crate::model::ids::ApprovalId;
 use crate::ops::operator::approvals::{self, Listed};
+use crate::ops::operator::decisions::{self, ApprovalDecision, DecisionError};
+use crate::policy::Policy;
 use crate::policy::access::agents::Token;
 use crate::policy::rules::secret::OPERATOR_VARIABLE;
 use crate::store::Access;
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 
-pub fn list(home: &Home, only: Option<ApprovalId>, out: &mut Out) -> Outcome {
-    let (policy, ledger) = (home.config(false)?.policy, home.ledger(Access::Read)?);
-    let snapshot = ledger.snapshot()?;
+/// Lists the open approvals, or the `only` one that is named.
+pub fn list(home: &Home, only: Option<ApprovalId>, out: &mut Output) -> CliResult {
+    let policy = home.config()?.policy;
+    let database = home.database(Access::Read)?;
+    let snapshot = database.snapshot()?;
     let mut open = approvals::open(&*snapshot, policy.bound_tenant.as_ref())?;
-    open.retain(|it| only.is_none_or(|id| id == it.asked.approval_id));
-    if let (Some(id), []) = (only, open.as_slice()) {
-        return Err(Failure::usage(Undecided::Gone).about(id));
-    }
-    let (is_empty, mut listed) = (open.is_empty(), Vec::new());
-    for approval in open {
-        let preview = approvals::preview(&*snapshot, &approval)?;
-        match out.is_json {
-            true => listed.push(Listed::new(approval, preview)),
-            false => describe(&approval, preview, &home.program, out)?,
+    if let Some(id) = only {
+        open.retain(|approval| approval.asked.approval_id == id);
+        if open.is_empty() {
+            return Err(CliError::usage(Undecided::Gone).about(id));
         }
     }
-    match (out.is_json, is_empty) {
-        (true, _) => out.json(&json!({"approvals": listed}))?,
-        (false, true) => say("no request waits for approval"),
-        (false, false) => {}
+    if open.is_empty() && !out.is_json {
+        say("no request waits for approval");
     }
-    Ok(Exit::Fine)
+    let mut listed = Vec::new();
+    for approval in open {
+        let preview = approvals::preview(&*snapshot, &approval)?;
+        if out.is_json {
+            listed.push(Listed::new(approval, preview));
+        } else {
+            print_approval(&approval, preview, &home.program, out)?;
+        }
+    }
+    if out.is_json {
+        out.json(&json!({"approvals": listed}))?;
+    }
+    Ok(Exit::Success)
 }
 
-fn describe(
+/// Prints one request with its fields, and the command that approves it.
+fn print_approval(
     approval: &Approval,
     preview: Option<Preview>,
     program: &str,
-    out: &mut Out,
+    out: &mut Output,
 ) -> io::Result<()> {
     let Approval { asked, run_id, agent, .. } = approval;
     let agent = agent.as_ref().map(|name| format!(", of the agent '{name}'")).unwrap_or_default();
@@ -58,11 +70,13 @@ fn describe(
     match preview {
         Some(Preview { method, url, fields, omissions }) => {
             out.line(format!("  {method} {url}"))?;
-            // Quoted, so that no value can pass for another field.
-            fields.iter().try_for_each(|it| {
-                out.line(format!("    {} = {}", json!(it.name), json!(it.value)))
-            })?;
-            omissions.iter().try_for_each(|it| out.line(format!("  NOT SHOWN: {it}")))?;
+            // Names and values are quoted, so that no value can pass for another field.
+            for field in &fields {
+                out.line(format!("    {} = {}", json!(field.name), json!(field.value)))?;
+            }
+            for omission in &omissions {
+                out.line(format!("  NOT SHOWN: {omission}"))?;
+            }
         }
         None if approval.status() == ApprovalStatus::Pending => {
             out.line("  NOT SHOWN: the request, which is not in the store as it was kept")?
@@ -76,36 +90,51 @@ fn describe(
     out.line("")
 }
 
-pub async fn decide(home: &Home, args: Decision, approves: bool, out: &mut Out) -> Outcome {
-    let Decision { approval_id, note, token_file } = args;
-    let given = match token_file {
+/// Approves a request, or rejects it if `approves` is false.
+pub fn decide(home: &Home, args: DecisionArgs, approves: bool, out: &mut Output) -> CliResult {
+    let DecisionArgs { approval_id, note, token_file } = args;
+    let token = read_token(token_file)?;
+    let config = home.config()?;
+    config.fill_readable_secrets();
+    let policy = Arc::new(config.policy);
+    let store = home.store_for(Access::Write, &policy)?;
+    let decision = ApprovalDecision { approval_id, token, approves, note };
+    let approval = match decisions::decide(&store, policy.clone(), decision) {
+        Ok(approval) => approval,
+        Err(DecisionError::Declined(why)) => return Err(declined(why, approval_id, &policy)),
+        Err(DecisionError::Store(error)) => return Err(error.into()),
+    };
+    let text = decisions::describe(&approval);
+    out.json_or_line(&Listed::new(approval, None), text)?;
+    Ok(Exit::Success)
+}
+
+/// Reads the operator's token from the file, or else from the environment.
+fn read_token(file: Option<PathBuf>) -> Result<Token, CliError> {
+    let bytes = match file {
         Some(path) => read_input(&path, MAX_TOKEN_BYTES)?,
         None => variable(OPERATOR_VARIABLE).unwrap_or_default().into_encoded_bytes(),
     };
-    let token = Token::of(decode(&given).0.trim().as_bytes()).ok_or_else(|| {
-        Failure::usage(format!(
+    let (text, _) = decode(&bytes);
+    Token::of(text.trim().as_bytes()).ok_or_else(|| {
+        CliError::usage(format!(
             "say who you are: put your token in {OPERATOR_VARIABLE}, or use --token-file"
         ))
-    })?;
-    let config = home.config(false)?;
-    config.fill_what_can_be_read();
-    let policy = Arc::new(config.policy);
-    let store = home.store(Access::Write, &policy.limits)?;
-    let decided =
-        store.run(Decide { approval_id, policy: policy.clone(), token, approves, note }).await?;
-    let unread = policy
-        .operators
-        .iter()
-        .find(|it| it.token().is_none())
-        .and_then(|it| Some((&it.name, it.secret.as_ref()?)));
-    let approval = decided.map_err(|why| match (why, unread) {
-        (why @ Undecided::NoOperator, Some((name, secret))) => Failure::error(format!(
-            "{why} that can be checked here: the token of '{name}' {secret} is not set in this shell. Give operators a `token_sha256`, which needs no secret"
-        )),
-        (why @ Undecided::Gone, _) => Failure::usage(why).about(approval_id),
-        (why, _) => Failure::error(why).about(approval_id),
-    })?;
-    let words = format!("{} {}", approval.asked.identity, standing(&approval));
-    out.either(&Listed::new(approval, None), words)?;
-    Ok(Exit::Fine)
+    })
+}
+
+/// Makes the error for a decision that the ledger turned down.
+fn declined(why: Undecided, approval_id: ApprovalId, policy: &Policy) -> CliError {
+    // A right token matches nobody if the secret that it is compared with is not set in this shell.
+    if matches!(why, Undecided::NoOperator)
+        && let Some(operator) = policy.operators.iter().find(|operator| operator.token().is_none())
+        && let Some(secret) = &operator.secret
+    {
+        return CliError::error(format!(
+            "{why} that can be checked here: the token of '{}' {secret} is not set in this shell. Give operators a `token_sha256`, which needs no secret",
+            operator.name
+        ));
+    }
+    let exit = if matches!(why, Undecided::Gone) { Exit::Usage } else { Exit::Error };
+    CliError::new(exit, why).about(approval_id)
 }

@@ -1,55 +1,60 @@
-//! `continuum dashboard`.
+//! `continuum dashboard`: serves the dashboard from a process of its own, with no gateway.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::app::call_context::{ProcessKind, opener};
 use crate::app::home::Home;
-use crate::app::signals::Stops;
-use crate::app::sockets::on_tcp;
-use crate::cli::args::people as args;
-use crate::cli::commands::harness::{Lifetime, opener};
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::say;
-use crate::store::Access;
+use crate::app::signals::StopSignals;
+use crate::app::sockets::listen_tcp;
+use crate::cli::args::people::DashboardArgs;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{say, warn};
+use crate::policy::access::binding::{self, ServerAccess};
+use crate::store::{Access, blocking};
 use crate::surfaces::api::call_target;
 use crate::surfaces::dashboard::Dashboard;
 use crate::surfaces::http_server;
 
-/// On loopback it prints a link. Elsewhere that would put a credential in a server's log.
-pub fn at(address: SocketAddr) -> Result<Dashboard, Failure> {
-    let (dashboard, token) = Dashboard::new(address).map_err(Failure::error)?;
-    token.inspect(|token| say(format!("dashboard at http://{address}/login?token={token}")));
+/// Makes a dashboard for `address` and, on loopback, prints a link that logs its reader in. On any
+/// other address there is no link, since it would put a credential in a server's log.
+pub fn create_and_print_link(address: SocketAddr) -> Result<Dashboard, CliError> {
+    let (dashboard, token) = Dashboard::new(address).map_err(CliError::error)?;
+    if let Some(token) = token {
+        say(format!("dashboard at http://{address}/login?token={token}"));
+    }
     Ok(dashboard)
 }
 
-pub async fn run(home: &Home, args: &args::Dashboard) -> Outcome {
-    let config = home.config(true)?;
-    if !args.bind.is_loopback() && config.policy.operators.is_empty() {
-        return Err(Failure::usage(format!(
-            "--bind {}: beyond loopback only operators can log in; add an [operators.NAME] table with a token to the config",
-            args.bind
-        )));
+pub fn run(home: &Home, args: &DashboardArgs) -> CliResult {
+    let mut config = home.config()?;
+    config.show_warnings();
+    let operators = &config.policy.operators;
+    binding::check(args.bind, ServerAccess::Dashboard { has_operators: !operators.is_empty() })?;
+    for secret in operators.iter().filter_map(|operator| operator.secret.as_ref()) {
+        if let Err(error) = config.fill_secret(secret) {
+            warn(format!("an operator cannot log in here: {error}"));
+        }
     }
-    for secret in config.policy.operators.iter().filter_map(|it| it.secret.as_ref()) {
-        config
-            .fill(secret)
-            .err()
-            .iter()
-            .for_each(|it| say(format!("warning: an operator cannot log in here: {}", it.message)));
-    }
-    drop(home.ledger(Access::Read)?);
-    let listener = on_tcp(SocketAddr::new(args.bind, args.port), "--port")?;
-    let (address, mut stops, opener) =
-        (listener.local_addr()?, Stops::new()?, opener(home, true, Lifetime::Server));
-    let dashboard = Arc::new(at(address)?);
+    // A missing ledger fails now, and not on the first page.
+    drop(home.database(Access::Read)?);
+
+    let listener = listen_tcp(SocketAddr::new(args.bind, args.port), "--port")?;
+    let address = listener.local_addr()?;
+    let mut stop_signals = StopSignals::new()?;
+    let opener = opener(home, ProcessKind::Dashboard);
+    let dashboard = Arc::new(create_and_print_link(address)?);
     say(format!("listening on {address}"));
     let serving = http_server::serve(listener, move |request| {
-        let (dashboard, opener) = (dashboard.clone(), opener.clone());
+        let dashboard = dashboard.clone();
+        let opener = opener.clone();
         async move { dashboard.answer(request, call_target::open(&opener).await).await }
     });
-    tokio::select! {
-        () = serving => {}
-        () = stops.next() => {}
-    }
-    Ok(Exit::Fine)
+    blocking::wait(async {
+        tokio::select! {
+            () = serving => {}
+            () = stop_signals.next() => {}
+        }
+    });
+    Ok(Exit::Success)
 }

@@ -1,4 +1,4 @@
-//! The commands by which people approve, stop and watch.
+//! The commands with which operators approve requests, stop agents and watch them.
 
 mod approvals;
 pub mod dashboard;
@@ -6,20 +6,20 @@ mod halts;
 pub mod webhooks;
 
 use crate::app::home::Home;
-use crate::cli::args::people::Command;
-use crate::cli::exit::Outcome;
-use crate::cli::output::Out;
+use crate::cli::args::people::PeopleCommand;
+use crate::cli::exit::CliResult;
+use crate::cli::output::Output;
 use crate::model::halt::HaltKind;
 
-pub async fn run(home: &Home, command: Command, out: &mut Out) -> Outcome {
+pub fn run(home: &Home, command: PeopleCommand, out: &mut Output) -> CliResult {
     match command {
-        Command::Dashboard(args) => dashboard::run(home, &args).await,
-        Command::Approvals { approval_id } => approvals::list(home, approval_id, out),
-        Command::Approve(args) => approvals::decide(home, args, true, out).await,
-        Command::Reject(args) => approvals::decide(home, args, false, out).await,
-        Command::Freeze(args) => halts::rule(home, args, Some(HaltKind::Frozen), out).await,
-        Command::Revoke(args) => halts::rule(home, args, Some(HaltKind::Revoked), out).await,
-        Command::Thaw(args) => halts::rule(home, args, None, out).await,
-        Command::NotifyTest(args) => webhooks::test(home, &args, out).await,
+        PeopleCommand::Dashboard(args) => dashboard::run(home, &args),
+        PeopleCommand::Approvals { approval_id } => approvals::list(home, approval_id, out),
+        PeopleCommand::Approve(args) => approvals::decide(home, args, true, out),
+        PeopleCommand::Reject(args) => approvals::decide(home, args, false, out),
+        PeopleCommand::Freeze(args) => halts::set(home, args, Some(HaltKind::Frozen), out),
+        PeopleCommand::Revoke(args) => halts::set(home, args, Some(HaltKind::Revoked), out),
+        PeopleCommand::Thaw(args) => halts::set(home, args, None, out),
+        PeopleCommand::NotifyTest(args) => webhooks::test(home, &args, out),
     }
 }

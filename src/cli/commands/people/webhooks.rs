@@ -1,79 +1,82 @@
-//! Webhooks from the command line: `resume`'s, and `continuum notify-test`.
+//! Sends webhooks from the command line: those of `continuum resume`, and `continuum notify-test`.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::app::home::{Home, variable};
-use crate::cli::args::people::Webhooks;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{Out, say};
+use crate::app::home::Home;
+use crate::app::outbound;
+use crate::cli::args::people::WebhooksArgs;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{Output, warn};
 use crate::ops::notify::news::News;
 use crate::ops::notify::{Notifier, Told};
 use crate::ops::recovery::resume_report::ResumeReport;
-use crate::policy::Policy;
-use crate::policy::access::webhooks::SECRET_VARIABLE;
-use crate::store::{Access, Store};
-use crate::trust;
-use crate::upstream::Upstreams;
-use crate::upstream::gauge::Gauge;
+use crate::policy::access::webhooks::Endpoint;
+use crate::store::{Access, blocking};
 
-pub fn notifier(policy: Arc<Policy>, store: Arc<Store>, upstreams: Arc<Upstreams>) -> Notifier {
-    let shared_secret = variable(SECRET_VARIABLE).map(|it| it.into_encoded_bytes());
-    Notifier { policy, store, upstreams, shared_secret }
-}
-
-/// `None` if there are no endpoints.
-fn open(home: &Home, args: &Webhooks) -> Result<Option<Notifier>, Failure> {
-    let config = home.config(false)?.with_webhooks(args.webhooks_config.as_deref())?;
+/// Builds the notifier, or returns `None` if there are no endpoints.
+fn open_notifier(home: &Home, args: &WebhooksArgs) -> Result<Option<Notifier>, CliError> {
+    let mut config = home.config()?;
+    if let Some(path) = &args.webhooks_config {
+        config.load_webhooks(path)?;
+    }
     if config.policy.webhooks.endpoints.is_empty() {
         return Ok(None);
     }
-    config.fill_what_can_be_read();
-    let (roots, policy) = (config.upstream_roots()?, Arc::new(config.policy));
-    let store = Arc::new(home.store(Access::Write, &policy.limits)?);
-    let upstreams = home.upstreams(
-        &policy,
-        roots,
-        trust::system_roots(),
-        home.presence().addresses(),
-        Gauge::default(),
-    )?;
-    Ok(Some(notifier(policy, store, upstreams)))
+    config.fill_readable_secrets();
+    let roots = config.upstream_roots()?;
+    let policy = Arc::new(config.policy);
+    let store = Arc::new(home.store_for(Access::Write, &policy)?);
+    let upstreams = home.upstreams_for_command(&policy, roots)?;
+    Ok(Some(outbound::notifier(policy, store, upstreams)))
 }
 
-/// No failure here changes the verdict's exit code.
-pub async fn tell_of(home: &Home, args: &Webhooks, asked: &ResumeReport) {
-    let news = News::of_run(asked);
-    let notifier = match news.first().map_or(Ok(None), |_| open(home, args)) {
+/// Sends the webhooks that a report calls for, such as one that asks for a person. A failure is
+/// only a warning, since the exit code of `resume` must stay the verdict.
+pub fn notify_of_report(home: &Home, args: &WebhooksArgs, report: &ResumeReport) {
+    let all_news = News::of_run(report);
+    if all_news.is_empty() {
+        return;
+    }
+    let notifier = match open_notifier(home, args) {
         Ok(Some(notifier)) => notifier,
         Ok(None) => return,
-        Err(failure) => return say(format!("warning: no webhook was sent: {}", failure.message)),
+        Err(error) => return warn(format!("no webhook was sent: {}", error.message)),
     };
-    let notifier = &notifier;
-    let each = news
-        .iter()
-        .flat_map(|news| notifier.endpoints_for(news.topic).map(move |endpoint| (news, endpoint)));
-    join_all(each.map(|(news, endpoint)| async move {
-        if let Told::Failed(why) =
-            notifier.tell(news, endpoint).await.unwrap_or_else(|it| Told::Failed(it.to_string()))
-        {
-            say(format!("warning: the webhook at {} failed: {why}", notifier.host_of(endpoint)));
+    let mut deliveries = Vec::new();
+    for news in &all_news {
+        for endpoint in notifier.endpoints_for(news.topic) {
+            deliveries.push(send_or_warn(&notifier, news, endpoint));
         }
-    }))
-    .await;
+    }
+    blocking::wait(join_all(deliveries));
 }
 
-pub async fn test(home: &Home, args: &Webhooks, out: &mut Out) -> Outcome {
-    let notifier = open(home, args)?.ok_or_else(|| {
-        Failure::usage("there are no endpoints; list some in .continuum/webhooks.json")
+async fn send_or_warn(notifier: &Notifier, news: &News, endpoint: &Endpoint) {
+    let why = match notifier.tell(news, endpoint).await {
+        Ok(Told::Failed(why)) => why,
+        Err(error) => error.to_string(),
+        Ok(_) => return,
+    };
+    warn(format!("the webhook at {} failed: {why}", notifier.host_of(endpoint)));
+}
+
+/// `continuum notify-test`: sends a test message to every endpoint at once.
+pub fn test(home: &Home, args: &WebhooksArgs, out: &mut Output) -> CliResult {
+    let notifier = open_notifier(home, args)?.ok_or_else(|| {
+        CliError::usage("there are no endpoints; list some in .continuum/webhooks.json")
     })?;
-    let (endpoints, mut results) = (&notifier.policy.webhooks.endpoints, Vec::new());
+    let endpoints = &notifier.policy.webhooks.endpoints;
     let body = json!({"event": "test", "text": "continuum: this is a test."});
-    let outcomes = join_all(endpoints.iter().map(|it| notifier.deliver(it, body.clone()))).await;
+    let deliveries = endpoints.iter().map(|endpoint| notifier.deliver(endpoint, body.clone()));
+    let outcomes = blocking::wait(join_all(deliveries));
+
+    let mut results = Vec::new();
     for (endpoint, outcome) in endpoints.iter().zip(&outcomes) {
-        let (host, why) = (notifier.host_of(endpoint), outcome.as_ref().err());
+        let host = notifier.host_of(endpoint);
+        let why = outcome.as_ref().err();
         results.push(json!({"host": host, "ok": why.is_none(), "reason": why}));
         if !out.is_json {
             out.line(format!("{host}: {}", why.map_or("delivered", String::as_str)))?;
@@ -82,5 +85,5 @@ pub async fn test(home: &Home, args: &Webhooks, out: &mut Out) -> Outcome {
     if out.is_json {
         out.json(&json!({"endpoints": results}))?;
     }
-    Ok(if outcomes.iter().all(Result::is_ok) { Exit::Fine } else { Exit::Error })
+    Ok(if outcomes.iter().all(Result::is_ok) { Exit::Success } else { Exit::Error })
 }

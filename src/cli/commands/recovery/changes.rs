@@ -1,15 +1,16 @@
-//! `continuum record`, `checkpoint`, `complete`, `fork` and `rewind`.
+//! The commands that change a run: `record`, `checkpoint`, `complete`, `fork` and `rewind`.
+
+use std::path::Path;
 
 use serde_json::json;
 
-use super::environment;
+use super::dependency_versions;
 use crate::app::home::Home;
-use crate::cli::args::recovery as args;
-use crate::cli::exit::{Exit, Failure, Outcome};
+use crate::cli::args::recovery::{CheckpointArgs, CompleteArgs, ForkArgs, RecordArgs, RewindArgs};
+use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::input::read_input;
-use crate::cli::output::{Out, say};
+use crate::cli::output::{Output, say, warn};
 use crate::model::event::Origin;
-use crate::model::limits::Limits;
 use crate::model::run::RunStatus;
 use crate::model::text::{counted, printable};
 use crate::ops::operator::rewind;
@@ -17,95 +18,97 @@ use crate::ops::recovery::family::gather;
 use crate::ops::recovery::{checkpoint, course, record};
 use crate::recovery::facts;
 use crate::recovery::state::Counters;
-use crate::store::{Access, Store};
+use crate::store::Access;
 
-fn store(home: &Home) -> Result<Store, Failure> {
-    home.store(Access::Write, &Limits::default())
-}
-
-pub async fn record(home: &Home, args: args::Record, out: &mut Out) -> Outcome {
-    let args::Record { run, kind, fields, file, origin } = args;
+pub fn record(home: &Home, args: RecordArgs, out: &mut Output) -> CliResult {
+    let RecordArgs { run, kind, fields, file, origin } = args;
+    // Each fact comes with a prefix for messages about it, such as `facts.jsonl:3: `.
     let facts = match file {
         Some(path) => {
-            let place = |line| {
-                format!(
-                    "{}:{line}: ",
-                    if path == std::path::Path::new("-") {
-                        "stdin".into()
-                    } else {
-                        path.to_string_lossy()
-                    }
-                )
-            };
             let facts = facts::from_lines(&read_input(&path, facts::MAX_INPUT_BYTES)?);
             let facts = facts.map_err(|(line, why)| {
-                Failure::usage(format!("{}{why} (nothing was recorded)", place(line)))
+                CliError::usage(format!("{}{why} (nothing was recorded)", line_prefix(&path, line)))
             })?;
-            facts.into_iter().map(|(line, fact)| (place(line), fact)).collect()
+            facts.into_iter().map(|(line, fact)| (line_prefix(&path, line), fact)).collect()
         }
-        None => vec![(
-            String::new(),
-            facts::from_words(&kind.unwrap_or_default(), &fields).map_err(Failure::usage)?,
-        )],
+        None => {
+            let kind = kind.unwrap_or_default();
+            let fact = facts::from_words(&kind, &fields).map_err(CliError::usage)?;
+            vec![(String::new(), fact)]
+        }
     };
     let count = facts.len() as u64;
     let record::Recorded { sequence, progress, warnings } =
-        record::record(&store(home)?, &home.workspace()?, &run, origin, facts)?;
-    warnings.iter().for_each(|why| say(format!("warning: {}", printable(why))));
-    let json = json!({"run_id": run, "recorded": count, "sequence": sequence, "origin": origin, "progress": Counters::from(&progress)});
-    out.either(
+        record::record(&home.store(Access::Write)?, &home.workspace()?, &run, origin, facts)?;
+    for warning in &warnings {
+        warn(printable(warning));
+    }
+    let json = json!({
+        "run_id": run,
+        "recorded": count,
+        "sequence": sequence,
+        "origin": origin,
+        "progress": Counters::from(&progress),
+    });
+    out.json_or_line(
         &json,
         format!("recorded {} in the run '{run}', through event {sequence}", counted(count, "fact")),
     )?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub async fn checkpoint(home: &Home, args: args::Checkpoint, out: &mut Out) -> Outcome {
-    let (store, env) = (store(home)?, environment(args.versions)?);
-    record::declare(&store, &args.run, Origin::Human, &env)?;
-    let sealing = checkpoint::take(&store, &args.run, args.trigger, args.reason)?;
-    let (id, taken) = (&sealing.checkpoint_id, &sealing.checkpoint);
-    out.either(
-        &sealing,
-        format!("sealed version {} as {id}, with {} completed", taken.version, taken.completed),
-    )?;
-    Ok(Exit::Fine)
+fn line_prefix(path: &Path, line: usize) -> String {
+    if path == "-" { format!("stdin:{line}: ") } else { format!("{}:{line}: ", path.display()) }
 }
 
-pub async fn complete(home: &Home, args: args::Complete, out: &mut Out) -> Outcome {
-    let args::Complete { run, summary, abort } = args;
+pub fn checkpoint(home: &Home, args: CheckpointArgs, out: &mut Output) -> CliResult {
+    let store = home.store(Access::Write)?;
+    let versions = dependency_versions(args.versions)?;
+    record::declare(&store, &args.run, Origin::Human, &versions)?;
+    let sealed = checkpoint::take(&store, &args.run, args.trigger, args.reason)?;
+    let text = format!(
+        "sealed version {} as {}, with {} completed",
+        sealed.checkpoint.version, sealed.checkpoint_id, sealed.checkpoint.completed
+    );
+    out.json_or_line(&sealed, text)?;
+    Ok(Exit::Success)
+}
+
+pub fn complete(home: &Home, args: CompleteArgs, out: &mut Output) -> CliResult {
+    let CompleteArgs { run, summary, abort } = args;
     let status = if abort { RunStatus::Aborted } else { RunStatus::Completed };
-    let store = store(home)?;
+    let store = home.store(Access::Write)?;
     course::close(&store, &run, status, summary.clone())?;
     let family = gather(&*store.ledger().snapshot()?, &run).unwrap_or_default();
-    if let open @ 1.. = family.iter().filter(|it| it.case.run.is_open()).count() {
+    let open = family.iter().filter(|member| member.case.run.is_open()).count();
+    if open > 0 {
         say(format!(
             "note: it still has {}; `continuum tree` lists them",
             counted(open as u64, "open descendant")
         ));
     }
     let json = json!({"run_id": run, "status": status, "summary": summary.unwrap_or_default()});
-    out.either(&json, format!("the run '{run}' is {status}, and takes no new effects"))?;
-    Ok(Exit::Fine)
+    out.json_or_line(&json, format!("the run '{run}' is {status}, and takes no new effects"))?;
+    Ok(Exit::Success)
 }
 
-pub async fn fork(home: &Home, args: args::Fork, out: &mut Out) -> Outcome {
-    let args::Fork { run, reason, child, carry_forward } = args;
+pub fn fork(home: &Home, args: ForkArgs, out: &mut Output) -> CliResult {
+    let ForkArgs { run, reason, child, carry_forward } = args;
     let fork =
         course::Fork { parent: run.clone(), child, reason: reason.clone(), carried: carry_forward };
-    let child = course::fork(&store(home)?, fork)?;
-    out.either(
+    let child = course::fork(&home.store(Access::Write)?, fork)?;
+    out.json_or_line(
         &json!({"parent": run, "child": child, "reason": reason}),
         format!("forked '{child}' from '{run}'"),
     )?;
     if home.has_run_scoped_routes() {
         say("note: a route has scope = \"run\", and the child can repeat that route's effects");
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub async fn rewind(home: &Home, args: args::Rewind, out: &mut Out) -> Outcome {
-    let args::Rewind { run, to, reason, force, dry_run, carry_forward } = args;
+pub fn rewind(home: &Home, args: RewindArgs, out: &mut Output) -> CliResult {
+    let RewindArgs { run, to, reason, force, dry_run, carry_forward } = args;
     let rewind = rewind::Rewind {
         run: run.clone(),
         target: to,
@@ -114,20 +117,28 @@ pub async fn rewind(home: &Home, args: args::Rewind, out: &mut Out) -> Outcome {
         force,
         is_dry_run: dry_run,
     };
-    let rewound = rewind::rewind(&store(home)?, &home.workspace()?, rewind)?;
+    let rewound = rewind::rewind(&home.store(Access::Write)?, &home.workspace()?, rewind)?;
     if out.is_json {
         let mut json = json!(rewound);
-        (json["run_id"], json["dry_run"]) = (json!(run), json!(dry_run));
-        return Ok(out.json(&json).map(|()| Exit::Fine)?);
+        json["run_id"] = json!(run);
+        json["dry_run"] = json!(dry_run);
+        out.json(&json)?;
+        return Ok(Exit::Success);
     }
     let [rewinds, restores, deletes] = if dry_run {
         ["would rewind", "would restore", "would delete"]
     } else {
         ["rewound", "restored", "deleted"]
     };
-    rewound.restored.iter().try_for_each(|path| out.line(format!("{restores} {path}")))?;
-    rewound.deleted.iter().try_for_each(|path| out.line(format!("{deletes} {path}")))?;
-    rewound.left.iter().try_for_each(|it| out.line(format!("left {}: {}", it.path, it.reason)))?;
+    for path in &rewound.restored {
+        out.line(format!("{restores} {path}"))?;
+    }
+    for path in &rewound.deleted {
+        out.line(format!("{deletes} {path}"))?;
+    }
+    for file in &rewound.left {
+        out.line(format!("left {}: {}", file.path, file.reason))?;
+    }
     for edit in rewound.edits_kept.iter().filter(|_| !dry_run) {
         out.line(format!(
             "the edited {} is kept as file-snapshots/{} in the home",
@@ -141,5 +152,5 @@ pub async fn rewind(home: &Home, args: args::Rewind, out: &mut Out) -> Outcome {
     if !dry_run {
         out.line(format!("--to event:{} takes this back", rewound.from_sequence))?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -1,11 +1,13 @@
 //! The commands that read a run's state: `status`, `inspect`, `health`, `history`, `diff` and `replay`.
 
+use std::io;
+
 use serde_json::{Value, json};
 
 use crate::app::home::Home;
-use crate::cli::args::recovery::{Diff, Inspect, Replay, Status};
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{List, Out, say};
+use crate::cli::args::recovery::{DiffArgs, InspectArgs, ReplayArgs, StatusArgs};
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{ListPrinter, Output, say};
 use crate::model::ids::RunId;
 use crate::model::report::Component;
 use crate::model::text::counted;
@@ -13,80 +15,117 @@ use crate::ops::recovery::family::{Member, gather};
 use crate::ops::recovery::restore::{self, Restored, restore, state_at};
 use crate::recovery::diff;
 use crate::recovery::item::ItemStatus;
-use crate::recovery::state::Counters;
-use crate::recovery::state::State;
+use crate::recovery::state::{Counters, State};
 use crate::store::{Access, Snapshot};
 
-fn snapshot(home: &Home) -> Result<Box<Snapshot>, Failure> {
-    Ok(home.ledger(Access::Read)?.snapshot()?)
+fn open_snapshot(home: &Home) -> Result<Box<Snapshot>, CliError> {
+    Ok(home.database(Access::Read)?.snapshot()?)
 }
 
+/// Returns a run's state at a checkpoint, and the sequence number of the last event in that state.
 fn state_of_version(
     snapshot: &Snapshot,
     run: &RunId,
     version: u64,
-) -> Result<(State, u64), Failure> {
+) -> Result<(State, u64), CliError> {
     let sequence = restore::version(snapshot, run, version)?.source_sequence;
     Ok((state_at(snapshot, run, sequence)?, sequence))
 }
 
-/// Each part, with its id, its words and its standing.
-fn parts(state: &State) -> impl Iterator<Item = (Component, String, String, &ItemStatus)> {
-    let own = [
-        (
-            Component::Goal,
-            format!("v{}", state.goal.version),
-            state.goal.description.clone(),
-            &state.goal.standing,
-        ),
-        (Component::Progress, String::new(), state.progress.to_string(), &state.progress.standing),
-    ];
-    own.into_iter().chain(
-        state
-            .entries()
-            .map(|it| (it.component, it.what.id().to_string(), it.what.words(), it.standing)),
-    )
+/// One part of a run's state: its goal, its progress, or a recorded fact.
+struct StatePart<'a> {
+    component: Component,
+    id: String,
+    description: String,
+    status: &'a ItemStatus,
 }
 
-fn trust(component: Component, standing: &ItemStatus) -> &'static str {
-    match (standing.unreviewed, standing.provenance.origin.is_trusted()) {
-        (Some(_), _) => "needs_review",
-        (None, true) => "trusted",
-        (None, false) if component == Component::File && !standing.retracted => "measured",
-        (None, false) => "confirmed",
+impl StatePart<'_> {
+    /// Returns how far the part can be believed. A part from an untrusted source needs review until
+    /// a person confirms it, except for a file, whose content is measured instead.
+    fn trust(&self) -> &'static str {
+        if self.status.unreviewed.is_some() {
+            return "needs_review";
+        }
+        if self.status.provenance.origin.is_trusted() {
+            return "trusted";
+        }
+        if self.component == Component::File && !self.status.retracted {
+            return "measured";
+        }
+        "confirmed"
+    }
+
+    fn provenance_json(&self) -> Value {
+        json!({
+            "kind": self.component,
+            "id": self.id,
+            "who": self.status.provenance.origin,
+            "trust": self.trust(),
+            "state": if self.status.retracted { "retracted" } else { "recorded" },
+        })
+    }
+
+    fn cells(&self) -> [String; 6] {
+        let retracted = if self.status.retracted { "retracted: " } else { "" };
+        [
+            self.component.to_string(),
+            self.id.clone(),
+            self.status.provenance.source_sequence.to_string(),
+            self.status.provenance.origin.to_string(),
+            self.trust().into(),
+            format!("{retracted}{}", self.description),
+        ]
     }
 }
 
-fn list_parts(state: &State, out: &mut Out) -> Result<(), Failure> {
-    let mut list = List::new("facts", ["PART", "ID", "EVENT", "ORIGIN", "TRUST", "WHAT"]);
-    for (component, id, words, standing) in parts(state) {
-        let (said, words) = (
-            standing.provenance,
-            if standing.retracted { format!("retracted: {words}") } else { words },
-        );
-        let cells = [
-            component.to_string(),
-            id,
-            said.source_sequence.to_string(),
-            said.origin.to_string(),
-            trust(component, standing).into(),
-            words,
-        ];
-        if list.push(out, &(), || cells)?.is_break() {
+fn state_parts(state: &State) -> impl Iterator<Item = StatePart<'_>> {
+    let goal = StatePart {
+        component: Component::Goal,
+        id: format!("v{}", state.goal.version),
+        description: state.goal.description.clone(),
+        status: &state.goal.standing,
+    };
+    let progress = StatePart {
+        component: Component::Progress,
+        id: String::new(),
+        description: state.progress.to_string(),
+        status: &state.progress.standing,
+    };
+    let facts = state.entries().map(|entry| StatePart {
+        component: entry.component,
+        id: entry.what.id().to_string(),
+        description: entry.what.words(),
+        status: entry.standing,
+    });
+    [goal, progress].into_iter().chain(facts)
+}
+
+/// Prints every part of the state as a table. It is not used with `--json`.
+fn print_parts(state: &State, out: &mut Output) -> io::Result<()> {
+    let mut list = ListPrinter::new("facts", ["PART", "ID", "EVENT", "ORIGIN", "TRUST", "WHAT"]);
+    for part in state_parts(state) {
+        if list.push(out, &(), || part.cells())?.is_break() {
             break;
         }
     }
-    Ok(list.finish(out)?)
+    list.finish(out)
 }
 
-pub fn status(home: &Home, args: &Status, out: &mut Out) -> Outcome {
-    let Restored { run, head, state, .. } = restore(&*snapshot(home)?, &args.run)?;
+fn join_or_none(items: impl Iterator<Item = String>) -> String {
+    let items: Vec<_> = items.collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+pub fn status(home: &Home, args: &StatusArgs, out: &mut Output) -> CliResult {
+    let Restored { run, head, state, .. } = restore(&*open_snapshot(home)?, &args.run)?;
     let mut counts = indexmap::IndexMap::<Component, u64>::new();
-    state
-        .entries()
-        .filter(|it| !it.standing.retracted)
-        .for_each(|it| *counts.entry(it.component).or_default() += 1);
+    for entry in state.entries().filter(|entry| !entry.standing.retracted) {
+        *counts.entry(entry.component).or_default() += 1;
+    }
     if out.is_json {
+        let counts: Value =
+            counts.iter().map(|(component, count)| (component.to_string(), *count)).collect();
         let mut json = json!({
             "run_id": run.run_id,
             "status": run.status,
@@ -95,64 +134,67 @@ pub fn status(home: &Home, args: &Status, out: &mut Out) -> Outcome {
             "version": run.checkpoint_version,
             "source_sequence": head.sequence,
             "progress": Counters::from(&state.progress),
-            "counts": Value::from_iter(counts.iter().map(|(component, count)| (component.to_string(), *count))),
+            "counts": counts,
             "unreviewed": state.unreviewed(),
         });
         if args.provenance {
-            json["provenance"] = Value::from_iter(parts(&state).map(|(kind, id, _, standing)| {
-                let state = if standing.retracted { "retracted" } else { "recorded" };
-                json!({"kind": kind, "id": id, "who": standing.provenance.origin, "trust": trust(kind, standing), "state": state})
-            }));
+            json["provenance"] = state_parts(&state).map(|part| part.provenance_json()).collect();
         }
         out.json(&json)?;
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
-    let joined =
-        |words: Vec<String>| if words.is_empty() { "none".into() } else { words.join(", ") };
-    out.facts(&json!({
+    out.fields(&json!({
         "run": format!("{} ({}), {}", run.run_id, run.status, counted(head.sequence, "event")),
         "goal": state.goal.description,
         "progress": state.progress,
         "checkpoint": run.checkpoint_version.map_or("none".into(), |version| format!("v{version}")),
-        "facts": joined(counts.iter().map(|(component, count)| format!("{count} {component}")).collect()),
-        "to confirm": joined(state.unreviewed().iter().map(ToString::to_string).collect()),
+        "facts": join_or_none(counts.iter().map(|(component, count)| format!("{count} {component}"))),
+        "to confirm": join_or_none(state.unreviewed().iter().map(ToString::to_string)),
     }))?;
     if args.provenance {
         out.line("")?;
-        list_parts(&state, out)?;
+        print_parts(&state, out)?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub fn inspect(home: &Home, args: &Inspect, out: &mut Out) -> Outcome {
-    let snapshot = snapshot(home)?;
+pub fn inspect(home: &Home, args: &InspectArgs, out: &mut Output) -> CliResult {
+    let snapshot = open_snapshot(home)?;
     let (state, sequence, version) = match args.version {
-        Some(version) => state_of_version(&*snapshot, &args.run, version)
-            .map(|(state, at)| (state, at, Some(version)))?,
-        None => restore(&*snapshot, &args.run)
-            .map(|it| (it.state, it.head.sequence, it.run.checkpoint_version))?,
+        Some(version) => {
+            let (state, sequence) = state_of_version(&*snapshot, &args.run, version)?;
+            (state, sequence, Some(version))
+        }
+        None => {
+            let Restored { run, head, state, .. } = restore(&*snapshot, &args.run)?;
+            (state, head.sequence, run.checkpoint_version)
+        }
     };
     if !out.is_json {
-        return list_parts(&state, out).map(|()| Exit::Fine);
+        print_parts(&state, out)?;
+        return Ok(Exit::Success);
     }
     let mut json = json!({"run_id": args.run, "version": version, "source_sequence": sequence});
     if let (Value::Object(all), Value::Object(fields)) = (&mut json, json!(state)) {
         all.extend(fields);
     }
     out.json(&json)?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub fn health(home: &Home, run: &RunId, out: &mut Out) -> Outcome {
-    let (policy, snapshot) = (home.config(false)?.policy, snapshot(home)?);
+pub fn health(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
+    let policy = home.config()?.policy;
+    let snapshot = open_snapshot(home)?;
     let family = gather(&*snapshot, run)?;
     let Some(Member { case, tail, .. }) = family.first() else {
-        return Err(Failure::no_such_run(run));
+        return Err(CliError::no_such_run(run));
     };
-    let (liveness, risks, unreviewed) =
-        (case.liveness(&policy, snapshot.now()), case.risks(&policy), case.state.unreviewed());
-    let [in_doubt, in_flight, unsent] =
-        [case.in_doubt().count(), case.in_flight().count(), case.unsent().count()];
+    let liveness = case.liveness(&policy, snapshot.now());
+    let risks = case.risks(&policy);
+    let in_doubt = case.in_doubt().count();
+    let in_flight = case.in_flight().count();
+    let unsent = case.unsent().count();
+    // A risk with no mode is only noted, and does not make the run unhealthy.
     let is_healthy =
         !liveness.breached && in_doubt == 0 && risks.iter().all(|risk| risk.mode.is_none());
     if out.is_json {
@@ -163,61 +205,58 @@ pub fn health(home: &Home, run: &RunId, out: &mut Out) -> Outcome {
             "liveness": liveness,
             "risks": risks,
             "actions": {"in_doubt": in_doubt, "in_flight": in_flight, "unsent": unsent},
-            "unreviewed": unreviewed,
+            "unreviewed": case.state.unreviewed(),
             "events": case.sequence,
             "facts_since_checkpoint": tail.facts,
             "descendants": family.len() - 1,
         }))?;
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
     let span = |seconds| humantime::format_duration(std::time::Duration::from_secs(seconds));
-    let risks: Vec<_> = risks
-        .iter()
-        .map(|it| {
-            format!("{} ({})", it.trigger, it.mode.map_or("noted".into(), |mode| mode.to_string()))
-        })
-        .collect();
-    out.facts(&json!({
+    let risks = join_or_none(risks.iter().map(|risk| {
+        let mode = risk.mode.map_or("noted".into(), |mode| mode.to_string());
+        format!("{} ({mode})", risk.trigger)
+    }));
+    out.fields(&json!({
         "run": format!("{run} ({}) {}", case.run.status, if is_healthy { "is healthy" } else { "needs attention" }),
         "silent for": format!("{}, of {} allowed", span(liveness.last_append_age), span(liveness.max_silence_seconds)),
-        "risks": if risks.is_empty() { "none".into() } else { risks.join(", ") },
+        "risks": risks,
         "actions": format!("{in_doubt} in doubt, {in_flight} in flight, {unsent} claimed and not sent"),
         "log": format!("{}, with {} since the last checkpoint", counted(case.sequence, "event"), counted(tail.facts, "fact")),
     }))?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub fn history(home: &Home, run: &RunId, out: &mut Out) -> Outcome {
-    let snapshot = snapshot(home)?;
+pub fn history(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
+    let snapshot = open_snapshot(home)?;
     restore::find(&*snapshot, run)?;
-    let mut list = List::new(
+    let mut list = ListPrinter::new(
         "checkpoints",
         ["VERSION", "TIME", "EVENT", "COMPLETED", "TRIGGER", "ID", "REASON"],
     );
-    for sealing in restore::history(&*snapshot, run)? {
-        let it = &sealing.checkpoint;
+    for sealed in restore::history(&*snapshot, run)? {
+        let checkpoint = &sealed.checkpoint;
         let cells = || {
-            let reason = it.reason.clone().unwrap_or_default();
             [
-                format!("v{}", it.version),
-                sealing.created_at.to_string(),
-                it.source_sequence.to_string(),
-                it.completed.to_string(),
-                it.trigger.to_string(),
-                sealing.checkpoint_id.clone(),
-                reason,
+                format!("v{}", checkpoint.version),
+                sealed.created_at.to_string(),
+                checkpoint.source_sequence.to_string(),
+                checkpoint.completed.to_string(),
+                checkpoint.trigger.to_string(),
+                sealed.checkpoint_id.clone(),
+                checkpoint.reason.clone().unwrap_or_default(),
             ]
         };
-        if list.push(out, &sealing, cells)?.is_break() {
+        if list.push(out, &sealed, cells)?.is_break() {
             break;
         }
     }
     list.finish(out)?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub fn diff(home: &Home, Diff { run, from, to }: &Diff, out: &mut Out) -> Outcome {
-    let snapshot = snapshot(home)?;
+pub fn diff(home: &Home, DiffArgs { run, from, to }: &DiffArgs, out: &mut Output) -> CliResult {
+    let snapshot = open_snapshot(home)?;
     let (earlier, _) = state_of_version(&*snapshot, run, *from)?;
     let later = match to {
         Some(version) => state_of_version(&*snapshot, run, *version)?.0,
@@ -231,28 +270,31 @@ pub fn diff(home: &Home, Diff { run, from, to }: &Diff, out: &mut Out) -> Outcom
     } else if entries.is_empty() {
         say("no differences");
     } else {
-        entries.iter().try_for_each(|it| {
-            out.line(format!("{:13}{}:{}  {}", it.kind, it.component, it.component_id, it.detail))
-        })?;
+        for entry in &entries {
+            out.line(format!(
+                "{:13}{}:{}  {}",
+                entry.kind, entry.component, entry.component_id, entry.detail
+            ))?;
+        }
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-pub fn replay(home: &Home, Replay { run, upto }: &Replay, out: &mut Out) -> Outcome {
+pub fn replay(home: &Home, ReplayArgs { run, upto }: &ReplayArgs, out: &mut Output) -> CliResult {
     let restore::Replay { state, events, compared } =
-        restore::replay(&*snapshot(home)?, run, *upto)?;
+        restore::replay(&*open_snapshot(home)?, run, *upto)?;
     let verified = compared.as_ref().map(|(_, is_same)| *is_same);
-    let verification = compared.map_or(
-        "there is no checkpoint to compare with".into(),
-        |(checkpoint, is_same)| {
+    let verification = match compared {
+        None => "there is no checkpoint to compare with".into(),
+        Some((checkpoint, is_same)) => {
             let verb = if is_same { "matches" } else { "differs from" };
             format!(
                 "{verb} stored version {} at sequence {}",
                 checkpoint.version, checkpoint.source_sequence
             )
-        },
-    );
-    let words = format!("{} fold to {}; {verification}", counted(events, "event"), state.progress);
+        }
+    };
+    let text = format!("{} fold to {}; {verification}", counted(events, "event"), state.progress);
     let json = json!({
         "run_id": run,
         "events_replayed": events,
@@ -261,6 +303,6 @@ pub fn replay(home: &Home, Replay { run, upto }: &Replay, out: &mut Out) -> Outc
         "verified": verified,
         "verification": verification,
     });
-    out.either(&json, words)?;
-    Ok(if verified == Some(false) { Exit::Integrity } else { Exit::Fine })
+    out.json_or_line(&json, text)?;
+    Ok(if verified == Some(false) { Exit::Integrity } else { Exit::Success })
 }

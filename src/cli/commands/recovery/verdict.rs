@@ -1,18 +1,19 @@
-//! The commands that end in a verdict: `resume`, `validate`, `show-contract`, `confirm` and `tree`.
+//! The commands that judge whether a run may resume: `resume`, `validate`, `show-contract`,
+//! `confirm` and `tree`. All but `tree` give the verdict as their exit code.
 
 use std::io::Write;
 
 use serde_json::json;
 
-use super::{environment, wording};
-use crate::app::home::{Home, run_or_inherited};
-use crate::cli::args::recovery::{Ask, Confirm, Resume, Today, Tree};
+use super::{dependency_versions, wording};
+use crate::app::home::Home;
+use crate::app::variables::run_or_inherited;
+use crate::cli::args::recovery::{AssessArgs, ConfirmArgs, ResumeArgs, TreeArgs, WorldArgs};
 use crate::cli::commands::people::webhooks;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{Out, say};
-use crate::cli::progress::Bar;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{Output, say};
+use crate::cli::progress::StderrProgress;
 use crate::model::ids::RunId;
-use crate::model::limits::Limits;
 use crate::model::report::Mode;
 use crate::ops::recovery::assess::{Depth, Question, Relative, Verdict};
 use crate::ops::recovery::course;
@@ -21,168 +22,179 @@ use crate::recovery::cautions::near_misses;
 use crate::recovery::validation::{Validity, World};
 use crate::store::Access;
 
-fn world(today: Today) -> Result<(World, bool), Failure> {
-    let Today { versions, model, tolerate_unknown, verify } = today;
-    Ok((
-        World {
-            env: environment(versions)?,
+/// `tree` indents a descendant by at most this many levels.
+const MAX_INDENT: usize = 40;
+
+/// What a run is judged against, and how much of the log is verified first.
+struct AssessOptions {
+    world: World,
+    depth: Depth,
+}
+
+impl AssessOptions {
+    fn from_args(args: WorldArgs) -> Result<Self, CliError> {
+        let WorldArgs { versions, model, tolerate_unknown, verify } = args;
+        let world = World {
+            env: dependency_versions(versions)?,
             model,
             pinning: None,
             tolerates_unknown: tolerate_unknown,
-        },
-        verify,
-    ))
+        };
+        Ok(Self { world, depth: if verify { Depth::Whole } else { Depth::WholeIfSmall } })
+    }
 }
 
-fn ask(
-    home: &Home,
-    run: &RunId,
-    (world, verifies_all): (World, bool),
-) -> Result<ResumeReport, Failure> {
-    let (policy, workspace, ledger) =
-        (home.config(false)?.policy, home.workspace()?, home.ledger(Access::Read)?);
+fn assess(home: &Home, run: &RunId, options: AssessOptions) -> Result<ResumeReport, CliError> {
+    let policy = home.config()?.policy;
+    let workspace = home.workspace()?;
+    let database = home.database(Access::Read)?;
     let question = Question {
         run,
-        world: &world,
+        world: &options.world,
         policy: &policy,
         workspace: &workspace,
         program: &home.program,
-        depth: if verifies_all { Depth::Whole } else { Depth::WholeIfSmall },
+        depth: options.depth,
     };
-    Ok(ResumeReport::new(&*ledger.snapshot()?, &question, &Bar::on_terminal())?)
+    Ok(ResumeReport::new(&*database.snapshot()?, &question, &StderrProgress::on_terminal())?)
 }
 
-fn exit(asked: &ResumeReport) -> Outcome {
-    Ok(if asked.answer.is_ok() { asked.parts().0.into() } else { Exit::Integrity })
+/// Returns the exit code for the report's mode, or 3 if the log is too damaged to be judged.
+fn exit_for(report: &ResumeReport) -> Exit {
+    if report.answer.is_err() {
+        return Exit::Integrity;
+    }
+    let (mode, ..) = report.parts();
+    mode.into()
 }
 
-fn print(asked: &ResumeReport, home: &Home, out: &mut Out) -> Outcome {
-    match &asked.answer {
-        _ if out.is_json => out.json(&asked.json())?,
+/// Prints the whole report, and returns its exit code.
+fn print_report(report: &ResumeReport, home: &Home, out: &mut Output) -> CliResult {
+    match &report.answer {
+        _ if out.is_json => out.json(&report.json())?,
         Ok(verdict) => {
             wording::verdict(out, verdict, &home.program)?;
-            wording::section(
-                out,
-                "Perhaps misspelt:",
-                near_misses(&verdict.root.case.state, &asked.world),
-            )?;
-            wording::section(out, "Pins that have drifted, which stops nothing:", asked.drift())?;
+            let misspelt = near_misses(&verdict.root.case.state, &report.world);
+            wording::section(out, "Perhaps misspelt:", misspelt)?;
+            wording::section(out, "Pins that have drifted, which stops nothing:", report.drift())?;
         }
-        Err(damage) => wording::unbelievable(out, damage)?,
+        Err(damage) => wording::damaged_log(out, damage)?,
     }
-    exit(asked)
+    Ok(exit_for(report))
 }
 
-pub async fn resume(home: &Home, args: Resume, out: &mut Out) -> Outcome {
-    let (world, verifies_all) = world(args.today)?;
+pub fn resume(home: &Home, args: ResumeArgs, out: &mut Output) -> CliResult {
+    let mut options = AssessOptions::from_args(args.world)?;
+    options.world.pinning = args.pinning;
     let run = match run_or_inherited(args.run)? {
         Some(run) => run,
-        None => (home.ledger(Access::Read)?.snapshot()?.newest_open_run()?)
-            .ok_or_else(|| Failure::usage("no run is open; `continuum start` makes one"))?,
+        None => newest_open_run(home)?,
     };
-    let asked = ask(home, &run, (World { pinning: args.pinning, ..world }, verifies_all))?;
-    if let Ok(Verdict { root, contract, .. }) = &asked.answer
+    let report = assess(home, &run, options)?;
+    if let Ok(Verdict { root, contract, .. }) = &report.answer
         && args.repair
         && root.mode() != Mode::Resume
         && root.case.run.is_open()
     {
-        course::note_repair(
-            &home.store(Access::Write, &Limits::default())?,
-            root.mode(),
-            contract,
-        )?;
+        course::note_repair(&home.store(Access::Write)?, root.mode(), contract)?;
         say("logged this attempt at repair; run `resume` again once it is made");
     }
-    let exit = print(&asked, home, out)?;
+    let exit = print_report(&report, home, out)?;
+    // The report is shown first, since a webhook can be slow.
     out.flush()?;
-    webhooks::tell_of(home, &args.webhooks, &asked).await;
+    webhooks::notify_of_report(home, &args.webhooks, &report);
     Ok(exit)
 }
 
-pub fn validate(home: &Home, args: Ask, out: &mut Out) -> Outcome {
-    let asked = ask(home, &args.run, world(args.today)?)?;
-    let checks = asked.answer.as_ref().map_or(&[][..], |it| &it.root.checks);
+fn newest_open_run(home: &Home) -> Result<RunId, CliError> {
+    let run = home.database(Access::Read)?.snapshot()?.newest_open_run()?;
+    run.ok_or_else(|| CliError::usage("no run is open; `continuum start` makes one"))
+}
+
+pub fn validate(home: &Home, args: AssessArgs, out: &mut Output) -> CliResult {
+    let report = assess(home, &args.run, AssessOptions::from_args(args.world)?)?;
+    let checks = report.answer.as_ref().map_or(&[][..], |verdict| &verdict.root.checks);
     if out.is_json {
-        let mut json = asked.json();
+        let mut json = report.json();
         json["components"] = json!(checks);
         out.json(&json)?;
-        return exit(&asked);
+        return Ok(exit_for(&report));
     }
+    // The problems come last, next to the verdict.
     let (valid, others): (Vec<_>, Vec<_>) =
-        checks.iter().partition(|it| it.status == Validity::Valid);
+        checks.iter().partition(|check| check.status == Validity::Valid);
     for check in valid.iter().chain(&others) {
         let detail =
             if check.detail.is_empty() { String::new() } else { format!(": {}", check.detail) };
         out.line(format!("{:17}{}{detail}", check.status, check.name()))?;
     }
-    let (mode, contract, _) = asked.parts();
-    checks.first().map_or(Ok(()), |_| out.line(""))?;
+    if !checks.is_empty() {
+        out.line("")?;
+    }
+    let (mode, contract, _) = report.parts();
     out.line(format!("{mode}: {}", contract.reason))?;
-    exit(&asked)
+    Ok(exit_for(&report))
 }
 
-/// It is JSON either way, since that is what is sealed.
-pub fn show_contract(home: &Home, args: Ask, out: &mut Out) -> Outcome {
-    let asked = ask(home, &args.run, world(args.today)?)?;
-    out.json(asked.parts().1)?;
-    exit(&asked)
+/// Prints the contract as JSON even without `--json`, since the JSON is what its hash covers.
+pub fn show_contract(home: &Home, args: AssessArgs, out: &mut Output) -> CliResult {
+    let report = assess(home, &args.run, AssessOptions::from_args(args.world)?)?;
+    let (_, contract, _) = report.parts();
+    out.json(contract)?;
+    Ok(exit_for(&report))
 }
 
-pub async fn confirm(home: &Home, args: Confirm, out: &mut Out) -> Outcome {
-    let Confirm { ask: Ask { run, today }, scope, through } = args;
-    let (today, scope) =
-        (world(today)?, if scope.is_empty() { course::REPORTS.into() } else { scope });
-    let words: Vec<_> = scope.iter().map(ToString::to_string).collect();
-    course::confirm(&home.store(Access::Write, &Limits::default())?, &run, scope, through)?;
-    say(format!("confirmed: {}", words.join(", ")));
-    print(&ask(home, &run, today)?, home, out)
+pub fn confirm(home: &Home, args: ConfirmArgs, out: &mut Output) -> CliResult {
+    let ConfirmArgs { assess: AssessArgs { run, world }, scope, through } = args;
+    let options = AssessOptions::from_args(world)?;
+    let scope = if scope.is_empty() { course::REPORTS.into() } else { scope };
+    let names: Vec<_> = scope.iter().map(ToString::to_string).collect();
+    course::confirm(&home.store(Access::Write)?, &run, scope, through)?;
+    say(format!("confirmed: {}", names.join(", ")));
+    print_report(&assess(home, &run, options)?, home, out)
 }
 
-pub fn tree(home: &Home, args: Tree, out: &mut Out) -> Outcome {
-    let asked = ask(home, &args.ask.run, world(args.ask.today)?)?;
-    let Ok(Verdict { root, descendants, .. }) = &asked.answer else {
-        return print(&asked, home, out);
+pub fn tree(home: &Home, args: TreeArgs, out: &mut Output) -> CliResult {
+    let report = assess(home, &args.assess.run, AssessOptions::from_args(args.assess.world)?)?;
+    let Ok(Verdict { root, descendants, .. }) = &report.answer else {
+        return print_report(&report, home, out);
     };
     let shown = &descendants[..args.limit.unwrap_or(usize::MAX).min(descendants.len())];
-    let children =
-        |all: &[Relative]| Vec::from_iter(all.iter().filter(|it| it.depth == 1).map(relative));
     if out.is_json {
-        let (listed, total) = (children(shown), children(descendants).len());
+        let is_child = |descendant: &&Relative| descendant.depth == 1;
+        let children: Vec<_> = shown.iter().filter(is_child).map(relative).collect();
+        let children_total = descendants.iter().filter(is_child).count();
         out.json(&json!({
             "parent": root.case.run.run_id,
             "status": root.case.run.status,
             "mode": root.mode(),
-            "children_total": total,
-            "children_hidden": total - listed.len(),
-            "children": listed,
-            "descendants": Vec::from_iter(shown.iter().map(relative)),
+            "children_total": children_total,
+            "children_hidden": children_total - children.len(),
+            "children": children,
+            "descendants": shown.iter().map(relative).collect::<Vec<_>>(),
         }))?;
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
-    const MAX_INDENT: usize = 40;
-    for (member, depth) in
-        [(root, 0)].into_iter().chain(shown.iter().map(|it| (&it.assessment, it.depth)))
-    {
-        let (run, mode) = (&member.case.run, member.mode());
-        let is_done = !run.is_open()
-            && member.case.in_doubt().count() == 0
-            && (depth == 0 || mode == Mode::Resume);
-        let standing = if is_done {
-            run.status.to_string()
-        } else if run.is_open() {
+    let below = shown.iter().map(|descendant| (&descendant.assessment, descendant.depth));
+    for (member, depth) in [(root, 0)].into_iter().chain(below) {
+        let run = &member.case.run;
+        let mode = member.mode();
+        // A closed run shows its mode too only if something in it still needs attention.
+        let needs_nothing =
+            member.case.in_doubt().count() == 0 && (depth == 0 || mode == Mode::Resume);
+        let label = if run.is_open() {
             mode.to_string()
+        } else if needs_nothing {
+            run.status.to_string()
         } else {
             format!("{}, {mode}", run.status)
         };
-        out.line(format!(
-            "{}{}  [{standing}]  {}",
-            "  ".repeat(depth.min(MAX_INDENT)),
-            run.run_id,
-            member.case.state.goal.description
-        ))?;
+        let indent = "  ".repeat(depth.min(MAX_INDENT));
+        let goal = &member.case.state.goal.description;
+        out.line(format!("{indent}{}  [{label}]  {goal}", run.run_id))?;
     }
     if shown.len() < descendants.len() {
         out.line(format!("and {} more", descendants.len() - shown.len()))?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -1,25 +1,25 @@
-//! `continuum ca`.
+//! `continuum ca`: shows, exports or replaces the CA with which the gateway intercepts HTTPS.
 
 use std::io::Write;
 
 use serde_json::json;
 
 use crate::app::home::Home;
-use crate::cli::args::Ca;
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{Out, say};
+use crate::cli::args::CaCommand;
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{Output, say};
 use crate::gateway::ca::{own_files, rotate};
 use crate::trust;
 
-pub fn run(home: &Home, command: Ca, out: &mut Out) -> Outcome {
-    let users = home.config(false)?.users_ca();
+pub fn run(home: &Home, command: CaCommand, out: &mut Output) -> CliResult {
+    let users_ca = home.config()?.users_ca();
     if !home.directory.is_dir() {
-        return Err(Failure::usage("there is no home here; run `continuum init`")
+        return Err(CliError::usage("there is no home here; run `continuum init`")
             .about(home.directory.display()));
     }
-    if let Ca::Rotate = command {
-        if users.is_some() {
-            return Err(Failure::usage(
+    if let CaCommand::Rotate = command {
+        if users_ca.is_some() {
+            return Err(CliError::usage(
                 "the config names a CA of your own; replace its files, and running gateways will take them",
             ));
         }
@@ -28,18 +28,20 @@ pub fn run(home: &Home, command: Ca, out: &mut Out) -> Outcome {
             "made a new CA. Running gateways take it within two seconds; restart clients, and replace any copy of ca.pem",
         );
     }
-    let authority = home.authority(users.as_ref(), &trust::system_roots())?;
-    if let Ca::Export { bundle, der } = command {
+    let authority = home.certificate_authority(users_ca.as_ref(), &trust::system_roots())?;
+    if let CaCommand::Export { bundle, der } = command {
         let pem = if bundle { std::fs::read_to_string(home.bundle())? } else { authority.pem() };
-        match authority.chain.last().filter(|_| der) {
-            Some(certificate) => out.write_all(certificate)?,
-            None if out.is_json => out.json(&json!({"pem": pem}))?,
-            None => out.write_all(pem.as_bytes())?,
+        if der && let Some(certificate) = authority.chain.last() {
+            out.write_all(certificate)?;
+        } else if out.is_json {
+            out.json(&json!({"pem": pem}))?;
+        } else {
+            out.write_all(pem.as_bytes())?;
         }
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
-    let files = users.unwrap_or_else(|| own_files(&home.directory));
-    out.facts(&json!({
+    let files = users_ca.unwrap_or_else(|| own_files(&home.directory));
+    out.fields(&json!({
         "subject": authority.subject,
         "expires_at": authority.expires_at,
         "sha256": authority.fingerprint(),
@@ -47,5 +49,5 @@ pub fn run(home: &Home, command: Ca, out: &mut Out) -> Outcome {
         "key": files.key.to_string_lossy(),
         "bundle": home.bundle().to_string_lossy(),
     }))?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -1,12 +1,10 @@
-//! The commands that write and check a config.
+//! The commands that set up a home, and that check the set-up.
 
 pub mod ca;
 pub mod check;
 pub mod demo;
 pub mod doctor;
 pub mod env;
-pub mod explain;
 pub mod generate;
 pub mod init;
-pub mod presets;
 pub mod suggest;

@@ -1,33 +1,40 @@
-//! `continuum suggest`. All that it prints is TOML or a comment, so it can be appended to a config.
+//! `continuum suggest`: proposes rules for the logged requests that matched none.
+//!
+//! Everything that it prints to stdout is TOML or a comment, so it can be appended to a config.
 
 use std::io;
 
-use crate::app::home::{Home, require_run};
-use crate::cli::args::OneRun;
-use crate::cli::exit::{Exit, Outcome};
-use crate::cli::output::{Out, say};
+use crate::app::home::Home;
+use crate::cli::args::RunFilterArgs;
+use crate::cli::commands::require_run;
+use crate::cli::exit::{CliResult, Exit};
+use crate::cli::output::{Output, say};
 use crate::ledger::StoreError;
 use crate::model::text::counted;
 use crate::policy::suggest::toml_text::lines;
 use crate::policy::suggest::{Suggester, Suggestions};
 use crate::store::Access;
 
-pub fn run(home: &Home, args: &OneRun, out: &mut Out) -> Outcome {
-    let (config, ledger) = (home.config(false)?, home.ledger(Access::Read)?);
-    let (snapshot, mut suggester) = (ledger.snapshot()?, Suggester::new(&config.policy));
+pub fn run(home: &Home, args: &RunFilterArgs, out: &mut Output) -> CliResult {
+    let config = home.config()?;
+    let database = home.database(Access::Read)?;
+    let snapshot = database.snapshot()?;
+    let mut suggester = Suggester::new(&config.policy);
     require_run(&*snapshot, args.run.as_ref())?;
-    for event in snapshot.events(args.run.as_ref(), 0) {
-        suggester.add(&event?.1.open().map_err(StoreError::from)?.fact);
+    for stored in snapshot.events(args.run.as_ref(), 0) {
+        let (_, sealed) = stored?;
+        suggester.add(&sealed.open().map_err(StoreError::from)?.fact);
     }
     let suggestions = suggester.finish();
-    match out.is_json {
-        true => out.json(&suggestions)?,
-        false => print(&suggestions, out)?,
+    if out.is_json {
+        out.json(&suggestions)?;
+    } else {
+        print(&suggestions, out)?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-fn print(suggestions: &Suggestions, out: &mut Out) -> io::Result<()> {
+fn print(suggestions: &Suggestions, out: &mut Output) -> io::Result<()> {
     let Suggestions { allow, routes, left_out, .. } = suggestions;
     if allow.is_empty() && routes.is_empty() {
         say(
@@ -40,7 +47,9 @@ fn print(suggestions: &Suggestions, out: &mut Out) -> io::Result<()> {
         )?;
         out.line("")?;
     }
-    lines(suggestions).iter().try_for_each(|line| out.line(line))?;
+    for line in lines(suggestions) {
+        out.line(line)?;
+    }
     if *left_out > 0 {
         say(format!(
             "note: {} left out, since there were too many kinds",

@@ -1,42 +1,43 @@
-//! `continuum repair`.
+//! `continuum repair`: rebuilds a damaged ledger from its log, and says what could not be kept.
 
 use serde_json::json;
 
 use crate::app::home::Home;
-use crate::cli::args;
-use crate::cli::exit::{Exit, Outcome};
-use crate::cli::output::{Out, say};
-use crate::cli::progress::Bar;
-use crate::model::limits::Limits;
+use crate::cli::args::RepairArgs;
+use crate::cli::exit::{CliResult, Exit};
+use crate::cli::output::{Output, say};
+use crate::cli::progress::StderrProgress;
 use crate::model::run::Trigger;
 use crate::model::text::counted;
 use crate::ops::recovery::checkpoint;
 use crate::store::Access;
 use crate::store::repair::{Repair, repair};
 
-pub async fn run(home: &Home, args: &args::Repair, out: &mut Out) -> Outcome {
-    home.check_reach()?;
-    let (rebuilt, damaged_file) = match repair(&home.db, args.force, &Bar::or_lines())? {
-        Repair::Rebuilt { rebuilt, damaged_file } => (rebuilt, damaged_file),
-        Repair::Intact { events } => {
-            out.either(
-                &json!({"rebuilt": false, "events": events}),
-                format!(
-                    "intact: {} checked, and the ledger is open for use",
-                    counted(events, "event")
-                ),
-            )?;
-            return Ok(Exit::Fine);
-        }
-    };
-    let store = home.store(Access::Write, &Limits::default())?;
+pub fn run(home: &Home, args: &RepairArgs, out: &mut Output) -> CliResult {
+    home.check_not_isolated()?;
+    let (rebuilt, damaged_file) =
+        match repair(&home.db, args.force, &StderrProgress::bar_or_lines())? {
+            Repair::Rebuilt { rebuilt, damaged_file } => (rebuilt, damaged_file),
+            Repair::Intact { events } => {
+                out.json_or_line(
+                    &json!({"rebuilt": false, "events": events}),
+                    format!(
+                        "intact: {} checked, and the ledger is open for use",
+                        counted(events, "event")
+                    ),
+                )?;
+                return Ok(Exit::Success);
+            }
+        };
+    // A run whose checkpoint was damaged gets a new one, made from its log.
+    let store = home.store(Access::Write)?;
     for run in &rebuilt.lost_states {
         let reason = "its stored state was damaged".to_owned();
         checkpoint::take(&store, run, Trigger::Manual, Some(reason))?;
     }
 
     let damaged_file = damaged_file.map(|path| path.to_string_lossy().into_owned());
-    out.either(
+    out.json_or_line(
         &json!({
             "rebuilt": true,
             "events": rebuilt.events,
@@ -62,5 +63,5 @@ pub async fn run(home: &Home, args: &args::Repair, out: &mut Out) -> Outcome {
     if let Some(path) = damaged_file {
         say(format!("note: the damaged file is kept as {path}; check the disk that it was on"));
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

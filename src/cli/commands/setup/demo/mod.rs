@@ -2,81 +2,89 @@
 
 pub mod agent;
 mod payments;
-mod stage;
+mod scratch_home;
 
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use payments::Payments;
 use serde_json::{Value, json};
-use stage::{Gateway, Stage, printed};
 
-use crate::cli::exit::{Exit, Failure, Outcome};
-use crate::cli::output::{Out, say};
+use self::payments::PaymentApi;
+use self::scratch_home::{GatewayProcess, ScratchHome, output_of};
+use crate::cli::exit::{CliError, CliResult, Exit};
+use crate::cli::output::{Output, say};
 use crate::model::text::counted;
+use crate::store::blocking;
 
 const MAX_TIME: Duration = Duration::from_secs(120);
 
-pub async fn run(out: &mut Out) -> Outcome {
-    let api = Payments::start().await?;
+pub fn run(out: &mut Output) -> CliResult {
+    let api = blocking::wait(PaymentApi::start())?;
     let config = format!(
         "[[routes]]\nhost = \"http://{}\"\npath = \"/v1/charges\"\naction_type = \"charge\"\n\
          key_template = \"charge:{{order}}\"\nclaim = \"auto\"\n",
         api.address
     );
     let mut demo = Demo {
-        stage: Stage::new(format!("http://{}/v1/charges", api.address), &config)?,
+        home: ScratchHome::new(format!("http://{}/v1/charges", api.address), &config)?,
         api,
         out,
     };
-    tokio::time::timeout(MAX_TIME, demo.play(&config))
-        .await
-        .map_err(|_| Failure::error("the demo did not finish in two minutes"))?
+    blocking::wait(tokio::time::timeout(MAX_TIME, demo.play(&config)))
+        .map_err(|_| CliError::error("the demo did not finish in two minutes"))?
 }
 
 struct Demo<'a> {
-    api: Arc<Payments>,
-    stage: Stage,
-    out: &'a mut Out,
+    api: Arc<PaymentApi>,
+    home: ScratchHome,
+    out: &'a mut Output,
 }
 
 impl Demo<'_> {
-    async fn play(&mut self, config: &str) -> Outcome {
-        self.tell(format!(
+    /// Plays the three scenes, and fails if the gateway let an order be charged twice.
+    async fn play(&mut self, config: &str) -> CliResult {
+        self.narrate(format!(
             "A payment API is listening on {}. It charges for every request.",
             self.api.address
         ))?;
-        self.tell("\n1. The agent crashes and retries, with no gateway")?;
+        self.narrate("\n1. The agent crashes and retries, with no gateway")?;
         let without = self.agent_crashes(1, None).await?;
 
-        let mut gateway = self.stage.gateway().await?;
-        self.tell(format!(
+        let mut gateway = self.home.start_gateway().await?;
+        self.narrate(format!(
             "\n2. The same agent, with http_proxy=http://{} and this rule:\n",
             gateway.address
         ))?;
-        config.lines().try_for_each(|line| self.tell(format!("       {line}")))?;
-        self.tell("")?;
+        for line in config.lines() {
+            self.narrate(format!("       {line}"))?;
+        }
+        self.narrate("")?;
         let with = self.agent_crashes(2, Some(&gateway)).await?;
 
-        self.tell("\n3. The gateway itself crashes")?;
+        self.narrate("\n3. The gateway itself crashes")?;
         let after_kill = self.gateway_crashes(3, &mut gateway).await?;
         gateway.process.kill().await?;
 
-        self.tell("\nEvery step is in a hash-chained log.")?;
-        let verified = self.stage.run(&["verify"]).await?;
+        self.narrate("\nEvery step is in a hash-chained log.")?;
+        let verified = self.home.run(&["verify"]).await?;
         self.step("you", format!("continuum verify -> {verified}"))?;
-        self.tell(format!(
+        self.narrate(format!(
             "\nCharges that the API counted for one order: {without} without the gateway, {with} with it, {after_kill} when it was killed."
         ))?;
-        self.tell("To guard your own API, run `continuum init`.")?;
+        self.narrate("To guard your own API, run `continuum init`.")?;
         if self.out.is_json {
-            self.out.json(&json!({"charges": {"without_gateway": without, "with_gateway": with, "gateway_killed": after_kill}}))?;
+            let charges = json!({
+                "without_gateway": without,
+                "with_gateway": with,
+                "gateway_killed": after_kill,
+            });
+            self.out.json(&json!({"charges": charges}))?;
         }
         if (with, after_kill) == (1, 1) {
-            Ok(Exit::Fine)
+            Ok(Exit::Success)
         } else {
-            Err(Failure::error("the gateway did not keep an order to one charge"))
+            Err(CliError::error("the gateway did not keep an order to one charge"))
         }
     }
 
@@ -84,59 +92,60 @@ impl Demo<'_> {
     async fn charge_slowly(
         &mut self,
         order: u32,
-        gateway: Option<&Gateway>,
-    ) -> Result<tokio::process::Child, Failure> {
+        gateway: Option<&GatewayProcess>,
+    ) -> Result<tokio::process::Child, CliError> {
         self.api.set_slow(true);
-        let agent = self.stage.agent(order, gateway)?;
+        let agent = self.home.start_agent(order, gateway)?;
         self.step("agent", format!("POST /v1/charges for order {order}"))?;
         self.api.until_charged(order).await;
         self.step("API", format!("charges the card: {}", self.api.charges(order).join(", ")))?;
         Ok(agent)
     }
 
-    async fn retry(&mut self, order: u32, gateway: Option<&Gateway>) -> Result<(), Failure> {
-        let answer = printed(self.stage.agent(order, gateway)?).await?;
+    async fn retry(
+        &mut self,
+        order: u32,
+        gateway: Option<&GatewayProcess>,
+    ) -> Result<(), CliError> {
+        let answer = output_of(self.home.start_agent(order, gateway)?).await?;
         self.step("agent", format!("restarts and sends it again -> {answer}"))
     }
 
+    /// Kills an agent in the middle of its charge, and has it retry. Returns the number of charges.
     async fn agent_crashes(
         &mut self,
         order: u32,
-        gateway: Option<&Gateway>,
-    ) -> Result<usize, Failure> {
+        gateway: Option<&GatewayProcess>,
+    ) -> Result<usize, CliError> {
         self.charge_slowly(order, gateway).await?.kill().await?;
         self.step("agent", "is killed before the answer arrives")?;
         self.api.set_slow(false);
         self.retry(order, gateway).await?;
-        self.count(order)
+        self.report_charges(order)
     }
 
+    /// Kills the gateway in the middle of a charge, and resolves the unknown action as a person
+    /// would. Returns the number of charges.
     async fn gateway_crashes(
         &mut self,
         order: u32,
-        gateway: &mut Gateway,
-    ) -> Result<usize, Failure> {
+        gateway: &mut GatewayProcess,
+    ) -> Result<usize, CliError> {
         let agent = self.charge_slowly(order, Some(gateway)).await?;
         gateway.process.kill().await?;
         self.step("gateway", "is killed before the answer arrives")?;
         self.api.set_slow(false);
-        self.step("agent", format!("gets {}", printed(agent).await?))?;
-        *gateway = self.stage.gateway().await?;
+        self.step("agent", format!("gets {}", output_of(agent).await?))?;
+        *gateway = self.home.start_gateway().await?;
         self.step("gateway", "restarts")?;
         self.retry(order, Some(gateway)).await?;
 
-        let listed: Value = serde_json::from_str(
-            &self.stage.run(&["actions", "--status", "unknown", "--json"]).await?,
-        )
-        .map_err(Failure::error)?;
-        let (action_id, receipt) = (
-            listed["actions"][0]["action_id"].as_str().unwrap_or_default(),
-            self.api.charges(order).join(","),
-        );
-        let resolved = self
-            .stage
-            .run(&["resolve", action_id, "--occurred", "--external-id", &receipt])
-            .await?;
+        let listed = self.home.run(&["actions", "--status", "unknown", "--json"]).await?;
+        let listed: Value = serde_json::from_str(&listed).map_err(CliError::error)?;
+        let action_id = listed["actions"][0]["action_id"].as_str().unwrap_or_default();
+        let receipt = self.api.charges(order).join(",");
+        let resolved =
+            self.home.run(&["resolve", action_id, "--occurred", "--external-id", &receipt]).await?;
         self.step(
             "you",
             format!(
@@ -144,10 +153,11 @@ impl Demo<'_> {
             ),
         )?;
         self.retry(order, Some(gateway)).await?;
-        self.count(order)
+        self.report_charges(order)
     }
 
-    fn count(&mut self, order: u32) -> Result<usize, Failure> {
+    /// Says how many charges the API has made for the order, and returns that number.
+    fn report_charges(&mut self, order: u32) -> Result<usize, CliError> {
         let charges = self.api.charges(order);
         self.step(
             "API",
@@ -160,11 +170,12 @@ impl Demo<'_> {
         Ok(charges.len())
     }
 
-    fn step(&mut self, who: &str, what: impl std::fmt::Display) -> Result<(), Failure> {
-        self.tell(format!("   {who:9}{what}"))
+    fn step(&mut self, who: &str, what: impl std::fmt::Display) -> Result<(), CliError> {
+        self.narrate(format!("   {who:9}{what}"))
     }
 
-    fn tell(&mut self, text: impl std::fmt::Display) -> Result<(), Failure> {
+    /// Prints a line of the story at once. With `--json` it goes to stderr, to keep stdout JSON.
+    fn narrate(&mut self, text: impl std::fmt::Display) -> Result<(), CliError> {
         if self.out.is_json {
             say(text);
             return Ok(());

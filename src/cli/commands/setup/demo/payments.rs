@@ -14,16 +14,19 @@ use tokio::sync::watch;
 
 const MAX_BODY_BYTES: usize = 4096;
 
-pub struct Payments {
+/// An HTTP server on loopback that counts charges, and can be made to delay its answers.
+pub struct PaymentApi {
     pub address: SocketAddr,
-    /// The order of each charge.
+    /// The order number of each charge so far. The first charge has the id `ch_1`.
     charges: Mutex<Vec<u64>>,
+    /// The number of charges so far, which wakes those who wait for a charge.
     count: watch::Sender<usize>,
     /// While true, a charge is made but not yet answered.
     is_slow: watch::Sender<bool>,
 }
 
-impl Payments {
+impl PaymentApi {
+    /// Starts serving on a free port, in the background.
     pub async fn start() -> std::io::Result<Arc<Self>> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let api = Arc::new(Self {
@@ -68,21 +71,23 @@ impl Payments {
         Ok(Response::new(format!(r#"{{"id":"ch_{number}"}}"#).into()))
     }
 
-    /// The ids of the charges made for an order.
+    /// Returns the ids of the charges made for an order.
     pub fn charges(&self, order: u32) -> Vec<String> {
         let charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
         charges
             .iter()
             .zip(1..)
-            .filter(|(its, _)| **its == u64::from(order))
+            .filter(|(charged, _)| **charged == u64::from(order))
             .map(|(_, number)| format!("ch_{number}"))
             .collect()
     }
 
+    /// Holds back the answers to charges, or releases them.
     pub fn set_slow(&self, is_slow: bool) {
         self.is_slow.send_replace(is_slow);
     }
 
+    /// Waits until the order has been charged at least once.
     pub async fn until_charged(&self, order: u32) {
         drop(self.count.subscribe().wait_for(|_| !self.charges(order).is_empty()).await);
     }

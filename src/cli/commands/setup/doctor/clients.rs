@@ -1,9 +1,11 @@
-//! The check of whether the programs that a coding agent starts would get the proxy's variables.
+//! Checks that the programs that a coding agent starts, such as its MCP servers, would get the
+//! proxy's variables. A program that does not get them goes around the gateway.
 
 use std::path::{Path, PathBuf};
 
-use super::Report;
-use crate::app::home::{Home, variable};
+use super::DoctorReport;
+use crate::app::home::Home;
+use crate::app::variables::variable;
 use crate::cli::input::read_input;
 use crate::model::text::{shell_word, without_bom};
 use crate::surfaces::hooks::clients::Client;
@@ -11,11 +13,13 @@ use crate::surfaces::hooks::forwarding::{Unreached, codex, gemini};
 use crate::surfaces::hooks::settings::{MAX_SETTINGS_BYTES, Settings};
 
 const NAME: &str = "mcp";
+/// A way around the gateway that no settings file shows, and so is always mentioned.
 const BEYOND_SETTINGS: &str = "a stdio server that the MCP Python client starts gets no proxy variables; give it `env=dict(os.environ)`, or use `continuum exec --isolate`";
 
-pub fn check(home: &Home, report: &mut Report) {
-    let user = variable("HOME").map(PathBuf::from);
-    let mut roots = Vec::from_iter([home.project()].into_iter().chain(user));
+/// Checks the clients' settings in the project and in the user's home directory.
+pub fn check(home: &Home, report: &mut DoctorReport) {
+    let mut roots = vec![home.project()];
+    roots.extend(variable("HOME").map(PathBuf::from));
     roots.dedup();
     for root in &roots {
         check_file(Client::Gemini, &root.join(".gemini/settings.json"), report);
@@ -40,12 +44,13 @@ pub fn check(home: &Home, report: &mut Report) {
     );
 }
 
+/// Makes the same test as Gemini CLI, which hides more variables when it finds itself there.
 fn is_in_github_actions() -> bool {
     variable("GITHUB_SHA").is_some()
         || variable("SURFACE").is_some_and(|surface| surface == "Github")
 }
 
-fn check_file(client: Client, path: &Path, report: &mut Report) {
+fn check_file(client: Client, path: &Path, report: &mut DoctorReport) {
     if !path.exists() {
         return;
     }
@@ -85,6 +90,7 @@ fn check_file(client: Client, path: &Path, report: &mut Report) {
     }
 }
 
+/// Returns what the variables would not reach, or `None` if the settings cannot be read.
 fn read_unreached(client: Client, path: &Path) -> Option<Vec<Unreached>> {
     let bytes = read_input(path, MAX_SETTINGS_BYTES).ok()?;
     let text = str::from_utf8(without_bom(&bytes)).ok()?;

@@ -1,105 +1,124 @@
-//! `continuum doctor`: looks at everything that a set-up can get wrong, and changes nothing.
+//! `continuum doctor`: checks everything that a set-up can get wrong, and says how to fix it. It
+//! changes nothing.
 
 mod clients;
 mod files;
-mod reach;
+mod traffic;
 
-use serde::{Deserialize, Serialize};
+use std::io;
 use std::path::Path;
-use strum::{Display, IntoStaticStr, VariantArray};
 
+use serde::Serialize;
 use serde_json::json;
 
-use crate::app::home::{Home, variable};
-use crate::cli::exit::{Exit, Outcome};
-use crate::cli::output::Out;
+use crate::app::home::Home;
+use crate::app::variables::variable;
+use crate::cli::exit::{CliResult, Exit};
+use crate::cli::output::Output;
 use crate::model::text::counted;
 use crate::sandbox::environment::ISOLATED;
 use crate::sandbox::runtimes;
+use crate::store::blocking;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
-#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Standing {
+enum CheckStatus {
     Ok,
     Warning,
     Failure,
 }
 
+/// One line of the report.
 #[derive(Serialize)]
-struct Check {
+struct CheckResult {
+    /// What was checked, such as `config` or `store`. Several results may share a name.
     name: &'static str,
-    status: Standing,
+    status: CheckStatus,
     detail: String,
     fix: Option<String>,
 }
 
+/// The results so far, in the order in which the checks ran.
 #[derive(Default)]
-struct Report(Vec<Check>);
+struct DoctorReport {
+    checks: Vec<CheckResult>,
+}
 
-impl Report {
+impl DoctorReport {
     fn ok(&mut self, name: &'static str, detail: impl ToString) {
-        self.0.push(Check { name, status: Standing::Ok, detail: detail.to_string(), fix: None });
+        self.add(name, CheckStatus::Ok, detail.to_string(), None);
     }
 
     fn warn(&mut self, name: &'static str, detail: impl ToString, fix: impl Into<String>) {
-        let (detail, fix) = (detail.to_string(), Some(fix.into()));
-        self.0.push(Check { name, status: Standing::Warning, detail, fix });
+        self.add(name, CheckStatus::Warning, detail.to_string(), Some(fix.into()));
     }
 
     fn fail(&mut self, name: &'static str, detail: impl ToString, fix: impl Into<String>) {
-        let (detail, fix) = (detail.to_string(), Some(fix.into()));
-        self.0.push(Check { name, status: Standing::Failure, detail, fix });
+        self.add(name, CheckStatus::Failure, detail.to_string(), Some(fix.into()));
     }
 
-    fn count(&self, status: Standing) -> u64 {
-        self.0.iter().filter(|check| check.status == status).count() as u64
-    }
-}
-
-pub async fn run(home: &Home, out: &mut Out) -> Outcome {
-    let mut report = Report::default();
-    // As in an agent's container, or under isolation.
-    let is_elsewhere = variable("CONTINUUM_URL").is_some()
-        && !home.db.file().map_or(home.directory.exists(), Path::exists);
-    let authority = if is_elsewhere {
-        report.ok("home", "the gateway's files are not here, so they are not checked");
-        None
-    } else {
-        files::check(home, &mut report).await
-    };
-    let gateways = reach::gateways(home, authority.as_ref(), &mut report).await;
-    reach::variables(&gateways, &mut report);
-    if !is_elsewhere {
-        reach::isolation(&mut report).await;
-    }
-    // An isolated command has no way around.
-    if variable(ISOLATED).is_none() {
-        clients::check(home, &mut report);
-    }
-    let runtimes =
-        if variable(ISOLATED).is_some() { Vec::new() } else { runtimes::installed().await };
-    for runtime in runtimes {
-        match runtime.finding {
-            Ok(detail) => report.ok(runtime.name, detail),
-            Err(flaw) => report.warn(runtime.name, flaw.cause, flaw.fix),
-        }
+    fn add(
+        &mut self,
+        name: &'static str,
+        status: CheckStatus,
+        detail: String,
+        fix: Option<String>,
+    ) {
+        self.checks.push(CheckResult { name, status, detail, fix });
     }
 
-    let (failures, warnings) = (report.count(Standing::Failure), report.count(Standing::Warning));
-    if out.is_json {
-        out.json(&json!({"ok": failures == 0, "checks": report.0}))?;
-    } else {
-        for Check { name, status, detail, fix } in &report.0 {
+    fn count(&self, status: CheckStatus) -> u64 {
+        self.checks.iter().filter(|check| check.status == status).count() as u64
+    }
+
+    fn print(&self, out: &mut Output) -> io::Result<()> {
+        for CheckResult { name, status, detail, fix } in &self.checks {
+            // Only the first line of a result has the label.
             let mut label = format!("{status:9}{name}");
-            for line in
-                detail.lines().map(String::from).chain(fix.iter().map(|it| format!("fix: {it}")))
-            {
+            let fix = fix.as_ref().map(|fix| format!("fix: {fix}"));
+            for line in detail.lines().chain(fix.as_deref()) {
                 out.line(format!("{:20}{line}", std::mem::take(&mut label)))?;
             }
         }
-        out.line(format!("{}, {}", counted(failures, "failure"), counted(warnings, "warning")))?;
+        let failures = counted(self.count(CheckStatus::Failure), "failure");
+        let warnings = counted(self.count(CheckStatus::Warning), "warning");
+        out.line(format!("{failures}, {warnings}"))
     }
-    Ok(if failures == 0 { Exit::Fine } else { Exit::Error })
+}
+
+pub fn run(home: &Home, out: &mut Output) -> CliResult {
+    let mut report = DoctorReport::default();
+    // In an agent's container, or under isolation, there is a gateway but none of its files.
+    let has_files = home.db.file().map_or(home.directory.exists(), Path::exists);
+    let is_gateway_elsewhere = variable("CONTINUUM_URL").is_some() && !has_files;
+    let authority = if is_gateway_elsewhere {
+        report.ok("home", "the gateway's files are not here, so they are not checked");
+        None
+    } else {
+        files::check(home, &mut report)
+    };
+    let gateways = traffic::check_gateways(home, authority.as_ref(), &mut report);
+    traffic::check_variables(&gateways, &mut report);
+    if !is_gateway_elsewhere {
+        traffic::check_isolation(&mut report);
+    }
+    // These checks look for ways around the gateway, and an isolated command has none.
+    if variable(ISOLATED).is_none() {
+        clients::check(home, &mut report);
+        for runtime in blocking::wait(runtimes::installed()) {
+            match runtime.finding {
+                Ok(detail) => report.ok(runtime.name, detail),
+                Err(problem) => report.warn(runtime.name, problem.cause, problem.fix),
+            }
+        }
+    }
+
+    let is_ok = report.count(CheckStatus::Failure) == 0;
+    if out.is_json {
+        out.json(&json!({"ok": is_ok, "checks": report.checks}))?;
+    } else {
+        report.print(out)?;
+    }
+    Ok(if is_ok { Exit::Success } else { Exit::Error })
 }

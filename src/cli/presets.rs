@@ -3,19 +3,20 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::cli::exit::Failure;
-use crate::cli::output::say;
+use super::exit::CliError;
+use super::output::say;
 use crate::config::{Format, compile};
 
 macro_rules! presets {
     ($($name:literal),+) => {
-        [$(Preset { name: $name, text: include_str!(concat!("../../../../config/presets/", $name, ".toml")) }),+]
+        [$(Preset { name: $name, text: include_str!(concat!("../../config/presets/", $name, ".toml")) }),+]
     };
 }
 
+/// The rules for one service, from `config/presets/NAME.toml`.
 #[derive(Clone, Copy)]
 pub struct Preset {
-    pub name: &'static str,
+    name: &'static str,
     text: &'static str,
 }
 
@@ -49,11 +50,13 @@ impl clap::ValueEnum for Preset {
     }
 }
 
-/// Appends those that the config lacks, and only if the whole then loads.
-pub fn add(path: &Path, presets: &[Preset]) -> Result<(), Failure> {
-    let failed = |error: std::io::Error| Failure::error(error).about(path.display());
+/// Appends the presets that the config does not have yet, going by each preset's first line. The
+/// config is left unchanged unless it would load with them.
+pub fn add(path: &Path, presets: &[Preset]) -> Result<(), CliError> {
+    let failed = |error: std::io::Error| CliError::error(error).about(path.display());
     let before = std::fs::read_to_string(path).map_err(failed)?;
-    let (mut added, mut names) = (String::new(), Vec::new());
+    let mut added = String::new();
+    let mut names = Vec::new();
     for Preset { name, text } in presets {
         let heading = text.lines().next().unwrap_or_default();
         if before.contains(heading) {
@@ -66,9 +69,12 @@ pub fn add(path: &Path, presets: &[Preset]) -> Result<(), Failure> {
     if names.is_empty() {
         return Ok(());
     }
-    compile(&path.to_string_lossy(), format!("{before}{added}").as_bytes(), Format::Toml).map_err(|mistake| {
-        Failure::error(format!("presets are added to a TOML config that loads with them, so this one is unchanged. With them it would fail at\n{mistake}"))
-    })?;
+    let after = format!("{before}{added}");
+    if let Err(diagnostic) = compile(&path.to_string_lossy(), after.as_bytes(), Format::Toml) {
+        return Err(CliError::error(format!(
+            "presets are added to a TOML config that loads with them, so this one is unchanged. With them it would fail at\n{diagnostic}"
+        )));
+    }
     std::fs::OpenOptions::new()
         .append(true)
         .open(path)

@@ -1,30 +1,37 @@
-//! The checks of whether an agent's traffic would meet a gateway.
+//! Checks that a gateway is running, and that an agent's traffic would go through it.
 
 use std::process::{Command, Stdio};
 
-use super::Report;
-use crate::app::home::{Home, variable};
-use crate::cli::args::DEFAULT_PORT;
-use crate::cli::commands::ping;
+use super::DoctorReport;
+use crate::app::gateways::{self, DEFAULT_PORT};
+use crate::app::home::Home;
+use crate::app::variables::variable;
 use crate::gateway::ca::CertificateAuthority;
 use crate::model::mistake::Mistake;
 use crate::sandbox::Confinement;
 use crate::sandbox::environment::{CLEARED_VARIABLES, PROXY_VARIABLES};
 use crate::sandbox::isolation::Cell;
+use crate::store::blocking;
 use crate::surfaces::api::client::{self, GatewayUrl};
 
 const SET_VARIABLES: &str =
     "run eval \"$(continuum env)\", or start the agent with `continuum exec`";
 
-/// Gives those that answer.
-pub async fn gateways(
+/// Checks that each gateway answers, is healthy and uses the home's CA. Returns the addresses of
+/// those that answer with the right CA.
+pub fn check_gateways(
     home: &Home,
     authority: Option<&CertificateAuthority>,
-    report: &mut Report,
+    report: &mut DoctorReport,
 ) -> Vec<String> {
-    let listed =
-        ping::gateways(home).inspect_err(|it| report.fail("gateway", &it.message, SET_VARIABLES));
-    if listed.as_ref().is_ok_and(Vec::is_empty) {
+    let addresses = match gateways::addresses(home) {
+        Ok(addresses) => addresses,
+        Err(error) => {
+            report.fail("gateway", error, SET_VARIABLES);
+            return Vec::new();
+        }
+    };
+    if addresses.is_empty() {
         report.warn(
             "gateway",
             "none is running on this ledger",
@@ -32,8 +39,8 @@ pub async fn gateways(
         );
     }
     let mut answering = Vec::new();
-    for address in listed.unwrap_or_default() {
-        match client::get(&address, "/ca.pem").await {
+    for address in addresses {
+        match blocking::wait(client::get(&address, "/ca.pem")) {
             Err(error) => report.fail(
                 "gateway",
                 error,
@@ -45,8 +52,8 @@ pub async fn gateways(
                 "use its home, or this home's gateway",
             ),
             Ok(_) => {
-                match ping::lasting_fault(&address).await {
-                    Some((fault, fix)) => report.fail("gateway", fault, fix),
+                match gateways::lasting_problem(&address) {
+                    Some(Mistake { cause, fix }) => report.fail("gateway", cause, fix),
                     None => report.ok("gateway", format!("it answers at {address}")),
                 }
                 answering.push(address);
@@ -56,21 +63,23 @@ pub async fn gateways(
     answering
 }
 
-/// A value is never shown: it may hold a token.
-pub fn variables(gateways: &[String], report: &mut Report) {
+/// Checks that this shell's proxy variables name one of `gateways`. The report never shows a
+/// variable's value, which may hold a token.
+pub fn check_variables(gateways: &[String], report: &mut DoctorReport) {
     if gateways.is_empty() {
         return;
     }
-    let names_one = |name: &&str| {
+    let names_a_gateway = |name: &&str| {
         let url = variable(name).and_then(|url| GatewayUrl::parse(&url.to_string_lossy()));
         url.is_some_and(|url| {
             gateways.contains(&url.address.replace("localhost:", "127.0.0.1:"))
                 || gateways.contains(&url.address)
         })
     };
-    let astray: Vec<_> = PROXY_VARIABLES.into_iter().filter(|name| !names_one(name)).collect();
+    let misdirected: Vec<_> =
+        PROXY_VARIABLES.into_iter().filter(|name| !names_a_gateway(name)).collect();
     let exempting = CLEARED_VARIABLES.into_iter().find(|name| variable(name).is_some());
-    match (astray.as_slice(), exempting) {
+    match (misdirected.as_slice(), exempting) {
         ([], None) => report.ok("variables", "this shell's traffic goes to the gateway"),
         ([], Some(name)) => report.warn(
             "variables",
@@ -79,21 +88,21 @@ pub fn variables(gateways: &[String], report: &mut Report) {
         ),
         _ => report.warn(
             "variables",
-            format!("in this shell the gateway is not in {}", astray.join(", ")),
+            format!("in this shell the gateway is not in {}", misdirected.join(", ")),
             SET_VARIABLES,
         ),
     }
 }
 
-/// Tries it.
-pub async fn isolation(report: &mut Report) {
+/// Checks that isolation works on this machine, by running `continuum --version` under it.
+pub fn check_isolation(report: &mut DoctorReport) {
     let confinement = Confinement { proxy_port: DEFAULT_PORT, ..Confinement::default() };
     let quiet = |command: &mut Command| {
         command.stdout(Stdio::null());
     };
     match Cell::start(confinement, &["/proc/self/exe".into(), "--version".into()], quiet) {
         Err(Mistake { cause, fix }) => report.warn("isolation", cause, fix),
-        Ok((mut cell, _)) => match cell.wait().await {
+        Ok((mut cell, _)) => match blocking::wait(cell.wait()) {
             Ok(status) if status.success() => {
                 report.ok("isolation", "`continuum exec --isolate` works here")
             }

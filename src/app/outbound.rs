@@ -1,0 +1,70 @@
+//! Builds the clients that make outgoing requests: the upstream pools and the webhook notifier.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::errors::HomeError;
+use super::home::Home;
+use super::variables::variable;
+use crate::gateway::ca::own_files;
+use crate::ops::notify::Notifier;
+use crate::policy::Policy;
+use crate::policy::access::address::OwnPorts;
+use crate::policy::access::webhooks::SECRET_VARIABLE;
+use crate::store::Store;
+use crate::trust::{self, Certificate};
+use crate::upstream::gauge::Gauge;
+use crate::upstream::{Upstreams, dial};
+
+/// What outgoing connections trust, and where they may not go.
+pub struct UpstreamOptions {
+    /// The certificates that the config's `upstream_ca` names.
+    pub configured_roots: Vec<Certificate>,
+    pub system_roots: Vec<Certificate>,
+    /// The addresses that gateways listen on. These are never dialled.
+    pub own_addresses: Vec<SocketAddr>,
+    /// Counts open connections. A gateway keeps one gauge across reloads.
+    pub connections: Gauge,
+}
+
+impl Home {
+    /// Builds the connection pools that requests, probes and webhooks all go through.
+    pub fn upstreams(
+        &self,
+        policy: &Arc<Policy>,
+        options: UpstreamOptions,
+    ) -> Result<Arc<Upstreams>, HomeError> {
+        let UpstreamOptions { configured_roots, system_roots, own_addresses, connections } =
+            options;
+        // SSL_CERT_FILE may name our own bundle, which would put our CA among the system's roots.
+        // Our CA must never vouch for an upstream.
+        let own_ca = trust::read_roots(&own_files(&self.directory).certificate).unwrap_or_default();
+        let mut roots = configured_roots;
+        roots.extend(system_roots.into_iter().filter(|root| !own_ca.contains(root)));
+        let tls = trust::client_config(roots)?;
+        let own_ports = OwnPorts { listeners: own_addresses, is_local: dial::is_local };
+        Ok(Arc::new(Upstreams::new(policy.clone(), tls, own_ports, connections)))
+    }
+
+    /// Builds the pools for a command that sends probes or webhooks but is not itself a gateway.
+    pub fn upstreams_for_command(
+        &self,
+        policy: &Arc<Policy>,
+        configured_roots: Vec<Certificate>,
+    ) -> Result<Arc<Upstreams>, HomeError> {
+        let options = UpstreamOptions {
+            configured_roots,
+            system_roots: trust::system_roots(),
+            own_addresses: self.presence().addresses(),
+            connections: Gauge::default(),
+        };
+        self.upstreams(policy, options)
+    }
+}
+
+/// Builds the webhook sender. An endpoint with no secret of its own is signed with the secret in
+/// the environment.
+pub fn notifier(policy: Arc<Policy>, store: Arc<Store>, upstreams: Arc<Upstreams>) -> Notifier {
+    let shared_secret = variable(SECRET_VARIABLE).map(|secret| secret.into_encoded_bytes());
+    Notifier { policy, store, upstreams, shared_secret }
+}

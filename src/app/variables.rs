@@ -1,0 +1,38 @@
+//! The environment variables that stand in for flags. An empty variable counts as unset.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+
+use super::errors::VariableError;
+use crate::model::ids::RunId;
+use crate::surfaces::api::client::GatewayUrl;
+
+/// Returns a variable's value, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// Returns a variable's value as text, with U+FFFD in place of bytes that are not UTF-8.
+pub fn text_variable(name: &str) -> Option<String> {
+    variable(name).map(|value| value.to_string_lossy().into())
+}
+
+/// Returns the gateway that `CONTINUUM_URL` names, if the variable is set.
+pub fn named_gateway() -> Result<Option<GatewayUrl>, VariableError> {
+    let Some(url) = text_variable("CONTINUUM_URL") else { return Ok(None) };
+    GatewayUrl::parse(&url).map(Some).ok_or(VariableError::GatewayUrl)
+}
+
+/// Returns the run that was given as a flag, or else the run that `CONTINUUM_RUN` names.
+pub fn run_or_inherited(flag: Option<RunId>) -> Result<Option<RunId>, VariableError> {
+    if flag.is_some() {
+        return Ok(flag);
+    }
+    text_variable("CONTINUUM_RUN").map(|run| run.parse().map_err(VariableError::Run)).transpose()
+}
+
+/// Returns the address in `CONTINUUM_SERVE_BIND`, if the variable is set.
+pub fn serve_bind() -> Result<Option<IpAddr>, VariableError> {
+    let Some(address) = text_variable("CONTINUUM_SERVE_BIND") else { return Ok(None) };
+    address.trim().parse().map(Some).map_err(VariableError::ServeBind)
+}
