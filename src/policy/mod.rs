@@ -1,4 +1,12 @@
-//! The rules, as pure functions: what may leave, under which key, and what a response means.
+//! The rules, as pure functions: which requests may leave, under which key, and what a response
+//! means.
+//!
+//! The `config` module compiles files into a [`Policy`]. For each request, the gateway then calls:
+//!
+//! 1. [`Policy::read_conditions`], if a rule with a `when` could apply.
+//! 2. [`Policy::rule_on`], to find the rule that the request matches and where to send it.
+//! 3. [`keys::effect::Effect::derive`], on a route, to make the key and the fingerprint.
+//! 4. [`Policy::settle`], to learn from the response whether the effect happened.
 
 pub mod access;
 pub mod keys;
@@ -12,61 +20,69 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rules::by_host::ByHost;
-
 use crate::model::action::{Keying, Scope};
 use crate::model::ids::{ActionType, Tenant};
-use crate::model::limits;
-use crate::protocol::host;
-use access::agents;
-use access::approvals;
-use access::webhooks;
-use outcomes::budget;
-use outcomes::probe;
-use rules::gates;
-use rules::parent_proxy;
-use rules::rule;
+use crate::model::limits::Limits;
+use crate::protocol::host::Endpoint;
+use access::agents::{Agent, Guest};
+use access::approvals::{Approvals, Operator};
+use access::webhooks::Webhooks;
+use outcomes::budget::Budgets;
+use outcomes::probe::CommandProbe;
+use recovery::{Liveness, Risks};
+use rules::by_host::ByHost;
+use rules::gates::Gates;
+use rules::parent_proxy::ParentProxy;
+use rules::rule::{Allow, Route, Rule};
 
-/// A config, checked and compiled. The default denies everything.
+/// A config that has been checked and compiled. The default policy denies everything.
 #[derive(Debug, Default)]
 pub struct Policy {
     /// False if there is no config file at all.
     pub is_configured: bool,
-    /// `--learn`: a request that meets no rule passes.
+    /// Set by `--learn`: a request that matches no rule is let through and logged.
     pub is_learning: bool,
-    pub agents: Vec<agents::Agent>,
-    pub guest: Option<agents::Guest>,
-    pub denies: ByHost<rule::Rule>,
-    pub routes: ByHost<Arc<rule::Route>>,
-    pub allows: ByHost<rule::Allow>,
+    /// The clients that may connect. If there are none, clients are not authenticated.
+    pub agents: Vec<Agent>,
+    pub guest: Option<Guest>,
+    pub denies: ByHost<Rule>,
+    /// The rules for side effects, which are sent at most once.
+    pub routes: ByHost<Arc<Route>>,
+    /// The rules for harmless traffic, which passes unguarded.
+    pub allows: ByHost<Allow>,
+    /// How the keys of each action type are made. The ledger remembers this, to detect a change.
     pub types: BTreeMap<ActionType, Keying>,
-    pub connect_to: BTreeMap<host::Endpoint, host::Endpoint>,
-    /// As written: relative to the config file.
+    /// Maps an endpoint that requests name to another endpoint that is dialled in its place.
+    pub connect_to: BTreeMap<Endpoint, Endpoint>,
+    /// Files with more root certificates to trust. The paths are relative to the config file.
     pub upstream_ca: Vec<PathBuf>,
-    pub upstream_proxy: Option<parent_proxy::ParentProxy>,
+    pub upstream_proxy: Option<ParentProxy>,
     pub ca: Option<CaFiles>,
+    /// The only tenant that this gateway serves, if it is restricted to one.
     pub bound_tenant: Option<Tenant>,
-    pub limits: limits::Limits,
-    pub budgets: budget::Budgets,
-    pub reconcilers: BTreeMap<String, probe::CommandProbe>,
-    pub liveness: recovery::Liveness,
-    pub risks: recovery::Risks,
-    pub gates: gates::Gates,
-    pub operators: Vec<approvals::Operator>,
-    pub approvals: approvals::Approvals,
-    pub webhooks: webhooks::Webhooks,
-    /// Where people reach the dashboard, if not by an address.
+    pub limits: Limits,
+    pub budgets: Budgets,
+    /// The commands from `reconcilers.json`, by the name of what each one checks.
+    pub reconcilers: BTreeMap<String, CommandProbe>,
+    pub liveness: Liveness,
+    pub risks: Risks,
+    pub gates: Gates,
+    pub operators: Vec<Operator>,
+    pub approvals: Approvals,
+    pub webhooks: Webhooks,
+    /// The URL at which people reach the dashboard, if that is not the address it listens on.
     pub dashboard_url: Option<url::Url>,
 }
 
 impl Policy {
-    /// Whether another run could repeat an effect.
+    /// Whether any route has `scope = "run"`, which lets a new run perform the same key again.
     pub fn has_run_scoped_routes(&self) -> bool {
         self.routes.iter().any(|route| route.scope == Scope::Run)
     }
 }
 
-/// A CA of the user's own. The paths are as written: relative to the config file.
+/// The user's own certificate authority for intercepting TLS. The paths are relative to the config
+/// file.
 #[derive(Debug)]
 pub struct CaFiles {
     pub certificate: PathBuf,

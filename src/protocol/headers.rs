@@ -1,6 +1,7 @@
 //! The headers that a proxy must not forward.
 
-/// Whether a header, named in lower case, is hop-by-hop or the gateway's own.
+/// Whether the gateway must drop a header before it forwards a message. Those are the hop-by-hop
+/// headers, and the gateway's own such as `X-Continuum-Tenant`. `name` must be in lower case.
 pub fn stops_here(name: &str) -> bool {
     const HOP_BY_HOP: [&str; 8] = [
         "connection",

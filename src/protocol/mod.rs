@@ -1,4 +1,5 @@
-//! Pure readers of what is on the wire. They know nothing of rules or of the ledger.
+//! Pure readers of what is on the wire: hosts, paths, bodies, GraphQL, gRPC and SOCKS. They import
+//! only from `model`, and know nothing of rules or of the ledger.
 
 pub mod body;
 pub mod graphql;

@@ -1,4 +1,5 @@
-//! The messages of SOCKS5 (RFC 1928) and of its password step (RFC 1929).
+//! Parses the messages of SOCKS5 (RFC 1928) and of its password step (RFC 1929). A client sends a
+//! [`greeting`], then a [`login`] if it has a password, and then a [`request`].
 
 use std::net::IpAddr;
 
@@ -6,9 +7,15 @@ use super::host::{Endpoint, Host};
 
 pub const VERSION: u8 = 5;
 pub const LOGIN_VERSION: u8 = 1;
-/// The longest message: a login with both parts full.
+/// The size of the longest message, which is a login with a name and a password of 255 bytes each.
 pub const MAX_MESSAGE_BYTES: usize = 513;
 
+const CONNECT: u8 = 1;
+const ADDRESS_IPV4: u8 = 1;
+const ADDRESS_NAME: u8 = 3;
+const ADDRESS_IPV6: u8 = 4;
+
+/// How a client authenticates, with the number that the protocol gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     Anonymous = 0,
@@ -16,6 +23,7 @@ pub enum Method {
     NoneAcceptable = 0xff,
 }
 
+/// The server's answer to a request, with the number that the protocol gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     Succeeded = 0,
@@ -27,15 +35,17 @@ pub enum Reply {
 }
 
 impl Reply {
-    /// The bound address is left empty: it would tell the client about the gateway's network.
+    /// Encodes the reply. Its bound address is left as zeros, so as not to reveal the gateway's
+    /// network.
     pub fn bytes(self) -> [u8; 10] {
-        [VERSION, self as u8, 0, 1, 0, 0, 0, 0, 0, 0]
+        [VERSION, self as u8, 0, ADDRESS_IPV4, 0, 0, 0, 0, 0, 0]
     }
 }
 
-/// Why bytes are not a message.
+/// Why bytes could not be parsed as a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unread {
+    /// The message is not complete yet. The caller should read more bytes and parse again.
     #[error("it is cut short")]
     Partial,
     #[error("it has the wrong version")]
@@ -47,6 +57,7 @@ pub enum Unread {
 }
 
 impl Unread {
+    /// Returns the reply that tells the client of this error.
     pub fn reply(self) -> Reply {
         match self {
             Self::Partial | Self::Version => Reply::Failed,
@@ -56,41 +67,45 @@ impl Unread {
     }
 }
 
-/// Reads one message off the front of its argument.
+/// A function that parses one message from the front of a slice, and advances the slice past it.
 pub type Parser<T> = fn(&mut &[u8]) -> Result<T, Unread>;
 
-/// The method to go on with. A password is preferred, since its user name may name a run.
+/// Parses the client's list of methods, and chooses one. A password is preferred, because the user
+/// name that comes with it may name a run.
 pub fn greeting(rest: &mut &[u8]) -> Result<Method, Unread> {
-    expect(rest, VERSION)?;
-    let offered = counted(rest)?;
+    expect_version(rest, VERSION)?;
+    let offered = take_with_length(rest)?;
     let mut known = [Method::Password, Method::Anonymous].into_iter();
     Ok(known.find(|method| offered.contains(&(*method as u8))).unwrap_or(Method::NoneAcceptable))
 }
 
-/// The user name and the password.
+/// Parses the user name and the password.
 pub fn login(rest: &mut &[u8]) -> Result<[Vec<u8>; 2], Unread> {
-    expect(rest, LOGIN_VERSION)?;
-    Ok([counted(rest)?.into(), counted(rest)?.into()])
+    expect_version(rest, LOGIN_VERSION)?;
+    Ok([take_with_length(rest)?.into(), take_with_length(rest)?.into()])
 }
 
-/// Where the client wants to connect.
+/// Parses a CONNECT request, and returns where the client wants to connect.
 pub fn request(rest: &mut &[u8]) -> Result<Endpoint, Unread> {
-    expect(rest, VERSION)?;
-    let [command, _reserved, kind] = take(rest)?;
+    expect_version(rest, VERSION)?;
+    let [command, _reserved, address_type] = take(rest)?;
     let address = |ip: IpAddr| Host::Ip(ip.to_canonical());
-    let host = match kind {
-        1 => Some(address(take::<4>(rest)?.into())),
-        4 => Some(address(take::<16>(rest)?.into())),
+    let host = match address_type {
+        ADDRESS_IPV4 => Some(address(take::<4>(rest)?.into())),
+        ADDRESS_IPV6 => Some(address(take::<16>(rest)?.into())),
         // Some clients send an IPv6 address as a name, with no brackets.
-        3 => str::from_utf8(counted(rest)?)
+        ADDRESS_NAME => str::from_utf8(take_with_length(rest)?)
             .ok()
             .and_then(|name| name.parse().ok().map(address).or_else(|| Host::parse(name))),
         _ => return Err(Unread::Address),
     };
-    match (u16::from_be_bytes(take(rest)?), command, host) {
-        (port @ 1.., 1, Some(host)) => Ok(Endpoint { host, port }),
-        (_, 1, _) => Err(Unread::Address),
-        _ => Err(Unread::Command),
+    let port = u16::from_be_bytes(take(rest)?);
+    if command != CONNECT {
+        return Err(Unread::Command);
+    }
+    match host {
+        Some(host) if port != 0 => Ok(Endpoint { host, port }),
+        _ => Err(Unread::Address),
     }
 }
 
@@ -100,12 +115,12 @@ fn take<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], Unread> {
     Ok(*taken)
 }
 
-fn expect(rest: &mut &[u8], version: u8) -> Result<(), Unread> {
+fn expect_version(rest: &mut &[u8], version: u8) -> Result<(), Unread> {
     if take(rest)? == [version] { Ok(()) } else { Err(Unread::Version) }
 }
 
-/// Bytes behind their length.
-fn counted<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Unread> {
+/// Takes a length byte and then that many bytes.
+fn take_with_length<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Unread> {
     let [length] = take(rest)?;
     rest.split_off(..usize::from(length)).ok_or(Unread::Partial)
 }

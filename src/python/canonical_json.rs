@@ -1,5 +1,6 @@
-//! The Python CONTINUUM's canonical JSON, which its hashes and signatures are over: keys sorted by
-//! code point, no spaces, only printable ASCII, and numbers as they were written.
+//! Canonical JSON, as the Python CONTINUUM writes it before hashing or signing. Keys are sorted by
+//! code point, there are no spaces, all but printable ASCII is escaped, and numbers stay as they
+//! were written.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
@@ -12,20 +13,26 @@ use crate::protocol::body::json::Json;
 
 const MAX_DEPTH: usize = 200;
 
-/// What becomes of half a surrogate pair, which Python's text can hold and Rust's cannot.
+/// What to do with half of a surrogate pair, such as `\ud800`. A Python string can hold one, and a
+/// Rust string cannot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Halves {
+    /// Writes the surrogate as Python did, so that hashes match.
     Kept,
+    /// Writes U+FFFD in its place, so that the result can be parsed into Rust strings.
     Replaced,
 }
 
+/// Serialises a value as canonical JSON.
 pub fn of(value: &impl Serialize) -> serde_json::Result<String> {
     respelled(&serde_json::to_string(value)?, Halves::Kept)
 }
 
-pub fn respelled(json: &str, halves: Halves) -> serde_json::Result<String> {
+/// Rewrites JSON text in canonical form.
+pub fn respelled(json: &str, surrogates: Halves) -> serde_json::Result<String> {
     let mut out = String::with_capacity(json.len());
-    write_value(serde_json::from_str(json)?, halves, 0, &mut out).map(|()| out)
+    write_value(serde_json::from_str(json)?, surrogates, 0, &mut out)?;
+    Ok(out)
 }
 
 /// Writes a parsed JSON tree in canonical form. Its members are sorted already.
@@ -35,37 +42,38 @@ pub fn of_tree(json: &Json) -> String {
     out
 }
 
+/// Returns `text` as a canonical JSON string, with its quotes.
 pub fn quoted(text: &str) -> String {
     let mut out = String::with_capacity(text.len() + 2);
     write_text(text.as_bytes(), Halves::Kept, &mut out);
     out
 }
 
-/// UTF-8 that may encode surrogates. Its bytes sort as its code points do.
+/// A string as UTF-8 that may also encode lone surrogates. Sorting the bytes sorts by code point.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Text(Vec<u8>);
+struct PythonString(Vec<u8>);
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for PythonString {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Bytes;
-        impl Visitor<'_> for Bytes {
-            type Value = Text;
+        struct BytesVisitor;
+        impl Visitor<'_> for BytesVisitor {
+            type Value = PythonString;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("text")
             }
 
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text, E> {
-                Ok(Text(bytes.into()))
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<PythonString, E> {
+                Ok(PythonString(bytes.into()))
             }
         }
-        deserializer.deserialize_bytes(Bytes)
+        deserializer.deserialize_bytes(BytesVisitor)
     }
 }
 
 fn write_value(
     value: &RawValue,
-    halves: Halves,
+    surrogates: Halves,
     depth: usize,
     out: &mut String,
 ) -> serde_json::Result<()> {
@@ -76,12 +84,12 @@ fn write_value(
     match json.as_bytes().first() {
         Some(b'{') => {
             out.push('{');
-            let members: BTreeMap<Text, &RawValue> = serde_json::from_str(json)?;
+            let members: BTreeMap<PythonString, &RawValue> = serde_json::from_str(json)?;
             for (index, (name, member)) in members.into_iter().enumerate() {
                 out.push_str(separator(index));
-                write_text(&name.0, halves, out);
+                write_text(&name.0, surrogates, out);
                 out.push(':');
-                write_value(member, halves, depth + 1, out)?;
+                write_value(member, surrogates, depth + 1, out)?;
             }
             out.push('}');
         }
@@ -89,11 +97,11 @@ fn write_value(
             out.push('[');
             for (index, item) in serde_json::from_str::<Vec<_>>(json)?.into_iter().enumerate() {
                 out.push_str(separator(index));
-                write_value(item, halves, depth + 1, out)?;
+                write_value(item, surrogates, depth + 1, out)?;
             }
             out.push(']');
         }
-        Some(b'"') => write_text(&serde_json::from_str::<Text>(json)?.0, halves, out),
+        Some(b'"') => write_text(&serde_json::from_str::<PythonString>(json)?.0, surrogates, out),
         _ => out.push_str(json),
     }
     Ok(())
@@ -129,20 +137,25 @@ fn separator(index: usize) -> &'static str {
     if index == 0 { "" } else { "," }
 }
 
-fn write_text(mut bytes: &[u8], halves: Halves, out: &mut String) {
+/// Writes a quoted string. `bytes` is UTF-8, apart from lone surrogates.
+fn write_text(mut bytes: &[u8], surrogates: Halves, out: &mut String) {
     out.push('"');
     while let Some(chunk) = bytes.utf8_chunks().next() {
-        chunk.valid().encode_utf16().for_each(|unit| write_unit(unit, out));
+        for unit in chunk.valid().encode_utf16() {
+            write_unit(unit, out);
+        }
+        // Whatever follows the valid part is a surrogate, encoded in three bytes that start with 0xED.
         let Some((&[_, high, low], rest)) = bytes[chunk.valid().len()..].split_first_chunk() else {
             break;
         };
-        let half = 0xd000 | u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f);
-        write_unit(if halves == Halves::Kept { half } else { 0xfffd }, out);
+        let surrogate = 0xd000 | u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f);
+        write_unit(if surrogates == Halves::Kept { surrogate } else { 0xfffd }, out);
         bytes = rest;
     }
     out.push('"');
 }
 
+/// Writes one UTF-16 code unit, escaped as Python's `json.dumps` escapes it.
 fn write_unit(unit: u16, out: &mut String) {
     match u8::try_from(unit) {
         Ok(b'"') => out.push_str("\\\""),

@@ -1,21 +1,25 @@
-//! The part of Python's `str.format` that key templates under `upstreams` may use, so that keys
-//! come out as the agent's own f-strings make them.
+//! The subset of Python's `str.format` that key templates may use in `upstreams`, the Python
+//! CONTINUUM's form of a route. An agent may build the same key with an f-string, so the two must
+//! agree exactly.
 
 use crate::model::mistake::Mistake;
 use crate::protocol::body::document::Scalar;
 
-/// `[!s|!r][:[0][width][.precision][d|f|s]]`
+/// What follows the name in a placeholder such as `{n:05d}` or `{name!r}`. The grammar is `!s`,
+/// `!r` or `:[0][width][.precision][d|f|s]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PythonFormat {
+    /// Whether the conversion is `!r`, which puts text in single quotes.
     quoted: bool,
     zero_padded: bool,
     width: u8,
     precision: Option<u8>,
+    /// The presentation type: `d`, `f` or `s`.
     kind: Option<char>,
 }
 
 impl PythonFormat {
-    /// Reads what follows the field's name.
+    /// Parses what follows the field's name in a placeholder, which may be nothing.
     pub fn parse(suffix: &str) -> Result<Self, Mistake> {
         Self::parse_supported(suffix).ok_or_else(|| {
             Mistake::new(
@@ -54,7 +58,8 @@ impl PythonFormat {
         })
     }
 
-    /// `None` where Python would raise, or where its `repr` would need escapes.
+    /// Formats a value as Python would, so `true` becomes `True`. Returns `None` where Python would
+    /// raise an error, or where its `repr` would need escapes.
     pub fn render(&self, value: &Scalar) -> Option<String> {
         let width = usize::from(self.width);
         let number = match (value, self.kind) {

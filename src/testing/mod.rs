@@ -1,4 +1,4 @@
-//! What unit tests, fuzz targets and benchmarks share. None of it is in the binary.
+//! Code that unit tests, fuzz targets and benchmarks share. None of it is in the binary.
 
 #[cfg(any(test, fuzzing))]
 pub mod properties;

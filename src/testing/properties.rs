@@ -1,4 +1,5 @@
-//! What must hold of our own parsers for any input. Property tests and fuzz targets share these.
+//! Properties that our own parsers must have for any input. Each function panics if one is broken.
+//! The property tests below and the fuzz targets in `tests/fuzz` both call them.
 
 use std::fmt::Debug;
 
@@ -8,7 +9,8 @@ use crate::protocol::host::{Endpoint, Host, HostPattern, Site};
 use crate::protocol::path::{PathPattern, Reading, RequestPath};
 use crate::protocol::socks::{self, Parser, Unread};
 
-/// A line with a template, then one with a value. The key holds the value as it is, each time.
+/// Checks that a template puts a value into the key unchanged, at each placeholder, and that
+/// doubled braces are plain text. `input` is a line with a template and then a line with a value.
 pub fn template(input: &str) {
     let (written, value) = input.split_once('\n').unwrap_or((input, "42"));
     for dialect in [Dialect::Native, Dialect::Python] {
@@ -33,22 +35,27 @@ pub fn template(input: &str) {
     assert_eq!(template.fill(&[]).as_deref(), Ok(written));
 }
 
-/// A line with a request's path, then one with a rule's.
+/// Checks that masking leaves only plain characters, that a path cannot escape a prefix that it
+/// matches, and that a pattern matches the same paths after it is shown and parsed again. `input`
+/// is a line with a request's path and then a line with a rule's pattern.
 pub fn path(input: &str) {
     let (sent, written) = input.split_once('\n').unwrap_or((input, "/a/{id}"));
     let Ok(path) = RequestPath::parse(sent) else { return };
     let fits = |pattern: &PathPattern| Reading::ALL.map(|reading| pattern.fits(&path, reading));
     assert!(path.masked().bytes().all(|b| b.is_ascii_alphanumeric() || b"/*-_.".contains(&b)));
 
-    // Whatever passes as under /a stays there for a server that follows the URL standard.
+    // A path that matches the prefix /a in every reading is also under /a by the URL standard.
     let under_a = PathPattern::parse("/a", true).expect("it is a plain prefix");
-    let is_sendable = sent.parse::<http::uri::PathAndQuery>().is_ok_and(|it| it.path() == sent);
+    let is_sendable =
+        sent.parse::<http::uri::PathAndQuery>().is_ok_and(|target| target.path() == sent);
     if is_sendable && fits(&under_a) == [true; 3] {
         let url = url::Url::parse(&format!("http://host{sent}")).expect("it is a valid target");
         assert_eq!(url.path().split('/').nth(1), Some("a"), "{url}");
     }
 
-    let [Ok(whole), Ok(prefix)] = [false, true].map(|it| PathPattern::parse(written, it)) else {
+    let [Ok(whole), Ok(prefix)] =
+        [false, true].map(|is_prefix| PathPattern::parse(written, is_prefix))
+    else {
         return;
     };
     assert!(fits(&whole).into_iter().zip(fits(&prefix)).all(|(whole, prefix)| prefix || !whole));
@@ -59,7 +66,8 @@ pub fn path(input: &str) {
     }
 }
 
-/// A host has one spelling, which reads as itself and which a rule can name.
+/// Checks that a host has one canonical spelling, which parses to the same host and which a rule
+/// can name exactly.
 pub fn host(input: &str) {
     if let Some(host) = Host::already_canonical(input) {
         assert_eq!(Some(host), Host::in_any_spelling(input));
@@ -82,20 +90,21 @@ pub fn host(input: &str) {
     }
 }
 
-/// However a message is split or followed, it reads the same and takes only its own bytes.
+/// Checks that a SOCKS parser consumes only its own message, and reports every shorter prefix of
+/// that message as partial. The result then cannot depend on how the bytes were split into packets.
 pub fn socks(input: &[u8]) {
     fn check<T: PartialEq + Debug>(parse: Parser<T>, input: &[u8]) -> Option<T> {
         let mut rest = input;
-        let read = parse(&mut rest);
-        assert!(read != Err(Unread::Partial) || input.len() < socks::MAX_MESSAGE_BYTES);
+        let parsed = parse(&mut rest);
+        assert!(parsed != Err(Unread::Partial) || input.len() < socks::MAX_MESSAGE_BYTES);
         let message = &input[..input.len() - rest.len()];
-        if read.is_ok() {
-            assert_eq!(parse(&mut &*message), read);
+        if parsed.is_ok() {
+            assert_eq!(parse(&mut &*message), parsed);
             assert!(
                 (0..message.len()).all(|end| parse(&mut &input[..end]) == Err(Unread::Partial))
             );
         }
-        read.ok()
+        parsed.ok()
     }
     check(socks::greeting, input);
     check(socks::login, input);

@@ -1,4 +1,4 @@
-//! Policies and requests from text, for tests and benchmarks. Bad text panics.
+//! Builds policies and requests from text, for tests and benchmarks. Malformed text causes a panic.
 
 use http::{HeaderMap, Uri};
 
@@ -10,10 +10,12 @@ use crate::policy::keys::effect::{Effect, Guarded};
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 
+/// Compiles a config written in TOML.
 pub fn policy(toml: &str) -> Policy {
     compile("test.toml", toml.as_bytes(), Format::Toml).unwrap().value
 }
 
+/// Builds the head of a request for an absolute URL.
 pub fn asked(method: &str, url: &str, headers: &HeaderMap) -> Result<RequestHead, Refusal> {
     let url: Uri = url.parse().unwrap();
     let (host, port) = Host::parse_authority(url.authority().unwrap().as_str()).unwrap();
@@ -22,7 +24,7 @@ pub fn asked(method: &str, url: &str, headers: &HeaderMap) -> Result<RequestHead
     RequestHead::new(&method.parse().unwrap(), origin, url.path(), headers)
 }
 
-/// A POST that meets a route.
+/// Derives the effect of a POST to `url`. Panics if an allow rule matches it and no route does.
 pub fn effect(
     policy: &Policy,
     url: &str,
@@ -33,8 +35,8 @@ pub fn effect(
         .iter()
         .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
         .collect();
-    let asked = asked("POST", url, &headers)?;
-    let Ruling::Guard(route, destination) = policy.rule_on(&asked)? else {
+    let head = asked("POST", url, &headers)?;
+    let Ruling::Guard(route, destination) = policy.rule_on(&head)? else {
         panic!("{url} meets no route")
     };
     let query = url.split_once('?').map_or("", |(_, query)| query);
@@ -42,7 +44,7 @@ pub fn effect(
         policy,
         route,
         &Guarded {
-            asked: &asked,
+            asked: &head,
             origin: &destination.origin,
             query,
             headers: &headers,

@@ -1,8 +1,8 @@
-//! What the pure modules' tests are built from.
+//! The configuration that property tests share.
 
 use proptest::test_runner::{Config, RngSeed};
 
-/// Property tests run the same cases every time.
+/// Returns a configuration with a fixed seed, so that every run tries the same cases.
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(8765), failure_persistence: None, ..Config::default() }
 }

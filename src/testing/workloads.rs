@@ -1,4 +1,5 @@
-//! What `benches/micro.rs` times. Each gives a closure that does its work once, and checks the result.
+//! The workloads that `benches/micro.rs` times. Each function does its setup and returns a closure,
+//! which does the work once and checks the result.
 
 use http::HeaderMap;
 
@@ -11,7 +12,7 @@ use crate::model::run::Opening;
 use crate::model::time::Timestamp;
 use crate::policy::rules::matching::Ruling;
 
-/// Parses a URL and finds its route, among `rules` that are spread over `hosts`.
+/// Parses a URL and finds its route, among `rules` routes that are spread over `hosts` hosts.
 pub fn matching(rules: usize, hosts: usize) -> impl Fn() {
     let route = |number| {
         format!(
@@ -22,8 +23,8 @@ pub fn matching(rules: usize, hosts: usize) -> impl Fn() {
     let policy = policy(&(0..rules).map(route).collect::<String>());
     let url = format!("https://api{}.test/v1/things{}/th_42", rules / 2 % hosts, rules / 2);
     move || {
-        let asked = asked("POST", &url, &HeaderMap::new()).unwrap();
-        assert!(matches!(policy.rule_on(&asked), Ok(Ruling::Guard(..))));
+        let head = asked("POST", &url, &HeaderMap::new()).unwrap();
+        assert!(matches!(policy.rule_on(&head), Ok(Ruling::Guard(..))));
     }
 }
 
@@ -39,7 +40,7 @@ pub fn keying(content_type: &'static str, body: String) -> impl Fn() {
     }
 }
 
-/// Encodes and hashes an event of about `bytes`.
+/// Encodes and hashes an event whose size is about `bytes`.
 pub fn sealing(bytes: usize) -> impl Fn() {
     let event = Event {
         run_id: RunId::fallback(),

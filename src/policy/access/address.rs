@@ -1,4 +1,5 @@
-//! The address guard: which of a name's addresses may be dialled.
+//! The address guard, which decides which of a host's resolved addresses may be dialled. Without
+//! it, an allowed name could resolve to a private service or to the gateway itself.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -6,14 +7,15 @@ use ipnet::IpNet;
 
 use crate::protocol::host::{Endpoint, Host};
 
-/// How far from the public internet an address is. A rule reaches up to one class.
+/// The kinds of IP address, from the least to the most restricted. A rule that may reach one class
+/// may also reach those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     Public,
     Loopback,
-    /// Private, link-local, and ranges that are not routed on the internet.
+    /// Private and link-local addresses, and other ranges that the internet does not route.
     Private,
-    /// Unspecified, multicast or broadcast: never a server.
+    /// Unspecified, multicast and broadcast addresses, which no server can have.
     Unusable,
 }
 
@@ -21,11 +23,11 @@ fn classify(ip: IpAddr) -> Class {
     match ip.to_canonical() {
         IpAddr::V4(ip) => classify_v4(ip),
         IpAddr::V6(ip) => match (embedded_v4(ip), ip.segments()) {
-            (Some(inner), _) if classify_v4(inner) == Class::Public => Class::Public,
+            (Some(embedded), _) if classify_v4(embedded) == Class::Public => Class::Public,
             (Some(_), _) => Class::Private,
             _ if ip.is_loopback() => Class::Loopback,
             _ if ip.is_unspecified() || ip.is_multicast() => Class::Unusable,
-            // Teredo and other protocol assignments; documentation.
+            // These are Teredo and other protocol assignments, and the range for documentation.
             (_, [0x2001, 0..=0x1ff | 0xdb8, ..]) => Class::Private,
             (_, [0x2000..=0x3ffe, ..]) => Class::Public,
             _ => Class::Private,
@@ -37,7 +39,7 @@ fn classify_v4(ip: Ipv4Addr) -> Class {
     match ip.octets() {
         [127, ..] => Class::Loopback,
         [0 | 224..=239, ..] | [255, 255, 255, 255] => Class::Unusable,
-        // Carrier NAT, protocol assignments, benchmarking, reserved.
+        // These are carrier-grade NAT, protocol assignments, benchmarking and the reserved range.
         [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [240..=255, ..] => {
             Class::Private
         }
@@ -46,7 +48,7 @@ fn classify_v4(ip: Ipv4Addr) -> Class {
     }
 }
 
-/// The IPv4 address that NAT64 or 6to4 would deliver to.
+/// Returns the IPv4 address that a NAT64 or 6to4 address delivers to.
 fn embedded_v4(ip: Ipv6Addr) -> Option<Ipv4Addr> {
     match ip.segments() {
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
@@ -56,6 +58,8 @@ fn embedded_v4(ip: Ipv6Addr) -> Option<Ipv4Addr> {
     }
 }
 
+/// Why an address may not be dialled. Each message describes the address, for use within a
+/// sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Barred {
     #[error("a loopback, private or link-local address")]
@@ -70,16 +74,18 @@ pub enum Barred {
     NotLoopback,
 }
 
-/// Where the gateway listens, for agents and for its operator.
+/// The addresses that the gateway itself listens on, for agents and for its operator.
 #[derive(Clone, Debug)]
 pub struct OwnPorts {
     pub listeners: Vec<SocketAddr>,
-    /// Whether an address is this machine's, for a listener that is bound to all of them.
+    /// Tells whether an IP address belongs to this machine. A listener on `0.0.0.0` has all of
+    /// those.
     pub is_local: fn(IpAddr) -> bool,
 }
 
 impl OwnPorts {
-    /// As far as can be told with no lookup.
+    /// Whether an endpoint is one of the gateway's own, as far as that shows with no DNS lookup.
+    /// Only IP addresses and `localhost` can be recognised.
     pub fn has_named(&self, Endpoint { host, port }: &Endpoint) -> bool {
         match host {
             Host::Ip(ip) => self.has((*ip, *port).into()),
@@ -87,50 +93,68 @@ impl OwnPorts {
         }
     }
 
+    /// Whether dialling `address` would reach one of the gateway's listeners.
     pub fn has(&self, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
-        self.listeners.iter().filter(|own| own.port() == address.port()).any(|own| {
-            own.ip().to_canonical() == ip
-                || (own.ip().is_unspecified() && (ip.is_loopback() || (self.is_local)(ip)))
+        self.listeners.iter().filter(|listener| listener.port() == address.port()).any(|listener| {
+            listener.ip().to_canonical() == ip
+                || (listener.ip().is_unspecified() && (ip.is_loopback() || (self.is_local)(ip)))
         })
     }
 }
 
-/// The addresses that one request may go to.
+/// The addresses that one request may be sent to.
 #[derive(Clone, Debug)]
 pub struct AddressGuard {
+    /// The most restricted class that the request may reach.
     pub reach: Class,
+    /// The networks named by the deny rules that apply to the request.
     pub denied: Vec<IpNet>,
+    /// Set when the rule adds secret headers to a cleartext request, which must then stay on this
+    /// machine.
     pub is_loopback_only: bool,
 }
 
 impl AddressGuard {
+    /// Checks that one resolved address may be dialled.
     pub fn check(&self, address: SocketAddr, own: &OwnPorts) -> Result<(), Barred> {
         let ip = address.ip().to_canonical();
-        let inner = match ip {
+        let embedded = match ip {
             IpAddr::V6(ip) => embedded_v4(ip).map(IpAddr::V4),
             IpAddr::V4(_) => None,
         };
         let is_denied = |ip: IpAddr| self.denied.iter().any(|range| range.contains(&ip));
-        match classify(ip) {
-            Class::Unusable => Err(Barred::Unusable),
-            _ if own.has(address) => Err(Barred::OwnPort),
-            _ if is_denied(ip) || inner.is_some_and(is_denied) => Err(Barred::Denied),
-            class if class > self.reach => Err(Barred::NotPublic),
-            class if self.is_loopback_only && class != Class::Loopback => Err(Barred::NotLoopback),
-            _ => Ok(()),
+        let class = classify(ip);
+        if class == Class::Unusable {
+            return Err(Barred::Unusable);
         }
+        if own.has(address) {
+            return Err(Barred::OwnPort);
+        }
+        if is_denied(ip) || embedded.is_some_and(is_denied) {
+            return Err(Barred::Denied);
+        }
+        if class > self.reach {
+            return Err(Barred::NotPublic);
+        }
+        if self.is_loopback_only && class != Class::Loopback {
+            return Err(Barred::NotLoopback);
+        }
+        Ok(())
     }
 
-    /// The resolver's answers that may be dialled, or why the first may not if there are none.
+    /// Keeps the resolver's answers that may be dialled. If none may, returns why the first may
+    /// not.
     pub fn choose(
         &self,
         answers: &[SocketAddr],
         own: &OwnPorts,
     ) -> Result<Vec<SocketAddr>, Barred> {
         let chosen: Vec<_> =
-            answers.iter().copied().filter(|it| self.check(*it, own).is_ok()).collect();
-        if let (true, Some(first)) = (chosen.is_empty(), answers.first()) {
+            answers.iter().copied().filter(|address| self.check(*address, own).is_ok()).collect();
+        if chosen.is_empty()
+            && let Some(first) = answers.first()
+        {
             self.check(*first, own)?;
         }
         Ok(chosen)
@@ -192,8 +216,8 @@ mod tests {
         }
         assert_eq!(private.check(at("10.0.0.4:9090"), listener), Ok(()));
 
-        let near = AddressGuard { is_loopback_only: true, ..private };
-        assert_eq!(near.check(at("8.8.8.8:80"), listener), Err(Barred::NotLoopback));
-        assert_eq!(near.check(at("127.0.0.1:80"), listener), Ok(()));
+        let loopback_only = AddressGuard { is_loopback_only: true, ..private };
+        assert_eq!(loopback_only.check(at("8.8.8.8:80"), listener), Err(Barred::NotLoopback));
+        assert_eq!(loopback_only.check(at("127.0.0.1:80"), listener), Ok(()));
     }
 }

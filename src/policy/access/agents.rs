@@ -1,4 +1,5 @@
-//! Who may connect, and as whom.
+//! Authenticates the clients of the proxy: works out which agent a client is from its token and its
+//! address.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -13,11 +14,13 @@ use crate::model::run::Caller;
 use crate::policy::Policy;
 use crate::policy::rules::secret::Secret;
 
-/// Some clients send a user name only with a password, so one this short stands for none.
+/// Some clients send a user name only if it has a password. A password this short, such as `-`, is
+/// a placeholder and counts as no token.
 const MAX_PLACEHOLDER_BYTES: usize = 1;
+/// A shorter token works, but causes a warning.
 const MIN_STRONG_TOKEN_BYTES: usize = 16;
 
-/// An `[agents.NAME]` table. Where it has a token and networks, a client needs both.
+/// An `[agents.NAME]` table. If it has both a token and networks, a client must satisfy both.
 #[derive(Debug)]
 pub struct Agent {
     pub name: AgentName,
@@ -26,11 +29,12 @@ pub struct Agent {
     pub tenant: Option<Tenant>,
 }
 
-/// The one agent that a private gateway serves.
+/// The only agent that a private gateway serves, such as the one that `continuum exec` starts.
 #[derive(Clone, Debug)]
 pub struct Guest {
     pub agent: AgentName,
-    /// What clients must give, if anything. It is not the agent's own, which they never see.
+    /// The token that clients must give, if any. It is separate from the agent's configured token,
+    /// which they never see.
     pub token: Option<Token>,
 }
 
@@ -48,35 +52,41 @@ pub enum TokenError {
 }
 
 impl Token {
+    /// Makes a token from a password, or returns `None` if the password is only a placeholder.
     pub fn of(password: &[u8]) -> Option<Self> {
         (password.len() > MAX_PLACEHOLDER_BYTES).then(|| Self(Digest::of(password)))
     }
 
+    /// Compares two tokens in constant time.
     pub fn is(self, other: Self) -> bool {
         self.0.0.ct_eq(&other.0.0).into()
     }
 }
 
 impl Agent {
-    /// Whether its tenant is another than the one that the gateway is `bound` to.
+    /// Whether the agent has a tenant other than the one that the gateway is `bound` to.
     pub fn is_outside(&self, bound: Option<&Tenant>) -> bool {
         bound.zip(self.tenant.as_ref()).is_some_and(|(bound, own)| bound != own)
     }
 
-    fn has(&self, token: Token) -> bool {
+    fn has_token(&self, token: Token) -> bool {
         self.token.as_ref().is_some_and(|own| own.has_digest(&token.0))
     }
 
-    /// The prefix length of its narrowest network that holds `peer`.
-    fn nearness(&self, peer: Option<IpAddr>) -> Option<u8> {
+    /// Returns the prefix length of the agent's narrowest network that contains `peer`, if any
+    /// does.
+    fn narrowest_prefix(&self, peer: Option<IpAddr>) -> Option<u8> {
         let peer = peer?.to_canonical();
         self.networks.iter().filter(|network| network.contains(&peer)).map(IpNet::prefix_len).max()
     }
 }
 
 impl Policy {
-    /// `None` if the config names no agents. A wrong token never falls back to an agent that needs
-    /// none: under that one's tenant, an effect could be performed again.
+    /// Identifies a client by its token or, if it has none, by the narrowest network that it is in.
+    /// Returns `Ok(None)` if the config names no agents.
+    ///
+    /// A client with a wrong token never falls back to an agent that needs no token. That agent may
+    /// have another tenant, under which an effect could be performed a second time.
     pub fn authenticate(
         &self,
         token: Option<Token>,
@@ -86,41 +96,66 @@ impl Policy {
             return Ok(None);
         }
         let agent = match (&self.guest, token) {
-            (Some(guest), _) => (self.agent(guest.agent.as_str()))
-                .filter(|_| guest.token.is_none_or(|own| token.is_some_and(|it| it.is(own)))),
-            // Every token is compared, whichever matches.
-            (None, Some(token)) => (self.agents.iter())
-                .fold(None, |found, agent| if agent.has(token) { Some(agent) } else { found })
-                .filter(|agent| agent.networks.is_empty() || agent.nearness(peer).is_some()),
-            (None, None) => (self.agents.iter())
-                .filter(|agent| agent.token.is_none() && agent.nearness(peer).is_some())
-                .max_by_key(|agent| agent.nearness(peer)),
+            (Some(guest), _) => self.guest_agent(guest, token),
+            (None, Some(token)) => self.agent_by_token(token, peer),
+            (None, None) => self.agent_by_network(peer),
         };
+        if let Some(agent) = agent {
+            return Ok(Some(self.caller(agent)));
+        }
         let reason = match token {
             Some(_) => "the token is not that of an agent at this address",
             None => "the gateway needs an agent's token",
         };
-        agent.map(|agent| Some(self.caller(agent))).ok_or_else(|| {
-            Refusal::new(
-                Code::AuthRequired,
-                reason,
-                "Give it as the proxy's password, as in http://AGENT:TOKEN@HOST:PORT.",
-            )
-        })
+        Err(Refusal::new(
+            Code::AuthRequired,
+            reason,
+            "Give it as the proxy's password, as in http://AGENT:TOKEN@HOST:PORT.",
+        ))
     }
 
-    /// Admits `guest` alone, so no agent's own token is needed.
+    fn guest_agent(&self, guest: &Guest, token: Option<Token>) -> Option<&Agent> {
+        let agent = self.agent(guest.agent.as_str())?;
+        let is_admitted =
+            guest.token.is_none_or(|expected| token.is_some_and(|given| given.is(expected)));
+        is_admitted.then_some(agent)
+    }
+
+    fn agent_by_token(&self, token: Token, peer: Option<IpAddr>) -> Option<&Agent> {
+        // Every token is compared, so that the time taken does not reveal which one matched.
+        let mut found = None;
+        for agent in &self.agents {
+            if agent.has_token(token) {
+                found = Some(agent);
+            }
+        }
+        found.filter(|agent| agent.networks.is_empty() || agent.narrowest_prefix(peer).is_some())
+    }
+
+    fn agent_by_network(&self, peer: Option<IpAddr>) -> Option<&Agent> {
+        self.agents
+            .iter()
+            .filter(|agent| agent.token.is_none() && agent.narrowest_prefix(peer).is_some())
+            .max_by_key(|agent| agent.narrowest_prefix(peer))
+    }
+
+    /// Makes this the policy of a private gateway that admits only `guest`. The agents' own tokens
+    /// are dropped, so their secrets need not be available.
     pub fn reserve_for(&mut self, guest: Guest) {
-        self.agents.iter_mut().for_each(|agent| agent.token = None);
+        for agent in &mut self.agents {
+            agent.token = None;
+        }
         self.guest = Some(guest);
     }
 
+    /// Returns an agent's identity. Its tenant is its own, or else the gateway's, or else the
+    /// default.
     pub fn caller(&self, agent: &Agent) -> Caller {
         let tenant = agent.tenant.as_ref().or(self.bound_tenant.as_ref());
         Caller { agent: agent.name.clone(), tenant: tenant.cloned().unwrap_or_default() }
     }
 
-    /// Those that its clients act for.
+    /// Returns the tenants that this gateway's clients can act for.
     pub fn tenants(&self) -> BTreeSet<Tenant> {
         match self.agents.as_slice() {
             [] => [self.bound_tenant.clone().unwrap_or_default()].into(),
@@ -132,7 +167,8 @@ impl Policy {
         self.agents.iter().find(|agent| agent.name.as_str() == name)
     }
 
-    /// What can be checked only once the tokens are filled. Gives those whose tokens are weak.
+    /// Checks that no agent's or operator's token is a placeholder or is shared. Call this after
+    /// the secrets are filled. Returns the names of those whose tokens are short enough to guess.
     pub fn check_tokens(&self) -> Result<Vec<&str>, TokenError> {
         let agents =
             self.agents.iter().map(|agent| (agent.name.as_str(), agent.token.as_ref(), None));
@@ -175,7 +211,9 @@ mod tests {
              fixed = { token = 'fixed-token', networks = '10.1.0.0/16' }\n\
              wide = { networks = '10.0.0.0/8' }\nnarrow = { networks = ['10.2.0.7', 'fd00::/8'] }",
         );
-        policy.secrets().for_each(|secret| secret.fill(|_| Err("unused")).unwrap());
+        for secret in policy.secrets() {
+            secret.fill(|_| Err("unused")).unwrap();
+        }
         for (password, peer, expected) in [
             ("roaming-token", "", Some("roaming")),
             ("roaming-token", "10.2.0.7", Some("roaming")),

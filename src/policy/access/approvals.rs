@@ -1,4 +1,4 @@
-//! Which requests wait for people, and who those people are.
+//! Which requests must wait for approval, and which people may give it.
 
 use std::time::Duration;
 
@@ -18,20 +18,22 @@ pub const ANYONE: &str = "any";
 pub struct Operator {
     pub name: OperatorName,
     pub roles: Vec<Role>,
-    /// It has this, or else the digest.
+    /// The operator's token. An operator has either this or `token_sha256`.
     pub secret: Option<Secret>,
     pub token_sha256: Option<Digest>,
 }
 
 impl Operator {
-    /// `None` if its secret cannot be read here.
+    /// Returns the operator's token, or `None` if this process has not been able to read its
+    /// secret.
     pub fn token(&self) -> Option<Token> {
         self.token_sha256
             .map(Token)
             .or_else(|| Token::of(self.secret.as_ref()?.value()?.as_bytes()))
     }
 
-    /// Its own name counts as one of its roles.
+    /// Returns the `wanted` roles that the operator can fill: its listed roles, its own name and
+    /// `any`.
     pub fn roles_among(&self, wanted: &[Role]) -> Vec<Role> {
         let has = |role: &&Role| {
             self.roles.contains(role) || [ANYONE, self.name.as_str()].contains(&role.as_str())
@@ -40,6 +42,8 @@ impl Operator {
     }
 }
 
+/// Returns the digest that a vote stores to show that the voter held `token`. Once an operator's
+/// token changes, its earlier votes no longer count.
 pub fn proof(token: Token, id: ApprovalId, salt: &Salt) -> Digest {
     salt.conceal(Parts::new("vote").add(token.0.0).add(id.0).finish())
 }
@@ -47,20 +51,25 @@ pub fn proof(token: Token, id: ApprovalId, salt: &Salt) -> Digest {
 /// The `[approvals]` table.
 #[derive(Debug)]
 pub struct Approvals {
-    /// The roles that each risk needs, from low to critical.
+    /// The roles that must approve each risk, from low to critical. An empty list needs no
+    /// approval.
     pub roles: [Vec<Role>; 4],
+    /// How long a client's request is kept open while it waits for approval.
     pub hold: Duration,
+    /// How long an approval or a rejection lasts, counted from when approval was requested.
     pub expires: Duration,
-    /// More fields to mask, by their last names in lower case.
+    /// The names of more fields to mask in previews, in lower case and without their parents'
+    /// names.
     pub mask: Vec<String>,
 }
 
 impl Default for Approvals {
     fn default() -> Self {
         const ROLES: [&str; 3] = ["project_lead", "security_reviewer", "release_manager"];
+        let first =
+            |count: usize| ROLES[..count].iter().filter_map(|role| role.parse().ok()).collect();
         Self {
-            roles: [0, 0, 2, 3]
-                .map(|count| ROLES[..count].iter().filter_map(|it| it.parse().ok()).collect()),
+            roles: [Vec::new(), Vec::new(), first(2), first(3)],
             hold: Duration::from_secs(25),
             expires: Duration::from_secs(24 * 3600),
             mask: Vec::new(),
@@ -69,6 +78,7 @@ impl Default for Approvals {
 }
 
 impl Approvals {
+    /// Returns the roles that must approve a request with this risk.
     pub fn roles_for(&self, risk: Risk) -> &[Role] {
         &self.roles[risk as usize]
     }
@@ -77,33 +87,44 @@ impl Approvals {
 /// A route's `risk` and `risk_when`.
 #[derive(Debug)]
 pub struct Stakes {
+    /// The risk of every request on the route.
     pub risk: Risk,
+    /// The conditions that raise a request's risk, each with the risk that it raises it to.
     pub raised: Vec<(Condition, Risk)>,
 }
 
 impl Stakes {
+    /// Lists every risk that the route names.
     pub fn possible(&self) -> impl Iterator<Item = Risk> {
         self.raised.iter().map(|(_, risk)| *risk).chain([self.risk])
     }
 }
 
 impl Policy {
-    /// Every token is compared, whichever matches.
+    /// Finds the operator who has this token. Every token is compared, so that the time taken does
+    /// not reveal which one matched.
     pub fn operator(&self, token: Token) -> Option<&Operator> {
-        let has_it = |operator: &Operator| operator.token().is_some_and(|own| own.is(token));
-        self.operators.iter().fold(None, |found, it| if has_it(it) { Some(it) } else { found })
+        let mut found = None;
+        for operator in &self.operators {
+            if operator.token().is_some_and(|own| own.is(token)) {
+                found = Some(operator);
+            }
+        }
+        found
     }
 
+    /// Whether the configured operators could fill all of `roles`.
     pub fn can_fill(&self, roles: &[Role]) -> bool {
         are_filled(roles, self.operators.iter())
     }
 
+    /// Whether the operators with these `names` could fill all of `roles`.
     pub fn can_fill_among(&self, roles: &[Role], names: &[OperatorName]) -> bool {
-        are_filled(roles, self.operators.iter().filter(|it| names.contains(&it.name)))
+        are_filled(roles, self.operators.iter().filter(|operator| names.contains(&operator.name)))
     }
 
-    /// Whether the votes fill `roles`, counting only operators that this config has, with the tokens
-    /// and roles that it gives them.
+    /// Whether an approval's votes fill `roles` under the current config. A vote counts only if its
+    /// operator is still configured with the same token, and only for the roles that it has now.
     pub fn honours(&self, approval: &Approval, roles: &[Role], salt: &Salt) -> bool {
         let has_voted = |operator: &&Operator| {
             let proof =
@@ -117,7 +138,10 @@ impl Policy {
     }
 }
 
+/// Whether each role can be given to a different one of the operators.
 fn are_filled<'a>(roles: &[Role], operators: impl Iterator<Item = &'a Operator>) -> bool {
-    let own = Vec::from_iter(operators.map(|it| it.roles_among(roles)));
-    seat(roles, &Vec::from_iter(own.iter().map(Vec::as_slice))).iter().all(Option::is_some)
+    let roles_of_each: Vec<Vec<Role>> =
+        operators.map(|operator| operator.roles_among(roles)).collect();
+    let roles_of_each: Vec<&[Role]> = roles_of_each.iter().map(Vec::as_slice).collect();
+    seat(roles, &roles_of_each).iter().all(Option::is_some)
 }

@@ -1,24 +1,29 @@
-//! Who may call what, over MCP and on the sidecar.
+//! Which clients may make which calls, on the MCP server and on the HTTP sidecar. These permissions
+//! come from environment variables and not from the config.
 
 use std::collections::BTreeMap;
 
 use super::agents::Token;
 use crate::model::refusal::{Code, Refusal};
 
-/// What a call does.
+/// What a call does, which decides who may make it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
+    /// The call changes nothing.
     Reads,
+    /// The call changes the ledger.
     Writes,
-    /// It can end a doubt, so the gateway's port does not have it.
+    /// The call can settle an action whose outcome is unknown, so the gateway's own port does not
+    /// offer it.
     Reconciles,
-    /// It speaks for a person.
+    /// The call records a person's decision, so it needs the confirm token.
     Confirms,
 }
 
-/// The settings of one surface, each under the name of its variable.
+/// The environment variables of one surface, which all have the same prefix.
 pub struct Settings<'a> {
     pub prefix: &'static str,
+    /// Returns the value of the variable with this full name.
     pub read: &'a dyn Fn(&str) -> Option<String>,
 }
 
@@ -39,27 +44,31 @@ pub enum PermissionsError {
 }
 
 impl Settings<'_> {
+    /// Returns a variable's trimmed value. A blank variable counts as unset.
     fn get(&self, name: &str) -> Option<String> {
         let value = (self.read)(&format!("{}{name}", self.prefix))?;
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
+    /// Makes a token from a `secret` that was found in the variable `name`.
     fn token(&self, name: &str, secret: &str) -> Result<Token, PermissionsError> {
         Token::of(secret.trim().as_bytes()).ok_or_else(|| PermissionsError::SecretTooShort {
             variable: format!("{}{name}", self.prefix),
         })
     }
 
-    fn single(&self, name: &str) -> Result<Option<Token>, PermissionsError> {
+    /// Reads a variable that holds one token, if it is set.
+    fn optional_token(&self, name: &str) -> Result<Option<Token>, PermissionsError> {
         self.get(name).map(|secret| self.token(name, &secret)).transpose()
     }
 
-    /// It must be nobody else's, or an agent could confirm its own reports.
+    /// Reads the confirm token. It must differ from the agents' tokens in `others`, or an agent
+    /// could confirm its own reports.
     fn confirm_token(
         &self,
         others: impl IntoIterator<Item = Token>,
     ) -> Result<Option<Token>, PermissionsError> {
-        match self.single("CONFIRM_TOKEN")? {
+        match self.optional_token("CONFIRM_TOKEN")? {
             Some(own) if others.into_iter().any(|other| other.is(own)) => {
                 Err(PermissionsError::SharedConfirmToken { prefix: self.prefix })
             }
@@ -72,38 +81,51 @@ fn denied(reason: impl Into<String>, advice: impl Into<String>) -> Refusal {
     Refusal::new(Code::RequestDenied, reason, advice)
 }
 
-fn is_given(wanted: Option<Token>, given: Option<Token>) -> bool {
-    wanted.zip(given).is_some_and(|(wanted, given)| wanted.is(given))
+/// Whether a token is configured, and the client gave that token.
+fn is_expected(expected: Option<Token>, given: Option<Token>) -> bool {
+    expected.zip(given).is_some_and(|(expected, given)| expected.is(given))
 }
 
-fn check_confirm(prefix: &str, wanted: Option<Token>, given: Option<Token>) -> Result<(), Refusal> {
-    is_given(wanted, given).then_some(()).ok_or_else(|| {
-        denied(
-            format!("only a person may do this, with the secret of {prefix}CONFIRM_TOKEN"),
-            "Ask one to use the command line: `continuum confirm` or `continuum resolve`.",
-        )
-    })
+fn check_confirm(
+    prefix: &str,
+    expected: Option<Token>,
+    given: Option<Token>,
+) -> Result<(), Refusal> {
+    if is_expected(expected, given) {
+        return Ok(());
+    }
+    Err(denied(
+        format!("only a person may do this, with the secret of {prefix}CONFIRM_TOKEN"),
+        "Ask one to use the command line: `continuum confirm` or `continuum resolve`.",
+    ))
 }
 
+/// Splits a list of client names at commas and whitespace.
 pub fn names(list: &str) -> impl Iterator<Item = String> {
-    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty()).map(Into::into)
+    list.split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|name| !name.is_empty())
+        .map(Into::into)
 }
 
+/// The permissions of the MCP server. Any client may read, and only listed clients may write.
 pub struct McpClearance {
+    /// The names of the clients that may change the ledger.
     allowed: Vec<String>,
+    /// Each client's own token. If there are any, `shared_token` is not accepted.
     client_tokens: BTreeMap<String, Token>,
     shared_token: Option<Token>,
     confirm_token: Option<Token>,
+    /// Whether the server offers only the tools that read.
     pub is_slim: bool,
 }
 
 impl McpClearance {
     pub const PREFIX: &str = "CONTINUUM_MCP_";
 
-    /// `of_file` reads the policy file, if no variable has the allowlist.
+    /// Reads the permissions. `read_policy_file` supplies the allowlist if no variable has one.
     pub fn new(
         settings: &Settings<'_>,
-        of_file: impl FnOnce() -> Result<Vec<String>, String>,
+        read_policy_file: impl FnOnce() -> Result<Vec<String>, String>,
     ) -> Result<Self, PermissionsError> {
         let listed = settings.get("MUTATING_CLIENTS").or_else(|| settings.get("ALLOW"));
         let mut client_tokens = BTreeMap::new();
@@ -114,10 +136,10 @@ impl McpClearance {
                 .ok_or(PermissionsError::MalformedClientTokens { prefix: Self::PREFIX })?;
             client_tokens.insert(name.trim().to_owned(), settings.token("CLIENT_TOKENS", secret)?);
         }
-        let shared_token = settings.single("TOKEN")?;
+        let shared_token = settings.optional_token("TOKEN")?;
         let allowed = match listed {
             Some(list) => names(&list).collect(),
-            None => of_file().map_err(PermissionsError::PolicyFile)?,
+            None => read_policy_file().map_err(PermissionsError::PolicyFile)?,
         };
         let confirm_token =
             settings.confirm_token(client_tokens.values().copied().chain(shared_token))?;
@@ -127,10 +149,12 @@ impl McpClearance {
         Ok(Self { allowed, client_tokens, shared_token, confirm_token, is_slim })
     }
 
+    /// Whether at least one client may change the ledger.
     pub fn allows_anyone(&self) -> bool {
         !self.allowed.is_empty()
     }
 
+    /// Checks that the client with this name and token may make a call.
     pub fn check(&self, reach: Reach, client: &str, token: Option<Token>) -> Result<(), Refusal> {
         if reach == Reach::Reads {
             return Ok(());
@@ -141,20 +165,25 @@ impl McpClearance {
                 "An operator can add that name to CONTINUUM_MCP_MUTATING_CLIENTS or .continuum/mcp-policy.json, and restart this server.",
             ));
         }
-        let is_known = match (reach, self.client_tokens.is_empty()) {
-            (Reach::Confirms, _) => return check_confirm(Self::PREFIX, self.confirm_token, token),
-            (_, true) => self.shared_token.is_none() || is_given(self.shared_token, token),
-            (_, false) => is_given(self.client_tokens.get(client).copied(), token),
+        if reach == Reach::Confirms {
+            return check_confirm(Self::PREFIX, self.confirm_token, token);
+        }
+        let is_authenticated = if self.client_tokens.is_empty() {
+            self.shared_token.is_none() || is_expected(self.shared_token, token)
+        } else {
+            is_expected(self.client_tokens.get(client).copied(), token)
         };
-        is_known.then_some(()).ok_or_else(|| {
-            denied(
+        if !is_authenticated {
+            return Err(denied(
                 format!("the client '{client}' did not give its token"),
                 "Send it as authToken in the _meta of `initialize`, or of the call.",
-            )
-        })
+            ));
+        }
+        Ok(())
     }
 }
 
+/// The permissions of the HTTP sidecar. If any token is set, every call needs one, even a read.
 pub struct SidecarClearance {
     tokens: Vec<Token>,
     confirm_token: Option<Token>,
@@ -164,7 +193,7 @@ impl SidecarClearance {
     pub const PREFIX: &str = "CONTINUUM_SERVE_";
 
     pub fn new(settings: &Settings<'_>) -> Result<Self, PermissionsError> {
-        let mut tokens = Vec::from_iter(settings.single("TOKEN")?);
+        let mut tokens = Vec::from_iter(settings.optional_token("TOKEN")?);
         let listed = settings.get("CLIENT_TOKENS").unwrap_or_default();
         for secret in listed.split(',').filter(|secret| !secret.trim().is_empty()) {
             tokens.push(settings.token("CLIENT_TOKENS", secret)?);
@@ -172,21 +201,27 @@ impl SidecarClearance {
         Ok(Self { confirm_token: settings.confirm_token(tokens.iter().copied())?, tokens })
     }
 
+    /// Whether clients need no token.
     pub fn is_open(&self) -> bool {
         self.tokens.is_empty()
     }
 
+    /// Checks that a client with this token may make a call.
     pub fn check(&self, reach: Reach, token: Option<Token>) -> Result<(), Refusal> {
         if reach == Reach::Confirms {
             return check_confirm(Self::PREFIX, self.confirm_token, token);
         }
-        let is_known =
-            self.tokens.iter().fold(false, |found, it| is_given(Some(*it), token) | found);
-        (self.is_open() || is_known).then_some(()).ok_or_else(|| {
-            denied(
-                "the sidecar needs its token",
-                "Send it as auth_token, or as Authorization: Bearer TOKEN.",
-            )
-        })
+        // Every token is compared, so that the time taken does not reveal which one matched.
+        let mut is_authenticated = false;
+        for expected in &self.tokens {
+            is_authenticated |= is_expected(Some(*expected), token);
+        }
+        if self.is_open() || is_authenticated {
+            return Ok(());
+        }
+        Err(denied(
+            "the sidecar needs its token",
+            "Send it as auth_token, or as Authorization: Bearer TOKEN.",
+        ))
     }
 }

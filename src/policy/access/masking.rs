@@ -1,12 +1,16 @@
-//! Telling what looks like a secret, so that it is not shown or kept.
+//! Masks whatever looks like a secret, so that it is neither shown nor stored. These are
+//! heuristics, which go by a field's name and by the shape of its value.
 
 use std::borrow::Cow;
 
+/// What is shown in place of a secret.
 pub const MASK: &str = "••••";
 const MIN_KEY_BYTES: usize = 16;
+/// A secret's name that is this short counts only as a whole word, so that `spin` is not a `pin`.
+const MAX_SHORT_NAME_BYTES: usize = 4;
 const MIN_TOKEN_SEGMENT_BYTES: usize = 20;
-/// How the keys of well-known services begin.
-const KEY_STARTS: [&str; 14] = [
+/// The prefixes of well-known services' API keys. `eyJ` starts a JSON Web Token.
+const API_KEY_PREFIXES: [&str; 14] = [
     "sk_",
     "sk-",
     "rk_",
@@ -23,7 +27,8 @@ const KEY_STARTS: [&str; 14] = [
     "eyJ",
 ];
 
-/// A field is masked if its name, or that of what holds it, has one of these as a word or ends with it.
+/// A field is masked if its name, or the name of an object around it, has one of these as a word or
+/// ends with one. `user.apiKey` and `credentials.user` are both masked.
 const SECRET_NAMES: [&str; 16] = [
     "password",
     "passwd",
@@ -43,62 +48,78 @@ const SECRET_NAMES: [&str; 16] = [
     "secretkey",
 ];
 
-/// A field's value, with whatever its name or its shape marks as a secret masked.
+/// Returns a field's value with its secrets masked: all of it if the name suggests a secret, all
+/// but four digits of a card number, and otherwise the parts that look like tokens or API keys.
 pub fn without_secrets<'v>(name: &str, value: &'v str) -> Cow<'v, str> {
     let is_secret = |step: &str| {
         let words = words(step);
         let joined = words.concat();
         words.iter().any(|word| SECRET_NAMES.contains(&word.as_str()))
-            || SECRET_NAMES.iter().any(|it| it.len() > 4 && joined.ends_with(it))
+            || SECRET_NAMES
+                .iter()
+                .any(|name| name.len() > MAX_SHORT_NAME_BYTES && joined.ends_with(name))
     };
     if name.split(['.', '[', ']']).any(is_secret) {
-        MASK.into()
-    } else if let Some(last_digits) = card(&name.to_lowercase(), value) {
-        format!("{MASK} {last_digits}").into()
-    } else if value.starts_with("https://") || value.starts_with("http://") {
-        without_tokens(value).into()
-    } else {
-        without_keys(value)
+        return MASK.into();
     }
+    if let Some(last_digits) = card_ending(&name.to_lowercase(), value) {
+        return format!("{MASK} {last_digits}").into();
+    }
+    if value.starts_with("https://") || value.starts_with("http://") {
+        return without_tokens(value).into();
+    }
+    without_keys(value)
 }
 
-/// `cardCvv2` has `card` and `cvv`.
+/// Splits a name into words in lower case. `cardCvv2` gives `card` and `cvv`.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut is_after_lower = false;
     for c in name.chars() {
-        spaced.extend((is_after_lower && c.is_uppercase()).then_some(' '));
+        if is_after_lower && c.is_uppercase() {
+            spaced.push(' ');
+        }
         spaced.extend(c.to_lowercase());
         is_after_lower = c.is_lowercase();
     }
-    spaced.split(|c: char| !c.is_alphabetic()).filter(|it| !it.is_empty()).map(Into::into).collect()
+    spaced
+        .split(|c: char| !c.is_alphabetic())
+        .filter(|word| !word.is_empty())
+        .map(Into::into)
+        .collect()
 }
 
-/// The last four digits, if it is a card's number by its name or by its check digit.
-fn card(name: &str, value: &str) -> Option<String> {
+/// Returns the last four digits if the value is a card number. It is one if the field's name says
+/// so and its length fits, or if it has a card's length, first digit and check digit.
+fn card_ending(name: &str, value: &str) -> Option<String> {
     let digits = value.chars().filter(|c| !matches!(c, ' ' | '-')).take(20);
     let digits: Vec<u32> = digits.map(|c| c.to_digit(10)).collect::<Option<_>>()?;
-    let doubled = |(at, digit): (usize, &u32)| match at % 2 {
-        0 => *digit,
-        _ => digit * 2 / 10 + digit * 2 % 10,
-    };
-    let is_card = match name.contains("card") || name.ends_with("number") || name.ends_with("pan") {
-        true => (13..=19).contains(&digits.len()),
-        false => {
-            matches!((digits.len(), digits.first()), (15 | 16, Some(3..=6)))
-                && digits.iter().rev().enumerate().map(doubled).sum::<u32>().is_multiple_of(10)
-        }
+    let has_card_name = name.contains("card") || name.ends_with("number") || name.ends_with("pan");
+    let is_card = if has_card_name {
+        (13..=19).contains(&digits.len())
+    } else {
+        matches!((digits.len(), digits.first()), (15 | 16, Some(3..=6)))
+            && passes_luhn_check(&digits)
     };
     is_card.then(|| digits[digits.len() - 4..].iter().map(u32::to_string).collect())
 }
 
-/// With each word that looks like an API key masked.
+fn passes_luhn_check(digits: &[u32]) -> bool {
+    let weighted = digits.iter().rev().enumerate().map(|(index, digit)| match index % 2 {
+        0 => *digit,
+        _ => digit * 2 / 10 + digit * 2 % 10,
+    });
+    weighted.sum::<u32>().is_multiple_of(10)
+}
+
+/// Masks each word that looks like an API key, and the body of a PEM private key.
 fn without_keys(text: &str) -> Cow<'_, str> {
     let is_pem = text.contains("PRIVATE KEY-----");
-    let within = if is_pem { "+/=" } else { "_-." };
-    let is_gap = |c: char| !(c.is_ascii_alphanumeric() || within.contains(c));
+    let key_punctuation = if is_pem { "+/=" } else { "_-." };
+    let is_gap = |c: char| !(c.is_ascii_alphanumeric() || key_punctuation.contains(c));
     let is_key = |word: &str| {
-        word.len() >= MIN_KEY_BYTES && (is_pem || KEY_STARTS.iter().any(|it| word.starts_with(it)))
+        word.len() >= MIN_KEY_BYTES
+            && (is_pem || API_KEY_PREFIXES.iter().any(|prefix| word.starts_with(prefix)))
     };
     if !text.split(is_gap).any(is_key) {
         return text.into();
@@ -111,8 +132,8 @@ fn without_keys(text: &str) -> Cow<'_, str> {
     masked.collect()
 }
 
-/// With each segment masked that is a long run of letters and digits, as a webhook's secret is. An
-/// id with a prefix or dashes stays, as does a file's name.
+/// Masks each segment of a path or URL that has a long run of letters and digits, as a webhook's
+/// secret does. Ids such as `ch_3Nx...`, UUIDs and file names stay visible.
 pub fn without_tokens(path: &str) -> String {
     let is_token = |segment: &str| {
         let is_mixed = |run: &str| {
@@ -128,7 +149,8 @@ pub fn without_tokens(path: &str) -> String {
                 .split(['-', '_', ':'])
                 .any(|run| run.len() >= MIN_TOKEN_SEGMENT_BYTES && is_mixed(run))
     };
-    let segments =
-        path.split('/').map(|it| if is_token(it) { MASK.into() } else { without_keys(it) });
-    Vec::from_iter(segments).join("/")
+    let segments = path
+        .split('/')
+        .map(|segment| if is_token(segment) { MASK.into() } else { without_keys(segment) });
+    segments.collect::<Vec<_>>().join("/")
 }

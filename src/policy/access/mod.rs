@@ -1,4 +1,5 @@
-//! Who may connect, call and approve, where requests may go, and what people are shown.
+//! Access control: who may connect, call and approve, which addresses requests may reach, and what
+//! people are shown of a request.
 
 pub mod address;
 pub mod agents;

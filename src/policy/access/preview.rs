@@ -1,14 +1,16 @@
-//! What approvers are shown of a request. Whatever is left out is said, or an agent could hide an
-//! amount behind padding.
+//! Builds the preview of a request that approvers are shown. The preview states whatever it leaves
+//! out, because otherwise an agent could hide an amount behind padding.
 
 use std::borrow::Cow;
+
+use http::Method;
 
 use super::masking::{MASK, without_secrets, without_tokens};
 use crate::model::approval::{Field, Preview};
 use crate::model::text::{clipped, counted};
 use crate::policy::Policy;
 use crate::policy::keys::effect::{Guarded, deciding_headers};
-use crate::policy::rules::readings::Readings;
+use crate::policy::rules::request_fields::RequestFields;
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::Document;
 use crate::protocol::body::field::{FieldPath, folded};
@@ -19,90 +21,88 @@ const MAX_FIELDS: usize = 500;
 const MAX_NAME_CHARS: usize = 200;
 const MAX_VALUE_CHARS: usize = 4000;
 const MAX_TOTAL_BYTES: usize = 128 * 1024;
+/// Case folding shrinks a name's bytes by at most this factor.
 const MAX_UNFOLDED_RATIO: usize = 3;
 
+/// Lists the request's deciding headers, query parameters and body fields, with secrets masked.
 pub fn of(
     policy: &Policy,
     route: &Route,
     request: &Guarded<'_>,
-    readings: &Readings<'_>,
+    fields: &RequestFields<'_>,
 ) -> Preview {
-    let document = readings.document;
-    let path =
-        request.asked.path.decoded_once().map(|it| format!("/{}", String::from_utf8_lossy(&it)));
-    let methods = request.asked.methods().map(|method| method.as_str());
-    let preview = Preview {
-        method: Vec::from_iter(methods).join(" as "),
-        url: format!(
-            "{}{}",
-            request.origin,
-            clipped(&without_tokens(&String::from_iter(path)), MAX_VALUE_CHARS)
-        ),
-        ..Preview::default()
-    };
-    let tested = route.stakes.raised.iter().flat_map(|(condition, _)| condition.body_fields());
-    let tested = Vec::from_iter(tested.map(|it| folded(it.as_str())));
-    let of_key = Vec::from_iter(route.key_template.body_fields().map(|it| folded(it.as_str())));
-    // Folding is slow, and a path can be long.
-    let is_among = |name: &str, names: &[String]| {
-        names.iter().any(|it| name.len() <= it.len() * MAX_UNFOLDED_RATIO && folded(name) == *it)
-    };
-    let masked = u64::from(preview.url.contains(MASK));
-    let mut showing = Showing { policy, preview, bytes: 0, left_out: 0, cut: 0, masked };
+    let risk_fields = route.stakes.raised.iter().flat_map(|(condition, _)| condition.body_fields());
+    let risk_fields: Vec<_> = risk_fields.map(|field| folded(field.as_str())).collect();
+    let key_fields: Vec<_> =
+        route.key_template.body_fields().map(|field| folded(field.as_str())).collect();
+
+    let mut builder = PreviewBuilder::new(policy, request);
     for (name, value) in deciding_headers(route, request.headers) {
-        showing.add(&format!("@header.{name}"), &String::from_utf8_lossy(value.as_bytes()), false);
+        builder.add(&format!("@header.{name}"), &String::from_utf8_lossy(value.as_bytes()), false);
     }
-    for is_first in [true, false] {
-        let mut show = |name: &str, value: &str| {
-            let is_tested = is_among(name, &tested);
-            if (is_tested || is_among(name, &of_key)) == is_first {
-                showing.add(name, value, is_tested);
+    // The fields that decide the risk or the key go first, so that padding cannot push them out.
+    for wants_important in [true, false] {
+        for_each_field(request.query, fields, &mut |name, value| {
+            let decides_risk = is_among(name, &risk_fields);
+            let is_important = decides_risk || is_among(name, &key_fields);
+            if is_important == wants_important {
+                builder.add(name, value, decides_risk);
             }
-        };
-        for (name, value) in form_pairs(request.query) {
-            show(&format!("?{}", String::from_utf8_lossy(&name)), &String::from_utf8_lossy(&value));
-        }
-        for (name, value) in readings.as_form.iter().skip(1) {
-            if FieldPath::parse(name).is_ok() && !name.contains('"') {
-                show(&format!("if_read_as_a_form.{name}"), value);
-            }
-        }
-        match document {
-            Document::Json(json) => each_leaf(json, &mut String::new(), &mut show),
-            Document::Form(pairs) => pairs.iter().for_each(|(name, value)| show(name, value)),
-            Document::Opaque(_) => {}
-        }
+        });
     }
-    let Showing { mut preview, left_out, cut, masked, .. } = showing;
-    let is_opaque = matches!(document, Document::Opaque(_));
-    let omissions = [
-        is_opaque.then(|| {
-            format!(
-                "a body of {}, which is neither JSON nor a form",
-                counted(request.body.len() as u64, "byte")
-            )
-        }),
-        (left_out > 0).then(|| counted(left_out, "more field")),
-        (cut > 0).then(|| format!("the ends of {}", counted(cut, "long field"))),
-        (masked > 0).then(|| format!("{}, masked as secret", counted(masked, "value"))),
-    ];
-    preview.omissions = omissions.into_iter().flatten().collect();
-    preview
+    let is_opaque = matches!(fields.document, Document::Opaque(_));
+    builder.finish(is_opaque.then_some(request.body.len()))
 }
 
-fn each_leaf(json: &Json, name: &mut String, visit: &mut dyn FnMut(&str, &str)) {
+fn is_among(name: &str, folded_names: &[String]) -> bool {
+    // Folding is slow and a name can be long, so the length is compared first.
+    folded_names
+        .iter()
+        .any(|other| name.len() <= other.len() * MAX_UNFOLDED_RATIO && folded(name) == *other)
+}
+
+/// Calls `visit` with the name and the value of each query parameter and body field.
+fn for_each_field(query: &str, fields: &RequestFields<'_>, visit: &mut dyn FnMut(&str, &str)) {
+    for (name, value) in form_pairs(query) {
+        visit(&format!("?{}", String::from_utf8_lossy(&name)), &String::from_utf8_lossy(&value));
+    }
+    // JSON that is labelled as a form can smuggle `&amount=9` inside a string. The first pair is
+    // only the start of the JSON text.
+    for (name, value) in fields.as_form.iter().skip(1) {
+        if FieldPath::parse(name).is_ok() && !name.contains('"') {
+            visit(&format!("if_read_as_a_form.{name}"), value);
+        }
+    }
+    match fields.document {
+        Document::Json(json) => for_each_leaf(json, &mut String::new(), visit),
+        Document::Form(pairs) => {
+            for (name, value) in pairs {
+                visit(name, value);
+            }
+        }
+        Document::Opaque(_) => {}
+    }
+}
+
+/// Calls `visit` with each value in `json` that holds no other, and its dotted path. `name` is the
+/// path to `json` itself.
+fn for_each_leaf(json: &Json, name: &mut String, visit: &mut dyn FnMut(&str, &str)) {
     let mut below = |step: &str, json: &Json, name: &mut String| {
         let length = name.len();
         name.extend([if length == 0 { "" } else { "." }, &clipped(step, MAX_NAME_CHARS + 1)]);
-        each_leaf(json, name, visit);
+        for_each_leaf(json, name, visit);
         name.truncate(length);
     };
     match json {
         Json::List(items) if !items.is_empty() => {
-            items.iter().enumerate().for_each(|(at, item)| below(&at.to_string(), item, name))
+            for (index, item) in items.iter().enumerate() {
+                below(&index.to_string(), item, name);
+            }
         }
         Json::Object(members) if !members.is_empty() || name.is_empty() => {
-            members.iter().for_each(|(step, member)| below(step, member, name))
+            for (step, member) in members {
+                below(step, member, name);
+            }
         }
         Json::List(_) => visit(name, "[]"),
         Json::Object(_) => visit(name, "{}"),
@@ -112,41 +112,81 @@ fn each_leaf(json: &Json, name: &mut String, visit: &mut dyn FnMut(&str, &str)) 
     }
 }
 
-struct Showing<'a> {
+/// A preview in the making, with counts of what it does not show.
+struct PreviewBuilder<'a> {
     policy: &'a Policy,
     preview: Preview,
-    bytes: usize,
-    left_out: u64,
-    cut: u64,
-    masked: u64,
+    bytes_shown: usize,
+    fields_left_out: u64,
+    fields_cut_short: u64,
+    values_masked: u64,
 }
 
-impl Showing<'_> {
-    fn add(&mut self, name: &str, value: &str, is_tested: bool) {
-        if self.preview.fields.len() == MAX_FIELDS || self.bytes > MAX_TOTAL_BYTES {
-            self.left_out += 1;
+impl<'a> PreviewBuilder<'a> {
+    /// Starts a preview with the request's method and URL.
+    fn new(policy: &'a Policy, request: &Guarded<'_>) -> Self {
+        let segments = request.asked.path.decoded_once();
+        let path: String =
+            segments.map(|segment| format!("/{}", String::from_utf8_lossy(&segment))).collect();
+        let url = format!("{}{}", request.origin, clipped(&without_tokens(&path), MAX_VALUE_CHARS));
+        let methods: Vec<_> = request.asked.methods().map(Method::as_str).collect();
+        Self {
+            policy,
+            values_masked: u64::from(url.contains(MASK)),
+            preview: Preview { method: methods.join(" as "), url, ..Preview::default() },
+            bytes_shown: 0,
+            fields_left_out: 0,
+            fields_cut_short: 0,
+        }
+    }
+
+    fn add(&mut self, name: &str, value: &str, decides_risk: bool) {
+        if self.preview.fields.len() == MAX_FIELDS || self.bytes_shown > MAX_TOTAL_BYTES {
+            self.fields_left_out += 1;
             return;
         }
-        let masked = self.masked(name, value, is_tested);
-        self.masked += u64::from(masked != value);
-        let (name, value) = (clipped(name, MAX_NAME_CHARS), clipped(&masked, MAX_VALUE_CHARS));
-        self.cut += u64::from(matches!(name, Cow::Owned(_)) || matches!(value, Cow::Owned(_)));
-        self.bytes += name.len() + value.len();
+        let masked = self.mask(name, value, decides_risk);
+        if masked != value {
+            self.values_masked += 1;
+        }
+        let name = clipped(name, MAX_NAME_CHARS);
+        let value = clipped(&masked, MAX_VALUE_CHARS);
+        if matches!(name, Cow::Owned(_)) || matches!(value, Cow::Owned(_)) {
+            self.fields_cut_short += 1;
+        }
+        self.bytes_shown += name.len() + value.len();
         self.preview.fields.push(Field { name: name.into(), value: value.into() });
     }
 
-    /// What the risk turns on is masked only if the config says so.
-    fn masked<'v>(&self, name: &str, value: &'v str, is_tested: bool) -> Cow<'v, str> {
+    /// Masks a value. Approvers need to see a field that decides the risk, so such a field is masked
+    /// only if `approvals.mask` lists it or it holds one of the config's secrets.
+    fn mask<'v>(&self, name: &str, value: &'v str, decides_risk: bool) -> Cow<'v, str> {
         let name = name.trim_start_matches('?');
-        let is_listed = |step: &str| self.policy.approvals.mask.iter().any(|it| it == step);
+        let is_listed = |step: &str| self.policy.approvals.mask.iter().any(|listed| listed == step);
         if folded(name).split('.').any(is_listed)
-            || self.policy.secrets().any(|it| it.shows_in(value.as_bytes()))
+            || self.policy.secrets().any(|secret| secret.shows_in(value.as_bytes()))
         {
-            MASK.into()
-        } else if is_tested {
-            value.into()
-        } else {
-            without_secrets(name, value)
+            return MASK.into();
         }
+        if decides_risk { value.into() } else { without_secrets(name, value) }
+    }
+
+    /// Adds the list of omissions. `opaque_body` is the size of a body that has no fields to show.
+    fn finish(mut self, opaque_body: Option<usize>) -> Preview {
+        let omissions = &mut self.preview.omissions;
+        if let Some(bytes) = opaque_body {
+            let size = counted(bytes as u64, "byte");
+            omissions.push(format!("a body of {size}, which is neither JSON nor a form"));
+        }
+        if self.fields_left_out > 0 {
+            omissions.push(counted(self.fields_left_out, "more field"));
+        }
+        if self.fields_cut_short > 0 {
+            omissions.push(format!("the ends of {}", counted(self.fields_cut_short, "long field")));
+        }
+        if self.values_masked > 0 {
+            omissions.push(format!("{}, masked as secret", counted(self.values_masked, "value")));
+        }
+        self.preview
     }
 }

@@ -1,4 +1,4 @@
-//! Where news for people is sent.
+//! The webhooks that are notified when a person is needed, and where their requests are sent.
 
 use std::time::Duration;
 
@@ -14,22 +14,27 @@ use crate::policy::rules::rule::EgressOptions;
 use crate::policy::rules::secret::Secret;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 
-/// Signs for endpoints that have no secret of their own.
+/// The environment variable whose value signs notifications to endpoints that have no `secret`.
 pub const SECRET_VARIABLE: &str = "CONTINUUM_WEBHOOK_SECRET";
 
+/// The webhook settings.
 #[derive(Debug, Default)]
 pub struct Webhooks {
+    /// The start of the links in notifications, unless the config has a `dashboard_url`.
     pub dashboard_base_url: Option<url::Url>,
     pub endpoints: Vec<Endpoint>,
 }
 
+/// One receiver of notifications.
 #[derive(Debug)]
 pub struct Endpoint {
-    /// Its path is often a secret.
+    /// The URL is treated as a secret, because its path often is one.
     pub url: Secret,
+    /// The key that signs each notification.
     pub secret: Option<Secret>,
+    /// The topics that this endpoint is notified of.
     pub events: Vec<Topic>,
-    /// After this, a run that still needs a person is news again.
+    /// How long to wait before notifying again about a run that still needs a person.
     pub re_notify: Duration,
     pub retries: u32,
     pub timeout: Duration,
@@ -82,11 +87,12 @@ impl Policy {
         let (origin, target) = parse_url(url).ok_or(WebhookTargetError::InvalidUrl)?;
         let egress = EgressOptions { allow_private: true, ..EgressOptions::default() };
         let destination = RequestHead::new(&Method::POST, origin, target.path(), &HeaderMap::new())
-            .and_then(|head| self.rule_on_own(&head, &egress))
+            .and_then(|head| self.own_destination(&head, &egress))
             .map_err(WebhookTargetError::Refused)?;
         Ok((destination, target))
     }
 
+    /// Returns the URL that links to the dashboard start with, if one is configured.
     pub fn dashboard_base(&self) -> Option<&url::Url> {
         self.dashboard_url.as_ref().or(self.webhooks.dashboard_base_url.as_ref())
     }

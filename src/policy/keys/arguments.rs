@@ -190,8 +190,11 @@ mod tests {
     use super::*;
 
     fn keys(json: &str, base: &str) -> (Key, Vec<Key>) {
-        let places = Places { base: Some(base.into()), user_home: Some("/home/u".into()) };
-        Arguments::parse(json, &Limits::default()).unwrap().keys(&places, &Salt([7; 32])).unwrap()
+        let directories = Places { base: Some(base.into()), user_home: Some("/home/u".into()) };
+        Arguments::parse(json, &Limits::default())
+            .unwrap()
+            .keys(&directories, &Salt([7; 32]))
+            .unwrap()
     }
 
     fn finds(later: &str, earlier: &str) -> bool {

@@ -1,5 +1,6 @@
-//! Names the fields in which a request differs from an earlier one, of which only digests are kept.
-//! The names are advice for the caller, and decide nothing.
+//! Names the fields in which a request differs from an earlier one. The ledger keeps only short
+//! digests of the earlier request's fields. The names are a hint in a refusal, and never decide
+//! anything.
 
 use std::collections::BTreeMap;
 
@@ -9,17 +10,19 @@ use crate::protocol::body::document::{Document, hash_json};
 use crate::protocol::body::field::FieldPath;
 use crate::protocol::body::json::Json;
 
-/// A request with more fields keeps no digests.
+/// No digests are kept for a request that has more fields than this.
 const MAX_FIELDS: usize = 32;
 const MAX_NAME_CHARS: usize = 64;
-/// Each field is kept as this many bytes of its name's digest, and as many of its value's.
+/// Each field is stored as this many bytes of its name's digest, and as many of its value's digest.
 const DIGEST_BYTES: usize = 3;
 
-type Short = [u8; DIGEST_BYTES];
+type ShortDigest = [u8; DIGEST_BYTES];
 
+/// A digest of each of a request's fields.
 pub struct FieldDigests {
     salt: Salt,
-    /// Past [`MAX_FIELDS`] it takes one more, which marks it as incomplete.
+    /// The unfinished hash of each field's values, by name. One entry beyond [`MAX_FIELDS`] is
+    /// accepted, to mark the set as incomplete.
     values: BTreeMap<String, Parts>,
 }
 
@@ -32,32 +35,37 @@ impl FieldDigests {
         self.values.len() > MAX_FIELDS
     }
 
+    /// Returns the hash to add a field's value to, or `None` if there are too many fields.
     fn entry(&mut self, name: String) -> Option<&mut Parts> {
         let is_overfull = self.is_overfull();
         (!is_overfull).then(|| self.values.entry(name).or_insert_with(|| Parts::new("field")))
     }
 
+    /// Adds a field. The values of a repeated name go into one digest, in order.
     pub fn add(&mut self, name: String, value: &[u8]) {
-        self.entry(name).map(|parts| parts.add(value));
+        if let Some(parts) = self.entry(name) {
+            parts.add(value);
+        }
     }
 
-    /// Adds the fields of a body: those under `compared`, or all. A list counts as one field.
+    /// Adds a body's fields: those under `compared` if it is given, or else all. A list counts as
+    /// one field.
     pub fn add_body(&mut self, body: &Document, compared: Option<&[FieldPath]>) {
-        let counts = |name: &str| {
+        let is_compared = |name: &str| {
             compared.is_none_or(|fields| fields.iter().any(|field| field.below(name).is_some()))
         };
         match body {
             Document::Opaque(_) => {}
             Document::Form(pairs) => {
-                for (name, value) in pairs.iter().filter(|(name, _)| counts(name)) {
+                for (name, value) in pairs.iter().filter(|(name, _)| is_compared(name)) {
                     self.add(name.clone(), value.as_bytes());
                 }
             }
-            Document::Json(root) => self.add_json(root, "", &counts),
+            Document::Json(root) => self.add_json(root, "", &is_compared),
         }
     }
 
-    fn add_json(&mut self, json: &Json, name: &str, counts: &dyn Fn(&str) -> bool) {
+    fn add_json(&mut self, json: &Json, name: &str, is_compared: &dyn Fn(&str) -> bool) {
         match json {
             _ if self.is_overfull() => {}
             Json::Object(members) => {
@@ -66,20 +74,24 @@ impl FieldDigests {
                     self.add_json(
                         member,
                         &format!("{name}{dot}{}", clipped(step, MAX_NAME_CHARS)),
-                        counts,
+                        is_compared,
                     );
                 }
             }
-            _ if name.is_empty() || !counts(name) => {}
-            _ => self.entry(name.into()).into_iter().for_each(|parts| hash_json(parts, json)),
+            _ if name.is_empty() || !is_compared(name) => {}
+            _ => {
+                if let Some(parts) = self.entry(name.into()) {
+                    hash_json(parts, json);
+                }
+            }
         }
     }
 
-    /// Lists each name with its short digest and its value's.
-    fn digests(&self) -> impl Iterator<Item = (&str, [Short; 2])> {
+    /// Lists each field's name, with the short digests of that name and of its value.
+    fn digests(&self) -> impl Iterator<Item = (&str, [ShortDigest; 2])> {
         let short = |parts: &Parts| {
             let digest = self.salt.conceal(parts.finish());
-            std::array::from_fn(|place| digest.0[place])
+            std::array::from_fn(|index| digest.0[index])
         };
         let values = self.values.iter().filter(|_| !self.is_overfull());
         values.map(move |(name, value)| {
@@ -87,11 +99,14 @@ impl FieldDigests {
         })
     }
 
+    /// Returns the bytes that the ledger stores. They are empty if there were too many fields.
     pub fn encode(&self) -> Vec<u8> {
         self.digests().flat_map(|(_, digests)| digests).flatten().collect()
     }
 
-    /// Compares with what [`Self::encode`] gave for the earlier request.
+    /// Names the fields that are new or changed. `earlier` is what [`Self::encode`] returned for
+    /// the earlier request. A field that has disappeared cannot be named, because only its digest
+    /// is known.
     pub fn differences(&self, earlier: &[u8]) -> Vec<String> {
         if earlier.is_empty() || self.is_overfull() {
             return Vec::new();
@@ -101,12 +116,11 @@ impl FieldDigests {
             pairs.iter().map(|[name, value]| (*name, *value)).collect();
         let differing =
             self.digests().filter(|(_, [name, value])| unmatched.remove(name) != Some(*value));
-        let mut names = Vec::from_iter(
-            differing.map(|(name, _)| format!("`{}`", clipped(name, MAX_NAME_CHARS))),
-        );
-        names.extend(
-            (!unmatched.is_empty()).then(|| "a field that only the first request had".into()),
-        );
+        let mut names: Vec<_> =
+            differing.map(|(name, _)| format!("`{}`", clipped(name, MAX_NAME_CHARS))).collect();
+        if !unmatched.is_empty() {
+            names.push("a field that only the first request had".into());
+        }
         names
     }
 }

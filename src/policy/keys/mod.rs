@@ -1,4 +1,5 @@
-//! Derives the key and the fingerprint of a side effect.
+//! Derives the key that names a side effect, and the fingerprint that tells a retry from a
+//! different request. [`effect`] does this for an HTTP request, and [`arguments`] for a tool call.
 
 pub mod arguments;
 mod differences;

@@ -1,4 +1,5 @@
-//! How many sends that may have been performed one key gets.
+//! Attempt budgets: how many times one key may be sent. Only sends that may have been performed
+//! count.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use crate::policy::rules::rule::{OnDuplicate, Route};
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 3;
 
-/// `budgets.json`.
+/// The contents of `budgets.json`: a default budget, and one for each listed action type.
 #[derive(Debug, Default)]
 pub struct Budgets {
     pub default: Option<u32>,
@@ -25,7 +26,8 @@ impl Budgets {
 pub const UNLIMITED: u32 = u32::MAX;
 
 impl Policy {
-    /// A write that sets a state is sent however often it has failed.
+    /// Returns the budget of a key on this route. A route with `on_duplicate = "send"` only sets a
+    /// state, so it has no limit unless it gives `max_attempts`.
     pub fn route_budget(&self, route: &Route) -> u32 {
         if route.on_duplicate == OnDuplicate::Send {
             return route.max_attempts.unwrap_or(UNLIMITED);
@@ -33,12 +35,14 @@ impl Policy {
         route.max_attempts.unwrap_or_else(|| self.budgets.of(&route.action_type))
     }
 
-    /// The largest among the type's routes, since a claim does not say which will send it.
+    /// Returns the largest budget among the type's routes, because a claim does not say which route
+    /// its request will take.
     pub fn type_budget(&self, action_type: &ActionType) -> u32 {
         let budgets = self.routes_of(action_type).map(|route| self.route_budget(route));
         budgets.max().unwrap_or_else(|| self.budgets.of(action_type))
     }
 
+    /// Lists the routes that have this action type.
     pub fn routes_of(&self, action_type: &ActionType) -> impl Iterator<Item = &Route> {
         self.routes.iter().map(AsRef::as_ref).filter(move |route| route.action_type == *action_type)
     }

@@ -1,4 +1,5 @@
-//! Decides what became of a side effect, from a response or a probe.
+//! Decides what became of a side effect, from a response or a probe, and how often it may be
+//! attempted.
 
 pub mod budget;
 pub mod probe;

@@ -1,4 +1,4 @@
-//! Rules of one kind in the config's order, with a quick way to those that a host could meet.
+//! An index of rules by host, so that a request is tested only against the rules for its own host.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::rule::{Allow, Route, Rule};
 use crate::protocol::host::{Host, HostPattern};
 
+/// A deny, a route or an allow. Each has a [`Rule`] that says which requests it is about.
 pub trait HasRule {
     fn rule(&self) -> &Rule;
 }
@@ -28,13 +29,15 @@ impl HasRule for Allow {
     }
 }
 
-/// Each list holds places in `all`, rising.
+/// The rules of one kind, in the config's order. The lists hold ascending positions in `all`.
 #[derive(Debug)]
 pub struct ByHost<T> {
     all: Vec<T>,
-    /// By a name, or by a domain with its leading dot.
+    /// The rules for a name such as `a.com`, and those for `*.a.com` under the key `.a.com`.
     named: HashMap<String, Vec<usize>>,
+    /// The rules for an IP address or a network.
     addressed: Vec<usize>,
+    /// The rules for `*`.
     anywhere: Vec<usize>,
 }
 
@@ -47,7 +50,7 @@ impl<T> Default for ByHost<T> {
 impl<T: HasRule> From<Vec<T>> for ByHost<T> {
     fn from(all: Vec<T>) -> Self {
         let mut index = Self::default();
-        for (place, rule) in all.iter().enumerate() {
+        for (position, rule) in all.iter().enumerate() {
             let list = match &rule.rule().site.pattern {
                 HostPattern::Exact(Host::Name(name)) | HostPattern::Under(name) => {
                     index.named.entry(name.clone()).or_default()
@@ -55,35 +58,35 @@ impl<T: HasRule> From<Vec<T>> for ByHost<T> {
                 HostPattern::Exact(Host::Ip(_)) | HostPattern::Range(_) => &mut index.addressed,
                 HostPattern::Any => &mut index.anywhere,
             };
-            list.push(place);
+            list.push(position);
         }
         Self { all, ..index }
     }
 }
 
 impl<T: HasRule> ByHost<T> {
-    /// The rules whose host pattern fits `host`.
+    /// Returns the rules whose host pattern matches `host`, in the config's order.
     pub fn on(&self, host: &Host) -> Vec<&T> {
-        let mut places = self.anywhere.clone();
+        let mut positions = self.anywhere.clone();
         match host {
             Host::Ip(_) => {
-                let fits = |place: &&usize| self.all[**place].rule().site.pattern.fits(host);
-                places.extend(self.addressed.iter().filter(fits));
+                let fits = |position: &&usize| self.all[**position].rule().site.pattern.fits(host);
+                positions.extend(self.addressed.iter().filter(fits));
             }
             Host::Name(name) => {
                 let domains = name.match_indices('.').map(|(at, _)| &name[at..]);
-                places.extend(
-                    domains.chain([&name[..]]).filter_map(|it| self.named.get(it)).flatten(),
+                positions.extend(
+                    domains.chain([&name[..]]).filter_map(|name| self.named.get(name)).flatten(),
                 );
             }
         }
-        places.sort_unstable();
-        places.into_iter().map(|place| &self.all[place]).collect()
+        positions.sort_unstable();
+        positions.into_iter().map(|position| &self.all[position]).collect()
     }
 
-    /// The rules that name an address or a network.
+    /// Lists the rules that name an IP address or a network.
     pub fn addressed(&self) -> impl Iterator<Item = &T> {
-        self.addressed.iter().map(|place| &self.all[*place])
+        self.addressed.iter().map(|position| &self.all[*position])
     }
 }
 
@@ -101,7 +104,7 @@ mod tests {
     use crate::testing::samples::policy;
 
     #[test]
-    fn it_finds_just_what_a_scan_would_in_the_same_order() {
+    fn the_index_finds_what_a_scan_would_in_the_same_order() {
         let patterns = [
             "*.b.test",
             "a.b.test",
@@ -118,9 +121,10 @@ mod tests {
             ["a.b.test", "c.a.b.test", "b.test", "ab.test", "test", "10.1.1.1", "11.1.1.1", "[::1]"]
         {
             let host = Host::parse(host).unwrap();
-            let scanned = policy.denies.iter().filter(|it| it.site.pattern.fits(&host));
-            let found = policy.denies.on(&host).into_iter().map(|it| it.line);
-            assert_eq!(Vec::from_iter(found), Vec::from_iter(scanned.map(|it| it.line)), "{host}");
+            let scanned = policy.denies.iter().filter(|deny| deny.site.pattern.fits(&host));
+            let found = policy.denies.on(&host).into_iter().map(|deny| deny.line);
+            let scanned: Vec<_> = scanned.map(|deny| deny.line).collect();
+            assert_eq!(found.collect::<Vec<_>>(), scanned, "{host}");
         }
     }
 }

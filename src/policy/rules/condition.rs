@@ -1,4 +1,9 @@
-//! Conditions on a message: `{ field = "ok", equals = true }`, `{ status = 404 }`, `{ graphql = "query" }`.
+//! Conditions on a request or a response, such as `{ field = "ok", equals = true }`, `{ status =
+//! 404 }` and `{ graphql = "query" }`.
+//!
+//! Testing a condition has three results. `Some(true)` and `Some(false)` are certain. `None` means
+//! that it cannot be decided, as when the field is repeated, and each caller then takes its safe
+//! choice.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -13,10 +18,11 @@ use crate::protocol::body::field::{FieldPath, folded};
 use crate::protocol::body::json::compare_decimals;
 use crate::protocol::graphql::{self, Operation};
 
-/// A status, or a class such as `4xx`.
+/// One HTTP status, or a class of them such as `4xx`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Statuses {
     One(u16),
+    /// Every status with this first digit.
     Class(u16),
 }
 
@@ -51,19 +57,23 @@ impl fmt::Display for Statuses {
     }
 }
 
+/// What a condition requires of its field's value.
 #[derive(Clone, Debug)]
 pub enum Test {
-    /// In the form that [`super::document::Scalar::loosely`] gives.
+    /// `equals` or `one_of`. The values are in the form that [`Scalar::loosely`] returns.
     OneOf(Vec<String>),
+    /// `equals = []`.
     EmptyList,
-    /// Null counts as absent.
+    /// `exists = true`: the field is present and not null. `exists = false`: the field is null, or
+    /// its parent is present and it is not.
     Exists(bool),
-    /// How the field's number compares with this plain decimal.
+    /// `above` or `below`: the field's number is greater or less than this plain decimal.
     Compares(Ordering, String),
 }
 
 impl Test {
-    /// Tests a header, a query parameter or a path parameter. `None` if the value cannot be told.
+    /// Tests the value of a header, a query parameter or a path parameter. Returns `None` if the
+    /// value is unclear, or is not of a kind that the test can be applied to.
     pub fn passes(&self, value: Result<Scalar, Unusable>) -> Option<bool> {
         match (value, self) {
             (Err(Unusable::Repeated | Unusable::OpaqueBody | Unusable::Ambiguous), _) => None,
@@ -73,7 +83,7 @@ impl Test {
             (_, Self::Exists(wanted)) => Some(*wanted),
             (_, Self::EmptyList) => Some(false),
             (Ok(value), Self::OneOf(values)) => {
-                Some(values.iter().any(|own| own == value.loosely()))
+                Some(values.iter().any(|listed| listed == value.loosely()))
             }
             (Err(Unusable::Empty), Self::OneOf(values)) => {
                 Some(values.iter().any(String::is_empty))
@@ -88,7 +98,7 @@ impl Test {
     /// Tests a field of a body, which may also be a list or lie inside an object.
     pub fn passes_in(&self, body: &Document, field: &FieldPath) -> Option<bool> {
         match (body.scalar(field), self) {
-            // `data.0` is not absent from an error page that has no `data` at all.
+            // An error page that has no `data` at all does not prove that `data.0` is absent.
             (Err(Unusable::Missing), Self::Exists(false)) => {
                 body.has_parent_of(field).then_some(true)
             }
@@ -99,15 +109,18 @@ impl Test {
 
     /// Whether `value` is one of the listed values, if letter case is ignored as many APIs do.
     pub fn lists_in_any_case(&self, value: &str) -> bool {
-        matches!(self, Self::OneOf(values) if values.iter().any(|own| folded(own) == folded(value)))
+        matches!(self, Self::OneOf(values) if values.iter().any(|listed| folded(listed) == folded(value)))
     }
 }
 
-/// Every part that is given must hold.
+/// A condition from the config. It holds if every part that is given holds.
 #[derive(Clone, Debug, Default)]
 pub struct Condition {
+    /// `status`: the response has one of these statuses.
     pub statuses: Vec<Statuses>,
+    /// `field`, with the test of its value.
     pub field: Option<(Source, Test)>,
+    /// `graphql`: the request is a GraphQL query, or a mutation.
     pub graphql: Option<Operation>,
     /// `graphql_field`: the request's operation selects only top-level fields with these names.
     pub graphql_fields: Vec<String>,
@@ -115,7 +128,8 @@ pub struct Condition {
     pub graphql_errors: Vec<String>,
 }
 
-/// Joins the parts of a condition. One part that does not hold decides it, even if another cannot be told.
+/// Combines the results of a condition's parts. One part that certainly fails makes the whole fail,
+/// even if another part cannot be decided.
 pub fn all_hold(parts: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
     let mut verdict = Some(true);
     for part in parts {
@@ -129,7 +143,8 @@ pub fn all_hold(parts: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
 }
 
 impl Condition {
-    /// Tests a response. Returns `None` if the answer cannot be told. `body` is `None` if it could not be read.
+    /// Tests a response, whose `body` is `None` if it could not be read. Returns `None` if the
+    /// condition cannot be decided.
     pub fn holds_for(
         &self,
         status: StatusCode,
@@ -139,7 +154,8 @@ impl Condition {
         if !self.statuses.is_empty() && !self.statuses.iter().any(|statuses| statuses.has(status)) {
             return Some(false);
         }
-        // An error lacks every field, so a field's absence says nothing unless that status is expected.
+        // An error response lacks every field, so a field's absence proves nothing unless the
+        // condition names that status.
         if self.statuses.is_empty()
             && !status.is_success()
             && matches!(self.field, Some((_, Test::Exists(false))))
@@ -167,6 +183,7 @@ impl Condition {
         body.scalar(field).is_ok_and(|value| test.lists_in_any_case(value.loosely()))
     }
 
+    /// Returns what the condition's `field` names, if it has one.
     pub fn source(&self) -> Option<&Source> {
         self.field.as_ref().map(|(source, _)| source)
     }
@@ -181,7 +198,7 @@ impl Condition {
         named.into_iter().chain(FieldPath::parse(graphql::DOCUMENT).ok().filter(|_| reads_graphql))
     }
 
-    /// As the config would spell it.
+    /// Returns the condition in the config's own terms.
     pub fn to_json(&self) -> serde_json::Value {
         let mut json = json!({});
         if !self.statuses.is_empty() {
@@ -210,7 +227,7 @@ impl Condition {
         json
     }
 
-    /// Whether no request can meet both.
+    /// Whether it is certain that no request meets both conditions.
     pub fn excludes(&self, other: &Self) -> bool {
         let by_field = match (&self.field, &other.field) {
             (Some((a, ours)), Some((b, theirs))) if a == b => match (ours, theirs) {

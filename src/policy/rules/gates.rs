@@ -1,4 +1,5 @@
-//! The tools of a coding agent that need a claim.
+//! Gated tools: the tools of a coding agent that may run only on a claim. A hook enforces this,
+//! because such a tool's effect does not pass through the proxy.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,14 +9,16 @@ use crate::policy::keys::template::Template;
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// By each tool's name.
+/// The gated tools, by name.
 pub type Gates = BTreeMap<Name, Gate>;
 
+/// How the calls of one tool become actions.
 #[derive(Debug)]
 pub struct Gate {
     pub action_type: ActionType,
+    /// The template that makes a key from the tool's arguments.
     pub key_template: Template,
-    /// With no word of a call by then, its action is unknown.
+    /// If no result of a call is reported within this time, its action's outcome becomes unknown.
     pub timeout: Duration,
 }
 
@@ -23,19 +26,20 @@ pub struct Gate {
 /// is `mcp__billing__send_invoice` in Codex and `mcp_billing_send-invoice` in Gemini CLI, which also
 /// puts `...` in place of the middle of a long name.
 pub fn find<'g>(gates: &'g Gates, tool: &Name) -> Option<&'g Gate> {
-    let shortened = tool.as_str().split_once("...").map(|(start, end)| (plain(start), plain(end)));
+    let shortened =
+        tool.as_str().split_once("...").map(|(start, end)| (normalised(start), normalised(end)));
     let is_same = |name: &Name| {
-        let name = plain(name.as_str());
+        let name = normalised(name.as_str());
         match &shortened {
             Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-            None => name == plain(tool.as_str()),
+            None => name == normalised(tool.as_str()),
         }
     };
     gates.get(tool).or_else(|| Some(gates.iter().find(|(name, _)| is_same(name))?.1))
 }
 
-/// The name's words in lower case, with one `_` between them.
-fn plain(name: &str) -> String {
+/// Returns the name's words in lower case, with one `_` between them.
+fn normalised(name: &str) -> String {
     let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    Vec::from_iter(words).join("_").to_lowercase()
+    words.collect::<Vec<_>>().join("_").to_lowercase()
 }

@@ -1,11 +1,12 @@
-//! The rules, and finding the one that a request meets.
+//! The deny, route and allow rules, and the search for the one that a request matches. Start at
+//! [`rule`] for the types and at [`matching`] for the search.
 
 pub mod by_host;
 pub mod condition;
 pub mod gates;
 pub mod matching;
 pub mod parent_proxy;
-pub mod readings;
+pub mod request_fields;
 pub mod rule;
 pub mod secret;
 pub mod transparent;

@@ -1,26 +1,31 @@
-//! `upstream_proxy`: a proxy that the gateway itself must go through.
+//! The `upstream_proxy` setting: another proxy that the gateway itself must send its traffic
+//! through.
 
 use super::secret::Secret;
 use crate::protocol::host::{Endpoint, Host, Scheme, Site, WebOrigin};
 
+/// The proxy that connections to upstreams go through.
 #[derive(Debug)]
 pub struct ParentProxy {
     pub origin: WebOrigin,
-    /// `user:password`
+    /// The proxy's login, as `user:password`.
     pub credentials: Option<Secret>,
+    /// The hosts that are dialled directly.
     pub except: Vec<Site>,
-    /// Whether names are resolved here as well, for the address guard.
+    /// Whether the gateway also resolves each name itself, so that the address guard can check it.
     pub check_addresses: bool,
 }
 
 impl ParentProxy {
-    pub fn excepts(&self, scheme: Scheme, target: &Endpoint) -> bool {
+    /// Whether `except` lists this target.
+    pub fn is_bypassed_for(&self, scheme: Scheme, target: &Endpoint) -> bool {
         let fits =
             |site: &Site| site.pattern.fits(&target.host) && site.covers(scheme, target.port);
         self.except.iter().any(fits)
     }
 
-    /// To a proxy on another machine, loopback would mean that machine.
+    /// Whether the proxy can be asked to dial `host`. A proxy on another machine would take a
+    /// loopback address for its own.
     pub fn can_reach(&self, host: &Host) -> bool {
         !host.is_loopback() || self.origin.endpoint.host.is_loopback()
     }

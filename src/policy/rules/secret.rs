@@ -1,4 +1,8 @@
-//! Values that a config names and does not hold: `"Bearer ${STRIPE_KEY}"`, `"${file:token.txt}"`.
+//! Secrets that a config refers to without containing them, such as `"Bearer ${STRIPE_KEY}"` and
+//! `"${file:token.txt}"`.
+//!
+//! The config is compiled with [`Secret::parse`], which does no I/O. A process that needs the value
+//! then calls [`Secret::fill`].
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,20 +16,25 @@ use crate::model::digest::Digest;
 use crate::model::mistake::Mistake;
 use crate::policy::Policy;
 
-/// A shorter value could turn up in any response by chance.
+/// A secret shorter than this is not searched for, because it could turn up in any response by
+/// chance.
 const MIN_RECOGNISED_BYTES: usize = 8;
+/// The environment variable from which an operator's commands take their token.
 pub const OPERATOR_VARIABLE: &str = "CONTINUUM_OPERATOR_TOKEN";
-const PERSONS_VARIABLES: [&str; 4] = [
+/// The variables with which an agent could approve its own requests or forge notifications.
+const OPERATOR_ONLY_VARIABLES: [&str; 4] = [
     OPERATOR_VARIABLE,
     "CONTINUUM_MCP_CONFIRM_TOKEN",
     "CONTINUUM_SERVE_CONFIRM_TOKEN",
     crate::policy::access::webhooks::SECRET_VARIABLE,
 ];
 
+/// Where a part of a secret is read from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
+    /// An environment variable.
     Variable(String),
-    /// As written: relative to the config file.
+    /// A file, whose path is relative to the config file.
     File(PathBuf),
 }
 
@@ -49,48 +58,53 @@ pub enum SecretError<E> {
     NotText { sources: String },
 }
 
-enum Part {
+enum SecretPart {
     Text(String),
     From(Source),
 }
 
-struct Filled {
+/// A secret after its sources have been read.
+struct SecretValue {
+    /// The complete value, such as `Bearer sk_123`.
     whole: HeaderValue,
+    /// The digest of `whole`.
     digest: Digest,
-    /// What the sources held.
+    /// What each source held, such as `sk_123`.
     values: Vec<String>,
 }
 
-/// It shows only its sources, since the text around them may be a secret that was written out.
+/// A secret value from the config. `Display` and `Debug` show only its sources, because the text
+/// around them may itself be a secret that was written out.
 pub struct Secret {
-    parts: Vec<Part>,
-    filled: OnceLock<Filled>,
+    parts: Vec<SecretPart>,
+    filled: OnceLock<SecretValue>,
 }
 
 impl Secret {
-    /// No error quotes `written`.
+    /// Parses text with `${NAME}` and `${file:PATH}` references. No error quotes `written`.
     pub fn parse(written: &str) -> Result<Self, Mistake> {
         let wrong = |cause: &str| {
             Mistake::new(cause, "write ${NAME} or ${file:PATH}, or $$ for a plain dollar sign")
         };
-        let (mut parts, mut rest) = (Vec::new(), written);
+        let mut parts = Vec::new();
+        let mut rest = written;
         while let Some((text, after)) = rest.split_once('$') {
-            parts.push(Part::Text(text.into()));
+            parts.push(SecretPart::Text(text.into()));
             rest = if let Some(inside) = after.strip_prefix('{') {
                 let (name, after) =
                     inside.split_once('}').ok_or_else(|| wrong("a ${ is not closed"))?;
-                let source =
-                    source(name.trim()).ok_or_else(|| wrong("this names no variable or file"))?;
-                parts.push(Part::From(source));
+                let source = parse_source(name.trim())
+                    .ok_or_else(|| wrong("this names no variable or file"))?;
+                parts.push(SecretPart::From(source));
                 after
             } else if after.starts_with(|c: char| c.is_ascii_uppercase()) {
                 return Err(wrong("a variable needs braces here"));
             } else {
-                parts.push(Part::Text("$".into()));
+                parts.push(SecretPart::Text("$".into()));
                 after.strip_prefix('$').unwrap_or(after)
             };
         }
-        parts.push(Part::Text(rest.into()));
+        parts.push(SecretPart::Text(rest.into()));
         if written.contains(char::is_control) {
             return Err(Mistake::new(
                 "this value has a line break or a control character",
@@ -102,12 +116,13 @@ impl Secret {
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.parts.iter().filter_map(|part| match part {
-            Part::From(source) => Some(source),
-            Part::Text(_) => None,
+            SecretPart::From(source) => Some(source),
+            SecretPart::Text(_) => None,
         })
     }
 
-    /// `read` gives a source's content, or why it cannot. No error quotes a value.
+    /// Reads the secret's sources with `read`, and keeps the value. If the secret has a value
+    /// already, that one stays. No error quotes a value.
     pub fn fill<E>(
         &self,
         read: impl Fn(&Source) -> Result<String, E>,
@@ -116,8 +131,8 @@ impl Secret {
         let mut values = Vec::new();
         for part in &self.parts {
             match part {
-                Part::Text(text) => whole.push_str(text),
-                Part::From(source) => {
+                SecretPart::Text(text) => whole.push_str(text),
+                SecretPart::From(source) => {
                     let content = read(source)
                         .map_err(|cause| SecretError::Unreadable(source.clone(), cause))?;
                     let value = content.trim();
@@ -133,26 +148,28 @@ impl Secret {
         let mut whole = HeaderValue::try_from(whole)
             .map_err(|_| SecretError::NotText { sources: self.to_string() })?;
         whole.set_sensitive(true);
-        self.filled.get_or_init(|| Filled { whole, digest, values });
+        self.filled.get_or_init(|| SecretValue { whole, digest, values });
         Ok(())
     }
 
-    /// `None` until it is filled, which only a process that needs it does.
+    /// Returns the value, or `None` if this process has not filled the secret.
     pub fn value(&self) -> Option<&HeaderValue> {
         self.filled.get().map(|filled| &filled.whole)
     }
 
-    /// Compares digests, so that the time taken tells nothing of the value or its length.
+    /// Whether the value has this digest. The time taken reveals nothing about the value or its
+    /// length.
     pub fn has_digest(&self, digest: &Digest) -> bool {
         self.filled.get().is_some_and(|filled| filled.digest.0.ct_eq(&digest.0).into())
     }
 
-    /// Whether `bytes` spell out what one of its sources held.
+    /// Whether `bytes` contain what one of the secret's sources held.
     pub fn shows_in(&self, bytes: &[u8]) -> bool {
         self.recognisable().any(|value| memchr::memmem::find(bytes, value).is_some())
     }
 
-    /// Whether `bytes` are just that.
+    /// Whether `bytes`, apart from surrounding whitespace, are exactly what one of its sources
+    /// held.
     pub fn is_copied_in(&self, bytes: &[u8]) -> bool {
         self.recognisable().any(|value| value == bytes.trim_ascii())
     }
@@ -163,7 +180,8 @@ impl Secret {
     }
 }
 
-fn source(name: &str) -> Option<Source> {
+/// Parses what stands between `${` and `}`.
+fn parse_source(name: &str) -> Option<Source> {
     match name.split_once(':') {
         Some((kind, path)) => (kind.trim().eq_ignore_ascii_case("file") && !path.trim().is_empty())
             .then(|| Source::File(path.trim().into())),
@@ -189,20 +207,28 @@ impl fmt::Debug for Secret {
 }
 
 impl Policy {
-    /// The environment variables that no agent may have.
+    /// Returns the environment variables that must be kept from agents.
     pub fn secret_variables(&self) -> BTreeSet<&str> {
         let named = self.secrets().flat_map(Secret::sources).filter_map(|source| match source {
             Source::Variable(name) => Some(name.as_str()),
             Source::File(_) => None,
         });
-        named.chain(PERSONS_VARIABLES).collect()
+        named.chain(OPERATOR_ONLY_VARIABLES).collect()
     }
 
+    /// Lists every secret in the config.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        (self.passages().flat_map(|(_, passage)| &passage.set_headers).map(|(_, secret)| secret))
+        self.passages()
+            .flat_map(|(_, egress)| &egress.set_headers)
+            .map(|(_, secret)| secret)
             .chain(self.agents.iter().filter_map(|agent| agent.token.as_ref()))
             .chain(self.operators.iter().filter_map(|operator| operator.secret.as_ref()))
-            .chain(self.webhooks.endpoints.iter().flat_map(|it| it.secret.iter().chain([&it.url])))
+            .chain(
+                self.webhooks
+                    .endpoints
+                    .iter()
+                    .flat_map(|endpoint| endpoint.secret.iter().chain([&endpoint.url])),
+            )
             .chain(self.upstream_proxy.iter().filter_map(|proxy| proxy.credentials.as_ref()))
     }
 }

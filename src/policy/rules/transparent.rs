@@ -1,5 +1,8 @@
-//! Where an isolated command's own connections land. Each name that it looks up gets an address of
-//! its own, so the address that it then dials tells the name, whatever protocol follows.
+//! DNS for a command that runs in network isolation and connects directly, ignoring the proxy
+//! settings.
+//!
+//! Each name that the command looks up gets a stand-in address of its own. When the command
+//! connects to that address, the gateway knows which name it meant, whatever protocol follows.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -12,39 +15,47 @@ use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use crate::policy::Policy;
 use crate::protocol::host::Host;
 
-/// Set aside for benchmarks (RFC 2544), so no real host has one.
+/// The network that stand-in addresses come from. It is reserved for benchmarks (RFC 2544), so no
+/// real host is in it.
 pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
-/// The namespace's own address. Names past the limit share it, and are told apart by SNI or `Host`.
+/// The address of the network namespace itself. Names beyond [`MAX_NAMES`] all resolve to it, and
+/// are then told apart by SNI or `Host`.
 pub const SHARED_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const FIRST_ADDRESS: u32 = SHARED_ADDRESS.to_bits() + 1;
 const MAX_NAMES: usize = 32_768;
 const TTL_SECONDS: u32 = 300;
 
+/// The names that have been looked up. A name's position in the set determines its stand-in
+/// address.
 #[derive(Default)]
 pub struct Names(IndexSet<Host>);
 
 impl Names {
+    /// Returns a name's stand-in address, and assigns one if the name is new.
     fn address_of(&mut self, name: Host) -> Ipv4Addr {
         let has_room = self.0.len() < MAX_NAMES;
-        let place =
+        let index =
             self.0.get_index_of(&name).or_else(|| has_room.then(|| self.0.insert_full(name).0));
-        place.map_or(SHARED_ADDRESS, |place| Ipv4Addr::from_bits(FIRST_ADDRESS + place as u32))
+        index.map_or(SHARED_ADDRESS, |index| Ipv4Addr::from_bits(FIRST_ADDRESS + index as u32))
     }
 
-    /// The name that was given this address, or else the address itself.
+    /// Returns the name that `address` stands for, or the address itself if it stands for none.
     pub fn host_at(&self, address: IpAddr) -> Host {
-        let place = match address.to_canonical() {
+        let index = match address.to_canonical() {
             IpAddr::V4(address) => address.to_bits().checked_sub(FIRST_ADDRESS),
             IpAddr::V6(_) => None,
         };
-        let name = place.and_then(|place| self.0.get_index(place as usize));
+        let name = index.and_then(|index| self.0.get_index(index as usize));
         name.cloned().unwrap_or(Host::Ip(address.to_canonical()))
     }
 
-    /// The answer to a DNS query. A name that no rule has resolves too, so that its request is
-    /// refused with a reason and logged.
+    /// Returns the reply to a DNS query, or `None` if the packet is not a query with one question.
+    ///
+    /// Even a name that no rule mentions resolves, so that the request to it is refused with a
+    /// reason and logged. Only A records are given.
     pub fn answer(&mut self, query: &[u8]) -> Option<Vec<u8>> {
-        let query = Packet::parse(query).ok().filter(|it| !it.has_flags(PacketFlag::RESPONSE))?;
+        let query =
+            Packet::parse(query).ok().filter(|packet| !packet.has_flags(PacketFlag::RESPONSE))?;
         let [question] = query.questions.as_slice() else { return None };
         let mut reply = Packet::new_reply(query.id());
         reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
@@ -63,12 +74,14 @@ impl Names {
 }
 
 impl Policy {
-    /// The ports that routes and allows send to, and the web's own two.
+    /// Returns the ports on which to accept direct connections: 80, 443, and those that routes and
+    /// allows send to.
     pub fn landing_ports(&self) -> BTreeSet<u16> {
         self.exits().map(|rule| rule.site.outbound().1).chain([80, 443]).collect()
     }
 
-    /// The addresses that routes and allows spell out.
+    /// Returns the IP addresses and networks that routes and allows name. A command dials those
+    /// with no lookup, so they must lead to the gateway too.
     pub fn landing_networks(&self) -> BTreeSet<IpNet> {
         self.exits().filter_map(|rule| rule.site.pattern.addresses()).collect()
     }
@@ -101,13 +114,13 @@ mod tests {
     #[test]
     fn each_name_keeps_an_address_of_its_own_until_there_are_too_many() {
         let mut names = Names::default();
-        let [a, again, b] =
-            ["a.test", "A.Test", "b.test"].map(|it| look_up(&mut names, it, TYPE::A).1.unwrap());
+        let [a, again, b] = ["a.test", "A.Test", "b.test"]
+            .map(|name| look_up(&mut names, name, TYPE::A).1.unwrap());
         assert_eq!((a, names.host_at(b)), (again, Host::Name("b.test".into())));
         assert_eq!(look_up(&mut names, "a.test", TYPE::AAAA), (RCODE::NoError, None));
         assert_eq!(look_up(&mut names, "no name.test", TYPE::A), (RCODE::NameError, None));
 
-        let last = (0..MAX_NAMES).map(|it| names.address_of(Host::Name(format!("n{it}"))));
+        let last = (0..MAX_NAMES).map(|number| names.address_of(Host::Name(format!("n{number}"))));
         let last = last.inspect(|address| assert!(STAND_INS.contains(address))).last().unwrap();
         assert_eq!(names.host_at(last.into()), Host::Ip(SHARED_ADDRESS.into()));
         assert_eq!(look_up(&mut names, "a.test", TYPE::A).1, Some(a));
@@ -122,9 +135,11 @@ mod tests {
             length in 0..40usize,
         ) {
             let mut bytes = query("api.pay.test", TYPE::A);
-            edits.into_iter().for_each(|(place, byte)| bytes[place] = byte);
+            for (index, byte) in edits {
+                bytes[index] = byte;
+            }
             bytes.truncate(length);
-            prop_assert!(Names::default().answer(&bytes).is_none_or(|it| it.len() <= 512));
+            prop_assert!(Names::default().answer(&bytes).is_none_or(|reply| reply.len() <= 512));
         }
     }
 }

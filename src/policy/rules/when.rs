@@ -1,10 +1,11 @@
-//! Rules that also match on a field of the request, for endpoints that mix reads and writes.
+//! A rule's `when`, which matches on a field of the request. It is for endpoints that mix reads and
+//! writes, such as GraphQL and JSON-RPC.
 
 use http::HeaderMap;
 
 use super::condition::Condition;
 use super::matching::RequestHead;
-use super::readings::{Readings, may_add_to_query};
+use super::request_fields::{RequestFields, may_add_to_query};
 use super::rule::Rule;
 use crate::model::refusal::{Code, Refusal};
 use crate::policy::Policy;
@@ -15,30 +16,34 @@ use crate::protocol::path::Reading;
 /// A rule's `when`.
 #[derive(Clone, Debug)]
 pub struct When {
-    /// Tells it from the config's other conditions.
+    /// A number that is unique among the config's conditions.
     pub id: usize,
     pub condition: Condition,
 }
 
 impl Policy {
-    /// Whether [`Self::read_conditions`] must come before [`Self::rule_on`].
-    pub fn has_conditions_on(&self, asked: &RequestHead) -> bool {
-        self.conditions_on(asked).next().is_some()
+    /// Whether a rule with a `when` could apply to the request. If so, call
+    /// [`Self::read_conditions`] before [`Self::rule_on`].
+    pub fn has_conditions_on(&self, head: &RequestHead) -> bool {
+        self.conditions_on(head).next().is_some()
     }
 
-    /// Whether any of those conditions needs the body. A form could hold a query parameter's twin.
-    pub fn needs_body(&self, asked: &RequestHead, headers: &HeaderMap) -> bool {
-        self.conditions_on(asked).any(|(_, When { condition, .. })| {
+    /// Whether any `when` that could apply needs the request's body. One that tests a query
+    /// parameter needs it too if the body is a form, which could have a field of the same name.
+    pub fn needs_body(&self, head: &RequestHead, headers: &HeaderMap) -> bool {
+        self.conditions_on(head).any(|(_, When { condition, .. })| {
             condition.body_fields().next().is_some()
                 || matches!(condition.source(), Some(Source::Query(_))) && may_add_to_query(headers)
         })
     }
 
-    /// Notes in `asked` the conditions that hold. If one cannot be told, the request is refused:
-    /// passing over that rule would hand a write to a broader allow.
+    /// Records in `head` which conditions the request meets. `body` is `None` if it was not read.
+    ///
+    /// If a condition cannot be decided, the request is refused. Skipping that rule could hand a
+    /// write to a broader allow.
     pub fn read_conditions(
         &self,
-        asked: &mut RequestHead,
+        head: &mut RequestHead,
         query: &str,
         headers: &HeaderMap,
         body: Option<&[u8]>,
@@ -47,34 +52,36 @@ impl Policy {
             Some(body) => Document::parse(headers, body, &self.limits)?,
             None => Document::Form(Vec::new()),
         };
-        let reading =
-            Readings::new(&document, query, headers, body.unwrap_or_default(), &self.limits);
+        let fields =
+            RequestFields::new(&document, query, headers, body.unwrap_or_default(), &self.limits);
         let mut holding = Vec::new();
-        for (rule, when) in self.conditions_on(asked) {
-            match reading.holds(&when.condition, &rule.path, &asked.path) {
+        for (rule, when) in self.conditions_on(head) {
+            match fields.holds(&when.condition, &rule.path, &head.path) {
                 Some(true) => holding.push(when.id),
                 Some(false) => {}
-                None => return Err(untold(rule.line, &when.condition)),
+                None => return Err(undecided(rule.line, &when.condition)),
             }
         }
-        asked.holding = holding;
+        head.holding = holding;
         Ok(())
     }
 
+    /// Lists the rules with a `when` whose host, method and path could match the request.
     fn conditions_on<'a>(
         &'a self,
-        asked: &RequestHead,
+        head: &RequestHead,
     ) -> impl Iterator<Item = (&'a Rule, &'a When)> {
-        self.near(&asked.origin.endpoint.host).into_rules().filter_map(|rule| {
+        self.rules_on_host(&head.origin.endpoint.host).into_rules().filter_map(|rule| {
             let when = rule.when.as_ref()?;
-            let could_apply = asked.methods().any(|method| rule.methods.has(method))
-                && Reading::ALL.iter().any(|reading| rule.path.fits(&asked.path, *reading));
+            let could_apply = head.methods().any(|method| rule.methods.has(method))
+                && Reading::ALL.iter().any(|reading| rule.path.fits(&head.path, *reading));
             could_apply.then_some((rule, when))
         })
     }
 }
 
-fn untold(line: usize, condition: &Condition) -> Refusal {
+/// Refuses a request for which the `when` of the rule on `line` cannot be decided.
+fn undecided(line: usize, condition: &Condition) -> Refusal {
     let (part, advice) = match condition.source() {
         Some(source @ (Source::Header(_) | Source::Query(_) | Source::Path(_))) => {
             ("request", format!("Send {source} once, with one value, in the rule's spelling and letter case."))

@@ -1,4 +1,8 @@
-//! Turns requests that met no rule into rules to paste.
+//! Drafts rules for the requests in the log that matched none, for `continuum suggest` and the
+//! dashboard.
+//!
+//! Give each event to [`Suggester::add`], call [`Suggester::finish`], and write the result with
+//! [`toml_text::lines`]. Reads become allows, and writes become routes.
 
 pub mod candidates;
 pub mod names;
@@ -16,49 +20,56 @@ use crate::model::event::{Counted, Fact, Traffic};
 use crate::model::ids::AgentName;
 use crate::model::refusal::Code;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
-use candidates::{names_the_effect, rank};
-use names::{Call, OPERATION_HEADER};
+use candidates::{identifies_effect, rank};
+use names::{OPERATION_HEADER, WriteShape};
 
-/// Past this many rules and writes, further kinds of request are only counted.
+/// Once this many drafts and unguarded writes are held, further requests are only counted.
 const MAX_ENTRIES: usize = 10_000;
 
+/// How many requests a draft is based on, and which agents sent them.
 #[derive(Default, Serialize)]
-pub struct Sightings {
-    /// Empty if the config named no agents.
+pub struct Occurrences {
+    /// The agents that sent them. This is empty if the config named no agents.
     pub agents: BTreeSet<AgentName>,
     pub count: u64,
 }
 
+/// A suggested `[[allow]]` rule for the reads on one host.
 #[derive(Serialize)]
 pub struct AllowDraft {
     pub host: String,
+    /// The longest prefix that all of their paths share.
     pub prefix: String,
     pub methods: BTreeSet<String>,
     pub websocket: bool,
-    /// Only a refused CONNECT was seen, and nothing of what it would have carried.
+    /// Whether only a refused CONNECT was seen, and none of the requests that it would have
+    /// carried.
     pub connect_only: bool,
     #[serde(flatten)]
-    pub seen: Sightings,
+    pub seen: Occurrences,
 }
 
+/// A suggested `[[routes]]` rule for one kind of write.
 #[derive(Serialize)]
 pub struct RouteDraft {
     pub host: String,
-    /// `path`, or `prefix` if the log has only its start.
+    /// One config field with its value: `path`, or `prefix` if the log has only the start of the
+    /// path.
     #[serde(flatten)]
     pub path_field: BTreeMap<&'static str, String>,
     pub methods: [String; 1],
-    /// The one value of `X-Amz-Target` that the route takes.
+    /// The value of `X-Amz-Target` that the route is limited to, if any.
     pub operation: Option<String>,
     pub action_type: String,
     pub key_template: String,
     pub on_duplicate: OnDuplicate,
+    /// The placeholders that a key could be made from, best first.
     pub candidates: Vec<String>,
     #[serde(flatten)]
-    pub seen: Sightings,
+    pub seen: Occurrences,
 }
 
-/// A write that an allow let by, under that rule's pattern.
+/// Writes that an allow let through. `path` is that rule's pattern.
 #[derive(Serialize)]
 pub struct UnguardedWrite {
     pub method: String,
@@ -67,37 +78,46 @@ pub struct UnguardedWrite {
     pub count: u64,
 }
 
+/// Everything that `continuum suggest` reports.
 #[derive(Serialize)]
 pub struct Suggestions {
     pub allow: Vec<AllowDraft>,
     pub routes: Vec<RouteDraft>,
     pub unguarded_writes: Vec<UnguardedWrite>,
-    /// Requests past the limit on kinds.
+    /// How many requests were ignored because of [`MAX_ENTRIES`].
     pub left_out: u64,
 }
 
-/// Host, path and method.
-type Kind = (String, String, String);
-
-#[derive(Default)]
-struct Write {
-    /// Masked, and as it was first spelled.
+/// The requests with one host, path and method.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RequestGroup {
+    host: String,
     path: String,
-    candidates: Vec<String>,
-    seen: Sightings,
+    method: String,
 }
 
+/// What has been seen of the writes that one route would match.
+#[derive(Default)]
+struct SeenWrites {
+    /// The masked path, in the spelling of the first request.
+    path: String,
+    candidates: Vec<String>,
+    seen: Occurrences,
+}
+
+/// Collects the traffic in a log, and turns it into [`Suggestions`].
 pub struct Suggester<'p> {
     policy: &'p Policy,
-    /// By host, and whether it is for WebSockets.
+    /// The unmatched reads, by host and by whether they opened a WebSocket.
     reads: BTreeMap<(String, bool), AllowDraft>,
-    /// By kind, and by operation where a header names one.
-    writes: BTreeMap<(Kind, Option<String>), Write>,
-    unguarded: BTreeMap<Kind, u64>,
+    /// The unmatched writes, by group and by the operation that a header names, if any.
+    writes: BTreeMap<(RequestGroup, Option<String>), SeenWrites>,
+    /// How many writes of each group an allow let through.
+    unguarded: BTreeMap<RequestGroup, u64>,
     left_out: u64,
 }
 
-impl Sightings {
+impl Occurrences {
     fn add(&mut self, traffic: &Traffic, count: u64) {
         self.agents.extend(traffic.agent.clone());
         self.count = self.count.saturating_add(count);
@@ -106,46 +126,122 @@ impl Sightings {
 
 impl<'p> Suggester<'p> {
     pub fn new(policy: &'p Policy) -> Self {
-        let (reads, writes, unguarded) = Default::default();
-        Self { policy, reads, writes, unguarded, left_out: 0 }
+        Self {
+            policy,
+            reads: BTreeMap::new(),
+            writes: BTreeMap::new(),
+            unguarded: BTreeMap::new(),
+            left_out: 0,
+        }
     }
 
+    /// Takes note of an event, if it is about traffic that no route guarded.
     pub fn add(&mut self, fact: &Fact) {
         match fact {
             Fact::RequestLearned(Counted { what, count }) => self.add_unmatched(what, *count),
-            Fact::RequestRefused(Counted { what, count })
-                if what.traffic.unmatched
-                    || (what.code == Code::HostDenied && what.traffic.method == "CONNECT") =>
-            {
-                self.add_unmatched(&what.traffic, *count)
+            Fact::RequestRefused(Counted { what, count }) => {
+                let is_refused_connect =
+                    what.code == Code::HostDenied && what.traffic.method == "CONNECT";
+                if what.traffic.unmatched || is_refused_connect {
+                    self.add_unmatched(&what.traffic, *count);
+                }
             }
             Fact::WriteAllowed(Counted { what, count }) => self.add_allowed(what, *count),
-            _ => {}
+            Fact::RunStarted(_)
+            | Fact::RunAssigned(_)
+            | Fact::TypeDeclared { .. }
+            | Fact::ActionClaimed(_)
+            | Fact::ActionDispatched(_)
+            | Fact::ActionSettled(_)
+            | Fact::ActionDoubted(_)
+            | Fact::ActionResolved(_)
+            | Fact::ActionGated(_)
+            | Fact::ActionReported(_)
+            | Fact::ActionWithdrawn(_)
+            | Fact::ActionReplayed(_)
+            | Fact::BudgetRaised(_)
+            | Fact::RequestHeld(_)
+            | Fact::RequestApproved { .. }
+            | Fact::RequestRejected { .. }
+            | Fact::ApprovalsExpired { .. }
+            | Fact::Frozen(_)
+            | Fact::Thawed(_)
+            | Fact::Revoked(_)
+            | Fact::NotificationStarted { .. }
+            | Fact::NotificationSent(_)
+            | Fact::NotificationFailed { .. }
+            | Fact::ResponsesExpired { .. }
+            | Fact::GrantDenied(_)
+            | Fact::AuthorityConsumed { .. }
+            | Fact::AuthorityReconciled { .. }
+            | Fact::ChildStarted { .. }
+            | Fact::RunForked { .. }
+            | Fact::RunCompleted { .. }
+            | Fact::RunAborted { .. }
+            | Fact::TaskUpdated(_)
+            | Fact::WorkAdded(_)
+            | Fact::WorkCompleted(_)
+            | Fact::PlanUpsert { .. }
+            | Fact::EvidenceAdded(_)
+            | Fact::FindingAdded(_)
+            | Fact::DecisionCreated(_)
+            | Fact::DependencyDeclared(_)
+            | Fact::ApprovalRecorded(_)
+            | Fact::ModelChanged(_)
+            | Fact::ModelAssumptionRecorded(_)
+            | Fact::ConstraintPinned(_)
+            | Fact::FileObserved(_)
+            | Fact::ReportRetracted(_)
+            | Fact::RiskObserved(_)
+            | Fact::ReasoningSummary { .. }
+            | Fact::ToolCompleted(_)
+            | Fact::ToolFailed(_)
+            | Fact::Heartbeat { .. }
+            | Fact::ReviewConfirmed { .. }
+            | Fact::RecoveryStarted { .. }
+            | Fact::StateCheckpointed(_)
+            | Fact::RunRestored { .. }
+            | Fact::EventLogAnchored { .. }
+            | Fact::RunImported(_)
+            | Fact::ScopesImported { .. }
+            | Fact::ActionImported(_) => {}
         }
     }
 
-    /// A request that was refused or learned. It is passed over if today's rules speak of it.
+    /// Adds a request that matched no rule when it was made. It is skipped if a current rule covers
+    /// it.
     fn add_unmatched(&mut self, traffic: &Traffic, count: u64) {
-        let Some(asked) = self.ask(traffic, count) else { return };
+        let Some(head) = self.rebuild_head(traffic, count) else { return };
         let is_connect = traffic.method == Method::CONNECT.as_str();
         let is_covered = is_connect
-            && self.policy.rule_on_connect(&asked.origin.endpoint, asked.agent.as_ref()).is_ok();
-        if is_covered || !self.policy.is_silent_on(&asked) {
+            && self.policy.rule_on_connect(&head.origin.endpoint, head.agent.as_ref()).is_ok();
+        if is_covered || !self.policy.is_silent_on(&head) {
             return;
         }
-        let host = host_field(&asked.origin);
-        if !asked.method.is_safe() {
-            // Two spellings of a path would be two routes that tie.
-            let folded = segments(&traffic.path).collect::<Vec<_>>().join("/").to_lowercase();
-            let first = || Write { path: traffic.path.clone(), ..Write::default() };
-            let Write { candidates, seen, .. } = self
-                .writes
-                .entry(((host, folded, traffic.method.clone()), traffic.operation.clone()))
-                .or_insert_with(first);
-            candidates.extend_from_slice(&traffic.fields);
-            rank(candidates);
-            return seen.add(traffic, count);
+        let host = host_field(&head.origin);
+        if head.method.is_safe() {
+            self.add_read(host, traffic, count);
+        } else {
+            self.add_write(host, traffic, count);
         }
+    }
+
+    fn add_write(&mut self, host: String, traffic: &Traffic, count: u64) {
+        // Paths are grouped whatever their case and slashes. Two routes that differed only in those
+        // would conflict.
+        let path = segments(&traffic.path).collect::<Vec<_>>().join("/").to_lowercase();
+        let group = RequestGroup { host, path, method: traffic.method.clone() };
+        let writes = self
+            .writes
+            .entry((group, traffic.operation.clone()))
+            .or_insert_with(|| SeenWrites { path: traffic.path.clone(), ..SeenWrites::default() });
+        writes.candidates.extend_from_slice(&traffic.fields);
+        rank(&mut writes.candidates);
+        writes.seen.add(traffic, count);
+    }
+
+    /// Widens the host's draft allow just enough to cover one more read.
+    fn add_read(&mut self, host: String, traffic: &Traffic, count: u64) {
         let allow =
             self.reads.entry((host.clone(), traffic.websocket)).or_insert_with(|| AllowDraft {
                 host,
@@ -153,9 +249,9 @@ impl<'p> Suggester<'p> {
                 methods: ["GET", "HEAD"].map(Into::into).into(),
                 websocket: traffic.websocket,
                 connect_only: true,
-                seen: Sightings::default(),
+                seen: Occurrences::default(),
             });
-        if !is_connect {
+        if traffic.method != Method::CONNECT.as_str() {
             let so_far = if allow.connect_only { &traffic.path } else { &allow.prefix };
             allow.prefix = shared_prefix(so_far, &traffic.path);
             allow.connect_only = false;
@@ -164,124 +260,145 @@ impl<'p> Suggester<'p> {
         allow.seen.add(traffic, count);
     }
 
-    /// A write or a tunnel that an allow let by. It is passed over if none would today.
+    /// Adds a write or a tunnel that an allow let through. A write is skipped if no allow would let
+    /// it through now.
     fn add_allowed(&mut self, traffic: &Traffic, count: u64) {
-        let Some(asked) = self.ask(traffic, count) else { return };
+        let Some(head) = self.rebuild_head(traffic, count) else { return };
         let would_pass = traffic.method == Method::CONNECT.as_str()
-            || self.policy.has_conditions_on(&asked)
-            || matches!(self.policy.rule_on(&asked), Ok(Ruling::Pass(..)));
+            || self.policy.has_conditions_on(&head)
+            || matches!(self.policy.rule_on(&head), Ok(Ruling::Pass(..)));
         if would_pass {
-            let kind = (host_field(&asked.origin), traffic.path.clone(), traffic.method.clone());
-            let total = self.unguarded.entry(kind).or_default();
+            let group = RequestGroup {
+                host: host_field(&head.origin),
+                path: traffic.path.clone(),
+                method: traffic.method.clone(),
+            };
+            let total = self.unguarded.entry(group).or_default();
             *total = total.saturating_add(count);
         }
     }
 
-    /// The request as rules would see it, as far as the log knows it. A CONNECT stands for a GET.
-    fn ask(&mut self, traffic: &Traffic, count: u64) -> Option<RequestHead> {
+    /// Rebuilds a logged request for matching against the current rules. A CONNECT is treated as a
+    /// GET. Returns `None` if the request cannot be rebuilt or there is no room for more entries.
+    fn rebuild_head(&mut self, traffic: &Traffic, count: u64) -> Option<RequestHead> {
         if self.reads.len() + self.writes.len() + self.unguarded.len() >= MAX_ENTRIES {
             self.left_out = self.left_out.saturating_add(count);
             return None;
         }
         let (host, port) = Host::parse_authority(&traffic.host)?;
-        let method = traffic
-            .method
-            .parse()
-            .ok()
-            .map(|it| if it == Method::CONNECT { Method::GET } else { it })?;
+        let method: Method = traffic.method.parse().ok()?;
+        let method = if method == Method::CONNECT { Method::GET } else { method };
         let is_cleartext = traffic.cleartext || (traffic.path.is_empty() && port == Some(80));
         let origin =
             WebOrigin::new(if is_cleartext { Scheme::Http } else { Scheme::Https }, host, port);
         let path = if traffic.path.is_empty() { "/" } else { &traffic.path };
-        let asked = RequestHead::new(&method, origin, path, &HeaderMap::new()).ok()?;
-        let mut asked =
-            RequestHead { agent: traffic.agent.clone(), is_websocket: traffic.websocket, ..asked };
+        let mut head = RequestHead::new(&method, origin, path, &HeaderMap::new()).ok()?;
+        head.agent = traffic.agent.clone();
+        head.is_websocket = traffic.websocket;
         if let Some(operation) = &traffic.operation {
             let headers =
                 HeaderMap::from_iter([(OPERATION_HEADER.parse().ok()?, operation.parse().ok()?)]);
             // The log has no body, so a condition that needs one stays unmet.
-            drop(self.policy.read_conditions(&mut asked, "", &headers, None));
+            drop(self.policy.read_conditions(&mut head, "", &headers, None));
         }
-        Some(asked)
+        Some(head)
     }
 
+    /// Drafts the rules. They name only agents that the config still has.
     pub fn finish(self) -> Suggestions {
-        let mut taken: BTreeSet<_> = self.policy.types.keys().map(ToString::to_string).collect();
+        let mut used_types: BTreeSet<_> =
+            self.policy.types.keys().map(ToString::to_string).collect();
         let is_known = |agent: &AgentName| self.policy.agent(agent.as_str()).is_some();
-        let mut routes: Vec<_> = (self.writes.into_iter())
-            .map(|(((host, _, method), operation), write)| {
-                route(host, method, operation, write, &mut taken)
+        let mut routes = Vec::new();
+        for ((group, operation), mut writes) in self.writes {
+            writes.seen.agents.retain(is_known);
+            routes.push(draft_route(group, operation, writes, &mut used_types));
+        }
+        let mut allow: Vec<_> = self.reads.into_values().collect();
+        for draft in &mut allow {
+            draft.seen.agents.retain(is_known);
+        }
+        let unguarded_writes = self
+            .unguarded
+            .into_iter()
+            .map(|(RequestGroup { host, path, method }, count)| UnguardedWrite {
+                method,
+                host,
+                path,
+                count,
             })
             .collect();
-        let mut allow: Vec<_> = self.reads.into_values().collect();
-        let sightings =
-            routes.iter_mut().map(|it| &mut it.seen).chain(allow.iter_mut().map(|it| &mut it.seen));
-        sightings.for_each(|seen| seen.agents.retain(is_known));
-        let unguarded = self.unguarded.into_iter();
-        Suggestions {
-            allow,
-            routes,
-            unguarded_writes: unguarded
-                .map(|((host, path, method), count)| UnguardedWrite { method, host, path, count })
-                .collect(),
-            left_out: self.left_out,
-        }
+        Suggestions { allow, routes, unguarded_writes, left_out: self.left_out }
     }
 }
 
+/// Returns the origin as a rule's `host` writes it, where HTTPS needs no scheme.
 fn host_field(origin: &WebOrigin) -> String {
     if origin.scheme == Scheme::Https { origin.authority() } else { origin.to_string() }
 }
 
+/// Splits a masked path, and drops the segments that a rule's path cannot have.
 fn segments(masked: &str) -> impl Iterator<Item = &str> {
     masked.split('/').filter(|segment| !matches!(*segment, "" | "." | ".."))
 }
 
+/// Returns the prefix that two masked paths share, up to the first masked segment.
 fn shared_prefix(a: &str, b: &str) -> String {
     let shared =
         segments(a).zip(segments(b)).take_while(|(a, b)| a == b && !matches!(*a, "*" | "..."));
     format!("/{}", shared.map(|(segment, _)| segment).collect::<Vec<_>>().join("/"))
 }
 
-/// `taken` has the action types in use: two routes with one type would share their keys.
-fn route(
-    host: String,
-    method: String,
+/// Drafts the route for one group of writes. Its action type is one that is not yet in
+/// `used_types`, because two routes with the same type would share their keys.
+fn draft_route(
+    group: RequestGroup,
     operation: Option<String>,
-    Write { path: masked, candidates, seen }: Write,
-    taken: &mut BTreeSet<String>,
+    writes: SeenWrites,
+    used_types: &mut BTreeSet<String>,
 ) -> RouteDraft {
-    let segments = Vec::from_iter(segments(&masked).filter(|segment| *segment != "..."));
-    let call =
-        Call { host: &host, method: &method, segments: &segments, operation: operation.as_deref() };
-    let (mut path, mut in_path) = (Vec::new(), Vec::new());
+    let RequestGroup { host, method, .. } = group;
+    let SeenWrites { path: masked, candidates, seen } = writes;
+    let segments: Vec<_> = segments(&masked).filter(|segment| *segment != "...").collect();
+    let shape = WriteShape {
+        host: &host,
+        method: &method,
+        segments: &segments,
+        operation: operation.as_deref(),
+    };
+    // Each masked segment becomes a parameter: {id}, {id2} and so on.
+    let mut path = Vec::new();
+    let mut path_placeholders = Vec::new();
     for &segment in &segments {
         if segment == "*" {
-            let name =
-                if in_path.is_empty() { "id".into() } else { format!("id{}", in_path.len() + 1) };
+            let name = if path_placeholders.is_empty() {
+                "id".into()
+            } else {
+                format!("id{}", path_placeholders.len() + 1)
+            };
             path.push(format!("{{{name}}}"));
-            in_path.push(format!("@path.{name}"));
+            path_placeholders.push(format!("@path.{name}"));
         } else {
             path.push(segment.into());
         }
     }
-    // The fingerprint covers the path, and a masked segment may be a secret.
-    let key_template = match candidates
-        .first()
-        .filter(|name| in_path.is_empty() && !call.is_repeatable() && names_the_effect(name))
-    {
+    // If the path has an id, the key must depend on it. That segment may be a secret, so the key
+    // uses the fingerprint, which covers the path without showing it.
+    let key_template = match candidates.first().filter(|name| {
+        path_placeholders.is_empty() && !shape.is_repeatable() && identifies_effect(name)
+    }) {
         Some(name) => format!("{{{name}}}"),
         None => "{@fingerprint}".into(),
     };
-    let names = call.type_names();
+    let names = shape.type_names();
     let numbered = (2..).map(|number| format!("{}_{number}", names[2]));
     let action_type = names
         .iter()
         .cloned()
         .chain(numbered)
-        .find(|name| taken.insert(name.clone()))
+        .find(|name| used_types.insert(name.clone()))
         .unwrap_or_default();
-    let on_duplicate = if call.is_repeatable() { OnDuplicate::Send } else { OnDuplicate::Replay };
+    let on_duplicate = if shape.is_repeatable() { OnDuplicate::Send } else { OnDuplicate::Replay };
     let field = if masked.ends_with("/...") { "prefix" } else { "path" };
     RouteDraft {
         host,
@@ -291,7 +408,7 @@ fn route(
         action_type,
         key_template,
         on_duplicate,
-        candidates: candidates.into_iter().chain(in_path).collect(),
+        candidates: candidates.into_iter().chain(path_placeholders).collect(),
         seen,
     }
 }

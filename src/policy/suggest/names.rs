@@ -1,5 +1,5 @@
-//! What `suggest` can tell of a write from its method, host, path and operation: a name for its
-//! action type, and whether it is safe to send again.
+//! Guesses from a write's method, host, path and operation what to call its action type, and
+//! whether it is safe to send again.
 
 use heck::ToSnakeCase;
 use http::HeaderMap;
@@ -9,8 +9,8 @@ pub const OPERATION_HEADER: &str = "X-Amz-Target";
 const MAX_OPERATION_BYTES: usize = 100;
 const MAX_TYPE_BYTES: usize = 100;
 
-/// Operations that begin with one of these read, or set a state. `PutRecord` and `UpdateItem` can
-/// add to what is there, so `Put` and `Update` are not among them.
+/// An operation that starts with one of these only reads or sets a state. `Put` and `Update` are
+/// not listed, because `PutRecord` and `UpdateItem` can add to what is already there.
 const REPEATABLE: [&str; 17] = [
     "Get",
     "BatchGet",
@@ -31,16 +31,17 @@ const REPEATABLE: [&str; 17] = [
     "Disable",
 ];
 
-/// The operation that a request names, if it looks like one: `DynamoDB_20120810.GetItem`.
+/// Returns the request's `X-Amz-Target`, if it looks like the name of an operation, such as
+/// `DynamoDB_20120810.GetItem`.
 pub fn operation(headers: &HeaderMap) -> Option<String> {
     let value = headers.get(OPERATION_HEADER)?.to_str().ok()?.trim();
     let is_plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
     (is_plain && (1..=MAX_OPERATION_BYTES).contains(&value.len())).then(|| value.into())
 }
 
-/// One kind of write.
-pub struct Call<'a> {
-    /// As a rule has it, perhaps with a scheme and a port.
+/// What the requests that one route would match have in common.
+pub struct WriteShape<'a> {
+    /// The host as a rule writes it, which may include a scheme and a port.
     pub host: &'a str,
     pub method: &'a str,
     /// The path's segments, with `*` for each that looked like an id.
@@ -48,12 +49,14 @@ pub struct Call<'a> {
     pub operation: Option<&'a str>,
 }
 
-impl Call<'_> {
+impl WriteShape<'_> {
+    /// Returns the operation without its service, such as `GetItem`.
     fn operation_name(&self) -> Option<&str> {
         self.operation?.rsplit('.').next()
     }
 
-    /// Whether sending it twice does no more than sending it once, so that a replay could only do harm.
+    /// Whether sending the write twice does no more than sending it once. Replaying a stored
+    /// response to such a write could only do harm.
     pub fn is_repeatable(&self) -> bool {
         match self.operation_name() {
             // `SetAlarmState` begins with the word `Set`, and `SettleInvoice` does not.
@@ -65,12 +68,15 @@ impl Call<'_> {
         }
     }
 
-    /// Names such as `stripe.create_refund`, from the shortest to the most exact.
+    /// Returns names for the action type, from the shortest to the most exact:
+    /// `stripe.create_refund`, then the same with the path, and then with the path and the whole
+    /// host.
     pub fn type_names(&self) -> [String; 3] {
-        let (service, action) = (self.service(), self.action());
+        let service = self.service();
+        let action = self.action();
         let path = self.segments.iter().map(|segment| if *segment == "*" { "id" } else { segment });
-        let place = Vec::from_iter(path).join("_").to_snake_case();
-        let exact = format!("{action}_at_{place}");
+        let path_words = path.collect::<Vec<_>>().join("_").to_snake_case();
+        let exact = format!("{action}_at_{path_words}");
         let exact = exact.trim_end_matches("_at_");
         let host = self.host.rsplit("://").next().unwrap_or_default().to_snake_case();
         [(service.as_str(), action.as_str()), (&service, exact), (&host, exact)].map(
@@ -85,10 +91,11 @@ impl Call<'_> {
         )
     }
 
-    /// `stripe` for api.stripe.com, and `dynamodb` for dynamodb.us-east-1.amazonaws.com.
+    /// Returns the service's name: `stripe` for api.stripe.com, and `dynamodb` for
+    /// dynamodb.us-east-1.amazonaws.com.
     fn service(&self) -> String {
         let authority = self.host.rsplit("://").next().unwrap_or_default();
-        let labels = Vec::from_iter(authority.split(':').next().unwrap_or_default().split('.'));
+        let labels: Vec<_> = authority.split(':').next().unwrap_or_default().split('.').collect();
         let label = match labels.as_slice() {
             [first, .., "amazonaws" | "googleapis", "com"] => first,
             [.., name, "co" | "com", country] if country.len() == 2 => name,
@@ -98,13 +105,15 @@ impl Call<'_> {
         label.to_snake_case()
     }
 
+    /// Returns what the write does: `create_refund` for `POST /v1/refunds`, and `cancel_order` for
+    /// `POST /orders/*/cancel`.
     fn action(&self) -> String {
         if let Some(name) = self.operation_name() {
             return name.to_snake_case();
         }
         let words = self.segments.iter().filter(|segment| !is_boilerplate(segment));
-        let words =
-            Vec::from_iter(words.map(|word| word.trim_end_matches(".json").to_snake_case()));
+        let words: Vec<_> =
+            words.map(|word| word.trim_end_matches(".json").to_snake_case()).collect();
         let (last, before) = match words.as_slice() {
             [] => ("resource".into(), None),
             [last] => (last.clone(), None),
@@ -127,12 +136,14 @@ impl Call<'_> {
     }
 }
 
-/// An id, a version such as `v1` or `2010-04-01`, or `api`.
+/// Whether a path segment says nothing about the action: an id, `api`, or a version such as `v1` or
+/// `2010-04-01`.
 fn is_boilerplate(segment: &str) -> bool {
     let rest = segment.strip_prefix(['v', 'V']).unwrap_or(segment);
     segment == "api" || !rest.starts_with(|first: char| first.is_ascii_alphabetic())
 }
 
+/// Makes a regular English plural singular, and leaves other words as they are.
 fn singular(word: &str) -> String {
     if let Some(stem) = word.strip_suffix("ies") {
         return format!("{stem}y");
@@ -173,7 +184,10 @@ mod tests {
             ("POST", "hooks.example.com", "*", None, "example.call"),
         ] {
             let segments = Vec::from_iter(path.split('/').filter(|segment| !segment.is_empty()));
-            assert_eq!(Call { host, method, segments: &segments, operation }.type_names()[0], name);
+            assert_eq!(
+                WriteShape { host, method, segments: &segments, operation }.type_names()[0],
+                name
+            );
         }
     }
 }

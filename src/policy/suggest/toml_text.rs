@@ -8,7 +8,7 @@ use serde_json::{Value as JsonValue, json};
 use toml_edit::{Array, InlineTable, Item, Key, Table, Value};
 
 use super::names::OPERATION_HEADER;
-use super::{AllowDraft, RouteDraft, Sightings, Suggestions, UnguardedWrite};
+use super::{AllowDraft, Occurrences, RouteDraft, Suggestions, UnguardedWrite};
 use crate::model::text::counted;
 use crate::policy::rules::rule::OnDuplicate;
 
@@ -153,7 +153,7 @@ fn cautions(route: &RouteDraft) -> Vec<String> {
 }
 
 /// Returns the agents that sent the requests, or null if there are none to name.
-fn agents(seen: &Sightings) -> JsonValue {
+fn agents(seen: &Occurrences) -> JsonValue {
     json!((!seen.agents.is_empty()).then_some(&seen.agents))
 }
 

@@ -1,4 +1,5 @@
-//! Content codings, undone under a cap so that a body can be read. It is forwarded as it came.
+//! Decompresses a body according to its `Content-Encoding`, up to a size limit. The result is only
+//! for reading: the gateway forwards the bytes that it received.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -7,17 +8,20 @@ use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, header};
 
 const MAX_CODINGS: usize = 3;
-/// 32 MiB, where HTTP allows a zstd window 8 (RFC 9659).
+/// Allows a zstd window of 32 MiB. HTTP itself allows only 8 MiB (RFC 9659).
 const MAX_ZSTD_WINDOW_LOG: u32 = 25;
 
+/// Why a body could not be decompressed.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Undecodable {
+    /// A coding is not supported, or more than [`MAX_CODINGS`] were applied.
     UnknownCoding,
     Corrupt,
+    /// The decompressed body would exceed the limit.
     TooLarge,
 }
 
-/// The codings that were applied, in order and in lower case.
+/// Lists the codings in `Content-Encoding`, in lower case and in the order they were applied.
 pub fn codings(headers: &HeaderMap) -> Vec<String> {
     let lists =
         headers.get_all(header::CONTENT_ENCODING).iter().map(|value| value.to_str().unwrap_or("?"));
@@ -25,6 +29,7 @@ pub fn codings(headers: &HeaderMap) -> Vec<String> {
     names.filter(|name| !name.is_empty() && name != "identity").collect()
 }
 
+/// Undoes every coding of a body. No step may produce more than `cap` bytes.
 pub fn decode<'a>(
     headers: &HeaderMap,
     body: &'a [u8],
@@ -34,8 +39,14 @@ pub fn decode<'a>(
     if codings.len() > MAX_CODINGS {
         return Err(Undecodable::UnknownCoding);
     }
-    let mut applied = codings.iter().rev().filter(|_| !body.is_empty());
-    applied.try_fold(Cow::Borrowed(body), |bytes, coding| undo(coding, &bytes, cap).map(Cow::Owned))
+    let mut decoded = Cow::Borrowed(body);
+    if body.is_empty() {
+        return Ok(decoded);
+    }
+    for coding in codings.iter().rev() {
+        decoded = Cow::Owned(undo(coding, &decoded, cap)?);
+    }
+    Ok(decoded)
 }
 
 fn undo(coding: &str, bytes: &[u8], cap: usize) -> Result<Vec<u8>, Undecodable> {
@@ -44,7 +55,7 @@ fn undo(coding: &str, bytes: &[u8], cap: usize) -> Result<Vec<u8>, Undecodable> 
     let decoder: Box<dyn Read> = match coding {
         "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(bytes)),
         "deflate" if has_zlib_header => Box::new(ZlibDecoder::new(bytes)),
-        // Against the standard, but common.
+        // The standard requires the zlib header, but many senders leave it out.
         "deflate" => Box::new(DeflateDecoder::new(bytes)),
         "br" => Box::new(brotli_decompressor::Decompressor::new(bytes, 4096)),
         "zstd" => {
@@ -63,11 +74,13 @@ fn undo(coding: &str, bytes: &[u8], cap: usize) -> Result<Vec<u8>, Undecodable> 
     }
 }
 
-/// Whether a request's `Accept-Encoding` names every coding of a response.
+/// Whether a request's `Accept-Encoding` allows every coding of a response. A coding with `q=0`
+/// does not count as allowed.
 pub fn accepts(request: &HeaderMap, response: &HeaderMap) -> bool {
     let lists =
         request.get_all(header::ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok());
-    let accepted: Vec<_> = (lists.flat_map(|list| list.split(',')))
+    let accepted: Vec<_> = lists
+        .flat_map(|list| list.split(','))
         .map(|item| item.split_once(';').unwrap_or((item, "")))
         .filter(|(_, weight)| {
             weight.trim().strip_prefix("q=").and_then(|q| q.parse().ok()) != Some(0.0_f32)

@@ -1,31 +1,34 @@
-//! A body, parsed so that fields can be read and bodies compared.
-//! What is sent is always the bytes that came.
+//! A parsed body, in which fields can be looked up and which can be hashed for comparison. The
+//! gateway never sends the parsed form: it always forwards the bytes that it received.
 
-use super::field::{FieldPath, bare, folded};
+use super::field::{FieldPath, folded, lenient_form_name};
 use super::json::{Json, plain_decimal};
 use crate::model::digest::{Digest, Parts};
 use crate::model::text::normalise;
 
+/// The body of a request or a response, or the arguments of a tool call.
 #[derive(Debug)]
 pub enum Document {
     Json(Json),
-    /// Sorted by name; repeated names stay in the order they came.
+    /// A URL-encoded or multipart form, sorted by name. Repeated names keep the order they were
+    /// sent in.
     Form(Vec<(String, String)>),
-    /// Anything else is compared byte for byte, and has no fields.
+    /// Any other body. It has no fields, and is compared byte for byte through this digest.
     Opaque(Digest),
 }
 
-/// A field's value.
+/// One plain value from a request, in the normal form that keys use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scalar {
-    /// Trimmed and NFC-normalised.
+    /// Text that is trimmed, NFC-normalised and not empty.
     Text(String),
-    /// Every digit, less trailing fractional zeros.
+    /// A decimal with all of its digits except trailing zeros in the fraction: `1.50` is `1.5`.
     Number(String),
     Bool(bool),
 }
 
 impl Scalar {
+    /// Normalises text, which must not be blank.
     pub fn text(text: &str) -> Result<Self, Unusable> {
         Some(normalise(text)).filter(|text| !text.is_empty()).map(Self::Text).ok_or(Unusable::Empty)
     }
@@ -34,6 +37,7 @@ impl Scalar {
         Self::text(str::from_utf8(bytes).map_err(|_| Unusable::NotText)?)
     }
 
+    /// Normalises the digits of a JSON number, which must have no exponent.
     pub fn number(digits: &str) -> Result<Self, Unusable> {
         plain_decimal(digits).map(|digits| Self::Number(digits.into())).ok_or(Unusable::Exponent)
     }
@@ -46,13 +50,15 @@ impl Scalar {
         }
     }
 
-    /// For comparing with a pinned value: forms and command lines have only text, so text that
-    /// reads as a number counts as that number.
+    /// Returns the text to compare when the value's type must not matter. Forms and command lines
+    /// have only text, so text that looks like a number is normalised as one: `"1.50"` gives `1.5`.
     pub fn loosely(&self) -> &str {
         plain_decimal(self.as_str()).unwrap_or(self.as_str())
     }
 }
 
+/// Why a field has no single plain value. Each message follows the field's name, as in "`id` is
+/// null".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {
     #[error("is missing")]
@@ -75,18 +81,20 @@ pub enum Unusable {
     OpaqueBody,
 }
 
-/// Tells a value that was not given from one that was given and cannot be used.
+/// Whether the sender supplied a value, even one that cannot be used. A missing, null or empty
+/// value was not supplied. A repeated value or a list was.
 pub fn is_given(value: &Result<Scalar, Unusable>) -> bool {
     !matches!(value, Err(Unusable::Missing | Unusable::Null | Unusable::Empty))
 }
 
-/// The only item, if there is exactly one.
+/// Returns the only item. Having none is `Missing`, and having several is `Repeated`.
 pub fn sole<T>(mut items: impl Iterator<Item = T>) -> Result<T, Unusable> {
     let first = items.next().ok_or(Unusable::Missing)?;
     items.next().map_or(Ok(first), |_| Err(Unusable::Repeated))
 }
 
 impl Document {
+    /// Returns a field's value, which must appear exactly once and be text, a number or a boolean.
     pub fn scalar(&self, field: &FieldPath) -> Result<Scalar, Unusable> {
         match self {
             Self::Opaque(_) => Err(Unusable::OpaqueBody),
@@ -95,10 +103,12 @@ impl Document {
                     .iter()
                     .filter_map(|(name, value)| Some((field.below(name)?, value)))
                     .collect();
-                match found.iter().any(|(rest, _)| !rest.is_empty()) {
-                    true => Err(Unusable::NotScalar),
-                    false => Scalar::text(sole(found.iter())?.1),
+                // A form field such as `a[b]` or `a[]` makes `a` an object or a list.
+                if found.iter().any(|(rest, _)| !rest.is_empty()) {
+                    return Err(Unusable::NotScalar);
                 }
+                let (_, value) = sole(found.iter())?;
+                Scalar::text(value)
             }
             Self::Json(root) => match descend(root, field.steps())? {
                 Json::Null => Err(Unusable::Null),
@@ -114,7 +124,7 @@ impl Document {
         matches!(self, Self::Json(root) if descend(root, field.steps()) == Ok(&Json::List(Vec::new())))
     }
 
-    /// Whether the list or object that would hold the field is there.
+    /// Whether the list or object that would hold the field exists. For `data.0`, that is `data`.
     pub fn has_parent_of(&self, field: &FieldPath) -> bool {
         let Self::Json(root) = self else { return matches!(self, Self::Form(_)) };
         matches!(
@@ -123,14 +133,17 @@ impl Document {
         )
     }
 
-    /// False if a server could find the field where we do not: in a batch, or in another letter case.
-    pub fn spells_plainly(&self, field: &FieldPath) -> bool {
+    /// Whether every server would look the field up as the gateway does. For the field `method`,
+    /// that is not so in `{"Method": ..}`, which a lenient server accepts, nor in the batch
+    /// `[{"method": ..}]`.
+    pub fn is_unambiguous(&self, field: &FieldPath) -> bool {
         let is_variant = |name: &str, step: &str| name != step && folded(name) == folded(step);
         match self {
             Self::Opaque(_) => false,
-            Self::Form(pairs) => !pairs
-                .iter()
-                .any(|(name, _)| field.below(name).is_none() && bare(name) == bare(field.as_str())),
+            Self::Form(pairs) => !pairs.iter().any(|(name, _)| {
+                field.below(name).is_none()
+                    && lenient_form_name(name) == lenient_form_name(field.as_str())
+            }),
             Self::Json(root) => field.steps().enumerate().all(|(depth, step)| {
                 match descend(root, field.steps().take(depth)) {
                     Ok(Json::Object(members)) => {
@@ -143,7 +156,7 @@ impl Document {
         }
     }
 
-    /// Every piece of text among the values, at any depth.
+    /// Lists every string value, at any depth.
     pub fn texts(&self) -> Vec<&str> {
         let mut texts = Vec::new();
         match self {
@@ -158,7 +171,7 @@ impl Document {
         texts
     }
 
-    /// About how many bytes of memory it takes.
+    /// Estimates how many bytes of memory the document takes.
     pub fn weight(&self) -> usize {
         const NODE_BYTES: usize = 64;
         let mut bytes = 0;
@@ -180,31 +193,34 @@ impl Document {
         bytes
     }
 
-    /// Gives a field the spelling that it has in the key, so that `42` and `" 42"` compare equal.
-    pub fn set_text(&mut self, field: &FieldPath, spelling: &str) {
+    /// Replaces a field's value with `text`, if the field exists. Giving a field the text that it
+    /// has in the key makes `42` and `" 42"` compare equal.
+    pub fn set_text(&mut self, field: &FieldPath, text: &str) {
         match self {
             Self::Opaque(_) => {}
             Self::Form(pairs) => {
                 for (_, value) in pairs.iter_mut().filter(|(name, _)| field.below(name).is_some()) {
-                    spelling.clone_into(value);
+                    text.clone_into(value);
                 }
             }
             Self::Json(root) => {
                 let found = field.steps().try_fold(root, |json, step| match json {
                     Json::List(items) => items.get_mut(step.parse::<usize>().ok()?),
-                    Json::Object(members) => {
-                        members.iter_mut().find(|(name, _)| **name == *step).map(|(_, it)| it)
-                    }
+                    Json::Object(members) => members
+                        .iter_mut()
+                        .find(|(name, _)| **name == *step)
+                        .map(|(_, member)| member),
                     _ => None,
                 });
                 if let Some(json) = found {
-                    *json = Json::Text(spelling.into());
+                    *json = Json::Text(text.into());
                 }
             }
         }
     }
 
-    /// Adds the body to a digest: all of it, or only `fields`.
+    /// Adds the body to a digest: only `fields` if they are given, and otherwise all of it. An
+    /// opaque body always counts whole.
     pub fn hash_into(&self, parts: &mut Parts, fields: Option<&[FieldPath]>) {
         match (self, fields) {
             (Self::Opaque(digest), _) => {
@@ -218,7 +234,9 @@ impl Document {
                         found.into_iter().flat_map(|json| children(json, step)).collect()
                     });
                     parts.add("json field").add(field.as_str()).count(found.len());
-                    found.into_iter().for_each(|json| hash_json(parts, json));
+                    for json in found {
+                        hash_json(parts, json);
+                    }
                 }
             }
             (Self::Form(pairs), Some(fields)) => {
@@ -232,6 +250,7 @@ impl Document {
     }
 }
 
+/// Follows `steps` down from `root`. Each step must lead to exactly one value.
 fn descend<'a, 's>(
     root: &'a Json,
     mut steps: impl Iterator<Item = &'s str>,
@@ -239,13 +258,15 @@ fn descend<'a, 's>(
     steps.try_fold(root, |json, step| sole(children(json, step).into_iter()))
 }
 
+/// Returns the values one step below `json`: a list's item at that index, or every member of an
+/// object that has that name.
 pub fn children<'a>(json: &'a Json, step: &str) -> Vec<&'a Json> {
     match json {
         Json::List(items) => {
             step.parse().ok().and_then(|index: usize| items.get(index)).into_iter().collect()
         }
         Json::Object(members) => {
-            members.iter().filter(|(name, _)| **name == *step).map(|(_, it)| it).collect()
+            members.iter().filter(|(name, _)| **name == *step).map(|(_, member)| member).collect()
         }
         _ => Vec::new(),
     }
@@ -258,23 +279,33 @@ fn hash_pairs<'a>(parts: &mut Parts, pairs: impl ExactSizeIterator<Item = &'a (S
     }
 }
 
+/// Adds a JSON value to a digest. Whitespace, the order of members and trailing zeros in a fraction
+/// make no difference. The value's type does, so `1` and `"1"` differ.
 pub fn hash_json(parts: &mut Parts, json: &Json) {
     match json {
-        Json::Null => parts.add("null"),
-        Json::Bool(value) => parts.add(if *value { "true" } else { "false" }),
-        Json::Number(digits) => parts.add("number").add(plain_decimal(digits).unwrap_or(digits)),
-        Json::Text(text) => parts.add("text").add(&**text),
+        Json::Null => {
+            parts.add("null");
+        }
+        Json::Bool(value) => {
+            parts.add(if *value { "true" } else { "false" });
+        }
+        Json::Number(digits) => {
+            parts.add("number").add(plain_decimal(digits).unwrap_or(digits));
+        }
+        Json::Text(text) => {
+            parts.add("text").add(&**text);
+        }
         Json::List(items) => {
-            items.iter().fold(parts.add("list").count(items.len()), |parts, item| {
+            parts.add("list").count(items.len());
+            for item in items {
                 hash_json(parts, item);
-                parts
-            })
+            }
         }
         Json::Object(members) => {
-            members.iter().fold(parts.add("object").count(members.len()), |parts, (name, value)| {
+            parts.add("object").count(members.len());
+            for (name, value) in members {
                 hash_json(parts.add(&**name), value);
-                parts
-            })
+            }
         }
-    };
+    }
 }

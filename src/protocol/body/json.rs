@@ -1,4 +1,5 @@
-//! JSON as a tree that keeps what ordinary parsers lose: every digit, and repeated names.
+//! A JSON reader that keeps what ordinary parsers lose: every digit of a number, and repeated
+//! names. Without those, two different requests could look the same.
 
 use std::cmp::Ordering;
 
@@ -7,20 +8,21 @@ use jsonc_parser::{Scanner, ScannerOptions};
 
 use crate::model::limits::Limits;
 
+/// A JSON value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Json {
     Null,
     Bool(bool),
-    /// As it was written.
+    /// The number exactly as it was written.
     Number(Box<str>),
     Text(Box<str>),
     List(Vec<Json>),
-    /// Sorted by name; repeated names stay in the order they came.
+    /// The members, sorted by name. Repeated names keep the order they were written in.
     Object(Vec<(Box<str>, Json)>),
 }
 
 impl Json {
-    /// Visits this value and all below it.
+    /// Visits this value and every value nested in it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
         match self {
@@ -45,10 +47,12 @@ pub enum JsonError {
     TooManyValues { limit: usize },
 }
 
+/// Parses strict JSON, within `limits.body_depth` and `limits.body_values`.
 pub fn parse(text: &str, limits: &Limits) -> Result<Json, JsonError> {
-    // The scanner is lenient, so the grammar is checked first. That check does not recurse.
+    // The scanner accepts more than JSON, so serde_json checks the grammar first. That check does
+    // not recurse, so deep nesting cannot overflow the stack.
     serde_json::from_str::<serde::de::IgnoredAny>(text)?;
-    let mut builder = Builder {
+    let mut builder = TreeBuilder {
         scanner: Scanner::new(text, &ScannerOptions::default()),
         limits,
         values_left: limits.body_values,
@@ -57,13 +61,15 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Json, JsonError> {
     builder.value(first, limits.body_depth)
 }
 
-struct Builder<'a> {
+/// Builds a [`Json`] from text whose grammar has been checked already.
+struct TreeBuilder<'a> {
     scanner: Scanner<'a>,
     limits: &'a Limits,
     values_left: usize,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> TreeBuilder<'a> {
+    /// Returns the next token, skipping commas and colons.
     fn token(&mut self) -> Result<Token<'a>, JsonError> {
         loop {
             match self.scanner.scan() {
@@ -74,10 +80,13 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Returns the error for a token that the scanner rejects. In valid JSON, only a string can be
+    /// one.
     fn unreadable(&self) -> JsonError {
         JsonError::NotUnicode { offset: self.scanner.token_start() }
     }
 
+    /// Builds the value that starts with `token`.
     fn value(&mut self, token: Token<'a>, depth_left: usize) -> Result<Json, JsonError> {
         let too_many = JsonError::TooManyValues { limit: self.limits.body_values };
         self.values_left = self.values_left.checked_sub(1).ok_or(too_many)?;
@@ -89,7 +98,8 @@ impl<'a> Builder<'a> {
             Token::Number(digits) => Ok(Json::Number(digits.into())),
             Token::String(text) => Ok(Json::Text(text.into())),
             Token::OpenBracket => {
-                let (mut items, depth_left) = (Vec::new(), deeper()?);
+                let depth_left = deeper()?;
+                let mut items = Vec::new();
                 loop {
                     match self.token()? {
                         Token::CloseBracket => return Ok(Json::List(items)),
@@ -98,7 +108,8 @@ impl<'a> Builder<'a> {
                 }
             }
             Token::OpenBrace => {
-                let (mut members, depth_left) = (Vec::<(Box<str>, Json)>::new(), deeper()?);
+                let depth_left = deeper()?;
+                let mut members: Vec<(Box<str>, Json)> = Vec::new();
                 while let Token::String(name) = self.token()? {
                     let token = self.token()?;
                     members.push((name.into(), self.value(token, depth_left)?));
@@ -111,31 +122,51 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Drops trailing fractional zeros, so `42.0` is `42`. `None` unless it is a plain decimal.
+/// Drops trailing zeros from a decimal's fraction, so `42.0` becomes `42`. Returns `None` for
+/// anything but digits with an optional minus sign and fraction, such as `1e3`.
 pub fn plain_decimal(text: &str) -> Option<&str> {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
-    match text.strip_prefix('-').unwrap_or(text).split_once('.') {
-        None => is_digits(text.strip_prefix('-').unwrap_or(text)).then_some(text),
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    match unsigned.split_once('.') {
+        None => is_digits(unsigned).then_some(text),
         Some((whole, fraction)) => (is_digits(whole) && is_digits(fraction))
             .then(|| text.trim_end_matches('0').trim_end_matches('.')),
     }
 }
 
-/// Exactly, at any length. `None` unless both are plain decimals.
+/// Compares two decimals exactly, however many digits they have. Returns `None` unless both are
+/// plain decimals.
 pub fn compare_decimals(a: &str, b: &str) -> Option<Ordering> {
-    fn parts(text: &str) -> Option<(bool, (usize, &str, &str))> {
+    let a = Decimal::parse(a)?;
+    let b = Decimal::parse(b)?;
+    Some(match (a.is_negative, b.is_negative) {
+        (false, false) => a.compare_magnitude(&b),
+        (true, true) => b.compare_magnitude(&a),
+        (true, false) => Ordering::Less,
+        (false, true) => Ordering::Greater,
+    })
+}
+
+/// A decimal's digits, without leading or trailing zeros. Zero is never negative.
+struct Decimal<'a> {
+    is_negative: bool,
+    whole: &'a str,
+    fraction: &'a str,
+}
+
+impl<'a> Decimal<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
         let digits = plain_decimal(text)?.trim_start_matches('-');
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
         let whole = whole.trim_start_matches('0');
         let is_zero = whole.is_empty() && fraction.is_empty();
-        Some((text.starts_with('-') && !is_zero, (whole.len(), whole, fraction)))
+        Some(Self { is_negative: text.starts_with('-') && !is_zero, whole, fraction })
     }
-    Some(match (parts(a)?, parts(b)?) {
-        ((true, a), (true, b)) => b.cmp(&a),
-        ((a_is_negative, a), (b_is_negative, b)) => {
-            b_is_negative.cmp(&a_is_negative).then(a.cmp(&b))
-        }
-    })
+
+    fn compare_magnitude(&self, other: &Self) -> Ordering {
+        let by_length = self.whole.len().cmp(&other.whole.len());
+        by_length.then(self.whole.cmp(other.whole)).then(self.fraction.cmp(other.fraction))
+    }
 }
 
 #[cfg(test)]

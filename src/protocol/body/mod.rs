@@ -1,8 +1,9 @@
-//! Reads the body of a request or a response, so that its fields can be looked up.
+//! Reads the body of a request or a response, so that its fields can be looked up and it can be
+//! compared with another. Start at [`document::Document`].
 
 pub mod coding;
 pub mod document;
 pub mod field;
 pub mod json;
-pub mod multipart;
-pub mod parsing;
+mod multipart;
+mod parsing;

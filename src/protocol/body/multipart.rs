@@ -1,4 +1,5 @@
-//! `multipart/form-data` as the pairs of a form, so that its boundary does not count.
+//! Reads `multipart/form-data` as the name and value pairs of a form. A client picks a new boundary
+//! for each retry, so comparing the raw bytes would make a retry look like a different request.
 
 use std::convert::Infallible;
 
@@ -6,8 +7,10 @@ use futures_util::{FutureExt, stream};
 
 use crate::model::digest::Parts;
 
-/// `None` if it is malformed. Stops after `max_parts`. A file becomes its digest, one level below
-/// its name: it is compared, but is no value for a key.
+/// Returns the first `max_parts` parts as pairs, or `None` if the body is malformed.
+///
+/// A file or a binary part named `a` becomes the field `a[file]`, whose value is a digest. The file
+/// then counts when requests are compared, but `{a}` cannot put it in a key.
 pub fn pairs(content_type: &str, body: &[u8], max_parts: usize) -> Option<Vec<(String, String)>> {
     let whole = stream::iter([Ok::<_, Infallible>(body.to_vec())]);
     let mut multipart = multer::Multipart::new(whole, multer::parse_boundary(content_type).ok()?);
@@ -16,8 +19,8 @@ pub fn pairs(content_type: &str, body: &[u8], max_parts: usize) -> Option<Vec<(S
         while let Some(part) =
             multipart.next_field().await.ok()?.filter(|_| pairs.len() < max_parts)
         {
-            let (name, file_name) =
-                (part.name().unwrap_or_default().to_owned(), part.file_name().map(str::to_owned));
+            let name = part.name().unwrap_or_default().to_owned();
+            let file_name = part.file_name().map(str::to_owned);
             let media_type = part.content_type().map(ToString::to_string).unwrap_or_default();
             let content = part.bytes().await.ok()?;
             pairs.push(match (str::from_utf8(&content), file_name) {
@@ -34,6 +37,6 @@ pub fn pairs(content_type: &str, body: &[u8], max_parts: usize) -> Option<Vec<(S
         }
         Some(pairs)
     };
-    // All of the input is there, so nothing waits.
+    // The parser is async, but its whole input is in memory, so it finishes on the first poll.
     read.now_or_never()?
 }

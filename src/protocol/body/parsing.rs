@@ -1,4 +1,4 @@
-//! Chooses how a body is read, from its headers and its first bytes.
+//! Parses a body into a [`Document`], choosing the format from its headers and its first bytes.
 
 use http::{HeaderMap, header};
 
@@ -13,12 +13,13 @@ use crate::model::text::without_bom;
 use crate::protocol::path::form_pairs;
 
 impl Document {
-    /// A request. An empty one is `{}`.
+    /// Parses a request's body. An empty body counts as `{}`.
     pub fn parse(headers: &HeaderMap, body: &[u8], limits: &Limits) -> Result<Self, Refusal> {
         Self::parse_or(Json::Object(Vec::new()), headers, body, limits)
     }
 
-    /// An empty response is no object, so it does not show that a field is absent.
+    /// Parses a response's body. An empty body counts as `null` and not as `{}`, so that it cannot
+    /// pass for proof that a field is absent.
     pub fn parse_response(headers: &HeaderMap, body: &[u8], limits: &Limits) -> Option<Self> {
         Self::parse_or(Json::Null, headers, body, limits).ok()
     }
@@ -68,25 +69,13 @@ impl Document {
         let looks_like_json = matches!(content.trim_ascii_start().first(), Some(b'{' | b'['));
         match media_type.as_str() {
             _ if body.is_empty() => Ok(Self::Json(if_empty)),
-            // Even with `+json`, its messages are framed.
+            // gRPC messages are in binary frames, even with `application/grpc+json`.
             grpc if grpc.starts_with("application/grpc") => Ok(opaque()),
-            "multipart/form-data" => {
-                let malformed = || {
-                    Refusal::bad_request(
-                        "the multipart body is malformed",
-                        "Check its boundary, and that it is whole.",
-                    )
-                };
-                form(
-                    multipart::pairs(content_type, body, limits.body_values + 1)
-                        .ok_or_else(malformed)?,
-                    limits,
-                )
-            }
+            "multipart/form-data" => parse_multipart(content_type, body, limits),
             json if json == "application/json" || json.ends_with("+json") => {
                 parse_json(content, limits)
             }
-            // Plain `curl -d` labels everything a form.
+            // `curl -d` labels every body as a form, even JSON.
             "" | "application/x-www-form-urlencoded" if looks_like_json => {
                 parse_json(content, limits)
             }
@@ -116,6 +105,16 @@ fn parse_json(content: &[u8], limits: &Limits) -> Result<Document, Refusal> {
     })
 }
 
+fn parse_multipart(content_type: &str, body: &[u8], limits: &Limits) -> Result<Document, Refusal> {
+    let pairs = multipart::pairs(content_type, body, limits.body_values + 1).ok_or_else(|| {
+        Refusal::bad_request(
+            "the multipart body is malformed",
+            "Check its boundary, and that it is whole.",
+        )
+    })?;
+    form(pairs, limits)
+}
+
 fn parse_form(content: &[u8], limits: &Limits) -> Result<Document, Refusal> {
     let not_text = || {
         Refusal::bad_request(
@@ -130,6 +129,8 @@ fn parse_form(content: &[u8], limits: &Limits) -> Result<Document, Refusal> {
     form(pairs.collect::<Option<_>>().ok_or_else(not_text)?, limits)
 }
 
+/// Makes a form from its pairs. Callers read one pair beyond the limit, so that an excess shows
+/// here.
 fn form(mut pairs: Vec<(String, String)>, limits: &Limits) -> Result<Document, Refusal> {
     if pairs.len() > limits.body_values {
         return Err(too_many_values(limits));

@@ -1,17 +1,23 @@
-//! Tells a GraphQL response that rejects the whole operation from one whose errors came after the write.
+//! Tells a GraphQL response that rejects the whole operation from one whose errors may have come
+//! after the write took effect. Both usually have the status 200.
 
 use crate::protocol::body::document::{Document, children};
 use crate::protocol::body::json::Json;
 
-/// The kind that stands for an error in the document or its variables, found before anything ran.
+/// The kind that a config uses for an error in the document or its variables. A server finds those
+/// before it runs anything.
 const INVALID: &str = "invalid";
 
+/// Returns an object's member, or the last one if the name is repeated.
 fn member<'a>(json: &'a Json, name: &str) -> Option<&'a Json> {
     children(json, name).pop()
 }
 
-/// Whether the response has no result, and only errors of these `kinds`, none of them from inside a
-/// result. An error's kind is its `type` or its `extensions.code`. Returns `None` if the body is no JSON object.
+/// Whether the response shows that the operation was rejected with one of these `kinds` of error.
+///
+/// It must have no result, and every error must be of a listed kind and not come from a field
+/// inside a result. An error's kind is its `type`, or else its `extensions.code`. Returns `None` if
+/// the body is not a JSON object.
 pub fn is_rejected_with(kinds: &[String], body: &Document) -> Option<bool> {
     let Document::Json(root @ Json::Object(_)) = body else { return None };
     let Some(Json::List(errors)) = member(root, "errors") else { return Some(false) };
@@ -25,8 +31,8 @@ pub fn is_rejected_with(kinds: &[String], body: &Document) -> Option<bool> {
     };
     let is_listed = |kind: &str| kinds.iter().any(|listed| listed == kind);
     let is_rejection = |error: &Json| {
-        // A response with no `data` at all never began to run, unless the server broke down, and
-        // then it points at no place in the document.
+        // A response with no `data` member was either rejected before it ran, or the server
+        // crashed. Only a rejection points at `locations` in the document.
         if data.is_none() && member(error, "locations").is_some() && is_listed(INVALID) {
             return true;
         }

@@ -4,18 +4,19 @@
 mod errors;
 mod selection;
 
-pub use errors::is_rejected_with;
-pub use selection::Selection;
-
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
+
+pub use errors::is_rejected_with;
+pub use selection::Selection;
 
 /// The body field that holds the GraphQL document.
 pub const DOCUMENT: &str = "query";
 /// The body field that chooses one of the document's operations.
 pub const OPERATION_NAME: &str = "operationName";
 
-/// A document is a query only if every operation in it is one.
+/// Whether a document reads or writes. It is a query only if every operation in it is a query, and
+/// a subscription counts as a mutation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -25,16 +26,21 @@ pub enum Operation {
     Mutation,
 }
 
-/// Returns `None` if the document is not a run of operations and fragments. This finds only where
-/// each definition starts, so a query passes in any dialect that its server accepts.
+/// Classifies a document, or returns `None` if it is not a sequence of operations and fragments.
+///
+/// This is not a full parser. It tracks brackets, strings and comments only to find the first word
+/// of each definition, so a query is recognised in any dialect that its server accepts.
 pub fn operation(document: &str) -> Option<Operation> {
-    let (mut rest, mut depth, mut in_definition, mut found) =
-        (document.as_bytes(), 0_usize, false, None);
+    let mut rest = document.as_bytes();
+    let mut depth = 0_usize;
+    let mut in_definition = false;
+    let mut found = None;
     while let Some((&byte, after)) = rest.split_first() {
         let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
         let token = &rest[..rest.iter().take_while(|byte| is_name(byte)).count().max(1)];
         if !in_definition && !matches!(byte, b' ' | b'\t' | b'\n' | b'\r' | b',' | b'#') {
             in_definition = true;
+            // `Mutation` sorts after `Query`, so one mutation decides the result.
             found = found.max(match token {
                 b"{" | b"query" | b"fragment" => Some(Operation::Query),
                 b"mutation" | b"subscription" => Some(Operation::Mutation),
@@ -61,10 +67,12 @@ pub fn operation(document: &str) -> Option<Operation> {
     found.filter(|_| !in_definition)
 }
 
-/// What follows the string whose first quote has been read.
+/// Skips a string or a `"""` block string, and returns what follows it. `rest` starts just after
+/// the first quote. Returns `None` if the string is not closed.
 fn after_string(rest: &[u8]) -> Option<&[u8]> {
-    let (is_block, mut rest) =
-        rest.strip_prefix(b"\"\"").map_or((false, rest), |inside| (true, inside));
+    let inside_block = rest.strip_prefix(b"\"\"");
+    let is_block = inside_block.is_some();
+    let mut rest = inside_block.unwrap_or(rest);
     loop {
         rest = match (is_block, rest) {
             (true, [b'"', b'"', b'"', after @ ..]) | (false, [b'"', after @ ..]) => {

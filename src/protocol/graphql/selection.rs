@@ -8,14 +8,16 @@ use apollo_parser::{Parser, cst};
 const MAX_TOKENS: usize = 50_000;
 const MAX_DEPTH: usize = 64;
 
+/// The top-level fields of the operation that a request runs, with its fragments expanded.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Selection {
     is_query: bool,
-    /// Each field's name, under the alias or the name that it has in the response.
+    /// Maps each name in the response to the field that it selects. For `a: merge`, `a` maps to
+    /// `merge`.
     fields: BTreeMap<String, String>,
 }
 
-fn text(name: Option<cst::Name>) -> Option<String> {
+fn name_text(name: Option<cst::Name>) -> Option<String> {
     Some(name?.text().to_string())
 }
 
@@ -27,12 +29,13 @@ impl Selection {
         if tree.errors().len() > 0 {
             return None;
         }
-        let (mut operations, mut fragments) = (Vec::new(), HashMap::new());
+        let mut operations = Vec::new();
+        let mut fragments = HashMap::new();
         for definition in tree.document().definitions() {
             match definition {
                 cst::Definition::OperationDefinition(operation) => operations.push(operation),
                 cst::Definition::FragmentDefinition(fragment) => {
-                    let name = text(fragment.fragment_name()?.name())?;
+                    let name = name_text(fragment.fragment_name()?.name())?;
                     if fragments.insert(name, fragment.selection_set()?).is_some() {
                         return None;
                     }
@@ -43,7 +46,7 @@ impl Selection {
         // A server may ignore the name when there is only one operation.
         if operations.len() > 1 {
             operations.retain(|operation| {
-                chosen.is_some() && text(operation.name()).as_deref() == chosen
+                chosen.is_some() && name_text(operation.name()).as_deref() == chosen
             });
         }
         let [operation] = operations.as_slice() else { return None };
@@ -51,8 +54,9 @@ impl Selection {
         Some(Self { is_query, fields: top_level_fields(operation.selection_set()?, &fragments)? })
     }
 
-    /// Whether the operation selects only fields with these names. Returns `None` if it selects some
-    /// of them beside others, or several mutations, since no one rule can speak for such a request.
+    /// Whether the operation selects only fields with these names. Returns `None` if it selects
+    /// some of them beside others, or has several mutations, because no single rule describes such
+    /// a request.
     pub fn is_within(&self, names: &[String]) -> Option<bool> {
         if !self.is_query && self.fields.len() > 1 {
             return None;
@@ -64,32 +68,40 @@ impl Selection {
     }
 }
 
+/// Collects the fields of `root` and of the fragments that it includes. Returns `None` if a
+/// fragment is missing, or if one alias stands for two fields.
 fn top_level_fields(
     root: cst::SelectionSet,
     fragments: &HashMap<String, cst::SelectionSet>,
 ) -> Option<BTreeMap<String, String>> {
-    let (mut fields, mut waiting, mut spread) = (BTreeMap::new(), vec![root], HashSet::new());
+    let mut fields = BTreeMap::new();
+    let mut waiting = vec![root];
+    // Each fragment is expanded once, so a fragment that includes itself cannot loop.
+    let mut expanded = HashSet::new();
     while let Some(set) = waiting.pop() {
         for selection in set.selections() {
             match selection {
                 cst::Selection::Field(field) => {
-                    let name = text(field.name())?;
-                    let alias =
-                        field.alias().map_or(Some(name.clone()), |alias| text(alias.name()))?;
+                    let name = name_text(field.name())?;
+                    let alias = field
+                        .alias()
+                        .map_or(Some(name.clone()), |alias| name_text(alias.name()))?;
                     if *fields.entry(alias).or_insert_with(|| name.clone()) != name {
                         return None;
                     }
                 }
                 cst::Selection::InlineFragment(fragment) => waiting.push(fragment.selection_set()?),
                 cst::Selection::FragmentSpread(fragment) => {
-                    let name = text(fragment.fragment_name()?.name())?;
+                    let name = name_text(fragment.fragment_name()?.name())?;
                     let set = fragments.get(&name)?;
-                    waiting.extend(spread.insert(name).then(|| set.clone()));
+                    if expanded.insert(name) {
+                        waiting.push(set.clone());
+                    }
                 }
             }
         }
     }
-    // Clients add this field by themselves, and it does nothing.
+    // Client libraries add `__typename` on their own, and selecting it has no effect.
     fields.retain(|_, name| name != "__typename");
     Some(fields)
 }

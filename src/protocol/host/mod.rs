@@ -1,4 +1,5 @@
-//! Hosts in one canonical form, and the patterns that rules match them with.
+//! Hosts, endpoints and origins in one canonical form, so that no other spelling of a host can get
+//! past a rule about it.
 
 mod pattern;
 
@@ -12,6 +13,7 @@ pub use pattern::{HostPattern, Site};
 
 const MAX_NAME_BYTES: usize = 253;
 
+/// Whether HTTP is spoken in cleartext or over TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -30,8 +32,8 @@ impl Scheme {
     }
 }
 
-/// Lower case, punycode, no trailing dot; every spelling of an address (`127.1`, `0x7f000001`,
-/// `[::ffff:127.0.0.1]`) is that address.
+/// A canonical host. A name is in lower case and punycode, with no trailing dot. Every spelling of
+/// an address, such as `127.1`, `0x7f000001` or `[::ffff:127.0.0.1]`, parses to that address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Host {
     Name(String),
@@ -39,11 +41,13 @@ pub enum Host {
 }
 
 impl Host {
+    /// Parses a host in any spelling. An IPv6 address needs its brackets.
     pub fn parse(text: &str) -> Option<Self> {
         Self::already_canonical(text).or_else(|| Self::in_any_spelling(text))
     }
 
-    /// Nearly every request's host is, which spares it IDNA.
+    /// Parses a host that is plainly canonical already, and returns `None` for any other. Nearly
+    /// every request takes this fast path, which avoids IDNA processing.
     pub fn already_canonical(text: &str) -> Option<Self> {
         let is_plain = |label: &str| {
             label.starts_with(|c: char| c.is_ascii_lowercase())
@@ -57,6 +61,7 @@ impl Host {
         }
     }
 
+    /// Parses a host by the URL standard. This is the slow path of [`Self::parse`].
     pub fn in_any_spelling(text: &str) -> Option<Self> {
         match url::Host::parse(text).ok()? {
             url::Host::Ipv4(ip) => Some(Self::Ip(ip.into())),
@@ -77,21 +82,22 @@ impl Host {
         }
     }
 
-    /// Reads `host[:port]`.
+    /// Parses `host[:port]`.
     pub fn parse_authority(text: &str) -> Option<(Self, Option<u16>)> {
         let (host, port) = split_port(text)?;
         Some((Self::parse(host)?, port))
     }
 
     pub fn is_named(&self, name: &str) -> bool {
-        matches!(self, Self::Name(own) if own == name)
+        matches!(self, Self::Name(own_name) if own_name == name)
     }
 
     pub fn is_loopback(&self) -> bool {
         self.is_named("localhost") || matches!(self, Self::Ip(ip) if ip.is_loopback())
     }
 
-    /// Without brackets, as certificates and resolvers want it.
+    /// Returns the host with no brackets around an IPv6 address, as certificates and resolvers need
+    /// it.
     pub fn bare(&self) -> String {
         match self {
             Self::Name(name) => name.clone(),
@@ -110,16 +116,19 @@ impl fmt::Display for Host {
     }
 }
 
+/// Splits `host[:port]`. Returns `None` if there is a port that is not a number from 1 to 65535.
 fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
     match text.rsplit_once(':') {
         Some((host, port)) if !port.contains(']') => {
             let is_digits = port.bytes().all(|b| b.is_ascii_digit());
-            Some((host, Some(port.parse().ok().filter(|port| is_digits && *port != 0)?)))
+            let port = port.parse().ok().filter(|port| is_digits && *port != 0)?;
+            Some((host, Some(port)))
         }
         _ => Some((text, None)),
     }
 }
 
+/// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: Host,
@@ -127,7 +136,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Reads `host:port`.
+    /// Parses `host:port`.
     pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = Host::parse_authority(text)?;
         Some(Self { host, port: port? })
@@ -140,7 +149,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// An endpoint and how it is spoken to.
+/// A scheme, a host and a port, such as `https://api.example.com:443`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WebOrigin {
     pub scheme: Scheme,
@@ -148,11 +157,12 @@ pub struct WebOrigin {
 }
 
 impl WebOrigin {
+    /// Makes an origin, with the scheme's default port if `port` is `None`.
     pub fn new(scheme: Scheme, host: Host, port: Option<u16>) -> Self {
         Self { scheme, endpoint: Endpoint { host, port: port.unwrap_or(scheme.default_port()) } }
     }
 
-    /// As a `Host` header has it.
+    /// Returns the value for a `Host` header, which leaves out the scheme's default port.
     pub fn authority(&self) -> String {
         if self.endpoint.port == self.scheme.default_port() {
             self.endpoint.host.to_string()

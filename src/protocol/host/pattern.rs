@@ -1,4 +1,4 @@
-//! x
+//! The patterns with which rules match hosts, schemes and ports.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -9,13 +9,16 @@ use super::{Host, Scheme, WebOrigin, split_port};
 use crate::model::mistake::Mistake;
 use crate::model::text::WireName;
 
+/// A set of hosts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HostPattern {
     Exact(Host),
-    /// Addresses in a network.
+    /// The addresses in a network, such as `10.0.0.0/8`.
     Range(IpNet),
-    /// Names under a domain, kept with its leading dot.
+    /// The names under a domain. `*.example.com` is kept as `.example.com`, and does not match
+    /// `example.com` itself.
     Under(String),
+    /// Every host, written `*`.
     Any,
 }
 
@@ -38,14 +41,14 @@ impl HostPattern {
     pub fn fits(&self, host: &Host) -> bool {
         match (self, host) {
             (Self::Any, _) => true,
-            (Self::Exact(own), _) => own == host,
+            (Self::Exact(expected), _) => expected == host,
             (Self::Range(range), Host::Ip(ip)) => range.contains(ip),
             (Self::Under(suffix), Host::Name(name)) => name.ends_with(suffix),
             _ => false,
         }
     }
 
-    /// Whether some host fits both.
+    /// Whether some host matches both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => true,
@@ -56,7 +59,8 @@ impl HostPattern {
         }
     }
 
-    /// Higher is more specific, among patterns that fit one host.
+    /// Ranks patterns that match the same host. A higher rank is more specific: an exact host comes
+    /// first, then the longer domain or the smaller network, and `*` comes last.
     pub fn rank(&self) -> usize {
         match self {
             Self::Exact(_) => usize::MAX,
@@ -66,7 +70,7 @@ impl HostPattern {
         }
     }
 
-    /// The addresses that it spells out, if it does.
+    /// Returns the addresses that the pattern names, or `None` if it names hosts in another way.
     pub fn addresses(&self) -> Option<IpNet> {
         match self {
             Self::Exact(Host::Ip(ip)) => Some((*ip).into()),
@@ -87,7 +91,10 @@ impl fmt::Display for HostPattern {
     }
 }
 
-/// A rule's `host` field: `[scheme://]name[:port]`.
+/// A rule's `host` field: `[scheme://]pattern[:port]`.
+///
+/// A route or an allow that leaves out the scheme or the port gets the default, HTTPS on port 443;
+/// see [`Self::serves`]. A deny that leaves one out applies to all of them; see [`Self::covers`].
 #[derive(Clone, Debug)]
 pub struct Site {
     pub scheme: Option<Scheme>,
@@ -106,6 +113,8 @@ impl Site {
             None => (None, text),
         };
         let rest = rest.strip_suffix('/').unwrap_or(rest);
+        // The text is first read with no port, because `::1` and `fd00::/8` have colons of their
+        // own.
         let whole = match rest.parse::<IpAddr>() {
             Ok(ip) => Some(HostPattern::Exact(Host::Ip(ip.to_canonical()))),
             Err(_) => HostPattern::parse(rest),
@@ -127,34 +136,40 @@ impl Site {
         }
     }
 
-    /// The scheme and port that a route or an allow sends to.
+    /// Returns the scheme and the port that a route or an allow with this `host` sends to.
     pub fn outbound(&self) -> (Scheme, u16) {
         let scheme = self.scheme.unwrap_or(Scheme::Https);
         (scheme, self.port.unwrap_or(scheme.default_port()))
     }
 
-    /// Whether a route or an allow here takes a request. Cleartext may go on over TLS, never the
-    /// reverse; and in cleartext, naming port 80 or 443 is like naming none.
-    pub fn serves(&self, asked: &WebOrigin) -> bool {
+    /// Whether a route or an allow with this `host` takes a request for `requested`.
+    ///
+    /// A cleartext request may be sent on over TLS, but never the reverse. In a cleartext request,
+    /// ports 80 and 443 both mean the default port. So `a.com` serves `https://a.com`,
+    /// `http://a.com` and `http://a.com:443`, while `http://a.com` does not serve `https://a.com`.
+    pub fn serves(&self, requested: &WebOrigin) -> bool {
         let (scheme, port) = self.outbound();
-        let reaches = match asked.scheme {
-            Scheme::Https => scheme == Scheme::Https && port == asked.endpoint.port,
+        let reaches = match requested.scheme {
+            Scheme::Https => scheme == Scheme::Https && port == requested.endpoint.port,
             Scheme::Http => {
-                port == asked.endpoint.port
-                    || (port == scheme.default_port() && matches!(asked.endpoint.port, 80 | 443))
+                port == requested.endpoint.port
+                    || (port == scheme.default_port()
+                        && matches!(requested.endpoint.port, 80 | 443))
             }
         };
-        reaches && self.pattern.fits(&asked.endpoint.host)
+        reaches && self.pattern.fits(&requested.endpoint.host)
     }
 
-    /// Whether a CONNECT to `port` can carry a request that this site serves.
+    /// Whether a CONNECT to `port` can carry a request that a rule with this `host` serves.
     pub fn serves_connect(&self, port: u16) -> bool {
         self.outbound().1 == port || (port == 80 && self.outbound() == (Scheme::Https, 443))
     }
 
-    /// Whether a deny here covers a scheme and port: it covers all that it does not narrow.
+    /// Whether a deny with this `host` applies to a scheme and a port. `a.com` applies to all of
+    /// them, and `a.com:443` to both schemes on that port.
     pub fn covers(&self, scheme: Scheme, port: u16) -> bool {
-        self.scheme.is_none_or(|own| own == scheme) && self.port.is_none_or(|own| own == port)
+        self.scheme.is_none_or(|expected| expected == scheme)
+            && self.port.is_none_or(|expected| expected == port)
     }
 }
 

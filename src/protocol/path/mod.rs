@@ -1,4 +1,8 @@
-//! Request paths, read in each way that a server might read them, and patterns over them.
+//! Request paths, read in each way that a server might read them, and the pairs of a query.
+//!
+//! Servers differ in how they normalise a path before routing it: one takes `/v1/%63harges` or
+//! `/x/../v1/charges` for `/v1/charges`, and another does not. If the gateway assumed one way, a
+//! request could pass as harmless and still reach a guarded endpoint.
 
 mod pattern;
 
@@ -11,24 +15,27 @@ use crate::model::text::reads_as_words;
 
 pub use pattern::PathPattern;
 
-/// What a value must have escaped to stand anywhere in a URL.
+/// The characters to percent-encode in a value, so that it is safe in any part of a URL.
 pub const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// A segment that is percent-encoded more times than this is refused.
 const MAX_DECODE_ROUNDS: usize = 4;
 const MAX_MASKED_SEGMENTS: usize = 8;
 const MAX_SHOWN_SEGMENT_BYTES: usize = 20;
 
+/// The bytes between two slashes, which need not be UTF-8 once they are decoded.
 type Segment = Vec<u8>;
 
-/// Servers differ in how much they tidy a path before routing it. A request goes through only if
-/// every reading meets the same rule.
+/// One way to read a path. A request is let through only if every reading matches the same rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// As sent.
+    /// The path as it was sent.
     Raw,
-    /// Case folded, each segment decoded where it stands; `;params`, `.` and empty segments dropped.
+    /// The path is split on `/` and then each segment is decoded. Letter case is ignored, and
+    /// `;params`, `.` and empty segments are dropped.
     Decoded,
-    /// The same, but decoded before it is split (on `\` too), and with `..` resolved.
+    /// Like `Decoded`, but the path is decoded before it is split, `\` splits it too, and `..` is
+    /// resolved.
     Normalised,
 }
 
@@ -36,14 +43,18 @@ impl Reading {
     pub const ALL: [Self; 3] = [Self::Raw, Self::Decoded, Self::Normalised];
 }
 
+/// A request's path in every [`Reading`]. One trailing slash is ignored.
 #[derive(Clone, Debug)]
 pub struct RequestPath {
     raw: Vec<Segment>,
-    /// The decoded and the normalised reading, unless there is nothing to tidy.
+    /// The decoded and the normalised reading, or `None` if they have the same segments as the raw
+    /// one.
     tidied: Option<[Vec<Segment>; 2]>,
 }
 
 impl RequestPath {
+    /// Parses a path with no query. Refuses one whose meaning depends on the order in which a
+    /// server normalises it.
     pub fn parse(path: &str) -> Result<Self, Refusal> {
         let Some(path) = path.strip_prefix('/') else {
             return Err(Refusal::bad_request(
@@ -65,7 +76,7 @@ impl RequestPath {
         })?;
         let split = decoded.iter().flat_map(|segment| segment.split(|b| matches!(b, b'/' | b'\\')));
         let mut normalised = Vec::new();
-        for segment in split.filter_map(tidy) {
+        for segment in split.filter_map(without_params) {
             if segment != b".." {
                 normalised.push(segment);
             } else if path.contains(is_unsafe_with_dots) || sent().any(str::is_empty) {
@@ -74,7 +85,7 @@ impl RequestPath {
                 normalised.pop();
             }
         }
-        let decoded = decoded.iter().filter_map(|segment| tidy(segment)).collect();
+        let decoded = decoded.iter().filter_map(|segment| without_params(segment)).collect();
         Ok(Self {
             raw: sent().map(canonical_escapes).collect(),
             tidied: Some([decoded, normalised]),
@@ -89,20 +100,23 @@ impl RequestPath {
         }
     }
 
-    /// The segments decoded once, which is how a fingerprint sees them.
+    /// Returns the segments, percent-decoded once. Fingerprints are made from these.
     pub fn decoded_once(&self) -> impl ExactSizeIterator<Item = Segment> {
         self.segments(Reading::Raw).iter().map(|segment| percent_decode(segment).collect())
     }
 
-    /// The path with `*` for each segment that could be a token, since webhook URLs are secrets.
+    /// Returns the path for a log, with `*` for each segment that could be a token or an id. A path
+    /// can be a secret, as a webhook's is.
     pub fn masked(&self) -> String {
         self.masked_past(MAX_SHOWN_SEGMENT_BYTES)
     }
 
-    /// The same, but showing segments of words that are up to `max_bytes` long.
+    /// Masks the path as [`Self::masked`] does, but shows segments of words up to `max_bytes` long.
     pub fn masked_past(&self, max_bytes: usize) -> String {
         let segments = self.segments(Reading::Raw);
-        let mut shown: Vec<&str> = (segments.iter().take(MAX_MASKED_SEGMENTS))
+        let mut shown: Vec<&str> = segments
+            .iter()
+            .take(MAX_MASKED_SEGMENTS)
             .map(|segment| match str::from_utf8(segment) {
                 Ok(text) if text.len() <= max_bytes && reads_as_words(text) => text,
                 _ => "*",
@@ -115,12 +129,14 @@ impl RequestPath {
     }
 }
 
-/// Where `..` then leads would depend on the order in which a server tidies. Some never let it remove
-/// what looks like a drive (`c:`, `c|`), and `/a/../A` leaves `/a` only where case matters.
+/// Whether a character makes the result of `..` depend on the server. With escapes, `;params` or
+/// backslashes, it depends on the order in which the server normalises. Some servers never let `..`
+/// remove what looks like a drive (`c:`, `c|`). And `/a/../A` leaves `/a` only where case matters.
 fn is_unsafe_with_dots(c: char) -> bool {
     matches!(c, '%' | ';' | '\\' | ':' | '|') || c.is_uppercase()
 }
 
+/// Returns the refusal for a request that different servers would route differently.
 pub fn ambiguous() -> Refusal {
     Refusal::new(
         Code::RequestDenied,
@@ -130,6 +146,8 @@ pub fn ambiguous() -> Refusal {
     )
 }
 
+/// Percent-decodes a segment until it stops changing, or returns `None` if that takes too many
+/// rounds.
 fn decode_fully(segment: &str) -> Option<Segment> {
     let mut bytes = segment.as_bytes().to_vec();
     for _ in 0..=MAX_DECODE_ROUNDS {
@@ -141,12 +159,14 @@ fn decode_fully(segment: &str) -> Option<Segment> {
     None
 }
 
-fn tidy(segment: &[u8]) -> Option<Segment> {
+/// Cuts a segment at its first `;` or NUL. Returns `None` if what remains is empty or `.`.
+fn without_params(segment: &[u8]) -> Option<Segment> {
     let name = segment.split(|b| matches!(b, b';' | b'\0')).next()?;
     (!matches!(name, b"" | b".")).then(|| name.to_vec())
 }
 
-/// Escapes in upper case, and what cannot be sent bare escaped, so `/café` equals `/caf%c3%a9`.
+/// Puts a segment's escapes in upper case, and escapes the bytes that cannot be sent as they are.
+/// This makes `/café` equal to `/caf%c3%a9`.
 fn canonical_escapes(segment: &str) -> Segment {
     let mut out = Vec::with_capacity(segment.len());
     let mut digits_left = 0_u8;
@@ -161,7 +181,8 @@ fn canonical_escapes(segment: &str) -> Segment {
     out
 }
 
-/// Splits a query or a form into names and values, decoded to bytes so that none are lost.
+/// Splits a query or a form into decoded names and values. They are bytes, because a lossy
+/// conversion to text could make two different values equal.
 pub fn form_pairs(text: &str) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
     let decode = |part: &str| percent_decode_str(&part.replace('+', " ")).collect::<Vec<u8>>();
     text.split('&').filter(|pair| !pair.is_empty()).map(move |pair| {

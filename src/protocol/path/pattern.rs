@@ -1,4 +1,4 @@
-//! x
+//! The patterns with which rules match paths, such as `/v1/charges/{id}/refund`.
 
 use std::fmt;
 
@@ -6,27 +6,32 @@ use super::{Reading, RequestPath, Segment};
 use crate::model::mistake::Mistake;
 use crate::model::text::fold_case;
 
-fn fold(segment: &[u8]) -> Segment {
+/// Folds a segment's letter case.
+fn folded(segment: &[u8]) -> Segment {
     fold_case(&String::from_utf8_lossy(segment)).into_bytes()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Piece {
+enum PatternSegment {
     Literal(Segment),
+    /// A `{name}`, which matches any one segment that is not empty.
     Parameter,
 }
 
-/// A rule's `path` or `prefix`.
+/// A rule's `path`, or its `prefix`, which also matches every path below it.
 #[derive(Clone, Debug)]
 pub struct PathPattern {
+    /// The pattern as it is shown, with needless slashes and spaces removed.
     written: String,
     is_prefix: bool,
-    readings: [Vec<Piece>; 3],
-    /// Each parameter's name and its place in the normalised reading.
+    /// The pattern's segments in each [`Reading`], in the order of [`Reading::ALL`].
+    readings: [Vec<PatternSegment>; 3],
+    /// Each parameter's name and its index in the normalised reading.
     parameters: Vec<(String, usize)>,
 }
 
 impl PathPattern {
+    /// Returns the prefix `/`, which matches every path.
     pub fn everything() -> Self {
         Self {
             written: "/".into(),
@@ -44,14 +49,14 @@ impl PathPattern {
             ));
         }
         let mut pattern = Self { is_prefix, ..Self::everything() };
-        let segments = text.split('/').filter(|it| !matches!(*it, "" | "."));
+        let segments = text.split('/').filter(|segment| !matches!(*segment, "" | "."));
         let segments =
             segments.map(|segment| pattern.push(segment)).collect::<Result<Vec<_>, _>>()?;
         pattern.written = format!("/{}", segments.join("/"));
         Ok(pattern)
     }
 
-    /// Adds a segment, and gives it back as it is shown.
+    /// Appends a segment to the pattern, and returns the segment as it is shown.
     fn push(&mut self, segment: &str) -> Result<String, Mistake> {
         let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).map(str::trim);
         if let Some(name) = name.filter(|name| !name.is_empty() && !name.contains(['{', '}'])) {
@@ -62,7 +67,9 @@ impl PathPattern {
                 ));
             }
             self.parameters.push((name.into(), self.readings[Reading::Normalised as usize].len()));
-            self.readings.iter_mut().for_each(|pieces| pieces.push(Piece::Parameter));
+            for pieces in &mut self.readings {
+                pieces.push(PatternSegment::Parameter);
+            }
             return Ok(format!("{{{name}}}"));
         }
         if segment.contains(['{', '}', '*']) {
@@ -77,26 +84,29 @@ impl PathPattern {
         })?;
         for (reading, pieces) in Reading::ALL.into_iter().zip(&mut self.readings) {
             let spell = |segment: &Segment| {
-                if reading == Reading::Raw { segment.clone() } else { fold(segment) }
+                if reading == Reading::Raw { segment.clone() } else { folded(segment) }
             };
-            pieces.extend(literal.segments(reading).iter().map(spell).map(Piece::Literal));
+            pieces.extend(literal.segments(reading).iter().map(spell).map(PatternSegment::Literal));
         }
         Ok(segment.into())
     }
 
+    /// Whether `path` matches in one reading. Only the raw reading is sensitive to letter case.
     pub fn fits(&self, path: &RequestPath, reading: Reading) -> bool {
         let (pieces, segments) = (&self.readings[reading as usize], path.segments(reading));
-        let fits = |(piece, segment): (&Piece, &Segment)| match piece {
-            Piece::Parameter => !segment.is_empty(),
-            Piece::Literal(literal) if reading == Reading::Raw => literal == segment,
-            Piece::Literal(literal) if segment.is_ascii() => literal.eq_ignore_ascii_case(segment),
-            Piece::Literal(literal) => *literal == fold(segment),
+        let fits = |(piece, segment): (&PatternSegment, &Segment)| match piece {
+            PatternSegment::Parameter => !segment.is_empty(),
+            PatternSegment::Literal(literal) if reading == Reading::Raw => literal == segment,
+            PatternSegment::Literal(literal) if segment.is_ascii() => {
+                literal.eq_ignore_ascii_case(segment)
+            }
+            PatternSegment::Literal(literal) => *literal == folded(segment),
         };
         (segments.len() == pieces.len() || (self.is_prefix && segments.len() > pieces.len()))
             && pieces.iter().zip(segments).all(fits)
     }
 
-    /// The config field that it would be written in, and its value.
+    /// Returns the name of the config field, `path` or `prefix`, and its value.
     pub fn as_field(&self) -> (&'static str, &str) {
         (if self.is_prefix { "prefix" } else { "path" }, &self.written)
     }
@@ -105,28 +115,34 @@ impl PathPattern {
         self.is_prefix && self.readings[Reading::Raw as usize].is_empty()
     }
 
-    /// Which segment a parameter is, from 0.
+    /// Returns the index of the segment that a parameter stands for, counting from 0.
     pub fn place(&self, name: &str) -> Option<usize> {
-        self.parameters.iter().find(|(own, _)| own == name).map(|(_, place)| *place)
+        self.parameters.iter().find(|(parameter, _)| parameter == name).map(|(_, place)| *place)
     }
 
-    /// `None` if servers could read it differently: then either two effects would share a key, or
-    /// one effect have two.
+    /// Returns a parameter's decoded value in `path`.
+    ///
+    /// Returns `None` if servers could read different values, as with `a;1` or `a%2Fb`. A key made
+    /// from such a value could be shared by two effects, or differ between two requests for one
+    /// effect.
     pub fn parameter<'p>(&self, name: &str, path: &'p RequestPath) -> Option<&'p [u8]> {
         let place = self.place(name)?;
         let value = path.segments(Reading::Normalised).get(place)?;
         (path.decoded_once().nth(place)? == *value).then_some(value)
     }
 
-    /// Higher is more specific, among patterns that fit one path: literal, parameter, prefix.
+    /// Ranks patterns that match the same path. The sequence that compares higher is more specific.
+    /// At the first segment that differs, a literal beats a parameter, which beats the end of a
+    /// prefix. A `path` beats a `prefix` with the same segments.
     pub fn rank(&self) -> impl Iterator<Item = u8> {
         let pieces = self.readings[Reading::Normalised as usize].iter();
         pieces
-            .map(|piece| if *piece == Piece::Parameter { 1 } else { 2 })
+            .map(|piece| if *piece == PatternSegment::Parameter { 1 } else { 2 })
             .chain((!self.is_prefix).then_some(3))
     }
 
-    /// Equal for patterns that no request can tell apart.
+    /// Returns a value that is equal for patterns that no request can tell apart, such as `/a/{x}`
+    /// and `/A/{y}`.
     pub fn shape(&self) -> impl std::hash::Hash + Eq + use<> {
         (self.is_prefix, self.readings[Reading::Normalised as usize].clone())
     }
@@ -134,9 +150,10 @@ impl PathPattern {
 
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.is_prefix {
-            true => write!(f, "{}/**", self.written.trim_end_matches('/')),
-            false => f.write_str(&self.written),
+        if self.is_prefix {
+            write!(f, "{}/**", self.written.trim_end_matches('/'))
+        } else {
+            f.write_str(&self.written)
         }
     }
 }

@@ -5,8 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::policy::keys::template::Source;
 use crate::policy::rules::rule::Route;
 
-/// Headers that choose the operation, or name its source or its target. Two requests that differ in
-/// one of these are never the same, whatever the route says. They are no part of a key.
+/// The headers that choose an operation, or name its source or its target. Two requests that differ
+/// in one of these are never the same request, whatever the route says. They do not affect the key.
 pub const OPERATION_HEADERS: [&str; 9] = [
     "x-amz-target",
     "soapaction",
@@ -19,7 +19,9 @@ pub const OPERATION_HEADERS: [&str; 9] = [
     "content-range",
 ];
 
-/// Lists the request's headers that decide what it does, which an approval must cover.
+/// Lists the request's headers that decide what it does, sorted by name. Approvers are shown them,
+/// and an approval is bound to them. They are the [`OPERATION_HEADERS`], the route's
+/// `match_headers`, and any that its `when` or `risk_when` tests.
 pub fn deciding_headers<'h>(
     route: &Route,
     headers: &'h HeaderMap,
@@ -34,7 +36,7 @@ pub fn deciding_headers<'h>(
             || conditions()
                 .any(|condition| condition.source() == Some(&Source::Header(name.clone())))
     };
-    let mut found = Vec::from_iter(headers.iter().filter(|(name, _)| decides(name)));
+    let mut found: Vec<_> = headers.iter().filter(|(name, _)| decides(name)).collect();
     found.sort_by_key(|(name, _)| name.as_str());
     found
 }

@@ -8,7 +8,7 @@ use crate::model::digest::{Digest, Parts, Salt};
 use crate::model::ids::{ActionId, Tenant};
 use crate::policy::Policy;
 use crate::policy::access::preview;
-use crate::policy::rules::readings::Readings;
+use crate::policy::rules::request_fields::RequestFields;
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::Document;
 
@@ -16,7 +16,7 @@ use crate::protocol::body::document::Document;
 #[derive(Debug)]
 pub struct Review {
     pub risk: Risk,
-    /// The digest from [`Readings::spelling_digest`].
+    /// The digest from [`RequestFields::spelling_digest`].
     spelling: Digest,
     /// A [`Preview`](crate::model::approval::Preview), as JSON.
     pub preview: Bytes,
@@ -36,11 +36,16 @@ impl Review {
         if route.stakes.raised.is_empty() && !needs_approval(risk) {
             return None;
         }
-        let readings =
-            Readings::new(document, request.query, request.headers, request.body, &policy.limits);
+        let fields = RequestFields::new(
+            document,
+            request.query,
+            request.headers,
+            request.body,
+            &policy.limits,
+        );
         for (condition, raised_risk) in &route.stakes.raised {
             // A condition that cannot be decided counts as met, so a doubt never lowers the risk.
-            let holds = readings.holds(condition, &route.rule.path, &request.asked.path);
+            let holds = fields.holds(condition, &route.rule.path, &request.asked.path);
             if holds != Some(false) || condition.holds_in_any_case(document) {
                 risk = risk.max(*raised_risk);
             }
@@ -48,12 +53,8 @@ impl Review {
         if !needs_approval(risk) {
             return None;
         }
-        let preview = serde_json::json!(preview::of(policy, route, request, &readings));
-        Some(Self {
-            risk,
-            spelling: readings.spelling_digest(),
-            preview: preview.to_string().into(),
-        })
+        let preview = serde_json::json!(preview::of(policy, route, request, &fields));
+        Some(Self { risk, spelling: fields.spelling_digest(), preview: preview.to_string().into() })
     }
 }
 

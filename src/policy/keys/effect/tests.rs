@@ -1,3 +1,5 @@
+//! Tests of how requests become keys and fingerprints.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -10,19 +12,22 @@ const JSON: &[(&str, &str)] = &[("content-type", "application/json")];
 const FORM: &[(&str, &str)] = &[("content-type", "application/x-www-form-urlencoded")];
 const URL: &str = "https://a.test/v1/c/cus_1";
 
-fn keyed(template: &str, more: &str) -> Policy {
+/// Builds a policy with one route, which has this key template and `more` lines of settings.
+fn policy_with(template: &str, more: &str) -> Policy {
     policy(&format!(
         "[[routes]]\nhost = 'a.test'\nprefix = '/v1/c/{{c}}'\naction_type = 't'\nkey_template = '{template}'\n{more}"
     ))
 }
 
+/// Returns the request's key, or the reason why it is refused.
 fn key(policy: &Policy, url: &str, headers: &[(&str, &str)], body: &str) -> Result<String, String> {
     effect(policy, url, headers, body.as_bytes())
         .map(|effect| effect.key.to_string())
         .map_err(|refusal| refusal.reason.clone())
 }
 
-/// The table in `docs/reference/keys.md`. A change to any row would repeat effects that users have stored.
+/// Checks the table in `docs/reference/keys.md`. If a row's key changed, effects that users have
+/// already performed would no longer be recognised.
 #[test]
 fn the_documented_vectors_hold() {
     let page = include_str!("../../../../docs/reference/keys.md");
@@ -35,7 +40,7 @@ fn the_documented_vectors_hold() {
     for row in rows {
         let cells: Vec<_> = row.split('|').map(|cell| cell.trim().trim_matches('`')).collect();
         assert_eq!(
-            key(&keyed(cells[1], ""), &format!("{URL}?page=2"), FORM, cells[2]).as_deref(),
+            key(&policy_with(cells[1], ""), &format!("{URL}?page=2"), FORM, cells[2]).as_deref(),
             Ok(cells[3]),
             "{row}"
         );
@@ -44,7 +49,7 @@ fn the_documented_vectors_hold() {
 
 #[test]
 fn a_field_that_is_not_one_plain_value_gives_no_key() {
-    let policy = keyed("{a}", "");
+    let policy = policy_with("{a}", "");
     let long = format!(r#"{{"a": "{}"}}"#, "x".repeat(1025));
     for (headers, body, why) in [
         (JSON, "{}", "is missing"),
@@ -66,17 +71,18 @@ fn a_field_that_is_not_one_plain_value_gives_no_key() {
         assert!(reason.contains(why), "{body}: {reason}");
     }
     assert!(
-        key(&keyed("{@query.q}", ""), &format!("{URL}?q=1&%71=2"), &[], "")
+        key(&policy_with("{@query.q}", ""), &format!("{URL}?q=1&%71=2"), &[], "")
             .unwrap_err()
             .contains("is repeated")
     );
     assert!(
-        key(&keyed("{@header.x}", ""), URL, &[("x", "1"), ("x", "1")], "")
+        key(&policy_with("{@header.x}", ""), URL, &[("x", "1"), ("x", "1")], "")
             .unwrap_err()
             .contains("is repeated")
     );
 }
 
+/// Whether two requests, each given as a URL suffix and a body, have the same fingerprint.
 fn is_same(policy: &Policy, headers: &[(&str, &str)], [first, second]: [(&str, &str); 2]) -> bool {
     let fingerprint = |(query, body): (&str, &str)| {
         effect(policy, &format!("{URL}{query}"), headers, body.as_bytes()).unwrap().fingerprint
@@ -86,7 +92,7 @@ fn is_same(policy: &Policy, headers: &[(&str, &str)], [first, second]: [(&str, &
 
 #[test]
 fn a_fingerprint_ignores_spelling_and_nothing_else() {
-    let policy = keyed("{id}", "");
+    let policy = policy_with("{id}", "");
     let first = ("?a=1&b=2", r#"{"id": 7, "n": 1.10, "list": [1, 2]}"#);
     for (other, expected) in [
         (("/?b=2&a=%31", r#"{ "list":[1,2],"n":1.1,"id":" 7" }"#), true),
@@ -105,7 +111,7 @@ fn a_fingerprint_ignores_spelling_and_nothing_else() {
 
 #[test]
 fn match_fields_narrows_the_body_but_keeps_the_keys_own_fields() {
-    let policy = keyed("{a}:{b}", "match_fields = ['sum']");
+    let policy = policy_with("{a}:{b}", "match_fields = ['sum']");
     let first = ("", r#"{"a": "x:y", "b": "z", "sum": {"eur": 1}, "nonce": 1}"#);
     assert!(is_same(
         &policy,
@@ -123,7 +129,7 @@ proptest! {
 
     #[test]
     fn a_value_has_one_key_in_json_in_a_form_and_in_a_claim(value in "\\PC{1,20}") {
-        let policy = keyed("{a}", "");
+        let policy = policy_with("{a}", "");
         let json = serde_json::json!({"a": value}).to_string();
         let form = format!("a={}", percent_encoding::utf8_percent_encode(&value, percent_encoding::NON_ALPHANUMERIC));
         let claimed = value.parse::<Key>().ok().map(|key| key.to_string());
@@ -134,7 +140,7 @@ proptest! {
     #[test]
     fn a_body_is_accepted_as_json_exactly_when_it_is_json(body in r#"([\[\]{},:]|"a"|"\\n"|1|-0\.50|01|true|nul| |'|//){1,9}"#) {
         let is_json = serde_json::from_str::<serde_json::Value>(&body).is_ok();
-        prop_assert_eq!(key(&keyed("fixed", ""), URL, JSON, &body).is_ok(), is_json);
+        prop_assert_eq!(key(&policy_with("fixed", ""), URL, JSON, &body).is_ok(), is_json);
     }
 }
 
@@ -147,7 +153,7 @@ fn an_operation_header_that_format_1_did_not_record_is_never_taken_for_the_same(
         ("{@fingerprint}", target, Likeness::OtherOperation),
         ("{@header.X-Amz-Target}:{@fingerprint}", target, Likeness::Same),
     ] {
-        let request = effect(&keyed(template, ""), URL, headers, b"{}").unwrap();
+        let request = effect(&policy_with(template, ""), URL, headers, b"{}").unwrap();
         let recorded = Signature { details: None, ..request.signature(None, &salt) };
         assert_eq!(request.compare(&recorded, None, &salt), likeness, "{template}");
     }

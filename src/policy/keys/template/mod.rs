@@ -1,4 +1,8 @@
-//! Templates, for keys, receipts and probe URLs: `charge:{@path.customer}:{metadata.order_id}`.
+//! Templates for keys, receipts and probe URLs, such as
+//! `charge:{@path.customer}:{metadata.order_id}`.
+//!
+//! To use one, call [`Template::choose`], read a value for each of [`Template::sources`], and pass
+//! those to [`Template::fill`] or [`Template::to_key`].
 
 mod key;
 mod source;
@@ -15,13 +19,17 @@ use crate::python::str_format::PythonFormat;
 pub use key::{FillError, KeyError};
 pub use source::{Source, is_credential};
 
+/// The syntax that a template is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
+    /// The gateway's own syntax, which has choices such as `{a|b}` and no format specs.
     Native,
-    /// Under `upstreams`: format specs work, and booleans are `True` and `False`.
+    /// The syntax of the Python CONTINUUM, used under `upstreams`. It has format specs such as
+    /// `{n:05d}`, and writes booleans as `True` and `False`.
     Python,
 }
 
+/// A run of plain text, or a placeholder.
 #[derive(Clone, Debug)]
 enum Piece {
     Text(String),
@@ -33,6 +41,7 @@ enum Piece {
     },
 }
 
+/// A parsed template.
 #[derive(Clone, Debug)]
 pub struct Template {
     written: String,
@@ -41,6 +50,7 @@ pub struct Template {
 }
 
 impl Template {
+    /// Parses a template. `{{` and `}}` stand for plain braces.
     pub fn parse(written: &str, dialect: Dialect) -> Result<Self, Mistake> {
         let unbalanced = || {
             Mistake::new(
@@ -58,12 +68,14 @@ impl Template {
                 rest = &brace[2..];
                 continue;
             }
-            let (inside, after) =
-                brace.strip_prefix('{').and_then(|it| it.split_once('}')).ok_or_else(unbalanced)?;
+            let (inside, after) = brace
+                .strip_prefix('{')
+                .and_then(|rest| rest.split_once('}'))
+                .ok_or_else(unbalanced)?;
             if inside.contains('{') {
                 return Err(unbalanced());
             }
-            pieces.push(placeholder(inside.trim(), dialect)?);
+            pieces.push(parse_placeholder(inside.trim(), dialect)?);
             rest = after;
         }
         pieces.push(Piece::Text(rest.into()));
@@ -95,11 +107,15 @@ impl Template {
             let chosen = sources.iter().find(|source| is_present(source)).or(fallback)?;
             Some(Piece::Value(chosen.clone(), None))
         });
-        let (written, dialect) = (self.written.clone(), self.dialect);
-        Cow::Owned(Self { written, dialect, pieces: pieces.collect() })
+        Cow::Owned(Self {
+            written: self.written.clone(),
+            dialect: self.dialect,
+            pieces: pieces.collect(),
+        })
     }
 
-    /// Returns `a` if the template has `{a|b}` and `chosen` fell back to `b`.
+    /// Returns `a` if the template has `{a|b}` and `chosen`, the result of [`Self::choose`], fell
+    /// back to `b`.
     pub fn passed_over(&self, chosen: &Self) -> Option<&Source> {
         self.pieces.iter().find_map(|piece| match piece {
             Piece::Choice { sources, is_optional: false } => {
@@ -121,15 +137,19 @@ impl Template {
         })
     }
 
+    /// Whether a key may hold the fingerprint, if only as one side of a choice.
     pub fn uses_fingerprint(&self) -> bool {
         self.sources().any(|source| *source == Source::Fingerprint)
     }
 
-    /// A memory key names a record in a store that tenants share, so its segments must not shift.
+    /// Whether the template makes memory keys, such as `mem:STORE:TENANT:RECORD`. Each names a
+    /// record in a store that tenants share.
     pub fn is_memory(&self) -> bool {
         is_memory_key(&self.written)
     }
 
+    /// Describes the template for the ledger, which stores this text to detect a change in how keys
+    /// are made.
     pub fn recipe(&self) -> String {
         match self.dialect {
             Dialect::Native => self.written.clone(),
@@ -141,28 +161,34 @@ impl Template {
     /// not fit its format spec. A template with choices must go through [`Self::choose`] first.
     pub fn fill(&self, values: &[Scalar]) -> Result<String, &Source> {
         let mut values = values.iter();
-        let mut key = String::new();
+        let mut filled = String::new();
         for piece in &self.pieces {
             match piece {
-                Piece::Text(text) => key.push_str(text),
-                Piece::Value(source, None) => key.push_str(values.next().ok_or(source)?.as_str()),
-                Piece::Choice { sources, .. } => sources.first().map_or(Ok(()), Err)?,
-                Piece::Value(source, Some(format)) => {
-                    key.push_str(&values.next().and_then(|it| format.render(it)).ok_or(source)?)
+                Piece::Text(text) => filled.push_str(text),
+                Piece::Value(source, None) => {
+                    filled.push_str(values.next().ok_or(source)?.as_str())
                 }
+                Piece::Choice { sources, .. } => {
+                    if let Some(first) = sources.first() {
+                        return Err(first);
+                    }
+                }
+                Piece::Value(source, Some(format)) => filled
+                    .push_str(&values.next().and_then(|value| format.render(value)).ok_or(source)?),
             }
         }
-        Ok(key)
+        Ok(filled)
     }
 }
 
-fn placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
+/// Parses the text between a placeholder's braces.
+fn parse_placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
     let (name, suffix) = inside.split_at(inside.find([':', '!']).unwrap_or(inside.len()));
     if name.is_empty() {
         return Err(Mistake::new("a placeholder has no name", "name the field, as in {order_id}"));
     }
     if dialect == Dialect::Native && suffix.is_empty() && name.contains('|') {
-        return choice(name);
+        return parse_choice(name);
     }
     let format = match dialect {
         Dialect::Native if suffix.is_empty() => None,
@@ -177,10 +203,12 @@ fn placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
     Ok(Piece::Value(Source::parse(name)?, format))
 }
 
-fn choice(names: &str) -> Result<Piece, Mistake> {
+/// Parses `a|b`, or the optional form `a|b|`.
+fn parse_choice(names: &str) -> Result<Piece, Mistake> {
     let listed = names.strip_suffix('|');
     let sources = listed.unwrap_or(names).split('|').map(|name| Source::parse(name.trim()));
-    let (sources, is_optional) = (sources.collect::<Result<Vec<_>, _>>()?, listed.is_some());
+    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let is_optional = listed.is_some();
     let before_last = sources.len() - usize::from(!is_optional);
     if sources[..before_last].contains(&Source::Fingerprint) {
         return Err(Mistake::new(

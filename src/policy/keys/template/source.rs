@@ -1,4 +1,4 @@
-//! x
+//! The parts of a request that a template's placeholder or a condition's `field` can name.
 
 use std::fmt;
 
@@ -11,23 +11,30 @@ use crate::protocol::body::field::FieldPath;
 const CREDENTIAL_HEADERS: [&str; 6] =
     ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key", "api-key"];
 
+/// Whether a header is known to hold a credential, which must never be written to the log.
 pub fn is_credential(header: &HeaderName) -> bool {
     CREDENTIAL_HEADERS.contains(&header.as_str())
 }
 
-/// Where a placeholder's value comes from.
+/// Where the value of a placeholder, or of a condition's `field`, comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
+    /// A body field, such as `metadata.order_id`.
     Body(FieldPath),
+    /// `@path.NAME`, a parameter in the rule's path.
     Path(String),
+    /// `@query.NAME`, a query parameter.
     Query(String),
+    /// `@header.NAME`, a header.
     Header(HeaderName),
+    /// `@fingerprint`, the digest of the whole request.
     Fingerprint,
 }
 
 impl Source {
-    /// Reads the `field` of a condition. Any other name that starts with `@`, such as JSON-LD's
-    /// `@type`, is a field of the body.
+    /// Parses the `field` of a condition, and rejects likely mistakes, since they would never
+    /// match. Unlike in a template, an unknown name that starts with `@` is a body field, as
+    /// JSON-LD's `@type` is.
     pub fn of_condition(name: &str) -> Result<Self, Mistake> {
         let name = name.trim();
         let (kind, rest) = name.split_once('.').unwrap_or((name, ""));
@@ -75,6 +82,7 @@ impl Source {
         }
     }
 
+    /// Parses the name in a template's placeholder.
     pub(super) fn parse(name: &str) -> Result<Self, Mistake> {
         let Some(special) = name.strip_prefix('@') else {
             return FieldPath::parse(name).map(Self::Body);

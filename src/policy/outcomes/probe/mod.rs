@@ -1,4 +1,6 @@
-//! Probes: how to ask whether an effect happened, and how to read the answer.
+//! Probes. When the outcome of an action is unknown, a probe asks the upstream, or a command,
+//! whether the effect happened. This module builds the question and reads the answer; `ops` does
+//! the I/O.
 
 mod url;
 
@@ -19,38 +21,46 @@ use crate::protocol::response::UpstreamResponse;
 
 pub use self::url::{ProbeUrl, ProbeUrlError};
 
+/// How long a probe may take, unless its config says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What a probe found out about an effect.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Finding {
+    /// The effect happened. `external_id` is its receipt, if the probe gave one.
     Occurred { external_id: Option<String> },
+    /// The effect did not happen.
     Absent,
+    /// The probe could not tell, for this reason.
     Unclear(String),
 }
 
-/// A route's `probe`.
+/// A route's `probe`: a GET request, and the conditions that interpret its response.
 #[derive(Debug)]
 pub struct HttpProbe {
     pub url: ProbeUrl,
     pub occurred_when: Option<Condition>,
     pub absent_when: Option<Condition>,
+    /// The template for the receipt.
     pub external_id: Option<Template>,
     pub timeout: Duration,
 }
 
-/// An entry of `reconcilers.json`.
+/// An entry of `reconcilers.json`: a command whose output says whether an effect happened.
 #[derive(Clone, Debug)]
 pub struct CommandProbe {
     pub command: String,
     pub timeout: Duration,
 }
 
+/// The probe to use for one action.
 pub enum Probe<'p> {
     Http(&'p Route, &'p HttpProbe),
     Command(&'p CommandProbe),
 }
 
-/// Whether a probe can tell one key's actions apart where they are in different tenants, or runs.
+/// Whether a probe can tell apart actions that have the same key but are in different tenants, or
+/// in different runs. If it cannot, an effect that it finds may be another action's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sight {
     pub tenants: bool,
@@ -58,12 +68,14 @@ pub struct Sight {
 }
 
 impl Probe<'_> {
+    /// Works out what the probe can tell apart from what it is given. A command is given
+    /// everything.
     pub fn sight(&self) -> Sight {
-        let sees = |name| match self {
+        let can_separate = |name| match self {
             Probe::Http(_, probe) => probe.url.uses(&[name, "action_id", "upstream_key"]),
             Probe::Command(_) => true,
         };
-        Sight { tenants: sees("tenant"), runs: sees("run_id") }
+        Sight { tenants: can_separate("tenant"), runs: can_separate("run_id") }
     }
 }
 
@@ -81,15 +93,21 @@ impl Policy {
         !self.reconcilers.is_empty() || self.routes.iter().any(|route| route.probe.is_some())
     }
 
-    /// The probe of the route that sent the action, or else its type's command.
+    /// Returns the probe of the route that sent the action, or else the command for the action's
+    /// type.
     pub fn probe_for(&self, action: &Action) -> Option<Probe<'_>> {
-        // With only a hash for a key, a probe would find nothing, and free it.
-        let action_type = &Some(&action.identity).filter(|it| !it.is_imported())?.action_type;
-        // Another route's probe would look in the wrong place, and find nothing there.
-        let sender = self
+        // An imported action has only a hash for its key. A probe would find nothing under that hash,
+        // and the effect would wrongly be taken as absent.
+        if action.identity.is_imported() {
+            return None;
+        }
+        let action_type = &action.identity.action_type;
+        // Only the probe of the route that sent the action is used. Another route's probe would
+        // look in the wrong place, and report the effect as absent.
+        let sending_route = self
             .routes_of(action_type)
             .find(|route| action.routed && Some(route.rule.to_string()) == action.rule);
-        let http = sender.and_then(|route| Some(Probe::Http(route, route.probe.as_ref()?)));
+        let http = sending_route.and_then(|route| Some(Probe::Http(route, route.probe.as_ref()?)));
         http.or_else(|| self.reconcilers.get(action_type.as_str()).map(Probe::Command))
     }
 
@@ -137,46 +155,49 @@ impl Policy {
             .set_headers(&Method::GET, request.headers_mut())
             .map_err(ProbeRequestError::Refused)?;
         let destination = head
-            .and_then(|head| self.rule_on_own(&head, egress))
+            .and_then(|head| self.own_destination(&head, egress))
             .map_err(ProbeRequestError::Refused)?;
         Ok((destination, request))
     }
 
+    /// Interprets the response to an HTTP probe. The effect is absent only if `absent_when` holds
+    /// and `occurred_when` certainly does not.
     pub fn read_probe(
         &self,
         route: &Route,
         probe: &HttpProbe,
-        answer: &UpstreamResponse<'_>,
+        response: &UpstreamResponse<'_>,
     ) -> Finding {
-        let document = answer.document(&self.limits);
+        let document = response.document(&self.limits);
         let holds = |condition: &Option<Condition>| {
             let Some(condition) = condition else { return Some(false) };
-            // An error page lacks every field, so it says nothing unless the condition expects it.
+            // An error page lacks every field, so it proves nothing unless the condition expects an
+            // error: by naming statuses, or by naming a value to find in a 404 or a 410.
             let names_a_value = matches!(condition.field, Some((_, Test::OneOf(_))));
-            let is_expected = answer.status.is_success()
+            let is_expected = response.status.is_success()
                 || !condition.statuses.is_empty()
                 || (names_a_value
-                    && matches!(answer.status, StatusCode::NOT_FOUND | StatusCode::GONE));
+                    && matches!(response.status, StatusCode::NOT_FOUND | StatusCode::GONE));
             if is_expected {
-                condition.holds_for(answer.status, answer.headers, document.as_ref())
+                condition.holds_for(response.status, response.headers, document.as_ref())
             } else {
                 Some(false)
             }
         };
-        let status = answer.status.as_u16();
+        let status = response.status.as_u16();
         match (holds(&probe.occurred_when), holds(&probe.absent_when)) {
             (Some(true), Some(true)) => Finding::Unclear(format!(
                 "the probe's answer ({status}) meets both occurred_when and absent_when"
             )),
-            (Some(true), _) => Finding::Occurred {
-                external_id: probe
-                    .external_id
-                    .as_ref()
-                    .and_then(|template| {
-                        receipt::from_response(template, answer, document.as_ref())
-                    })
-                    .filter(|receipt| !route.passage.has_secret_in(receipt.as_bytes())),
-            },
+            (Some(true), _) => {
+                let receipt = probe.external_id.as_ref().and_then(|template| {
+                    receipt::from_response(template, response, document.as_ref())
+                });
+                // A receipt is logged in clear, so it must not echo one of the route's secrets.
+                let external_id =
+                    receipt.filter(|receipt| !route.passage.has_secret_in(receipt.as_bytes()));
+                Finding::Occurred { external_id }
+            }
             (Some(false), Some(true)) => Finding::Absent,
             _ => Finding::Unclear(format!(
                 "the probe's answer ({status}) meets neither occurred_when nor absent_when"
@@ -185,8 +206,8 @@ impl Policy {
     }
 }
 
-/// Reads a command's last non-blank line: `NAME=true`, a bare `true`, or `{"NAME": true, ...}`.
-/// Gives the answer and any `external_id` beside it.
+/// Parses the last non-blank line of a command's output, which may be `NAME=true`, a bare `true`,
+/// or `{"NAME": true, ...}`. Returns the boolean and, from the JSON form, any `external_id`.
 pub fn read_output(stdout: &[u8], name: &str) -> Option<(bool, Option<String>)> {
     let line = stdout
         .split(|byte| *byte == b'\n')

@@ -5,45 +5,59 @@ use crate::policy::access::address::{AddressGuard, Class};
 use crate::policy::rules::rule::{EgressOptions, Rule};
 use crate::protocol::host::{Endpoint, Host, HostPattern, Scheme, WebOrigin};
 
+/// Everything that the `upstream` module needs to connect for one request.
 #[derive(Clone, Debug)]
 pub struct Destination {
+    /// The scheme to speak, and the host to name in TLS and in the `Host` header.
     pub origin: WebOrigin,
-    /// The origin's endpoint, unless `[connect_to]` pins it elsewhere.
+    /// The endpoint to connect to. This is the origin's own unless `[connect_to]` maps it to
+    /// another.
     pub dial: Endpoint,
     pub guard: AddressGuard,
-    /// Whether it goes through `upstream_proxy`.
+    /// Whether the connection goes through `upstream_proxy`.
     pub is_proxied: bool,
 }
 
 impl Policy {
-    /// `applies` says whether a deny would cover the request if the host were the deny's address.
+    /// Works out how to reach `origin` under a rule that has `host_pattern` and the `egress`
+    /// options.
+    ///
+    /// A name may resolve to an address that a deny rule names. `applies` says whether such a deny
+    /// would cover this request, apart from its host.
     pub(super) fn destination(
         &self,
         origin: WebOrigin,
-        named: &HostPattern,
-        passage: Option<&EgressOptions>,
+        host_pattern: &HostPattern,
+        egress: Option<&EgressOptions>,
         applies: impl Fn(&Rule) -> bool,
     ) -> Destination {
-        let pinned = self.connect_to.get(&origin.endpoint);
-        let dial = pinned.unwrap_or(&origin.endpoint).clone();
-        let allow_private = passage.is_some_and(|passage| passage.allow_private);
-        let reach = match named {
-            pattern if allow_private || pinned.is_some() || pattern.addresses().is_some() => {
+        let redirected = self.connect_to.get(&origin.endpoint);
+        let dial = redirected.unwrap_or(&origin.endpoint).clone();
+        let allow_private = egress.is_some_and(|egress| egress.allow_private);
+        // A private address is reachable only if the config asks for it: with `allow_private`, with
+        // `[connect_to]`, or by naming the address in the rule.
+        let reach = match host_pattern {
+            pattern if allow_private || redirected.is_some() || pattern.addresses().is_some() => {
                 Class::Private
             }
             HostPattern::Exact(Host::Name(name)) if name == "localhost" => Class::Loopback,
             _ => Class::Public,
         };
-        let denied = (self.denies.addressed())
+        let denied = self
+            .denies
+            .addressed()
             .filter_map(|deny| Some((deny, deny.site.pattern.addresses()?)))
             .filter(|(deny, _)| deny.site.covers(origin.scheme, dial.port) && applies(deny))
             .map(|(_, addresses)| addresses)
             .collect();
+        // `set_headers` holds secrets, which must not cross a network in cleartext.
         let is_loopback_only = origin.scheme == Scheme::Http
-            && passage.is_some_and(|passage| !passage.set_headers.is_empty());
+            && egress.is_some_and(|egress| !egress.set_headers.is_empty());
         let is_proxied = !is_loopback_only
             && self.upstream_proxy.as_ref().is_some_and(|proxy| {
-                [&origin.endpoint, &dial].iter().all(|it| !proxy.excepts(origin.scheme, it))
+                [&origin.endpoint, &dial]
+                    .iter()
+                    .all(|endpoint| !proxy.is_bypassed_for(origin.scheme, endpoint))
                     && proxy.can_reach(&dial.host)
             });
         Destination {

@@ -1,4 +1,4 @@
-//! x
+//! Chooses among the rules for one host, given one method and one reading of the path.
 
 use std::sync::Arc;
 
@@ -8,94 +8,125 @@ use super::RequestHead;
 use crate::policy::rules::rule::{Allow, Route, Rule};
 use crate::protocol::path::Reading;
 
-/// What one reading of a request meets.
+/// The rule that a request matches in one reading.
 #[derive(Clone, Copy)]
-pub(super) enum Met<'p> {
+pub(super) enum RuleMatch<'p> {
     Deny(&'p Rule),
     Route(&'p Arc<Route>),
-    /// This route does not take the request, and hides a broader rule that would.
-    Narrower(&'p Rule),
+    /// This route covers the request's path but does not accept the request, for example because of
+    /// its method. It keeps a broader rule from taking the request, which is therefore refused.
+    Shadowed(&'p Rule),
     Allow(&'p Allow),
     Nothing,
 }
 
-impl Met<'_> {
-    /// The rule that lets the request out.
-    pub(super) fn exit(&self) -> Option<&Rule> {
+impl RuleMatch<'_> {
+    /// Returns the rule that lets the request out, if the match is a route or an allow.
+    pub(super) fn egress_rule(&self) -> Option<&Rule> {
         match self {
-            Met::Route(route) => Some(&route.rule),
-            Met::Allow(allow) => Some(&allow.rule),
+            RuleMatch::Route(route) => Some(&route.rule),
+            RuleMatch::Allow(allow) => Some(&allow.rule),
             _ => None,
         }
     }
+
+    /// Whether both matches let the request out under the very same rule.
+    pub(super) fn has_same_egress_rule(&self, other: &Self) -> bool {
+        self.egress_rule().zip(other.egress_rule()).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    }
 }
 
-/// The rules whose host pattern fits one host, in the config's order.
-pub struct Near<'p> {
+/// The rules whose host pattern matches one host, in the config's order.
+pub struct HostRules<'p> {
     pub(super) denies: Vec<&'p Rule>,
     pub(super) routes: Vec<&'p Arc<Route>>,
     pub(super) allows: Vec<&'p Allow>,
 }
 
-impl<'p> Near<'p> {
-    pub(super) fn exits(&self) -> impl Iterator<Item = &'p Rule> {
-        self.routes.iter().map(|it| &it.rule).chain(self.allows.iter().map(|it| &it.rule))
+impl<'p> HostRules<'p> {
+    /// Lists the routes and then the allows.
+    pub(super) fn egress_rules(&self) -> impl Iterator<Item = &'p Rule> {
+        self.routes
+            .iter()
+            .map(|route| &route.rule)
+            .chain(self.allows.iter().map(|allow| &allow.rule))
     }
 
-    /// The denies, then the routes, then the allows.
+    /// Lists the denies, then the routes, then the allows.
     pub fn into_rules(self) -> impl Iterator<Item = &'p Rule> {
-        let routes = self.routes.into_iter().map(|it| &it.rule);
-        self.denies.into_iter().chain(routes).chain(self.allows.into_iter().map(|it| &it.rule))
+        let routes = self.routes.into_iter().map(|route| &route.rule);
+        self.denies
+            .into_iter()
+            .chain(routes)
+            .chain(self.allows.into_iter().map(|allow| &allow.rule))
     }
 
-    pub(super) fn meet(&self, asked: &RequestHead, method: &Method, reading: Reading) -> Met<'p> {
+    /// Returns a deny that covers the request, or else the best route or allow.
+    pub(super) fn find_match(
+        &self,
+        head: &RequestHead,
+        method: &Method,
+        reading: Reading,
+    ) -> RuleMatch<'p> {
         let deny_at = |(scheme, port)| {
             self.denies.iter().copied().find(|deny| {
                 deny.site.covers(scheme, port)
-                    && deny.is_for(asked.agent.as_ref())
+                    && deny.is_for(head.agent.as_ref())
                     && deny.methods.has(method)
-                    && asked.fits(deny, reading)
+                    && head.fits(deny, reading)
             })
         };
-        let met = self.best_exit(asked, method, reading);
-        // Cleartext can leave over TLS on another port, so both ends are checked.
-        let deny = deny_at((asked.origin.scheme, asked.origin.endpoint.port))
-            .or_else(|| deny_at(met.exit()?.site.outbound()));
-        deny.map_or(met, Met::Deny)
+        let found = self.best_egress_rule(head, method, reading);
+        // A cleartext request may be sent on over TLS to another port, so denies are checked for
+        // both where it was addressed and where it would go.
+        let deny = deny_at((head.origin.scheme, head.origin.endpoint.port))
+            .or_else(|| deny_at(found.egress_rule()?.site.outbound()));
+        deny.map_or(found, RuleMatch::Deny)
     }
 
-    fn best_exit(&self, asked: &RequestHead, method: &Method, reading: Reading) -> Met<'p> {
-        let on_path = |rule: &Rule| rule.site.serves(&asked.origin) && asked.fits(rule, reading);
-        let nearness = |rule: &Rule| {
+    /// Returns the most specific route that matches or, if none does, the most specific allow.
+    fn best_egress_rule(
+        &self,
+        head: &RequestHead,
+        method: &Method,
+        reading: Reading,
+    ) -> RuleMatch<'p> {
+        let on_path = |rule: &Rule| rule.site.serves(&head.origin) && head.fits(rule, reading);
+        // Among equally specific rules, prefer the request's own port, then its own scheme, then a
+        // rule that names agents.
+        let tie_break = |rule: &Rule| {
             let (scheme, port) = rule.site.outbound();
             (
-                port == asked.origin.endpoint.port,
-                scheme == asked.origin.scheme,
+                port == head.origin.endpoint.port,
+                scheme == head.origin.scheme,
                 !rule.agents.is_empty(),
             )
         };
         let order =
-            |a: &Rule, b: &Rule| a.specificity(b).then_with(|| nearness(a).cmp(&nearness(b)));
-        let is_ours = |rule: &Rule| rule.is_for(asked.agent.as_ref());
+            |a: &Rule, b: &Rule| a.specificity(b).then_with(|| tie_break(a).cmp(&tie_break(b)));
+        let is_for_agent = |rule: &Rule| rule.is_for(head.agent.as_ref());
 
         let routes = || self.routes.iter().copied().filter(|route| on_path(&route.rule));
-        // A side effect is one for every agent: a route that is another's never leaves it to an allow.
-        let best = (routes().filter(|it| it.rule.methods.has(method))).max_by(|a, b| {
-            is_ours(&a.rule).cmp(&is_ours(&b.rule)).then_with(|| order(&a.rule, &b.rule))
+        // A request is a side effect no matter which agent sends it. So a route for another agent
+        // is still found here, and refuses a request that an allow might have let through
+        // unguarded.
+        let best = routes().filter(|route| route.rule.methods.has(method)).max_by(|a, b| {
+            is_for_agent(&a.rule).cmp(&is_for_agent(&b.rule)).then_with(|| order(&a.rule, &b.rule))
         });
         if let Some(route) = best {
-            if !is_ours(&route.rule) || asked.is_websocket {
-                return Met::Narrower(&route.rule);
+            if !is_for_agent(&route.rule) || head.is_websocket {
+                return RuleMatch::Shadowed(&route.rule);
             }
             let narrower = routes().find(|other| other.rule.specificity(&route.rule).is_gt());
-            return narrower.map_or(Met::Route(route), |other| Met::Narrower(&other.rule));
+            return narrower
+                .map_or(RuleMatch::Route(route), |other| RuleMatch::Shadowed(&other.rule));
         }
         let allows = self.allows.iter().copied().filter(|allow| {
             on_path(&allow.rule)
                 && allow.rule.methods.has(method)
-                && is_ours(&allow.rule)
-                && (allow.websocket || !asked.is_websocket)
+                && is_for_agent(&allow.rule)
+                && (allow.websocket || !head.is_websocket)
         });
-        allows.max_by(|a, b| order(&a.rule, &b.rule)).map_or(Met::Nothing, Met::Allow)
+        allows.max_by(|a, b| order(&a.rule, &b.rule)).map_or(RuleMatch::Nothing, RuleMatch::Allow)
     }
 }

@@ -1,4 +1,5 @@
-//! Which rule a request meets, and where it then goes: deny, then routes, then allow.
+//! Finds the rule that a request matches, and where the request then goes. Denies come first, then
+//! routes, then allows. Start at [`Policy::rule_on`].
 
 mod destination;
 mod host_rules;
@@ -13,115 +14,144 @@ use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::protocol::host::{Endpoint, Host, HostPattern, Scheme, WebOrigin};
 use crate::protocol::path::{Reading, ambiguous};
-use host_rules::{Met, Near};
+use host_rules::{HostRules, RuleMatch};
 use refusals::{denied, near_miss, unknown_host};
 
 pub use destination::Destination;
 pub use request_head::{METHOD_OVERRIDES, RequestHead};
 
+/// What to do with a request that is not refused.
 #[derive(Debug)]
 pub enum Ruling<'p> {
+    /// The request matches a route, so it is a side effect and goes through the ledger.
     Guard(&'p Arc<Route>, Destination),
+    /// The request matches an allow, and is forwarded unguarded.
     Pass(&'p Allow, Destination),
-    /// It meets no rule, and the gateway is learning.
+    /// The request matches no rule, and is forwarded because the gateway runs with `--learn`.
     Learn(Destination),
 }
 
+/// What to do with a CONNECT that is not refused.
 #[derive(Debug)]
 pub enum ConnectRuling<'p> {
+    /// Accept the connection, and match each request inside it against the rules.
     Intercept,
+    /// Relay the bytes without reading them, as this allow's `tunnel = true` asks.
     Tunnel(&'p Allow, Destination),
 }
 
 impl Policy {
-    pub fn near(&self, host: &Host) -> Near<'_> {
-        Near {
+    /// Returns the rules whose host pattern matches `host`.
+    pub fn rules_on_host(&self, host: &Host) -> HostRules<'_> {
+        HostRules {
             denies: self.denies.on(host),
             routes: self.routes.on(host),
             allows: self.allows.on(host),
         }
     }
 
-    pub fn rule_on(&self, asked: &RequestHead) -> Result<Ruling<'_>, Refusal> {
-        let mut others = self.meet_every_way(asked);
-        let met = others.next().unwrap_or(Met::Nothing);
-        let is_ambiguous = match met.exit() {
-            Some(rule) => {
-                others.any(|other| !other.exit().is_some_and(|its| std::ptr::eq(its, rule)))
+    /// Decides what to do with a request. It is matched once for each method and each reading of
+    /// its path that a server could act on, and is refused if the results disagree.
+    pub fn rule_on(&self, head: &RequestHead) -> Result<Ruling<'_>, Refusal> {
+        let mut others = self.match_every_way(head);
+        let as_sent = others.next().unwrap_or(RuleMatch::Nothing);
+        let is_ambiguous = match as_sent {
+            // A request is let out only if every reading chooses the very same rule.
+            RuleMatch::Route(_) | RuleMatch::Allow(_) => {
+                others.any(|other| !as_sent.has_same_egress_rule(&other))
             }
-            None if !matches!(met, Met::Nothing) => false,
-            None if self.is_learning => others.any(|other| !matches!(other, Met::Nothing)),
-            None => others.any(|other| other.exit().is_some()),
+            RuleMatch::Deny(_) | RuleMatch::Shadowed(_) => false,
+            // Learning must not let out a request that some reading shows to be guarded or denied.
+            RuleMatch::Nothing if self.is_learning => {
+                others.any(|other| !matches!(other, RuleMatch::Nothing))
+            }
+            // The request is refused in any case. This only chooses the more helpful message.
+            RuleMatch::Nothing => others.any(|other| other.egress_rule().is_some()),
         };
         if is_ambiguous {
             return Err(ambiguous());
         }
-        let applies = |deny: &Rule| asked.could_meet(deny);
-        let destination = |rule: &Rule, passage| {
-            self.destination(asked.sent_by(rule), &rule.site.pattern, Some(passage), applies)
+        let applies = |deny: &Rule| head.could_match_deny(deny);
+        let destination = |rule: &Rule, egress| {
+            self.destination(head.upstream_origin(rule), &rule.site.pattern, Some(egress), applies)
         };
-        match met {
-            Met::Route(route) => Ok(Ruling::Guard(route, destination(&route.rule, &route.passage))),
-            Met::Allow(allow) => Ok(Ruling::Pass(allow, destination(&allow.rule, &allow.passage))),
-            Met::Nothing if self.is_learning => Ok(Ruling::Learn(self.destination(
-                asked.origin.clone(),
+        match as_sent {
+            RuleMatch::Route(route) => {
+                Ok(Ruling::Guard(route, destination(&route.rule, &route.passage)))
+            }
+            RuleMatch::Allow(allow) => {
+                Ok(Ruling::Pass(allow, destination(&allow.rule, &allow.passage)))
+            }
+            RuleMatch::Nothing if self.is_learning => Ok(Ruling::Learn(self.destination(
+                head.origin.clone(),
                 &HostPattern::Any,
                 None,
                 applies,
             ))),
-            Met::Deny(rule) => Err(denied(rule, &asked.origin.endpoint)),
-            Met::Narrower(rule) => Err(near_miss(asked, rule)),
-            Met::Nothing => Err(self.unmatched(asked)),
+            RuleMatch::Deny(rule) => Err(denied(rule, &head.origin.endpoint)),
+            RuleMatch::Shadowed(rule) => Err(near_miss(head, rule)),
+            RuleMatch::Nothing => Err(self.unmatched(head)),
         }
     }
 
-    /// Whether no rule has anything to say about the request, however it is read.
-    pub fn is_silent_on(&self, asked: &RequestHead) -> bool {
-        self.meet_every_way(asked).all(|met| matches!(met, Met::Nothing))
+    /// Whether no rule matches the request, however it is read.
+    pub fn is_silent_on(&self, head: &RequestHead) -> bool {
+        self.match_every_way(head).all(|found| matches!(found, RuleMatch::Nothing))
     }
 
-    /// The first is the request as it was sent.
-    fn meet_every_way(&self, asked: &RequestHead) -> impl Iterator<Item = Met<'_>> {
-        let near = self.near(&asked.origin.endpoint.host);
-        (asked.methods().flat_map(|method| Reading::ALL.map(|reading| (method, reading))))
-            .map(move |(method, reading)| near.meet(asked, method, reading))
+    /// Lists the match for each method and each reading. The first is for the request as it was
+    /// sent.
+    fn match_every_way(&self, head: &RequestHead) -> impl Iterator<Item = RuleMatch<'_>> {
+        let rules = self.rules_on_host(&head.origin.endpoint.host);
+        head.methods()
+            .flat_map(|method| Reading::ALL.map(|reading| (method, reading)))
+            .map(move |(method, reading)| rules.find_match(head, method, reading))
     }
 
+    /// Decides what to do with a CONNECT, of which only the host and the port are known.
     pub fn rule_on_connect(
         &self,
         target: &Endpoint,
         agent: Option<&AgentName>,
     ) -> Result<ConnectRuling<'_>, Refusal> {
-        let (near, fits) = (self.near(&target.host), |rule: &Rule| rule.is_for(agent));
-        let denies = |scheme: Scheme| {
-            near.denies.iter().copied().find(|deny| {
-                fits(deny) && deny.is_whole_host() && deny.site.covers(scheme, target.port)
+        let rules = self.rules_on_host(&target.host);
+        let is_for_agent = |rule: &Rule| rule.is_for(agent);
+        let deny_for = |scheme: Scheme| {
+            rules.denies.iter().copied().find(|deny| {
+                is_for_agent(deny) && deny.is_whole_host() && deny.site.covers(scheme, target.port)
             })
         };
         let is_tunnel = |allow: &&Allow| {
-            allow.tunnel && fits(&allow.rule) && allow.rule.site.outbound().1 == target.port
+            allow.tunnel && is_for_agent(&allow.rule) && allow.rule.site.outbound().1 == target.port
         };
-        let tunnel = near
+        let tunnel = rules
             .allows
             .iter()
             .copied()
             .filter(is_tunnel)
             .max_by(|a, b| a.rule.specificity(&b.rule));
-        match (denies(Scheme::Https), denies(Scheme::Http), tunnel) {
-            // Nothing says which scheme a tunnel carries, so a deny of either closes it.
+        match (deny_for(Scheme::Https), deny_for(Scheme::Http), tunnel) {
+            // An intercepted connection is refused here only if both schemes are denied. A tunnel
+            // could carry either scheme unseen, so one deny is enough to refuse it.
             (Some(deny), Some(_), _) | (Some(deny), _, Some(_)) | (_, Some(deny), Some(_)) => {
                 Err(denied(deny, target))
             }
             (None, None, Some(allow)) => {
                 let origin =
                     WebOrigin { scheme: allow.rule.site.outbound().0, endpoint: target.clone() };
-                let (named, passage) = (&allow.rule.site.pattern, Some(&allow.passage));
-                let destination =
-                    self.destination(origin, named, passage, |deny| deny.is_for(agent));
+                let destination = self.destination(
+                    origin,
+                    &allow.rule.site.pattern,
+                    Some(&allow.passage),
+                    |deny| deny.is_for(agent),
+                );
                 Ok(ConnectRuling::Tunnel(allow, destination))
             }
             _ if self.is_learning => Ok(ConnectRuling::Intercept),
-            _ if near.exits().any(|rule| fits(rule) && rule.site.serves_connect(target.port)) => {
+            _ if rules
+                .egress_rules()
+                .any(|rule| is_for_agent(rule) && rule.site.serves_connect(target.port)) =>
+            {
                 Ok(ConnectRuling::Intercept)
             }
             _ => Err(unknown_host(
@@ -131,33 +161,35 @@ impl Policy {
         }
     }
 
-    /// For a request of the gateway's own, which its config spells out: it needs no allow.
-    pub fn rule_on_own(
+    /// Returns where to send a request that the gateway makes itself, such as a probe or a webhook.
+    /// The config gives its URL, so it needs no allow. Deny rules still apply.
+    pub fn own_destination(
         &self,
-        asked: &RequestHead,
-        passage: &EgressOptions,
+        head: &RequestHead,
+        egress: &EgressOptions,
     ) -> Result<Destination, Refusal> {
-        let WebOrigin { scheme, endpoint } = &asked.origin;
+        let WebOrigin { scheme, endpoint } = &head.origin;
         let covers = |deny: &&Rule| {
             deny.site.pattern.fits(&endpoint.host)
                 && deny.site.covers(*scheme, endpoint.port)
-                && asked.could_meet(deny)
+                && head.could_match_deny(deny)
         };
         if let Some(deny) = self.denies.iter().find(covers) {
             return Err(denied(deny, endpoint));
         }
-        let named = HostPattern::Exact(endpoint.host.clone());
-        Ok(self.destination(asked.origin.clone(), &named, Some(passage), |deny| {
-            asked.could_meet(deny)
+        let host_pattern = HostPattern::Exact(endpoint.host.clone());
+        Ok(self.destination(head.origin.clone(), &host_pattern, Some(egress), |deny| {
+            head.could_match_deny(deny)
         }))
     }
 
-    /// The routes, then the allows.
+    /// Lists the routes and then the allows, each with its egress options.
     pub fn passages(&self) -> impl Iterator<Item = (&Rule, &EgressOptions)> {
         let routes = self.routes.iter().map(|route| (&route.rule, &route.passage));
         routes.chain(self.allows.iter().map(|allow| (&allow.rule, &allow.passage)))
     }
 
+    /// Lists the rules that let requests out: the routes and then the allows.
     pub fn exits(&self) -> impl Iterator<Item = &Rule> {
         self.passages().map(|(rule, _)| rule)
     }

@@ -1,4 +1,4 @@
-//! Why no rule lets a request out, in words.
+//! The refusals that explain why no rule lets a request out, and what to change in the config.
 
 use super::RequestHead;
 use crate::model::refusal::{Code, Refusal};
@@ -8,54 +8,53 @@ use crate::protocol::host::{Endpoint, WebOrigin};
 use crate::protocol::path::Reading;
 
 impl Policy {
-    pub(super) fn unmatched(&self, asked: &RequestHead) -> Refusal {
-        let near = self.near(&asked.origin.endpoint.host);
-        let on_host = || near.exits().filter(|rule| rule.site.serves(&asked.origin));
-        if let Some(rule) = on_host()
-            .filter(|it| it.path.fits(&asked.path, Reading::Raw))
-            .max_by(|a, b| a.specificity(b))
-        {
-            near_miss(asked, rule)
-        } else if on_host().next().is_some() {
-            Refusal::new(
-                Code::RequestDenied,
-                format!(
-                    "{} has rules, but {} is not under any of its prefixes or paths",
-                    asked.origin.authority(),
-                    asked.path.masked()
-                ),
-                "Add a [[routes]] or [[allow]] rule for this path to the gateway's config.",
-            )
-        } else {
-            unknown_host(&asked.origin.to_string(), &asked.origin)
+    /// Explains why a request matches no rule, by naming the closest rule if there is one.
+    pub(super) fn unmatched(&self, head: &RequestHead) -> Refusal {
+        let rules = self.rules_on_host(&head.origin.endpoint.host);
+        let on_origin = || rules.egress_rules().filter(|rule| rule.site.serves(&head.origin));
+        let on_path = on_origin().filter(|rule| rule.path.fits(&head.path, Reading::Raw));
+        if let Some(rule) = on_path.max_by(|a, b| a.specificity(b)) {
+            return near_miss(head, rule);
         }
+        if on_origin().next().is_none() {
+            return unknown_host(&head.origin.to_string(), &head.origin);
+        }
+        Refusal::new(
+            Code::RequestDenied,
+            format!(
+                "{} has rules, but {} is not under any of its prefixes or paths",
+                head.origin.authority(),
+                head.path.masked()
+            ),
+            "Add a [[routes]] or [[allow]] rule for this path to the gateway's config.",
+        )
     }
 }
 
+/// Refuses a request that a deny rule covers.
 pub(super) fn denied(rule: &Rule, target: &Endpoint) -> Refusal {
     let advice = format!("The [[deny]] rule is on line {} of the gateway's config.", rule.line);
-    match rule.is_whole_host() {
-        true => {
-            Refusal::new(Code::HostDenied, format!("{} is denied by a rule", target.host), advice)
-        }
-        false => Refusal::new(
-            Code::RequestDenied,
-            format!("the request is denied by the rule {rule}"),
+    if rule.is_whole_host() {
+        return Refusal::new(
+            Code::HostDenied,
+            format!("{} is denied by a rule", target.host),
             advice,
-        ),
+        );
     }
+    Refusal::new(Code::RequestDenied, format!("the request is denied by the rule {rule}"), advice)
 }
 
-pub(super) fn near_miss(asked: &RequestHead, rule: &Rule) -> Refusal {
+/// Refuses a request that has the host and path of `rule`, and says what else did not match.
+pub(super) fn near_miss(head: &RequestHead, rule: &Rule) -> Refusal {
     let add_a_rule = "Add a [[routes]] rule if this request is a side effect, or an [[allow]] rule for it if it is harmless; `continuum suggest` drafts them.";
-    let (why, advice) = if !rule.is_for(asked.agent.as_ref()) {
+    let (why, advice) = if !rule.is_for(head.agent.as_ref()) {
         (
             "it is not for this agent".into(),
             "Add the agent to that rule's `agents`, or give it a rule of its own.",
         )
-    } else if !rule.methods.has(&asked.method) {
-        (format!("{} is not among its allowed methods", asked.method), add_a_rule)
-    } else if asked.is_websocket {
+    } else if !rule.methods.has(&head.method) {
+        (format!("{} is not among its allowed methods", head.method), add_a_rule)
+    } else if head.is_websocket {
         (
             "it does not allow a WebSocket".into(),
             "Set websocket = true on an [[allow]] rule. Its messages then pass unguarded.",
@@ -66,6 +65,7 @@ pub(super) fn near_miss(asked: &RequestHead, rule: &Rule) -> Refusal {
     Refusal::new(Code::RequestDenied, format!("the nearest rule is {rule}, and {why}"), advice)
 }
 
+/// Refuses a request to an origin that no rule names. `shown` is how the message spells its target.
 pub(super) fn unknown_host(shown: &str, origin: &WebOrigin) -> Refusal {
     Refusal::new(
         Code::HostDenied,

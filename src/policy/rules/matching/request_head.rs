@@ -1,4 +1,4 @@
-//! x
+//! The parts of a request that rules are matched against.
 
 use http::{HeaderMap, Method};
 
@@ -8,25 +8,32 @@ use crate::policy::rules::rule::Rule;
 use crate::protocol::host::WebOrigin;
 use crate::protocol::path::{Reading, RequestPath};
 
+/// The headers with which some servers let a client replace the request's method.
 pub const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
 
-/// A request, as far as rules can see it.
+/// A request without its query and body, as the rules see it.
 #[derive(Clone, Debug)]
 pub struct RequestHead {
-    /// Where the client addressed it. `http` means that it arrived in cleartext.
+    /// Where the client addressed the request. The scheme `http` means that it arrived in
+    /// cleartext.
     pub origin: WebOrigin,
     pub path: RequestPath,
     pub method: Method,
-    /// What a lenient server could take the method to be.
+    /// The other methods that a lenient server could act on: those named in override headers, and
+    /// the method itself in upper case.
     pub other_methods: Vec<Method>,
-    /// The ids of the `when` conditions that it meets.
+    /// The ids of the `when` conditions that the request meets. `Policy::read_conditions` fills
+    /// this in.
     pub holding: Vec<usize>,
+    /// The authenticated agent, if the config names any.
     pub agent: Option<AgentName>,
     pub is_websocket: bool,
 }
 
 impl RequestHead {
+    /// Builds a head with no agent and no conditions met. Refuses a malformed path or method
+    /// override.
     pub fn new(
         method: &Method,
         origin: WebOrigin,
@@ -58,15 +65,18 @@ impl RequestHead {
         })
     }
 
-    /// Whether it fits a rule's path and `when`.
+    /// Whether the request matches a rule's path, in one reading, and meets its `when`.
     pub(super) fn fits(&self, rule: &Rule, reading: Reading) -> bool {
         rule.path.fits(&self.path, reading)
             && rule.when.as_ref().is_none_or(|when| self.holding.contains(&when.id))
     }
 
-    /// Whether a deny would cover it under any reading, were it for the deny's host. A `when` is
-    /// read only for that host, so for another name of the same address it counts as met.
-    pub(super) fn could_meet(&self, deny: &Rule) -> bool {
+    /// Whether a deny would cover the request in any reading, if the request were for the deny's
+    /// host.
+    ///
+    /// A `when` is evaluated only for requests that name the rule's host. For another name of the
+    /// same address, it counts as met.
+    pub(super) fn could_match_deny(&self, deny: &Rule) -> bool {
         let is_its_host = deny.site.pattern.fits(&self.origin.endpoint.host);
         let fits = |reading| {
             if is_its_host { self.fits(deny, reading) } else { deny.path.fits(&self.path, reading) }
@@ -76,12 +86,14 @@ impl RequestHead {
             && Reading::ALL.into_iter().any(fits)
     }
 
+    /// Lists the method that was sent, and then the others that a server could act on.
     pub fn methods(&self) -> impl Iterator<Item = &Method> {
         [&self.method].into_iter().chain(&self.other_methods)
     }
 
-    /// Where `rule` sends this request.
-    pub(super) fn sent_by(&self, rule: &Rule) -> WebOrigin {
+    /// Returns where `rule` sends this request: to the requested host, with the rule's scheme and
+    /// port.
+    pub(super) fn upstream_origin(&self, rule: &Rule) -> WebOrigin {
         let (scheme, port) = rule.site.outbound();
         WebOrigin::new(scheme, self.origin.endpoint.host.clone(), Some(port))
     }

@@ -1,3 +1,5 @@
+//! Tests of which rule a request matches, and of where it may then be sent.
+
 use http::{HeaderMap, Method};
 use proptest::prelude::*;
 
@@ -22,8 +24,9 @@ allow = [
 deny = [{ host = "shop.test", prefix = "/admin" }, { host = "bad.test" }]
 "#;
 
+/// Returns the matched route's action type, or `pass`, `learn` or the refusal's code.
 fn verdict_with(policy: &Policy, method: &str, url: &str, headers: &HeaderMap) -> String {
-    match asked(method, url, headers).and_then(|asked| policy.rule_on(&asked)) {
+    match asked(method, url, headers).and_then(|head| policy.rule_on(&head)) {
         Ok(Ruling::Guard(route, _)) => route.action_type.to_string(),
         Ok(Ruling::Pass(..)) => "pass".into(),
         Ok(Ruling::Learn(_)) => "learn".into(),
@@ -126,7 +129,7 @@ fn cleartext_may_leave_over_tls_but_never_the_reverse() {
         r#"allow = [{ host = "tls.test" }, { host = "http://plain.test" }, { host = "shut.test" }]
            deny = [{ host = "shut.test:443" }]"#,
     );
-    let sent_to = |url| destination(&policy, url).map(|it| it.origin.to_string());
+    let sent_to = |url| destination(&policy, url).map(|destination| destination.origin.to_string());
     assert_eq!(sent_to("http://tls.test/"), Ok("https://tls.test".into()));
     assert_eq!(sent_to("http://plain.test/"), Ok("http://plain.test".into()));
     assert_eq!(sent_to("https://plain.test/"), Err(Code::HostDenied));
@@ -169,9 +172,10 @@ fn a_name_reaches_private_addresses_only_where_its_rule_says_so() {
     assert_eq!(destination(&policy, "https://10.0.0.5/").err(), Some(Code::HostDenied));
 }
 
-/// What a server that tidies in the given ways, in the given order, would route on.
-fn as_a_server_reads(path: &str, habits: &[u8]) -> String {
-    habits.iter().fold(path.to_owned(), |path, habit| match habit {
+/// Returns the path that a server would route on, after it applies these normalising steps in
+/// order.
+fn as_a_server_reads(path: &str, steps: &[u8]) -> String {
+    steps.iter().fold(path.to_owned(), |path, step| match step {
         0 => percent_encoding::percent_decode_str(&path).decode_utf8_lossy().into_owned(),
         1 => path.to_lowercase(),
         2 => path
@@ -203,12 +207,12 @@ proptest! {
         pieces in prop::collection::vec(prop::sample::select(vec![
             "/", "/", "/admin", "/ADMIN", "/%61dmin", "/x", "/..", "/.", "/%2e%2e", "/%252e%252e", "%2f", "%5c", ";p", "admin",
         ]), 1..6),
-        habits in prop::collection::vec(0_u8..6, 0..5),
+        steps in prop::collection::vec(0_u8..6, 0..5),
     ) {
         let policy = policy(r#"allow = [{ host = "a.test" }]
                                deny = [{ host = "a.test", prefix = "/admin" }]"#);
         let path = format!("/{}", pieces.concat().strip_prefix('/').unwrap_or(&pieces.concat()));
-        let read = as_a_server_reads(&path, &habits);
+        let read = as_a_server_reads(&path, &steps);
         if read == "/admin" || read.starts_with("/admin/") {
             prop_assert_eq!(verdict(&policy, "GET", &format!("https://a.test{path}")), "request_denied", "{}", path);
         }
