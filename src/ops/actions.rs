@@ -1,4 +1,4 @@
-//! The ledger as people and agents read it.
+//! Listing the ledger's actions, for people and for agents.
 
 use serde::Serialize;
 
@@ -10,8 +10,10 @@ use crate::model::ids::{ActionId, ActionType, AgentName, Identity, Key, Name, Ru
 use crate::model::time::Timestamp;
 use crate::store::{Listing, Snapshot};
 
+/// The most actions that a caller may ask for in one page.
 pub const MAX_PAGE: usize = 1000;
 
+/// An action as JSON shows it. `docs/reference/actions.md` describes each field.
 #[derive(Serialize)]
 pub struct Listed {
     action_id: ActionId,
@@ -67,70 +69,78 @@ impl From<Action> for Listed {
     }
 }
 
+/// Which actions to list. An action must meet every condition that is set.
 #[derive(Clone, Default)]
 pub struct Filter {
+    /// Keeps the actions that this run has touched.
     pub run: Option<RunId>,
     pub tenant: Option<Tenant>,
-    /// Only actions in this agent's runs.
+    /// Keeps the actions in this agent's runs.
     pub agent: Option<AgentName>,
     pub status: Option<Status>,
-    /// Only the actions of this key, in any tenant or run.
+    /// Keeps the actions with this type and key, in any tenant or run.
     pub key: Option<(ActionType, Key)>,
-    /// Only actions whose `position` is greater.
+    /// Keeps the actions whose `position` is greater than this.
     pub after: u64,
 }
 
-/// Oldest first, each as it stands now.
+/// Lists the actions that meet the filter, oldest first. Each has the status that it has now: for
+/// example, an action whose attempt is past its deadline is listed as unknown.
 pub fn list<'a>(
     snapshot: &'a Snapshot,
     filter: &'a Filter,
 ) -> StoreResult<impl Iterator<Item = StoreResult<Action>> + 'a> {
-    let oldest_first = |mut actions: Vec<Action>| {
-        actions.sort_by_key(|action| action.position);
-        Box::new(actions.into_iter().map(Ok))
-    };
+    // The candidates come from the narrowest index. Only the last index applies the filter's run,
+    // so with the others the run is still to be checked.
     let (candidates, unchecked_run) = match (&filter.key, filter.status, filter.run.as_ref()) {
-        (Some(key), _, run) => (oldest_first(with_key(snapshot, key)?) as Listing<'a, Action>, run),
-        (_, Some(status), run) if status.holds_key() => {
-            (oldest_first(snapshot.unsettled()?) as _, run)
+        (Some((action_type, key)), _, run) => {
+            (oldest_first(with_key(snapshot, action_type, key)?), run)
         }
+        (_, Some(status), run) if status.holds_key() => (oldest_first(snapshot.unsettled()?), run),
         (_, Some(status), run) if status.is_dormant() => {
             (snapshot.dormant(status, filter.after), run)
         }
         (.., run) => (snapshot.actions(run, filter.after), None),
     };
-    let consider = move |action: StoreResult<Action>| {
+    let keep_if_wanted = move |action: StoreResult<Action>| {
         let action = as_of(action?, snapshot, snapshot.now());
         let is_wanted = action.position > filter.after
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
-            && filter.status.is_none_or(|status| status == action.status);
-        let is_wanted = is_wanted
+            && filter.status.is_none_or(|status| status == action.status)
             && unchecked_run.map_or(Ok(true), |run| snapshot.has_touched(run, &action))?
             && (filter.agent.is_none()
                 || snapshot.run(&action.run_id)?.is_some_and(|run| run.agent == filter.agent));
         Ok(is_wanted.then_some(action))
     };
-    Ok(candidates.map(consider).filter_map(Result::transpose))
+    Ok(candidates.map(keep_if_wanted).filter_map(Result::transpose))
 }
 
-fn with_key(
-    snapshot: &Snapshot,
-    (action_type, key): &(ActionType, Key),
-) -> StoreResult<Vec<Action>> {
+fn oldest_first<'a>(mut actions: Vec<Action>) -> Listing<'a, Action> {
+    actions.sort_by_key(|action| action.position);
+    Box::new(actions.into_iter().map(Ok))
+}
+
+/// Returns the actions with this type and key, in every tenant and run, and the imported ones too.
+fn with_key(snapshot: &Snapshot, action_type: &ActionType, key: &Key) -> StoreResult<Vec<Action>> {
     let imported = imported_keys::with_key(action_type, key, snapshot)?;
-    let (action_type, key) = (action_type.clone(), key.clone());
-    let bare = Identity { tenant: Tenant::default(), action_type, key, run: None }.id();
-    let ids = snapshot.namesakes(bare)?.into_iter().chain([bare]);
-    let own = ids.filter_map(|id| snapshot.action(id).transpose());
-    own.chain(imported.into_iter().map(|(action, _)| Ok(action))).collect()
+    let unscoped = Identity {
+        tenant: Tenant::default(),
+        action_type: action_type.clone(),
+        key: key.clone(),
+        run: None,
+    };
+    let unscoped_id = unscoped.id();
+    let ids = snapshot.namesakes(unscoped_id)?.into_iter().chain([unscoped_id]);
+    let native = ids.filter_map(|id| snapshot.action(id).transpose());
+    native.chain(imported.into_iter().map(|(action, _)| Ok(action))).collect()
 }
 
-/// The first `limit` of them.
+/// Returns the oldest `limit` actions that meet the filter.
 pub fn page(snapshot: &Snapshot, filter: &Filter, limit: usize) -> StoreResult<Vec<Action>> {
     list(snapshot, filter)?.take(limit).collect()
 }
 
-/// The same, and the `after` of the next page if there is one.
+/// Returns a [`page`] and, if more actions follow, the filter's `after` for the next page.
 pub fn page_and_next(
     snapshot: &Snapshot,
     filter: &Filter,
@@ -143,6 +153,7 @@ pub fn page_and_next(
     Ok((page, next))
 }
 
+/// Counts the actions whose outcome is unknown, in one run or in the whole ledger.
 pub fn count_unknown(snapshot: &Snapshot, run: Option<RunId>) -> StoreResult<u64> {
     let filter = Filter { run, status: Some(Status::Unknown), ..Filter::default() };
     Ok(page(snapshot, &filter, usize::MAX)?.len() as u64)

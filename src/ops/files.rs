@@ -1,4 +1,4 @@
-//! Measuring a file, and replacing one.
+//! Hashing a file, and replacing one atomically.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -10,44 +10,55 @@ use sha2::{Digest as _, Sha256};
 
 use crate::model::digest::Digest;
 
+/// The size of the largest file whose content is kept, so that a rewind can put it back.
 pub const MAX_COPY_BYTES: u64 = 10 * 1024 * 1024;
+/// The size of the largest file that is hashed.
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024 * 1024;
 
-/// Its digest, and its content if that is small enough to keep. `None` if there is no such file.
+/// Returns a file's SHA-256 digest, with its content if that is at most [`MAX_COPY_BYTES`]. Returns
+/// `None` if there is no such file.
 pub fn measure(path: &Path) -> io::Result<Option<(Digest, Option<Vec<u8>>)>> {
     use io::ErrorKind::{NotADirectory, NotFound};
-    // Opening a pipe would wait for ever.
-    match path.metadata() {
+    // The file's type is checked before it is opened, because opening a pipe would wait for ever.
+    let metadata = match path.metadata() {
+        Ok(metadata) => metadata,
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
-        Ok(found) if !found.is_file() => return Err(io::Error::other("it is not a regular file")),
-        Ok(found) if found.len() > MAX_FILE_BYTES => {
-            return Err(io::Error::other("it is larger than 16 GiB"));
-        }
-        Ok(_) => {}
         Err(error) => return Err(error),
+    };
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
     }
-    let (mut file, mut hash) = (File::open(path)?.take(MAX_FILE_BYTES), Sha256::new());
-    let (mut part, mut parts) = (Vec::new(), 0);
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 16 GiB"));
+    }
+
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES);
+    let mut hasher = Sha256::new();
+    let mut chunk = Vec::new();
+    let mut is_first_chunk = true;
     loop {
-        let length = file.by_ref().take(MAX_COPY_BYTES + 1).read_to_end(&mut part)? as u64;
-        hash.update(&part);
-        parts += 1;
-        if length <= MAX_COPY_BYTES {
-            return Ok(Some((Digest(hash.finalize().into()), (parts == 1).then_some(part))));
+        let length = file.by_ref().take(MAX_COPY_BYTES + 1).read_to_end(&mut chunk)? as u64;
+        hasher.update(&chunk);
+        let is_last_chunk = length <= MAX_COPY_BYTES;
+        if is_last_chunk {
+            return Ok(Some((Digest(hasher.finalize().into()), is_first_chunk.then_some(chunk))));
         }
-        part.clear();
+        is_first_chunk = false;
+        chunk.clear();
     }
 }
 
+/// Returns the permissions to give a replacement of the file, or `None` if they cannot be read.
 pub fn permissions_of(path: &Path) -> Option<fs::Permissions> {
     let permissions = path.metadata().ok()?.permissions();
-    // A file that was an agent's must not become one that runs as the operator.
+    // The setuid and setgid bits are dropped, or an agent's file could come to run as the operator.
     #[cfg(unix)]
     let permissions = PermissionsExt::from_mode(permissions.mode() & 0o777);
     Some(permissions)
 }
 
-/// All at once. With no `permissions`, only its owner can read it.
+/// Writes a file atomically, and creates its directory if need be. Without `permissions`, only the
+/// file's owner can read it.
 pub fn replace(
     path: &Path,
     content: &[u8],
@@ -55,9 +66,12 @@ pub fn replace(
 ) -> io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     fs::create_dir_all(directory)?;
-    let mut part = tempfile::NamedTempFile::new_in(directory)?;
-    part.write_all(content)?;
-    permissions.into_iter().try_for_each(|it| part.as_file().set_permissions(it))?;
-    part.as_file().sync_all()?;
-    part.persist(path).map(drop).map_err(|error| error.error)
+    let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
+    temporary.write_all(content)?;
+    if let Some(permissions) = permissions {
+        temporary.as_file().set_permissions(permissions)?;
+    }
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
+    Ok(())
 }

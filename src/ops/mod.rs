@@ -1,8 +1,17 @@
-//! Each operation on the ledger, written once for every surface.
+//! The operations on the ledger. Each is written once, here, and the command line, the dashboard,
+//! MCP and the other surfaces only parse their input and word the result.
 //!
-//! An agent may [`claim`], make [`calls`] and export [`spans`]. Only an operator may [`resolve`],
-//! [`reconcile`], raise a [`budget`], decide [`approvals`], order [`halts`], or confirm, close or rewind a run: nothing that an agent can
-//! reach calls those without a person's token.
+//! The folder of an operation says who may call it:
+//!
+//! - [`agent`] has what an agent may do: claim an effect, report its outcome, record progress.
+//! - [`operator`] has what only an operator may do, or the gateway on an operator's behalf: settle
+//!   an action that is in doubt, approve a request, freeze an agent, close or rewind a run.
+//! - The other modules are shared by both, and give no authority of their own. [`recovery`] reads
+//!   and records a run's state, [`actions`] and [`summary`] describe the ledger, [`notify`] sends
+//!   webhooks, and [`files`] hashes and replaces files.
+//!
+//! Only one file under `agent` imports from `operator`. It is `agent/calls/person.rs`, which has the
+//! two calls that need a person's confirm token.
 
 pub mod actions;
 pub mod agent;
@@ -12,28 +21,4 @@ pub mod operator;
 pub mod recovery;
 pub mod summary;
 
-use crate::ledger::StoreError;
-use crate::model::refusal::{Code, Refusal};
-use crate::store::AccessError;
-
-impl From<AccessError> for Refusal {
-    fn from(error: AccessError) -> Self {
-        let code = match error {
-            AccessError::Overloaded => Code::Overloaded,
-            // The details of damage can name another tenant's runs and keys.
-            AccessError::Store(StoreError::Damaged(_) | StoreError::Quarantined(_)) => {
-                let advice = "Nothing was sent, and nothing will be until an operator runs `continuum repair`.";
-                return Self::new(Code::StoreUnavailable, "the ledger is damaged", advice);
-            }
-            AccessError::Store(StoreError::Replaced(_)) => {
-                return Self::new(
-                    Code::StoreUnavailable,
-                    error.to_string(),
-                    "Nothing was sent. Tell an operator.",
-                );
-            }
-            AccessError::Store(_) | AccessError::Busy(_) => Code::StoreUnavailable,
-        };
-        Self::new(code, error.to_string(), "Nothing was sent. Try again shortly.")
-    }
-}
+mod refusals;

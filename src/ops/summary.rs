@@ -1,210 +1,203 @@
-//! An event in a few words.
+//! A one-line summary of each kind of event, for `continuum events` and the dashboard.
 
 use crate::ledger::refusals::evidence;
 use crate::ledger::{StoreResult, View};
-use crate::model::event::{Fact, Traffic};
-use crate::model::ids::OperatorName;
+use crate::model::event::{Fact, Notice, Traffic};
+use crate::model::ids::{ActionId, OperatorName};
 use crate::model::text::counted;
 use crate::recovery::item::Part;
 
-fn part(part: &impl Part) -> String {
-    format!("{}: {}", part.id(), part.words())
+/// Summarizes an event in one line. The line leaves out the event's type, which is shown beside it.
+/// An event about an action starts with the action's type and key, which are looked up in `view`.
+pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
+    let action = |id| action_name(id, view);
+    Ok(match fact {
+        // The course of a run.
+        Fact::RunStarted(opening) => opening.goal.clone(),
+        Fact::RunAssigned(owner) => {
+            format!("to '{}', of the tenant '{}'", owner.agent, owner.tenant)
+        }
+        Fact::ChildStarted { child_run_id } => format!("'{child_run_id}'"),
+        Fact::RunForked { child_run_id, reason, .. } => format!("'{child_run_id}': {reason}"),
+        Fact::RunCompleted { summary } | Fact::RunAborted { summary } => {
+            summary.clone().unwrap_or_default()
+        }
+        Fact::Heartbeat {} => String::new(),
+        Fact::ReviewConfirmed { scope, through } => {
+            let scope: Vec<_> = scope.iter().map(ToString::to_string).collect();
+            format!("{}, through event {through}", scope.join(", "))
+        }
+        Fact::RecoveryStarted { mode, repairs, .. } => format!("{mode}{}", detail(repairs.first())),
+        Fact::StateCheckpointed(checkpoint) => {
+            let reason = detail(checkpoint.reason.as_ref());
+            format!("v{} ({}){reason}", checkpoint.version, checkpoint.trigger)
+        }
+        Fact::RunRestored { source_sequence, reason } => {
+            format!("to event {source_sequence}{}", detail(reason.as_ref()))
+        }
+        Fact::EventLogAnchored { anchored_through, .. } => {
+            format!("through event {anchored_through}")
+        }
+
+        // What is reported about a run's work.
+        Fact::TaskUpdated(update) => serde_json::json!(update).to_string(),
+        Fact::WorkCompleted(work) => {
+            let outcome = if work.failed { "failed" } else { "completed" };
+            format!("{} {outcome}{}", work.count, detail(work.task_id.as_ref()))
+        }
+        Fact::PlanUpsert { units, .. } => match &units[..] {
+            [step] => item(step),
+            steps => counted(steps.len() as u64, "step"),
+        },
+        Fact::WorkAdded(task) => item(task),
+        Fact::EvidenceAdded(added) => item(added),
+        Fact::FindingAdded(finding) => item(finding),
+        Fact::DecisionCreated(decision) => item(decision),
+        Fact::DependencyDeclared(dependency) => item(dependency),
+        Fact::ApprovalRecorded(approval) => item(approval),
+        Fact::ModelChanged(model) => model.words(),
+        Fact::ModelAssumptionRecorded(assumption) => item(assumption),
+        Fact::ConstraintPinned(constraint) => item(constraint),
+        Fact::FileObserved(file) => item(file),
+        Fact::ReportRetracted(retraction) => {
+            let reason = detail(retraction.reason.as_ref());
+            format!("{}:{}{reason}", retraction.component, retraction.id)
+        }
+        Fact::RiskObserved(risk) => format!("{}{}", risk.trigger, detail(risk.detail.as_ref())),
+        Fact::ReasoningSummary { summary, .. } => summary.note.clone(),
+        Fact::ToolCompleted(tool_use) | Fact::ToolFailed(tool_use) => {
+            format!("{} ({}){}", tool_use.tool, tool_use.via, detail(tool_use.path.as_ref()))
+        }
+
+        // The steps of an action.
+        Fact::ActionClaimed(step) => action(step.action_id)?,
+        Fact::ActionDispatched(step) => {
+            let dispatch = &step.change;
+            let approved = match &dispatch.approval {
+                Some(approval) => format!(", approved{}", by(approval.approved_by.iter())),
+                None => String::new(),
+            };
+            let name = action(step.action_id)?;
+            format!("{name}, attempt {}: {}{approved}", dispatch.attempt, dispatch.rule)
+        }
+        Fact::ActionSettled(step) => {
+            let evidence = evidence(Some(step.change.cause), step.change.http_status);
+            format!("{} {}: {evidence}", action(step.action_id)?, step.change.outcome)
+        }
+        Fact::ActionDoubted(step) => {
+            let evidence = evidence(Some(step.change.cause), None);
+            format!("{} is unknown: {evidence}", action(step.action_id)?)
+        }
+        Fact::ActionResolved(step) => {
+            let operator = by(step.change.operator.iter());
+            let forced = if step.change.forced { " (forced)" } else { "" };
+            let note = detail(step.change.note.as_ref());
+            format!("{} {}{operator}{forced}{note}", action(step.action_id)?, step.change.verdict)
+        }
+        Fact::ActionGated(step) => {
+            format!("{}: {}", action(step.action_id)?, step.change.call.tool)
+        }
+        Fact::ActionReported(step) => {
+            let note = detail(step.change.note.as_ref());
+            format!("{} {}{note}", action(step.action_id)?, step.change.status)
+        }
+        Fact::ActionWithdrawn(step) => {
+            let name = action(step.action_id)?;
+            format!("{name}withdrawn, since the agent was never told to proceed")
+        }
+        Fact::ActionReplayed(step) => action(step.action_id)? + &times(step.change.count),
+        Fact::BudgetRaised(step) => {
+            format!("{} may have {} attempts", action(step.action_id)?, step.change.max_attempts)
+        }
+        Fact::TypeDeclared { action_type, keying } => format!("{action_type}: {keying}"),
+        Fact::ResponsesExpired { action_ids } => counted(action_ids.len() as u64, "response"),
+
+        // Grants and authorities, which may each be used once.
+        Fact::GrantDenied(denied) => format!(
+            "'{}' for {} '{}'",
+            denied.grant_id, denied.attempted_action_type, denied.attempted_key
+        ),
+        Fact::AuthorityConsumed { authority_id, .. } => format!("'{authority_id}'"),
+        Fact::AuthorityReconciled { authority_id, valid } => {
+            format!("'{authority_id}' is {}", if *valid { "valid" } else { "not valid" })
+        }
+
+        // Approvals, halts and webhooks.
+        Fact::RequestHeld(held) => {
+            format!("{} has a {} risk, and waits as {}", held.identity, held.risk, held.approval_id)
+        }
+        Fact::RequestApproved { approval_id, vote } => {
+            format!("'{}' approved {approval_id}{}", vote.operator, detail(vote.note.as_ref()))
+        }
+        Fact::RequestRejected { approval_id, rejection } => {
+            let note = detail(rejection.note.as_ref());
+            format!("'{}' rejected {approval_id}{note}", rejection.operator)
+        }
+        Fact::ApprovalsExpired { approval_ids } => counted(approval_ids.len() as u64, "approval"),
+        Fact::Frozen(order) | Fact::Thawed(order) | Fact::Revoked(order) => {
+            let reason = detail(order.reason.as_ref());
+            format!("{}{}{reason}", order.target, by(order.operator.iter()))
+        }
+        Fact::NotificationStarted { notice, .. } | Fact::NotificationSent(notice) => {
+            notification(notice)
+        }
+        Fact::NotificationFailed { notice, why } => format!("{}: {why}", notification(notice)),
+
+        // Requests that are counted, and are not actions.
+        Fact::WriteAllowed(passed) | Fact::RequestLearned(passed) => {
+            request(&passed.what) + &times(passed.count)
+        }
+        Fact::RequestRefused(refused) => {
+            let request = request(&refused.what.traffic);
+            let key = refused.what.key.as_ref().map(|key| format!(" '{key}'")).unwrap_or_default();
+            format!("{}: {request}{key}{}", refused.what.code, times(refused.count))
+        }
+
+        // What was imported from the Python CONTINUUM.
+        Fact::RunImported(imported) => {
+            let events = counted(imported.through.map_or(0, |head| head.sequence), "event");
+            format!("{events} of '{}'", imported.source_run_id)
+        }
+        Fact::ScopesImported { action_type, scopes } => {
+            format!("{action_type}: {}", counted(scopes.len() as u64, "run"))
+        }
+        Fact::ActionImported(step) => format!("{} {}", action(step.action_id)?, step.change.status),
+    })
 }
 
-fn and(words: String, more: Option<&String>) -> String {
-    more.map_or(words.clone(), |more| format!("{words}: {more}"))
+/// Names an action by its type and key, or by its id if `view` does not have it.
+fn action_name(id: ActionId, view: &dyn View) -> StoreResult<String> {
+    Ok(match view.action(id)? {
+        Some(action) => action.identity.to_string(),
+        None => id.to_string(),
+    })
 }
 
+/// Describes an item of a run's state, such as a task or a finding, as `id: text`.
+fn item(item: &impl Part) -> String {
+    format!("{}: {}", item.id(), item.words())
+}
+
+fn request(Traffic { method, host, path, .. }: &Traffic) -> String {
+    format!("{method} {host}{path}")
+}
+
+fn notification(notice: &Notice) -> String {
+    format!("{} of {} to {}", notice.event, notice.about, notice.host)
+}
+
+/// Returns `: text`, or nothing if there is no text.
+fn detail(text: Option<impl std::fmt::Display>) -> String {
+    text.map(|text| format!(": {text}")).unwrap_or_default()
+}
+
+/// Returns ` by 'ann' and 'bob'`, or nothing if there are no operators.
 fn by<'a>(operators: impl Iterator<Item = &'a OperatorName>) -> String {
-    let names = Vec::from_iter(operators.map(|name| format!("'{name}'")));
+    let names: Vec<_> = operators.map(|name| format!("'{name}'")).collect();
     if names.is_empty() { String::new() } else { format!(" by {}", names.join(" and ")) }
 }
 
-pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
-    let times = |count: u64| if count > 1 { format!(" ({count} times)") } else { String::new() };
-    let request = |Traffic { method, host, path, .. }: &Traffic| format!("{method} {host}{path}");
-    let (action_id, what) = match fact {
-        Fact::RunStarted(opening) => return Ok(opening.goal.clone()),
-        Fact::ChildStarted { child_run_id } => return Ok(format!("'{child_run_id}'")),
-        Fact::RunForked { child_run_id, reason, .. } => {
-            return Ok(format!("'{child_run_id}': {reason}"));
-        }
-        Fact::RunCompleted { summary } | Fact::RunAborted { summary } => {
-            return Ok(summary.clone().unwrap_or_default());
-        }
-        Fact::TaskUpdated(update) => return Ok(serde_json::json!(update).to_string()),
-        Fact::WorkCompleted(done) => {
-            let words =
-                format!("{} {}", done.count, if done.failed { "failed" } else { "completed" });
-            return Ok(and(words, done.task_id.as_ref().map(ToString::to_string).as_ref()));
-        }
-        Fact::PlanUpsert { units, .. } => {
-            return Ok(match &units[..] {
-                [step] => part(step),
-                steps => counted(steps.len() as u64, "step"),
-            });
-        }
-        Fact::WorkAdded(it) => return Ok(part(it)),
-        Fact::EvidenceAdded(it) => return Ok(part(it)),
-        Fact::FindingAdded(it) => return Ok(part(it)),
-        Fact::DecisionCreated(it) => return Ok(part(it)),
-        Fact::DependencyDeclared(it) => return Ok(part(it)),
-        Fact::ApprovalRecorded(it) => return Ok(part(it)),
-        Fact::ModelChanged(it) => return Ok(it.words()),
-        Fact::ModelAssumptionRecorded(it) => return Ok(part(it)),
-        Fact::ConstraintPinned(it) => return Ok(part(it)),
-        Fact::FileObserved(it) => return Ok(part(it)),
-        Fact::ReportRetracted(it) => {
-            return Ok(and(format!("{}:{}", it.component, it.id), it.reason.as_ref()));
-        }
-        Fact::RiskObserved(it) => return Ok(and(it.trigger.to_string(), it.detail.as_ref())),
-        Fact::ReasoningSummary { summary, .. } => return Ok(summary.note.clone()),
-        Fact::ToolCompleted(used) | Fact::ToolFailed(used) => {
-            let path = used.path.as_ref().map(ToString::to_string);
-            return Ok(and(format!("{} ({})", used.tool, used.via), path.as_ref()));
-        }
-        Fact::RequestHeld(it) => {
-            return Ok(format!(
-                "{} has a {} risk, and waits as {}",
-                it.identity, it.risk, it.approval_id
-            ));
-        }
-        Fact::RequestApproved { approval_id, vote } => {
-            return Ok(and(
-                format!("'{}' approved {approval_id}", vote.operator),
-                vote.note.as_ref(),
-            ));
-        }
-        Fact::RequestRejected { approval_id, rejection } => {
-            return Ok(and(
-                format!("'{}' rejected {approval_id}", rejection.operator),
-                rejection.note.as_ref(),
-            ));
-        }
-        Fact::ApprovalsExpired { approval_ids } => {
-            return Ok(counted(approval_ids.len() as u64, "approval"));
-        }
-        Fact::Frozen(order) | Fact::Thawed(order) | Fact::Revoked(order) => {
-            return Ok(and(
-                format!("{}{}", order.target, by(order.operator.iter())),
-                order.reason.as_ref(),
-            ));
-        }
-        Fact::NotificationStarted { notice, .. } | Fact::NotificationSent(notice) => {
-            return Ok(format!("{} of {} to {}", notice.event, notice.about, notice.host));
-        }
-        Fact::NotificationFailed { notice, why } => {
-            return Ok(format!("{} of {} to {}: {why}", notice.event, notice.about, notice.host));
-        }
-        Fact::Heartbeat {} => return Ok(String::new()),
-        Fact::ReviewConfirmed { scope, through } => {
-            let scope: Vec<_> = scope.iter().map(ToString::to_string).collect();
-            return Ok(format!("{}, through event {through}", scope.join(", ")));
-        }
-        Fact::RecoveryStarted { mode, repairs, .. } => {
-            return Ok(and(mode.to_string(), repairs.first()));
-        }
-        Fact::StateCheckpointed(it) => {
-            return Ok(and(format!("v{} ({})", it.version, it.trigger), it.reason.as_ref()));
-        }
-        Fact::RunRestored { source_sequence, reason } => {
-            return Ok(and(format!("to event {source_sequence}"), reason.as_ref()));
-        }
-        Fact::EventLogAnchored { anchored_through, .. } => {
-            return Ok(format!("through event {anchored_through}"));
-        }
-        Fact::RunImported(mark) => {
-            let events = counted(mark.through.map_or(0, |head| head.sequence), "event");
-            return Ok(format!("{events} of '{}'", mark.source_run_id));
-        }
-        Fact::ScopesImported { action_type, scopes } => {
-            return Ok(format!("{action_type}: {}", counted(scopes.len() as u64, "run")));
-        }
-        Fact::ActionImported(step) => (step.action_id, format!(" {}", step.change.status)),
-        Fact::TypeDeclared { action_type, keying } => {
-            return Ok(format!("{action_type}: {keying}"));
-        }
-        Fact::RunAssigned(owner) => {
-            return Ok(format!("to '{}', of the tenant '{}'", owner.agent, owner.tenant));
-        }
-        Fact::WriteAllowed(passed) | Fact::RequestLearned(passed) => {
-            return Ok(request(&passed.what) + &times(passed.count));
-        }
-        Fact::RequestRefused(refused) => {
-            let key = refused.what.key.as_ref().map(|key| format!(" '{key}'")).unwrap_or_default();
-            return Ok(format!(
-                "{}: {}{key}{}",
-                refused.what.code,
-                request(&refused.what.traffic),
-                times(refused.count)
-            ));
-        }
-        Fact::ResponsesExpired { action_ids } => {
-            return Ok(counted(action_ids.len() as u64, "response"));
-        }
-        Fact::GrantDenied(denied) => {
-            return Ok(format!(
-                "'{}' for {} '{}'",
-                denied.grant_id, denied.attempted_action_type, denied.attempted_key
-            ));
-        }
-        Fact::AuthorityConsumed { authority_id, .. } => return Ok(format!("'{authority_id}'")),
-        Fact::AuthorityReconciled { authority_id, valid } => {
-            return Ok(format!("'{authority_id}' is {}valid", if *valid { "" } else { "not " }));
-        }
-        Fact::BudgetRaised(step) => {
-            (step.action_id, format!(" may have {} attempts", step.change.max_attempts))
-        }
-        Fact::ActionClaimed(step) => (step.action_id, String::new()),
-        Fact::ActionGated(step) => (step.action_id, format!(": {}", step.change.call.tool)),
-        Fact::ActionWithdrawn(step) => {
-            (step.action_id, "withdrawn, since the agent was never told to proceed".into())
-        }
-        Fact::ActionReported(step) => {
-            (step.action_id, and(format!(" {}", step.change.status), step.change.note.as_ref()))
-        }
-        Fact::ActionReplayed(step) => (step.action_id, times(step.change.count)),
-        Fact::ActionDispatched(step) => {
-            let approvers = step
-                .change
-                .approval
-                .as_ref()
-                .map(|it| format!(", approved{}", by(it.approved_by.iter())));
-            (
-                step.action_id,
-                format!(
-                    ", attempt {}: {}{}",
-                    step.change.attempt,
-                    step.change.rule,
-                    approvers.unwrap_or_default()
-                ),
-            )
-        }
-        Fact::ActionDoubted(step) => {
-            (step.action_id, format!(" is unknown: {}", evidence(Some(step.change.cause), None)))
-        }
-        Fact::ActionSettled(step) => (
-            step.action_id,
-            format!(
-                " {}: {}",
-                step.change.outcome,
-                evidence(Some(step.change.cause), step.change.http_status)
-            ),
-        ),
-        Fact::ActionResolved(step) => {
-            let note =
-                step.change.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-            (
-                step.action_id,
-                format!(
-                    " {}{}{}{note}",
-                    step.change.verdict,
-                    by(step.change.operator.iter()),
-                    if step.change.forced { " (forced)" } else { "" }
-                ),
-            )
-        }
-    };
-    Ok(view.action(action_id)?.map_or(action_id.to_string(), |action| action.identity.to_string())
-        + &what)
+/// Returns ` (3 times)`, or nothing for something that happened once.
+fn times(count: u64) -> String {
+    if count > 1 { format!(" ({count} times)") } else { String::new() }
 }

@@ -1,4 +1,4 @@
-//! Claiming an effect.
+//! Claiming an effect before it is performed, and the JSON in which a claim reaches a gateway.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,16 +10,55 @@ use crate::ledger::actions::claim::{Claim, ClaimReply, ClaimRequest};
 use crate::ledger::actions::withdraw::Withdraw;
 use crate::ledger::runs::NoSuchRun;
 use crate::model::action::{Grant, Pinning};
-use crate::model::ids::{ActionType, RunId, Tenant};
+use crate::model::ids::{ActionType, BadId, RunId, Tenant};
+use crate::model::mistake::Mistake;
 use crate::model::text::without_bom;
 use crate::policy::Policy;
 use crate::protocol::body::document::{Scalar, Unusable};
 use crate::protocol::body::field::FieldPath;
 use crate::store::{AccessError, Store, new_nonce};
 
-const MAX_EXPECTED: usize = 64;
+const MAX_EXPECTED_FIELDS: usize = 64;
 
-/// A claim in JSON. An unknown field is refused: a misspelt `expect` must not pass for none.
+/// Why a claim is not well formed.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidClaim {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("`key` {0}")]
+    KeyNotScalar(#[source] Unusable),
+    #[error(transparent)]
+    Key(#[from] BadId),
+    #[error("expect `{name}`: {source}")]
+    ExpectedField { name: String, source: Mistake },
+    #[error("expect `{name}` {source}; give text, a number or a boolean for a field like a.b")]
+    ExpectedValue { name: String, source: Unusable },
+    #[error("a claim can expect up to {MAX_EXPECTED_FIELDS} fields, each once")]
+    TooManyOrRepeatedFields,
+}
+
+/// Claims an effect under the claimer's `policy`. The reply says whether the agent may proceed.
+///
+/// If the caller gives up waiting and the claim is committed anyway, the claim is withdrawn, since
+/// the agent never heard that it could proceed.
+pub async fn claim(
+    store: &Arc<Store>,
+    policy: Arc<Policy>,
+    request: ClaimRequest,
+) -> Result<Result<ClaimReply, NoSuchRun>, AccessError> {
+    let permit_id = new_nonce()?;
+    // A routed action can harmlessly be claimed again, so only a claim for an effect that the agent
+    // performs itself needs withdrawing.
+    let withdrawal = move |reply: Result<ClaimReply, NoSuchRun>| {
+        let action_id = reply.ok().filter(|reply| reply.proceed && !reply.routed)?.action_id?;
+        Some(Withdraw { action_id, permit_id })
+    };
+    store.run_or_withdraw(Claim { id: permit_id, request, policy }, withdrawal).await
+}
+
+/// A claim as it is sent in JSON. `V` is a raw JSON value when reading, and a string when writing.
+///
+/// An unknown field is refused, so that a misspelt `expect` cannot pass for a claim that expects nothing.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Wire<V> {
@@ -32,26 +71,28 @@ struct Wire<V> {
     pinning: Option<Pinning>,
 }
 
-pub fn from_json(bytes: &[u8]) -> Result<ClaimRequest, String> {
-    let bytes = without_bom(bytes);
-    let wire: Wire<&RawValue> = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-    let key = scalar(wire.key).map_err(|why| format!("`key` {why}"))?;
+/// Reads a claim that was posted to a gateway.
+pub fn from_json(bytes: &[u8]) -> Result<ClaimRequest, InvalidClaim> {
+    let wire: Wire<&RawValue> = serde_json::from_slice(without_bom(bytes))?;
+    let key = scalar(wire.key).map_err(InvalidClaim::KeyNotScalar)?;
+    let key = key.as_str().parse()?;
     let expect = wire
         .expect
-        .as_ref()
-        .map(|expect| expected(expect.iter().map(|(name, value)| (name.as_str(), scalar(value)))));
+        .map(|fields| expected(fields.iter().map(|(name, value)| (name.as_str(), scalar(value)))))
+        .transpose()?;
     Ok(ClaimRequest {
         action_type: wire.action_type,
-        key: key.as_str().parse().map_err(|error| format!("{error}"))?,
+        key,
         run: wire.run_id,
         stated_tenant: wire.tenant,
-        expect: expect.transpose()?,
+        expect,
         grant: wire.grant,
         pinning: wire.pinning,
         particulars: Default::default(),
     })
 }
 
+/// Writes a claim as [`from_json`] reads it.
 pub fn to_json(request: &ClaimRequest) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec(&Wire {
         action_type: request.action_type.clone(),
@@ -66,7 +107,8 @@ pub fn to_json(request: &ClaimRequest) -> serde_json::Result<Vec<u8>> {
     })
 }
 
-pub fn scalar(value: &RawValue) -> Result<Scalar, Unusable> {
+/// Reads a JSON string, number or boolean. A number is read from its text, so it loses no digit.
+pub(super) fn scalar(value: &RawValue) -> Result<Scalar, Unusable> {
     match value.get() {
         "null" => Err(Unusable::Null),
         "true" => Ok(Scalar::Bool(true)),
@@ -79,40 +121,21 @@ pub fn scalar(value: &RawValue) -> Result<Scalar, Unusable> {
     }
 }
 
-/// Checks the fields and values that a claim expects.
+/// Checks a claim's `expect`: the fields that the request must have, each with its value.
 pub fn expected<'a>(
-    given: impl Iterator<Item = (&'a str, Result<Scalar, Unusable>)>,
-) -> Result<Vec<(FieldPath, Scalar)>, String> {
+    fields: impl Iterator<Item = (&'a str, Result<Scalar, Unusable>)>,
+) -> Result<Vec<(FieldPath, Scalar)>, InvalidClaim> {
     let mut expected: Vec<(FieldPath, Scalar)> = Vec::new();
-    for (name, value) in given {
-        let field =
-            FieldPath::parse(name).map_err(|mistake| format!("expect `{name}`: {mistake}"))?;
-        if expected.len() == MAX_EXPECTED || expected.iter().any(|(other, _)| *other == field) {
-            return Err(format!("a claim can expect up to {MAX_EXPECTED} fields, each once"));
+    for (name, value) in fields {
+        let field = FieldPath::parse(name)
+            .map_err(|source| InvalidClaim::ExpectedField { name: name.into(), source })?;
+        let is_repeated = expected.iter().any(|(earlier, _)| *earlier == field);
+        if is_repeated || expected.len() == MAX_EXPECTED_FIELDS {
+            return Err(InvalidClaim::TooManyOrRepeatedFields);
         }
-        expected.push((
-            field,
-            value.map_err(|why| {
-                format!(
-                    "expect `{name}` {why}; give text, a number or a boolean for a field like a.b"
-                )
-            })?,
-        ));
+        let value =
+            value.map_err(|source| InvalidClaim::ExpectedValue { name: name.into(), source })?;
+        expected.push((field, value));
     }
     Ok(expected)
-}
-
-/// `policy` is the claimer's.
-pub async fn claim(
-    store: &Arc<Store>,
-    policy: Arc<Policy>,
-    request: ClaimRequest,
-) -> Result<Result<ClaimReply, NoSuchRun>, AccessError> {
-    let permit_id = new_nonce()?;
-    // Claiming a routed action again is harmless, so only one that the agent performs is withdrawn.
-    let withdrawal = move |reply: Result<ClaimReply, NoSuchRun>| {
-        let action_id = reply.ok().filter(|reply| reply.proceed && !reply.routed)?.action_id?;
-        Some(Withdraw { action_id, permit_id })
-    };
-    store.run_or_withdraw(Claim { id: permit_id, request, policy }, withdrawal).await
 }

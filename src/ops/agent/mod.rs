@@ -1,4 +1,9 @@
 //! The operations that an agent may call.
+//!
+//! - [`calls`] has the JSON calls of MCP, the sidecar, the hooks and the gateway's port.
+//! - [`claim`] claims an effect before it is performed.
+//! - [`runs`] decides which run a request belongs to, and whether its caller may use that run.
+//! - [`spans`] logs the tool calls that OpenTelemetry reports.
 
 pub mod calls;
 pub mod claim;

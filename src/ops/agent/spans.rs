@@ -1,4 +1,4 @@
-//! Logging the tool spans of one export, each in its run.
+//! Logging the tool spans of one OpenTelemetry export, each in its run.
 
 use indexmap::IndexMap;
 
@@ -9,53 +9,56 @@ use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::report::ToolUse;
 
-const MAX_RUNS: usize = 100;
+const MAX_RUNS_PER_EXPORT: usize = 100;
 
-/// The spans that can never be logged, and why the first of them cannot.
+/// The spans of an export that can never be logged, which the exporter should not send again.
 #[derive(Default)]
 pub struct Rejected {
     pub count: u64,
+    /// The reason why the first of them was rejected.
     pub why: String,
 }
 
 impl Rejected {
-    pub fn add(&mut self, count: u64, why: &str) {
+    /// Counts more rejected spans. Only the first reason is kept.
+    pub fn add(&mut self, count: u64, reason: &str) {
         if self.count == 0 && count > 0 {
-            self.why = why.into();
+            self.why = reason.into();
         }
         self.count += count;
     }
 }
 
-/// By the run that they name, if any.
+/// An export's tool spans, grouped by the run that they name. The key `None` has those that name none.
 pub type Spans = IndexMap<Option<RunId>, Vec<ToolUse>>;
 
-/// After an error some may be logged, and sending them all again is harmless.
+/// Logs the spans, and adds those that cannot be logged to `rejected`. Spans that name no run go to
+/// `default_run`, or else to the newest open run.
+///
+/// An error means that the export should be sent again. Some of its spans may have been logged, but
+/// no span is logged twice.
 pub fn record(
     context: &Context,
     spans: Spans,
     default_run: Option<&RunId>,
     rejected: &mut Rejected,
 ) -> Result<(), Refusal> {
-    for (place, (named, spans)) in spans.into_iter().enumerate() {
-        let found = match place < MAX_RUNS {
-            true => context.run_or_newest(named.or(default_run.cloned())),
-            false => Err(Refusal::bad_request(format!("one export can name {MAX_RUNS} runs"), "")),
-        };
-        match found {
+    for (index, (named_run, spans)) in spans.into_iter().enumerate() {
+        let count = spans.len() as u64;
+        if index >= MAX_RUNS_PER_EXPORT {
+            rejected.add(count, &format!("one export can name {MAX_RUNS_PER_EXPORT} runs"));
+            continue;
+        }
+        match context.run_or_newest(named_run.or(default_run.cloned())).map_err(Refusal::from) {
             Ok(Some(run)) => {
-                for part in spans.chunks(MAX_ACTIONS_PER_COMMAND) {
-                    let command = RecordSpans { run: run.clone(), spans: part.into() };
+                for batch in spans.chunks(MAX_ACTIONS_PER_COMMAND) {
+                    let command = RecordSpans { run: run.clone(), spans: batch.into() };
                     let left_out = context.store.run_blocking(command)?;
                     rejected.add(left_out, &format!("the run '{run}' is closed"));
                 }
             }
-            Ok(None) => {
-                rejected.add(spans.len() as u64, "no run is open; `continuum start` makes one")
-            }
-            Err(refusal) if refusal.code.is_final() => {
-                rejected.add(spans.len() as u64, &refusal.reason)
-            }
+            Ok(None) => rejected.add(count, "no run is open; `continuum start` makes one"),
+            Err(refusal) if refusal.code.is_final() => rejected.add(count, &refusal.reason),
             Err(refusal) => return Err(refusal),
         }
     }

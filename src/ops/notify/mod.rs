@@ -1,152 +1,121 @@
-//! Webhooks: signed, retried, and sent once.
+//! Webhooks, which tell people that something needs them.
+//!
+//! [`news`] finds what there is to tell. A [`Notifier`] takes a lease on each notice in the ledger
+//! before sending it, so that a notice is sent once however many gateways share the ledger.
 
 pub mod news;
+
+mod delivery;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
-use http::{Request, header};
-use news::News;
-use serde_json::json;
-use tokio::time::{sleep, timeout};
+use serde_json::{Value, json};
 
-use crate::ledger::refusals::evidence;
+use self::delivery::{DeliveryError, FIRST_RETRY_PAUSE};
+use self::news::News;
 use crate::ledger::runs::notice::{Finish, Take, Taken};
 use crate::model::digest::Parts;
 use crate::model::event::{Notice, Topic};
 use crate::policy::Policy;
 use crate::policy::access::webhooks::Endpoint;
 use crate::store::{AccessError, Store};
-use crate::upstream::{SendError, Upstreams, whole};
+use crate::upstream::Upstreams;
 
-/// It doubles for each retry.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// How much longer a lease lasts than the slowest possible delivery.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
+/// Sends webhooks to the endpoints that the policy has.
 pub struct Notifier {
     pub policy: Arc<Policy>,
     pub store: Arc<Store>,
     pub upstreams: Arc<Upstreams>,
-    /// For endpoints with no secret of their own.
+    /// The signing secret for endpoints that have none of their own.
     pub shared_secret: Option<Vec<u8>>,
 }
 
+/// The outcome of notifying one endpoint.
 pub enum Told {
     Sent,
-    /// It was sent before, or is another process's to send.
+    /// This process did not send the notice, because it was sent before, another process is sending
+    /// it, or it has failed and is not yet due for another try.
     Passed(Taken),
+    /// The notice was not delivered, for this reason.
     Failed(String),
 }
 
 impl Notifier {
+    /// Lists the endpoints that subscribe to a topic.
     pub fn endpoints_for(&self, topic: Topic) -> impl Iterator<Item = &Endpoint> {
-        self.policy.webhooks.endpoints.iter().filter(move |it| it.events.contains(&topic))
+        let endpoints = self.policy.webhooks.endpoints.iter();
+        endpoints.filter(move |endpoint| endpoint.events.contains(&topic))
     }
 
-    /// All that may be shown of an endpoint.
+    /// Returns the host by which an endpoint is named in logs. The rest of its URL may be a secret.
     pub fn host_of(&self, endpoint: &Endpoint) -> String {
-        self.policy
-            .webhook_target(endpoint)
-            .map_or_else(|_| "a webhook".into(), |(it, _)| it.origin.authority())
+        match self.policy.webhook_target(endpoint) {
+            Ok((destination, _)) => destination.origin.authority(),
+            Err(_) => "a webhook".into(),
+        }
     }
 
+    /// Sends a notification to an endpoint unless it has been sent before, and logs the outcome.
     pub async fn tell(&self, news: &News, endpoint: &Endpoint) -> Result<Told, AccessError> {
-        // A process that cannot read an endpoint's secrets leaves the notice to one that can.
-        let url = match (
-            self.policy.webhook_target(endpoint),
-            self.secret_of(endpoint),
-            endpoint.url.value(),
-        ) {
-            (Err(why), ..) | (_, Err(why), _) => return Ok(Told::Failed(why)),
-            (.., url) => url.map_or(&[][..], |it| it.as_bytes()).to_vec(),
+        // This check comes before the lease, so that a process which cannot read the endpoint's
+        // secrets leaves the notice to one that can.
+        if let Err(error) = self.check_usable(endpoint) {
+            return Ok(Told::Failed(error.to_string()));
+        }
+        let notice = self.notice_for(news, endpoint).await?;
+        let longest_delivery = endpoint.timeout * (endpoint.retries + 1)
+            + FIRST_RETRY_PAUSE * 2_u32.pow(endpoint.retries);
+        let is_repeated = matches!(news.topic, Topic::RequestHuman | Topic::RequiresReview);
+        let take = Take {
+            notice: notice.clone(),
+            lease: longest_delivery + LEASE_MARGIN,
+            repeat_after: is_repeated.then_some(endpoint.re_notify),
         };
+        let lease = self.store.run(take).await?;
+        if lease != Taken::Yes {
+            return Ok(Told::Passed(lease));
+        }
+        let outcome = self.deliver(endpoint, self.body_for(news, &notice)).await;
+        self.store.run(Finish { notice, outcome: outcome.clone() }).await?;
+        Ok(match outcome {
+            Ok(()) => Told::Sent,
+            Err(reason) => Told::Failed(reason),
+        })
+    }
+
+    /// Checks that this process has the endpoint's URL and its signing secret.
+    fn check_usable(&self, endpoint: &Endpoint) -> Result<(), DeliveryError> {
+        self.policy.webhook_destination(endpoint)?;
+        self.signing_secret(endpoint)?;
+        Ok(())
+    }
+
+    /// Identifies one notification to one endpoint. The id is salted, because it covers the URL.
+    async fn notice_for(&self, news: &News, endpoint: &Endpoint) -> Result<Notice, AccessError> {
+        let url = endpoint.url.value().map_or(Vec::new(), |url| url.as_bytes().to_vec());
         let salt = self.store.read(|snapshot| Ok(*snapshot.salt())).await?;
-        let notice_id = salt.conceal(Parts::new("notice").add(news.identity().0).add(url).finish());
-        let notice = Notice {
-            notice_id,
+        Ok(Notice {
+            notice_id: salt.conceal(Parts::new("notice").add(news.identity().0).add(url).finish()),
             event: news.topic,
             host: self.host_of(endpoint),
             about: news.about.clone(),
-        };
-        let take = Take {
-            notice: notice.clone(),
-            lease: endpoint.timeout * (endpoint.retries + 1)
-                + FIRST_PAUSE * 2_u32.pow(endpoint.retries)
-                + LEASE_MARGIN,
-            repeat_after: matches!(news.topic, Topic::RequestHuman | Topic::RequiresReview)
-                .then_some(endpoint.re_notify),
-        };
-        match self.store.run(take).await? {
-            Taken::Yes => {}
-            other => return Ok(Told::Passed(other)),
-        }
+        })
+    }
+
+    /// Returns the notification's own JSON, with the fields that every webhook has.
+    fn body_for(&self, news: &News, notice: &Notice) -> Value {
+        let page = self.policy.dashboard_base().and_then(|base| base.join(&news.page).ok());
+        let link = page.map(String::from);
+        let text = format!("continuum: {}. {}", news.text, link.as_deref().unwrap_or_default());
         let mut body = news.body.clone();
-        let link = self
-            .policy
-            .dashboard_base()
-            .and_then(|base| base.join(&news.page).ok())
-            .map(String::from);
-        body["text"] = json!(
-            format!("continuum: {}. {}", news.text, link.as_deref().unwrap_or_default()).trim_end()
-        );
-        (body["event"], body["id"], body["dashboard_url"]) =
-            (json!(news.topic), json!(notice_id), json!(link));
-        let outcome = self.deliver(endpoint, body).await;
-        self.store.run(Finish { notice, outcome: outcome.clone() }).await?;
-        Ok(outcome.map_or_else(Told::Failed, |()| Told::Sent))
-    }
-
-    fn secret_of<'a>(&'a self, endpoint: &'a Endpoint) -> Result<Option<&'a [u8]>, String> {
-        match &endpoint.secret {
-            Some(own) => own
-                .value()
-                .map(|it| Some(it.as_bytes()))
-                .ok_or_else(|| format!("its secret {own} has no value here")),
-            None => Ok(self.shared_secret.as_deref()),
-        }
-    }
-
-    /// Sends it, and again while it fails and has retries left. The ledger is not asked.
-    pub async fn deliver(
-        &self,
-        endpoint: &Endpoint,
-        mut body: serde_json::Value,
-    ) -> Result<(), String> {
-        body["sent_at"] = json!(crate::store::clock::now());
-        let (body, mut retries) = (body.to_string(), 0);
-        loop {
-            let sent = timeout(endpoint.timeout, self.post(endpoint, &body)).await;
-            match sent
-                .unwrap_or_else(|_| Err(format!("no answer came within {:?}", endpoint.timeout)))
-            {
-                Err(_) if retries < endpoint.retries => {
-                    sleep(FIRST_PAUSE * 2_u32.pow(retries)).await
-                }
-                outcome => return outcome,
-            }
-            retries += 1;
-        }
-    }
-
-    async fn post(&self, endpoint: &Endpoint, body: &str) -> Result<(), String> {
-        let (destination, target) = self.policy.webhook_target(endpoint)?;
-        let mut request = Request::post(target)
-            .header(header::HOST, destination.origin.authority())
-            .header(header::USER_AGENT, concat!("continuum/", env!("CARGO_PKG_VERSION")))
-            .header(header::CONTENT_TYPE, "application/json");
-        if let Some(secret) = self.secret_of(endpoint)? {
-            let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), body.as_bytes());
-            request = request
-                .header("X-Continuum-Signature", format!("sha256={}", hex::encode(signature)));
-        }
-        let request = request.body(whole(body.to_owned())).map_err(|_| "its URL is not valid")?;
-        match self.upstreams.forward(&destination, request).await.map(|response| response.status())
-        {
-            Ok(status) if status.is_success() => Ok(()),
-            Ok(status) => Err(format!("it answered {}", status.as_u16())),
-            Err(SendError::NotSent(why)) => Err(format!("it was not reached: {why}")),
-            Err(SendError::MaybeSent(cause)) => Err(evidence(Some(cause), None)),
-        }
+        body["text"] = json!(text.trim_end());
+        body["event"] = json!(news.topic);
+        body["id"] = json!(notice.notice_id);
+        body["dashboard_url"] = json!(link);
+        body
     }
 }

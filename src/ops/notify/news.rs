@@ -1,4 +1,5 @@
-//! What there is for people to hear of.
+//! Finding what people should be notified of: an action whose outcome is unknown, a request that
+//! waits for approval, or a run that needs a person.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::model::digest::{Digest, Parts};
 use crate::model::event::Topic;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
+use crate::model::run::Run;
 use crate::model::text::WireName;
 use crate::ops::actions;
 use crate::ops::operator::approvals;
@@ -21,161 +23,190 @@ use crate::ops::recovery::resume_report::ResumeReport;
 use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
 use crate::protocol::path::ESCAPED;
+use crate::recovery::assessment::Assessment;
 use crate::recovery::validation::World;
 use crate::store::Snapshot;
 
-/// Where a probe may settle an action, it gets this long after the upstream has gone quiet.
+/// How long a probe is given to settle an unknown action before people are notified. The time counts
+/// from the moment after which the upstream can no longer act on the request.
 const PROBE_HEAD_START: Duration = Duration::from_secs(15);
 const MAX_WATCHED_RUNS: usize = 200;
 
+/// One thing to tell people, whichever endpoints it goes to.
 #[derive(Clone)]
 pub struct News {
     pub topic: Topic,
     /// The id of the action, the approval or the run.
     pub about: String,
-    /// When this changes, it is news again.
-    state: String,
-    /// For chat services, which read markup in it, so it has nothing that an agent wrote.
+    /// What makes this a new occurrence: the action's attempt, or the repairs that the run needs.
+    /// When it changes, people are notified again.
+    occurrence: String,
+    /// A sentence for chat services. They interpret markup, so it has nothing that an agent wrote.
     pub text: String,
-    /// On the dashboard.
+    /// The path of the subject's page on the dashboard.
     pub page: String,
+    /// The subject as JSON, in the form that the command line prints.
     pub body: Value,
 }
 
 impl News {
+    /// Returns a digest that two notifications share if they are about the same occurrence.
     pub fn identity(&self) -> Digest {
-        Parts::new("news").add(self.topic.wire_name()).add(&self.about).add(&self.state).finish()
+        let topic = self.topic.wire_name();
+        Parts::new("news").add(topic).add(&self.about).add(&self.occurrence).finish()
     }
 
-    fn of_action(action: Action) -> Self {
-        let (about, state) =
-            (action.id.to_string(), action.attempt.saturating_sub(action.resends).to_string());
-        let text = format!(
-            "the outcome of {about} is unknown, and its key is blocked until someone settles it"
-        );
+    fn of_unknown_action(action: Action) -> Self {
+        let id = action.id.to_string();
         Self {
             topic: Topic::ActionUnknown,
-            page: format!("actions/{about}"),
-            about,
-            state,
-            text,
+            // A resend belongs to the attempt that it repeats, and is not a new occurrence.
+            occurrence: action.attempt.saturating_sub(action.resends).to_string(),
+            text: format!(
+                "the outcome of {id} is unknown, and its key is blocked until someone settles it"
+            ),
+            page: format!("actions/{id}"),
+            about: id,
             body: json!(actions::Listed::from(action)),
         }
     }
 
-    /// The request's fields stay here.
-    fn of_approval(approval: Approval) -> Self {
-        let about = approval.asked.approval_id.to_string();
-        let text = format!("a request with a {} risk waits as {about}", approval.asked.risk);
-        let body = json!(approvals::Listed::new(approval, None));
+    /// The body leaves out the held request's fields, which are never sent to a webhook.
+    fn of_pending_approval(approval: Approval) -> Self {
+        let id = approval.asked.approval_id.to_string();
         Self {
             topic: Topic::ApprovalPending,
-            page: format!("approvals/{about}"),
-            about,
-            state: String::new(),
-            text,
-            body,
+            occurrence: String::new(),
+            text: format!("a request with a {} risk waits as {id}", approval.asked.risk),
+            page: format!("approvals/{id}"),
+            about: id,
+            body: json!(approvals::Listed::new(approval, None)),
         }
     }
 
-    /// Whether it needs a person at all, and whether its agent's reports need a review.
-    pub fn of_run(asked: &ResumeReport) -> Vec<Self> {
-        let (mode, contract, repairs) = asked.parts();
-        let needs = repairs.iter().filter(|it| it.mode >= Mode::RequestHuman).map(|it| it.action());
-        let state = Vec::from_iter(needs).join("\n");
-        let is_unreviewed = asked.root().is_some_and(|it| !it.case.state.unreviewed().is_empty());
-        let topics = [
-            (Topic::RequestHuman, mode >= Mode::RequestHuman),
-            (Topic::RequiresReview, is_unreviewed),
-        ];
-        let news = |(topic, _)| Self {
+    /// Returns up to two notifications about a run: `request_human` if it cannot go on without a
+    /// person, and `requires_review` if nobody has confirmed some of its agent's reports.
+    pub fn of_run(report: &ResumeReport) -> Vec<Self> {
+        let (mode, contract, repairs) = report.parts();
+        let mut topics = Vec::new();
+        if mode >= Mode::RequestHuman {
+            topics.push(Topic::RequestHuman);
+        }
+        if report.state().is_some_and(|state| !state.unreviewed().is_empty()) {
+            topics.push(Topic::RequiresReview);
+        }
+        let repairs_for_person: Vec<_> = repairs
+            .iter()
+            .filter(|repair| repair.mode >= Mode::RequestHuman)
+            .map(|repair| repair.action())
+            .collect();
+        let notification = |topic| Self {
             topic,
             about: contract.run_id.to_string(),
-            state: state.clone(),
+            occurrence: repairs_for_person.join("\n"),
             text: format!("a run is at {mode}, and needs a person"),
             page: format!("runs/{}", utf8_percent_encode(contract.run_id.as_str(), ESCAPED)),
-            body: asked.json(),
+            body: report.json(),
         };
-        topics.into_iter().filter(|(_, is_so)| *is_so).map(news).collect()
+        topics.into_iter().map(notification).collect()
     }
 }
 
-/// Of unknown actions and pending approvals.
+/// Returns a notification for each pending approval, and for each unknown action that no probe is
+/// about to settle. A gateway that is bound to a tenant sees only that tenant's.
 pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<News>> {
     let tenant = policy.bound_tenant.as_ref();
-    let is_for_probe = |it: &Action| {
-        it.routed
-            && policy.probe_for(it).is_some()
-            && it.quiet_at.is_some_and(|at| snapshot.now() < at.plus(PROBE_HEAD_START))
+    let awaits_probe = |action: &Action| {
+        action.routed
+            && policy.probe_for(action).is_some()
+            && action.quiet_at.is_some_and(|at| snapshot.now() < at.plus(PROBE_HEAD_START))
     };
-    let mut unknown = snapshot.unsettled()?;
-    unknown.retain(|it| {
-        it.status == Status::Unknown
-            && !is_for_probe(it)
-            && tenant.is_none_or(|own| *own == it.identity.tenant)
+    let unknown = snapshot.unsettled()?.into_iter().filter(|action| {
+        action.status == Status::Unknown
+            && !awaits_probe(action)
+            && tenant.is_none_or(|tenant| *tenant == action.identity.tenant)
     });
-    let pending = approvals::open(snapshot, tenant)?
-        .into_iter()
-        .filter(|it| it.status() == ApprovalStatus::Pending);
-    Ok(pending.map(News::of_approval).chain(unknown.into_iter().map(News::of_action)).collect())
+    let open = approvals::open(snapshot, tenant)?.into_iter();
+    let pending = open.filter(|approval| approval.status() == ApprovalStatus::Pending);
+    Ok(pending.map(News::of_pending_approval).chain(unknown.map(News::of_unknown_action)).collect())
 }
 
-/// Watches the newest runs for facts that call for a person.
+/// Watches the newest open runs, and assesses each one again whenever it has recorded a new fact.
 #[derive(Default)]
-pub struct Watch(HashMap<RunId, u64>);
+pub struct Watch {
+    /// The sequence that each run's chain had reached when the run was last assessed.
+    assessed_through: HashMap<RunId, u64>,
+}
 
 impl Watch {
-    /// Nobody has said how the world stands, so what is merely unknown is no reason; and what only
-    /// lacks a review is news only under that topic, or every report would be.
+    /// Returns the notifications for the runs that have recorded a fact since the last call.
     pub fn look(
         &mut self,
         snapshot: &Snapshot,
         policy: &Policy,
         workspace: &Workspace,
     ) -> StoreResult<Vec<News>> {
-        let (world, mut seen, mut news) =
-            (World { tolerates_unknown: true, ..World::default() }, HashMap::new(), Vec::new());
+        let mut assessed_through = HashMap::new();
+        let mut notifications = Vec::new();
         for run in snapshot.runs().take(MAX_WATCHED_RUNS) {
             let run = run?;
-            if !run.is_open()
-                || policy
-                    .bound_tenant
-                    .as_ref()
-                    .zip(run.tenant.as_ref())
-                    .is_some_and(|(own, its)| own != its)
-            {
+            if !run.is_open() || is_of_other_tenant(&run, policy) {
                 continue;
             }
-            let (mut sequence, run) = (self.0.get(&run.run_id).copied().unwrap_or(0), run.run_id);
+            let run = run.run_id;
+            let mut sequence = self.assessed_through.get(&run).copied().unwrap_or(0);
             if snapshot.facts(&run, sequence).next().is_some() {
                 sequence = snapshot.head(&run)?.map_or(0, |head| head.sequence);
-                let question = Question {
-                    run: &run,
-                    world: &world,
-                    policy,
-                    workspace,
-                    program: "continuum",
-                    depth: Depth::Recent,
-                };
-                if let Ok(asked) = ResumeReport::new(snapshot, &question, &()) {
-                    let is_routine = asked.root().is_some_and(|root| {
-                        let grave = root.repairs.iter().filter(|it| {
-                            it.mode >= Mode::RequestHuman && !it.target.starts_with("child:")
-                        });
-                        grave.count()
-                            == root.case.state.unreviewed().len()
-                                + usize::from(root.case.halt.is_some())
-                    });
-                    news.extend(
-                        News::of_run(&asked)
-                            .into_iter()
-                            .filter(|it| !is_routine || it.topic == Topic::RequiresReview),
-                    );
-                }
+                notifications.extend(assess_unasked(snapshot, &run, policy, workspace));
             }
-            seen.insert(run, sequence);
+            assessed_through.insert(run, sequence);
         }
-        self.0 = seen;
-        Ok(news)
+        self.assessed_through = assessed_through;
+        Ok(notifications)
     }
+}
+
+fn is_of_other_tenant(run: &Run, policy: &Policy) -> bool {
+    match (&policy.bound_tenant, &run.tenant) {
+        (Some(bound), Some(tenant)) => bound != tenant,
+        _ => false,
+    }
+}
+
+/// Assesses a run that nobody has asked about, and returns its notifications. A run that cannot be
+/// assessed has none.
+fn assess_unasked(
+    snapshot: &Snapshot,
+    run: &RunId,
+    policy: &Policy,
+    workspace: &Workspace,
+) -> Vec<News> {
+    // No caller has given the current versions, so an unknown version is not counted as a problem.
+    let world = World { tolerates_unknown: true, ..World::default() };
+    let request = Question {
+        run,
+        world: &world,
+        policy,
+        workspace,
+        program: "continuum",
+        depth: Depth::Recent,
+    };
+    let Ok(report) = ResumeReport::new(snapshot, &request, &()) else { return Vec::new() };
+    let mut notifications = News::of_run(&report);
+    // Without this, every report from an agent would also be sent as `request_human`.
+    if report.root().is_some_and(needs_person_only_routinely) {
+        notifications.retain(|notification| notification.topic == Topic::RequiresReview);
+    }
+    notifications
+}
+
+/// Whether a run needs a person only to review its agent's reports, or to lift a halt. What its
+/// children need is not counted, since each child is watched as a run of its own.
+fn needs_person_only_routinely(run: &Assessment) -> bool {
+    let repairs_for_person = run
+        .repairs
+        .iter()
+        .filter(|repair| repair.mode >= Mode::RequestHuman && !repair.target.starts_with("child:"));
+    let routine_repairs = run.case.state.unreviewed().len() + usize::from(run.case.halt.is_some());
+    repairs_for_person.count() == routine_repairs
 }

@@ -1,4 +1,4 @@
-//! How the attempts stand, and raising a key's budget, which is the operator's alone.
+//! Attempt budgets: reporting how many attempts are left, and granting an action more.
 
 use std::collections::BTreeMap;
 
@@ -12,40 +12,47 @@ use crate::policy::Policy;
 use crate::policy::outcomes::budget::UNLIMITED;
 use crate::store::{AccessError, Snapshot, Store};
 
-/// A type, and its unfinished key with the fewest attempts left.
+/// How much of its budget one action has used.
 #[derive(Serialize)]
-pub struct Usage {
+pub struct BudgetUsage {
     pub action_type: ActionType,
     pub attempts: u32,
     pub max_attempts: u32,
     pub remaining: u32,
+    /// Whether the action is not completed, and has no attempts left.
     pub exhausted: bool,
     pub action_id: ActionId,
     pub key: Key,
 }
 
-pub fn usage(snapshot: &Snapshot, policy: &Policy, run: Option<&RunId>) -> StoreResult<Vec<Usage>> {
-    let mut tightest = BTreeMap::<ActionType, ((bool, u32), Usage)>::new();
+/// Returns, for each action type with a limited budget, the action that is closest to running out.
+/// That is the unfinished action with the fewest attempts left, or a completed one if all are.
+pub fn usage(
+    snapshot: &Snapshot,
+    policy: &Policy,
+    run: Option<&RunId>,
+) -> StoreResult<Vec<BudgetUsage>> {
+    let mut tightest = BTreeMap::<ActionType, ((bool, u32), BudgetUsage)>::new();
     for action in snapshot.actions(run, 0) {
         let action = action?;
         let max_attempts = action.budget(policy.type_budget(&action.identity.action_type));
         if max_attempts == UNLIMITED {
             continue;
         }
-        let (is_done, remaining) =
-            (action.status == Status::Completed, max_attempts.saturating_sub(action.attempts));
-        let (action_type, key, rank) =
-            (action.identity.action_type, action.identity.key, (is_done, remaining));
-        if tightest.get(&action_type).is_none_or(|(other, _)| rank < *other) {
-            let exhausted = remaining == 0 && !is_done;
-            let usage = Usage {
+        let is_completed = action.status == Status::Completed;
+        let remaining = max_attempts.saturating_sub(action.attempts);
+        let action_type = action.identity.action_type;
+        // A lower rank is tighter, and `false` is lower than `true`.
+        let rank = (is_completed, remaining);
+        if tightest.get(&action_type).is_none_or(|(lowest_rank, _)| rank < *lowest_rank) {
+            let usage = BudgetUsage {
                 action_type: action_type.clone(),
                 attempts: action.attempts,
                 max_attempts,
                 remaining,
-                exhausted,
+                exhausted: remaining == 0 && !is_completed,
                 action_id: action.id,
-                key,
+                key: action.identity.key,
             };
             tightest.insert(action_type, (rank, usage));
         }
@@ -53,19 +60,16 @@ pub fn usage(snapshot: &Snapshot, policy: &Policy, run: Option<&RunId>) -> Store
     Ok(tightest.into_values().map(|(_, usage)| usage).collect())
 }
 
-/// Gives the new budget; `None` if there is no such action.
+/// Grants an action `by` more attempts. Returns its new budget, or `None` if there is no such action.
 pub fn raise(
     store: &Store,
     policy: &Policy,
     action_id: ActionId,
     by: u32,
 ) -> Result<Option<u32>, AccessError> {
-    let Some(action) = store.read_blocking(move |view| view.action(action_id))? else {
+    let Some(action) = store.read_blocking(move |snapshot| snapshot.action(action_id))? else {
         return Ok(None);
     };
-    store.run_blocking(Raise {
-        action_id,
-        configured: policy.type_budget(&action.identity.action_type),
-        by,
-    })
+    let configured = policy.type_budget(&action.identity.action_type);
+    store.run_blocking(Raise { action_id, configured, by })
 }

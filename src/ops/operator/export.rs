@@ -1,4 +1,7 @@
-//! The export format: JSON Lines that can be checked with no store. `docs/reference/log.md` specifies it.
+//! Exporting the log as JSON Lines, and verifying such an export without a store.
+//!
+//! An export has a line for each event, then a line for the head of each chain, and then one end
+//! line. `docs/reference/log.md` specifies the format.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read as _, Write};
@@ -14,12 +17,13 @@ use crate::model::ids::RunId;
 use crate::model::text::without_bom;
 use crate::store::{Progress, Snapshot};
 
-const FORMAT: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 const MAX_LINE_BYTES: u64 = 4 * 1024 * 1024;
 
+/// One line of an export. A valid line has `hash` and `event`, or only `head`, or only `end`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Line<'a> {
+struct ExportLine<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     hash: Option<Digest>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
@@ -27,9 +31,10 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     head: Option<ChainHead>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    end: Option<End>,
+    end: Option<ExportEnd>,
 }
 
+/// Where a run's chain ends. Without it, events could be cut from the end of a chain unnoticed.
 #[derive(Serialize, Deserialize)]
 struct ChainHead {
     run_id: RunId,
@@ -37,36 +42,36 @@ struct ChainHead {
     head: Head,
 }
 
-/// Shows that no whole chain was removed, and no events of different chains swapped.
+/// The last line. Its digest is of all the events' hashes in order, which reveals what no single
+/// chain can: that a whole chain was removed, or that events of different chains changed places.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
-struct End {
+struct ExportEnd {
     format: u32,
     events: u64,
     digest: Digest,
 }
 
+/// The count and the running digest of the events so far, from which the end line is made.
 #[derive(Default)]
-struct Tally {
+struct EventTally {
     events: u64,
-    hashes: Sha256,
+    hasher: Sha256,
 }
 
-impl Tally {
+impl EventTally {
     fn add(&mut self, hash: Digest) {
         self.events += 1;
-        self.hashes.update(hash.0);
+        self.hasher.update(hash.0);
     }
 
-    fn end(&self) -> End {
-        End {
-            format: FORMAT,
-            events: self.events,
-            digest: Digest(self.hashes.clone().finalize().into()),
-        }
+    fn end(&self) -> ExportEnd {
+        let digest = Digest(self.hasher.clone().finalize().into());
+        ExportEnd { format: FORMAT_VERSION, events: self.events, digest }
     }
 }
 
-/// Writes events and heads as they are stored, so the export of a damaged store fails its check.
+/// Exports one run, or the whole log. Events and heads are written exactly as they are stored, so
+/// the export of a damaged store fails [`verify`] too.
 pub fn export<E: From<StoreError> + From<io::Error>>(
     snapshot: &Snapshot,
     run: Option<&RunId>,
@@ -78,7 +83,7 @@ pub fn export<E: From<StoreError> + From<io::Error>>(
         None => snapshot.event_count()?,
     };
     progress.begin("exporting events", Some(total));
-    let mut tally = Tally::default();
+    let mut tally = EventTally::default();
     for event in snapshot.events(run, 0) {
         let (_, sealed) = event?;
         progress.advance(1);
@@ -87,111 +92,134 @@ pub fn export<E: From<StoreError> + From<io::Error>>(
         out.write_all(&sealed.bytes)?;
         out.write_all(b"}\n")?;
     }
-    let mut write = |line: Line<'_>| {
-        serde_json::to_writer(&mut *out, &line)
-            .map_err(io::Error::from)
-            .and_then(|()| out.write_all(b"\n"))
-    };
     let heads = match run {
         Some(run) => Box::new(snapshot.head(run)?.map(|head| Ok((run.clone(), head))).into_iter()),
         None => snapshot.heads(),
     };
     for head in heads {
         let (run_id, head) = head?;
-        write(Line { head: Some(ChainHead { run_id, head }), ..Line::default() })?;
+        let head = Some(ChainHead { run_id, head });
+        write_line(out, &ExportLine { head, ..ExportLine::default() })?;
     }
-    Ok(write(Line { end: Some(tally.end()), ..Line::default() })?)
+    write_line(out, &ExportLine { end: Some(tally.end()), ..ExportLine::default() })?;
+    Ok(())
 }
 
-/// `see` is shown each event that is in its place, as the head of its chain so far.
+fn write_line(out: &mut impl Write, line: &ExportLine<'_>) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, line)?;
+    out.write_all(b"\n")
+}
+
+/// Verifies an export, and stops at its first violation. For each event that passes, `on_event` is
+/// called with the event's run and the head of that run's chain so far.
 pub fn verify(
     mut input: impl BufRead,
     progress: &dyn Progress,
-    see: &mut dyn FnMut(&RunId, Head),
+    on_event: &mut dyn FnMut(&RunId, Head),
 ) -> io::Result<Audit> {
     progress.begin("checking lines", None);
-    let mut walk = Walk::default();
-    let (mut line, mut number) = (Vec::new(), 0_u64);
+    let mut verifier = ExportVerifier::default();
+    let mut line = Vec::new();
+    let mut line_number = 0_u64;
     let violation = loop {
         line.clear();
-        number += 1;
+        line_number += 1;
         progress.advance(1);
         let checked = match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? {
-            0 if walk.has_ended => break None,
-            0 => Err(walk.cut_off()),
-            _ => walk.check(without_bom(&line).trim_ascii(), see),
+            0 if verifier.has_ended => break None,
+            0 => Err(verifier.truncated()),
+            _ => verifier.check_line(without_bom(&line).trim_ascii(), on_event),
         };
         if let Err(mut violation) = checked {
-            violation.detail.push_str(&format!(" (line {number})"));
+            violation.detail.push_str(&format!(" (line {line_number})"));
             break Some(violation);
         }
     };
-    Ok(Audit { checked: walk.tally.events, violation })
+    Ok(Audit { checked: verifier.tally.events, violation })
 }
 
+/// What [`verify`] remembers of the lines that it has read.
 #[derive(Default)]
-struct Walk {
-    /// Chains whose head line has not come yet.
-    open: BTreeMap<RunId, Head>,
-    tally: Tally,
-    /// No event may follow a head, or a chain could begin a second time.
+struct ExportVerifier {
+    /// The last event of each chain whose head line has not come yet.
+    open_chains: BTreeMap<RunId, Head>,
+    tally: EventTally,
+    /// Whether a head line has come. No event may follow one, or a chain could begin a second time.
     has_heads: bool,
     has_ended: bool,
 }
 
-impl Walk {
-    fn check(&mut self, line: &[u8], see: &mut dyn FnMut(&RunId, Head)) -> Result<(), Violation> {
-        let unreadable = |why: &str| Violation::new(Flaw::UnreadableRecord, why);
+impl ExportVerifier {
+    fn check_line(
+        &mut self,
+        line: &[u8],
+        on_event: &mut dyn FnMut(&RunId, Head),
+    ) -> Result<(), Violation> {
         if line.is_empty() {
             return Ok(());
         }
-        match serde_json::from_slice(line)
-            .map_err(|_| unreadable("this is not a line that `continuum export` writes in UTF-8"))?
-        {
-            _ if self.has_ended => return Err(unreadable("there is more after the end")),
-            Line { event: Some(_), .. } if self.has_heads => {
-                return Err(Violation::new(Flaw::BrokenChain, "there is an event after the heads"));
-            }
-            Line { hash: Some(hash), event: Some(event), head: None, end: None } => {
-                let event = Sealed { hash, bytes: event.get().into() }.open()?;
-                check_link(self.open.get(&event.run_id).copied(), &event)?;
-                let head = Head { sequence: event.sequence, hash };
-                see(&event.run_id, head);
-                self.open.insert(event.run_id, head);
-                self.tally.add(hash);
-            }
-            Line { hash: None, event: None, head: Some(ChainHead { run_id, head }), end: None } => {
-                self.has_heads = true;
-                check_end(&run_id, self.open.remove(&run_id), Some(head))?;
-            }
-            Line { hash: None, event: None, head: None, end: Some(end) } => {
-                if end.format != FORMAT {
-                    return Err(unreadable(&format!(
-                        "the export has format {}; upgrade continuum to check it",
-                        end.format
-                    )));
-                }
-                if let Some((run, head)) = self.open.pop_first() {
-                    check_end(&run, Some(head), None)?;
-                }
-                if end != self.tally.end() {
-                    let detail = format!(
-                        "{} events were exported, but these are others or in another order",
-                        end.events
-                    );
-                    return Err(Violation::new(Flaw::BrokenChain, detail));
-                }
-                self.has_ended = true;
-            }
-            _ => return Err(unreadable("this line is not an event, a head or the end")),
+        let ExportLine { hash, event, head, end } = serde_json::from_slice(line).map_err(|_| {
+            unreadable("this is not a line that `continuum export` writes in UTF-8")
+        })?;
+        if self.has_ended {
+            return Err(unreadable("there is more after the end"));
         }
+        if event.is_some() && self.has_heads {
+            return Err(Violation::new(Flaw::BrokenChain, "there is an event after the heads"));
+        }
+        match (hash, event, head, end) {
+            (Some(hash), Some(event), None, None) => self.check_event(hash, event, on_event),
+            (None, None, Some(ChainHead { run_id, head }), None) => {
+                self.has_heads = true;
+                check_end(&run_id, self.open_chains.remove(&run_id), Some(head))
+            }
+            (None, None, None, Some(end)) => self.check_end_line(&end),
+            _ => Err(unreadable("this line is not an event, a head or the end")),
+        }
+    }
+
+    fn check_event(
+        &mut self,
+        hash: Digest,
+        json: &RawValue,
+        on_event: &mut dyn FnMut(&RunId, Head),
+    ) -> Result<(), Violation> {
+        let event = Sealed { hash, bytes: json.get().into() }.open()?;
+        check_link(self.open_chains.get(&event.run_id).copied(), &event)?;
+        let head = Head { sequence: event.sequence, hash };
+        on_event(&event.run_id, head);
+        self.open_chains.insert(event.run_id, head);
+        self.tally.add(hash);
         Ok(())
     }
 
-    fn cut_off(&self) -> Violation {
-        Violation::new(
-            Flaw::Truncated,
-            format!("the export stops after {} events, before its end", self.tally.events),
-        )
+    fn check_end_line(&mut self, end: &ExportEnd) -> Result<(), Violation> {
+        if end.format != FORMAT_VERSION {
+            let format = end.format;
+            let detail = format!("the export has format {format}; upgrade continuum to check it");
+            return Err(unreadable(&detail));
+        }
+        // A chain that is still open had no head line.
+        if let Some((run, head)) = self.open_chains.pop_first() {
+            check_end(&run, Some(head), None)?;
+        }
+        if *end != self.tally.end() {
+            let events = end.events;
+            let detail =
+                format!("{events} events were exported, but these are others or in another order");
+            return Err(Violation::new(Flaw::BrokenChain, detail));
+        }
+        self.has_ended = true;
+        Ok(())
     }
+
+    /// Returns the violation for input that stops before its end line.
+    fn truncated(&self) -> Violation {
+        let detail = format!("the export stops after {} events, before its end", self.tally.events);
+        Violation::new(Flaw::Truncated, detail)
+    }
+}
+
+fn unreadable(detail: &str) -> Violation {
+    Violation::new(Flaw::UnreadableRecord, detail)
 }

@@ -1,15 +1,34 @@
 //! The operations that only an operator may call.
+//!
+//! The command line and the dashboard call them. A gateway also calls a few on its operator's
+//! behalf: it runs the configured probes, expires approvals and reads the halts. An agent's surfaces
+//! reach only [`confirm`] and [`resolve`], and only with a person's confirm token.
 
-pub mod approvals;
-pub mod attest;
+// Settling actions.
 pub mod budget;
-pub mod compact;
-pub mod decisions;
-pub mod export;
-pub mod halts;
-pub mod probe_command;
-pub mod python_import;
 pub mod reconcile;
 pub mod resolve;
-pub mod rewind;
+
+// Controlling agents and their requests.
+pub mod approvals;
+pub mod decisions;
+pub mod halts;
 pub mod tenants;
+
+// Changing the course of a run.
+pub mod close;
+pub mod confirm;
+pub mod fork;
+pub mod note_repair;
+pub mod rewind;
+
+// Looking after the log.
+pub mod attest;
+pub mod compact;
+pub mod export;
+pub mod python;
+
+mod probe_command;
+mod unsettled;
+
+pub use python::import as python_import;

@@ -1,10 +1,16 @@
-//! Runs a command probe. What it is asked about goes on stdin, never into the command line.
+//! Running a command probe: a shell command that finds out what became of an action.
+//!
+//! The action is described on the command's stdin, and never on its command line, so nothing that
+//! an agent chose is read by the shell.
 
+use std::io;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use crate::policy::access::address::OwnPorts;
 use crate::policy::outcomes::probe::CommandProbe;
@@ -12,12 +18,26 @@ use crate::protocol::host::Endpoint;
 
 const MAX_OUTPUT_BYTES: u64 = 1024 * 1024;
 
-/// A command and, until it has ended by itself, whatever it started.
-struct Running(Child);
+/// Why a command probe gave no output to read.
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeCommandError {
+    #[error("the command could not be run: {0}")]
+    Io(#[from] io::Error),
+    #[error("the command printed more than 1 MiB")]
+    TooMuchOutput,
+    #[error("the command failed ({0})")]
+    Failed(ExitStatus),
+    #[error("the command did not finish within {0:?}")]
+    TimedOut(Duration),
+}
 
-impl Drop for Running {
+/// A running command. If it is dropped before the command has ended, the command's whole process
+/// group is killed, so that nothing which it started lives on.
+struct ProcessGroup(Child);
+
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        // There is an id only while the child has not been waited for, so it cannot be another's.
+        // A child has an id only until it has been waited for, so the id cannot have been reused.
         #[cfg(unix)]
         if let Some(group) =
             self.0.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?))
@@ -27,61 +47,67 @@ impl Drop for Running {
     }
 }
 
-/// Its stdout, if it exits with 0 in time. Its stderr may hold secrets, so only a person sees it.
+/// Runs a probe in `directory` with `input` on its stdin. Returns its stdout, if it exits with 0 in
+/// time. Its stderr may hold secrets, so set `shows_stderr` only when a person is watching.
 pub async fn run(
     probe: &CommandProbe,
     directory: &Path,
     input: &serde_json::Value,
     shows_stderr: bool,
     gateway: &OwnPorts,
-) -> Result<Vec<u8>, String> {
+) -> Result<Vec<u8>, ProbeCommandError> {
     let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+    let stderr = if shows_stderr { Stdio::inherit() } else { Stdio::null() };
     let mut command = Command::new(shell);
     command.args([flag, &probe.command]).current_dir(directory).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(if shows_stderr {
-        Stdio::inherit()
-    } else {
-        Stdio::null()
-    });
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
+    remove_own_proxy_variables(&mut command, gateway);
+    #[cfg(unix)]
+    command.process_group(0);
+    let mut group = ProcessGroup(command.spawn()?);
+
+    let stdin = group.0.stdin.take();
+    let stdout = group.0.stdout.take();
+    let write_input = async {
+        if let Some(mut stdin) = stdin {
+            // A failed write is ignored, because a command need not read its input.
+            let _ = stdin.write_all(format!("{input}\n").as_bytes()).await;
+        }
+    };
+    let read_output = async {
+        let mut output = Vec::new();
+        if let Some(stdout) = stdout {
+            stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await?;
+        }
+        if output.len() as u64 > MAX_OUTPUT_BYTES {
+            return Err(ProbeCommandError::TooMuchOutput);
+        }
+        let status = group.0.wait().await?;
+        if !status.success() {
+            return Err(ProbeCommandError::Failed(status));
+        }
+        Ok(output)
+    };
+    match timeout(probe.timeout, async { tokio::join!(write_input, read_output) }).await {
+        Ok(((), output)) => output,
+        Err(_) => Err(ProbeCommandError::TimedOut(probe.timeout)),
+    }
+}
+
+/// Keeps a probe's traffic out of the gateway that runs it. A gateway that was started in an agent's
+/// shell inherits variables such as `HTTPS_PROXY` that name the gateway itself.
+fn remove_own_proxy_variables(command: &mut Command, gateway: &OwnPorts) {
     for (name, value) in std::env::vars_os() {
-        let is_proxy = name.to_string_lossy().to_lowercase().ends_with("_proxy");
-        if is_proxy
-            && proxy_endpoint(&value.to_string_lossy()).is_some_and(|it| gateway.has_named(&it))
+        if name.to_string_lossy().to_lowercase().ends_with("_proxy")
+            && let Some(proxy) = proxy_endpoint(&value.to_string_lossy())
+            && gateway.has_named(&proxy)
         {
             command.env_remove(name);
         }
     }
-    #[cfg(unix)]
-    command.process_group(0);
-    let failed = |error: std::io::Error| format!("the command could not be run: {error}");
-    let mut running = Running(command.spawn().map_err(failed)?);
-
-    let (stdin, stdout) = (running.0.stdin.take(), running.0.stdout.take());
-    let write = async {
-        if let Some(mut stdin) = stdin {
-            // A command need not read its input.
-            let _ = stdin.write_all(format!("{input}\n").as_bytes()).await;
-        }
-    };
-    let read = async {
-        let mut output = Vec::new();
-        if let Some(stdout) = stdout {
-            stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await.map_err(failed)?;
-        }
-        if output.len() as u64 > MAX_OUTPUT_BYTES {
-            return Err("the command printed more than 1 MiB".into());
-        }
-        match running.0.wait().await.map_err(failed)? {
-            status if status.success() => Ok(output),
-            status => Err(format!("the command failed ({status})")),
-        }
-    };
-    let finished = tokio::time::timeout(probe.timeout, async { tokio::join!(write, read).1 }).await;
-    finished
-        .unwrap_or_else(|_| Err(format!("the command did not finish within {:?}", probe.timeout)))
 }
 
-/// A gateway that was started in an agent's shell has proxy variables that name the gateway itself.
+/// Returns the host and port of a proxy URL such as `http://user:token@localhost:8080/`.
 fn proxy_endpoint(url: &str) -> Option<Endpoint> {
     Endpoint::parse(url.trim_end_matches('/').rsplit(['/', '@']).next()?)
 }

@@ -1,69 +1,96 @@
-//! Asks a probe what became of an action in doubt. The operator's, and the gateway's own.
+//! Reconciling: asking a probe what became of an action in doubt, and recording its answer.
+//!
+//! An operator does this with `continuum reconcile`, and a gateway does it in the background.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderValue, header};
 use http_body_util::{BodyExt, Limited};
 use serde_json::json;
+use tokio::time::timeout;
 
-use super::probe_command;
+use super::probe_command::{self, ProbeCommandError};
+use super::python::probe_input;
 use crate::ledger::operator::authority::Revalidate;
 use crate::ledger::operator::resolve::{Resolve, Witness};
 use crate::ledger::refusals::evidence;
 use crate::ledger::{Command, Draft};
-use crate::model::action::{Action, Verdict};
+use crate::model::action::{Action, Cause, Verdict};
 use crate::model::authority::Consumed;
 use crate::policy::Policy;
 use crate::policy::outcomes::probe::{CommandProbe, Finding, HttpProbe, Probe, read_output};
 use crate::policy::rules::rule::Route;
 use crate::protocol::response::UpstreamResponse;
 use crate::store::{AccessError, Store};
-use crate::upstream::{SendError, Upstreams, whole};
+use crate::upstream::{SendError, Unreachable, Upstreams, whole};
 
 pub const MAX_PROBES_AT_ONCE: usize = 8;
-const MAX_ANSWER_BYTES: usize = 1024 * 1024;
+const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
 
+/// Runs the probes that the policy has, and records what they find.
 pub struct Prober {
     pub policy: Arc<Policy>,
     pub store: Arc<Store>,
     pub upstreams: Arc<Upstreams>,
-    /// Where commands run.
+    /// The working directory of command probes.
     pub directory: PathBuf,
-    /// A person is watching, and sees commands' stderr.
+    /// Whether a person is watching. Only then is a command probe's stderr shown.
     pub is_attended: bool,
-    /// Decide, but write nothing.
+    /// Whether to run the probes and report their findings without recording them.
     pub is_dry_run: bool,
 }
 
+/// The outcome of reconciling one action.
 #[derive(Debug)]
 pub enum Reconciled {
     Settled(Verdict),
-    /// The action is left as it was, for this reason.
+    /// The action is still in doubt, for this reason.
     Unresolved(String),
+    /// The policy has no probe for the action.
     NoProbe,
 }
 
+/// Why a probe gave no answer.
+#[derive(Debug, thiserror::Error)]
+enum ProbeError {
+    #[error(transparent)]
+    Command(#[from] ProbeCommandError),
+    #[error("the command's last line is not {field}=true or {field}=false")]
+    UnreadableOutput { field: &'static str },
+    /// The policy could not build the probe's request.
+    #[error("{0}")]
+    NoRequest(String),
+    #[error(transparent)]
+    BadHeader(#[from] InvalidHeaderValue),
+    #[error("{origin} was not reached: {reason}")]
+    NotReached { origin: String, reason: Unreachable },
+    #[error("the probe was sent, but {}", evidence(Some(*.0), None))]
+    NoResponse(Cause),
+    #[error("the probe had no answer within {0:?}")]
+    TimedOut(Duration),
+}
+
 impl Prober {
-    /// `action` must have been read before this call, since the verdict is about its attempt.
+    /// Probes one action, and settles it if the answer is clear.
+    ///
+    /// The verdict is about the attempt that `action` has, so `action` must have been read before
+    /// this call. If there has been another attempt since, the ledger rejects the verdict.
     pub async fn reconcile(&self, action: &Action) -> Result<Reconciled, AccessError> {
         let Some(probe) = self.policy.probe_for(action) else { return Ok(Reconciled::NoProbe) };
         let looked_at = self.store.now().await?;
         let witness = Witness::Probe(probe.sight());
         let finding = match probe {
-            Probe::Http(route, probe) => self.ask_upstream(route, probe, action).await,
-            Probe::Command(probe) => self
-                .ask_command(probe, "occurred", &describe(action))
-                .await
-                .map(|answer| match answer {
-                    (true, external_id) => Finding::Occurred { external_id },
-                    (false, _) => Finding::Absent,
-                }),
+            Probe::Http(route, probe) => self.probe_upstream(route, probe, action).await,
+            Probe::Command(probe) => self.probe_with_command(probe, action).await,
         };
         let (verdict, external_id) = match finding {
             Ok(Finding::Occurred { external_id }) => (Verdict::Occurred, external_id),
             Ok(Finding::Absent) => (Verdict::NotOccurred, None),
-            Ok(Finding::Unclear(why)) | Err(why) => return Ok(Reconciled::Unresolved(why)),
+            Ok(Finding::Unclear(reason)) => return Ok(Reconciled::Unresolved(reason)),
+            Err(error) => return Ok(Reconciled::Unresolved(error.to_string())),
         };
         let resolve = Resolve {
             action_id: action.id,
@@ -75,7 +102,7 @@ impl Prober {
             note: None,
             operator: None,
         };
-        Ok(match self.record(resolve).await? {
+        Ok(match self.run_or_rehearse(resolve).await? {
             Ok(()) => Reconciled::Settled(verdict),
             Err(rejected) => {
                 Reconciled::Unresolved(format!("the probe said {verdict}, but {rejected}"))
@@ -83,128 +110,96 @@ impl Prober {
         })
     }
 
-    /// Asks whether a consumed authority is valid after all. The inner error says why that is unclear.
+    /// Asks a command probe whether a consumed authority is still valid, and records the answer. The
+    /// inner error is the reason, for people to read, why no answer was recorded.
     pub async fn revalidate(&self, seen: Consumed) -> Result<Result<bool, String>, AccessError> {
         let probes = &self.policy.reconcilers;
         let Some(probe) = probes.get(seen.authority_id.as_str()).or(probes.get("authority")) else {
-            return Ok(Err(
-                "reconcilers.json has no probe under its id or under `authority`".into()
-            ));
+            let reason = "reconcilers.json has no probe under its id or under `authority`";
+            return Ok(Err(reason.into()));
         };
         let valid = match self.ask_command(probe, "valid", &json!(seen)).await {
             Ok((valid, _)) => valid,
-            Err(why) => return Ok(Err(why)),
+            Err(error) => return Ok(Err(error.to_string())),
         };
-        Ok(self
-            .record(Revalidate { seen, valid })
-            .await?
-            .then_some(valid)
-            .ok_or_else(|| "it changed while the probe ran".into()))
-    }
-
-    async fn record<C: Command>(&self, command: C) -> Result<C::Outcome, AccessError> {
-        match self.is_dry_run {
-            true => {
-                self.store
-                    .read(move |view| command.decide(view, view.now(), &mut Draft::default()))
-                    .await
-            }
-            false => self.store.run(command).await,
+        let is_recorded = self.run_or_rehearse(Revalidate { seen, valid }).await?;
+        if !is_recorded {
+            return Ok(Err("it changed while the probe ran".into()));
         }
+        Ok(Ok(valid))
     }
 
+    /// Runs a ledger command. In a dry run, returns the outcome that it would have and writes nothing.
+    async fn run_or_rehearse<C: Command>(&self, command: C) -> Result<C::Outcome, AccessError> {
+        if !self.is_dry_run {
+            return self.store.run(command).await;
+        }
+        self.store.read(move |view| command.decide(view, view.now(), &mut Draft::default())).await
+    }
+
+    async fn probe_with_command(
+        &self,
+        probe: &CommandProbe,
+        action: &Action,
+    ) -> Result<Finding, ProbeError> {
+        let input = probe_input::describe(action);
+        let (occurred, external_id) = self.ask_command(probe, "occurred", &input).await?;
+        Ok(if occurred { Finding::Occurred { external_id } } else { Finding::Absent })
+    }
+
+    /// Runs a command probe, and reads its answer, such as `occurred=true` for the field `occurred`.
+    /// Also returns the external id, if the command printed one.
     async fn ask_command(
         &self,
         probe: &CommandProbe,
-        name: &str,
+        field: &'static str,
         input: &serde_json::Value,
-    ) -> Result<(bool, Option<String>), String> {
-        let output = probe_command::run(
-            probe,
-            &self.directory,
-            input,
-            self.is_attended,
-            &self.upstreams.own,
-        )
-        .await?;
-        read_output(&output, name)
-            .ok_or_else(|| format!("the command's last line is not {name}=true or {name}=false"))
+    ) -> Result<(bool, Option<String>), ProbeError> {
+        let gateway = &self.upstreams.own;
+        let output =
+            probe_command::run(probe, &self.directory, input, self.is_attended, gateway).await?;
+        read_output(&output, field).ok_or(ProbeError::UnreadableOutput { field })
     }
 
-    async fn ask_upstream(
+    /// Sends a route's HTTP probe to the upstream, and reads the response by the route's rules.
+    async fn probe_upstream(
         &self,
         route: &Route,
         probe: &HttpProbe,
         action: &Action,
-    ) -> Result<Finding, String> {
-        let (destination, request) = self.policy.probe_request(route, probe, action)?;
+    ) -> Result<Finding, ProbeError> {
+        let (destination, request) =
+            self.policy.probe_request(route, probe, action).map_err(ProbeError::NoRequest)?;
         let mut request = request.map(|()| whole(""));
-        for (name, value) in [
+        for (name, default) in [
             (header::HOST, destination.origin.authority().as_str()),
             (header::USER_AGENT, concat!("continuum/", env!("CARGO_PKG_VERSION"))),
             (header::ACCEPT, "application/json, */*"),
-            // A cached "not found" would free a key that has been used since.
+            // A cached "not found" would free a key whose effect has happened since.
             (header::CACHE_CONTROL, "no-cache"),
         ] {
-            let value = HeaderValue::try_from(value).map_err(|error| error.to_string())?;
-            request.headers_mut().entry(name).or_insert(value);
+            let default = HeaderValue::try_from(default)?;
+            request.headers_mut().entry(name).or_insert(default);
         }
-        let ask = async {
-            let response = self.upstreams.forward(&destination, request).await.map_err(
-                |error| match error {
-                    SendError::NotSent(why) => {
-                        format!("{} was not reached: {why}", destination.origin)
-                    }
-                    SendError::MaybeSent(cause) => {
-                        format!("the probe was sent, but {}", evidence(Some(cause), None))
-                    }
-                },
-            )?;
-            let (head, body) = response.into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES)
-                .collect()
-                .await
-                .ok()
-                .map(|body| body.to_bytes());
-            Ok(self.policy.read_probe(
-                route,
-                probe,
-                &UpstreamResponse {
-                    status: head.status,
-                    headers: &head.headers,
-                    body: body.as_deref(),
-                    trailers: None,
-                },
-            ))
+        let exchange = async {
+            let (head, body) = match self.upstreams.forward(&destination, request).await {
+                Ok(response) => response.into_parts(),
+                Err(SendError::NotSent(reason)) => {
+                    let origin = destination.origin.to_string();
+                    return Err(ProbeError::NotReached { origin, reason });
+                }
+                Err(SendError::MaybeSent(cause)) => return Err(ProbeError::NoResponse(cause)),
+            };
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
+            let body = body.ok().map(|collected| collected.to_bytes());
+            let response = UpstreamResponse {
+                status: head.status,
+                headers: &head.headers,
+                body: body.as_deref(),
+                trailers: None,
+            };
+            Ok(self.policy.read_probe(route, probe, &response))
         };
-        tokio::time::timeout(probe.timeout, ask)
-            .await
-            .unwrap_or_else(|_| Err(format!("the probe had no answer within {:?}", probe.timeout)))
+        timeout(probe.timeout, exchange).await.map_err(|_| ProbeError::TimedOut(probe.timeout))?
     }
-}
-
-/// The Python CONTINUUM's action, less the arguments that are never kept here, plus the key.
-fn describe(action: &Action) -> serde_json::Value {
-    json!({
-        "action_id": action.id,
-        "run_id": action.run_id,
-        "action_type": action.identity.action_type,
-        "key": action.identity.key,
-        "tenant": action.identity.tenant,
-        "attempt": action.attempt,
-        "upstream_key": action.upstream_key.as_ref().map(|key| key.value),
-        "status": action.status,
-        "external_id": action.external_id,
-        "side_effect_uncertain": true,
-        "last_error": action.cause.map(|cause| evidence(Some(cause), action.http_status)),
-        "created_at": action.created_at,
-        "started_at": action.created_at,
-        "completed_at": null,
-        "arguments": {},
-        "arguments_hash": null,
-        "dep_scope": null,
-        "result": null,
-        "result_hash": null,
-        "compensated_by": [],
-    })
 }

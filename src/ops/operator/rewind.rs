@@ -1,179 +1,244 @@
-//! Takes a run's state and its observed files back. The ledger is never rewound: what was sent stays sent.
+//! Rewinding a run: taking its state, and the files that it has observed, back to an earlier point.
+//!
+//! The ledger of actions is never rewound. What was sent stays sent, and its key stays used.
 
 use std::str::FromStr;
 
 use serde::Serialize;
 
-use crate::ledger::runs::recording::Append;
+use super::unsettled::check_settled;
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, Name, RunId};
 use crate::model::run::Trigger;
-use crate::ops::recovery::course::check_settled;
 use crate::ops::recovery::family::gather;
 use crate::ops::recovery::restore::{history, state_at};
-use crate::ops::recovery::workspace::Workspace;
-use crate::ops::recovery::{Error, Result, append, checkpoint, closed};
+use crate::ops::recovery::workspace::{Workspace, WorkspaceError};
+use crate::ops::recovery::{RunError, RunResult, append, checkpoint};
 use crate::recovery::rewind::{FileStep, file_steps};
 use crate::recovery::validation::Sight;
 use crate::store::{Snapshot, Store};
 
+/// The point to go back to, as an operator writes it.
 #[derive(Clone)]
 pub enum Target {
+    /// A checkpoint's id, such as `checkpoint_9f86d0...`.
     Checkpoint(String),
+    /// A checkpoint's version, such as `v3`.
     Version(u64),
-    /// A version or, if there is none such, a checkpoint's source sequence.
+    /// A bare number. It is a version if the run has that version, and otherwise the sequence of the
+    /// last event that a checkpoint covers.
     Number(u64),
+    /// The sequence of any event, such as `event:17`.
     Event(u64),
 }
 
-impl FromStr for Target {
-    type Err = &'static str;
+/// The error for text that is in none of the forms of a point to go back to.
+#[derive(Debug, thiserror::Error)]
+#[error("give a version like v3, a checkpoint's id, or an event like event:17")]
+pub struct BadRewindTarget;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+impl FromStr for Target {
+    type Err = BadRewindTarget;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_lowercase();
-        let after = |prefix| text.strip_prefix(prefix)?.parse().ok();
-        (after("")
-            .map(Self::Number)
-            .or(after("v").map(Self::Version))
-            .or(after("event:").map(Self::Event)))
-        .or(text.starts_with("checkpoint_").then(|| Self::Checkpoint(text.clone())))
-        .ok_or("give a version like v3, a checkpoint's id, or an event like event:17")
+        let number_after = |prefix| text.strip_prefix(prefix)?.parse().ok();
+        if let Ok(number) = text.parse() {
+            return Ok(Self::Number(number));
+        }
+        if let Some(version) = number_after("v") {
+            return Ok(Self::Version(version));
+        }
+        if let Some(sequence) = number_after("event:") {
+            return Ok(Self::Event(sequence));
+        }
+        if text.starts_with("checkpoint_") {
+            return Ok(Self::Checkpoint(text));
+        }
+        Err(BadRewindTarget)
     }
 }
 
+/// Which run to rewind, and how.
 pub struct Rewind {
     pub run: RunId,
     pub target: Target,
     pub reason: Option<String>,
+    /// The actions that may stay in doubt or in flight. Any other such action blocks the rewind.
     pub carried: Vec<ActionId>,
-    /// Overwrite edits, and leave what cannot be put back.
+    /// Overwrites files that were edited since the run saw them, and skips files that cannot be put
+    /// back. Without this, either kind of file blocks the rewind.
     pub force: bool,
+    /// Reports what would be done, and changes nothing.
     pub is_dry_run: bool,
 }
 
+/// What a rewind did, or in a dry run would do.
 #[derive(Default, Serialize)]
-pub struct Rewound {
-    /// Where it was, and where it went.
+pub struct RewindReport {
+    /// The sequence of the run's newest event before the rewind.
     pub from_sequence: u64,
+    /// The sequence of the event that the state went back to.
     pub source_sequence: u64,
     pub restored: Vec<Name>,
     pub deleted: Vec<Name>,
-    pub left: Vec<Left>,
-    pub edits_kept: Vec<Edit>,
+    pub left: Vec<SkippedFile>,
+    pub edits_kept: Vec<OverwrittenEdit>,
 }
 
-/// What was overwritten though the run never saw it. Its digest names its copy.
+/// Content that a rewind overwrote, though the run had never seen it. A copy is kept under its digest.
 #[derive(Serialize)]
-pub struct Edit {
+pub struct OverwrittenEdit {
     pub path: Name,
     pub sha256: Digest,
 }
 
-#[derive(Serialize)]
-pub struct Left {
+/// A file that a rewind left as it was, and why.
+#[derive(Debug, Serialize)]
+pub struct SkippedFile {
     pub path: Name,
     pub reason: String,
 }
 
-fn sequence_of(snapshot: &Snapshot, run: &RunId, target: &Target, newest: u64) -> Result<u64> {
-    let history = history(snapshot, run)?;
-    let mut checkpoints = history.iter().map(|it| &it.checkpoint);
-    let version =
-        |wanted| checkpoints.clone().find(|it| it.version == wanted).map(|it| it.source_sequence);
-    let found = match target {
-        Target::Checkpoint(id) => history
-            .iter()
-            .find(|it| it.checkpoint_id == *id)
-            .map(|it| it.checkpoint.source_sequence),
-        Target::Version(wanted) => version(*wanted),
-        Target::Number(number) => version(*number)
-            .or_else(|| checkpoints.any(|it| it.source_sequence == *number).then_some(*number)),
-        Target::Event(sequence) => Some(*sequence).filter(|it| (1..=newest).contains(it)),
-    };
-    found.ok_or_else(|| {
-        Error::Mistaken(format!(
-            "the run '{run}' has no such point; `continuum history` lists its checkpoints"
-        ))
-    })
+#[derive(Debug, thiserror::Error)]
+enum RewindError {
+    #[error("the run '{0}' has no such point; `continuum history` lists its checkpoints")]
+    NoSuchTarget(RunId),
+    #[error(
+        "nothing was rewound. --force overwrites edits, keeping a copy, and leaves what cannot be put back:{}",
+        one_per_line(.0)
+    )]
+    NeedsForce(Vec<SkippedFile>),
+    #[error("{path}: {source}. The state was not rewound; mend that and run it again")]
+    NotPutBack { path: Name, source: WorkspaceError },
 }
 
-/// Why the step cannot be taken. What it would overwrite must be small enough to keep.
-fn obstacle(
-    step: &FileStep,
-    workspace: &Workspace,
-    is_dry_run: bool,
-) -> std::result::Result<(), String> {
-    workspace.check_writable(&step.path)?;
-    step.wanted.map(|digest| workspace.copy(digest)).transpose()?;
-    match &step.found {
-        Sight::Unreadable(why) => Err(why.clone()),
-        Sight::Has(digest) if !is_dry_run => {
-            workspace.keep(&step.path, None)?;
-            workspace
-                .copy(*digest)
-                .map(drop)
-                .map_err(|_| "it is too large to keep a copy of".into())
+fn one_per_line(files: &[SkippedFile]) -> String {
+    files.iter().map(|file| format!("\n  {}: {}", file.path, file.reason)).collect()
+}
+
+impl From<RewindError> for RunError {
+    fn from(error: RewindError) -> Self {
+        match error {
+            RewindError::NoSuchTarget(_) => Self::bad_input(error),
+            RewindError::NeedsForce(_) | RewindError::NotPutBack { .. } => Self::refused(error),
         }
-        _ => Ok(()),
     }
 }
 
-/// The files go first, so one that is stopped can be run again.
-pub fn rewind(store: &Store, workspace: &Workspace, rewind: Rewind) -> Result<Rewound> {
-    let Rewind { run, target, reason, carried, force, is_dry_run } = rewind;
-    let (steps, from_sequence, source_sequence) = {
-        let snapshot = store.ledger().snapshot()?;
-        let member = gather(&*snapshot, &run)?.into_iter().next();
-        let case = member.ok_or_else(|| Error::NoSuchRun(run.clone()))?.case;
-        if !case.run.is_open() {
-            return Err(closed(&run, case.run.status));
-        }
-        let sequence = sequence_of(&*snapshot, &run, &target, case.sequence)?;
-        check_settled(case.open_actions.iter(), &carried, ", or leave it so with --carry-forward")?;
-        (
-            file_steps(&state_at(&*snapshot, &run, sequence)?, &case.state, |path| {
-                workspace.look(path)
-            }),
-            case.sequence,
-            sequence,
-        )
-    };
-    let (mut rewound, mut possible) =
-        (Rewound { from_sequence, source_sequence, ..Rewound::default() }, Vec::new());
+/// Why one file is not put back.
+#[derive(Debug, thiserror::Error)]
+enum FileObstacle {
+    #[error(transparent)]
+    Workspace(#[from] WorkspaceError),
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("it is too large to keep a copy of")]
+    TooLargeToCopy(#[source] WorkspaceError),
+    #[error("it has changed since the run last saw it")]
+    Edited,
+}
+
+/// Rewinds a run. The files are put back before the rewind is logged, so a rewind that was
+/// interrupted can simply be run again.
+pub fn rewind(store: &Store, workspace: &Workspace, request: Rewind) -> RunResult<RewindReport> {
+    let RewindPlan { from_sequence, source_sequence, steps } =
+        plan(&*store.ledger().snapshot()?, workspace, &request)?;
+    let mut report = RewindReport { from_sequence, source_sequence, ..RewindReport::default() };
+
+    let mut possible_steps = Vec::new();
     for step in steps {
-        let edited = (step.is_edited && !force)
-            .then(|| "it has changed since the run last saw it".to_owned());
-        match obstacle(&step, workspace, is_dry_run).err().or(edited) {
-            Some(reason) => rewound.left.push(Left { path: step.path, reason }),
-            None => possible.push(step),
+        match prepare(&step, workspace, &request) {
+            Ok(()) => possible_steps.push(step),
+            Err(obstacle) => {
+                report.left.push(SkippedFile { path: step.path, reason: obstacle.to_string() });
+            }
         }
     }
-    if !force && !rewound.left.is_empty() {
-        let lines: String =
-            rewound.left.iter().map(|it| format!("\n  {}: {}", it.path, it.reason)).collect();
-        return Err(Error::Refused(format!(
-            "nothing was rewound. --force overwrites edits, keeping a copy, and leaves what cannot be put back:{lines}"
-        )));
+    if !request.force && !report.left.is_empty() {
+        return Err(RewindError::NeedsForce(report.left).into());
     }
-    for FileStep { path, wanted, found, is_edited } in possible {
-        if !is_dry_run {
-            let failed = |why| {
-                Error::Refused(format!(
-                    "{path}: {why}. The state was not rewound; mend that and run it again"
-                ))
-            };
-            workspace.put_back(&path, wanted).map_err(failed)?;
+
+    let Rewind { run, reason, is_dry_run, .. } = request;
+    for FileStep { path, wanted, found, is_edited } in possible_steps {
+        if !is_dry_run && let Err(source) = workspace.put_back(&path, wanted) {
+            return Err(RewindError::NotPutBack { path, source }.into());
         }
-        if let (Sight::Has(digest), true) = (found, is_edited) {
-            rewound.edits_kept.push(Edit { path: path.clone(), sha256: digest });
+        if is_edited && let Sight::Has(sha256) = found {
+            report.edits_kept.push(OverwrittenEdit { path: path.clone(), sha256 });
         }
-        if wanted.is_some() { &mut rewound.restored } else { &mut rewound.deleted }.push(path);
+        match wanted {
+            Some(_) => report.restored.push(path),
+            None => report.deleted.push(path),
+        }
     }
     if !is_dry_run {
-        let facts = vec![Fact::RunRestored { source_sequence, reason }];
-        append(store, Append { run: run.clone(), origin: Origin::Human, facts, seen: None })?;
+        append(store, &run, Origin::Human, vec![Fact::RunRestored { source_sequence, reason }])?;
         checkpoint::take(store, &run, Trigger::Recovery, Some("rewound".into()))?;
     }
-    Ok(rewound)
+    Ok(report)
+}
+
+/// Between which events a rewind goes, and which files must change for it.
+struct RewindPlan {
+    from_sequence: u64,
+    source_sequence: u64,
+    steps: Vec<FileStep>,
+}
+
+/// Checks that the run may be rewound, and works out what that takes.
+fn plan(snapshot: &Snapshot, workspace: &Workspace, request: &Rewind) -> RunResult<RewindPlan> {
+    let Rewind { run, target, carried, .. } = request;
+    let root = gather(snapshot, run)?.into_iter().next();
+    let case = root.ok_or_else(|| RunError::NoSuchRun(run.clone()))?.case;
+    if !case.run.is_open() {
+        return Err(RunError::closed(run, case.run.status));
+    }
+    let source_sequence = find_target(snapshot, run, target, case.sequence)?;
+    check_settled(case.open_actions.iter(), carried, ", or leave it so with --carry-forward")?;
+    let earlier = state_at(snapshot, run, source_sequence)?;
+    let steps = file_steps(&earlier, &case.state, |path| workspace.inspect(path));
+    Ok(RewindPlan { from_sequence: case.sequence, source_sequence, steps })
+}
+
+/// Returns the sequence of the event that `target` names, in a run whose last event is `newest`.
+fn find_target(snapshot: &Snapshot, run: &RunId, target: &Target, newest: u64) -> RunResult<u64> {
+    let history = history(snapshot, run)?;
+    let checkpoints = || history.iter().map(|sealed| &sealed.checkpoint);
+    let with_version = |version| checkpoints().find(|checkpoint| checkpoint.version == version);
+    let checkpoint = match *target {
+        Target::Event(sequence) if (1..=newest).contains(&sequence) => return Ok(sequence),
+        Target::Event(_) => None,
+        Target::Checkpoint(ref id) => {
+            let sealed = history.iter().find(|sealed| sealed.checkpoint_id == *id);
+            sealed.map(|sealed| &sealed.checkpoint)
+        }
+        Target::Version(version) => with_version(version),
+        Target::Number(number) => with_version(number)
+            .or_else(|| checkpoints().find(|checkpoint| checkpoint.source_sequence == number)),
+    };
+    let checkpoint = checkpoint.ok_or_else(|| RewindError::NoSuchTarget(run.clone()))?;
+    Ok(checkpoint.source_sequence)
+}
+
+/// Checks that a file can be put back. Unless this is a dry run, it also keeps a copy of the content
+/// that would be overwritten, so that a rewind never destroys anything.
+fn prepare(step: &FileStep, workspace: &Workspace, request: &Rewind) -> Result<(), FileObstacle> {
+    workspace.check_writable(&step.path)?;
+    if let Some(wanted) = step.wanted {
+        workspace.read_copy(wanted)?;
+    }
+    match &step.found {
+        Sight::Unreadable(reason) => return Err(FileObstacle::Unreadable(reason.clone())),
+        Sight::Has(current) if !request.is_dry_run => {
+            workspace.hash_and_copy(&step.path, None)?;
+            workspace.read_copy(*current).map_err(FileObstacle::TooLargeToCopy)?;
+        }
+        Sight::Has(_) | Sight::Gone => {}
+    }
+    if step.is_edited && !request.force {
+        return Err(FileObstacle::Edited);
+    }
+    Ok(())
 }

@@ -1,11 +1,13 @@
-//! May a run go on? It writes nothing, except to mark a ledger that it finds damaged.
+//! Assessing whether a run may resume, together with its descendants.
+//!
+//! An assessment writes nothing, except that it marks a ledger which it finds damaged.
 
 use serde::Serialize;
 
 use super::family::{Member, RECENT_EVENTS, gather};
 use super::workspace::Workspace;
-use super::{Error, Result};
-use crate::ledger::StoreError;
+use super::{RunError, RunResult};
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::policy::Policy;
@@ -15,128 +17,160 @@ use crate::recovery::repair::{Kind, Repair};
 use crate::recovery::validation::World;
 use crate::store::{AccessError, Progress, Snapshot};
 
-/// A ledger up to this size is verified whole for every verdict. Finding a changed byte means reading
-/// it, so a larger one cannot be both quick and whole.
+/// A ledger with up to this many events is verified in full without anyone asking. Verifying reads
+/// every byte, which would make each assessment of a larger ledger slow.
 pub const MAX_EVENTS_VERIFIED_UNASKED: u64 = 20_000;
 
+/// Which run to assess, and what to assess it against.
 pub struct Question<'a> {
     pub run: &'a RunId,
+    /// The dependency versions and the model that the caller says it has now.
     pub world: &'a World,
     pub policy: &'a Policy,
     pub workspace: &'a Workspace,
-    /// How printed commands begin.
+    /// The start of each command that the assessment suggests, such as `continuum`.
     pub program: &'a str,
     pub depth: Depth,
 }
 
-/// Whether all of the ledger is verified, or only the runs' checkpoints, facts and newest events.
+/// How much of the log an assessment verifies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
+    /// Verifies only the checkpoints, the state's facts and the newest events of the assessed runs.
     Recent,
+    /// Verifies the whole ledger if it has at most [`MAX_EVENTS_VERIFIED_UNASKED`] events, and
+    /// otherwise only what `Recent` does.
     WholeIfSmall,
+    /// Verifies the whole ledger.
     Whole,
 }
 
-pub type Answer = std::result::Result<Verdict, Box<Unbelievable>>;
+/// The assessment of a run, or the finding that its log is too damaged to assess.
+pub type AssessmentOutcome = Result<Verdict, Box<Unbelievable>>;
 
-/// How much of the log was checked.
+/// How much of the log an assessment has verified.
 #[derive(Clone, Copy, Serialize)]
-pub struct Integrity {
+pub struct VerifiedExtent {
     pub whole_ledger: bool,
     pub events: u64,
 }
 
+/// The assessment of one run in a family.
 pub struct Relative {
     pub assessment: Assessment,
+    /// How far the run is below the one that was asked about: 1 for a child, 2 for a grandchild.
     pub depth: usize,
 }
 
+/// The assessment of a run and of all its descendants.
 pub struct Verdict {
     pub contract: Contract,
+    /// The assessment of the run that was asked about.
     pub root: Assessment,
-    /// Each child, followed by its own.
+    /// The descendants, depth first: each child is followed by its own descendants.
     pub descendants: Vec<Relative>,
-    pub integrity: Integrity,
+    pub integrity: VerifiedExtent,
 }
 
-/// The log cannot be believed, so nothing is known of the run.
+/// The outcome when the log is damaged. Nothing is known of the run then, so the contract asks only
+/// that a person repair the log.
 pub struct Unbelievable {
     pub contract: Contract,
     pub repair: Repair,
 }
 
+/// Assesses a run and its descendants. A damaged log is an outcome, and not an error.
 pub fn assess(
     snapshot: &Snapshot,
-    question: &Question<'_>,
+    request: &Question<'_>,
     progress: &dyn Progress,
-) -> Result<Answer> {
-    let verdict = weigh(snapshot, question, progress);
-    if let Err(Error::Store(AccessError::Store(StoreError::Damaged(why)))) = &verdict {
-        snapshot.mark_damaged(why);
-    }
-    match verdict {
-        Err(Error::Store(AccessError::Store(
-            StoreError::Damaged(why)
-            | StoreError::Quarantined(why)
-            | StoreError::DamagedAttachment(why),
-        ))) => {
-            let reason = format!("the log is not intact: {why}");
-            let repair = Repair::new(Kind::RepairLog, question.run, Mode::RequestHuman, reason)
-                .by(format!("{} verify", question.program));
-            let contract =
-                Contract::bare(question.run.clone(), std::slice::from_ref(&repair), snapshot.now());
-            Ok(Err(Box::new(Unbelievable { contract, repair })))
+) -> RunResult<AssessmentOutcome> {
+    let damage = match assess_family(snapshot, request, progress) {
+        Ok(assessment) => return Ok(Ok(assessment)),
+        Err(RunError::Store(AccessError::Store(StoreError::Damaged(damage)))) => {
+            snapshot.mark_damaged(&damage);
+            damage
         }
-        verdict => verdict.map(Ok),
-    }
+        Err(RunError::Store(AccessError::Store(
+            StoreError::Quarantined(damage) | StoreError::DamagedAttachment(damage),
+        ))) => damage,
+        Err(error) => return Err(error),
+    };
+    let reason = format!("the log is not intact: {damage}");
+    let repair = Repair::new(Kind::RepairLog, request.run, Mode::RequestHuman, reason)
+        .by(format!("{} verify", request.program));
+    let contract =
+        Contract::bare(request.run.clone(), std::slice::from_ref(&repair), snapshot.now());
+    Ok(Err(Box::new(Unbelievable { contract, repair })))
 }
 
-fn weigh(snapshot: &Snapshot, question: &Question<'_>, progress: &dyn Progress) -> Result<Verdict> {
-    let Question { run, world, policy, workspace, program, depth } = *question;
-    let events = snapshot.event_count()?;
-    let whole_ledger = depth == Depth::Whole
-        || depth == Depth::WholeIfSmall && events <= MAX_EVENTS_VERIFIED_UNASKED;
-    if let Some(violation) = whole_ledger
-        .then(|| snapshot.verify(None, progress))
-        .transpose()?
-        .and_then(|it| it.violation)
-    {
+fn assess_family(
+    snapshot: &Snapshot,
+    request: &Question<'_>,
+    progress: &dyn Progress,
+) -> RunResult<Verdict> {
+    let Question { run, world, policy, workspace, program, depth } = *request;
+    let event_count = snapshot.event_count()?;
+    let whole_ledger = match depth {
+        Depth::Recent => false,
+        Depth::WholeIfSmall => event_count <= MAX_EVENTS_VERIFIED_UNASKED,
+        Depth::Whole => true,
+    };
+    if whole_ledger && let Some(violation) = snapshot.verify(None, progress)?.violation {
         return Err(violation.into());
     }
     snapshot.meta()?.check_undamaged()?;
+
     let family = gather(snapshot, run)?;
-    let recent = family
+    let events = if whole_ledger { event_count } else { count_recent_events(&family) };
+    let setbacks = family
         .iter()
-        .filter(|it| it.case.run.is_open())
-        .map(|it| it.head.sequence.min(RECENT_EVENTS));
-    let integrity =
-        Integrity { whole_ledger, events: if whole_ledger { events } else { recent.sum() } };
-    let troubled = family.iter().take(1).flat_map(|root| &root.troubled);
-    let troubled = troubled
+        .take(1)
+        .flat_map(|root| &root.setbacks)
         .filter_map(|id| snapshot.action(*id).transpose())
-        .collect::<std::result::Result<Vec<_>, _>>()?;
+        .collect::<StoreResult<Vec<_>>>()?;
 
     let now = snapshot.now();
     let setting = Setting { world, policy, now, program, project: &workspace.project };
-    let (mut relatives, mut parents) = (Vec::new(), Vec::new());
+    let mut assessed = assess_members(family, &setting, workspace).into_iter();
+    let root = assessed.next().ok_or_else(|| RunError::NoSuchRun(run.clone()))?.assessment;
+    let descendants: Vec<_> = assessed.collect();
+    let assessments = descendants.iter().map(|descendant| &descendant.assessment);
+    let contract = Contract::of(&root, assessments, &setbacks, world, now);
+    Ok(Verdict { contract, root, descendants, integrity: VerifiedExtent { whole_ledger, events } })
+}
+
+/// Counts the events of the family's open runs whose links were checked while the family was read.
+fn count_recent_events(family: &[Member]) -> u64 {
+    let open = family.iter().filter(|member| member.case.run.is_open());
+    open.map(|member| member.head.sequence.min(RECENT_EVENTS)).sum()
+}
+
+/// Assesses each run of a family, and then lets each child's assessment count towards its parent's.
+fn assess_members(
+    family: Vec<Member>,
+    setting: &Setting<'_>,
+    workspace: &Workspace,
+) -> Vec<Relative> {
+    let mut assessed = Vec::new();
+    let mut parents = Vec::new();
     for Member { mut case, parent, depth, .. } in family {
-        let paths = case.state.paths().filter(|_| case.run.is_open());
-        case.files = paths.map(|path| (path.clone(), workspace.look(path))).collect();
-        relatives
-            .push(Relative { assessment: Assessment::of(case, &setting, parent.is_none()), depth });
+        if case.run.is_open() {
+            let paths = case.state.paths();
+            case.files = paths.map(|path| (path.clone(), workspace.inspect(path))).collect();
+        }
+        let is_root = parent.is_none();
+        assessed.push(Relative { assessment: Assessment::of(case, setting, is_root), depth });
         parents.push(parent);
     }
-    for (place, parent) in parents.into_iter().enumerate().rev() {
-        let (elders, rest) = relatives.split_at_mut(place);
-        rest[0].assessment.put_in_order();
-        parent
-            .into_iter()
-            .for_each(|parent| elders[parent].assessment.heed_child(&rest[0].assessment));
+    // A parent comes before its children, so going backwards finishes each child before its parent.
+    for (index, parent) in parents.into_iter().enumerate().rev() {
+        let (earlier, rest) = assessed.split_at_mut(index);
+        let child = &mut rest[0].assessment;
+        child.put_in_order();
+        if let Some(parent) = parent {
+            earlier[parent].assessment.heed_child(child);
+        }
     }
-    let mut relatives = relatives.into_iter();
-    let root = relatives.next().ok_or_else(|| Error::NoSuchRun(run.clone()))?.assessment;
-    let descendants: Vec<_> = relatives.collect();
-    let contract =
-        Contract::of(&root, descendants.iter().map(|it| &it.assessment), &troubled, world, now);
-    Ok(Verdict { contract, root, descendants, integrity })
+    assessed
 }

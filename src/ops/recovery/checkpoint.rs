@@ -1,54 +1,47 @@
-//! Taking a checkpoint.
+//! Taking a checkpoint: storing a run's state, so that restoring it need not read every event.
 
-use super::restore::{Sealing, encode, find, restore, sealing_at, state_at};
-use super::{Error, MAX_LOOKS, Result, still_busy};
+use super::restore::{SealedCheckpoint, checkpoint_at, encode, find, restore, state_at};
+use super::{MAX_TRIES, RunError, RunResult};
 use crate::ledger::runs::checkpoint::Seal;
 use crate::model::ids::RunId;
 use crate::model::run::Trigger;
 use crate::recovery::state::State;
 use crate::store::{AccessError, Snapshot, Store};
 
+/// Takes a checkpoint of the run's current state, and returns it.
 pub fn take(
     store: &Store,
     run: &RunId,
     trigger: Trigger,
     reason: Option<String>,
-) -> Result<Sealing> {
-    for _ in 0..MAX_LOOKS {
-        let (state, sequence) = current(&*store.ledger().snapshot()?, run)?;
-        if let Some(taken) = seal(store, run, (&state, sequence), trigger, reason.clone())? {
-            return Ok(sealing_at(&*store.ledger().snapshot()?, run, taken)?);
+) -> RunResult<SealedCheckpoint> {
+    for _ in 0..MAX_TRIES {
+        let (state, source_sequence) = current_state(&*store.ledger().snapshot()?, run)?;
+        let seal = Seal {
+            run: run.clone(),
+            state: encode(&state)?.into(),
+            source_sequence,
+            completed: state.progress.completed,
+            trigger,
+            reason: reason.clone(),
+        };
+        // The command does nothing if another checkpoint was taken since the state was read.
+        if let Some(sequence) = store.run_blocking(seal)? {
+            return Ok(checkpoint_at(&*store.ledger().snapshot()?, run, sequence)?);
         }
     }
-    Err(still_busy(run))
+    Err(RunError::keeps_changing(run))
 }
 
-/// A stored state that is damaged is made again from the log.
-fn current(snapshot: &Snapshot, run: &RunId) -> Result<(State, u64)> {
+/// Returns the run's state, and the sequence of the last event that it covers. If the stored state
+/// is damaged, the state is rebuilt from the log, so that the new checkpoint replaces the damage.
+fn current_state(snapshot: &Snapshot, run: &RunId) -> RunResult<(State, u64)> {
     match restore(snapshot, run) {
-        Err(Error::Store(AccessError::Store(fault))) if fault.is_damage() => {
-            let sequence = find(snapshot, run)?.1.sequence;
-            Ok((state_at(snapshot, run, sequence)?, sequence))
+        Ok(restored) => Ok((restored.state, restored.head.sequence)),
+        Err(RunError::Store(AccessError::Store(error))) if error.is_damage() => {
+            let (_, head) = find(snapshot, run)?;
+            Ok((state_at(snapshot, run, head.sequence)?, head.sequence))
         }
-        restored => restored.map(|it| (it.state, it.head.sequence)),
+        Err(error) => Err(error),
     }
-}
-
-/// Gives the checkpoint's sequence, unless another was taken since `source_sequence`.
-fn seal(
-    store: &Store,
-    run: &RunId,
-    (state, source_sequence): (&State, u64),
-    trigger: Trigger,
-    reason: Option<String>,
-) -> Result<Option<u64>> {
-    let (completed, state) = (state.progress.completed, encode(state)?.into());
-    Ok(store.run_blocking(Seal {
-        run: run.clone(),
-        state,
-        source_sequence,
-        completed,
-        trigger,
-        reason,
-    })?)
 }

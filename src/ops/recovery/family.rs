@@ -1,73 +1,70 @@
-//! Reading all that a verdict needs, of a run and its descendants.
+//! Reading a run's family from the store: the run and all its descendants, with everything that an
+//! assessment needs to know about each.
 
 use std::collections::{HashMap, HashSet};
 
-use indexmap::IndexSet;
-
 use super::restore::{Restored, history, restore};
-use super::{Error, Result};
+use super::{RunError, RunResult, activity};
 use crate::ledger::StoreResult;
 use crate::ledger::actions::doubt::as_of;
 use crate::ledger::operator::halt;
-use crate::model::action::{Action, Settlement, Status};
-use crate::model::chain::{Head, Violation, check_end, follow};
-use crate::model::event::{Event, Fact};
+use crate::model::action::{Action, Status};
+use crate::model::chain::{Head, Violation};
 use crate::model::ids::{ActionId, RunId};
-use crate::model::run::Trigger;
-use crate::model::time::Timestamp;
+use crate::model::run::Run;
 use crate::recovery::assessment::Case;
 use crate::recovery::cadence::Tail;
+use crate::recovery::state::State;
 use crate::store::Snapshot;
 
-/// Of each run, this many of the newest events are read, and their links checked.
+/// How many of a run's newest events are read, and have their links checked.
 pub const RECENT_EVENTS: u64 = 2000;
-const MAX_TROUBLED_ACTIONS: usize = 20;
 
+/// One run of a family.
 pub struct Member {
     pub case: Case,
     pub head: Head,
+    /// What has happened since the run's newest checkpoint.
     pub tail: Tail,
-    /// Its parent's place in the family, which is before its own.
+    /// The index of the run's parent in the family, which is always lower than the run's own.
     pub parent: Option<usize>,
+    /// How far the run is below the root: 0 for the root, 1 for its children.
     pub depth: usize,
-    /// Its latest actions that had a setback, oldest first.
-    pub troubled: Vec<ActionId>,
+    /// The run's latest actions that did not complete or that needed a verdict, oldest first.
+    pub setbacks: Vec<ActionId>,
 }
 
-/// The run, and then each child followed by its own descendants. No file has been looked at.
-pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
-    let (mut unsent, unsettled) = open_actions(snapshot)?;
-    let (mut family, mut seen) = (Vec::<Member>::new(), HashSet::new());
-    let mut waiting = vec![(root.clone(), None)];
-    while let Some((name, parent)) = waiting.pop() {
-        if !seen.insert(name.clone()) {
+/// Reads a run and its descendants, depth first: the root, and then each child followed by its own
+/// descendants. No project file is read, so each case's `files` is empty.
+pub fn gather(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<Member>> {
+    let mut ledger_actions = OpenActions::read(snapshot)?;
+    let mut family = Vec::<Member>::new();
+    let mut seen = HashSet::new();
+    let mut to_visit = vec![(root.clone(), None::<usize>)];
+    while let Some((run_id, parent)) = to_visit.pop() {
+        if !seen.insert(run_id.clone()) {
             continue;
         }
-        let Restored { run, head, state, tail } = match restore(snapshot, &name) {
-            Err(Error::NoSuchRun(child)) if parent.is_some() => {
+        let Restored { run, head, state, tail } = match restore(snapshot, &run_id) {
+            // The parent's log names this child, so the child's absence is damage.
+            Err(RunError::NoSuchRun(child)) if parent.is_some() => {
                 return Err(Violation::missing(&child, 1).into());
             }
             restored => restored?,
         };
-        let length = if run.is_open() || parent.is_none() { RECENT_EVENTS } else { 1 };
-        let (last_heard, troubled) = recent(snapshot, &name, head, length)?;
-        let mut open_actions = unsent.remove(&name).unwrap_or_default();
-        for action in &unsettled {
-            // While it is open, one that it has had a hand in is its concern too.
-            let is_its = action.run_id == name
-                || run.is_open()
-                    && (state.carried_actions.contains(&action.id)
-                        || snapshot.has_touched(&name, action)?);
-            open_actions.extend(is_its.then(|| action.clone()));
-        }
-        open_actions.sort_by_key(|action| action.position);
+        let is_closed_descendant = !run.is_open() && parent.is_some();
+        let events_to_read = if is_closed_descendant { 1 } else { RECENT_EVENTS };
+        let activity = activity::read(snapshot, &run_id, head, events_to_read)?;
+        let open_actions = ledger_actions.take_for(snapshot, &run, &state)?;
+        // Checkpoints matter only as places to roll back to after a risk.
         let checkpoints =
-            if state.risks.is_empty() { Vec::new() } else { history(snapshot, &name)? };
-        waiting
-            .extend(state.children.iter().rev().map(|child| (child.clone(), Some(family.len()))));
+            if state.risks.is_empty() { Vec::new() } else { history(snapshot, &run_id)? };
+
+        let index = family.len();
+        to_visit.extend(state.children.iter().rev().map(|child| (child.clone(), Some(index))));
         let case = Case {
-            last_heard: last_heard.unwrap_or(run.created_at),
-            checkpoints: checkpoints.into_iter().map(|it| it.checkpoint).collect(),
+            last_heard: activity.last_heard.unwrap_or(run.created_at),
+            checkpoints: checkpoints.into_iter().map(|sealed| sealed.checkpoint).collect(),
             sequence: head.sequence,
             halt: halt::on_run(&run, snapshot)?,
             files: HashMap::new(),
@@ -75,93 +72,70 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> Result<Vec<Member>> {
             state,
             open_actions,
         };
-        let depth = parent.map_or(0, |parent: usize| family[parent].depth + 1);
-        family.push(Member { case, head, tail, parent, depth, troubled });
+        let depth = parent.map_or(0, |parent| family[parent].depth + 1);
+        family.push(Member { case, head, tail, parent, depth, setbacks: activity.setbacks });
     }
-    for place in (0..family.len()).rev() {
-        let (heard, Some(parent)) = (family[place].case.last_heard, family[place].parent) else {
-            continue;
-        };
-        family[parent].case.last_heard = family[parent].case.last_heard.max(heard);
-    }
+    pass_activity_to_parents(&mut family);
     Ok(family)
 }
 
-type ByRun = HashMap<RunId, Vec<Action>>;
-
-/// The routed claims that were not sent, and the actions that are in doubt or in flight.
-fn open_actions(snapshot: &Snapshot) -> StoreResult<(ByRun, Vec<Action>)> {
-    let (mut unsent, mut unsettled) = (ByRun::new(), Vec::new());
-    for action in
-        snapshot.unsettled()?.into_iter().map(Ok).chain(snapshot.dormant(Status::Started, 0))
-    {
-        let action = as_of(action?, snapshot, snapshot.now());
-        if action.blocks_nothing() {
-            continue;
+/// Counts each run as active for as long as any of its descendants was.
+fn pass_activity_to_parents(family: &mut [Member]) {
+    for index in (0..family.len()).rev() {
+        let last_heard = family[index].case.last_heard;
+        if let Some(parent) = family[index].parent {
+            let parent = &mut family[parent].case;
+            parent.last_heard = parent.last_heard.max(last_heard);
         }
-        match action.is_unresolved() {
-            true => unsettled.push(action),
-            false => unsent.entry(action.run_id.clone()).or_default().push(action),
-        }
-    }
-    Ok((unsent, unsettled))
-}
-
-/// When the run last showed life, and its actions that had a setback, by its newest events.
-fn recent(
-    snapshot: &Snapshot,
-    run: &RunId,
-    head: Head,
-    length: u64,
-) -> StoreResult<(Option<Timestamp>, Vec<ActionId>)> {
-    let after = head.sequence.saturating_sub(length);
-    let (mut walked, mut last_heard, mut troubled) = (None, None, IndexSet::new());
-    for event in snapshot.events(Some(run), after.saturating_sub(1)) {
-        let (sequence, sealed) = event?;
-        if sequence == after {
-            walked = Some(Head { sequence, hash: sealed.hash });
-            continue;
-        }
-        let event = follow(run, &mut walked, &sealed)?;
-        last_heard = shows_life(&event).then_some(event.timestamp).or(last_heard);
-        if let Some(action) = setback(&event) {
-            troubled.shift_remove(&action);
-            troubled.insert(action);
-            troubled.drain(..troubled.len().saturating_sub(MAX_TROUBLED_ACTIONS));
-        }
-    }
-    check_end(run, walked, Some(head))?;
-    Ok((last_heard, troubled.into_iter().collect()))
-}
-
-/// Housekeeping and operators' orders say nothing of the agent.
-fn shows_life(event: &Event) -> bool {
-    match &event.fact {
-        Fact::StateCheckpointed(checkpoint) => checkpoint.trigger != Trigger::Recovery,
-        Fact::RecoveryStarted { .. }
-        | Fact::EventLogAnchored { .. }
-        | Fact::ActionDoubted(_)
-        | Fact::Frozen(_)
-        | Fact::Thawed(_)
-        | Fact::Revoked(_)
-        | Fact::RequestApproved { .. }
-        | Fact::RequestRejected { .. } => false,
-        _ => true,
     }
 }
 
-fn setback(event: &Event) -> Option<ActionId> {
-    match &event.fact {
-        Fact::ActionSettled(step) if step.change.outcome != Settlement::Completed => {
-            Some(step.action_id)
+/// The actions of the whole ledger that are still open. They are read once for all of a family.
+#[derive(Default)]
+struct OpenActions {
+    /// The actions that were claimed for a route and not sent, by their run.
+    unsent: HashMap<RunId, Vec<Action>>,
+    /// The actions that are in doubt or in flight.
+    unresolved: Vec<Action>,
+}
+
+impl OpenActions {
+    fn read(snapshot: &Snapshot) -> StoreResult<Self> {
+        let mut open = Self::default();
+        let unsettled = snapshot.unsettled()?.into_iter().map(Ok);
+        for action in unsettled.chain(snapshot.dormant(Status::Started, 0)) {
+            let action = as_of(action?, snapshot, snapshot.now());
+            if action.blocks_nothing() {
+                continue;
+            }
+            if action.is_unresolved() {
+                open.unresolved.push(action);
+            } else {
+                open.unsent.entry(action.run_id.clone()).or_default().push(action);
+            }
         }
-        Fact::ActionImported(step) if step.change.status != Status::Completed => {
-            Some(step.action_id)
+        Ok(open)
+    }
+
+    /// Returns the open actions that concern a run, oldest first. Besides its own actions, an open
+    /// run is concerned with another run's unresolved action that it has inherited or touched.
+    fn take_for(
+        &mut self,
+        snapshot: &Snapshot,
+        run: &Run,
+        state: &State,
+    ) -> StoreResult<Vec<Action>> {
+        let mut actions = self.unsent.remove(&run.run_id).unwrap_or_default();
+        for action in &self.unresolved {
+            let concerns_run = action.run_id == run.run_id
+                || (run.is_open()
+                    && (state.carried_actions.contains(&action.id)
+                        || snapshot.has_touched(&run.run_id, action)?));
+            if concerns_run {
+                actions.push(action.clone());
+            }
         }
-        Fact::ActionReported(step) if step.change.status != Status::Completed => {
-            Some(step.action_id)
-        }
-        Fact::ActionResolved(step) => Some(step.action_id),
-        _ => None,
+        actions.sort_by_key(|action| action.position);
+        Ok(actions)
     }
 }

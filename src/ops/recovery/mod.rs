@@ -1,6 +1,8 @@
-//! Recording a run's state, asking whether it may go on, and changing its course.
+//! Recording a run's state, and assessing whether the run may resume. Agents and operators both use
+//! these operations.
 //!
-//! These read files and the store on the caller's thread.
+//! The rules are in the pure module [`crate::recovery`]. The functions here read the store and the
+//! project's files for it, and so they all block.
 
 pub mod assess;
 pub mod checkpoint;
@@ -11,64 +13,41 @@ pub mod restore;
 pub mod resume_report;
 pub mod workspace;
 
-use crate::ledger::StoreError;
+mod activity;
+mod error;
+mod references;
+
+pub use error::{RunError, RunResult};
+pub use error::{RunError as Error, RunResult as Result};
+
 use crate::ledger::runs::recording::{Append, Unrecorded};
-use crate::model::chain::Violation;
+use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
-use crate::store::{AccessError, Store};
+use crate::store::Store;
 
-/// How often a look at a run is taken again, if the run has moved on before anything could be written.
-const MAX_LOOKS: usize = 8;
+/// An operation that reads a run and then writes to it starts over if the run changed in between.
+/// It gives up after this many tries.
+pub const MAX_TRIES: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("no such run: '{0}'")]
-    NoSuchRun(RunId),
-    /// What was asked for is wrong, or is not there.
-    #[error("{0}")]
-    Mistaken(String),
-    /// It cannot be done as things stand.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    InDoubt(String),
-    #[error("{0}")]
-    InFlight(String),
-    #[error(transparent)]
-    Store(#[from] AccessError),
+/// Appends facts to an open run, whatever else has been logged since the caller read it. Returns
+/// the sequence of the last fact, as [`try_append`] does.
+pub fn append(
+    store: &Store,
+    run: &RunId,
+    origin: Origin,
+    facts: Vec<Fact>,
+) -> RunResult<Option<u64>> {
+    try_append(store, Append { run: run.clone(), origin, facts, seen: None })
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
-
-impl From<StoreError> for Error {
-    fn from(fault: StoreError) -> Self {
-        Self::Store(fault.into())
-    }
-}
-
-impl From<Violation> for Error {
-    fn from(violation: Violation) -> Self {
-        StoreError::from(violation).into()
-    }
-}
-
-fn still_busy(run: &RunId) -> Error {
-    Error::InFlight(format!("the run '{run}' keeps moving on; stop its agent, and try again"))
-}
-
-pub fn closed(run: &RunId, status: impl std::fmt::Display) -> Error {
-    Error::Refused(format!(
-        "the run '{run}' is {status}, and takes nothing more; `continuum fork` branches from it"
-    ))
-}
-
-/// Gives the last fact's sequence, or `None` if the run was not as it had been seen.
-pub fn append(store: &Store, command: Append) -> Result<Option<u64>> {
+/// Appends facts to an open run, and returns the sequence of the last one. Returns `None`, and
+/// appends nothing, if the run's chain no longer ends at the head that the command has `seen`.
+pub fn try_append(store: &Store, command: Append) -> RunResult<Option<u64>> {
     let run = command.run.clone();
     match store.run_blocking(command)? {
         Ok(sequence) => Ok(Some(sequence)),
         Err(Unrecorded::Overtaken) => Ok(None),
-        Err(Unrecorded::NoSuchRun) => Err(Error::NoSuchRun(run)),
-        Err(Unrecorded::Closed(status)) => Err(closed(&run, status)),
+        Err(Unrecorded::NoSuchRun) => Err(RunError::NoSuchRun(run)),
+        Err(Unrecorded::Closed(status)) => Err(RunError::closed(&run, status)),
     }
 }

@@ -1,164 +1,149 @@
-//! Recording facts of a run: all of them or none.
+//! Recording facts about a run, such as its progress, its findings and the files that it has seen.
 
 use std::collections::BTreeMap;
 
+use super::references::{self, ReferenceError};
 use super::restore::{Restored, encode, restore};
 use super::workspace::Workspace;
-use super::{Error, Result, append, checkpoint, closed};
-use crate::ledger::runs::recording::Append;
+use super::{RunError, RunResult, append, checkpoint};
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::{Name, RunId};
-use crate::model::report::{Component, Dependency, Retraction};
-use crate::model::text::WireName;
+use crate::model::report::Dependency;
 use crate::recovery::state::{Progress, State};
 use crate::recovery::{cadence, cautions};
 use crate::store::Store;
 
 const MAX_STATE_BYTES: usize = 32 * 1024 * 1024;
+/// A state that is at its limit may still grow by this much at a time, so that a small fact such as
+/// a risk or a retraction can always be recorded.
+const GROWTH_ALWAYS_ALLOWED_BYTES: usize = 1024;
 const MAX_WARNINGS: usize = 5;
 
+/// The result of recording a batch of facts.
 pub struct Recorded {
-    /// Of the last fact.
+    /// The sequence of the last fact's event.
     pub sequence: u64,
+    /// The run's progress after the batch.
     pub progress: Progress,
+    /// What looked wrong in the facts, though they were recorded.
     pub warnings: Vec<String>,
 }
 
-/// Each fact has the words that say where it came from, such as "line 3: ".
+/// Why a batch of facts was not recorded. A `location` is the prefix that came with the bad fact.
+#[derive(Debug, thiserror::Error)]
+enum RecordError {
+    #[error("{location}{source} (nothing was recorded)")]
+    BadReference { location: String, source: ReferenceError },
+    #[error("{location}{excess}; raise it with `progress total=N` (nothing was recorded)")]
+    ExceedsTotal { location: String, excess: String },
+    #[error("a run's state can be 32 MiB at most; go on in a child run")]
+    StateTooLarge,
+}
+
+impl From<RecordError> for RunError {
+    fn from(error: RecordError) -> Self {
+        match error {
+            RecordError::BadReference { .. } | RecordError::ExceedsTotal { .. } => {
+                Self::bad_input(error)
+            }
+            RecordError::StateTooLarge => Self::refused(error),
+        }
+    }
+}
+
+/// Records all of the facts or none of them, and then takes a checkpoint if one is due.
+///
+/// Each fact comes with its location in the caller's input, such as `"line 3: "`, which prefixes
+/// any error or warning about it.
 pub fn record(
     store: &Store,
     workspace: &Workspace,
     run: &RunId,
     origin: Origin,
-    given: Vec<(String, Fact)>,
-) -> Result<Recorded> {
-    let (restored, timestamp) = {
-        let snapshot = store.ledger().snapshot()?;
-        (restore(&*snapshot, run)?, snapshot.now())
-    };
-    let Restored { run: row, head, mut state, mut tail } = restored;
+    located_facts: Vec<(String, Fact)>,
+) -> RunResult<Recorded> {
+    let snapshot = store.ledger().snapshot()?;
+    let Restored { run: row, head, mut state, mut tail } = restore(&*snapshot, run)?;
+    let timestamp = snapshot.now();
+    drop(snapshot);
     if !row.is_open() {
-        return Err(closed(run, row.status));
+        return Err(RunError::closed(run, row.status));
     }
-    let (size, mut facts, mut warnings) = (encode(&state)?.len(), Vec::new(), Vec::new());
-    for ((place, mut fact), sequence) in given.into_iter().zip(head.sequence + 1..) {
-        let refuse = |why| Error::Mistaken(format!("{place}{why} (nothing was recorded)"));
-        complete(&mut fact, &state, workspace).map_err(refuse)?;
+
+    // Each fact is applied to this copy of the state, so that the next is checked against it.
+    let size_before = encode(&state)?.len();
+    let mut facts = Vec::new();
+    let mut warnings = Vec::new();
+    for ((location, mut fact), sequence) in located_facts.into_iter().zip(head.sequence + 1..) {
+        if let Err(source) = references::resolve(&mut fact, &state, workspace) {
+            return Err(RecordError::BadReference { location, source }.into());
+        }
         if warnings.len() < MAX_WARNINGS {
-            warnings.extend(cautions::about(&fact, &state).map(|why| format!("{place}{why}")));
+            let cautions = cautions::about(&fact, &state);
+            warnings.extend(cautions.map(|caution| format!("{location}{caution}")));
         }
         let event =
             Event { run_id: run.clone(), sequence, prev_hash: None, timestamp, origin, fact };
-        let finished = (state.progress.finished(), state.progress.total);
+        let counts_before = counts(&state);
         state.apply(&event);
-        if let Some(why) = state
-            .progress
-            .excess()
-            .filter(|_| finished != (state.progress.finished(), state.progress.total))
+        if counts(&state) != counts_before
+            && let Some(excess) = state.progress.excess()
         {
-            return Err(refuse(format!("{why}; raise it with `progress total=N`")));
+            return Err(RecordError::ExceedsTotal { location, excess }.into());
         }
         tail.facts += u64::from(event.fact.is_of_state());
         facts.push(event.fact);
     }
-    // A full state still takes what hardly adds to it, such as a risk or a retraction.
-    if encode(&state)?.len() > MAX_STATE_BYTES.max(size + 1024) {
-        return Err(Error::Refused(
-            "a run's state can be 32 MiB at most; go on in a child run".into(),
-        ));
+    if encode(&state)?.len() > MAX_STATE_BYTES.max(size_before + GROWTH_ALWAYS_ALLOWED_BYTES) {
+        return Err(RecordError::StateTooLarge.into());
     }
-    let due = cadence::due(&facts, &state, tail);
-    let command = Append { run: run.clone(), origin, facts, seen: None };
-    let sequence = append(store, command)?.unwrap_or(head.sequence);
-    if let Some(trigger) = due {
-        // The facts are durable. To fail now would have them recorded twice, and the next fact tries again.
+
+    let checkpoint_due = cadence::due(&facts, &state, tail);
+    let sequence = append(store, run, origin, facts)?.unwrap_or(head.sequence);
+    if let Some(trigger) = checkpoint_due {
+        // A failure is ignored, because the facts are already durable and the caller would record
+        // them again. The next batch tries the checkpoint anew.
         let _ = checkpoint::take(store, run, trigger, None);
     }
     Ok(Recorded { sequence, progress: state.progress, warnings })
 }
 
-/// Measures the files that a fact names, and checks what it refers to.
-fn complete(
-    fact: &mut Fact,
-    state: &State,
-    workspace: &Workspace,
-) -> std::result::Result<(), String> {
-    let cited = match fact {
-        Fact::EvidenceAdded(it) => it.source.iter_mut().collect(),
-        Fact::FindingAdded(it) => it.evidence.iter_mut().collect(),
-        Fact::DecisionCreated(it) => it.evidence.iter_mut().collect(),
-        Fact::PlanUpsert { units, .. } => {
-            units.iter_mut().flat_map(|it| &mut it.evidence).collect()
-        }
-        Fact::ReportRetracted(Retraction { component: Component::File, id, .. }) => vec![id],
-        _ => Vec::new(),
-    };
-    // A file is cited as it was recorded: from the working directory.
-    for name in cited.into_iter().filter(|_| !state.files.0.is_empty()) {
-        let is_another = |component: &Component| {
-            *component != Component::File && state.find(*component, name).is_some()
-        };
-        if !Component::ALL.iter().any(is_another)
-            && let Some(file) =
-                workspace.name(name.as_str()).ok().filter(|it| state.files.0.contains_key(it))
-        {
-            *name = file;
-        }
-    }
-    match fact {
-        Fact::FileObserved(file) => {
-            file.path = workspace.name(file.path.as_str())?;
-            file.sha256 = workspace.keep(&file.path, file.sha256)?;
-            if file.sha256.is_none() && state.files.get(&file.path).is_none() {
-                return Err(format!("there is no file {}", file.path));
-            }
-        }
-        Fact::DependencyDeclared(Dependency { path: Some(path), checksum, .. }) => {
-            *path = workspace.name(path.as_str())?;
-            let digest =
-                workspace.digest(path)?.ok_or_else(|| format!("there is no file {path}"))?;
-            let measured = digest.to_string();
-            if checksum.as_ref().is_some_and(|given| {
-                !given.trim_start_matches("sha256:").eq_ignore_ascii_case(&measured)
-            }) {
-                return Err(format!("the SHA-256 of {path} is not the checksum that was given"));
-            }
-            *checksum = Some(measured);
-        }
-        Fact::ReportRetracted(Retraction { component, id, .. })
-            if state.find(*component, id).is_none() =>
-        {
-            return Err(format!(
-                "the run has no {component} '{id}' that could be retracted; `continuum inspect` shows what it has"
-            ));
-        }
-        _ => {}
-    }
-    Ok(())
+/// Returns how many units of work are finished, and how many there are in all.
+fn counts(state: &State) -> (u64, Option<u64>) {
+    (state.progress.finished(), state.progress.total)
 }
 
-/// Declares the dependencies that are new or at another version.
+/// Records the version of each dependency that the run does not yet have at that version.
 pub fn declare(
     store: &Store,
     run: &RunId,
     origin: Origin,
-    env: &BTreeMap<Name, String>,
-) -> Result<()> {
-    if env.is_empty() {
+    versions: &BTreeMap<Name, String>,
+) -> RunResult<()> {
+    if versions.is_empty() {
         return Ok(());
     }
     let state = restore(&*store.ledger().snapshot()?, run)?.state;
-    let declaration = |(resource, version): (&Name, &String)| {
-        let (resource, version) = (resource.clone(), Some(version.clone()));
-        let declared = match state.external_dependencies.get(&resource).cloned() {
-            Some(old) if old.version == version || old.checksum == version => return None,
-            Some(old) => {
-                Dependency { version, checksum: old.checksum.filter(|_| old.path.is_some()), ..old }
-            }
-            None => Dependency { resource, kind: None, version, checksum: None, path: None },
-        };
-        Some(Fact::DependencyDeclared(declared))
+    let facts = versions
+        .iter()
+        .filter_map(|(resource, version)| changed_dependency(&state, resource, version))
+        .map(Fact::DependencyDeclared)
+        .collect();
+    append(store, run, origin, facts)?;
+    Ok(())
+}
+
+/// Returns the dependency at `version`, unless the state has that as its version or its checksum.
+fn changed_dependency(state: &State, resource: &Name, version: &str) -> Option<Dependency> {
+    let version = Some(version.to_owned());
+    let Some(known) = state.external_dependencies.get(resource).cloned() else {
+        let resource = resource.clone();
+        return Some(Dependency { resource, kind: None, version, checksum: None, path: None });
     };
-    let facts = env.iter().filter_map(declaration).collect();
-    append(store, Append { run: run.clone(), origin, facts, seen: None }).map(drop)
+    if known.version == version || known.checksum == version {
+        return None;
+    }
+    // A checksum that was measured from a file is kept. Any other belonged to the old version.
+    let checksum = known.checksum.filter(|_| known.path.is_some());
+    Some(Dependency { version, checksum, ..known })
 }

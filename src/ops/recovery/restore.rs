@@ -1,10 +1,18 @@
-//! Reading a run's state: from its newest checkpoint and the facts since, or from its first event.
+//! Reading a run's state from the store.
+//!
+//! The state is a fold of the run's events. There are three ways to get it, each slower than the
+//! one before and trusting less:
+//!
+//! - [`restore`] loads the newest checkpoint, and applies the facts since.
+//! - [`state_at`] uses no checkpoint, and folds the index of the facts that make up the state.
+//! - [`replay`] uses no index either, and folds the chain itself, checking every link.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{Error, Result};
+use super::{RunError, RunResult};
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::{Flaw, Head, Sealed, Violation, check_end, follow};
 use crate::model::digest::Digest;
@@ -16,136 +24,180 @@ use crate::recovery::cadence::Tail;
 use crate::recovery::state::State;
 use crate::store::{Listing, Snapshot};
 
+/// A run with its current state.
 pub struct Restored {
     pub run: Run,
     pub head: Head,
     pub state: State,
+    /// What has happened since the run's newest checkpoint.
     pub tail: Tail,
 }
 
-/// A checkpoint as people see it. Its event's hash seals it, and through the fingerprint its state.
+/// A checkpoint with the id, the time and the hash of its event, as it is shown to people.
 #[derive(Clone, Serialize)]
-pub struct Sealing {
+pub struct SealedCheckpoint {
     pub checkpoint_id: String,
     #[serde(flatten)]
     pub checkpoint: Checkpoint,
     pub created_at: Timestamp,
+    /// The hash of the checkpoint's event. It covers the state too, through the state's fingerprint.
     pub integrity_hash: Digest,
 }
 
-impl Sealing {
-    fn of(event: Event, hash: Digest) -> Option<Self> {
+impl SealedCheckpoint {
+    /// Returns `None` if the event is not a checkpoint.
+    fn from_event(event: Event, hash: Digest) -> Option<Self> {
         let Fact::StateCheckpointed(checkpoint) = event.fact else { return None };
         let checkpoint_id = format!("checkpoint_{}", hex::encode(&hash.0[..16]));
         Some(Self { checkpoint_id, checkpoint, created_at: event.timestamp, integrity_hash: hash })
     }
 }
 
-pub fn find(snapshot: &Snapshot, run: &RunId) -> Result<(Run, Head)> {
+/// Returns a run's row and the head of its chain. A run that has only one of the two is damaged,
+/// except for the system run, which is a chain with no row.
+pub fn find(snapshot: &Snapshot, run: &RunId) -> RunResult<(Run, Head)> {
     match (snapshot.run(run)?, snapshot.head(run)?) {
-        (Some(run), Some(head)) => Ok((run, head)),
-        (row, head) if run.is_system() || row.is_none() && head.is_none() => {
-            Err(Error::NoSuchRun(run.clone()))
+        (Some(row), Some(head)) => Ok((row, head)),
+        (None, None) => Err(RunError::NoSuchRun(run.clone())),
+        _ if run.is_system() => Err(RunError::NoSuchRun(run.clone())),
+        _ => {
+            let violation = Violation::new(Flaw::IndexDrift, "the run lacks its row or its head");
+            Err(violation.at(run, 1).into())
         }
-        _ => Err(Violation::new(Flaw::IndexDrift, "the run lacks its row or its head")
-            .at(run, 1)
-            .into()),
     }
 }
 
-fn open(run: &RunId, fact: StoreResult<(u64, Sealed)>) -> StoreResult<(Event, Digest)> {
-    let (sequence, sealed) = fact?;
+/// Decodes an entry of the index of facts, and checks that it is the event that the index names.
+/// Returns the event with its hash.
+fn open_indexed(run: &RunId, entry: StoreResult<(u64, Sealed)>) -> StoreResult<(Event, Digest)> {
+    let (sequence, sealed) = entry?;
     let event = sealed.open().map_err(|violation| violation.at(run, sequence))?;
-    match (&event.run_id, event.sequence) == (run, sequence) {
-        true => Ok((event, sealed.hash)),
-        false => Err(Violation::missing(run, sequence).into()),
+    if event.run_id != *run || event.sequence != sequence {
+        return Err(Violation::missing(run, sequence).into());
     }
+    Ok((event, sealed.hash))
 }
 
-fn facts<'a>(snapshot: &'a Snapshot, run: &'a RunId, after: u64) -> Listing<'a, Event> {
-    Box::new(snapshot.facts(run, after).map(move |fact| Ok(open(run, fact)?.0)))
+/// Lists the events after the sequence `after` that make up the run's state.
+fn state_events<'a>(snapshot: &'a Snapshot, run: &'a RunId, after: u64) -> Listing<'a, Event> {
+    let entries = snapshot.facts(run, after);
+    Box::new(entries.map(move |entry| open_indexed(run, entry).map(|(event, _)| event)))
 }
 
-/// Every event of the chain, with every link checked and then the end.
+/// Lists every event of a run, each with the head of the chain up to it. Every link is checked, and
+/// if the chain does not end at the stored head, the last item is an error.
 pub fn chain<'a>(snapshot: &'a Snapshot, run: &'a RunId) -> Listing<'a, (Event, Head)> {
-    let (mut events, mut head) = (Some(snapshot.events(Some(run), 0)), None);
+    let mut events = Some(snapshot.events(Some(run), 0));
+    let mut head = None;
     Box::new(std::iter::from_fn(move || match events.as_mut()?.next() {
-        Some(event) => Some(event.and_then(|(sequence, sealed)| {
-            Ok((follow(run, &mut head, &sealed)?, Head { sequence, hash: sealed.hash }))
+        Some(entry) => Some(entry.and_then(|(sequence, sealed)| {
+            let event = follow(run, &mut head, &sealed)?;
+            Ok((event, Head { sequence, hash: sealed.hash }))
         })),
         None => {
             events = None;
-            snapshot.head(run).and_then(|end| Ok(check_end(run, head, end)?)).err().map(Err)
+            let checked = snapshot.head(run).and_then(|end| Ok(check_end(run, head, end)?));
+            checked.err().map(Err)
         }
     }))
 }
 
-pub fn sealing_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<Sealing> {
-    let found = snapshot.facts(run, sequence.saturating_sub(1)).next().map(|fact| open(run, fact));
-    let found = found.transpose()?.filter(|(event, _)| event.sequence == sequence);
-    Ok(found
-        .and_then(|(event, hash)| Sealing::of(event, hash))
-        .ok_or_else(|| Violation::missing(run, sequence))?)
+/// Returns the checkpoint whose event has this sequence. Its absence is damage.
+pub(super) fn checkpoint_at(
+    snapshot: &Snapshot,
+    run: &RunId,
+    sequence: u64,
+) -> StoreResult<SealedCheckpoint> {
+    if let Some(entry) = snapshot.facts(run, sequence.saturating_sub(1)).next() {
+        let (event, hash) = open_indexed(run, entry)?;
+        if event.sequence == sequence
+            && let Some(checkpoint) = SealedCheckpoint::from_event(event, hash)
+        {
+            return Ok(checkpoint);
+        }
+    }
+    Err(Violation::missing(run, sequence).into())
 }
 
-/// Oldest first.
-pub fn history(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<Sealing>> {
-    let sealing = |fact| open(run, fact).map(|(event, hash)| Sealing::of(event, hash)).transpose();
-    snapshot.facts(run, 0).filter_map(sealing).collect()
+/// Returns all of a run's checkpoints, oldest first.
+pub fn history(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<SealedCheckpoint>> {
+    let mut checkpoints = Vec::new();
+    for entry in snapshot.facts(run, 0) {
+        let (event, hash) = open_indexed(run, entry)?;
+        checkpoints.extend(SealedCheckpoint::from_event(event, hash));
+    }
+    Ok(checkpoints)
 }
 
-pub fn restore(snapshot: &Snapshot, run: &RunId) -> Result<Restored> {
+/// Returns a run with its current state, from its newest checkpoint and the facts since.
+pub fn restore(snapshot: &Snapshot, run: &RunId) -> RunResult<Restored> {
     let (run, head) = find(snapshot, run)?;
     let mut tail = Tail { facts: 0, age: run.created_at.until(snapshot.now()), completed: 0 };
-    let (mut state, mut after) = (State::default(), 0);
+    let mut state = State::default();
+    let mut covered_through = 0;
     if let Some(sequence) = run.checkpoint {
-        let Sealing { checkpoint, created_at, .. } = sealing_at(snapshot, &run.run_id, sequence)?;
-        let stored = snapshot.state(&run.run_id)?;
-        Run { fingerprint: Some(checkpoint.fingerprint), ..run.clone() }
-            .check_state(stored.as_deref())?;
-        state = serde_json::from_slice(&stored.unwrap_or_default()).map_err(|error| {
-            StoreError::DamagedAttachment(format!("a checkpoint cannot be read: {error}"))
-        })?;
-        after = checkpoint.source_sequence;
-        (tail.age, tail.completed) = (created_at.until(snapshot.now()), checkpoint.completed);
+        let sealed = checkpoint_at(snapshot, &run.run_id, sequence)?;
+        state = stored_state(snapshot, &run, &sealed.checkpoint)?;
+        covered_through = sealed.checkpoint.source_sequence;
+        tail.age = sealed.created_at.until(snapshot.now());
+        tail.completed = sealed.checkpoint.completed;
     }
     let mut was_rewound = false;
-    for event in facts(snapshot, &run.run_id, after) {
+    for event in state_events(snapshot, &run.run_id, covered_through) {
         let event = event?;
         was_rewound |= matches!(event.fact, Fact::RunRestored { .. });
         tail.facts += u64::from(!matches!(event.fact, Fact::StateCheckpointed(_)));
         state.apply(&event);
     }
+    // A rewind can go back to before the checkpoint, so only a fold from the start can follow it.
     if was_rewound {
         state = state_at(snapshot, &run.run_id, head.sequence)?;
     }
     Ok(Restored { run, head, state, tail })
 }
 
-/// What the run's events up to `sequence` fold to, with no checkpoint's help.
-pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<State> {
-    fold(|| facts(snapshot, run, 0), sequence)
+/// Loads the state that was stored with the run's newest checkpoint. It is checked against the
+/// fingerprint in the checkpoint's event, since no hash covers the one in the run's row.
+fn stored_state(snapshot: &Snapshot, run: &Run, checkpoint: &Checkpoint) -> StoreResult<State> {
+    let stored = snapshot.state(&run.run_id)?;
+    let as_logged = Run { fingerprint: Some(checkpoint.fingerprint), ..run.clone() };
+    as_logged.check_state(stored.as_deref())?;
+    serde_json::from_slice(&stored.unwrap_or_default()).map_err(|error| {
+        StoreError::DamagedAttachment(format!("a checkpoint cannot be read: {error}"))
+    })
 }
 
-/// It reads the events twice: first to learn which states a restore will go back to.
-fn fold<'a>(events: impl Fn() -> Listing<'a, Event>, upto: u64) -> StoreResult<State> {
-    let events =
-        || events().take_while(|event| event.as_ref().map_or(true, |it| it.sequence <= upto));
-    let mut targets = Vec::new();
+/// Returns the run's state as it was after the event `sequence`. No checkpoint is used.
+pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<State> {
+    fold(|| state_events(snapshot, run, 0), sequence)
+}
+
+/// Folds the events up to the sequence `through` into a state.
+///
+/// The events are listed twice. The first pass finds the sequences that rewinds go back to, so that
+/// the second pass need keep a copy of the state only at those.
+fn fold<'a>(list_events: impl Fn() -> Listing<'a, Event>, through: u64) -> StoreResult<State> {
+    let is_past_end =
+        |event: &StoreResult<Event>| event.as_ref().is_ok_and(|event| event.sequence > through);
+    let events = || list_events().take_while(|event| !is_past_end(event));
+
+    let mut rewind_targets = Vec::new();
     for event in events() {
         if let Fact::RunRestored { source_sequence, .. } = event?.fact {
-            targets.push(source_sequence);
+            rewind_targets.push(source_sequence);
         }
     }
-    targets.sort_by_key(|target| std::cmp::Reverse(*target));
-    let (mut state, mut kept) = (State::default(), HashMap::new());
+    rewind_targets.sort_by_key(|target| Reverse(*target));
+
+    let mut state = State::default();
+    let mut earlier_states = HashMap::new();
     for event in events() {
         let event = event?;
-        while let Some(target) = targets.pop_if(|target| *target < event.sequence) {
-            kept.entry(target).or_insert_with(|| state.clone());
+        while let Some(target) = rewind_targets.pop_if(|target| *target < event.sequence) {
+            earlier_states.entry(target).or_insert_with(|| state.clone());
         }
         if let Fact::RunRestored { source_sequence, .. } = event.fact
-            && let Some(earlier) = kept.get(&source_sequence)
+            && let Some(earlier) = earlier_states.get(&source_sequence)
         {
             state.rewind(earlier.clone(), source_sequence);
         }
@@ -154,46 +206,64 @@ fn fold<'a>(events: impl Fn() -> Listing<'a, Event>, upto: u64) -> StoreResult<S
     Ok(state)
 }
 
+/// Encodes a state as a checkpoint stores it. The state's fingerprint is the digest of these bytes.
 pub fn encode(state: &State) -> StoreResult<Vec<u8>> {
     serde_json::to_vec(state).map_err(|error| {
         StoreError::Unavailable(format!("the state could not be encoded: {error}"))
     })
 }
 
-/// The first checkpoint with this version.
-pub fn version(snapshot: &Snapshot, run: &RunId, version: u64) -> Result<Checkpoint> {
-    find(snapshot, run)?;
-    let found = history(snapshot, run)?.into_iter().find(|it| it.checkpoint.version == version);
-    found.map(|it| it.checkpoint).ok_or_else(|| {
-        Error::Mistaken(format!(
-            "the run '{run}' has no version {version}; `continuum history` lists them"
-        ))
-    })
+#[derive(Debug, thiserror::Error)]
+#[error("the run '{run}' has no version {version}; `continuum history` lists them")]
+struct NoSuchVersion {
+    run: RunId,
+    version: u64,
 }
 
+/// Returns the run's first checkpoint with this version. Checkpoints of an unchanged state share one.
+pub fn version(snapshot: &Snapshot, run: &RunId, version: u64) -> RunResult<Checkpoint> {
+    find(snapshot, run)?;
+    history(snapshot, run)?
+        .into_iter()
+        .map(|sealed| sealed.checkpoint)
+        .find(|checkpoint| checkpoint.version == version)
+        .ok_or_else(|| RunError::bad_input(NoSuchVersion { run: run.clone(), version }))
+}
+
+/// A state that was rebuilt from the chain alone.
 pub struct Replay {
     pub state: State,
+    /// How many events were folded.
     pub events: u64,
-    /// The newest checkpoint among them, and whether they fold to what it seals.
+    /// The newest checkpoint among those events, and whether the events that it covers really fold
+    /// to the state that it has the fingerprint of.
     pub compared: Option<(Checkpoint, bool)>,
 }
 
-/// Folds the chain itself, trusting no index and no stored state.
-pub fn replay(snapshot: &Snapshot, run: &RunId, upto: Option<u64>) -> Result<Replay> {
-    let events = find(snapshot, run)?.1.sequence.min(upto.unwrap_or(u64::MAX));
-    let all = || Box::new(chain(snapshot, run).map(|event| Ok(event?.0))) as Listing<'_, Event>;
-    let mut newest = None;
-    for event in all() {
+/// Rebuilds a run's state from its chain, up to the sequence `through` or else to the end. No index
+/// and no stored state is trusted.
+pub fn replay(snapshot: &Snapshot, run: &RunId, through: Option<u64>) -> RunResult<Replay> {
+    let (_, head) = find(snapshot, run)?;
+    let events = head.sequence.min(through.unwrap_or(u64::MAX));
+    let list_events = || -> Listing<'_, Event> {
+        Box::new(chain(snapshot, run).map(|link| link.map(|(event, _)| event)))
+    };
+    let mut newest_checkpoint = None;
+    for event in list_events() {
         if let Event { fact: Fact::StateCheckpointed(checkpoint), sequence, .. } = event?
             && sequence <= events
         {
-            newest = Some(checkpoint);
+            newest_checkpoint = Some(checkpoint);
         }
     }
-    let compared = newest.map(|checkpoint| {
-        let is_same =
-            Digest::of(&encode(&fold(all, checkpoint.source_sequence)?)?) == checkpoint.fingerprint;
-        StoreResult::Ok((checkpoint, is_same))
-    });
-    Ok(Replay { state: fold(all, events)?, events, compared: compared.transpose()? })
+    let state = fold(list_events, events)?;
+    let compared = match newest_checkpoint {
+        Some(checkpoint) => {
+            let rebuilt = fold(list_events, checkpoint.source_sequence)?;
+            let is_same = Digest::of(&encode(&rebuilt)?) == checkpoint.fingerprint;
+            Some((checkpoint, is_same))
+        }
+        None => None,
+    };
+    Ok(Replay { state, events, compared })
 }

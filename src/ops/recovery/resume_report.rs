@@ -1,39 +1,47 @@
-//! A verdict with the world that it was given for, and its JSON.
+//! The answer to "may this run resume?", and its JSON for `continuum resume` and for webhooks.
 
 use serde_json::{Value, json};
 
-use super::Result;
-use super::assess::{Answer, Question, Relative, assess};
+use super::RunResult;
+use super::assess::{AssessmentOutcome, Question, Relative, assess};
 use crate::model::report::Mode;
 use crate::recovery::assessment::Assessment;
 use crate::recovery::contract::{Contract, rationale};
 use crate::recovery::repair::Repair;
-use crate::recovery::state::Counters;
+use crate::recovery::state::{Counters, State};
 use crate::recovery::validation::{World, pinning_drift};
 use crate::store::{Progress, Snapshot};
 
+/// The outcome of assessing a run, with the versions that it was assessed against.
 pub struct ResumeReport {
     pub world: World,
-    pub answer: Answer,
+    pub answer: AssessmentOutcome,
 }
 
 impl ResumeReport {
+    /// Assesses a run.
     pub fn new(
         snapshot: &Snapshot,
-        question: &Question<'_>,
+        request: &Question<'_>,
         progress: &dyn Progress,
-    ) -> Result<Self> {
-        Ok(Self { world: question.world.clone(), answer: assess(snapshot, question, progress)? })
+    ) -> RunResult<Self> {
+        Ok(Self { world: request.world.clone(), answer: assess(snapshot, request, progress)? })
     }
 
-    /// `None` if the log cannot be believed.
+    /// Returns the assessment of the run itself, or `None` if the log is damaged.
     pub fn root(&self) -> Option<&Assessment> {
-        self.answer.as_ref().ok().map(|verdict| &verdict.root)
+        self.answer.as_ref().ok().map(|family| &family.root)
     }
 
+    /// Returns the run's state, or `None` if the log is damaged.
+    pub fn state(&self) -> Option<&State> {
+        self.root().map(|root| &root.case.state)
+    }
+
+    /// Returns the mode, the contract and the repairs, which a report has even if the log is damaged.
     pub fn parts(&self) -> (Mode, &Contract, &[Repair]) {
         match &self.answer {
-            Ok(verdict) => (verdict.root.mode(), &verdict.contract, &verdict.root.repairs),
+            Ok(family) => (family.root.mode(), &family.contract, &family.root.repairs),
             Err(damage) => {
                 (damage.repair.mode, &damage.contract, std::slice::from_ref(&damage.repair))
             }
@@ -42,47 +50,60 @@ impl ResumeReport {
 
     pub fn json(&self) -> Value {
         let (mode, contract, repairs) = self.parts();
-        let verdict = self.answer.as_ref().ok();
-        let descendants = || verdict.iter().flat_map(|it| &it.descendants);
-        let blocked = descendants().filter(|it| it.assessment.mode() != Mode::Resume).map(
-            |Relative { assessment, .. }| {
-                format!(
-                    "'{}' is at {}: {}",
-                    assessment.case.run.run_id,
-                    assessment.mode(),
-                    rationale(&assessment.repairs).join("; ")
-                )
-            },
-        );
+        let family = self.answer.as_ref().ok();
+        let state = self.state();
+        let descendants = family.map_or(&[][..], |family| &family.descendants);
+        let children: Vec<_> =
+            descendants.iter().filter(|descendant| descendant.depth == 1).map(relative).collect();
+        let family_rationale: Vec<_> = descendants
+            .iter()
+            .filter_map(|descendant| why_blocked(&descendant.assessment))
+            .collect();
+        let pins: Option<Vec<_>> =
+            state.map(|state| state.pins.current().map(|pin| &pin.what).collect());
         json!({
             "run_id": contract.run_id,
-            "goal": verdict.map(|it| &it.root.case.state.goal.description),
+            "goal": state.map(|state| &state.goal.description),
             "mode": mode,
             "safe": mode == Mode::Resume,
             "rationale": rationale(repairs),
             "next_allowed_action": contract.next_allowed_action,
             "repairs": contract.required_actions,
             "human_steps": contract.human_steps,
-            "progress": verdict.map(|it| Counters::from(&it.root.case.state.progress)),
-            "children": Vec::from_iter(descendants().filter(|it| it.depth == 1).map(relative)),
-            "family_rationale": Vec::from_iter(blocked),
+            "progress": state.map(|state| Counters::from(&state.progress)),
+            "children": children,
+            "family_rationale": family_rationale,
             "pinning_drift": self.drift(),
-            "constraint_pins": verdict.map(|it| Vec::from_iter(it.root.case.state.pins.current().map(|pin| &pin.what))),
+            "constraint_pins": pins,
             "informed_retry": contract.informed_retry,
-            "integrity": verdict.map(|it| it.integrity),
+            "integrity": family.map(|family| family.integrity),
             "contract": contract,
         })
     }
 
+    /// Describes each difference between the versions that the run pinned and those given now.
     pub fn drift(&self) -> Vec<String> {
-        self.answer
-            .as_ref()
-            .map_or(Vec::new(), |it| pinning_drift(&it.root.case.run.pinning, &self.world))
+        match self.root() {
+            Some(root) => pinning_drift(&root.case.run.pinning, &self.world),
+            None => Vec::new(),
+        }
     }
 }
 
+/// Says why a run may not simply resume. Returns `None` if it may.
+fn why_blocked(assessment: &Assessment) -> Option<String> {
+    let mode = assessment.mode();
+    if mode == Mode::Resume {
+        return None;
+    }
+    let reasons = rationale(&assessment.repairs).join("; ");
+    Some(format!("'{}' is at {mode}: {reasons}", assessment.case.run.run_id))
+}
+
+/// Returns the JSON for one run of a family.
 pub fn relative(Relative { assessment, depth }: &Relative) -> Value {
-    let (case, mode) = (&assessment.case, assessment.mode());
+    let case = &assessment.case;
+    let mode = assessment.mode();
     json!({
         "run_id": case.run.run_id,
         "status": case.run.status,

@@ -1,4 +1,8 @@
-//! The files that a run observes, and the copies that a rewind puts back.
+//! The project's files as a run sees them: how they are named and hashed, and the copies from which
+//! a rewind puts them back.
+//!
+//! An agent chooses which files are observed, and an operator's rewind later writes them. So an
+//! agent must not be able to steer a rewind outside the project, or at the gateway's own files.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -11,86 +15,116 @@ use crate::model::ids::Name;
 use crate::ops::files::{MAX_COPY_BYTES, measure, permissions_of, replace};
 use crate::recovery::validation::Sight;
 
-/// In the home. Each copy is named by its digest, and has its file's permissions.
-const COPIES: &str = "file-snapshots";
+/// The directory in the home that holds the copies. Each copy is named by its digest, and has the
+/// permissions of its original.
+const COPIES_DIRECTORY: &str = "file-snapshots";
 
-type Tried<T> = Result<T, String>;
+/// Why a file cannot be named, read or put back. Where a message says "it", the caller names the file.
+#[derive(Debug, thiserror::Error)]
+pub enum WorkspaceError {
+    #[error("{path}: {source}")]
+    Io { path: String, source: io::Error },
+    #[error("{0} is not among the project's own files, as the gateway sees them")]
+    NotNameable(String),
+    #[error("{} is too long, or is not plain text in NFC; rename it", .0.display())]
+    UnusableName(PathBuf),
+    #[error("the copy that was kept is damaged")]
+    DamagedCopy,
+    #[error("no copy was kept; one is made of files up to 10 MiB, in the home that recorded them")]
+    NoCopy(#[source] io::Error),
+    #[error("it is one of the gateway's own files")]
+    Protected,
+    #[error("it is not among the project's own files, under {}", .0.display())]
+    OutsideProject(PathBuf),
+    #[error("it is not a regular file")]
+    NotRegularFile,
+    #[error(transparent)]
+    NotPutBack(io::Error),
+}
 
+impl WorkspaceError {
+    fn io(path: impl ToString, source: io::Error) -> Self {
+        Self::Io { path: path.to_string(), source }
+    }
+}
+
+/// The directories that a run's files are in, and the limits on which files may be written.
 #[derive(Clone)]
 pub struct Workspace {
-    /// Files inside it are named from here, so that it can be moved.
+    /// The project's root, or an empty path if there is none. Files under it are named relative to
+    /// it, so that the project can be moved.
     pub project: PathBuf,
-    /// A rewind writes nowhere else.
+    /// The only directory under which a rewind writes.
     pub bounds: PathBuf,
+    /// The gateway's home, which holds the copies.
     home: PathBuf,
-    /// The ledger and the config, wherever they are. What stands beside them begins with their names.
-    own_files: Vec<PathBuf>,
-    /// Its user is elsewhere, and may name only what a rewind could write.
+    /// The ledger and the config, wherever they are. Each is matched as a prefix, which also covers
+    /// the files beside it that add a suffix to its name.
+    protected_files: Vec<PathBuf>,
+    /// Whether the caller is remote, and so may name only the files that a rewind could write.
     is_confined: bool,
 }
 
-/// With every link resolved but one at the end, as far as the path exists.
-fn resolved(path: &Path) -> PathBuf {
-    let (existing, real) = (path.ancestors().skip(1))
-        .find_map(|ancestor| Some((ancestor, ancestor.canonicalize().ok()?)))
-        .unwrap_or((Path::new(""), PathBuf::new()));
-    real.join(path.strip_prefix(existing).unwrap_or(path))
-}
-
 impl Workspace {
-    /// Without a `project`, files have their whole paths, and a rewind keeps to the working directory.
-    pub fn new(home: &Path, project: Option<&Path>, own_files: &[&Path]) -> io::Result<Self> {
-        let real = |path: &Path| path.canonicalize().unwrap_or(path.to_owned());
-        let bounds = project.map_or_else(std::env::current_dir, |project| Ok(real(project)))?;
+    /// Without a `project`, files are named by their absolute paths, and a rewind writes only under
+    /// the working directory.
+    pub fn new(home: &Path, project: Option<&Path>, protected_files: &[&Path]) -> io::Result<Self> {
+        let bounds = match project {
+            Some(project) => canonical(project),
+            None => std::env::current_dir()?,
+        };
         Ok(Self {
-            project: project.map(real).unwrap_or_default(),
+            project: project.map(canonical).unwrap_or_default(),
             bounds,
-            home: real(home),
-            own_files: own_files.iter().map(|it| real(it)).collect(),
+            home: canonical(home),
+            protected_files: protected_files.iter().copied().map(canonical).collect(),
             is_confined: false,
         })
     }
 
-    /// For an agent on the gateway's port, whose paths start at the project.
+    /// Returns the workspace for an agent that calls on the gateway's port. Such an agent's relative
+    /// paths start at the project, and the files that hold `secrets` are protected too.
     pub fn confined(&self, secrets: impl Iterator<Item = PathBuf>) -> Self {
         let secrets = secrets.map(|path| path.canonicalize().unwrap_or(path));
-        let own_files = self.own_files.iter().cloned().chain(secrets).collect();
-        Self { own_files, is_confined: true, ..self.clone() }
+        let protected_files = self.protected_files.iter().cloned().chain(secrets).collect();
+        Self { protected_files, is_confined: true, ..self.clone() }
     }
 
-    /// Where a relative path starts.
-    fn base(&self) -> io::Result<PathBuf> {
-        if self.is_confined { Ok(self.bounds.clone()) } else { std::env::current_dir() }
-    }
-
-    /// Links stay in a path's name, so that it is followed anew each time.
-    pub fn name(&self, given: &str) -> Tried<Name> {
-        let name = self.name_anywhere(given)?;
-        match self.is_confined && self.check_writable(&name).is_err() {
-            true => Err(format!(
-                "{given} is not among the project's own files, as the gateway sees them"
-            )),
-            false => Ok(name),
+    /// Returns the name under which a run records the file at the caller's `path`. Symbolic links
+    /// stay in the name, so that each later read follows them to wherever they point by then.
+    pub fn name(&self, path: &str) -> Result<Name, WorkspaceError> {
+        let name = self.unconfined_name(path)?;
+        if self.is_confined && self.check_writable(&name).is_err() {
+            return Err(WorkspaceError::NotNameable(path.to_owned()));
         }
+        Ok(name)
     }
 
-    fn name_anywhere(&self, given: &str) -> Tried<Name> {
+    fn unconfined_name(&self, given: &str) -> Result<Name, WorkspaceError> {
+        let base = self.base_directory().map_err(|error| WorkspaceError::io(given, error))?;
+        // Links are resolved in only two places: to follow a `..`, and where one leads to the project.
         let mut path = PathBuf::new();
-        for part in
-            self.base().map_err(|error| format!("{given}: {error}"))?.join(given).components()
-        {
-            path.push(part);
-            let real = path.canonicalize().ok();
-            path = real
-                .filter(|real| part == Component::ParentDir || *real == self.project)
-                .unwrap_or(path);
+        for component in base.join(given).components() {
+            path.push(component);
+            if let Ok(real) = path.canonicalize()
+                && (component == Component::ParentDir || real == self.project)
+            {
+                path = real;
+            }
         }
-        let text = path.strip_prefix(&self.project).unwrap_or(&path).to_str();
-        let name =
-            text.and_then(|text| text.parse::<Name>().ok().filter(|name| name.as_str() == text));
-        name.ok_or_else(|| {
-            format!("{} is too long, or is not plain text in NFC; rename it", path.display())
-        })
+        // Parsing normalizes a name, and a name that it changed would be that of another file.
+        if let Some(text) = path.strip_prefix(&self.project).unwrap_or(&path).to_str()
+            && let Ok(name) = text.parse::<Name>()
+            && name.as_str() == text
+        {
+            return Ok(name);
+        }
+        Err(WorkspaceError::UnusableName(path))
+    }
+
+    /// Returns the directory where the caller's relative paths start.
+    fn base_directory(&self) -> io::Result<PathBuf> {
+        if self.is_confined { Ok(self.bounds.clone()) } else { std::env::current_dir() }
     }
 
     fn path(&self, name: &Name) -> PathBuf {
@@ -98,90 +132,119 @@ impl Workspace {
     }
 
     fn copy_path(&self, digest: Digest) -> PathBuf {
-        self.home.join(COPIES).join(digest.to_string())
+        self.home.join(COPIES_DIRECTORY).join(digest.to_string())
     }
 
-    fn read(&self, name: &Name) -> io::Result<Option<(Digest, Option<Vec<u8>>)>> {
-        measure(&self.path(name))
-    }
-
-    pub fn look(&self, name: &Name) -> Sight {
-        match self.read(name) {
-            Ok(found) => found.map_or(Sight::Gone, |(digest, _)| Sight::Has(digest)),
+    /// Returns the state of a file now: its digest, that it is gone, or that it cannot be read.
+    pub fn inspect(&self, name: &Name) -> Sight {
+        match measure(&self.path(name)) {
+            Ok(Some((digest, _))) => Sight::Has(digest),
+            Ok(None) => Sight::Gone,
             Err(error) => Sight::Unreadable(error.to_string()),
         }
     }
 
-    pub fn digest(&self, name: &Name) -> Tried<Option<Digest>> {
-        Ok(self.read(name).map_err(|error| format!("{name}: {error}"))?.map(|(digest, _)| digest))
+    /// Returns a file's digest, or `None` if there is no such file.
+    pub fn digest(&self, name: &Name) -> Result<Option<Digest>, WorkspaceError> {
+        let measured =
+            measure(&self.path(name)).map_err(|error| WorkspaceError::io(name, error))?;
+        Ok(measured.map(|(digest, _)| digest))
     }
 
-    /// The same, and keeps a copy of a file that a rewind could put back. A confined user gets one
-    /// only of content whose digest it has `known`, or a link swapped in could have a secret copied.
-    pub fn keep(&self, name: &Name, known: Option<Digest>) -> Tried<Option<Digest>> {
-        let found = self.read(name).map_err(|error| format!("{name}: {error}"))?;
-        if let Some((digest, Some(content))) = &found
-            && (!self.is_confined || known == Some(*digest))
+    /// Returns a file's digest as [`Self::digest`] does, and keeps a copy of the file if a rewind
+    /// could put it back.
+    ///
+    /// For a confined caller, a copy is kept only if the content has the `expected` digest. Otherwise
+    /// the caller could swap in a link to a secret, and have the secret copied.
+    pub fn hash_and_copy(
+        &self,
+        name: &Name,
+        expected: Option<Digest>,
+    ) -> Result<Option<Digest>, WorkspaceError> {
+        let measured =
+            measure(&self.path(name)).map_err(|error| WorkspaceError::io(name, error))?;
+        let Some((digest, content)) = measured else { return Ok(None) };
+        if let Some(content) = content
+            && (!self.is_confined || expected == Some(digest))
             && self.check_writable(name).is_ok()
-            && self.copy(*digest).is_err()
+            && self.read_copy(digest).is_err()
         {
-            let (path, permissions) = (self.copy_path(*digest), permissions_of(&self.path(name)));
-            (create_private(&self.home.join(COPIES))
-                .and_then(|()| replace(&path, content, permissions)))
-            .map_err(|error| format!("{}: {error}", path.display()))?;
+            let path = self.copy_path(digest);
+            let permissions = permissions_of(&self.path(name));
+            create_private_directory(&self.home.join(COPIES_DIRECTORY))
+                .and_then(|()| replace(&path, &content, permissions))
+                .map_err(|error| WorkspaceError::io(path.display(), error))?;
         }
-        Ok(found.map(|(digest, _)| digest))
+        Ok(Some(digest))
     }
 
-    pub fn copy(&self, digest: Digest) -> Tried<Vec<u8>> {
+    /// Returns the content of the copy with this digest, after checking it against the digest.
+    pub fn read_copy(&self, digest: Digest) -> Result<Vec<u8>, WorkspaceError> {
         let mut content = Vec::new();
-        let read = File::open(self.copy_path(digest))
-            .and_then(|it| it.take(MAX_COPY_BYTES).read_to_end(&mut content));
-        match read {
-            Ok(_) if Digest::of(&content) == digest => Ok(content),
-            Ok(_) => Err("the copy that was kept is damaged".into()),
-            Err(_) => Err("no copy was kept; one is made of files up to 10 MiB, in the home that recorded them".into()),
+        File::open(self.copy_path(digest))
+            .and_then(|file| file.take(MAX_COPY_BYTES).read_to_end(&mut content))
+            .map_err(WorkspaceError::NoCopy)?;
+        if Digest::of(&content) != digest {
+            return Err(WorkspaceError::DamagedCopy);
         }
+        Ok(content)
     }
 
-    /// An agent chooses what is observed, and an operator rewinds it.
-    pub fn check_writable(&self, name: &Name) -> Tried<()> {
-        let path = resolved(&self.path(name));
-        let is_plain = |inside: &Path| {
-            inside
-                .components()
-                .all(|part| matches!(part, Component::Normal(word) if word != ".git"))
+    /// Checks that a rewind may write the file. It must be a regular file or absent, inside the
+    /// project, outside any `.git`, and not one of the gateway's own.
+    pub fn check_writable(&self, name: &Name) -> Result<(), WorkspaceError> {
+        let path = resolve_directories(&self.path(name));
+        let is_prefix = |protected: &PathBuf| {
+            let protected = protected.as_os_str().as_encoded_bytes();
+            path.as_os_str().as_encoded_bytes().starts_with(protected)
         };
-        let begins = |own: &PathBuf| {
-            path.as_os_str().as_encoded_bytes().starts_with(own.as_os_str().as_encoded_bytes())
-        };
-        if path.starts_with(&self.home) || self.own_files.iter().any(begins) {
-            Err("it is one of the gateway's own files".into())
-        } else if !path.strip_prefix(&self.bounds).is_ok_and(is_plain) {
-            Err(format!("it is not among the project's own files, under {}", self.bounds.display()))
-        } else if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            Err("it is not a regular file".into())
-        } else {
-            Ok(())
+        if path.starts_with(&self.home) || self.protected_files.iter().any(is_prefix) {
+            return Err(WorkspaceError::Protected);
         }
+        let is_ordinary =
+            |component| matches!(component, Component::Normal(name) if name != ".git");
+        let relative = path.strip_prefix(&self.bounds);
+        if !relative.is_ok_and(|relative| relative.components().all(is_ordinary)) {
+            return Err(WorkspaceError::OutsideProject(self.bounds.clone()));
+        }
+        if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(WorkspaceError::NotRegularFile);
+        }
+        Ok(())
     }
 
-    /// Gives a file the content of a copy, or removes it.
-    pub fn put_back(&self, name: &Name, wanted: Option<Digest>) -> Tried<()> {
+    /// Gives a file the content of the copy with the `wanted` digest, or with `None` deletes it.
+    pub fn put_back(&self, name: &Name, wanted: Option<Digest>) -> Result<(), WorkspaceError> {
         self.check_writable(name)?;
-        let path = resolved(&self.path(name));
-        match wanted {
+        let path = resolve_directories(&self.path(name));
+        let written = match wanted {
             Some(digest) => {
                 let permissions = permissions_of(&path).or(permissions_of(&self.copy_path(digest)));
-                replace(&path, &self.copy(digest)?, permissions)
+                replace(&path, &self.read_copy(digest)?, permissions)
             }
             None => fs::remove_file(&path),
-        }
-        .map_err(|error| error.to_string())
+        };
+        written.map_err(WorkspaceError::NotPutBack)
     }
 }
 
-fn create_private(directory: &Path) -> io::Result<()> {
+/// Returns the canonical form of a path, or the path as it is if it does not exist.
+fn canonical(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+/// Resolves the symbolic links in those of a path's directories that exist. The last component is
+/// left as it is, so that a file which is itself a link can be recognized as one.
+fn resolve_directories(path: &Path) -> PathBuf {
+    let (existing, real) = path
+        .ancestors()
+        .skip(1)
+        .find_map(|ancestor| Some((ancestor, ancestor.canonicalize().ok()?)))
+        .unwrap_or((Path::new(""), PathBuf::new()));
+    real.join(path.strip_prefix(existing).unwrap_or(path))
+}
+
+fn create_private_directory(directory: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     builder.mode(0o700);

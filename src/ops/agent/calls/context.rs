@@ -1,169 +1,168 @@
-//! What a call works with, and which runs its caller may name.
+//! What a call has to work with, and which runs its caller may use.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::params::invalid;
-use crate::ledger::StoreError;
+use super::error::{AnswerError, InvalidParam};
+use crate::ledger::StoreResult;
 use crate::ledger::runs::{Start, StartRun};
 use crate::model::event::Origin;
 use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::run::{Caller, Opening};
 use crate::ops::agent::runs::{self, Runs};
-use crate::ops::recovery::Error;
+use crate::ops::recovery::RunError;
+use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::Places;
-use crate::store::{AccessError, Snapshot, Store, blocking};
+use crate::recovery::state::State;
+use crate::store::{Snapshot, Store, blocking};
 
 const MAX_CALLS_AT_ONCE: usize = 16;
-static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
-/// Apart, so that no agent can keep a person from stopping it.
-static PERSONS_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
+static AGENT_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
+/// The dashboard has a limit of its own, so that a busy agent cannot keep a person from stopping it.
+static DASHBOARD_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
 
+/// How a call arrived, which decides what its caller may use.
 pub enum CallerKind {
-    /// The caller could open the ledger itself.
+    /// Through MCP, the sidecar or a hook, in a process that has opened the ledger itself.
     Local,
-    /// On the dashboard.
+    /// From a person on the dashboard.
     Person,
+    /// On the gateway's port.
     Port {
         runs: Arc<Runs>,
+        /// The agent that has logged in, if one has.
         caller: Option<Caller>,
     },
 }
 
+/// Everything that one call works with.
 pub struct Context {
     pub store: Arc<Store>,
     pub policy: Arc<Policy>,
     pub workspace: Workspace,
-    /// How printed commands begin.
+    /// The start of each command that a reply suggests, such as `continuum`.
     pub program: String,
     pub seat: CallerKind,
 }
 
-impl From<StoreError> for Refusal {
-    fn from(fault: StoreError) -> Self {
-        AccessError::from(fault).into()
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::NoSuchRun(run) => no_such_run(&run),
-            Error::Mistaken(why) => invalid(why),
-            Error::Refused(why) | Error::InDoubt(why) => Self::new(Code::ReportRefused, why, ""),
-            Error::InFlight(why) => Self::new(Code::InFlight, why, ""),
-            Error::Store(error) => error.into(),
-        }
-    }
-}
-
-pub fn no_such_run(run: &RunId) -> Refusal {
-    Refusal::new(
-        Code::NotFound,
-        format!("no such run: '{run}'"),
-        "record_progress with a `goal` starts one, as does `continuum start`; resume with no run_id finds the newest.",
-    )
-}
-
 impl Context {
-    /// On a thread of its own, since calls read files and hold snapshots.
+    /// Runs `work` on a thread of its own, because calls read files and hold snapshots. If too many
+    /// calls are under way for longer than `limits.store_wait`, the call is refused as overloaded.
     pub async fn work<R: Send + 'static>(
         self,
         work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        let seats = if matches!(self.seat, CallerKind::Person) { &PERSONS_CALLS } else { &CALLS };
-        let Ok(Ok(seat)) = timeout(self.policy.limits.store_wait, seats.acquire()).await else {
+        let limit = match self.seat {
+            CallerKind::Person => &DASHBOARD_CALLS,
+            CallerKind::Local | CallerKind::Port { .. } => &AGENT_CALLS,
+        };
+        let Ok(Ok(permit)) = timeout(self.policy.limits.store_wait, limit.acquire()).await else {
             let reason = format!("{MAX_CALLS_AT_ONCE} calls are under way, which is the limit");
-            return Err(Refusal::new(
-                Code::Overloaded,
-                reason,
-                "Nothing was recorded. Try again shortly.",
-            ));
+            let advice = "Nothing was recorded. Try again shortly.";
+            return Err(Refusal::new(Code::Overloaded, reason, advice));
         };
         blocking::run(move || {
-            let _seat = seat;
+            // The thread holds the permit, since it runs on even if the caller disconnects.
+            let _permit = permit;
             self.store.ledger().contain_panic(|| work(&self))
         })
         .await?
     }
 
-    /// Waits for a command that gives the agent a go-ahead. A local caller's process may end with
-    /// the call, so a go-ahead that it was not told of is withdrawn first.
-    pub fn wait_for_go_ahead<T>(&self, future: impl Future<Output = T>) -> T {
-        let outcome = blocking::wait(future);
-        if matches!(self.seat, CallerKind::Local) {
+    /// Waits for a command that may tell the agent to proceed, such as a claim.
+    ///
+    /// If the wait times out and the command commits anyway, it is withdrawn in the background. A
+    /// local caller's process may exit as soon as it has replied, so this waits for that too.
+    pub(super) fn wait_for_go_ahead<T>(&self, command: impl Future<Output = T>) -> T {
+        let outcome = blocking::wait(command);
+        if self.is_local() {
             blocking::wait(self.store.finish_withdrawals());
         }
         outcome
     }
 
-    pub fn snapshot(&self) -> Result<Box<Snapshot>, Refusal> {
-        Ok(self.store.ledger().snapshot()?)
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.seat, CallerKind::Local)
     }
 
-    pub fn places(&self) -> Places {
-        let text = |path: std::path::PathBuf| path.into_os_string().into_string().ok();
+    pub fn snapshot(&self) -> StoreResult<Box<Snapshot>> {
+        self.store.ledger().snapshot()
+    }
+
+    /// Returns a run's current state.
+    pub(super) fn state_of(&self, run: &RunId) -> Result<State, AnswerError> {
+        Ok(restore(&*self.snapshot()?, run)?.state)
+    }
+
+    /// Returns the directories that `./` and `~/` stand for in a path among a call's arguments.
+    pub(super) fn base_directories(&self) -> Places {
+        let text = |path: PathBuf| path.into_os_string().into_string().ok();
         Places {
             base: text(self.workspace.bounds.clone()),
             user_home: std::env::home_dir().and_then(text),
         }
     }
 
-    /// The only one whose actions the caller may see, if there is one.
-    pub fn tenant(&self) -> Option<&Tenant> {
+    /// Returns the only tenant whose actions the caller may see, or `None` if it may see all.
+    pub(super) fn tenant(&self) -> Option<&Tenant> {
         match &self.seat {
             CallerKind::Port { caller: Some(caller), .. } => Some(&caller.tenant),
             _ => self.policy.bound_tenant.as_ref(),
         }
     }
 
-    /// Fails unless the run exists, and is the caller's to use.
-    pub fn check(&self, run: &RunId) -> Result<(), Refusal> {
+    /// Checks that a run exists, and that the caller may use it.
+    pub(super) fn check_run(&self, run: &RunId) -> Result<(), AnswerError> {
         match &self.seat {
-            CallerKind::Port { runs, caller: caller @ Some(_) } => {
-                blocking::wait(runs.named(run, caller.as_ref(), &self.policy)).map(drop)
+            CallerKind::Port { runs, caller: Some(caller) } => {
+                let checked = blocking::wait(runs.named(run, Some(caller), &self.policy));
+                return checked.map(drop).map_err(AnswerError::Refused);
             }
-            seat => {
-                if let CallerKind::Port { runs, .. } = seat {
-                    runs.check_free(run, None, &self.policy)?;
-                }
-                let found = self.snapshot()?.run(run)?;
-                found
-                    .filter(|it| it.is_for(self.tenant()))
-                    .map(drop)
-                    .ok_or_else(|| no_such_run(run))
+            CallerKind::Port { runs, caller: None } => {
+                runs.check_pin(run).map_err(AnswerError::Refused)?;
             }
+            CallerKind::Local | CallerKind::Person => {}
+        }
+        match self.snapshot()?.run(run)? {
+            Some(row) if row.is_for(self.tenant()) => Ok(()),
+            _ => Err(RunError::NoSuchRun(run.clone()).into()),
         }
     }
 
-    /// The run that is named, or else the newest open one, if there is any.
-    pub fn run_or_newest(&self, named: Option<RunId>) -> Result<Option<RunId>, Refusal> {
-        match named {
-            Some(run) => self.check(&run).map(|()| Some(run)),
-            None => Ok(runs::newest(&*self.snapshot()?, self.policy.bound_tenant.as_ref())?),
-        }
+    /// Returns the `named` run after checking it. Without a name, returns the newest open run, if any.
+    pub(in crate::ops::agent) fn run_or_newest(
+        &self,
+        named: Option<RunId>,
+    ) -> Result<Option<RunId>, AnswerError> {
+        let Some(run) = named else {
+            return Ok(runs::newest(&*self.snapshot()?, self.policy.bound_tenant.as_ref())?);
+        };
+        self.check_run(&run)?;
+        Ok(Some(run))
     }
 
-    /// Starts the run, as the caller's, unless there is one.
-    pub fn start(&self, run: &RunId, goal: String) -> Result<(), Refusal> {
+    /// Starts a run that belongs to the caller. If a run has that name already, nothing is changed.
+    pub(super) fn start_run(&self, run: &RunId, goal: String) -> Result<(), AnswerError> {
         let mut owner = None;
         if let CallerKind::Port { runs, caller } = &self.seat {
-            runs.check_free(run, caller.as_ref(), &self.policy)?;
+            runs.check_may_start(run, caller.as_ref(), &self.policy)
+                .map_err(AnswerError::Refused)?;
             owner = caller.clone();
         }
         let opening = Opening { tenant: self.policy.bound_tenant.clone(), ..Opening::of(goal) };
-        let start = StartRun {
+        let command = StartRun {
             owner,
             origin: Origin::ExternalAgent,
             ..StartRun::by_hand(run.clone(), opening)
         };
-        match self.store.run_blocking(start)? {
-            Start::Reserved => Err(invalid(format!("The name '{run}' is reserved"))),
+        match self.store.run_blocking(command)? {
+            Start::Reserved => Err(InvalidParam::ReservedRunName(run.clone()).into()),
             _ => Ok(()),
         }
     }

@@ -1,78 +1,103 @@
-//! The calls that an agent makes, the same over MCP, the sidecar, hooks and the gateway's port.
-//! Each takes JSON and gives JSON, and its types are also its documentation.
+//! The calls that an agent makes. They are the same over MCP, the sidecar, the hooks and the
+//! gateway's port.
+//!
+//! Each call takes a JSON object and returns one. To add a call, write a struct for its parameters,
+//! implement [`Call`] for it, and list it below with the access that it needs. A surface checks that
+//! access before it runs the call.
+//!
+//! The MCP and OpenAPI schemas are generated from the parameter and reply types. Their field names
+//! are therefore public, and their doc comments are what a model or a programmer reads.
 
 mod actions;
 mod context;
+mod error;
+mod param_types;
 mod params;
+mod person;
+mod python;
+mod resume;
 mod state;
 mod tools;
-mod verdict;
 
-pub use context::{CallerKind, Context, no_such_run};
-pub use params::Params;
+use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use tools::{Admission, GatedAs, Written};
+use serde_json::Value;
 
-use crate::model::refusal::{Code, Refusal};
+pub use self::context::{CallerKind, Context};
+use self::error::AnswerError;
+pub use self::error::no_such_run;
+pub use self::params::Params;
+pub use self::tools::{Admission, GatedAs, Written};
+use crate::model::refusal::Refusal;
 use crate::policy::access::call_permissions::Reach;
 
+/// The largest size of a call's parameters, on any surface.
 pub const MAX_CALL_BYTES: usize = 1024 * 1024;
 
-/// Its doc comment, and those of its fields, are what a model or a programmer is told.
+/// The parameters of one call, and how to answer them.
 trait Call: DeserializeOwned + JsonSchema {
     type Reply: Serialize + JsonSchema;
 
-    fn answer(self, context: &Context) -> Result<Self::Reply, Refusal>;
+    /// Carries out the call. This runs on a thread of its own, and may block.
+    fn answer(self, context: &Context) -> Result<Self::Reply, AnswerError>;
 }
 
+/// A call under its public name, with its types erased so that all calls fit in one table.
 pub struct Method {
     pub name: &'static str,
+    /// The access that a caller needs.
     pub reach: Reach,
     params: fn(SchemaGenerator) -> Schema,
     reply: fn(SchemaGenerator) -> Schema,
-    answer: fn(&Context, &str) -> Result<String, Refusal>,
+    /// Answers the call, from the JSON of its parameters to the JSON of its reply.
+    answer: fn(&Context, &str) -> Result<String, AnswerError>,
 }
 
-const fn method<C: Call>(name: &'static str, reach: Reach) -> Method {
+const fn method<C: Call>(name: &'static str, access: Reach) -> Method {
     Method {
         name,
-        reach,
+        reach: access,
         params: SchemaGenerator::into_root_schema_for::<C>,
         reply: SchemaGenerator::into_root_schema_for::<C::Reply>,
         answer: |context, json| {
-            let reply = params::read::<C>(json)?.answer(context)?;
-            serde_json::to_string(&reply)
-                .map_err(|it| Refusal::new(Code::StoreUnavailable, it.to_string(), ""))
+            let reply = params::deserialize::<C>(json)?.answer(context)?;
+            serde_json::to_string(&reply).map_err(AnswerError::Encoding)
         },
     }
 }
 
-/// Those that are MCP's tools.
+/// The calls that MCP offers as tools.
 pub static TOOLS: [Method; 12] = [
     method::<state::RecordProgress>("record_progress", Reach::Writes),
-    method::<state::Checkpoint>("checkpoint", Reach::Writes),
+    method::<state::TakeCheckpoint>("checkpoint", Reach::Writes),
     method::<state::RecordSummary>("record_summary", Reach::Writes),
     method::<state::RecordPlan>("record_plan", Reach::Writes),
-    method::<verdict::Validate>("validate", Reach::Reads),
-    method::<verdict::Resume>("resume", Reach::Reads),
-    method::<verdict::Confirm>("confirm", Reach::Confirms),
-    method::<actions::Intercept>("intercept_action", Reach::Writes),
-    method::<actions::Complete>("complete_action", Reach::Writes),
-    method::<actions::Fail>("fail_action", Reach::Writes),
-    method::<actions::Reconcile>("reconcile_action", Reach::Reconciles),
-    method::<actions::List>("list_actions", Reach::Reads),
-];
-pub static GATE: Method = method::<tools::Gate>("gate", Reach::Writes);
-pub static OBSERVE: Method = method::<tools::Observe>("observe", Reach::Writes);
-pub static BRIEFING: Method = method::<verdict::Briefing>("briefing", Reach::Reads);
-pub static PRECOMPACT: Method = method::<state::Precompact>("precompact", Reach::Writes);
-static OTHERS: [Method; 2] = [
-    method::<state::Record>("record", Reach::Writes),
-    method::<actions::Compensate>("compensate_action", Reach::Confirms),
+    method::<resume::ValidateRun>("validate", Reach::Reads),
+    method::<resume::ResumeRun>("resume", Reach::Reads),
+    method::<person::ConfirmRun>("confirm", Reach::Confirms),
+    method::<actions::InterceptAction>("intercept_action", Reach::Writes),
+    method::<actions::CompleteAction>("complete_action", Reach::Writes),
+    method::<actions::FailAction>("fail_action", Reach::Writes),
+    method::<actions::ReconcileAction>("reconcile_action", Reach::Reconciles),
+    method::<actions::ListActions>("list_actions", Reach::Reads),
 ];
 
+// These four are the calls that a coding agent's hooks make.
+pub static GATE: Method = method::<tools::GateTool>("gate", Reach::Writes);
+pub static OBSERVE: Method = method::<tools::ObserveTool>("observe", Reach::Writes);
+pub static BRIEFING: Method = method::<resume::GetBriefing>("briefing", Reach::Reads);
+pub static PRECOMPACT: Method =
+    method::<state::CheckpointBeforeCompaction>("precompact", Reach::Writes);
+
+/// The calls that are neither MCP tools nor made by a hook.
+static OTHERS: [Method; 2] = [
+    method::<state::RecordFacts>("record", Reach::Writes),
+    method::<person::CompensateAction>("compensate_action", Reach::Confirms),
+];
+
+/// Lists every call.
 pub fn methods() -> impl Iterator<Item = &'static Method> {
     TOOLS.iter().chain(&OTHERS).chain([&GATE, &OBSERVE, &BRIEFING, &PRECOMPACT])
 }
@@ -82,39 +107,41 @@ impl Method {
         methods().find(|method| method.name == name)
     }
 
-    /// Whether the gateway's port has it. Nothing there may free a key that is in doubt, or speak for a person.
+    /// Whether the gateway's port offers this call. Even a sandboxed agent can reach that port, so no
+    /// call there may free a key that is in doubt, or speak for a person.
     pub fn is_on_port(&self) -> bool {
         matches!(self.reach, Reach::Reads | Reach::Writes)
     }
 
-    /// What it does, and the schema of its parameters.
+    /// Returns the call's description on one line, and the schema of its parameters.
     pub fn params_schema(&self) -> (String, Schema) {
-        let mut schema = standalone(self.params, |it| it);
-        let about = schema.remove("description");
+        let mut schema = inline_schema(self.params, SchemaSettings::draft2020_12());
+        let description = schema.remove("description");
+        let description = description.as_ref().and_then(Value::as_str).unwrap_or_default();
         schema.insert("additionalProperties".into(), false.into());
-        (about.as_ref().and_then(|it| it.as_str()).unwrap_or_default().replace('\n', " "), schema)
+        (description.replace('\n', " "), schema)
     }
 
     pub fn reply_schema(&self) -> Schema {
-        standalone(self.reply, |it| it.for_serialize())
+        inline_schema(self.reply, SchemaSettings::draft2020_12().for_serialize())
     }
 
+    /// Runs the call, and returns the JSON of its reply. The caller has already checked the access.
     pub async fn call(&'static self, context: Context, params: Params) -> Result<String, Refusal> {
-        context
-            .work(move |context| (self.answer)(context, &params.fitted(&self.params_schema().1)?))
-            .await
+        context.work(move |context| self.run(context, params).map_err(Refusal::from)).await
+    }
+
+    fn run(&self, context: &Context, params: Params) -> Result<String, AnswerError> {
+        let (_, schema) = self.params_schema();
+        (self.answer)(context, &params.fit_to(&schema)?)
     }
 }
 
-/// With no references, which not every model's API takes.
-fn standalone(
-    make: fn(SchemaGenerator) -> Schema,
-    adjust: fn(schemars::generate::SchemaSettings) -> schemars::generate::SchemaSettings,
-) -> Schema {
-    let settings = schemars::generate::SchemaSettings::draft2020_12().with(|it| {
-        (it.inline_subschemas, it.meta_schema) = (true, None);
-    });
-    let mut schema = make(adjust(settings).into_generator());
+/// Generates a schema with no `$ref` in it, because not every model's API accepts references.
+fn inline_schema(generate: fn(SchemaGenerator) -> Schema, mut settings: SchemaSettings) -> Schema {
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = generate(settings.into_generator());
     schema.remove("title");
     schema
 }

@@ -1,85 +1,75 @@
-//! A call's parameters. They stay text until they are typed, so that no number loses a digit.
+//! A call's parameters, from the JSON that a caller sent to the call's own struct.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::Schema;
 use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::model::ids::Name;
+use super::error::invalid_params;
+use super::python;
 use crate::model::refusal::Refusal;
-use crate::model::text::{clipped, closest, without_bom};
-use crate::ops::agent::claim::scalar;
-use crate::protocol::body::document::Scalar;
+use crate::model::text::{closest, without_bom};
 
 const MAX_PARAMS: usize = 64;
-const MAX_QUOTED_CHARS: usize = 300;
-/// The Python CONTINUUM's callers may send it. Nothing here is decided by it.
-const UNUSED: &str = "consumed_inputs";
 
-/// A null counts as absent.
+/// The parameters of a call, by name. A parameter that is null counts as absent.
+///
+/// Each value stays as JSON text until the call gives it a type, so that no number loses a digit.
 #[derive(Clone, Default, Serialize)]
 pub struct Params(BTreeMap<String, Box<RawValue>>);
 
-/// What the caller wrote goes in the advice, which is not logged.
-pub fn invalid(why: impl fmt::Display) -> Refusal {
-    let why = why.to_string();
-    Refusal::bad_request(
-        "the parameters are not valid",
-        format!("{}.", clipped(&why, MAX_QUOTED_CHARS)),
-    )
+/// Why a call's parameters do not have the names and types that the call takes.
+#[derive(Debug, thiserror::Error)]
+pub enum MalformedParams {
+    #[error("Send one JSON object: {0}")]
+    NotAnObject(#[source] serde_json::Error),
+    #[error("There is no `{name}`; you may have meant `{suggestion}`")]
+    Misspelt { name: String, suggestion: String },
+    #[error("There is no `{name}`; use {}", known.join(", "))]
+    Unknown { name: String, known: Vec<String> },
+    #[error("{}", describe_mismatch(.0))]
+    Mismatch(#[source] serde_path_to_error::Error<serde_json::Error>),
 }
 
-impl<'de> Deserialize<'de> for Params {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Members;
-        impl<'de> Visitor<'de> for Members {
-            type Value = Params;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Params, A::Error> {
-                let mut members = BTreeMap::new();
-                while let Some((name, value)) = map.next_entry::<String, Box<RawValue>>()? {
-                    if members.len() == MAX_PARAMS {
-                        return Err(Error::custom(format!("there are more than {MAX_PARAMS}")));
-                    }
-                    if members.insert(name.clone(), value).is_some() {
-                        return Err(Error::custom(format!("`{name}` is given twice")));
-                    }
-                }
-                members.retain(|name, value| value.get() != "null" && name != UNUSED);
-                Ok(Params(members))
-            }
+/// Says which parameter is missing or has the wrong type.
+fn describe_mismatch(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    // The line and column are dropped, because they are in re-encoded JSON that the caller never saw.
+    let cause = error.inner().to_string();
+    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+    match error.path().to_string().as_str() {
+        "." if cause.contains("`run_id`") => {
+            "Give the `run_id`; resume with none names the newest".into()
         }
-        deserializer.deserialize_map(Members)
+        "." => format!("The call has a {cause}"),
+        path => format!("`{path}`: {cause}"),
     }
 }
 
 impl Params {
+    /// Reads a JSON object. Empty input, or `null`, is a call with no parameters.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
         match without_bom(bytes).trim_ascii() {
             b"" | b"null" => Ok(Self::default()),
             json => serde_json::from_slice(json)
-                .map_err(|why| invalid(format!("Send one JSON object: {why}"))),
+                .map_err(|error| invalid_params(MalformedParams::NotAnObject(error))),
         }
     }
 
-    /// Adds a parameter, unless it is given.
-    pub fn or(mut self, name: &str, value: impl Serialize) -> Self {
-        if let Some(value) =
-            serde_json::value::to_raw_value(&value).ok().filter(|it| it.get() != "null")
+    /// Gives a parameter a default, which is used only if the caller did not give that parameter.
+    pub fn or(mut self, name: &str, default: impl Serialize) -> Self {
+        if let Ok(default) = to_raw_value(&default)
+            && default.get() != "null"
         {
-            self.0.entry(name.into()).or_insert(value);
+            self.0.entry(name.into()).or_insert(default);
         }
         self
     }
 
+    /// Removes a parameter, and returns it if it is a string.
     pub fn take_text(&mut self, name: &str) -> Option<String> {
         serde_json::from_str(self.0.remove(name)?.get()).ok()
     }
@@ -88,23 +78,20 @@ impl Params {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// Refuses a name that `schema` lacks. Models often quote a number or an object, so where no
-    /// text can be meant, the quotes are taken off.
-    pub(super) fn fitted(mut self, schema: &Schema) -> Result<String, Refusal> {
-        let known = schema.get("properties").and_then(|it| it.as_object());
-        let names = || known.into_iter().flat_map(|it| it.keys().map(String::as_str));
+    /// Checks that `schema` has every parameter's name, and returns the parameters as JSON.
+    ///
+    /// Models often put a number or an object in quotes. So where the schema takes no string, the
+    /// quotes are removed: `{"completed": "3"}` becomes `{"completed": 3}`.
+    pub(super) fn fit_to(mut self, schema: &Schema) -> Result<String, MalformedParams> {
+        let properties = schema.get("properties").and_then(Value::as_object);
         for (name, value) in &mut self.0 {
-            let Some(property) = known.and_then(|it| it.get(name)) else {
-                return Err(invalid(match closest(name, names()) {
-                    Some(meant) => format!("There is no `{name}`; you may have meant `{meant}`"),
-                    None => {
-                        format!("There is no `{name}`; use {}", Vec::from_iter(names()).join(", "))
-                    }
-                }));
+            let Some(property) = properties.and_then(|properties| properties.get(name)) else {
+                let known = properties.into_iter().flat_map(|properties| properties.keys());
+                return Err(unknown_param(name, known.cloned().collect()));
             };
-            let takes_text =
-                property.get("type").is_none_or(|it| it.to_string().contains("string"));
-            if !takes_text
+            let takes_string =
+                property.get("type").is_none_or(|types| types.to_string().contains("string"));
+            if !takes_string
                 && let Ok(text) = serde_json::from_str::<String>(value.get())
                 && let Ok(unquoted) = serde_json::from_str(&text)
             {
@@ -115,101 +102,48 @@ impl Params {
     }
 }
 
-pub(super) fn read<T: DeserializeOwned>(json: &str) -> Result<T, Refusal> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
-        |error| {
-            // The place is in JSON that the caller never saw.
-            let why = error.inner().to_string();
-            let why = why.rsplit_once(" at line ").map_or(why.as_str(), |(why, _)| why);
-            invalid(match error.path().to_string().as_str() {
-                "." if why.contains("`run_id`") => {
-                    "Give the `run_id`; resume with none names the newest".into()
-                }
-                "." => format!("The call has a {why}"),
-                path => format!("`{path}`: {why}"),
-            })
-        },
-    )
-}
-
-macro_rules! schema {
-    ($name:ident, $schema:tt) => {
-        impl JsonSchema for $name {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!($schema)
-            }
-        }
-    };
-}
-
-/// Text, or a number as it would be in a key.
-pub struct Word(pub Scalar);
-schema!(Word, {"type": "string"});
-
-impl<'de> Deserialize<'de> for Word {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Box::<RawValue>::deserialize(deserializer)?;
-        scalar(&value).map(Self).map_err(|why| Error::custom(format!("it {why}")))
+fn unknown_param(name: &str, known: Vec<String>) -> MalformedParams {
+    let suggestion = closest(name, known.iter().map(String::as_str)).map(str::to_owned);
+    let name = name.to_owned();
+    match suggestion {
+        Some(suggestion) => MalformedParams::Misspelt { name, suggestion },
+        None => MalformedParams::Unknown { name, known },
     }
 }
 
-/// A JSON object, as it was written.
-#[derive(Serialize)]
-pub struct Object(pub Box<RawValue>);
-schema!(Object, {"type": "object"});
+/// Reads the JSON from [`Params::fit_to`] into a call's struct.
+pub(super) fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, MalformedParams> {
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    serde_path_to_error::deserialize(&mut deserializer).map_err(MalformedParams::Mismatch)
+}
 
-impl<'de> Deserialize<'de> for Object {
+impl<'de> Deserialize<'de> for Params {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Box::<RawValue>::deserialize(deserializer)?;
-        value
-            .get()
-            .starts_with('{')
-            .then_some(Self(value))
-            .ok_or_else(|| Error::custom("it must be an object"))
+        deserializer.deserialize_map(ParamsVisitor)
     }
 }
 
-/// `{"dataset": "v3"}`, or `["dataset=v3"]`.
-#[derive(Default)]
-pub struct Env(pub BTreeMap<Name, String>);
-schema!(Env, {"type": "object", "additionalProperties": {"type": "string"}});
+/// Reads an object as a map would be read, but refuses a repeated name and too many names.
+struct ParamsVisitor;
 
-impl<'de> Deserialize<'de> for Env {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        // A version keeps its zeros: 1.10 is not 1.1.
-        let version = |it: &RawValue| match it.get() {
-            digits if digits.starts_with(|c: char| c.is_ascii_digit()) => Some(digits.to_owned()),
-            quoted => serde_json::from_str::<String>(quoted).ok(),
-        };
-        let pairs: Option<Vec<(String, String)>> =
-            match serde_json::from_str::<Vec<String>>(json.get()) {
-                Ok(list) => list
-                    .iter()
-                    .map(|it| it.split_once('=').map(|(a, b)| (a.into(), b.into())))
-                    .collect(),
-                Err(_) => serde_json::from_str::<BTreeMap<String, &RawValue>>(json.get())
-                    .ok()
-                    .and_then(|all| {
-                        all.into_iter().map(|(name, it)| Some((name, version(it)?))).collect()
-                    }),
-            };
-        let mut env = BTreeMap::new();
-        for (name, version) in
-            pairs.ok_or_else(|| Error::custom(r#"write it like {"dataset": "v3"}"#))?
-        {
-            let version = version
-                .parse::<Name>()
-                .map_err(|it| Error::custom(format!("the version of '{name}': {it}")))?;
-            let earlier = env.insert(name.parse().map_err(Error::custom)?, version.to_string());
-            if earlier.is_some_and(|earlier| earlier != version.as_str()) {
-                return Err(Error::custom(format!("it gives two versions of '{name}'")));
+impl<'de> Visitor<'de> for ParamsVisitor {
+    type Value = Params;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Params, A::Error> {
+        let mut params = BTreeMap::new();
+        while let Some((name, value)) = map.next_entry::<String, Box<RawValue>>()? {
+            if params.len() == MAX_PARAMS {
+                return Err(Error::custom(format!("there are more than {MAX_PARAMS}")));
+            }
+            if params.insert(name.clone(), value).is_some() {
+                return Err(Error::custom(format!("`{name}` is given twice")));
             }
         }
-        Ok(Self(env))
+        params.retain(|name, value| value.get() != "null" && !python::is_ignored_param(name));
+        Ok(Params(params))
     }
 }

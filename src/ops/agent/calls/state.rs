@@ -1,39 +1,41 @@
-//! The calls that record a run's state.
+//! The calls that record a run's state: its progress, its plan, its notes and its checkpoints.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::params::{Env, Object, invalid};
-use super::{Call, Context};
+use super::error::InvalidParam;
+use super::param_types::{DependencyVersions, RawObject};
+use super::{AnswerError, Call, Context};
 use crate::model::action::Pinning;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{Name, RunId};
-use crate::model::refusal::Refusal;
 use crate::model::report::{Choice, Summary};
 use crate::model::run::Trigger;
+use crate::ops::recovery::checkpoint;
 use crate::ops::recovery::record::{self, Recorded};
-use crate::ops::recovery::{checkpoint, restore};
 use crate::recovery::facts::{self, MAX_FACTS};
 use crate::recovery::state::{Counters, Progress};
 
 const MAX_SUMMARY_CHARS: usize = 4096;
 const MAX_REASON_CHARS: usize = 1024;
 
-fn fact(json: &Value) -> Result<Fact, Refusal> {
-    facts::from_object(&json.to_string()).map_err(invalid)
+/// Builds a fact by way of its JSON, so that it gets the same checks as one from `continuum record`.
+fn parse_fact(json: &Value) -> Result<Fact, InvalidParam> {
+    Ok(facts::from_object(&json.to_string())?)
 }
 
-pub(super) fn record(
+/// Records facts as the agent's own reports, which count as unreviewed until a person confirms them.
+/// If there are several, an error or a warning gives the number of the fact that it is about.
+pub fn record_facts(
     context: &Context,
     run: &RunId,
     facts: Vec<Fact>,
-) -> Result<Recorded, Refusal> {
-    let is_alone = facts.len() == 1;
-    let place = |at| if is_alone { String::new() } else { format!("fact {at}: ") };
-    let facts = (1..).zip(facts).map(|(at, fact)| (place(at), fact)).collect();
-    let Context { store, workspace, .. } = context;
-    Ok(record::record(store, workspace, run, Origin::ExternalAgent, facts)?)
+) -> Result<Recorded, AnswerError> {
+    let is_single = facts.len() == 1;
+    let location = |number| if is_single { String::new() } else { format!("fact {number}: ") };
+    let facts = (1..).zip(facts).map(|(number, fact)| (location(number), fact)).collect();
+    Ok(record::record(&context.store, &context.workspace, run, Origin::ExternalAgent, facts)?)
 }
 
 /// Record how much of the work is done. With a `goal`, this starts the run if there is none of that
@@ -44,14 +46,15 @@ pub struct RecordProgress {
     /// How many units are finished in all.
     completed: u64,
     total: Option<u64>,
-    /// What the run is for. It counts only when this call starts the run.
+    /// What the run is for. It is used only when this call starts the run.
     goal: Option<String>,
     #[serde(default)]
     failed: u64,
 }
 
+/// The run's progress after the call.
 #[derive(Serialize, JsonSchema)]
-pub struct ProgressRecorded {
+pub struct ProgressReply {
     run_id: RunId,
     #[serde(flatten)]
     counters: Counters,
@@ -59,41 +62,44 @@ pub struct ProgressRecorded {
 }
 
 impl Call for RecordProgress {
-    type Reply = ProgressRecorded;
+    type Reply = ProgressReply;
 
-    fn answer(self, context: &Context) -> Result<ProgressRecorded, Refusal> {
+    fn answer(self, context: &Context) -> Result<ProgressReply, AnswerError> {
         let Self { run_id, completed, total, goal, failed } = self;
-        let update = fact(
+        let update = parse_fact(
             &json!({"type": "progress", "completed": completed, "total": total, "failed": failed}),
         )?;
-        if let Some(why) = (Progress { total, completed, failed, ..Progress::default() }).excess() {
-            return Err(invalid(why));
+        // The numbers are checked before the run is started, so that a bad call leaves no run behind.
+        let reported = Progress { total, completed, failed, ..Progress::default() };
+        if let Some(excess) = reported.excess() {
+            return Err(InvalidParam::ExceedsTotal(excess).into());
         }
         if let Some(goal) = goal.filter(|goal| !goal.trim().is_empty())
-            && let Fact::TaskUpdated(checked) = fact(&json!({"type": "goal", "goal": goal}))?
+            && let Fact::TaskUpdated(checked) = parse_fact(&json!({"type": "goal", "goal": goal}))?
         {
-            context.start(&run_id, checked.goal.unwrap_or_default())?;
+            context.start_run(&run_id, checked.goal.unwrap_or_default())?;
         }
-        context.check(&run_id)?;
-        let Recorded { sequence, progress, .. } = record(context, &run_id, vec![update])?;
-        Ok(ProgressRecorded { run_id, counters: (&progress).into(), source_sequence: sequence })
+        context.check_run(&run_id)?;
+        let Recorded { sequence, progress, .. } = record_facts(context, &run_id, vec![update])?;
+        Ok(ProgressReply { run_id, counters: Counters::from(&progress), source_sequence: sequence })
     }
 }
 
-/// Seal the run's state as it stands, at a milestone or before a risky step.
+/// Take a checkpoint of the run's state as it stands, at a milestone or before a risky step.
 #[derive(Deserialize, JsonSchema)]
-pub struct Checkpoint {
+pub struct TakeCheckpoint {
     run_id: RunId,
     reason: Option<String>,
     /// The version of each thing that the work depends on. `resume` compares them later.
-    env: Option<Env>,
+    env: Option<DependencyVersions>,
     /// The model that is doing the work.
     model_id: Option<String>,
     provider: Option<String>,
 }
 
+/// The checkpoint that was taken.
 #[derive(Serialize, JsonSchema)]
-pub struct Sealed {
+pub struct CheckpointReply {
     run_id: RunId,
     checkpoint_id: String,
     version: u64,
@@ -104,70 +110,73 @@ pub struct Sealed {
     source_sequence: u64,
 }
 
-impl Checkpoint {
-    fn take(self, trigger: Trigger, context: &Context) -> Result<Sealed, Refusal> {
-        let (Self { run_id, reason, env, model_id, provider }, store) = (self, &context.store);
+impl TakeCheckpoint {
+    /// Records the model and the versions that were given, and then takes the checkpoint.
+    fn take(self, trigger: Trigger, context: &Context) -> Result<CheckpointReply, AnswerError> {
+        let Self { run_id, reason, env, model_id, provider } = self;
         if let Some(model) = model_id.filter(|model| !model.trim().is_empty()) {
-            let changed = fact(&json!({"type": "model", "id": model, "provider": provider}))?;
-            let known = restore::restore(&*context.snapshot()?, &run_id)?.state.model;
-            // To say it again would undo a person's confirmation.
-            if known.is_none_or(|it| Fact::ModelChanged(it.what) != changed) {
-                record(context, &run_id, vec![changed])?;
+            let change = parse_fact(&json!({"type": "model", "id": model, "provider": provider}))?;
+            // Recording the same model again would undo a person's confirmation of it.
+            let known = context.state_of(&run_id)?.model;
+            if known.is_none_or(|known| Fact::ModelChanged(known.what) != change) {
+                record_facts(context, &run_id, vec![change])?;
             }
         }
-        record::declare(store, &run_id, Origin::ExternalAgent, &env.unwrap_or_default().0)?;
+        let versions = env.unwrap_or_default().0;
+        record::declare(&context.store, &run_id, Origin::ExternalAgent, &versions)?;
         let reason = reason
-            .filter(|it| !it.is_empty())
-            .map(|it| it.chars().take(MAX_REASON_CHARS).collect());
-        let sealing = checkpoint::take(store, &run_id, trigger, reason)?;
-        let model = restore::restore(&*context.snapshot()?, &run_id)?.state.model;
-        Ok(Sealed {
+            .filter(|reason| !reason.is_empty())
+            .map(|reason| reason.chars().take(MAX_REASON_CHARS).collect());
+        let sealed = checkpoint::take(&context.store, &run_id, trigger, reason)?;
+        let model = context.state_of(&run_id)?.model;
+        Ok(CheckpointReply {
             run_id,
-            checkpoint_id: sealing.checkpoint_id,
-            version: sealing.checkpoint.version,
+            checkpoint_id: sealed.checkpoint_id,
+            version: sealed.checkpoint.version,
             trigger,
-            integrity_hash: sealing.integrity_hash.to_string(),
-            model: model.map(|it| it.what.model),
-            completed: sealing.checkpoint.completed,
-            source_sequence: sealing.checkpoint.source_sequence,
+            integrity_hash: sealed.integrity_hash.to_string(),
+            model: model.map(|model| model.what.model),
+            completed: sealed.checkpoint.completed,
+            source_sequence: sealed.checkpoint.source_sequence,
         })
     }
 }
 
-impl Call for Checkpoint {
-    type Reply = Sealed;
+impl Call for TakeCheckpoint {
+    type Reply = CheckpointReply;
 
-    fn answer(self, context: &Context) -> Result<Sealed, Refusal> {
-        context.check(&self.run_id)?;
+    fn answer(self, context: &Context) -> Result<CheckpointReply, AnswerError> {
+        context.check_run(&self.run_id)?;
         self.take(Trigger::Manual, context)
     }
 }
 
 /// Take a checkpoint because the conversation is about to be compacted.
 #[derive(Deserialize, JsonSchema)]
-pub struct Precompact {
-    /// Without it, the newest open run.
+pub struct CheckpointBeforeCompaction {
+    /// The default is the newest open run.
     run_id: Option<RunId>,
     reason: Option<String>,
-    env: Option<Env>,
+    env: Option<DependencyVersions>,
 }
 
+/// The checkpoint that was taken before compaction, if any.
 #[derive(Serialize, JsonSchema)]
-pub struct Precompacted {
-    /// Null if no run is open.
-    checkpoint: Option<Sealed>,
+pub struct PrecompactReply {
+    /// The checkpoint, or null if no run is open.
+    checkpoint: Option<CheckpointReply>,
 }
 
-impl Call for Precompact {
-    type Reply = Precompacted;
+impl Call for CheckpointBeforeCompaction {
+    type Reply = PrecompactReply;
 
-    fn answer(self, context: &Context) -> Result<Precompacted, Refusal> {
+    fn answer(self, context: &Context) -> Result<PrecompactReply, AnswerError> {
         let Self { run_id, reason, env } = self;
-        let checkpoint = context.run_or_newest(run_id)?.map(|run_id| {
-            Checkpoint { run_id, reason, env, model_id: None, provider: None }
-                .take(Trigger::ContextPressure, context)
-        });
-        Ok(Precompacted { checkpoint: checkpoint.transpose()? })
+        let Some(run_id) = context.run_or_newest(run_id)? else {
+            return Ok(PrecompactReply { checkpoint: None });
+        };
+        let call = TakeCheckpoint { run_id, reason, env, model_id: None, provider: None };
+        Ok(PrecompactReply { checkpoint: Some(call.take(Trigger::ContextPressure, context)?) })
     }
 }
 
@@ -183,7 +192,7 @@ pub struct RecordSummary {
     decisions: Vec<Choice>,
     #[serde(default)]
     open_questions: Vec<String>,
-    /// The files and other things in hand.
+    /// The files and other things that you are working on.
     #[serde(default)]
     working_set: Vec<String>,
     #[serde(default)]
@@ -193,8 +202,9 @@ pub struct RecordSummary {
     pinning: Pinning,
 }
 
+/// Where the notes were recorded, and their size as JSON.
 #[derive(Serialize, JsonSchema)]
-pub struct SummaryRecorded {
+pub struct SummaryReply {
     run_id: RunId,
     sequence: u64,
     recorded: bool,
@@ -202,40 +212,39 @@ pub struct SummaryRecorded {
 }
 
 impl Call for RecordSummary {
-    type Reply = SummaryRecorded;
+    type Reply = SummaryReply;
 
-    fn answer(self, context: &Context) -> Result<SummaryRecorded, Refusal> {
+    fn answer(self, context: &Context) -> Result<SummaryReply, AnswerError> {
         let Self { run_id, plan_stack, decisions, open_questions, working_set, note, pinning } =
             self;
         let summary = Summary { plan_stack, decisions, open_questions, working_set, note };
         let json = json!(summary).to_string();
-        if let chars @ MAX_SUMMARY_CHARS.. = json.chars().count() - 1 {
-            return Err(invalid(format!(
-                "The summary has {} characters as JSON, and can have {MAX_SUMMARY_CHARS}; shorten it",
-                chars + 1
-            )));
+        let chars = json.chars().count();
+        if chars > MAX_SUMMARY_CHARS {
+            return Err(InvalidParam::SummaryTooLong { chars, limit: MAX_SUMMARY_CHARS }.into());
         }
-        context.check(&run_id)?;
-        let sequence =
-            record(context, &run_id, vec![Fact::ReasoningSummary { summary, pinning }])?.sequence;
-        Ok(SummaryRecorded { run_id, sequence, recorded: true, bytes: json.len() })
+        context.check_run(&run_id)?;
+        let fact = Fact::ReasoningSummary { summary, pinning };
+        let sequence = record_facts(context, &run_id, vec![fact])?.sequence;
+        Ok(SummaryReply { run_id, sequence, recorded: true, bytes: json.len() })
     }
 }
 
-/// Add steps to the run's plan, or replace those of the same ids.
+/// Add steps to the run's plan. A step replaces any earlier one with the same id.
 #[derive(Deserialize, JsonSchema)]
 pub struct RecordPlan {
     run_id: RunId,
     plan_id: Name,
-    /// Each has an `id`, a `title`, a `status` (pending, working, done or blocked) and `depends_on`, a list of ids.
-    units: Vec<Object>,
+    /// The steps. Each has an `id`, a `title`, a `status` (pending, working, done or blocked) and `depends_on`, a list of ids.
+    units: Vec<RawObject>,
 }
 
+/// The run's plan after the call.
 #[derive(Serialize, JsonSchema)]
-pub struct PlanRecorded {
+pub struct PlanReply {
     run_id: RunId,
     plan_id: Name,
-    /// How many were given.
+    /// How many steps the call gave.
     units: usize,
     sequence: u64,
     /// Every step that the run now has.
@@ -243,34 +252,36 @@ pub struct PlanRecorded {
 }
 
 impl Call for RecordPlan {
-    type Reply = PlanRecorded;
+    type Reply = PlanReply;
 
-    fn answer(self, context: &Context) -> Result<PlanRecorded, Refusal> {
+    fn answer(self, context: &Context) -> Result<PlanReply, AnswerError> {
         let Self { run_id, plan_id, units } = self;
-        let steps = Vec::from_iter(units.iter().map(|it| it.0.get())).join(",");
+        // The fact is put together as text, so that each step reaches the parser as it was written.
+        let steps = units.iter().map(RawObject::json).collect::<Vec<_>>().join(",");
         let upsert = format!(
             r#"{{"type": "plan_upsert", "plan_id": {}, "units": [{steps}]}}"#,
             json!(plan_id)
         );
-        let upsert = facts::from_object(&upsert).map_err(invalid)?;
-        context.check(&run_id)?;
-        let sequence = record(context, &run_id, vec![upsert])?.sequence;
-        let plan = restore::restore(&*context.snapshot()?, &run_id)?.state.plan;
-        let plan = plan.current().map(|step| json!(step.what)).collect();
-        Ok(PlanRecorded { run_id, plan_id, units: units.len(), sequence, plan })
+        let upsert = facts::from_object(&upsert).map_err(InvalidParam::Fact)?;
+        context.check_run(&run_id)?;
+        let sequence = record_facts(context, &run_id, vec![upsert])?.sequence;
+        let state = context.state_of(&run_id)?;
+        let plan = state.plan.current().map(|step| json!(step.what)).collect();
+        Ok(PlanReply { run_id, plan_id, units: units.len(), sequence, plan })
     }
 }
 
 /// Record any facts of a run, all of them or none, as `continuum record --file` does.
 #[derive(Deserialize, JsonSchema)]
-pub struct Record {
+pub struct RecordFacts {
     run_id: RunId,
-    /// Each is like {"type": "evidence", "id": "e1", "summary": "..."}.
-    facts: Vec<Object>,
+    /// The facts. Each is like {"type": "evidence", "id": "e1", "summary": "..."}.
+    facts: Vec<RawObject>,
 }
 
+/// How many facts were recorded, and the run's progress after them.
 #[derive(Serialize, JsonSchema)]
-pub struct FactsRecorded {
+pub struct FactsReply {
     run_id: RunId,
     recorded: usize,
     sequence: u64,
@@ -278,26 +289,22 @@ pub struct FactsRecorded {
     warnings: Vec<String>,
 }
 
-impl Call for Record {
-    type Reply = FactsRecorded;
+impl Call for RecordFacts {
+    type Reply = FactsReply;
 
-    fn answer(self, context: &Context) -> Result<FactsRecorded, Refusal> {
-        let Self { run_id, facts } = self;
-        if facts.len() > MAX_FACTS {
-            return Err(invalid(format!("At most {MAX_FACTS} facts are recorded at once")));
+    fn answer(self, context: &Context) -> Result<FactsReply, AnswerError> {
+        let Self { run_id, facts: objects } = self;
+        if objects.len() > MAX_FACTS {
+            return Err(InvalidParam::TooManyFacts.into());
         }
-        let read = |(at, it): (usize, &Object)| {
-            facts::from_object(it.0.get()).map_err(|why| invalid(format!("fact {at}: {why}")))
-        };
-        let given = (1..).zip(&facts).map(read).collect::<Result<_, _>>()?;
-        context.check(&run_id)?;
-        let Recorded { sequence, progress, warnings } = record(context, &run_id, given)?;
-        Ok(FactsRecorded {
-            run_id,
-            recorded: facts.len(),
-            sequence,
-            progress: (&progress).into(),
-            warnings,
-        })
+        let mut parsed = Vec::new();
+        for (number, object) in (1..).zip(&objects) {
+            let fact = facts::from_object(object.json());
+            parsed.push(fact.map_err(|source| InvalidParam::FactInList { number, source })?);
+        }
+        context.check_run(&run_id)?;
+        let Recorded { sequence, progress, warnings } = record_facts(context, &run_id, parsed)?;
+        let progress = Counters::from(&progress);
+        Ok(FactsReply { run_id, recorded: objects.len(), sequence, progress, warnings })
     }
 }

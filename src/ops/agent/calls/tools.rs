@@ -1,4 +1,8 @@
-//! The calls before and after a coding agent's tool.
+//! The calls that a coding agent's hooks make around each of its tools: `gate` before the tool runs,
+//! and `observe` after.
+//!
+//! A tool is gated if `gate.json` lists it. The agent must then claim the effect first, and one claim
+//! lets one call of the tool through.
 
 use std::time::Duration;
 
@@ -6,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::state::record;
-use super::{Call, Context};
+use super::state::record_facts;
+use super::{AnswerError, Call, Context, python};
 use crate::ledger::actions::gate::{Admit, Conclude, GatedCall};
 use crate::ledger::actions::withdraw::Withdraw;
 use crate::model::action::{Status, ToolCall};
@@ -15,9 +19,7 @@ use crate::model::digest::Digest;
 use crate::model::event::Fact;
 use crate::model::ids::{ActionId, ActionType, Key, Name, RunId};
 use crate::model::limits::Limits;
-use crate::model::refusal::Refusal;
 use crate::model::report::{ObservedFile, ToolUse, Via};
-use crate::ops::recovery::restore::restore;
 use crate::policy::keys::arguments::Arguments;
 use crate::policy::rules::gates;
 use crate::store::new_nonce;
@@ -33,29 +35,41 @@ pub struct GatedAs {
     timeout_ms: u64,
 }
 
+/// Why no key can be made from a gated tool's input.
+#[derive(Debug, thiserror::Error)]
+pub enum ToolKeyError {
+    #[error("{0}")]
+    UnreadableInput(String),
+    #[error("{0}")]
+    UnfilledTemplate(String),
+}
+
 impl GatedAs {
-    pub fn of(gate: &gates::Gate, input: &str, limits: &Limits) -> Result<Self, String> {
+    /// Works out the claim that a gated tool needs for the JSON `input`.
+    pub fn of(gate: &gates::Gate, input: &str, limits: &Limits) -> Result<Self, ToolKeyError> {
+        let input = Arguments::parse(input, limits).map_err(ToolKeyError::UnreadableInput)?;
         Ok(Self {
             action_type: gate.action_type.clone(),
-            key: Arguments::parse(input, limits)?.render(&gate.key_template)?,
+            key: input.render(&gate.key_template).map_err(ToolKeyError::UnfilledTemplate)?,
             timeout_ms: u64::try_from(gate.timeout.as_millis()).unwrap_or(u64::MAX),
         })
     }
 }
 
-/// Ask whether a tool may be called. If it needs a claim, this uses the claim up.
+/// Ask whether a tool may be called. If the tool needs a claim, this uses the claim up.
 #[derive(Deserialize, JsonSchema)]
-pub struct Gate {
-    /// Without it, the newest open run.
+pub struct GateTool {
+    /// The default is the newest open run.
     run_id: Option<RunId>,
     tool_name: Name,
     tool_input: Option<Box<RawValue>>,
     /// The client's id for the call, which `observe` must repeat.
     tool_use_id: Option<Name>,
-    /// What the caller's own gate.json makes of the call. The server's goes before it.
+    /// The claim that the caller's own gate.json asks for. It is ignored if the server's lists the tool.
     gated_as: Option<GatedAs>,
 }
 
+/// Whether the tool may be called, and why.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Admission {
     pub allow: bool,
@@ -63,99 +77,115 @@ pub struct Admission {
     pub tool: Option<Name>,
 }
 
-impl Gate {
+/// Why a tool may not be called. This is the gate's answer, and not a failure of the `gate` call.
+#[derive(Debug, thiserror::Error)]
+enum ToolDenial {
+    #[error(transparent)]
+    NoKey(ToolKeyError),
+    #[error(
+        "the tool needs a ledger claim, and no run is open. Start one with continuum_record_progress and a goal, or `continuum start`."
+    )]
+    NoOpenRun,
+    #[error("the tool's input cannot be read: {0}")]
+    UnreadableInput(String),
+    /// The ledger has no claim that this call can use. The text is the ledger's explanation.
+    #[error("{0}")]
+    NoUsableClaim(String),
+}
+
+impl GateTool {
     fn input(&self) -> &str {
-        self.tool_input.as_ref().map_or("{}", |it| it.get())
+        self.tool_input.as_deref().map_or("{}", RawValue::get)
     }
 
-    fn rule(&mut self, context: &Context) -> Result<Option<GatedAs>, String> {
+    /// Returns the claim that this tool call needs, or `None` if the tool is not gated.
+    fn take_required_claim(&mut self, context: &Context) -> Result<Option<GatedAs>, ToolKeyError> {
         match gates::find(&context.policy.gates, &self.tool_name) {
             Some(gate) => GatedAs::of(gate, self.input(), &context.policy.limits).map(Some),
             None => Ok(self.gated_as.take()),
         }
     }
 
-    fn gated(&self, rule: GatedAs, run: RunId, context: &Context) -> GatedCall {
-        let call = ToolCall { tool: self.tool_name.clone(), call_id: self.tool_use_id.clone() };
+    fn gated_call(&self, claim: GatedAs, run: RunId, context: &Context) -> GatedCall {
         GatedCall {
             run,
             policy: context.policy.clone(),
-            action_type: rule.action_type,
-            key: rule.key,
-            call,
+            action_type: claim.action_type,
+            key: claim.key,
+            call: ToolCall { tool: self.tool_name.clone(), call_id: self.tool_use_id.clone() },
         }
     }
 
-    /// Gives the reason, for or against.
-    fn decide(&mut self, context: &Context) -> Result<Result<String, String>, Refusal> {
-        let rule = match self.rule(context) {
-            Ok(Some(rule)) => rule,
-            Ok(None) => return Ok(Ok("the tool needs no claim".into())),
-            Err(why) => return Ok(Err(why)),
-        };
-        let Some(run) = context.run_or_newest(self.run_id.clone())? else {
-            return Ok(Err("the tool needs a ledger claim, and no run is open. Start one with continuum_record_progress and a goal, or `continuum start`.".into()));
-        };
-        let input = match Arguments::parse(self.input(), &context.policy.limits) {
-            Ok(input) => input,
-            Err(why) => return Ok(Err(format!("the tool's input cannot be read: {why}"))),
-        };
-        let passed =
-            format!("{} '{}' had a claim, which this call has used", rule.action_type, rule.key);
-        let timeout = Duration::from_millis(rule.timeout_ms);
-        let (permit_id, python_arguments) = (new_nonce()?, input.as_python(&context.places()));
-        let admit = Admit {
-            id: permit_id,
-            gated: self.gated(rule, run, context),
-            input,
-            python_arguments,
-            timeout,
-        };
-        let withdrawal = move |admitted: Result<ActionId, String>| {
-            Some(Withdraw { action_id: admitted.ok()?, permit_id })
-        };
-        Ok(context
-            .wait_for_go_ahead(context.store.run_or_withdraw(admit, withdrawal))?
-            .map(|_| passed))
+    fn allow(&self, reason: String) -> Admission {
+        Admission { allow: true, reason, tool: Some(self.tool_name.clone()) }
+    }
+
+    fn deny(&self, denial: ToolDenial) -> Admission {
+        Admission { allow: false, reason: denial.to_string(), tool: Some(self.tool_name.clone()) }
     }
 }
 
-impl Call for Gate {
+impl Call for GateTool {
     type Reply = Admission;
 
-    fn answer(mut self, context: &Context) -> Result<Admission, Refusal> {
-        let decided = self.decide(context)?;
-        Ok(Admission {
-            allow: decided.is_ok(),
-            reason: decided.unwrap_or_else(|why| why),
-            tool: Some(self.tool_name),
+    fn answer(mut self, context: &Context) -> Result<Admission, AnswerError> {
+        let claim = match self.take_required_claim(context) {
+            Ok(Some(claim)) => claim,
+            Ok(None) => return Ok(self.allow("the tool needs no claim".into())),
+            Err(error) => return Ok(self.deny(ToolDenial::NoKey(error))),
+        };
+        let Some(run) = context.run_or_newest(self.run_id.clone())? else {
+            return Ok(self.deny(ToolDenial::NoOpenRun));
+        };
+        let input = match Arguments::parse(self.input(), &context.policy.limits) {
+            Ok(input) => input,
+            Err(error) => return Ok(self.deny(ToolDenial::UnreadableInput(error))),
+        };
+        let reason_if_allowed =
+            format!("{} '{}' had a claim, which this call has used", claim.action_type, claim.key);
+        let permit_id = new_nonce()?;
+        let command = Admit {
+            id: permit_id,
+            timeout: Duration::from_millis(claim.timeout_ms),
+            gated: self.gated_call(claim, run, context),
+            python_arguments: python::hashed_arguments(&input, &context.base_directories()),
+            input,
+        };
+        // If the hook never hears that it was let through, the tool does not run, and the claim is
+        // given back.
+        let withdrawal = move |admitted: Result<ActionId, String>| {
+            Some(Withdraw { action_id: admitted.ok()?, permit_id })
+        };
+        Ok(match context.wait_for_go_ahead(context.store.run_or_withdraw(command, withdrawal))? {
+            Ok(_) => self.allow(reason_if_allowed),
+            Err(reason) => self.deny(ToolDenial::NoUsableClaim(reason)),
         })
     }
 }
 
 /// A file as the caller found it after the tool call.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "struct Written")]
 pub struct Written {
     pub path: Name,
     pub bytes: Option<u64>,
-    /// Null if it is gone.
+    /// The file's SHA-256 in hex, or null if the file is gone.
     #[schemars(with = "Option<String>")]
     pub sha256: Option<Digest>,
 }
 
 /// Report that a tool call has ended. If the gate let it through, this settles its action.
 #[derive(Deserialize, JsonSchema)]
-pub struct Observe {
-    /// Without it, the newest open run.
+pub struct ObserveTool {
+    /// The default is the newest open run.
     run_id: Option<RunId>,
     tool_name: Name,
     tool_input: Option<Box<RawValue>>,
     tool_use_id: Option<Name>,
     gated_as: Option<GatedAs>,
-    /// False if it ended in an error.
+    /// False if the tool call ended in an error.
     ok: bool,
-    /// Those that it wrote. The first 100 count.
+    /// The files that the tool wrote. Only the first 100 are logged.
     #[serde(default)]
     files: Vec<Written>,
     /// True for a tool that changes nothing, which is logged only if it is gated.
@@ -163,24 +193,25 @@ pub struct Observe {
     only_reads: bool,
 }
 
+/// What was logged of the tool call. The path, size and digest are those of its first file.
 #[derive(Default, Serialize, JsonSchema)]
-pub struct Observed {
-    /// Null if no run is open.
+pub struct ObserveReply {
+    /// The run, or null if no run is open.
     run_id: Option<RunId>,
-    /// Of the last event, if any was logged.
+    /// The sequence of the last event that was logged, if any was.
     sequence: Option<u64>,
     tool: Option<Name>,
     path: Option<Name>,
     bytes: Option<u64>,
     sha256: Option<String>,
-    /// The status that this gave its action.
+    /// The status that this call gave to the gated tool's action.
     settled: Option<Status>,
 }
 
-impl Call for Observe {
-    type Reply = Observed;
+impl Call for ObserveTool {
+    type Reply = ObserveReply;
 
-    fn answer(self, context: &Context) -> Result<Observed, Refusal> {
+    fn answer(self, context: &Context) -> Result<ObserveReply, AnswerError> {
         let Self {
             run_id,
             tool_name,
@@ -191,65 +222,79 @@ impl Call for Observe {
             mut files,
             only_reads,
         } = self;
-        let mut gate = Gate { run_id, tool_name, tool_input, tool_use_id, gated_as };
-        // The gate lets no call through whose key cannot be made.
-        let rule = gate.rule(context).ok().flatten();
-        let mut observed = Observed { tool: Some(gate.tool_name.clone()), ..Observed::default() };
-        let Some(run) = context.run_or_newest(gate.run_id.clone())? else { return Ok(observed) };
-        observed.run_id = Some(run.clone());
-        match rule {
-            Some(rule) => {
-                let conclude =
-                    Conclude { gated: gate.gated(rule, run.clone(), context), is_ok: ok };
-                observed.settled = context.store.run_blocking(conclude)?;
+        let mut gate = GateTool { run_id, tool_name, tool_input, tool_use_id, gated_as };
+        // If no key can be made, the gate did not let this call through, so there is nothing to settle.
+        let claim = gate.take_required_claim(context).ok().flatten();
+        let mut reply =
+            ObserveReply { tool: Some(gate.tool_name.clone()), ..ObserveReply::default() };
+        let Some(run) = context.run_or_newest(gate.run_id.clone())? else { return Ok(reply) };
+        reply.run_id = Some(run.clone());
+        match claim {
+            Some(claim) => {
+                let gated = gate.gated_call(claim, run.clone(), context);
+                reply.settled = context.store.run_blocking(Conclude { gated, is_ok: ok })?;
             }
-            None if only_reads => return Ok(observed),
+            None if only_reads => return Ok(reply),
             None => {}
         }
-        if !context.snapshot()?.run(&run)?.is_some_and(|it| it.is_open()) {
-            return Ok(observed);
+        if !context.snapshot()?.run(&run)?.is_some_and(|row| row.is_open()) {
+            return Ok(reply);
         }
 
         files.truncate(MAX_FILES);
-        let used = |file: Option<&Written>| ToolUse {
-            tool: gate.tool_name.clone(),
-            via: Via::Hook,
-            ok,
-            path: file.map(|it| it.path.clone()),
-            bytes: file.and_then(|it| it.bytes),
-            sha256: file.and_then(|it| it.sha256),
-            span: None,
-        };
-        let mut facts = Vec::from_iter(files.iter().map(|file| Fact::of_tool(used(Some(file)))));
-        facts.extend(files.is_empty().then(|| Fact::of_tool(used(None))));
-        for file in files.iter().filter(|_| ok) {
-            facts.extend(is_here_too(file, &run, context)?.then(|| {
-                let tool = Some(gate.tool_name.to_string());
-                Fact::FileObserved(ObservedFile {
-                    path: file.path.clone(),
-                    sha256: file.sha256,
-                    tool,
-                })
-            }));
+        let mut facts = tool_use_facts(&gate.tool_name, ok, &files);
+        if ok {
+            for file in &files {
+                if is_trackable(file, &run, context)? {
+                    facts.push(Fact::FileObserved(ObservedFile {
+                        path: file.path.clone(),
+                        sha256: file.sha256,
+                        tool: Some(gate.tool_name.to_string()),
+                    }));
+                }
+            }
         }
-        observed.sequence = Some(record(context, &run, facts)?.sequence);
-        if let Some(Written { path, bytes, sha256 }) = files.into_iter().next() {
-            (observed.path, observed.bytes) = (Some(path), bytes);
-            observed.sha256 = sha256.map(|digest| digest.to_string());
+        reply.sequence = Some(record_facts(context, &run, facts)?.sequence);
+        if let Some(first) = files.into_iter().next() {
+            reply.path = Some(first.path);
+            reply.bytes = first.bytes;
+            reply.sha256 = first.sha256.map(|digest| digest.to_string());
         }
-        Ok(observed)
+        Ok(reply)
     }
 }
 
-/// Whether it is a file of the project that is here as the caller has it. Only such a one can be
-/// checked by `resume`, or put back.
-fn is_here_too(file: &Written, run: &RunId, context: &Context) -> Result<bool, Refusal> {
-    let workspace = &context.workspace;
-    let name =
-        workspace.name(file.path.as_str()).ok().filter(|it| workspace.check_writable(it).is_ok());
-    let Some(name) = name.filter(|it| workspace.digest(it) == Ok(file.sha256)) else {
-        return Ok(false);
+/// Returns the facts that log a tool call: one for each file, or a single one if it wrote no file.
+fn tool_use_facts(tool: &Name, ok: bool, files: &[Written]) -> Vec<Fact> {
+    let fact = |file: Option<&Written>| {
+        Fact::of_tool(ToolUse {
+            tool: tool.clone(),
+            via: Via::Hook,
+            ok,
+            path: file.map(|file| file.path.clone()),
+            bytes: file.and_then(|file| file.bytes),
+            sha256: file.and_then(|file| file.sha256),
+            span: None,
+        })
     };
-    Ok(file.sha256.is_some()
-        || restore(&*context.snapshot()?, run)?.state.files.get(&name).is_some())
+    if files.is_empty() {
+        return vec![fact(None)];
+    }
+    files.iter().map(|file| fact(Some(file))).collect()
+}
+
+/// Whether a file can become part of the run's state, for `resume` to check and a rewind to put back.
+///
+/// The file must be in the project, and must have the same content here as the caller reports, since
+/// the caller may be on another machine. A deleted file counts only if the run had observed it.
+fn is_trackable(file: &Written, run: &RunId, context: &Context) -> Result<bool, AnswerError> {
+    let workspace = &context.workspace;
+    let Ok(name) = workspace.name(file.path.as_str()) else { return Ok(false) };
+    if workspace.check_writable(&name).is_err() {
+        return Ok(false);
+    }
+    if !workspace.digest(&name).is_ok_and(|digest| digest == file.sha256) {
+        return Ok(false);
+    }
+    Ok(file.sha256.is_some() || context.state_of(run)?.files.get(&name).is_some())
 }

@@ -1,4 +1,4 @@
-//! `intercept_action`: a claim, under a key or under the call's arguments.
+//! The call `intercept_action`, with which an agent claims an effect before performing it.
 
 use std::collections::BTreeMap;
 
@@ -6,57 +6,60 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::result_of;
+use super::reported_result;
+use crate::ledger::StoreResult;
 use crate::ledger::actions::claim::{ClaimReply, ClaimRequest, Denial, Particulars};
 use crate::ledger::actions::report::is_within_reach;
 use crate::ledger::actions::types::routed_scope;
 use crate::model::action::{Grant, Pinning, Status};
 use crate::model::ids::{ActionId, ActionType, Key, Label, RunId};
-use crate::model::refusal::{Code, Refusal};
-use crate::ops::agent::calls::context::no_such_run;
-use crate::ops::agent::calls::params::{Object, Word, invalid};
-use crate::ops::agent::calls::{Call, CallerKind, Context};
+use crate::ops::agent::calls::error::InvalidParam;
+use crate::ops::agent::calls::param_types::{RawObject, ScalarParam};
+use crate::ops::agent::calls::{AnswerError, Call, Context, python};
 use crate::ops::agent::claim;
+use crate::ops::recovery::RunError;
+use crate::policy::Policy;
 use crate::policy::keys::arguments::Arguments;
 use crate::policy::keys::template::Template;
 
 /// Claim a side effect before you perform it, such as a payment, a message or a deployment. Perform
 /// it only if `proceed` is true, and follow `guidance` either way. Claim once for each attempt.
 #[derive(Deserialize, JsonSchema)]
-pub struct Intercept {
+pub struct InterceptAction {
     run_id: RunId,
     /// The kind of effect, such as send_invoice.
     action_type: ActionType,
     /// The call's arguments. With no `key`, they are what makes two calls the same.
-    arguments: Option<Object>,
+    arguments: Option<RawObject>,
     /// What makes two calls the same, such as invoice:42. Give one wherever you can: reworded arguments are another action.
-    key: Option<Word>,
-    /// False makes it once for all runs. A route's own scope goes before this.
-    #[serde(default = "yes")]
+    key: Option<ScalarParam>,
+    /// True allows the effect once in each run, and false once across all runs. A route's own scope overrides this.
+    #[serde(default = "default_scoped_to_run")]
     scoped_to_run: bool,
     /// Fields that the request's body, or a gated tool's input, must have, with their values.
-    expect: Option<BTreeMap<String, Word>>,
+    expect: Option<BTreeMap<String, ScalarParam>>,
     /// The versions that you are running under.
     pinning: Option<Pinning>,
     /// A single-use grant that this claim takes.
     grant: Option<Grant>,
 }
 
-fn yes() -> bool {
+fn default_scoped_to_run() -> bool {
     true
 }
 
+/// Whether the effect may be performed, and what is known of earlier attempts at it.
 #[derive(Serialize, JsonSchema)]
-pub struct Intercepted {
+pub struct InterceptReply {
     run_id: RunId,
     action_type: ActionType,
     key: Key,
     proceed: bool,
-    /// What the calls that settle it take. It is the same as `action_id`.
+    /// The value to give to the calls that settle the action. It is the same as `action_id`.
     action_key: Option<ActionId>,
     action_id: Option<ActionId>,
     status: Option<Status>,
-    /// Whether the gateway sends and settles it.
+    /// Whether the gateway sends the request and records its outcome.
     routed: bool,
     guidance: &'static str,
     external_id: Option<String>,
@@ -69,132 +72,153 @@ pub struct Intercepted {
     grant_id: Option<Label>,
 }
 
-impl Intercept {
-    fn name(&self, context: &Context) -> Result<(Key, Particulars), Refusal> {
-        let given = self.arguments.as_ref().map_or("{}", |it| it.0.get());
-        let arguments = Arguments::parse(given, &context.policy.limits)
-            .map_err(|why| invalid(format!("`arguments`: {why}")))?;
-        let mut particulars = Particulars {
+impl InterceptAction {
+    /// Returns the key to claim, with what else the ledger needs in order to recognize a repeat.
+    ///
+    /// The key is the `key` parameter, if that is given. Otherwise it is made from the arguments: by
+    /// the action type's key template if it has one, and else as a digest of all the arguments.
+    fn derive_key(&self, context: &Context) -> Result<(Key, Particulars), AnswerError> {
+        let policy = &context.policy;
+        let json = self.arguments.as_ref().map_or("{}", RawObject::json);
+        let arguments = Arguments::parse(json, &policy.limits).map_err(InvalidParam::Arguments)?;
+        let mut options = Particulars {
             is_run_scoped: self.scoped_to_run,
             texts: arguments.0.texts().into_iter().map(Into::into).collect(),
             ..Particulars::default()
         };
-        if let Some(Word(key)) = &self.key {
-            return Ok((key.as_str().parse().map_err(invalid)?, particulars));
+        if let Some(ScalarParam(key)) = &self.key {
+            return Ok((key.as_str().parse().map_err(InvalidParam::Key)?, options));
         }
-        // The gateway and the gate look for the key of their template, and would find no other.
-        let (policy, snapshot) = (&context.policy, context.snapshot()?);
-        let routes = policy.routes_of(&self.action_type).map(|route| &route.key_template);
-        let gates = policy.gates.values().filter(|gate| gate.action_type == self.action_type);
-        let mut templates: Vec<&Template> =
-            routes.chain(gates.map(|gate| &gate.key_template)).collect();
-        templates.dedup_by_key(|template| template.recipe());
-        let places = context.places();
-        let (digest, others) =
-            arguments.keys(&places, snapshot.salt()).ok_or_else(|| invalid("Give a `key`"))?;
-        (particulars.python_arguments, particulars.respellings) =
-            (Some(arguments.as_python(&places)), others);
-        let key = match templates[..] {
+
+        let snapshot = context.snapshot()?;
+        let directories = context.base_directories();
+        let (digest_key, respellings) =
+            arguments.keys(&directories, snapshot.salt()).ok_or(InvalidParam::NoKey)?;
+        options.respellings = respellings;
+        options.python_arguments = Some(python::hashed_arguments(&arguments, &directories));
+
+        // A route or a gate looks for a claim under its template's key, and would find no other.
+        let action_type = &self.action_type;
+        let key = match key_templates(policy, action_type)[..] {
             [template] => {
-                // It may have been performed before its type had the template.
-                particulars.respellings.push(digest);
-                arguments.render(template)
+                // The effect may have been claimed under the digest before its type had a template.
+                options.respellings.push(digest_key);
+                arguments.render(template).map_err(|reason| InvalidParam::UnfilledTemplate {
+                    action_type: action_type.clone(),
+                    reason,
+                })?
             }
-            [] if routed_scope(&self.action_type, policy, &*snapshot)?.is_none() => Ok(digest),
-            _ => Err("its key has a template that is not known here, or more than one".into()),
+            [] if routed_scope(action_type, policy, &*snapshot)?.is_none() => digest_key,
+            // The type has several templates, or only another gateway's config has its route.
+            _ => return Err(InvalidParam::UnknownTemplate(action_type.clone()).into()),
         };
-        Ok((
-            key.map_err(|why| {
-                invalid(format!("Give the `key` of this {}: {why}", self.action_type))
-            })?,
-            particulars,
-        ))
+        Ok((key, options))
     }
 }
 
-impl Call for Intercept {
-    type Reply = Intercepted;
+/// Returns the key templates that routes and gates have for an action type. If they all make the
+/// same keys, only one is returned.
+fn key_templates<'a>(policy: &'a Policy, action_type: &'a ActionType) -> Vec<&'a Template> {
+    let of_routes = policy.routes_of(action_type).map(|route| &route.key_template);
+    let gates = policy.gates.values().filter(|gate| gate.action_type == *action_type);
+    let mut templates: Vec<_> = of_routes.chain(gates.map(|gate| &gate.key_template)).collect();
+    templates.dedup_by_key(|template| template.recipe());
+    templates
+}
 
-    fn answer(self, context: &Context) -> Result<Intercepted, Refusal> {
-        context.check(&self.run_id)?;
-        let (key, particulars) = self.name(context)?;
+impl Call for InterceptAction {
+    type Reply = InterceptReply;
+
+    fn answer(self, context: &Context) -> Result<InterceptReply, AnswerError> {
+        context.check_run(&self.run_id)?;
+        let (key, options) = self.derive_key(context)?;
         let Self { run_id, action_type, expect, pinning, grant, .. } = self;
-        let expect = expect.map(|all| {
-            claim::expected(all.iter().map(|(name, it)| (name.as_str(), Ok(it.0.clone()))))
+        let expect = expect.map(|fields| {
+            claim::expected(fields.iter().map(|(name, value)| (name.as_str(), Ok(value.0.clone()))))
         });
         let request = ClaimRequest {
             action_type: action_type.clone(),
             key: key.clone(),
             run: Some(run_id.clone()),
             stated_tenant: None,
-            expect: expect.transpose().map_err(invalid)?,
+            expect: expect.transpose().map_err(InvalidParam::Expect)?,
             grant: grant.clone(),
             pinning,
-            particulars,
+            particulars: options,
         };
-        let reply = context.wait_for_go_ahead(claim::claim(
-            &context.store,
-            context.policy.clone(),
-            request,
-        ))?;
-        let reply = reply.map_err(|missing| no_such_run(&missing.0))?;
+        let reply = context
+            .wait_for_go_ahead(claim::claim(&context.store, context.policy.clone(), request))?
+            .map_err(|missing| RunError::NoSuchRun(missing.0))?;
         if reply.reason_code == Some(Denial::BudgetExhausted) {
-            return Err(Refusal::new(Code::BudgetExhausted, reply.reason.unwrap_or_default(), ""));
+            return Err(AnswerError::BudgetExhausted(reply.reason.unwrap_or_default()));
         }
-        let mut previous_result = None;
-        if let (Some(Status::Completed), Some(id)) = (reply.status, reply.action_id) {
-            let snapshot = context.snapshot()?;
-            if let Some(action) = snapshot.action(id)?
-                && is_within_reach(&action, &run_id, &context.policy, &*snapshot)?
-            {
-                previous_result = result_of(&action, &*snapshot)?;
-            }
-        }
+
+        let previous_result = previous_result(&reply, &run_id, context)?;
         let is_gated = context.policy.gates.values().any(|gate| gate.action_type == action_type);
-        let guidance = guidance(&reply, is_gated, matches!(context.seat, CallerKind::Local));
-        let ClaimReply {
-            proceed, status, action_id, external_id, routed, reason_code, reason, ..
-        } = reply;
-        let in_doubt = (!proceed && matches!(status, Some(Status::Unknown | Status::Started)))
-            .then(|| format!("{action_type} '{key}' may have been performed"));
-        Ok(Intercepted {
+        // The gateway's port does not offer `reconcile_action`.
+        let can_reconcile = context.is_local();
+        let guidance = guidance(&reply, is_gated, can_reconcile);
+        let is_in_doubt =
+            !reply.proceed && matches!(reply.status, Some(Status::Unknown | Status::Started));
+        let doubt = is_in_doubt.then(|| format!("{action_type} '{key}' may have been performed"));
+        let denied_grant = grant.filter(|_| reply.reason_code == Some(Denial::GrantDenied));
+        Ok(InterceptReply {
             run_id,
             action_type,
             key,
-            proceed,
-            action_key: action_id,
-            action_id,
-            status,
-            routed,
+            proceed: reply.proceed,
+            action_key: reply.action_id,
+            action_id: reply.action_id,
+            status: reply.status,
+            routed: reply.routed,
             guidance,
-            external_id,
+            external_id: reply.external_id,
             previous_result,
-            reason: reason.or(in_doubt),
-            grant_id: grant.map(|it| it.id).filter(|_| reason_code == Some(Denial::GrantDenied)),
-            reason_code,
+            reason: reply.reason.or(doubt),
+            reason_code: reply.reason_code,
+            grant_id: denied_grant.map(|grant| grant.id),
         })
     }
 }
 
+/// Returns the stored result of an action that the claim found completed. The result is withheld if
+/// the action belongs to another agent or tenant than `run` does.
+fn previous_result(
+    reply: &ClaimReply,
+    run: &RunId,
+    context: &Context,
+) -> StoreResult<Option<Box<RawValue>>> {
+    let (Some(Status::Completed), Some(action_id)) = (reply.status, reply.action_id) else {
+        return Ok(None);
+    };
+    let snapshot = context.snapshot()?;
+    let Some(action) = snapshot.action(action_id)? else { return Ok(None) };
+    if !is_within_reach(&action, run, &context.policy, &*snapshot)? {
+        return Ok(None);
+    }
+    reported_result(&action, &*snapshot)
+}
+
+/// Tells the model what to do next.
 fn guidance(reply: &ClaimReply, is_gated: bool, can_reconcile: bool) -> &'static str {
-    match (reply.status, reply.routed) {
-        (_, true) if reply.proceed => {
-            "Send the request through the gateway, which records what comes of it."
-        }
-        (_, false) if reply.proceed && is_gated => {
-            "Call the tool once. Its hook records what comes of it."
-        }
-        (_, false) if reply.proceed => {
-            "Perform it once, then call complete_action or fail_action with this action_key."
-        }
-        _ if reply.reason.is_some() => "Do not perform it. The reason says what to do.",
-        (Some(Status::Completed), _) => {
+    if reply.proceed && reply.routed {
+        return "Send the request through the gateway, which records what comes of it.";
+    }
+    if reply.proceed && is_gated {
+        return "Call the tool once. Its hook records what comes of it.";
+    }
+    if reply.proceed {
+        return "Perform it once, then call complete_action or fail_action with this action_key.";
+    }
+    if reply.reason.is_some() {
+        return "Do not perform it. The reason says what to do.";
+    }
+    match reply.status {
+        Some(Status::Completed) => {
             "It is already done. Do not perform it again; go on with its receipt."
         }
-        (Some(Status::InFlight), _) => {
-            "It is being performed. Do not repeat it; ask again shortly."
-        }
-        (_, routed) if routed || !can_reconcile => {
+        Some(Status::InFlight) => "It is being performed. Do not repeat it; ask again shortly.",
+        _ if reply.routed || !can_reconcile => {
             "It may have happened. Do not repeat it. A probe or a person must settle it; tell the user."
         }
         _ => {

@@ -1,48 +1,51 @@
-//! `list_actions`.
+//! The call `list_actions`, which pages through a run's actions.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::StoreResult;
 use crate::model::action::{Action, Status};
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
-use crate::model::refusal::Refusal;
 use crate::ops::actions::{self, Filter, MAX_PAGE};
-use crate::ops::agent::calls::params::invalid;
-use crate::ops::agent::calls::{Call, Context};
+use crate::ops::agent::calls::error::InvalidParam;
+use crate::ops::agent::calls::{AnswerError, Call, Context};
+use crate::store::Snapshot;
 
 /// List a run's actions, oldest first, each with its status and its receipt. It changes nothing.
 #[derive(Deserialize, JsonSchema)]
-pub struct List {
+pub struct ListActions {
     run_id: RunId,
-    /// Only those in this status.
+    /// List only the actions with this status.
     status: Option<Status>,
-    /// The `next_after` of the page before.
+    /// The `next_after` of the previous page.
     after: Option<u64>,
-    /// At most 1,000, which is also the default.
+    /// The most actions to list. The maximum is 1,000, which is also the default.
     limit: Option<usize>,
 }
 
+/// One page of a run's actions.
 #[derive(Serialize, JsonSchema)]
-pub struct Listing {
+pub struct ActionsPage {
     run_id: RunId,
-    actions: Vec<Row>,
+    actions: Vec<ActionEntry>,
     /// How many of all the run's actions are in doubt or under way.
     unresolved: usize,
-    /// Null on the last page.
+    /// The `after` for the next page, or null on the last page.
     next_after: Option<u64>,
 }
 
+/// One action, as it stands now.
 #[derive(Serialize, JsonSchema)]
-struct Row {
+struct ActionEntry {
     action_id: ActionId,
     action_key: ActionId,
     action_type: ActionType,
     key: Key,
     status: Status,
     run_id: RunId,
-    /// The latest attempt's number.
+    /// The number of the latest attempt.
     attempt: u32,
-    /// Sends that may have been performed.
+    /// How many sends may have been performed.
     attempts: u32,
     replays: u64,
     routed: bool,
@@ -51,7 +54,7 @@ struct Row {
     outcome_unresolved: bool,
 }
 
-impl From<Action> for Row {
+impl From<Action> for ActionEntry {
     fn from(action: Action) -> Self {
         Self {
             side_effect_uncertain: action.status == Status::Unknown,
@@ -71,35 +74,38 @@ impl From<Action> for Row {
     }
 }
 
-impl Call for List {
-    type Reply = Listing;
+impl Call for ListActions {
+    type Reply = ActionsPage;
 
-    fn answer(self, context: &Context) -> Result<Listing, Refusal> {
+    fn answer(self, context: &Context) -> Result<ActionsPage, AnswerError> {
         let Self { run_id, status, after, limit } = self;
-        let limit = Some(limit.unwrap_or(MAX_PAGE)).filter(|it| (1..=MAX_PAGE).contains(it));
-        let limit = limit.ok_or_else(|| invalid(format!("`limit` is from 1 to {MAX_PAGE}")))?;
-        context.check(&run_id)?;
+        let limit = limit.unwrap_or(MAX_PAGE);
+        if !(1..=MAX_PAGE).contains(&limit) {
+            return Err(InvalidParam::Limit.into());
+        }
+        context.check_run(&run_id)?;
         let snapshot = context.store.ledger().ordered_snapshot()?;
-        let all = Filter {
+        let whole_run = Filter {
             run: Some(run_id.clone()),
             tenant: context.tenant().cloned(),
             ..Filter::default()
         };
-        let mut unresolved = 0;
-        for status in [Status::Started, Status::InFlight, Status::Unknown] {
-            for action in
-                actions::list(&*snapshot, &Filter { status: Some(status), ..all.clone() })?
-            {
-                unresolved += usize::from(action?.is_unresolved());
-            }
-        }
-        let wanted = Filter { status, after: after.unwrap_or(0), ..all };
-        let (page, next) = actions::page_and_next(&*snapshot, &wanted, limit)?;
-        Ok(Listing {
-            run_id,
-            actions: page.into_iter().map(Into::into).collect(),
-            unresolved,
-            next_after: next,
-        })
+        let unresolved = count_unresolved(&*snapshot, &whole_run)?;
+        let wanted = Filter { status, after: after.unwrap_or(0), ..whole_run };
+        let (page, next_after) = actions::page_and_next(&*snapshot, &wanted, limit)?;
+        let actions = page.into_iter().map(ActionEntry::from).collect();
+        Ok(ActionsPage { run_id, actions, unresolved, next_after })
     }
+}
+
+/// Counts the actions that are in doubt or under way. Each status is listed by itself, so that an
+/// index is used and the finished actions are not read.
+fn count_unresolved(snapshot: &Snapshot, filter: &Filter) -> StoreResult<usize> {
+    let mut count = 0;
+    for status in [Status::Started, Status::InFlight, Status::Unknown] {
+        for action in actions::list(snapshot, &Filter { status: Some(status), ..filter.clone() })? {
+            count += usize::from(action?.is_unresolved());
+        }
+    }
+    Ok(count)
 }
