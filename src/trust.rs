@@ -1,16 +1,17 @@
-//! The certificates that upstreams and the database are verified against.
+//! Loads the root certificates against which upstreams and the database server are verified.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::model::text::without_bom;
 
-/// Where systems keep their roots. `SSL_CERT_FILE` adds to these rather than replacing them.
+/// The files in which common systems keep their root certificates.
 pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -18,54 +19,72 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
+/// An X.509 certificate, in DER.
 pub type Certificate = CertificateDer<'static>;
 
-/// How the name of a CA that a gateway made begins.
+/// The start of the name of every CA that a gateway generates.
 pub const LOCAL_CA_NAME: &str = "continuum local CA";
 
+/// Why a file of certificates could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum CertificateFileError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Pem(#[from] pem::Error),
+    #[error("it holds no certificate; give a PEM file with the CA's certificate")]
+    NoCertificate,
+}
+
+/// Whether a certificate mentions [`LOCAL_CA_NAME`], which shows that a gateway generated it.
 pub fn is_local_ca(certificate: &Certificate) -> bool {
     memchr::memmem::find(certificate, LOCAL_CA_NAME.as_bytes()).is_some()
 }
 
+/// Returns the system's root certificates. `SSL_CERT_FILE` and `SSL_CERT_DIR` add to these, although
+/// in most programs they replace them.
 pub fn system_roots() -> Vec<Certificate> {
     let mut roots = rustls_native_certs::load_native_certs().certs;
-    if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some()) {
-        roots.extend(
-            SYSTEM_BUNDLES
-                .iter()
-                .find_map(|path| read_roots(Path::new(path)).ok())
-                .unwrap_or_default(),
-        );
+    let is_overridden =
+        ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    if is_overridden {
+        let bundle = SYSTEM_BUNDLES.iter().find_map(|path| read_certificates(Path::new(path)).ok());
+        roots.extend(bundle.unwrap_or_default());
     }
-    // SSL_CERT_FILE may be a bundle of ours, even from before a rotation, and a gateway's CA vouches
-    // for no upstream.
+    // `SSL_CERT_FILE` may name a bundle that a gateway wrote, even before its CA was rotated. A
+    // gateway's CA must never be trusted for an upstream.
     roots.retain(|root| !is_local_ca(root));
     roots.sort_unstable_by(|a, b| a.cmp(b));
     roots.dedup();
     roots
 }
 
-/// Reads a PEM file of one or more certificates, or one in DER.
-pub fn read_roots(path: &Path) -> Result<Vec<Certificate>, String> {
-    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    let text = without_bom(&bytes);
-    let mut roots: Vec<_> = Certificate::pem_slice_iter(text)
-        .collect::<Result<_, _>>()
-        .map_err(|error| error.to_string())?;
-    if roots.is_empty() {
-        roots.push(bytes.into());
+/// Reads a PEM file of one or more certificates, or a DER file of one.
+pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, CertificateFileError> {
+    let bytes = std::fs::read(path)?;
+    let mut certificates: Vec<_> =
+        Certificate::pem_slice_iter(without_bom(&bytes)).collect::<Result<_, _>>()?;
+    if certificates.is_empty() {
+        certificates.push(bytes.into());
     }
-    match RootCertStore::empty().add_parsable_certificates(roots.iter().cloned()) {
-        (0, _) => Err("it holds no certificate; give a PEM file with the CA's certificate".into()),
-        _ => Ok(roots),
+    let (valid, _) = RootCertStore::empty().add_parsable_certificates(certificates.iter().cloned());
+    if valid == 0 {
+        return Err(CertificateFileError::NoCertificate);
     }
+    Ok(certificates)
 }
 
-/// The one crypto provider, for both legs.
+/// Calls [`read_certificates`], and returns its error as text.
+pub fn read_roots(path: &Path) -> Result<Vec<Certificate>, String> {
+    read_certificates(path).map_err(|error| error.to_string())
+}
+
+/// Returns the crypto provider for all TLS, towards clients and towards servers.
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
+/// Builds the TLS settings of a client that trusts exactly `roots`.
 pub fn client_config(roots: Vec<Certificate>) -> Result<Arc<ClientConfig>, rustls::Error> {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots);

@@ -10,9 +10,11 @@ use crate::model::ids::RunId;
 use crate::protocol::host::{Endpoint, Host};
 use crate::protocol::path::ESCAPED;
 
-/// curl, git and wget read only the lower-case name for plain HTTP.
+/// The variables that name the proxy. Both spellings are set, because for plain HTTP curl, git and
+/// wget read only the lower-case name.
 pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"];
-/// Most of these replace a client's roots, so they get the bundle.
+/// The variables that name a file of trusted certificates. Most of them replace a client's roots
+/// rather than add to them, so they get the bundle, which has the system's roots too.
 const BUNDLE_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
@@ -23,28 +25,31 @@ const BUNDLE_VARIABLES: [&str; 8] = [
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "NODE_EXTRA_CA_CERTS",
 ];
-/// Each of these would send some traffic another way.
+/// The variables that are unset, because each would send some traffic around the gateway.
 pub const CLEARED_VARIABLES: [&str; 5] =
     ["NO_PROXY", "no_proxy", "ALL_PROXY", "all_proxy", "no_grpc_proxy"];
 pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
-/// For an isolated command, the home that is hidden from it, so that `continuum` can say so.
+/// This variable is set for an isolated command, to the path of the home that is hidden from it.
+/// A `continuum` that runs inside can then explain why it cannot open that home.
 pub const ISOLATED: &str = "CONTINUUM_ISOLATED";
 
 /// A name with its value, or with `None` if it must be unset.
 pub type Variable<'a> = (&'a str, Option<String>);
 
+/// The facts from which a client's variables are made.
 pub struct Environment<'a> {
+    /// Where the client reaches the gateway.
     pub gateway: &'a Endpoint,
     pub run: Option<&'a RunId>,
-    /// The proxy's password. With one, the proxy's URL also names the run.
+    /// The proxy's password. If there is a password and a run, the proxy's URL carries both.
     pub password: Option<&'a [u8]>,
-    /// Where the CA's public files are.
+    /// The directory of the CA's public files.
     pub certs: &'a Path,
-    /// Those that are set already. They are kept.
+    /// The current value of [`JAVA_OPTIONS`]. Its options are kept, except those that ours replace.
     pub java_options: &'a str,
 }
 
-/// The names of the variables that send a program's traffic through a gateway.
+/// Returns the names of the variables that send a program's traffic through a gateway.
 pub fn variable_names() -> Vec<&'static str> {
     let others = [
         "grpc_proxy",
@@ -58,13 +63,15 @@ pub fn variable_names() -> Vec<&'static str> {
 }
 
 impl Environment<'_> {
+    /// Returns every variable to set or unset.
     pub fn variables(&self) -> Vec<Variable<'static>> {
         let escaped = |bytes| percent_encode(bytes, ESCAPED).to_string();
-        let login = self.run.zip(self.password).map(|(run, password)| {
+        let credentials = self.run.zip(self.password).map(|(run, password)| {
             format!("{}:{}@", escaped(run.as_str().as_bytes()), escaped(password))
         });
-        let proxy = format!("http://{}{}", login.unwrap_or_default(), self.gateway);
-        // Through the proxy, the gateway knows itself only by its address and by the API's name.
+        let proxy = format!("http://{}{}", credentials.unwrap_or_default(), self.gateway);
+        // The gateway recognizes itself only by its address, `localhost` or `API_HOST`. It would take
+        // a request to any other name, such as its container's, for a request to an upstream.
         let api = match &self.gateway.host {
             Host::Name(name) if name != "localhost" => format!("http://{API_HOST}"),
             _ => proxy.clone(),
@@ -72,10 +79,10 @@ impl Environment<'_> {
         let mut variables = Vec::from(PROXY_VARIABLES.map(|name| (name, Some(proxy.clone()))));
         variables.extend(BUNDLE_VARIABLES.map(|name| (name, Some(self.file(BUNDLE)))));
         variables.extend([
-            // It goes before the others, and if it is empty gRPC uses no proxy.
+            // gRPC reads this variable before the others, and uses no proxy if it is set but empty.
             ("grpc_proxy", Some(proxy)),
             ("WGETRC", Some(self.file(WGETRC))),
-            (JAVA_OPTIONS, Some(self.java())),
+            (JAVA_OPTIONS, Some(self.merged_java_options())),
             ("NODE_USE_ENV_PROXY", Some("1".into())),
             ("CONTINUUM_URL", Some(api)),
             ("CONTINUUM_RUN", self.run.map(RunId::to_string)),
@@ -88,45 +95,53 @@ impl Environment<'_> {
         self.certs.join(name).to_string_lossy().into()
     }
 
-    fn java(&self) -> String {
-        let (host, port) = (self.gateway.host.bare(), self.gateway.port.to_string());
+    /// Returns the existing Java options, followed by the properties for the proxy and the CA.
+    fn merged_java_options(&self) -> String {
+        let host = self.gateway.host.bare();
+        let port = self.gateway.port.to_string();
         let ours = [
             ("http.proxyHost", host.clone()),
             ("http.proxyPort", port.clone()),
             ("https.proxyHost", host),
             ("https.proxyPort", port),
-            // Unless it is empty, Java goes straight to localhost.
+            // Unless this property is empty, Java bypasses the proxy for localhost.
             ("http.nonProxyHosts", String::new()),
             ("javax.net.ssl.trustStore", java_word(&self.file(TRUST_STORE))),
         ];
         let is_replaced = |option: &&str| {
-            let name = option.strip_prefix("-D").and_then(|it| it.split('=').next());
-            name.is_some_and(|name| {
-                name.starts_with("javax.net.ssl.trustStore") || ours.iter().any(|it| it.0 == name)
-            })
+            let Some(property) = option.strip_prefix("-D") else { return false };
+            let name = property.split_once('=').map_or(property, |(name, _)| name);
+            // The prefix also covers the type and the password of the user's own trust store.
+            name.starts_with("javax.net.ssl.trustStore")
+                || ours.iter().any(|(ours, _)| *ours == name)
         };
-        let kept = java_words(self.java_options).filter(|it| !is_replaced(it)).map(String::from);
+        let kept =
+            java_words(self.java_options).filter(|option| !is_replaced(option)).map(String::from);
         let added = ours.iter().map(|(name, value)| format!("-D{name}={value}"));
         kept.chain(added).collect::<Vec<_>>().join(" ")
     }
 }
 
-/// Java splits its options at spaces, except within quotes of either kind. It has no escapes.
+/// Quotes a word for Java, which splits its options at spaces, except within single or double
+/// quotes. Unlike a shell it has no backslash escapes, so `"` is written inside single quotes.
 fn java_word(text: &str) -> String {
-    match text.contains([' ', '\t', '"', '\'']) {
-        true => format!("\"{}\"", text.replace('"', "\"'\"'\"")),
-        false => text.into(),
+    if text.contains([' ', '\t', '"', '\'']) {
+        format!("\"{}\"", text.replace('"', "\"'\"'\""))
+    } else {
+        text.into()
     }
 }
 
+/// Splits Java's options into words, and leaves their quotes in place.
 fn java_words(options: &str) -> impl Iterator<Item = &str> {
-    let mut quote = None;
+    let mut open_quote = None;
     let is_gap = move |c: char| {
-        quote = match quote {
-            None => Some(c).filter(|c| matches!(c, '"' | '\'')),
-            Some(open) => Some(open).filter(|open| *open != c),
-        };
-        quote.is_none() && c.is_whitespace()
+        match open_quote {
+            None if matches!(c, '"' | '\'') => open_quote = Some(c),
+            Some(quote) if quote == c => open_quote = None,
+            _ => {}
+        }
+        open_quote.is_none() && c.is_whitespace()
     };
     options.split(is_gap).filter(|word| !word.is_empty())
 }

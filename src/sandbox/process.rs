@@ -7,35 +7,40 @@ use std::process::ExitStatus;
 use super::isolation::Cell;
 use crate::model::text::printable;
 
+/// A running command.
 pub enum Process {
     Plain(tokio::process::Child),
     Isolated(Cell),
 }
 
 impl Process {
-    /// A command that has ended meanwhile is not told.
+    /// Sends a signal to the command. This does nothing if the command has ended.
     pub fn signal(&mut self, number: i32) {
         match self {
             #[cfg(unix)]
             Self::Plain(child) => {
-                // There is an id only until it has been waited for, so it cannot be another's.
-                child.id().inspect(|id| send_signal(*id, number));
+                // A child has an id only until it has been waited for, so the id cannot have been
+                // reused for another process.
+                if let Some(id) = child.id() {
+                    send_signal(id, number);
+                }
             }
             #[cfg(not(unix))]
             Self::Plain(_) => {}
-            Self::Isolated(cell) => cell.signal(number),
+            Self::Isolated(isolated) => isolated.signal(number),
         }
     }
 
-    /// Its exit code.
+    /// Waits for the command to end, and returns its exit code.
     pub async fn wait(&mut self) -> io::Result<u8> {
         match self {
             Self::Plain(child) => child.wait().await.map(exit_code),
-            Self::Isolated(cell) => cell.wait().await.map(exit_code),
+            Self::Isolated(isolated) => isolated.wait().await.map(exit_code),
         }
     }
 }
 
+/// Sends a signal to a process, and ignores any failure.
 #[cfg(unix)]
 pub(super) fn send_signal(id: u32, number: i32) {
     use rustix::process::{Pid, Signal, kill_process};
@@ -45,7 +50,7 @@ pub(super) fn send_signal(id: u32, number: i32) {
     }
 }
 
-/// As a shell gives it: 128 and the number for a death by a signal.
+/// Returns the exit code as a shell reports it. A death by signal N gives 128 + N.
 pub(super) fn exit_code(status: ExitStatus) -> u8 {
     #[cfg(unix)]
     if let Some(number) = std::os::unix::process::ExitStatusExt::signal(&status) {
@@ -54,7 +59,8 @@ pub(super) fn exit_code(status: ExitStatus) -> u8 {
     status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)
 }
 
-/// The exit code that a shell would give, and the message.
+/// Describes a program that could not be started. Returns the exit code that a shell would give,
+/// and the message for the user.
 pub fn not_started(program: &OsStr, error: &io::Error) -> (u8, String) {
     let name = program.to_string_lossy();
     let (code, why) = match error.kind() {
@@ -67,7 +73,8 @@ pub fn not_started(program: &OsStr, error: &io::Error) -> (u8, String) {
     (code, format!("cannot run {}: {why}", printable(&name)))
 }
 
-/// Keeps other processes of this user out of this one's memory and environment.
+/// Stops other processes of the same user from reading this process's memory and environment, which
+/// hold secrets. This works only on Linux.
 pub fn keep_private() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;

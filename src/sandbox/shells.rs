@@ -1,9 +1,13 @@
-//! Variables as each shell spells them.
+//! Writes environment variables in the syntax of each shell, for `continuum env`.
+
+use std::borrow::Cow;
+
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::environment::Variable;
 use crate::model::text::shell_word;
-use strum::{Display, IntoStaticStr, VariantArray};
 
+/// A syntax in which variables can be written.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
 )]
@@ -13,31 +17,43 @@ pub enum Shell {
     Fish,
     #[strum(serialize = "powershell")]
     Pwsh,
+    // Not a shell, but the format of `docker run --env-file`.
     Docker,
 }
 
 impl Shell {
-    /// Each ends with a semicolon, so that they work when an unquoted `eval` joins the lines.
+    /// Returns the line that sets or unsets a variable. A shell's line ends with a semicolon, so
+    /// that it still works when an unquoted `eval` joins all the lines into one.
     pub fn line(self, (name, value): &Variable<'_>) -> String {
         match (self, value) {
             (Self::Sh, Some(value)) => format!("export {name}={};", shell_word(value)),
             (Self::Sh, None) => format!("unset {name};"),
-            (Self::Fish, Some(value)) => {
-                format!("set -gx {name} '{}';", value.replace('\\', r"\\").replace('\'', r"\'"))
-            }
-            // Erasing what is not set is a failure, which would be the status of the whole.
+            (Self::Fish, Some(value)) => format!("set -gx {name} {};", fish_word(value)),
+            // In fish, erasing an unset variable fails, and would fail the whole script if it came last.
             (Self::Fish, None) => format!("set -e -g {name}; or true;"),
-            (Self::Pwsh, Some(value)) => {
-                // It takes typographic quotes for quotes too.
-                let is_quote = |c: char| matches!(c, '\'' | '\u{2018}'..='\u{201b}');
-                let doubled = value
-                    .chars()
-                    .flat_map(|c| std::iter::repeat_n(c, 1 + usize::from(is_quote(c))));
-                format!("$env:{name} = '{}';", doubled.collect::<String>())
-            }
+            (Self::Pwsh, Some(value)) => format!("$env:{name} = {};", powershell_word(value)),
             (Self::Pwsh, None) => format!("$env:{name} = $null;"),
-            // An env file has no quoting, and can only empty what an image sets.
+            // An env file has no quoting. It cannot unset an image's variable, only empty it.
             (Self::Docker, value) => format!("{name}={}", value.as_deref().unwrap_or_default()),
         }
     }
+}
+
+/// Quotes a word for fish. shlex writes only the forms that fish and POSIX shells read alike.
+fn fish_word(word: &str) -> Cow<'_, str> {
+    // A NUL is the only thing that shlex can refuse, so allowing it means that this cannot fail.
+    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default()
+}
+
+/// Quotes a word for PowerShell, where a quote inside single quotes is escaped by doubling it.
+/// PowerShell treats the typographic single quotes as quotes too.
+fn powershell_word(word: &str) -> String {
+    let mut quoted = String::from("'");
+    for character in word.chars() {
+        if matches!(character, '\'' | '\u{2018}'..='\u{201b}') {
+            quoted.push(character);
+        }
+        quoted.push(character);
+    }
+    quoted + "'"
 }

@@ -1,5 +1,7 @@
-//! One connection to an upstream, in HTTP/1.1 or HTTP/2. It carries one request at a time in both:
-//! a deadline is enforced on its socket, and one client's slow stream must not hold up another's.
+//! One connection to an upstream, in HTTP/1.1 or HTTP/2.
+//!
+//! A connection carries one request at a time, even in HTTP/2. A request's deadline is enforced on
+//! the whole socket, and one client's slow stream must not delay another client's.
 
 use std::net::SocketAddr;
 use std::thread::ThreadId;
@@ -11,58 +13,61 @@ use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
-use super::Body;
+use super::body::Body;
 use super::owner::Owner;
 use super::stream::{Stream, rewind};
-use super::tasks::Tasks;
-use super::wire::Control;
+use super::tasks::Http2Tasks;
+use super::wire::WireControl;
 use crate::protocol::host::{Scheme, WebOrigin};
 
 const WINDOW_BYTES: u32 = 1024 * 1024;
 const MAX_HEAD_BYTES: u32 = 256 * 1024;
 
-/// The requests that can share a connection.
+/// Describes a kind of connection. Requests with equal keys can reuse each other's connections.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Lane {
+pub struct PoolKey {
     pub origin: WebOrigin,
-    /// Over TLS it is offered; in cleartext it is assumed.
+    /// Over TLS, HTTP/2 is offered and the server chooses. In cleartext, it is simply used.
     pub wants_http2: bool,
-    pub way: Way,
-    /// `None` unless a request has logged the connection in.
+    pub proxy_mode: ProxyMode,
+    /// The only client that may use the connection, if that client has logged the connection in.
     pub owner: Option<Owner>,
 }
 
+/// Whether and how a request goes through the parent proxy, which the config calls `upstream_proxy`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Way {
+pub enum ProxyMode {
     Direct,
-    /// Inside a CONNECT to the parent proxy.
+    /// The request goes inside a CONNECT tunnel through the parent proxy.
     Tunnelled,
-    /// As an absolute URL, which the parent proxy reads and sends on.
+    /// The request goes to the parent proxy with an absolute URL, and the proxy sends it on.
     Relayed,
 }
 
-/// An open socket, and the upstream's addresses that were checked for it.
-pub struct Line {
+/// A connection on which HTTP has not begun yet.
+pub struct OpenSocket {
     pub io: Stream,
+    /// The upstream's addresses that were checked. Behind a parent proxy there may be many, or none.
     pub peers: Vec<SocketAddr>,
-    pub control: Control,
+    pub control: WireControl,
 }
 
-enum Sender {
+/// hyper's handle for sending requests on a connection.
+enum RequestSender {
     Http1(http1::SendRequest<Body>),
-    Http2(http2::SendRequest<Body>, #[expect(dead_code, reason = "kept to be dropped")] Tasks),
+    Http2(http2::SendRequest<Body>, #[expect(dead_code, reason = "kept to be dropped")] Http2Tasks),
 }
 
-/// Dropping it closes the connection.
+/// An HTTP connection to an upstream. Dropping this value closes the connection.
 pub struct Connection {
-    sender: Sender,
-    pub lane: Lane,
+    sender: RequestSender,
+    pub key: PoolKey,
     pub peers: Vec<SocketAddr>,
-    pub control: Control,
-    /// The thread that opened it, and most likely drives it.
-    pub home: ThreadId,
-    /// Reads and writes it. In HTTP/1.1 it hands the socket back when it ends, so the socket closes
-    /// only once the sender has seen the response.
+    pub control: WireControl,
+    /// The thread that opened the connection, and so most likely runs its `driver`.
+    pub thread: ThreadId,
+    /// The task that reads and writes the socket. In HTTP/1.1 the task returns the socket when it
+    /// ends, so the socket does not close before the sender has seen the response.
     driver: JoinHandle<Option<Stream>>,
 }
 
@@ -73,17 +78,25 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    pub async fn begin(line: Line, lane: Lane, is_http2: bool) -> hyper::Result<Self> {
-        let Line { io, peers, control } = line;
+    /// Begins HTTP on an open socket, and starts the task that drives it.
+    pub async fn handshake(
+        socket: OpenSocket,
+        key: PoolKey,
+        is_http2: bool,
+    ) -> hyper::Result<Self> {
+        let OpenSocket { io, peers, control } = socket;
         let (sender, driver) = if is_http2 {
-            let tasks = Tasks::default();
+            let tasks = Http2Tasks::default();
             let mut builder = http2::Builder::new(tasks.spawner());
             builder
                 .initial_stream_window_size(WINDOW_BYTES)
                 .initial_connection_window_size(WINDOW_BYTES);
             builder.max_header_list_size(MAX_HEAD_BYTES);
             let (sender, connection) = builder.handshake(TokioIo::new(io)).await?;
-            (Sender::Http2(sender, tasks), tokio::spawn(async { connection.await.ok().and(None) }))
+            (
+                RequestSender::Http2(sender, tasks),
+                tokio::spawn(async { connection.await.ok().and(None) }),
+            )
         } else {
             let mut builder = http1::Builder::new();
             builder.preserve_header_case(true).title_case_headers(true);
@@ -94,84 +107,102 @@ impl Connection {
                 let parts = connection.into_parts();
                 Some(rewind(parts.read_buf, parts.io.into_inner()))
             };
-            (Sender::Http1(sender), tokio::spawn(drive))
+            (RequestSender::Http1(sender), tokio::spawn(drive))
         };
-        Ok(Self { sender, lane, peers, control, home: std::thread::current().id(), driver })
+        Ok(Self { sender, key, peers, control, thread: std::thread::current().id(), driver })
     }
 
-    /// `request` is in origin form with a `Host`, or as an earlier call gave it back.
+    /// Sends a request, and returns once the head of the response has arrived. `request` must have
+    /// only a path in its URL and a `Host` header, or be one that a failed call gave back.
     pub async fn send(
         &mut self,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
-        set_form(&mut request, &self.lane, self.is_http2());
+        adapt_to_connection(&mut request, &self.key, self.is_http2());
         match &mut self.sender {
-            Sender::Http1(sender) => sender.try_send_request(request).await,
-            Sender::Http2(sender, _) => sender.try_send_request(request).await,
+            RequestSender::Http1(sender) => sender.try_send_request(request).await,
+            RequestSender::Http2(sender, _) => sender.try_send_request(request).await,
         }
     }
 
     pub fn is_http2(&self) -> bool {
-        matches!(self.sender, Sender::Http2(..))
+        matches!(self.sender, RequestSender::Http2(..))
     }
 
+    /// Whether the connection can take a request now.
     pub fn is_ready(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender) => sender.is_ready(),
-            Sender::Http2(sender, _) => sender.is_ready(),
+            RequestSender::Http1(sender) => sender.is_ready(),
+            RequestSender::Http2(sender, _) => sender.is_ready(),
         }
     }
 
     pub fn is_closed(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender) => sender.is_closed(),
-            Sender::Http2(sender, _) => sender.is_closed(),
+            RequestSender::Http1(sender) => sender.is_closed(),
+            RequestSender::Http2(sender, _) => sender.is_closed(),
         }
     }
 
-    /// Waits until it can take another request; false if it never will.
-    pub async fn becomes_ready(&mut self) -> bool {
+    /// Waits until the connection can take another request. Returns false if it never will.
+    pub async fn wait_until_ready(&mut self) -> bool {
         match &mut self.sender {
-            Sender::Http1(sender) => sender.ready().await.is_ok(),
-            Sender::Http2(sender, _) => sender.ready().await.is_ok(),
+            RequestSender::Http1(sender) => sender.ready().await.is_ok(),
+            RequestSender::Http2(sender, _) => sender.ready().await.is_ok(),
         }
     }
 
-    /// Waits until HTTP is done with the socket, as it is after a 101.
+    /// Waits until HTTP is done with the socket, as it is after a 101, and returns the socket.
     pub async fn finish(mut self) -> Option<Stream> {
         (&mut self.driver).await.ok()?
     }
 }
 
-/// HTTP/2 and a parent proxy want the host in the URL, HTTP/1.1 in `Host`.
-fn set_form(request: &mut Request<Body>, lane: &Lane, is_http2: bool) {
+/// Puts a request in the form that its connection needs. HTTP/2 and a relaying proxy expect the host
+/// in the URL, and an HTTP/1.1 server expects it in the `Host` header.
+fn adapt_to_connection(request: &mut Request<Body>, key: &PoolKey, is_http2: bool) {
     *request.version_mut() = if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
-    let wants_url = is_http2 || lane.way == Way::Relayed;
-    if wants_url != request.uri().authority().is_some() {
-        let mut parts = std::mem::take(request.uri_mut()).into_parts();
-        let headers = request.headers_mut();
-        if let Some(authority) = parts.authority.take() {
-            parts.scheme = None;
-            headers.extend(HeaderValue::try_from(authority.as_str()).map(|it| (header::HOST, it)));
-        } else {
-            // A parent dials what the URL says, and a `Host` may leave out the port that was checked.
-            let named = headers.get(header::HOST).filter(|_| lane.way != Way::Relayed);
-            let named = named.and_then(|it| Authority::try_from(it.as_bytes()).ok());
-            parts.authority = named.or_else(|| lane.origin.authority().parse().ok());
-            parts.scheme = Some(if lane.origin.scheme == Scheme::Https {
-                UriScheme::HTTPS
-            } else {
-                UriScheme::HTTP
-            });
-            parts.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
-        }
-        *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
+    let needs_host_in_url = is_http2 || key.proxy_mode == ProxyMode::Relayed;
+    let has_host_in_url = request.uri().authority().is_some();
+    if needs_host_in_url && !has_host_in_url {
+        add_host_to_url(request, key);
+    } else if has_host_in_url && !needs_host_in_url {
+        move_host_to_header(request);
     }
     let headers = request.headers_mut();
     if is_http2 {
         headers.remove(header::HOST);
         headers.remove(header::CONNECTION);
     } else if headers.contains_key(header::TE) {
+        // HTTP/1.1 requires `TE` to be listed in `Connection`.
         headers.entry(header::CONNECTION).or_insert(HeaderValue::from_static("TE"));
     }
+}
+
+fn add_host_to_url(request: &mut Request<Body>, key: &PoolKey) {
+    let mut parts = std::mem::take(request.uri_mut()).into_parts();
+    // A relaying proxy dials what the URL says, and `Host` may leave out the port that was checked.
+    // So for a proxy, the URL is always built from the origin.
+    let from_header = request
+        .headers()
+        .get(header::HOST)
+        .filter(|_| key.proxy_mode != ProxyMode::Relayed)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    parts.authority = from_header.or_else(|| key.origin.authority().parse().ok());
+    let is_https = key.origin.scheme == Scheme::Https;
+    parts.scheme = Some(if is_https { UriScheme::HTTPS } else { UriScheme::HTTP });
+    parts.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
+    *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
+}
+
+/// Undoes [`add_host_to_url`], for a request that an HTTP/2 connection gave back unsent.
+fn move_host_to_header(request: &mut Request<Body>) {
+    let mut parts = std::mem::take(request.uri_mut()).into_parts();
+    parts.scheme = None;
+    if let Some(authority) = parts.authority.take()
+        && let Ok(host) = HeaderValue::try_from(authority.as_str())
+    {
+        request.headers_mut().append(header::HOST, host);
+    }
+    *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
 }

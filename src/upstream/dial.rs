@@ -1,4 +1,5 @@
-//! Resolves a name once, and dials only the addresses that the guard has checked.
+//! Opens a TCP connection. The name is resolved once and only checked addresses are dialled, so a
+//! name cannot change its address between the check and the connection (DNS rebinding).
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -10,11 +11,11 @@ use tokio::task::JoinSet;
 use crate::policy::access::address::{AddressGuard, Barred, OwnPorts};
 use crate::protocol::host::{Endpoint, Host};
 
-/// How long one address gets before the next is tried beside it (RFC 8305).
+/// How long a connection attempt runs alone before the next address is tried too (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 
-/// Why no byte of a request left.
+/// Why an upstream was not reached. In every case, it received no byte of the request.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error("it resolves to {0}")]
@@ -22,22 +23,27 @@ pub enum Unreachable {
     #[error("its name could not be resolved")]
     Dns,
     #[error("connecting failed: {0}")]
-    Connect(io::Error),
+    Connect(#[source] io::Error),
     #[error("TLS failed: {0}")]
-    Tls(io::Error),
+    Tls(#[source] io::Error),
     #[error("connecting took too long")]
     Timeout,
     #[error("it closed the connection before the request was written")]
     Closed,
+    /// The parent proxy refused with this HTTP status.
     #[error("it answered {0}")]
     Answered(u16),
     #[error("upstream_proxy did not carry it: {0}")]
     Parent(Box<Unreachable>),
+    /// `limits.upstream_connections`, which has this value, is reached.
     #[error("{0} upstream connections")]
     TooMany(usize),
 }
 
-pub async fn resolve(Endpoint { host, port }: &Endpoint) -> Result<Vec<SocketAddr>, Unreachable> {
+/// Returns all addresses of an endpoint, unchecked.
+pub(super) async fn resolve(
+    Endpoint { host, port }: &Endpoint,
+) -> Result<Vec<SocketAddr>, Unreachable> {
     match host {
         Host::Ip(ip) => Ok(vec![SocketAddr::new(*ip, *port)]),
         Host::Name(name) => match tokio::net::lookup_host((name.as_str(), *port)).await {
@@ -47,24 +53,29 @@ pub async fn resolve(Endpoint { host, port }: &Endpoint) -> Result<Vec<SocketAdd
     }
 }
 
-/// Whether an address is this machine's: only such a one can be bound. A doubt counts as yes.
+/// Whether an address belongs to this machine, which is found by trying to bind it. Any failure
+/// other than "address not available" counts as yes, which is the cautious answer.
 pub fn is_local(ip: IpAddr) -> bool {
     !UdpSocket::bind((ip, 0)).is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
 }
 
-pub async fn dial(
+/// Connects to the first address of `endpoint` that answers, among those that `guard` allows.
+/// Returns the socket and that address.
+pub(super) async fn dial(
     endpoint: &Endpoint,
     guard: &AddressGuard,
     own: &OwnPorts,
 ) -> Result<(TcpStream, SocketAddr), Unreachable> {
     let chosen = guard.choose(&resolve(endpoint).await?, own)?;
     let mut addresses = chosen.into_iter().take(MAX_ADDRESSES).peekable();
-    let (mut dials, mut failure) = (JoinSet::new(), Unreachable::Dns);
+    let mut dials = JoinSet::new();
+    let mut failure = Unreachable::Dns;
     while addresses.peek().is_some() || !dials.is_empty() {
         if let Some(address) = addresses.next() {
             dials.spawn(async move {
                 let socket = TcpStream::connect(address).await?;
-                socket.set_nodelay(true).map(|()| (socket, address))
+                socket.set_nodelay(true)?;
+                Ok((socket, address))
             });
         }
         match tokio::time::timeout(HEAD_START, dials.join_next()).await {

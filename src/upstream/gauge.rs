@@ -1,31 +1,34 @@
-//! A count of something that has a limit: connections, or bytes held in memory.
+//! Counts the use of a limited resource, such as connections or bytes of memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
-/// The limit is given at each use, so that a new config applies to what is already counted.
+/// A counter that its clones share. The limit is passed to each call rather than stored, so that
+/// after a reload the new limit applies to what is already counted.
 #[derive(Clone, Default)]
 pub struct Gauge(Arc<AtomicUsize>);
 
-/// Counted until it is dropped.
+/// An amount that is counted in a [`Gauge`] until this value is dropped.
 pub struct Share {
     gauge: Gauge,
     amount: usize,
 }
 
 impl Gauge {
+    /// Returns the sum of all shares that exist.
     pub fn level(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Counts `amount` whatever the limit.
+    /// Counts `amount` without checking any limit.
     pub fn take(&self, amount: usize) -> Share {
         self.0.fetch_add(amount, Ordering::Relaxed);
         Share { gauge: self.clone(), amount }
     }
 
+    /// Counts `amount`, or returns `None` if the level would then exceed `limit`.
     pub fn try_take(&self, amount: usize, limit: usize) -> Option<Share> {
         let mut share = Share { gauge: self.clone(), amount: 0 };
         share.try_grow(amount, limit).then_some(share)
@@ -33,15 +36,18 @@ impl Gauge {
 }
 
 impl Share {
+    /// Adds `amount` to this share, or returns false if the level would then exceed `limit`.
     pub fn try_grow(&mut self, amount: usize, limit: usize) -> bool {
         let grown = |level: usize| level.checked_add(amount).filter(|level| *level <= limit);
         let has_grown =
             self.gauge.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grown).is_ok();
-        self.amount += if has_grown { amount } else { 0 };
+        if has_grown {
+            self.amount += amount;
+        }
         has_grown
     }
 
-    /// Keeps the share for as long as any copy of the bytes lives.
+    /// Ties the share to `bytes`, so that it is counted for as long as any clone of them lives.
     pub fn attach(self, bytes: Bytes) -> Bytes {
         struct Counted {
             bytes: Bytes,

@@ -1,4 +1,4 @@
-//! From a destination to an open connection: straight or through a parent proxy, then TLS.
+//! Opens a connection to a destination: directly or through a parent proxy, and then with TLS.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -6,117 +6,142 @@ use std::time::Duration;
 use rustls::pki_types::ServerName;
 use tokio::time::{sleep, timeout};
 
-use super::connection::{Connection, Lane, Line, Way};
+use super::connection::{Connection, OpenSocket, PoolKey, ProxyMode};
+use super::dial::{self, Unreachable};
 use super::gauge::Share;
-use super::idle::Idle;
+use super::idle::IdleTimeout;
+use super::parent;
 use super::stream::Stream;
-use super::wire::{Control, Wire};
-use super::{Unreachable, Upstreams, dial, parent};
+use super::upstreams::Upstreams;
+use super::wire::{Wire, WireControl};
 use crate::policy::access::address::{AddressGuard, Class};
 use crate::policy::rules::matching::Destination;
 use crate::protocol::host::{Endpoint, Host, Scheme};
 
-/// Behind a parent proxy, outside names often cannot be resolved at all.
+/// How long a name lookup may take behind a parent proxy. The limit is short because outside names
+/// often cannot be resolved there at all.
 const MAX_LOOKUP_BEHIND_PARENT: Duration = Duration::from_secs(1);
-/// The time that idle connections get to close when their seats are needed.
+/// How long idle connections get to close when they are evicted to make room for a new one.
 const EVICTION_PAUSE: Duration = Duration::from_millis(10);
 
 impl Upstreams {
+    /// Opens a plain byte stream to the destination, for a `tunnel` rule.
     pub async fn tunnel(&self, destination: &Destination) -> Result<Stream, Unreachable> {
-        let way = if destination.is_proxied { Way::Tunnelled } else { Way::Direct };
-        Ok(self.in_time(way, self.open(destination, way)).await?.io)
+        let mode = if destination.is_proxied { ProxyMode::Tunnelled } else { ProxyMode::Direct };
+        Ok(self.within_connect_time(mode, self.open_socket(destination, mode)).await?.io)
     }
 
+    /// Opens an HTTP connection of the kind that `key` describes.
     pub(super) async fn connect(
         &self,
         destination: &Destination,
-        lane: &Lane,
+        key: &PoolKey,
     ) -> Result<Connection, Unreachable> {
-        self.in_time(lane.way, async {
-            let mut line = self.open(destination, lane.way).await?;
-            let mut is_http2 = lane.wants_http2;
-            if lane.origin.scheme == Scheme::Https {
-                (line.io, is_http2) =
-                    self.secure(line.io, &lane.origin.endpoint.host, is_http2).await?;
+        self.within_connect_time(key.proxy_mode, async {
+            let mut socket = self.open_socket(destination, key.proxy_mode).await?;
+            let mut is_http2 = key.wants_http2;
+            if key.origin.scheme == Scheme::Https {
+                (socket.io, is_http2) =
+                    self.start_tls(socket.io, &key.origin.endpoint.host, key.wants_http2).await?;
             }
-            Connection::begin(line, lane.clone(), is_http2).await.map_err(|_| Unreachable::Closed)
+            Connection::handshake(socket, key.clone(), is_http2)
+                .await
+                .map_err(|_| Unreachable::Closed)
         })
         .await
     }
 
-    async fn in_time<T>(
+    /// Fails if `opening` takes longer than `limits.connect_time`.
+    async fn within_connect_time<T>(
         &self,
-        way: Way,
-        work: impl Future<Output = Result<T, Unreachable>>,
+        mode: ProxyMode,
+        opening: impl Future<Output = Result<T, Unreachable>>,
     ) -> Result<T, Unreachable> {
-        let late = |_| match way {
-            Way::Direct => Err(Unreachable::Timeout),
-            _ => Err(Unreachable::Parent(Box::new(Unreachable::Timeout))),
-        };
-        timeout(self.policy.limits.connect_time, Box::pin(work)).await.unwrap_or_else(late)
+        match timeout(self.policy.limits.connect_time, Box::pin(opening)).await {
+            Ok(result) => result,
+            Err(_) if mode == ProxyMode::Direct => Err(Unreachable::Timeout),
+            Err(_) => Err(Unreachable::Parent(Box::new(Unreachable::Timeout))),
+        }
     }
 
-    async fn open(&self, destination: &Destination, way: Way) -> Result<Line, Unreachable> {
-        let Some(proxy) = self.policy.upstream_proxy.as_ref().filter(|_| way != Way::Direct) else {
-            return self.dial(&destination.dial, &destination.guard, self.seat().await?).await;
+    /// Connects to the destination, to a tunnel that leads there, or to the proxy that will relay.
+    async fn open_socket(
+        &self,
+        destination: &Destination,
+        mode: ProxyMode,
+    ) -> Result<OpenSocket, Unreachable> {
+        let proxy = self.policy.upstream_proxy.as_ref().filter(|_| mode != ProxyMode::Direct);
+        let Some(proxy) = proxy else {
+            let slot = self.reserve_slot().await?;
+            return self.dial(&destination.dial, &destination.guard, slot).await;
         };
         let peers = self.check_behind_parent(destination, proxy.check_addresses).await?;
-        let seat = self.seat().await?;
-        let through = async {
-            let anywhere =
+        let slot = self.reserve_slot().await?;
+        let through_parent = async {
+            // The operator chose the parent proxy, so it may have a private address.
+            let guard =
                 AddressGuard { reach: Class::Private, denied: Vec::new(), is_loopback_only: false };
-            let mut line = self.dial(&proxy.origin.endpoint, &anywhere, seat).await?;
+            let mut socket = self.dial(&proxy.origin.endpoint, &guard, slot).await?;
             if proxy.origin.scheme == Scheme::Https {
-                line.io = self.secure(line.io, &proxy.origin.endpoint.host, false).await?.0;
+                (socket.io, _) =
+                    self.start_tls(socket.io, &proxy.origin.endpoint.host, false).await?;
             }
-            if way == Way::Tunnelled {
-                line.io = parent::tunnel(line.io, proxy, &destination.dial).await?;
+            if mode == ProxyMode::Tunnelled {
+                socket.io = parent::tunnel(socket.io, proxy, &destination.dial).await?;
             }
-            Ok(Line { peers, ..line })
+            Ok(OpenSocket { peers, ..socket })
         };
-        through.await.map_err(|why| Unreachable::Parent(Box::new(why)))
+        through_parent.await.map_err(|why| Unreachable::Parent(Box::new(why)))
     }
 
-    /// The parent chooses among a name's addresses, so every one that is known here must pass.
+    /// Checks the addresses of a destination that the parent proxy will dial, and returns them. The
+    /// parent may choose any of a name's addresses, so all must pass. A name that does not resolve
+    /// here passes, and so does any name but a loopback name if `looks_up_names` is false.
     async fn check_behind_parent(
         &self,
         destination: &Destination,
-        looks_up: bool,
+        looks_up_names: bool,
     ) -> Result<Vec<SocketAddr>, Unreachable> {
         let host = &destination.dial.host;
-        if !looks_up && matches!(host, Host::Name(_)) && !host.is_loopback() {
+        if !looks_up_names && matches!(host, Host::Name(_)) && !host.is_loopback() {
             return Ok(Vec::new());
         }
         let looked_up = timeout(MAX_LOOKUP_BEHIND_PARENT, dial::resolve(&destination.dial)).await;
         let peers = looked_up.ok().and_then(Result::ok).unwrap_or_default();
-        peers.iter().try_for_each(|peer| destination.guard.check(*peer, &self.own))?;
+        for peer in &peers {
+            destination.guard.check(*peer, &self.own)?;
+        }
         Ok(peers)
     }
 
-    async fn seat(&self) -> Result<Share, Unreachable> {
+    /// Counts a new connection against `limits.upstream_connections`. At the limit, the idle
+    /// connections are closed to make room.
+    async fn reserve_slot(&self) -> Result<Share, Unreachable> {
         let limit = self.policy.limits.upstream_connections;
-        let mut seat = self.connections.try_take(1, limit);
-        if seat.is_none() && self.close_idle() {
+        let mut slot = self.connections.try_take(1, limit);
+        if slot.is_none() && self.close_idle() {
             sleep(EVICTION_PAUSE).await;
-            seat = self.connections.try_take(1, limit);
+            slot = self.connections.try_take(1, limit);
         }
-        seat.ok_or(Unreachable::TooMany(limit))
+        slot.ok_or(Unreachable::TooMany(limit))
     }
 
+    /// Opens a TCP connection, and wraps it in the layers that enforce deadlines and idle time.
     async fn dial(
         &self,
         endpoint: &Endpoint,
         guard: &AddressGuard,
-        seat: Share,
-    ) -> Result<Line, Unreachable> {
+        slot: Share,
+    ) -> Result<OpenSocket, Unreachable> {
         let (socket, peer) = dial::dial(endpoint, guard, &self.own).await?;
-        let control = Control::default();
-        let io = Box::new(Idle::new(Wire::new(socket, control.clone(), seat), self.idle_time));
-        Ok(Line { io, peers: vec![peer], control })
+        let control = WireControl::default();
+        let wire = Wire::new(socket, control.clone(), slot);
+        let io = Box::new(IdleTimeout::new(wire, self.idle_time));
+        Ok(OpenSocket { io, peers: vec![peer], control })
     }
 
-    /// Also says whether the server chose HTTP/2.
-    async fn secure(
+    /// Performs a TLS handshake. Returns the encrypted stream, and whether the server chose HTTP/2.
+    async fn start_tls(
         &self,
         io: Stream,
         host: &Host,
@@ -127,7 +152,8 @@ impl Upstreams {
         let protocols = offers_http2.then_some("h2").into_iter().chain(["http/1.1"]);
         let connector = self.tls.with_alpn(protocols.map(Into::into).collect());
         let tls = connector.connect(name, io).await.map_err(Unreachable::Tls)?;
-        let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+        let (_, session) = tls.get_ref();
+        let is_http2 = session.alpn_protocol() == Some(b"h2");
         Ok((Box::new(tls), is_http2))
     }
 }

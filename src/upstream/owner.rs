@@ -10,23 +10,25 @@ use http::{HeaderMap, header};
 
 use crate::model::ids::AgentName;
 
+/// The `Authorization` schemes that log in a whole connection.
 const CONNECTION_SCHEMES: [&str; 4] = ["NTLM", "Negotiate", "Kerberos", "Nego2"];
 
-/// One client's connection to the gateway.
+/// Remembers whether one client's connection to the gateway has carried such a login.
 #[derive(Default)]
-pub struct ClientConnection {
+pub struct LoginTracker {
     has_logged_in: AtomicBool,
 }
 
-/// Who may use an upstream connection that has carried a login. A request carries this as an extension.
+/// The client that may use an upstream connection which has carried a login. A request carries its
+/// owner as an extension.
 #[derive(Clone)]
 pub struct Owner {
-    client: Weak<ClientConnection>,
+    client: Weak<LoginTracker>,
     /// A proxy in front of the gateway may send several agents' requests on one connection.
     agent: Option<AgentName>,
 }
 
-impl ClientConnection {
+impl LoginTracker {
     /// Returns `None` until a request on this connection logs in. Later requests have an owner
     /// too, since they rely on that login without repeating it.
     pub fn owner_of(
@@ -54,6 +56,7 @@ fn logs_in(headers: &HeaderMap) -> bool {
 }
 
 impl Owner {
+    /// Whether the owner's connection to the gateway has closed.
     pub fn has_left(&self) -> bool {
         self.client.strong_count() == 0
     }

@@ -1,4 +1,5 @@
-//! Asking a parent proxy for a tunnel.
+//! Talks to a parent proxy: another proxy, set by `upstream_proxy`, that stands between the gateway
+//! and the upstreams.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,14 +7,14 @@ use bytes::BytesMut;
 use http::HeaderValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Unreachable;
+use super::dial::Unreachable;
 use super::stream::{Stream, rewind};
 use crate::policy::rules::parent_proxy::ParentProxy;
 use crate::protocol::host::Endpoint;
 
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 
-/// The value of `Proxy-Authorization`.
+/// Returns the `Proxy-Authorization` header for the parent proxy, if it has credentials.
 pub fn authorization(proxy: &ParentProxy) -> Option<HeaderValue> {
     let encoded = STANDARD.encode(proxy.credentials.as_ref()?.value()?);
     let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
@@ -21,6 +22,7 @@ pub fn authorization(proxy: &ParentProxy) -> Option<HeaderValue> {
     Some(value)
 }
 
+/// Sends CONNECT on `io`, which leads to the parent proxy, and returns the tunnel to `target`.
 pub async fn tunnel(
     mut io: Stream,
     proxy: &ParentProxy,

@@ -1,4 +1,4 @@
-//! Idle upstream connections, and the response body that gives one back when it ends.
+//! The pool of idle upstream connections, and the response body that returns a connection to it.
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -9,144 +9,167 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 
-use super::connection::{Connection, Lane};
+use super::connection::{Connection, PoolKey};
 use super::owner::Owner;
 use super::stream::Stream;
 use crate::store::clock;
 
+/// The longest that a connection stays in the pool.
 pub const MAX_IDLE: Duration = Duration::from_secs(30);
-const MAX_IDLE_PER_ORIGIN: usize = 256;
-const MAX_ORIGINS: usize = 256;
+const MAX_IDLE_PER_KEY: usize = 256;
+const MAX_KEYS: usize = 256;
 
-type Shelves = HashMap<Lane, Vec<(Instant, Connection)>>;
+struct IdleConnection {
+    since: Instant,
+    connection: Connection,
+}
 
+/// Each list has the most recently used connection last.
+type IdleByKey = HashMap<PoolKey, Vec<IdleConnection>>;
+
+/// The connections that are open and not in use.
 #[derive(Default)]
-pub struct Pool(Mutex<Shelves>);
+pub struct ConnectionPool(Mutex<IdleByKey>);
 
-impl Pool {
-    fn shelves(&self) -> MutexGuard<'_, Shelves> {
+impl ConnectionPool {
+    fn lock(&self) -> MutexGuard<'_, IdleByKey> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The connection used last, if it has been idle for less than `max_idle` and `accepts` it. One of
-    /// this thread's own goes first, since another's has to be woken twice for each request.
+    /// Takes the most recently used connection, if it has been idle for less than `max_idle` and
+    /// `is_acceptable` agrees. A connection that this thread opened is preferred, because using
+    /// another thread's connection costs two wake-ups across threads for each request.
     pub fn take(
         &self,
-        lane: &Lane,
+        key: &PoolKey,
         max_idle: Duration,
-        accepts: impl Fn(&Connection) -> bool,
+        is_acceptable: impl Fn(&Connection) -> bool,
     ) -> Option<Connection> {
-        let mut shelves = self.shelves();
-        let shelf = shelves.get_mut(lane)?;
-        let (here, now) = (std::thread::current().id(), Instant::now());
+        let mut pool = self.lock();
+        let list = pool.get_mut(key)?;
+        let this_thread = std::thread::current().id();
+        let now = Instant::now();
+        let is_usable = |idle: &IdleConnection| {
+            now.saturating_duration_since(idle.since) < max_idle && is_acceptable(&idle.connection)
+        };
         loop {
-            let is_usable = |(since, connection): &(Instant, Connection)| {
-                now.saturating_duration_since(*since) < max_idle && accepts(connection)
-            };
-            let own = shelf
+            let local = list
                 .iter()
-                .rposition(|(_, it)| it.home == here)
-                .filter(|at| is_usable(&shelf[*at]));
-            let (_, connection) = match own {
-                Some(place) => shelf.remove(place),
-                None => shelf.pop_if(|last| is_usable(last))?,
+                .rposition(|idle| idle.connection.thread == this_thread)
+                .filter(|index| is_usable(&list[*index]));
+            let idle = match local {
+                Some(index) => list.remove(index),
+                None => list.pop_if(|last| is_usable(last))?,
             };
-            if connection.is_ready() {
-                return Some(connection);
+            if idle.connection.is_ready() {
+                return Some(idle.connection);
             }
         }
     }
 
+    /// Drops the connections that are closed, have been idle too long, or whose owner has left.
     pub fn prune(&self) {
-        self.shelves().retain(|lane, shelf| {
-            shelf.retain(|(since, connection)| {
-                since.elapsed() < MAX_IDLE && !connection.is_closed()
-            });
-            !shelf.is_empty() && !lane.owner.as_ref().is_some_and(Owner::has_left)
+        self.lock().retain(|key, list| {
+            list.retain(|idle| idle.since.elapsed() < MAX_IDLE && !idle.connection.is_closed());
+            !list.is_empty() && !key.owner.as_ref().is_some_and(Owner::has_left)
         });
     }
 
-    /// Says whether there were any.
+    /// Closes all connections in the pool, and returns whether there were any.
     pub fn clear(&self) -> bool {
-        std::mem::take(&mut *self.shelves()).values().any(|shelf| !shelf.is_empty())
+        std::mem::take(&mut *self.lock()).values().any(|list| !list.is_empty())
     }
 
+    /// Adds a connection to the pool, or closes it if the pool is full.
     fn put(&self, connection: Connection) {
-        let mut shelves = self.shelves();
-        // A login takes several requests on one connection, so there is always room for it. The
-        // limit on upstream connections still bounds them.
-        let has_room = shelves.len() < MAX_ORIGINS || connection.lane.owner.is_some();
-        match shelves.get_mut(&connection.lane) {
-            Some(shelf) if shelf.len() < MAX_IDLE_PER_ORIGIN => {
-                shelf.push((Instant::now(), connection))
-            }
-            None if has_room => {
-                drop(shelves.insert(connection.lane.clone(), vec![(Instant::now(), connection)]))
+        let mut pool = self.lock();
+        // A login such as NTLM takes several requests on one connection, so a connection with an
+        // owner is always kept. The limit on upstream connections still bounds their number.
+        let has_room_for_key = pool.len() < MAX_KEYS || connection.key.owner.is_some();
+        let idle = IdleConnection { since: Instant::now(), connection };
+        match pool.get_mut(&idle.connection.key) {
+            Some(list) if list.len() < MAX_IDLE_PER_KEY => list.push(idle),
+            None if has_room_for_key => {
+                pool.insert(idle.connection.key.clone(), vec![idle]);
             }
             _ => {}
         }
     }
 
-    /// An upstream may answer before it has read the whole request. The rest then gets until the
-    /// request's deadline to leave, and the connection is not used again if it is still leaving.
+    /// Takes back a connection whose response has ended.
+    ///
+    /// An upstream may answer before it has read the whole request. The rest of the request then
+    /// gets until its deadline to go out, and a connection that is still writing is not reused.
     fn give_back(self: Arc<Self>, mut connection: Connection) {
         if connection.is_ready() && !connection.control.is_stalled() {
             return self.put(connection);
         }
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let patience =
+        let time_limit =
             connection.control.deadline().map_or(MAX_IDLE, |deadline| clock::now().until(deadline));
-        runtime.spawn(tokio::time::timeout(patience, async move {
-            match connection.becomes_ready().await {
-                true if connection.control.is_stalled() => std::future::pending().await,
-                true => self.put(connection),
-                false => drop(connection.finish().await),
+        runtime.spawn(tokio::time::timeout(time_limit, async move {
+            if !connection.wait_until_ready().await {
+                connection.finish().await;
+            } else if connection.control.is_stalled() {
+                // This keeps the connection open, and writing, until the timeout drops it.
+                std::future::pending().await
+            } else {
+                self.put(connection);
             }
         }));
     }
 }
 
-/// Read to its end, it returns its connection to the pool; dropped before that, it closes it.
+/// The body of an upstream's response. Reading it to its end returns the connection to the pool.
+/// Dropping it earlier closes the connection.
 pub struct ResponseBody {
     body: Incoming,
     connection: Option<Connection>,
-    pool: Weak<Pool>,
+    pool: Weak<ConnectionPool>,
     has_ended: bool,
-    /// HTTP/2 may still hold part of a guarded request, which another's deadline would let out.
-    is_kept: bool,
+    /// Keeps the connection out of the pool even after the body has ended. This is set after a 101,
+    /// and for a guarded request in HTTP/2: hyper may still hold part of that request, and the next
+    /// request's later deadline would let that part out.
+    is_withheld: bool,
 }
 
 impl ResponseBody {
     pub(super) fn new(
         body: Incoming,
-        pool: &Arc<Pool>,
+        pool: &Arc<ConnectionPool>,
         connection: Connection,
         is_upgrade: bool,
     ) -> Self {
-        let is_kept =
-            is_upgrade || (connection.is_http2() && connection.control.deadline().is_some());
-        let (has_ended, pool) = (body.is_end_stream(), Arc::downgrade(pool));
-        let mut body = Self { body, connection: Some(connection), pool, has_ended, is_kept };
+        let is_guarded_http2 = connection.is_http2() && connection.control.deadline().is_some();
+        let mut body = Self {
+            has_ended: body.is_end_stream(),
+            body,
+            connection: Some(connection),
+            pool: Arc::downgrade(pool),
+            is_withheld: is_upgrade || is_guarded_http2,
+        };
         body.give_back_if_done();
         body
     }
 
-    /// The action is completed, so the deadline has nothing left to stop. HTTP/2 must be able to
-    /// write after it, to go on reading a long response.
-    pub fn release(&mut self) {
-        if let (true, Some(connection)) = (std::mem::take(&mut self.is_kept), &self.connection) {
+    /// Frees a withheld connection from its deadline. Call this once the action is completed, when
+    /// there is nothing left for the deadline to prevent. To read a long response, HTTP/2 must be
+    /// able to write flow-control frames after the deadline.
+    pub fn lift_deadline(&mut self) {
+        let was_withheld = std::mem::take(&mut self.is_withheld);
+        if was_withheld && let Some(connection) = &self.connection {
             connection.control.lift_deadline();
             self.give_back_if_done();
         }
     }
 
-    /// The connection itself, after a 101.
+    /// Returns the connection's raw stream, after a 101 response.
     pub async fn into_stream(self) -> Option<Stream> {
         self.connection?.finish().await
     }
 
     fn give_back_if_done(&mut self) {
-        if let Some(connection) = self.connection.take_if(|_| self.has_ended && !self.is_kept)
+        if let Some(connection) = self.connection.take_if(|_| self.has_ended && !self.is_withheld)
             && let Some(pool) = self.pool.upgrade()
         {
             pool.give_back(connection);

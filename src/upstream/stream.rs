@@ -1,4 +1,4 @@
-//! A connection of any kind, and one from which some bytes have already been read.
+//! One type for a connection of any kind, and a way to put back bytes that were read from it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -7,12 +7,15 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// The traits that a [`Stream`] needs.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
+/// A connection of any kind: TCP, a Unix socket, or TLS on top of another stream.
 pub type Stream = Box<dyn Io>;
 
-/// `io`, with `read` put back in front of it.
+/// Returns a stream that first yields the bytes in `read`, and then goes on with `io`. This lets a
+/// caller look at a connection's first bytes and still hand over the whole connection.
 pub fn rewind(read: impl Into<Bytes>, io: Stream) -> Stream {
     let read = read.into();
     if read.is_empty() { io } else { Box::new(Rewound { read, io }) }

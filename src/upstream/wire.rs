@@ -1,5 +1,5 @@
-//! The socket under an upstream connection, below TLS and every buffer. Here a permit's deadline
-//! is enforced, and here it is known whether any byte of a request left.
+//! The socket under an upstream connection, below TLS and every buffer. Every byte passes through
+//! here, so this layer enforces a permit's deadline and knows whether any byte of a request left.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -15,33 +15,40 @@ use super::gauge::Share;
 use crate::model::time::Timestamp;
 use crate::store::clock;
 
+/// What a [`Wire`] and its [`WireControl`] share.
 #[derive(Default)]
-struct State {
+struct WireState {
+    /// Writes fail after this time. Only a guarded request has a deadline.
     deadline: Option<Timestamp>,
+    /// Whether a write of the current request has reached the kernel, or may have.
     has_written: bool,
+    /// Whether the last write had to wait because the kernel's buffer was full.
     is_stalled: bool,
-    is_cut: bool,
+    is_writing_forbidden: bool,
+    /// Whether the upstream has answered the current request with success.
     is_accepted: bool,
 }
 
-/// The sender's hold on a [`Wire`] that another task drives.
+/// Lets the sender of a request control a [`Wire`], which belongs to the connection's own task.
 #[derive(Clone, Default)]
-pub struct Control(Arc<Mutex<State>>);
+pub struct WireControl(Arc<Mutex<WireState>>);
 
-impl Control {
-    fn state(&self) -> MutexGuard<'_, State> {
+impl WireControl {
+    fn state(&self) -> MutexGuard<'_, WireState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Begins a request.
-    pub fn arm(&self, deadline: Option<Timestamp>) {
+    /// Resets the state for a new request, which may be written until `deadline`.
+    pub fn begin_request(&self, deadline: Option<Timestamp>) {
         let mut state = self.state();
-        (state.deadline, state.has_written, state.is_accepted) = (deadline, false, false);
+        state.deadline = deadline;
+        state.has_written = false;
+        state.is_accepted = false;
     }
 
-    /// The upstream has said yes, perhaps before reading all of the request. What the kernel still
-    /// holds must then be delivered rather than dropped.
-    pub fn accept(&self) {
+    /// Notes that the upstream has answered with success, perhaps before reading all of the request.
+    /// When the socket closes, what the kernel still holds must then be delivered and not discarded.
+    pub fn mark_accepted(&self) {
         self.state().is_accepted = true;
     }
 
@@ -49,10 +56,11 @@ impl Control {
         self.state().deadline = None;
     }
 
-    /// Forbids any further write, and says whether any byte of this request left.
-    pub fn cut(&self) -> bool {
+    /// Forbids any further write, and returns whether any byte of the current request left. Both
+    /// happen under one lock, so no write can slip in after the answer.
+    pub fn forbid_writes(&self) -> bool {
         let mut state = self.state();
-        state.is_cut = true;
+        state.is_writing_forbidden = true;
         state.has_written
     }
 
@@ -66,28 +74,35 @@ impl Control {
     }
 }
 
+/// A TCP socket whose writes a [`WireControl`] can observe and stop.
 pub struct Wire {
     socket: TcpStream,
-    control: Control,
+    control: WireControl,
+    /// Whether closing the socket sends a TCP reset, and so discards what has not been sent.
     resets_on_drop: bool,
-    _seat: Share,
+    /// Counts the socket against `limits.upstream_connections`.
+    _slot: Share,
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream, control: Control, seat: Share) -> Self {
-        Self { socket, control, resets_on_drop: false, _seat: seat }
+    pub fn new(socket: TcpStream, control: WireControl, slot: Share) -> Self {
+        Self { socket, control, resets_on_drop: false, _slot: slot }
     }
 
+    /// Performs `write` if writing is still allowed, and records what happened.
     fn write(
         &mut self,
         write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let mut state = self.control.state();
-        if state.is_cut || state.deadline.is_some_and(|deadline| clock::now() > deadline) {
+        if state.is_writing_forbidden
+            || state.deadline.is_some_and(|deadline| clock::now() > deadline)
+        {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         if state.deadline.is_some() && !self.resets_on_drop {
-            // After a plain close, or our death, the kernel would go on delivering what it holds.
+            // After a normal close, or if this process died, the kernel would go on delivering what
+            // it holds, even past the deadline. A linger time of zero makes it discard that.
             SockRef::from(&self.socket).set_linger(Some(Duration::ZERO))?;
             self.resets_on_drop = true;
         }
@@ -101,7 +116,7 @@ impl Wire {
 impl Drop for Wire {
     fn drop(&mut self) {
         if self.resets_on_drop && self.control.state().is_accepted {
-            // It fails only on a socket that is already gone.
+            // This restores the normal close. It fails only on a socket that is already gone.
             let _ = SockRef::from(&self.socket).set_linger(None);
         }
     }
@@ -156,7 +171,7 @@ mod tests {
     #[tokio::test]
     async fn a_sender_that_wakes_after_its_deadline_writes_nothing() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let control = Control::default();
+        let control = WireControl::default();
         let mut wire = Wire::new(
             TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(),
             control.clone(),
@@ -164,9 +179,9 @@ mod tests {
         );
         let (mut upstream, _) = listener.accept().await.unwrap();
 
-        control.arm(Some(Timestamp(clock::now().0 - 1)));
+        control.begin_request(Some(Timestamp(clock::now().0 - 1)));
         assert_eq!(wire.write_all(b"POST").await.unwrap_err().kind(), io::ErrorKind::TimedOut);
-        assert!(!control.cut());
+        assert!(!control.forbid_writes());
         drop(wire);
         assert_eq!(upstream.read(&mut [0; 4]).await.unwrap(), 0);
     }

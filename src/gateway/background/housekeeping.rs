@@ -1,89 +1,104 @@
-//! What a gateway does between requests: logging lapsed attempts and expiring responses and approvals.
+//! Periodic upkeep: frees memory and idle connections, marks abandoned attempts as unknown, and
+//! expires stored responses and approvals. This loop also logs when the store fails or recovers.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::gateway::Gateway;
+use crate::gateway::state::Gateway;
 use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::actions::doubt::Sweep;
 use crate::ledger::actions::expiry::{self, ExpireResponses};
 use crate::ops::operator::approvals;
-use crate::store::{AccessError, Snapshot};
+use crate::store::{AccessError, Snapshot, Store};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
-impl Gateway {
-    pub async fn keep_house(&self) {
-        let mut was_well = true;
-        loop {
-            self.setup().upstreams.tidy();
-            self.throttle.tidy();
-            // Each thread can give back only its own memory.
-            self.shards.iter().for_each(|it| drop(it.spawn(async { mimalloc::collect(true) })));
-            // After an outage the settlements that waited it out get a pause in which to go first.
-            let swept = match was_well {
-                true => self
-                    .store
-                    .read(|snapshot| snapshot.meta()?.check_undamaged())
-                    .await
-                    .and(self.sweep().await)
-                    .and(self.expire().await)
-                    .and(approvals::expire(&self.store).await),
-                false => self.store.check_lock().await,
-            };
-            match (was_well, &swept) {
-                (true, Err(AccessError::Store(error))) if error.needs_operator() => {
-                    tracing::error!(%error, "the ledger cannot be trusted; guarded requests are refused");
-                }
-                (true, Err(error)) => {
-                    tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");
-                }
-                (false, Ok(())) => tracing::info!("the store is answering again"),
-                _ => {}
+/// Does one round of upkeep after each [`PAUSE`], forever.
+pub async fn run(gateway: &Gateway) {
+    let mut was_healthy = true;
+    loop {
+        free_unused_resources(gateway);
+        // The first round after an outage only checks the store. That gives the settlements which
+        // waited for the store time to be written, before their attempts are marked as unknown.
+        let result = if was_healthy {
+            maintain_ledger(gateway).await
+        } else {
+            gateway.store.check_lock().await
+        };
+        match (was_healthy, &result) {
+            (true, Err(AccessError::Store(error))) if error.needs_operator() => {
+                tracing::error!(%error, "the ledger cannot be trusted; guarded requests are refused");
             }
-            was_well = swept.is_ok();
-            sleep(PAUSE).await;
+            (true, Err(error)) => {
+                tracing::error!(%error, "the store is not answering; guarded requests are refused until it does");
+            }
+            (false, Ok(())) => tracing::info!("the store is answering again"),
+            _ => {}
+        }
+        was_healthy = result.is_ok();
+        sleep(PAUSE).await;
+    }
+}
+
+fn free_unused_resources(gateway: &Gateway) {
+    gateway.setup().upstreams.prune_idle();
+    gateway.throttle.prune();
+    // A thread can return only its own memory to the system, so each shard does that itself.
+    for shard in &gateway.shards {
+        shard.spawn(async { mimalloc::collect(true) });
+    }
+}
+
+/// Runs every step, even after one has failed, and returns the first error.
+async fn maintain_ledger(gateway: &Gateway) -> Result<(), AccessError> {
+    let store = &gateway.store;
+    let undamaged = store.read(|snapshot| snapshot.meta()?.check_undamaged()).await;
+    let swept = sweep_attempts(store).await;
+    let responses_expired = expire_responses(gateway).await;
+    let approvals_expired = approvals::expire(store).await;
+    undamaged.and(swept).and(responses_expired).and(approvals_expired)
+}
+
+/// Marks as unknown each attempt that is overdue or whose gateway has died, and logs it.
+async fn sweep_attempts(store: &Store) -> Result<(), AccessError> {
+    let find =
+        |snapshot: &Snapshot| Ok(Sweep::of(&snapshot.in_flight()?, snapshot, snapshot.now()));
+    while let Some(sweep) = store.read(find).await? {
+        let now_unknown = store.run(sweep).await?;
+        if now_unknown.is_empty() {
+            break;
+        }
+        for action in &now_unknown {
+            let action_type = action.identity.action_type.as_str();
+            let key = action.identity.key.as_str();
+            tracing::warn!(action_id = %action.id, action_type, key, "an action's outcome is unknown; see `continuum actions`");
         }
     }
+    Ok(())
+}
 
-    async fn expire(&self) -> Result<(), AccessError> {
-        let retention = self.setup().policy.limits.response_retention;
-        let mut age = retention + expiry::slack(retention);
-        loop {
-            let due = move |it: &Snapshot| match it
-                .responses_before(it.now().minus(age), 1)?
-                .is_empty()
-            {
-                true => Ok(Vec::new()),
-                false => it.responses_before(it.now().minus(retention), MAX_ACTIONS_PER_COMMAND),
-            };
-            let candidates = self.store.read(due).await?;
-            let is_last = candidates.len() < MAX_ACTIONS_PER_COMMAND;
-            if candidates.is_empty()
-                || !self.store.run(ExpireResponses { candidates, retention }).await?
-                || is_last
-            {
-                return Ok(());
+/// Deletes the stored responses that are older than `limits.response_retention`.
+async fn expire_responses(gateway: &Gateway) -> Result<(), AccessError> {
+    let retention = gateway.setup().policy.limits.response_retention;
+    // Nothing is deleted until some response is this old, so that many are deleted in one event.
+    let mut trigger_age = retention + expiry::slack(retention);
+    loop {
+        let find = move |snapshot: &Snapshot| {
+            if snapshot.responses_before(snapshot.now().minus(trigger_age), 1)?.is_empty() {
+                return Ok(Vec::new());
             }
-            age = retention;
+            snapshot.responses_before(snapshot.now().minus(retention), MAX_ACTIONS_PER_COMMAND)
+        };
+        let candidates = gateway.store.read(find).await?;
+        if candidates.is_empty() {
+            return Ok(());
         }
-    }
-
-    /// Logs the attempts that are overdue or whose gateway died.
-    async fn sweep(&self) -> Result<(), AccessError> {
-        let find = |it: &Snapshot| Ok(Sweep::of(&it.in_flight()?, it, it.now()));
-        while let Some(sweep) = self.store.read(find).await? {
-            let lapsed = self.store.run(sweep).await?;
-            for action in &lapsed {
-                let (action_type, key) =
-                    (action.identity.action_type.as_str(), action.identity.key.as_str());
-                tracing::warn!(action_id = %action.id, action_type, key, "an action's outcome is unknown; see `continuum actions`");
-            }
-            if lapsed.is_empty() {
-                break;
-            }
+        let is_last_batch = candidates.len() < MAX_ACTIONS_PER_COMMAND;
+        let has_expired_any = gateway.store.run(ExpireResponses { candidates, retention }).await?;
+        if !has_expired_any || is_last_batch {
+            return Ok(());
         }
-        Ok(())
+        trigger_age = retention;
     }
 }

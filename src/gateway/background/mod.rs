@@ -1,6 +1,5 @@
-//! The work that a gateway does between requests.
+//! The loops that run beside the requests. Each has a function `run`, which never returns.
 
 pub mod housekeeping;
-pub mod journal;
 pub mod probes;
 pub mod webhooks;

@@ -1,111 +1,117 @@
-//! The gateway's webhooks, sent beside its requests and never in their way.
+//! Sends webhooks. The loops here poll the ledger for news, so no request ever waits for a webhook.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::gateway::{Gateway, Setup};
+use crate::gateway::setup::Setup;
+use crate::gateway::state::Gateway;
 use crate::ledger::runs::notice::Taken;
 use crate::model::digest::Digest;
 use crate::model::event::Topic;
+use crate::ops::notify::Told;
 use crate::ops::notify::news::{self, News, Watch};
-use crate::ops::notify::{Notifier, Told};
 use crate::store::{AccessError, Snapshot};
 
-const PAUSE: Duration = Duration::from_millis(500);
-/// The ledger has the last word on when a notice is due again.
+const MIN_POLL_PAUSE: Duration = Duration::from_millis(500);
+/// How long to wait before offering an unsent notice again. The ledger then decides whether the
+/// notice is really due.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const MAX_SENDS_AT_ONCE: usize = 8;
 const MAX_SENDS_IN_ROUND: usize = 64;
 
-/// What one endpoint has been told.
-#[derive(Default)]
-struct Round {
-    watch: Watch,
-    /// News of runs, which is found only once, until it is sent.
-    of_runs: Vec<News>,
-    /// When to look at each again; `None` once it is sent.
-    due: HashMap<Digest, Option<Instant>>,
+/// Sends webhooks forever, starting afresh at each reload. Each endpoint has a loop of its own, so
+/// an endpoint that hangs delays no other.
+pub async fn run(gateway: &Gateway) {
+    let mut setups = gateway.setups.clone();
+    loop {
+        let setup = &setups.borrow_and_update().clone();
+        let endpoint_count = setup.policy.webhooks.endpoints.len();
+        let loops = (0..endpoint_count).map(|index| Outbox::new(setup, index).send_forever());
+        tokio::select! {
+            _ = join_all(loops), if endpoint_count > 0 => {}
+            Ok(()) = setups.changed() => {}
+            else => return std::future::pending().await,
+        }
+    }
 }
 
-impl Gateway {
-    /// Each endpoint has a loop of its own, so that one which hangs holds up no other.
-    pub async fn keep_notifying(&self) {
-        let mut setups = self.setups.clone();
-        loop {
-            let setup = &setups.borrow_and_update().clone();
-            let each = (0..setup.policy.webhooks.endpoints.len()).map(|place| async move {
-                let mut round = Round::default();
-                loop {
-                    let began = Instant::now();
-                    // While the store is away there is nothing to do; housekeeping reports it.
-                    drop(round.run(setup, place).await);
-                    sleep(PAUSE.max(began.elapsed().min(RETRY_PAUSE))).await;
-                }
-            });
-            tokio::select! {
-                _ = futures_util::future::join_all(each), if !setup.policy.webhooks.endpoints.is_empty() => {}
-                Ok(()) = setups.changed() => {}
-                else => return std::future::pending().await,
-            }
+/// Sends one round to every endpoint. A stopping gateway calls this, because it may be a long time
+/// until another gateway runs.
+pub async fn send_pending(gateway: &Gateway) {
+    let setup = &gateway.setup();
+    let rounds = (0..setup.policy.webhooks.endpoints.len())
+        .map(|index| async move { Outbox::new(setup, index).send_round().await });
+    join_all(rounds).await;
+}
+
+/// Tracks which notices one endpoint has received, and which are still to be sent.
+struct Outbox<'a> {
+    setup: &'a Arc<Setup>,
+    /// The endpoint's position in the policy's list of endpoints.
+    index: usize,
+    run_watch: Watch,
+    /// `run_watch` reports each piece of news about a run only once, so it is kept here until sent.
+    run_news: Vec<News>,
+    /// When to try each notice next, by its identity. `None` means that it has been sent.
+    next_try: HashMap<Digest, Option<Instant>>,
+}
+
+impl<'a> Outbox<'a> {
+    fn new(setup: &'a Arc<Setup>, index: usize) -> Self {
+        Self {
+            setup,
+            index,
+            run_watch: Watch::default(),
+            run_news: Vec::new(),
+            next_try: HashMap::new(),
         }
     }
 
-    /// For a gateway that may be the last for a while.
-    pub async fn notify_once(&self) {
-        let setup = &self.setup();
-        let each = (0..setup.policy.webhooks.endpoints.len())
-            .map(|place| async move { Round::default().run(setup, place).await });
-        futures_util::future::join_all(each).await;
+    async fn send_forever(mut self) {
+        loop {
+            let began = Instant::now();
+            // Housekeeping logs a failing store, so the error is ignored here.
+            drop(self.send_round().await);
+            // A slow round earns a longer pause.
+            sleep(began.elapsed().clamp(MIN_POLL_PAUSE, RETRY_PAUSE)).await;
+        }
     }
-}
 
-impl Round {
-    async fn run(&mut self, setup: &Arc<Setup>, place: usize) -> Result<(), AccessError> {
-        let notifier: &Notifier = &setup.notifier;
-        let Some(endpoint) = setup.policy.webhooks.endpoints.get(place) else { return Ok(()) };
-        let watches = endpoint
-            .events
-            .iter()
-            .any(|it| matches!(it, Topic::RequestHuman | Topic::RequiresReview));
-        let (mut watch, own) = (std::mem::take(&mut self.watch), setup.clone());
-        let look = move |it: &Snapshot| {
-            let of_runs =
-                if watches { watch.look(it, &own.policy, &own.workspace)? } else { Vec::new() };
-            Ok((news::of_ledger(it, &own.policy)?, of_runs, watch))
-        };
-        let (mut all, of_runs, watch) = notifier.store.read(look).await?;
-        self.watch = watch;
-        self.of_runs.retain(|old| {
-            self.due.get(&old.identity()) != Some(&None)
-                && !of_runs.iter().any(|new| (new.topic, &new.about) == (old.topic, &old.about))
-        });
-        self.of_runs.extend(of_runs.into_iter().filter(|it| endpoint.events.contains(&it.topic)));
-        all.retain(|it| endpoint.events.contains(&it.topic));
-        all.extend(self.of_runs.iter().cloned());
+    /// Sends the notices that are due, up to [`MAX_SENDS_IN_ROUND`].
+    async fn send_round(&mut self) -> Result<(), AccessError> {
+        let setup = self.setup;
+        let index = self.index;
+        let mut notices = self.collect_news().await?;
 
+        // The map is rebuilt in each round, so that it forgets news that is no longer current.
         let now = Instant::now();
-        let mut due: HashMap<_, _> = all
+        let mut next_try: HashMap<_, _> = notices
             .iter()
             .map(News::identity)
-            .map(|id| (id, self.due.get(&id).copied().unwrap_or(Some(now))))
+            .map(|id| (id, self.next_try.get(&id).copied().unwrap_or(Some(now))))
             .collect();
-        all.retain(|it| due.get(&it.identity()).copied().flatten().is_some_and(|at| at <= now));
-        all.truncate(MAX_SENDS_IN_ROUND);
-        // A task of its own, so that a reload cannot part a send from its record.
-        let tell = |news: News| {
+        notices
+            .retain(|news| matches!(next_try.get(&news.identity()), Some(Some(at)) if *at <= now));
+        notices.truncate(MAX_SENDS_IN_ROUND);
+
+        // Each send has its own task, so that a reload cannot cancel it between sending the notice
+        // and recording that in the ledger.
+        let send = |news: News| {
             let setup = setup.clone();
             tokio::spawn(async move {
-                (setup.notifier.tell(&news, &setup.policy.webhooks.endpoints[place]).await, news)
+                let endpoint = &setup.policy.webhooks.endpoints[index];
+                (setup.notifier.tell(&news, endpoint).await, news)
             })
         };
-        let mut told = stream::iter(all).map(tell).buffer_unordered(MAX_SENDS_AT_ONCE);
-        while let Some(Ok((outcome, news))) = told.next().await {
-            if let Ok(Told::Failed(why)) = &outcome {
-                let host = notifier.host_of(endpoint);
+        let mut results = stream::iter(notices).map(send).buffer_unordered(MAX_SENDS_AT_ONCE);
+        while let Some(Ok((result, news))) = results.next().await {
+            if let Ok(Told::Failed(why)) = &result {
+                let host = setup.notifier.host_of(&setup.policy.webhooks.endpoints[index]);
                 tracing::warn!(
                     host,
                     about = news.about,
@@ -113,10 +119,40 @@ impl Round {
                     "a webhook failed, and will be tried again"
                 );
             }
-            let is_sent = matches!(outcome, Ok(Told::Sent | Told::Passed(Taken::Sent)));
-            due.insert(news.identity(), (!is_sent).then(|| Instant::now() + RETRY_PAUSE));
+            let is_sent = matches!(result, Ok(Told::Sent | Told::Passed(Taken::Sent)));
+            next_try.insert(news.identity(), (!is_sent).then(|| Instant::now() + RETRY_PAUSE));
         }
-        self.due = due;
+        self.next_try = next_try;
         Ok(())
+    }
+
+    /// Returns the current news on the topics that the endpoint subscribes to.
+    async fn collect_news(&mut self) -> Result<Vec<News>, AccessError> {
+        let topics = &self.setup.policy.webhooks.endpoints[self.index].events;
+        let watches_runs =
+            topics.iter().any(|topic| matches!(topic, Topic::RequestHuman | Topic::RequiresReview));
+        let mut run_watch = std::mem::take(&mut self.run_watch);
+        let setup = self.setup.clone();
+        let read = move |snapshot: &Snapshot| {
+            let new_run_news = if watches_runs {
+                run_watch.look(snapshot, &setup.policy, &setup.workspace)?
+            } else {
+                Vec::new()
+            };
+            Ok((news::of_ledger(snapshot, &setup.policy)?, new_run_news, run_watch))
+        };
+        let (mut all_news, new_run_news, run_watch) = self.setup.notifier.store.read(read).await?;
+        self.run_watch = run_watch;
+
+        self.run_news.retain(|old| {
+            let is_sent = self.next_try.get(&old.identity()) == Some(&None);
+            let supersedes = |new: &News| new.topic == old.topic && new.about == old.about;
+            !is_sent && !new_run_news.iter().any(supersedes)
+        });
+        let is_subscribed = |news: &News| topics.contains(&news.topic);
+        self.run_news.extend(new_run_news.into_iter().filter(is_subscribed));
+        all_news.retain(is_subscribed);
+        all_news.extend(self.run_news.iter().cloned());
+        Ok(all_news)
     }
 }

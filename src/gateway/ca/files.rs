@@ -1,95 +1,95 @@
-//! Where a CA is kept: the home's own, made on first use, or the user's.
+//! Reads and writes a CA's files. A gateway uses either its own CA, which it generates in its home
+//! on first use, or a CA that the user names in the config.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{CertificateAuthority, Failure, generate};
+use super::authority::{CertificateAuthority, generate};
+use super::error::{CaError, CertificateError};
 use crate::model::text::without_bom;
 use crate::policy::CaFiles;
 use crate::trust;
 
-#[derive(Debug, thiserror::Error)]
-pub enum CaError {
-    #[error("{path}: {1}", path = .0.display())]
-    File(PathBuf, io::Error),
-    #[error("the CA in {home} cannot be used: {1}; `continuum ca rotate` makes a new one, which clients must then trust", home = .0.display())]
-    Unusable(PathBuf, Failure),
-    #[error("the CA {path} cannot be used: {1}", path = .0.display())]
-    UsersUnusable(PathBuf, Failure),
-    #[error("{path} is not a CA that the gateway made, so it is left alone; move it and its key away first", path = .0.display())]
-    NotOurs(PathBuf),
-    #[error("{path} is a private key; give --certs a directory of its own", path = .0.display())]
-    NotPublic(PathBuf),
-}
+const PUBLIC_MODE: u32 = 0o644;
+const PRIVATE_MODE: u32 = 0o600;
 
+/// Returns the paths of the gateway's own CA in `home`.
 pub fn own_files(home: &Path) -> CaFiles {
     CaFiles { certificate: home.join("ca.pem"), key: home.join("ca.key") }
 }
 
 impl CertificateAuthority {
-    /// The CA in `home`, which is made on first use.
+    /// Opens the gateway's own CA in `home`, and generates it if there is none.
     pub fn open_own(home: &Path) -> Result<Self, CaError> {
         let files = own_files(home);
         if let Ok(authority) = Self::read(&files) {
             return Ok(authority);
         }
-        // Gateways that start together must end up with one CA, and a rotation may be half done.
+        // Another process may be halfway through writing the CA, so it is read again under the
+        // lock. The lock also makes gateways that start together end up with the same CA.
         let _lock = lock(home)?;
         let is_new = !files.certificate.exists();
         if is_new {
-            write_new(home)?;
+            write_new_ca(home)?;
         }
-        let authority = Self::read(&files).map_err(|why| CaError::Unusable(home.into(), why))?;
-        Ok(Self { is_new, ..authority })
+        let mut authority = Self::read(&files).map_err(own_unusable(home))?;
+        authority.is_new = is_new;
+        Ok(authority)
     }
 
+    /// Opens the CA that the user has named in the config.
     pub fn open_users(files: &CaFiles) -> Result<Self, CaError> {
-        Self::read(files).map_err(|why| CaError::UsersUnusable(files.certificate.clone(), why))
+        Self::read(files)
+            .map_err(|error| CaError::ConfiguredUnusable(files.certificate.clone(), error.into()))
     }
 
-    fn read(files: &CaFiles) -> Result<Self, Failure> {
-        let chain = trust::read_roots(&files.certificate)?;
-        let key =
-            fs::read(&files.key).map_err(|error| format!("{}: {error}", files.key.display()))?;
+    fn read(files: &CaFiles) -> Result<Self, CertificateError> {
+        let chain = trust::read_certificates(&files.certificate)?;
+        let key = fs::read(&files.key)
+            .map_err(|error| CertificateError::KeyFile(files.key.clone(), error))?;
         Self::load(chain, without_bom(&key))
     }
 }
 
+/// Replaces the CA in `home` with a new one, destroying the old key. A CA that no gateway generated
+/// is left alone.
+pub fn rotate(home: &Path) -> Result<(), CaError> {
+    let _lock = lock(home)?;
+    let path = own_files(home).certificate;
+    if trust::read_certificates(&path).is_ok_and(|chain| !chain.iter().all(trust::is_local_ca)) {
+        return Err(CaError::NotOurs(path));
+    }
+    write_new_ca(home)
+}
+
+/// Waits for the lock on the CA's files. The lock is held until the returned file is dropped.
+fn lock(home: &Path) -> Result<File, CaError> {
+    let path = home.join("ca.lock");
+    let file = File::create(&path).map_err(file_error(&path))?;
+    file.lock().map_err(file_error(&path))?;
+    Ok(file)
+}
+
+/// Generates a CA in `home`. The certificate is written last, because a home without a certificate
+/// counts as having no CA, and so a crash in between leaves nothing half made.
+fn write_new_ca(home: &Path) -> Result<(), CaError> {
+    let files = own_files(home);
+    let (certificate, key) = generate().map_err(own_unusable(home))?;
+    replace_file(&files.key, &key, PRIVATE_MODE).map_err(file_error(&files.key))?;
+    replace_file(&files.certificate, &certificate, PUBLIC_MODE)
+        .map_err(file_error(&files.certificate))
+}
+
+/// Writes a file that anyone may read, unless it already has this content.
 pub(super) fn replace_if_changed(path: &Path, content: impl AsRef<[u8]>) -> Result<(), CaError> {
     if fs::read(path).is_ok_and(|written| written == content.as_ref()) {
         return Ok(());
     }
-    replace_file(path, content, 0o644).map_err(at(path))
+    replace_file(path, content, PUBLIC_MODE).map_err(file_error(path))
 }
 
-/// Replaces the CA in `home`. Its key is gone afterwards.
-pub fn rotate(home: &Path) -> Result<(), CaError> {
-    let (_lock, path) = (lock(home)?, own_files(home).certificate);
-    if trust::read_roots(&path).is_ok_and(|chain| !chain.iter().all(trust::is_local_ca)) {
-        return Err(CaError::NotOurs(path));
-    }
-    write_new(home)
-}
-
-fn lock(home: &Path) -> Result<File, CaError> {
-    let path = home.join("ca.lock");
-    File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(at(&path))
-}
-
-/// The certificate is written last, since its absence is what says that there is no CA.
-fn write_new(home: &Path) -> Result<(), CaError> {
-    let files = own_files(home);
-    let (pem, key) = generate().map_err(|why| CaError::Unusable(home.into(), why))?;
-    replace_file(&files.key, &key, 0o600).map_err(at(&files.key))?;
-    replace_file(&files.certificate, &pem, 0o644).map_err(at(&files.certificate))
-}
-
-fn at(path: &Path) -> impl FnOnce(io::Error) -> CaError {
-    move |error| CaError::File(path.into(), error)
-}
-
-/// A reader sees the old file or the new one, never a part.
+/// Replaces a file atomically: a reader sees the old content or the new, and never a part.
 fn replace_file(
     path: &Path,
     content: impl AsRef<[u8]>,
@@ -102,4 +102,12 @@ fn replace_file(
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())
+}
+
+pub(super) fn file_error(path: &Path) -> impl FnOnce(io::Error) -> CaError {
+    move |error| CaError::File(path.into(), error)
+}
+
+fn own_unusable(home: &Path) -> impl FnOnce(CertificateError) -> CaError {
+    move |error| CaError::OwnUnusable(home.into(), error.into())
 }

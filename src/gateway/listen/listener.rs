@@ -1,174 +1,158 @@
-//! Accepting connections, on TCP and on a Unix socket.
+//! Accepts connections, on TCP and on a Unix socket, and hands each to a shard.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::{serving, transparent};
-use crate::gateway::request::identify::Credentials;
-use crate::gateway::{API_HOST, Gateway};
-use crate::model::limits::Limits;
-use crate::model::refusal::Refusal;
-use crate::protocol::host::{Endpoint, Host, WebOrigin};
-use crate::upstream::gauge::{Gauge, Share};
-use crate::upstream::idle::Idle;
-use crate::upstream::owner::ClientConnection;
+use crate::gateway::request::client::{ClientConnection, TcpAddresses};
+use crate::gateway::state::Gateway;
+use crate::upstream::gauge::Gauge;
+use crate::upstream::idle::IdleTimeout;
 use crate::upstream::stream::Stream;
 
-/// How many connections past the limit are told so at one time. Any more are just closed.
+/// A *surplus* connection is one that arrives when `limits.connections` is reached. This many at a
+/// time stay open long enough to be sent a refusal. Any more are closed without an answer.
 pub const MAX_SURPLUS: usize = 32;
-/// How long such a connection gets to send the request that will be refused.
-const SURPLUS_PATIENCE: Duration = Duration::from_secs(2);
-/// Long enough for the runtime to ask the system for waiting connections once more.
-const LAST_CALL: Duration = Duration::from_millis(5);
+/// How long to wait after a socket fails to accept, which usually means that no descriptor is free.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a closing listener waits for one more connection. This is long enough for the runtime
+/// to poll the system once more.
+const LAST_ACCEPT_WAIT: Duration = Duration::from_millis(5);
 
+/// All the sockets that one gateway serves.
 #[derive(Default)]
 pub struct Listeners {
     pub agents: Vec<Listener>,
     pub admin: Option<TcpListener>,
-    /// An isolated command's name server.
+    /// The socket of an isolated command's name server.
     pub dns: Option<UdpSocket>,
 }
 
+/// A socket on which agents' connections arrive.
 pub enum Listener {
+    /// The proxy's port.
     Tcp(TcpListener),
-    /// Takes the connections that an isolated command means for an upstream.
-    Landing(TcpListener),
+    /// Catches the connections that an isolated command makes straight to an upstream's address.
+    Transparent(TcpListener),
     #[cfg(unix)]
     Unix(tokio::net::UnixListener),
 }
 
-/// What is known of a connection.
-#[derive(Clone)]
-pub struct Client {
-    /// The client's address and ours, if it dialled the proxy's port.
-    ends: Option<(IpAddr, SocketAddr)>,
-    /// The tunnel that it is inside of.
-    pub tunnel: Option<WebOrigin>,
-    /// What it gave when it opened that tunnel.
-    pub login: Credentials,
-    pub is_surplus: bool,
-    pub connection: Arc<ClientConnection>,
-    _seat: Arc<Share>,
+/// How a connection reached the gateway.
+#[derive(Clone, Copy)]
+enum Arrival {
+    ProxyPort(TcpAddresses),
+    /// The client dialled this address, taking it for an upstream's.
+    Transparent(SocketAddr),
+    #[cfg(unix)]
+    UnixSocket,
 }
 
-impl Client {
-    pub fn peer(&self) -> Option<IpAddr> {
-        self.ends.map(|(peer, _)| peer)
-    }
-
-    /// Whether it means the gateway itself by this host and port.
-    pub fn is_calling_us(&self, Endpoint { host, port }: &Endpoint) -> bool {
-        host.is_named(API_HOST)
-            || self.ends.is_some_and(|(_, ours)| {
-                *port == ours.port()
-                    && (host.is_named("localhost") || *host == Host::Ip(ours.ip().to_canonical()))
-            })
-    }
-
-    /// How long it gets to begin a request.
-    pub fn patience(&self, limits: &Limits) -> Duration {
-        if self.is_surplus { limits.header_time.min(SURPLUS_PATIENCE) } else { limits.header_time }
-    }
-
-    pub fn check_seat(&self, limits: &Limits) -> Result<(), Refusal> {
-        match self.is_surplus {
-            true => Err(Refusal::overloaded(
-                format!("{} connections", limits.connections),
-                "connections",
-            )),
-            false => Ok(()),
-        }
-    }
-}
-
-/// A connection that no runtime polls yet.
-enum Accepted {
+/// A socket that is registered with no runtime, so that it can move to the shard that will serve it.
+enum DetachedSocket {
     Tcp(std::net::TcpStream),
     #[cfg(unix)]
     Unix(std::os::unix::net::UnixStream),
 }
 
-impl Accepted {
-    fn into_stream(self, idle_time: Duration) -> io::Result<Stream> {
+impl DetachedSocket {
+    /// Registers the socket with the current runtime.
+    fn attach(self, idle_time: Duration) -> io::Result<Stream> {
         Ok(match self {
-            Self::Tcp(socket) => Box::new(Idle::new(TcpStream::from_std(socket)?, idle_time)),
+            Self::Tcp(socket) => {
+                Box::new(IdleTimeout::new(TcpStream::from_std(socket)?, idle_time))
+            }
             #[cfg(unix)]
             Self::Unix(socket) => {
-                Box::new(Idle::new(tokio::net::UnixStream::from_std(socket)?, idle_time))
+                Box::new(IdleTimeout::new(tokio::net::UnixStream::from_std(socket)?, idle_time))
             }
         })
     }
 }
 
 impl Listener {
-    async fn accept(&self) -> io::Result<(Accepted, Option<(IpAddr, SocketAddr)>)> {
+    async fn accept(&self) -> io::Result<(DetachedSocket, Arrival)> {
         match self {
-            Self::Tcp(listener) | Self::Landing(listener) => loop {
-                let (socket, peer) = listener.accept().await?;
-                // These fail only if the client has already gone.
-                if let Ok(ours) = socket.set_nodelay(true).and(socket.local_addr()) {
-                    return Ok((Accepted::Tcp(socket.into_std()?), Some((peer.ip(), ours))));
-                }
-            },
+            Self::Tcp(listener) => {
+                let (socket, addresses) = accept_tcp(listener).await?;
+                Ok((socket, Arrival::ProxyPort(addresses)))
+            }
+            Self::Transparent(listener) => {
+                let (socket, addresses) = accept_tcp(listener).await?;
+                Ok((socket, Arrival::Transparent(addresses.local)))
+            }
             #[cfg(unix)]
             Self::Unix(listener) => {
-                Ok((Accepted::Unix(listener.accept().await?.0.into_std()?), None))
+                let (socket, _) = listener.accept().await?;
+                Ok((DetachedSocket::Unix(socket.into_std()?), Arrival::UnixSocket))
             }
         }
     }
 }
 
-pub async fn accept(gateway: Arc<Gateway>, listener: Listener) {
-    let (standing_room, mut was_well) = (Gauge::default(), true);
+async fn accept_tcp(listener: &TcpListener) -> io::Result<(DetachedSocket, TcpAddresses)> {
+    loop {
+        let (socket, peer) = listener.accept().await?;
+        // These calls fail only if the client has already gone.
+        if let Ok(local) = socket.set_nodelay(true).and(socket.local_addr()) {
+            let addresses = TcpAddresses { peer: peer.ip(), local };
+            return Ok((DetachedSocket::Tcp(socket.into_std()?), addresses));
+        }
+    }
+}
+
+/// Accepts connections until the gateway closes, and gives them to the shards in turn.
+pub(in crate::gateway) async fn accept_loop(gateway: Arc<Gateway>, listener: Listener) {
+    let surplus_connections = Gauge::default();
+    let mut is_failing = false;
     let mut is_closing = gateway.is_closing.subscribe();
     for shard in gateway.shards.iter().cycle() {
         let closed = async {
             drop(is_closing.wait_for(|is_closing| *is_closing).await);
-            tokio::time::sleep(LAST_CALL).await;
+            tokio::time::sleep(LAST_ACCEPT_WAIT).await;
         };
         let accepted = tokio::select! {
             biased;
             accepted = listener.accept() => accepted,
             () = closed => return,
         };
-        if let (true, Err(error)) = (std::mem::replace(&mut was_well, accepted.is_ok()), &accepted)
-        {
-            tracing::warn!(%error, "connections cannot be accepted until some close");
-        }
-        let Ok((io, ends)) = accepted else {
-            gateway.setup().upstreams.close_idle();
-            tokio::time::sleep(ACCEPT_PAUSE).await;
+        let (socket, arrival) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                if !is_failing {
+                    tracing::warn!(%error, "connections cannot be accepted until some close");
+                }
+                is_failing = true;
+                gateway.setup().upstreams.close_idle();
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        is_failing = false;
+
+        let slot = gateway.connections.try_take(1, gateway.setup().policy.limits.connections);
+        let is_surplus = slot.is_none();
+        let Some(slot) = slot.or_else(|| surplus_connections.try_take(1, MAX_SURPLUS)) else {
             continue;
         };
-        let seat = gateway.connections.try_take(1, gateway.setup().policy.limits.connections);
-        let is_surplus = seat.is_none();
-        if let Some(seat) = seat.or_else(|| standing_room.try_take(1, MAX_SURPLUS)) {
-            let landed = ends.filter(|_| matches!(listener, Listener::Landing(_)));
-            let client = Client {
-                ends: ends.filter(|_| landed.is_none()),
-                tunnel: None,
-                login: Credentials::default(),
-                is_surplus,
-                connection: Arc::default(),
-                _seat: Arc::new(seat),
-            };
-            let gateway = gateway.clone();
-            shard.spawn(async move {
-                let Ok(io) = io.into_stream(gateway.setup().policy.limits.idle_time) else {
-                    return;
-                };
-                match landed {
-                    Some((_, at)) => {
-                        drop(Box::pin(transparent::serve(gateway, client, io, at)).await)
-                    }
-                    None => serving::serve(gateway, client, io).await,
+        let addresses = match arrival {
+            Arrival::ProxyPort(addresses) => Some(addresses),
+            _ => None,
+        };
+        let client = ClientConnection::new(addresses, slot, is_surplus);
+        let gateway = gateway.clone();
+        shard.spawn(async move {
+            let Ok(io) = socket.attach(gateway.setup().policy.limits.idle_time) else { return };
+            match arrival {
+                Arrival::Transparent(dialled) => {
+                    drop(Box::pin(transparent::serve(gateway, client, io, dialled)).await)
                 }
-            });
-        }
+                _ => serving::serve(gateway, client, io).await,
+            }
+        });
     }
 }

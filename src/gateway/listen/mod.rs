@@ -1,11 +1,10 @@
-//! Accepts connections, and finds out what they speak.
+//! Accepts connections, finds out which protocol each speaks, and passes its requests to `request`.
+//! Start reading at `listener`, and go on to `serving`.
 
-pub mod connect;
-pub mod framing;
-pub mod head_check;
+pub(super) mod dns;
 pub mod listener;
-pub mod serving;
+mod serving;
 pub mod shards;
-pub mod socks;
-pub mod transparent;
-pub mod tunnel;
+mod socks;
+mod tls;
+mod transparent;

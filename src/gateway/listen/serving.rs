@@ -1,4 +1,7 @@
-//! Finds out what a connection speaks from its first bytes, and serves HTTP/1.1 or HTTP/2 on it.
+//! Finds out from a connection's first bytes which protocol it speaks, and serves it.
+//!
+//! Protocols nest: HTTPS through the proxy is HTTP inside TLS inside a CONNECT tunnel. [`serve`]
+//! removes one layer and calls itself on what is inside.
 
 use std::convert::Infallible;
 use std::io;
@@ -14,71 +17,130 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncReadExt;
 use tokio::time::{sleep, timeout};
 
-use super::framing::TLS_HANDSHAKE;
-use super::head_check::HeadCheck;
-use super::listener::Client;
-use super::{connect, socks};
-use crate::gateway::Gateway;
-use crate::gateway::request::pipeline;
+use super::{socks, tls};
+use crate::gateway::framing::TLS_HANDSHAKE;
+use crate::gateway::framing::head_check::{self, HeadCheck};
+use crate::gateway::request::client::ClientConnection;
+use crate::gateway::request::connect::AdmittedTunnel;
+use crate::gateway::request::{pipeline, tunnel};
+use crate::gateway::state::Gateway;
+use crate::policy::Policy;
+use crate::policy::rules::matching::ConnectRuling;
 use crate::protocol::host::Scheme;
 use crate::protocol::socks::VERSION as SOCKS_VERSION;
 use crate::upstream::stream::{Stream, rewind};
-use crate::upstream::tasks::Tasks;
+use crate::upstream::tasks::Http2Tasks;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 const FIRST_READ_BYTES: usize = 512;
-/// Each stream has room of its own, so that one whose upstream is slow does not stall the rest.
+/// A stream's flow-control window is much smaller than the connection's, so that a stream whose
+/// upstream is slow does not stall the others.
 const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
 const CONNECTION_WINDOW_BYTES: u32 = 4 * 1024 * 1024;
-/// How long an HTTP/2 client with no stream open gets to acknowledge a GOAWAY.
-const GOAWAY_PATIENCE: Duration = Duration::from_secs(1);
+/// How long an HTTP/2 client with no open stream gets to acknowledge a GOAWAY.
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Boxed, because a tunnel that it serves calls it again.
+/// Serves a connection, or the inside of a tunnel, until it closes. The future is boxed because
+/// the function is recursive.
 pub fn serve(
     gateway: Arc<Gateway>,
-    client: Client,
+    client: ClientConnection,
     mut io: Stream,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     Box::pin(async move {
-        let patience = client.patience(&gateway.setup().policy.limits);
-        let first = tokio::select! {
+        let time_limit = client.header_timeout(&gateway.setup().policy.limits);
+        let first_bytes = tokio::select! {
             biased;
-            read = timeout(patience, first_bytes(&mut io)) => read.ok().flatten(),
+            read = timeout(time_limit, read_first_bytes(&mut io)) => read.ok().flatten(),
             () = gateway.stopping() => None,
         };
-        let Some(first) = first else { return };
-        let (opening, is_http2) = (first.first().copied(), first.starts_with(HTTP2_PREFACE));
-        let io = rewind(first, io);
-        // A client that goes away is not the gateway's failure, and each request has had its line.
-        match (opening, client.tunnel.as_ref().map(|origin| origin.scheme)) {
-            (Some(SOCKS_VERSION), None) => drop(Box::pin(socks::serve(gateway, client, io)).await),
-            (Some(TLS_HANDSHAKE), Some(Scheme::Http)) => {
-                drop(connect::intercept(gateway, client, io).await)
-            }
+        let Some(first_bytes) = first_bytes else { return };
+        let first_byte = first_bytes.first().copied();
+        let is_http2 = first_bytes.starts_with(HTTP2_PREFACE);
+        let io = rewind(first_bytes, io);
+        // I/O errors are dropped. A client that goes away is not a failure of the gateway, and
+        // each of its requests is already in the access log.
+        match (first_byte, client.tunnel.as_ref().map(|origin| origin.scheme)) {
+            (Some(SOCKS_VERSION), None) => drop(Box::pin(serve_socks(gateway, client, io)).await),
+            (Some(TLS_HANDSHAKE), Some(Scheme::Http)) => drop(serve_tls(gateway, client, io).await),
             _ if is_http2 => Box::pin(serve_http2(gateway, client, io)).await,
             _ => serve_http1(gateway, client, io).await,
         }
     })
 }
 
-async fn first_bytes(io: &mut Stream) -> Option<Vec<u8>> {
-    let mut first = Vec::with_capacity(FIRST_READ_BYTES);
-    while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
-        if io.read_buf(&mut first).await.ok()? == 0 {
+/// Reads until it is clear whether the connection starts with the HTTP/2 preface. Returns `None`
+/// if the read fails or the client closes without sending anything.
+async fn read_first_bytes(io: &mut Stream) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(FIRST_READ_BYTES);
+    while bytes.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&bytes) {
+        if io.read_buf(&mut bytes).await.ok()? == 0 {
             break;
         }
     }
-    Some(first).filter(|first| !first.is_empty())
+    (!bytes.is_empty()).then_some(bytes)
 }
 
-async fn serve_http1(gateway: Arc<Gateway>, client: Client, io: Stream) {
+async fn serve_socks(
+    gateway: Arc<Gateway>,
+    client: ClientConnection,
+    io: Stream,
+) -> io::Result<()> {
+    match socks::accept(&gateway, &client, io).await? {
+        Some((admitted, io)) => serve_tunnel(admitted, io).await,
+        None => Ok(()),
+    }
+}
+
+/// Decrypts an intercepted tunnel, and serves what is inside.
+async fn serve_tls(
+    gateway: Arc<Gateway>,
+    mut client: ClientConnection,
+    io: Stream,
+) -> io::Result<()> {
+    let origin = client.tunnel.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
+    origin.scheme = Scheme::Https;
+    let decrypted = tls::accept(&gateway, &origin.endpoint, io).await?;
+    serve(gateway, client, decrypted).await;
+    Ok(())
+}
+
+/// Starts a task that serves a CONNECT's tunnel, once hyper has sent the 200 response.
+fn spawn_tunnel(admitted: AdmittedTunnel, upgrade: OnUpgrade) {
+    tokio::spawn(async { serve_tunnel(admitted, head_check::take_upgraded(upgrade).await?).await });
+}
+
+/// Serves the requests inside an intercepted tunnel, or copies the bytes of any other tunnel.
+/// `io` is the client's end.
+pub async fn serve_tunnel(admitted: AdmittedTunnel, io: Stream) -> io::Result<()> {
+    let AdmittedTunnel { gateway, client, attribution, target, upstream } = admitted;
+    let Some(upstream) = upstream else {
+        serve(gateway, client, io).await;
+        return Ok(());
+    };
+    let is_allowed = |policy: &Policy| {
+        let agent = attribution.caller.as_ref().map(|caller| &caller.agent);
+        matches!(policy.rule_on_connect(&target, agent), Ok(ConnectRuling::Tunnel(..)))
+    };
+    let ends = tunnel::TunnelEnds { client: io, upstream, tls_target: Some(&target) };
+    tunnel::copy_while_allowed(&gateway, &client, attribution.clone(), ends, is_allowed).await
+}
+
+async fn serve_http1(gateway: Arc<Gateway>, client: ClientConnection, io: Stream) {
     let limits = gateway.setup().policy.limits.clone();
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(client.patience(&limits)).half_close(true);
-    builder.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
-    // Boxed, so that an idle connection keeps no room for a request.
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(client.header_timeout(&limits))
+        .half_close(true)
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .auto_date_header(false);
+    // The request's future is boxed, so that an idle connection does not hold memory for it.
     let service = service_fn(|request| {
-        Box::pin(async { Ok::<_, Infallible>(pipeline::answer(&gateway, &client, request).await) })
+        Box::pin(async {
+            Ok::<_, Infallible>(pipeline::answer(&gateway, &client, request, spawn_tunnel).await)
+        })
     });
     let io = TokioIo::new(HeadCheck::new(io, limits.header_size));
     let mut connection = pin!(builder.serve_connection(io, service).with_upgrades());
@@ -90,39 +152,37 @@ async fn serve_http1(gateway: Arc<Gateway>, client: Client, io: Stream) {
     drop(connection.await);
 }
 
-/// The connection that an HTTP/1.1 request came on, once its 101 or its CONNECT's 200 is sent.
-pub async fn upgraded(upgrade: OnUpgrade) -> io::Result<Stream> {
-    let upgraded = upgrade.await.map_err(io::Error::other)?;
-    let parts = upgraded
-        .downcast::<TokioIo<HeadCheck<Stream>>>()
-        .map_err(|_| io::ErrorKind::Unsupported)?;
-    let (unread, io) = parts.io.into_inner().into_parts();
-    Ok(rewind([&parts.read_buf[..], &unread].concat(), io))
-}
-
-async fn serve_http2(gateway: Arc<Gateway>, client: Client, io: Stream) {
-    let (limits, streams) = (gateway.setup().policy.limits.clone(), Tasks::default());
-    let (patience, small) = (client.patience(&limits), |it| u32::try_from(it).unwrap_or(u32::MAX));
+async fn serve_http2(gateway: Arc<Gateway>, client: ClientConnection, io: Stream) {
+    let limits = gateway.setup().policy.limits.clone();
+    let idle_time = client.header_timeout(&limits);
+    let streams = Http2Tasks::default();
+    let saturate = |limit| u32::try_from(limit).unwrap_or(u32::MAX);
     let mut builder = http2::Builder::new(streams.spawner());
     builder
-        .max_concurrent_streams(small(limits.streams))
-        .max_header_list_size(small(limits.header_size));
-    builder
+        .max_concurrent_streams(saturate(limits.streams))
+        .max_header_list_size(saturate(limits.header_size))
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-    builder.auto_date_header(false);
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .auto_date_header(false);
+
+    // Each stream runs in a task of its own, so it needs shared ownership of these.
     let shared = Arc::new((gateway, client, AtomicBool::new(false)));
     let (gateway, client, was_used) = &*shared;
     let service = service_fn(|request| {
+        // The requests of a surplus connection are all refused, and must not keep it open.
         was_used.store(!client.is_surplus, Ordering::Relaxed);
         let shared = shared.clone();
-        async move { Ok::<_, Infallible>(pipeline::answer(&shared.0, &shared.1, request).await) }
+        async move {
+            let (gateway, client, _) = &*shared;
+            Ok::<_, Infallible>(pipeline::answer(gateway, client, request, spawn_tunnel).await)
+        }
     });
-    // Pings and half-sent headers would keep the socket from ever being idle.
-    let unused_for = async |span| loop {
-        let was_quiet = streams.are_done();
-        sleep(span).await;
-        if !was_used.swap(false, Ordering::Relaxed) && was_quiet {
+    // Completes after a whole period without a request. The socket's own idle timeout is not
+    // enough, since pings and half-sent headers count as activity there.
+    let unused_for = async |period| loop {
+        let had_no_streams = streams.are_done();
+        sleep(period).await;
+        if !was_used.swap(false, Ordering::Relaxed) && had_no_streams {
             break;
         }
     };
@@ -131,11 +191,11 @@ async fn serve_http2(gateway: Arc<Gateway>, client: Client, io: Stream) {
         biased;
         _ = &mut connection => return,
         () = gateway.stopping() => {}
-        () = unused_for(patience) => {}
+        () = unused_for(idle_time) => {}
     }
     connection.as_mut().graceful_shutdown();
     tokio::select! {
         _ = connection => {}
-        () = unused_for(GOAWAY_PATIENCE) => {}
+        () = unused_for(GOAWAY_TIMEOUT) => {}
     }
 }

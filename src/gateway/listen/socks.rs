@@ -1,4 +1,5 @@
-//! SOCKS5, on the proxy's port. Once it has named its target it is a CONNECT like any other.
+//! The SOCKS5 handshake, on the proxy's port. Once the client has named its target, the connection
+//! is treated like any CONNECT.
 
 use std::io;
 use std::sync::Arc;
@@ -7,11 +8,11 @@ use http::Method as HttpMethod;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::connect::{self, Admitted};
-use super::listener::Client;
-use crate::gateway::Gateway;
-use crate::gateway::request::identify::Credentials;
-use crate::gateway::telemetry::access_log::AccessRecord;
+use crate::gateway::request::access_log::AccessRecord;
+use crate::gateway::request::client::ClientConnection;
+use crate::gateway::request::connect::{self, AdmittedTunnel};
+use crate::gateway::request::credentials::Credentials;
+use crate::gateway::state::Gateway;
 use crate::model::refusal::{Code, Refusal};
 use crate::policy::Policy;
 use crate::protocol::host::Endpoint;
@@ -20,104 +21,137 @@ use crate::protocol::socks::{
 };
 use crate::upstream::stream::{Stream, rewind};
 
-struct Talk {
+const NO_ACCEPTABLE_METHOD: [u8; 2] = [VERSION, Method::NoneAcceptable as u8];
+const LOGIN_SUCCEEDED: [u8; 2] = [LOGIN_VERSION, 0];
+const LOGIN_FAILED: [u8; 2] = [LOGIN_VERSION, 1];
+
+/// A connection during its SOCKS handshake.
+struct Handshake {
     io: Stream,
-    unread: Vec<u8>,
+    /// Bytes that have been read and not parsed yet.
+    buffer: Vec<u8>,
 }
 
-/// A refusal, and the bytes that tell the client of it. SOCKS has no room for a reason.
-type Refused = (Refusal, Vec<u8>);
+/// A refused handshake. SOCKS has no field for a reason, so the reason goes only to the log.
+struct SocksRefusal {
+    refusal: Refusal,
+    /// The bytes to send to the client.
+    reply: Vec<u8>,
+}
 
-pub async fn serve(gateway: Arc<Gateway>, client: Client, io: Stream) -> io::Result<()> {
-    let mut talk = Talk { io, unread: Vec::with_capacity(MAX_MESSAGE_BYTES) };
-    let mut record = AccessRecord::new(&gateway, &HttpMethod::CONNECT);
-    let admitted = match talk.admit(&gateway, &client, &mut record).await {
-        Ok(admitted) => admitted,
-        Err((refusal, answer)) => {
-            record.finish(refusal.http_status, Some(&refusal));
-            return talk.io.write_all(&answer).await;
+impl SocksRefusal {
+    fn new(refusal: Refusal, reply: impl Into<Vec<u8>>) -> Self {
+        Self { refusal, reply: reply.into() }
+    }
+
+    fn malformed(why: Unread) -> Self {
+        let reason = format!("the SOCKS request is refused: {why}");
+        Self::new(Refusal::bad_request(reason, "Send a SOCKS5 CONNECT."), why.reply().bytes())
+    }
+}
+
+/// Performs the handshake, and logs its result. Returns the tunnel and the client's end of it, or
+/// `None` if the client was refused.
+pub async fn accept(
+    gateway: &Arc<Gateway>,
+    client: &ClientConnection,
+    io: Stream,
+) -> io::Result<Option<(AdmittedTunnel, Stream)>> {
+    let mut handshake = Handshake { io, buffer: Vec::with_capacity(MAX_MESSAGE_BYTES) };
+    let mut record = AccessRecord::new(gateway, &HttpMethod::CONNECT);
+    match handshake.admit(gateway, client, &mut record).await {
+        Ok(admitted) => {
+            record.finish(200, None);
+            handshake.io.write_all(&Reply::Succeeded.bytes()).await?;
+            Ok(Some((admitted, rewind(handshake.buffer, handshake.io))))
         }
-    };
-    record.finish(200, None);
-    talk.io.write_all(&Reply::Succeeded.bytes()).await?;
-    admitted.run(rewind(talk.unread, talk.io)).await
+        Err(SocksRefusal { refusal, reply }) => {
+            record.finish(refusal.http_status, Some(&refusal));
+            handshake.io.write_all(&reply).await?;
+            Ok(None)
+        }
+    }
 }
 
-impl Talk {
+impl Handshake {
+    /// Reads the client's credentials and target, and asks the policy for a tunnel.
     async fn admit(
         &mut self,
         gateway: &Arc<Gateway>,
-        client: &Client,
+        client: &ClientConnection,
         record: &mut AccessRecord<'_>,
-    ) -> Result<Admitted, Refused> {
+    ) -> Result<AdmittedTunnel, SocksRefusal> {
         let setup = gateway.setup();
-        let limits = &setup.policy.limits;
-        let asked = timeout(client.patience(limits), self.negotiate(&setup.policy, client)).await;
-        let (login, target) = asked.unwrap_or_else(|_| Err(malformed(Unread::Partial)))?;
-        connect::admit(gateway, &setup, client, login, target, record).await.map_err(|refusal| {
+        let time_limit = client.header_timeout(&setup.policy.limits);
+        let (credentials, target) = timeout(time_limit, self.negotiate(&setup.policy, client))
+            .await
+            .map_err(|_| SocksRefusal::malformed(Unread::Partial))??;
+        let admitted = connect::admit(gateway, &setup, client, credentials, target, record).await;
+        admitted.map_err(|refusal| {
             let reply = match refusal.code {
                 Code::UpstreamUnreachable => Reply::HostUnreachable,
                 code if code.is_final() => Reply::NotAllowed,
                 _ => Reply::Failed,
             };
-            (refusal, reply.bytes().into())
+            SocksRefusal::new(refusal, reply.bytes())
         })
     }
 
+    /// Agrees on an authentication method, checks the credentials, and reads the target.
     async fn negotiate(
         &mut self,
         policy: &Policy,
-        client: &Client,
-    ) -> Result<(Credentials, Endpoint), Refused> {
-        let unacceptable = || vec![VERSION, Method::NoneAcceptable as u8];
-        let mut login = Credentials::default();
-        match self.read(socks::greeting).await? {
+        client: &ClientConnection,
+    ) -> Result<(Credentials, Endpoint), SocksRefusal> {
+        let credentials = match self.read(socks::greeting).await? {
             Method::NoneAcceptable => {
                 let reason = "the SOCKS client offers neither a password nor none";
-                return Err((
-                    Refusal::bad_request(reason, "Offer one of the two."),
-                    unacceptable(),
-                ));
+                let refusal = Refusal::bad_request(reason, "Offer one of the two.");
+                return Err(SocksRefusal::new(refusal, NO_ACCEPTABLE_METHOD));
             }
             Method::Anonymous => {
                 policy
                     .authenticate(None, client.peer())
-                    .map_err(|refusal| (refusal, unacceptable()))?;
+                    .map_err(|refusal| SocksRefusal::new(refusal, NO_ACCEPTABLE_METHOD))?;
                 self.write([VERSION, Method::Anonymous as u8]).await?;
+                Credentials::default()
             }
             Method::Password => {
                 self.write([VERSION, Method::Password as u8]).await?;
                 let [user, password] = self.read(socks::login).await?;
-                login = Credentials::new(&user, &password);
-                let caller = policy.authenticate(login.token, client.peer());
-                caller.map_err(|refusal| (refusal, vec![LOGIN_VERSION, 1]))?;
-                self.write([LOGIN_VERSION, 0]).await?;
+                let credentials = Credentials::new(&user, &password);
+                policy
+                    .authenticate(credentials.token, client.peer())
+                    .map_err(|refusal| SocksRefusal::new(refusal, LOGIN_FAILED))?;
+                self.write(LOGIN_SUCCEEDED).await?;
+                credentials
             }
-        }
-        Ok((login, self.read(socks::request).await?))
+        };
+        let target = self.read(socks::request).await?;
+        Ok((credentials, target))
     }
 
-    async fn read<T>(&mut self, parse: Parser<T>) -> Result<T, Refused> {
+    /// Reads until `parse` finds one whole message, and removes that message from the buffer.
+    async fn read<T>(&mut self, parse: Parser<T>) -> Result<T, SocksRefusal> {
         loop {
-            let mut rest = self.unread.as_slice();
+            let mut rest = self.buffer.as_slice();
             match parse(&mut rest) {
                 Ok(message) => {
-                    self.unread.drain(..self.unread.len() - rest.len());
+                    self.buffer.drain(..self.buffer.len() - rest.len());
                     return Ok(message);
                 }
-                Err(Unread::Partial)
-                    if matches!(self.io.read_buf(&mut self.unread).await, Ok(1..)) => {}
-                Err(why) => return Err(malformed(why)),
+                Err(Unread::Partial) => {
+                    let has_read_more = matches!(self.io.read_buf(&mut self.buffer).await, Ok(1..));
+                    if !has_read_more {
+                        return Err(SocksRefusal::malformed(Unread::Partial));
+                    }
+                }
+                Err(why) => return Err(SocksRefusal::malformed(why)),
             }
         }
     }
 
-    async fn write(&mut self, bytes: [u8; 2]) -> Result<(), Refused> {
-        self.io.write_all(&bytes).await.map_err(|_| malformed(Unread::Partial))
+    async fn write(&mut self, bytes: [u8; 2]) -> Result<(), SocksRefusal> {
+        self.io.write_all(&bytes).await.map_err(|_| SocksRefusal::malformed(Unread::Partial))
     }
-}
-
-fn malformed(why: Unread) -> Refused {
-    let reason = format!("the SOCKS request is refused: {why}");
-    (Refusal::bad_request(reason, "Send a SOCKS5 CONNECT."), why.reply().bytes().into())
 }

@@ -1,4 +1,4 @@
-//! Bodies: holding one within a limit, and relaying one as it arrives.
+//! Bodies: reading one into memory within the limits, parsing it, or relaying one as it arrives.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -14,139 +14,157 @@ use super::headers;
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
 use crate::upstream::gauge::{Gauge, Share};
-use crate::upstream::{Body, Held, ResponseBody};
+use crate::upstream::{Body, BufferedBody, ResponseBody};
 
+/// The largest body that is parsed without first moving the thread's other tasks elsewhere.
 const MAX_INLINE_PARSE_BYTES: usize = 64 * 1024;
+/// The advice in the refusal of a body that exceeds `limits.guarded_body`.
 pub const GUARDED_BODY_ADVICE: &str = "Nothing was sent. Send less, or raise limits.guarded_body.";
 
+/// Why reading a body into memory stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Whole,
+pub(super) enum ReadEnd {
+    Complete,
+    /// The body is larger than the limit for one body.
     TooLarge,
-    NoRoom,
+    /// All buffered bodies together have reached the [`MemoryBudget`].
+    OverBudget,
+    /// The connection failed, or the body's framing is malformed.
     Broken,
-    Late,
+    TimedOut,
 }
 
-/// The memory that held bodies share.
+/// The memory that all buffered bodies share, and its limit in bytes.
 #[derive(Clone, Copy)]
-pub struct Room<'a> {
+pub(super) struct MemoryBudget<'a> {
     pub gauge: &'a Gauge,
     pub limit: usize,
 }
 
-impl Room<'_> {
-    pub fn take(self, bytes: usize) -> Result<Share, Refusal> {
-        self.gauge.try_take(bytes, self.limit).ok_or_else(|| self.refusal())
+impl MemoryBudget<'_> {
+    /// Counts `bytes` as used until the share is dropped, or refuses if they do not fit.
+    pub fn reserve(self, bytes: usize) -> Result<Share, Refusal> {
+        self.gauge.try_take(bytes, self.limit).ok_or_else(|| self.exhausted())
     }
 
-    fn refusal(self) -> Refusal {
+    fn exhausted(self) -> Refusal {
         Refusal::overloaded(format!("{} bytes of bodies in memory", self.limit), "buffered_bytes")
     }
 
-    /// Reads until the body ends, passes `limit`, or runs out of room or time. Only bytes that have
-    /// come take room, so a length that is promised and never sent holds none.
-    pub async fn hold(
+    /// Reads a body of up to `max_bytes`. Returns what was read, and why reading stopped.
+    ///
+    /// Only bytes that have arrived count against the budget, so a client cannot use it up by
+    /// announcing a length that it never sends.
+    pub async fn read(
         self,
         body: &mut (impl HttpBody<Data = Bytes> + Unpin),
-        limit: usize,
-        until: Instant,
-    ) -> (Held, Ending) {
-        let (mut bytes, mut trailers, mut share) =
-            (BytesMut::new(), HeaderMap::new(), self.gauge.take(0));
-        let ending = loop {
-            if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
-                break Ending::TooLarge;
+        max_bytes: usize,
+        deadline: Instant,
+    ) -> (BufferedBody, ReadEnd) {
+        let mut bytes = BytesMut::new();
+        let mut trailers = HeaderMap::new();
+        let mut share = self.gauge.take(0);
+        let end = loop {
+            let least_total = body.size_hint().lower().saturating_add(bytes.len() as u64);
+            if least_total > max_bytes as u64 {
+                break ReadEnd::TooLarge;
             }
-            match timeout_at(until, body.frame())
-                .await
-                .map(|frame| frame.map(|it| it.map(Frame::into_data)))
-            {
-                Ok(Some(Ok(Ok(data)))) if share.try_grow(data.len(), self.limit) => {
-                    bytes.extend_from_slice(&data)
+            let frame = match timeout_at(deadline, body.frame()).await {
+                Ok(Some(Ok(frame))) => frame,
+                Ok(Some(Err(_))) => break ReadEnd::Broken,
+                Ok(None) => break ReadEnd::Complete,
+                Err(_) => break ReadEnd::TimedOut,
+            };
+            match frame.into_data() {
+                Ok(data) => {
+                    if !share.try_grow(data.len(), self.limit) {
+                        break ReadEnd::OverBudget;
+                    }
+                    bytes.extend_from_slice(&data);
                 }
-                Ok(Some(Ok(Ok(_)))) => break Ending::NoRoom,
-                Ok(Some(Ok(Err(frame)))) => {
-                    trailers = tidied(frame).into_trailers().unwrap_or_default()
-                }
-                Ok(Some(Err(_))) => break Ending::Broken,
-                Ok(None) => break Ending::Whole,
-                Err(_) => break Ending::Late,
+                Err(frame) => trailers = strip_trailers(frame).into_trailers().unwrap_or_default(),
             }
         };
-        (Held { bytes: share.attach(bytes.freeze()), trailers }, ending)
+        (BufferedBody { bytes: share.attach(bytes.freeze()), trailers }, end)
     }
 
-    /// `if_too_large` is the advice for a body over `limit`.
+    /// Reads the whole body of a request, or returns the refusal that says why it could not.
     pub async fn read_request(
         self,
         body: &mut Incoming,
-        limit: usize,
-        time: Duration,
-        if_too_large: &str,
-    ) -> Result<Held, Refusal> {
-        match self.hold(body, limit, Instant::now() + time).await {
-            (held, Ending::Whole) => Ok(held),
-            (_, Ending::TooLarge) => Err(too_large(limit, if_too_large)),
-            (_, Ending::NoRoom) => Err(self.refusal()),
-            (_, Ending::Broken) => Err(Refusal::bad_request(
+        max_bytes: usize,
+        time_limit: Duration,
+        advice_if_too_large: &str,
+    ) -> Result<BufferedBody, Refusal> {
+        let (buffered, end) = self.read(body, max_bytes, Instant::now() + time_limit).await;
+        match end {
+            ReadEnd::Complete => Ok(buffered),
+            ReadEnd::TooLarge => Err(too_large(max_bytes, advice_if_too_large)),
+            ReadEnd::OverBudget => Err(self.exhausted()),
+            ReadEnd::Broken => Err(Refusal::bad_request(
                 "the body was cut off, or its chunks are malformed",
                 "Nothing was sent. Send all of it.",
             )),
-            (_, Ending::Late) => Err(Refusal::bad_request(
-                format!("the body did not arrive within {time:?}"),
+            ReadEnd::TimedOut => Err(Refusal::bad_request(
+                format!("the body did not arrive within {time_limit:?}"),
                 "Nothing was sent. Send it faster, or raise limits.body_time.",
             )),
         }
     }
 
-    /// Parses a request's body, with room set aside for what it could decompress to.
-    pub fn parse<T>(
+    /// Runs `parse` over a request's body. If the body is compressed, memory is reserved meanwhile
+    /// for what it could decompress to, up to half of the budget.
+    pub fn parse_request<T>(
         self,
         headers: &HeaderMap,
         body: &[u8],
         limits: &Limits,
         parse: impl FnOnce() -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let is_encoded = headers.contains_key(header::CONTENT_ENCODING);
-        let _share =
-            self.take(if is_encoded { limits.decompressed_body.min(self.limit / 2) } else { 0 })?;
-        parsing(headers, body, parse)
+        let is_compressed = headers.contains_key(header::CONTENT_ENCODING);
+        let needed = if is_compressed { limits.decompressed_body.min(self.limit / 2) } else { 0 };
+        let _share = self.reserve(needed)?;
+        run_parser(headers, body, parse)
     }
 }
 
-/// Trailers lose what headers would.
-pub fn tidied(mut frame: Frame<Bytes>) -> Frame<Bytes> {
+/// Removes from a frame of trailers the fields that would be removed from headers.
+pub(super) fn strip_trailers(mut frame: Frame<Bytes>) -> Frame<Bytes> {
     if let Some(trailers) = frame.trailers_mut() {
         headers::strip(trailers);
     }
     frame
 }
 
-/// Runs `parse` over a body, off the async threads if it is large or could decompress to be.
-pub fn parsing<T>(headers: &HeaderMap, body: &[u8], parse: impl FnOnce() -> T) -> T {
-    let is_light =
+/// Runs `parse`, which works on `body`. A large or compressed body can take long, so the thread's
+/// other tasks are first moved to another thread, where they do not have to wait.
+pub(super) fn run_parser<T>(headers: &HeaderMap, body: &[u8], parse: impl FnOnce() -> T) -> T {
+    let is_quick =
         body.len() <= MAX_INLINE_PARSE_BYTES && !headers.contains_key(header::CONTENT_ENCODING);
-    if is_light { parse() } else { tokio::task::block_in_place(parse) }
+    if is_quick { parse() } else { tokio::task::block_in_place(parse) }
 }
 
+/// Returns the refusal of a body that exceeds `limit` bytes.
 pub fn too_large(limit: usize, advice: &str) -> Refusal {
     Refusal::new(Code::TooLarge, format!("the body exceeds {limit} bytes"), advice)
 }
 
-/// What was already read of a response, then the rest. With no rest, the client's connection is
-/// broken off as the upstream's was, so a part never passes for the whole.
-pub fn relay(held: Bytes, rest: Option<ResponseBody>) -> Body {
-    Relay { held, rest, has_paused: false }.boxed()
+/// Returns a response body that yields `already_read`, and then streams `rest`.
+///
+/// `rest` is `None` if the upstream's response broke off. The client's response then breaks off
+/// too, so that the client never takes a part for the whole.
+pub(super) fn relay(already_read: Bytes, rest: Option<ResponseBody>) -> Body {
+    RelayedBody { already_read, rest, has_yielded: false }.boxed()
 }
 
-struct Relay {
-    held: Bytes,
+struct RelayedBody {
+    already_read: Bytes,
     rest: Option<ResponseBody>,
-    has_paused: bool,
+    /// Whether hyper has had its chance to flush before the body fails.
+    has_yielded: bool,
 }
 
-impl HttpBody for Relay {
+impl HttpBody for RelayedBody {
     type Data = Bytes;
     type Error = <Body as HttpBody>::Error;
 
@@ -154,32 +172,32 @@ impl HttpBody for Relay {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        if !self.held.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.held)))));
+        if !self.already_read.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.already_read)))));
         }
         if let Some(rest) = &mut self.rest {
             match ready!(Pin::new(rest).poll_frame(cx)).transpose() {
-                Ok(frame) => return Poll::Ready(frame.map(tidied).map(Ok)),
+                Ok(frame) => return Poll::Ready(frame.map(strip_trailers).map(Ok)),
                 Err(_) => self.rest = None,
             }
         }
-        // hyper drops what it has not flushed when a body fails, so it gets one turn to flush.
-        if std::mem::replace(&mut self.has_paused, true) {
-            return Poll::Ready(Some(Err("the upstream's response was cut off".into())));
+        // When a body fails, hyper drops what it has not flushed. Yielding once lets it flush first.
+        if !self.has_yielded {
+            self.has_yielded = true;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        Poll::Ready(Some(Err("the upstream's response was cut off".into())))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held.is_empty() && self.rest.as_ref().is_some_and(HttpBody::is_end_stream)
+        self.already_read.is_empty() && self.rest.as_ref().is_some_and(HttpBody::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.rest
-            .as_ref()
-            .filter(|_| self.held.is_empty())
-            .map(HttpBody::size_hint)
-            .unwrap_or_default()
+        match &self.rest {
+            Some(rest) if self.already_read.is_empty() => rest.size_hint(),
+            _ => SizeHint::default(),
+        }
     }
 }

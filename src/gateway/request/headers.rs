@@ -1,133 +1,176 @@
-//! The headers that stop at the gateway, in both directions.
+//! Reads and rewrites headers. Some headers apply to one hop only, so the gateway removes them in
+//! both directions and sets its own for the next hop.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Uri, Version, request, response};
 use hyper::body::Body;
 
 use crate::model::refusal::Refusal;
+use crate::protocol::body::document::{Unusable, sole};
 use crate::protocol::grpc;
 use crate::protocol::headers::stops_here;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 
-/// Whether the header `name` has `token` in its list.
-pub fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+/// Whether the comma-separated header `name` contains `token`, ignoring case.
+pub(super) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     let lists = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     lists.flat_map(|list| list.split(',')).any(|item| item.trim().eq_ignore_ascii_case(token))
 }
 
-/// Removes hop-by-hop headers, those that `Connection` names, and our own.
+/// Returns the value of a header, and refuses the request if the header is repeated or is not UTF-8.
+pub(super) fn single_text<'a>(
+    headers: &'a HeaderMap,
+    name: &str,
+) -> Result<Option<&'a str>, Refusal> {
+    let text = sole(headers.get_all(name).iter())
+        .and_then(|value| str::from_utf8(value.as_bytes()).map_err(|_| Unusable::NotText));
+    match text {
+        Ok(text) => Ok(Some(text)),
+        Err(Unusable::Missing) => Ok(None),
+        Err(why) => {
+            Err(Refusal::bad_request(format!("the {name} header {why}"), "Send it once, as text."))
+        }
+    }
+}
+
+/// Removes the hop-by-hop headers, the headers that `Connection` names, and the gateway's own.
 pub fn strip(headers: &mut HeaderMap) {
     let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
-    // Nearly always it is just `keep-alive`.
-    let names_others = headers.get_all(header::CONNECTION).iter().any(|it| it != "keep-alive");
-    let stops = |name: &&HeaderName| match name.as_str() {
+    // `Connection` is nearly always just `keep-alive`, and then need not be searched for each name.
+    let connection_names_headers =
+        headers.get_all(header::CONNECTION).iter().any(|value| value != "keep-alive");
+    let is_removed = |name: &&HeaderName| match name.as_str() {
         "content-length" => is_chunked,
-        name => stops_here(name) || (names_others && lists(headers, header::CONNECTION, name)),
+        name => {
+            stops_here(name)
+                || (connection_names_headers && has_token(headers, header::CONNECTION, name))
+        }
     };
-    for name in headers.keys().filter(stops).cloned().collect::<Vec<_>>() {
+    for name in headers.keys().filter(is_removed).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }
 
-/// What a request's hop-by-hop headers said that the next hop must hear too.
-pub struct Hop {
-    takes_trailers: bool,
+/// Prepares the head of an upstream's response for the client.
+pub(super) fn strip_response(head: &mut response::Parts) {
+    strip(&mut head.headers);
+    head.version = Version::HTTP_11;
+}
+
+/// Sets the headers of a WebSocket handshake again, after [`strip`] has removed them.
+pub(super) fn set_websocket_upgrade(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// Remembers the facts about the client's hop that decide how the request goes to the upstream.
+pub(super) struct NextHop {
+    /// The client sent `TE: trailers`.
+    accepts_trailers: bool,
     is_in_tunnel: bool,
 }
 
-impl Hop {
-    /// Leaves the headers as the upstream will get them, so that rules and keys see only those.
-    pub fn take(head: &mut request::Parts, is_in_tunnel: bool) -> Self {
-        let takes_trailers = lists(&head.headers, header::TE, "trailers");
+impl NextHop {
+    /// Strips the request's headers, so that rules and keys see only what the upstream will see.
+    pub fn strip_request(head: &mut request::Parts, is_in_tunnel: bool) -> Self {
+        let accepts_trailers = has_token(&head.headers, header::TE, "trailers");
         strip(&mut head.headers);
         if head.version == Version::HTTP_2 {
-            // HTTP/2 may split this header, which HTTP/1.1 may not.
-            let crumbs: Vec<_> =
-                head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
-            if let (2.., Ok(joined)) =
-                (crumbs.len(), HeaderValue::from_bytes(&crumbs.join(&b"; "[..])))
-            {
-                head.headers.insert(header::COOKIE, joined);
-            }
+            join_cookies(&mut head.headers);
         }
-        Self { takes_trailers, is_in_tunnel }
+        Self { accepts_trailers, is_in_tunnel }
     }
 
-    /// Readies a request for `origin`. It goes on in HTTP/2 if it came so, unless it is in cleartext
-    /// and the client had no reason to think that the upstream speaks it.
-    pub fn send_on(
+    /// Sets the URL, the HTTP version and the framing headers with which the request goes to `origin`.
+    ///
+    /// An HTTP/2 request stays HTTP/2 over TLS, inside a tunnel, or if it is gRPC. Otherwise the
+    /// client chose HTTP/2 only for the proxy, and the upstream may not speak it.
+    pub fn prepare(
         &self,
         head: &mut request::Parts,
         origin: &WebOrigin,
         body: &impl Body,
     ) -> Result<(), Refusal> {
-        address_to(head, origin)?;
+        set_host(head, origin)?;
+        use_origin_form(head)?;
         let may_keep_http2 =
             origin.scheme == Scheme::Https || self.is_in_tunnel || grpc::is_native(&head.headers);
         if head.version != Version::HTTP_2 || !may_keep_http2 {
             head.version = Version::HTTP_11;
         }
-        if self.takes_trailers {
+        if self.accepts_trailers {
             head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
         }
-        if !head.headers.contains_key(header::CONTENT_LENGTH) {
-            match body.size_hint().exact() {
-                None if !body.is_end_stream() => {
-                    head.headers
-                        .insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-                }
-                // Some servers refuse a POST that has no length at all.
-                _ if body.is_end_stream()
-                    && !matches!(head.method, Method::POST | Method::PUT | Method::PATCH) => {}
-                length => {
-                    drop(head.headers.insert(header::CONTENT_LENGTH, length.unwrap_or(0).into()))
-                }
-            }
-        }
+        set_framing(head, body);
         Ok(())
     }
 }
 
-pub fn ask_for_websocket(headers: &mut HeaderMap) {
-    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+/// Joins several `Cookie` headers into one. HTTP/2 may split that header, and HTTP/1.1 may not.
+fn join_cookies(headers: &mut HeaderMap) {
+    let cookies: Vec<_> =
+        headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(header::COOKIE, joined);
+    }
 }
 
-/// Puts a request in origin form, with a `Host` that is right for where it is going.
-fn address_to(head: &mut request::Parts, origin: &WebOrigin) -> Result<(), Refusal> {
-    let invalid =
-        |_| Refusal::bad_request("the request target is not a valid URL", "Percent-encode it.");
-    if let Some(authority) = head.uri.authority().filter(|_| head.version == Version::HTTP_2) {
-        // A request's signature may cover the host as the client spelled it.
-        head.headers.extend(HeaderValue::try_from(authority.as_str()).map(|it| (header::HOST, it)));
+/// Sets `Content-Length` or `Transfer-Encoding`, unless the request already states its length.
+fn set_framing(head: &mut request::Parts, body: &impl Body) {
+    if head.headers.contains_key(header::CONTENT_LENGTH) {
+        return;
     }
-    let named_port = head
+    let length = body.size_hint().exact();
+    let has_body = !body.is_end_stream();
+    // Some servers refuse these methods without a length, even if there is no body.
+    let needs_length = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
+    if has_body && length.is_none() {
+        head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    } else if has_body || needs_length {
+        head.headers.insert(header::CONTENT_LENGTH, length.unwrap_or(0).into());
+    }
+}
+
+/// Makes the `Host` header right for `origin`. The client's own spelling is kept unless it names
+/// another port, because the request may carry a signature that covers the header.
+fn set_host(head: &mut request::Parts, origin: &WebOrigin) -> Result<(), Refusal> {
+    if head.version == Version::HTTP_2
+        && let Some(authority) = head.uri.authority()
+        && let Ok(host) = HeaderValue::try_from(authority.as_str())
+    {
+        head.headers.append(header::HOST, host);
+    }
+    let is_usable = head
         .headers
         .get(header::HOST)
         .and_then(|value| Host::parse_authority(value.to_str().ok()?))
-        .map(|(_, port)| port);
-    if named_port.is_none_or(|port| port.is_some_and(|port| port != origin.endpoint.port)) {
-        head.headers.insert(
-            header::HOST,
-            HeaderValue::try_from(origin.authority())
-                .map_err(http::Error::from)
-                .map_err(invalid)?,
-        );
-    }
-    if head.uri.authority().is_some() {
-        head.uri = match head.uri.path_and_query().filter(|it| it.path().len() > 1) {
-            Some(target) => target.clone().into(),
-            // The path may be empty, which reads as `/` but would not be written so.
-            None => {
-                let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-                Uri::builder().path_and_query(format!("/{query}")).build().map_err(invalid)?
-            }
-        };
+        .is_some_and(|(_, port)| port.is_none_or(|port| port == origin.endpoint.port));
+    if !is_usable {
+        let host = HeaderValue::try_from(origin.authority()).map_err(|_| invalid_target())?;
+        head.headers.insert(header::HOST, host);
     }
     Ok(())
 }
 
-pub fn relay(head: &mut response::Parts) {
-    strip(&mut head.headers);
-    head.version = Version::HTTP_11;
+/// Reduces an absolute URL to its path and query: `http://a.test/b?c` becomes `/b?c`.
+fn use_origin_form(head: &mut request::Parts) -> Result<(), Refusal> {
+    if head.uri.authority().is_none() {
+        return Ok(());
+    }
+    head.uri = match head.uri.path_and_query().filter(|target| target.path().len() > 1) {
+        Some(target) => target.clone().into(),
+        // `Uri` reports an empty path as `/` but would write it as empty, so it is built anew.
+        None => {
+            let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+            let uri = Uri::builder().path_and_query(format!("/{query}")).build();
+            uri.map_err(|_| invalid_target())?
+        }
+    };
+    Ok(())
+}
+
+fn invalid_target() -> Refusal {
+    Refusal::bad_request("the request target is not a valid URL", "Percent-encode it.")
 }

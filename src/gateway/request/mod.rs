@@ -1,11 +1,19 @@
-//! Takes one request from its head to its reply. Start at `pipeline`.
+//! Takes one request from its head to its response. Start reading at `pipeline`.
 
-pub mod allowed;
+pub(super) mod access_log;
+mod allowed;
+mod attribution;
 pub mod body;
-pub mod guarded;
+pub(super) mod client;
+pub(super) mod connect;
+pub(super) mod credentials;
+mod exchange;
+mod guarded;
 pub mod halts;
 pub mod headers;
 pub mod identify;
-pub mod pipeline;
-pub mod reply;
-pub mod throttle;
+pub(super) mod pipeline;
+mod reply;
+pub(super) mod server_name;
+pub(super) mod tunnel;
+mod unmatched;

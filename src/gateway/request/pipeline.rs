@@ -1,73 +1,73 @@
-//! One request, top to bottom: identify, match, derive the key, then pass it or guard it.
+//! The steps of one request, from top to bottom: find its target and its caller, match it against
+//! the rules, and then pass it, guard it or refuse it.
 
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, Version};
 use hyper::body::{Body as _, Incoming};
 
-use super::body::{GUARDED_BODY_ADVICE, Room};
-use super::headers::Hop;
-use super::reply::Style;
-use super::{guarded, identify, reply};
-use crate::gateway::listen::connect;
-use crate::gateway::listen::framing::Defect;
-use crate::gateway::listen::listener::Client;
-use crate::gateway::telemetry::access_log::{AccessRecord, Handling};
-use crate::gateway::{Gateway, Sender, Setup};
+use super::access_log::AccessRecord;
+use super::body::GUARDED_BODY_ADVICE;
+use super::client::ClientConnection;
+use super::connect::{self, SpawnTunnel};
+use super::credentials::Credentials;
+use super::exchange::Exchange;
+use super::guarded::GuardedTask;
+use super::headers::NextHop;
+use super::identify;
+use super::reply::{self, RefusalFormat};
+use crate::gateway::api::Sender;
+use crate::gateway::framing::Defect;
+use crate::gateway::state::Gateway;
+use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::actions::dispatch::Dispatch;
-
-use crate::model::refusal::{Code, Refusal};
+use crate::model::refusal::Refusal;
+use crate::model::run::Caller;
 use crate::policy::keys::effect::{Effect, Guarded};
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::store::new_nonce;
-use crate::upstream::{Body, Held, whole};
+use crate::upstream::{Body, whole};
 
-/// A request on its way through.
-pub struct Exchange<'a> {
-    pub gateway: &'a Arc<Gateway>,
-    pub setup: &'a Arc<Setup>,
-    pub client: &'a Client,
-    pub record: AccessRecord<'a>,
-    /// Taken when it is read or sent on.
-    pub body: Option<Incoming>,
-    /// The body, once it is read.
-    pub held: Option<Held>,
-}
-
+/// Answers one request, and logs it. A refusal becomes a response too, so this cannot fail. If the
+/// request is a CONNECT that the rules admit, its tunnel is handed to `spawn_tunnel`.
 pub async fn answer(
     gateway: &Arc<Gateway>,
-    client: &Client,
+    client: &ClientConnection,
     request: Request<Incoming>,
+    spawn_tunnel: SpawnTunnel,
 ) -> Response<Body> {
-    let (setup, defect, style) =
-        (&gateway.setup(), Defect::behind(&request), Style::of(request.headers()));
+    let setup = &gateway.setup();
+    let defect = Defect::of(&request);
+    let refusal_format = RefusalFormat::for_request(request.headers());
     let (head, body) = request.into_parts();
-    let record = AccessRecord::new(gateway, &head.method);
-    let mut exchange = Exchange { gateway, setup, client, record, body: Some(body), held: None };
-    let (is_connect, is_http2) =
-        (head.method == Method::CONNECT, head.version == http::Version::HTTP_2);
-
-    let handled = match (defect, client.check_seat(&setup.policy.limits)) {
-        (Some(defect), _) => {
-            exchange.record.traffic.method.clear();
-            Err(defect.refusal())
-        }
-        (_, Err(refusal)) => Err(refusal),
-        _ if is_connect => connect::open(gateway, setup, client, head, &mut exchange.record).await,
-        _ => exchange.handle(head).await,
+    let is_connect = head.method == Method::CONNECT;
+    let is_http2 = head.version == Version::HTTP_2;
+    let mut exchange = Exchange {
+        gateway,
+        setup,
+        client,
+        record: AccessRecord::new(gateway, &head.method),
+        incoming_body: Some(body),
+        buffered_body: None,
     };
-    match handled {
+
+    let result = match exchange.check_acceptable(defect) {
+        Err(refusal) => Err(refusal),
+        Ok(()) if is_connect => connect::answer(&mut exchange, head, spawn_tunnel).await,
+        Ok(()) => exchange.handle(head).await,
+    };
+    match result {
         Ok(response) => {
             exchange.record.finish(response.status().as_u16(), None);
             response
         }
         Err(refusal) => {
-            let mut response = reply::refuse(&refusal, style);
+            let mut response = reply::refuse(&refusal, refusal_format);
             // In HTTP/1.1 the next request cannot be found behind a body that was not read.
-            let is_unread = exchange.body.is_some_and(|body| !body.is_end_stream());
-            if !is_http2 && (is_connect || client.is_surplus || is_unread) {
-                reply::then_close(&mut response);
+            let is_body_unread = exchange.incoming_body.is_some_and(|body| !body.is_end_stream());
+            if !is_http2 && (is_connect || client.is_surplus || is_body_unread) {
+                reply::close_connection_after(&mut response);
             }
             exchange.record.finish(refusal.http_status, Some(&refusal));
             response
@@ -75,98 +75,116 @@ pub async fn answer(
     }
 }
 
-impl<'a> Exchange<'a> {
+impl Exchange<'_> {
+    /// Refuses a malformed request, and any request on a connection that is over the limit.
+    fn check_acceptable(&mut self, defect: Option<Defect>) -> Result<(), Refusal> {
+        if let Some(defect) = defect {
+            // The method may be the stand-in's and not the client's, so it is not logged.
+            self.record.traffic.method.clear();
+            return Err(defect.refusal());
+        }
+        self.client.check_connection_limit(&self.setup.policy.limits)
+    }
+
+    /// Handles any request but a CONNECT. `head` is the head that will go to the upstream, and
+    /// `request` below is the normalized form of it that rules are matched against.
     async fn handle(&mut self, mut head: Parts) -> Result<Response<Body>, Refusal> {
         let Self { gateway, setup, client, .. } = *self;
-        let (policy, limits) = (&setup.policy, &setup.policy.limits);
+        let policy = &setup.policy;
+        let limits = &policy.limits;
 
+        // Find where the request is going, and who sent it.
         let origin = identify::origin(&head, client.tunnel.as_ref())?;
-        self.record.aimed_at(&origin);
-        let is_for_us = client.is_calling_us(&origin.endpoint);
-        let login = client.login.and(&head.headers, is_for_us)?;
-        let caller = match is_for_us && gateway.api.is_public(head.uri.path()) {
-            true => None,
-            false => self.record.identify(policy, client, &login).await?,
+        self.record.set_origin(&origin);
+        let is_for_gateway = client.means_gateway(&origin.endpoint);
+        let credentials = client.credentials.with_headers(&head.headers, is_for_gateway)?;
+        let caller = if is_for_gateway && gateway.api.is_public(head.uri.path()) {
+            None
+        } else {
+            self.record.authenticate(policy, client, &credentials).await?
         };
-        let (tenant, is_websocket) =
-            (identify::tenant(&head.headers)?, identify::is_websocket(&head.headers));
-        let hop = Hop::take(&mut head, client.tunnel.is_some());
-        let mut asked = RequestHead::new(&head.method, origin, head.uri.path(), &head.headers)?;
-        (asked.agent, asked.is_websocket) =
-            (caller.as_ref().map(|it| it.agent.clone()), is_websocket);
-        self.record.asked(&asked, &head.headers);
 
-        if is_for_us {
-            self.record.handling = Handling::Api;
-            let body =
-                self.hold(gateway.api.max_body_bytes(head.uri.path()), "Send less.").await?.bytes;
-            let is_run_its_own =
-                login.run_name.is_some() || caller.is_some() || gateway.runs.pinned().is_some();
-            let sender = Sender { caller, run: self.record.checked_run()?, is_run_its_own };
-            return Ok(gateway
-                .api
-                .call(Request::from_parts(head, body), sender, setup)
-                .await?
-                .map(whole));
+        // These two are read first, because the headers that carry them are then stripped.
+        let tenant = identify::tenant(&head.headers)?;
+        let is_websocket = identify::is_websocket(&head.headers);
+        let next_hop = NextHop::strip_request(&mut head, client.tunnel.is_some());
+        let mut request = RequestHead::new(&head.method, origin, head.uri.path(), &head.headers)?;
+        request.agent = caller.as_ref().map(|caller| caller.agent.clone());
+        request.is_websocket = is_websocket;
+        self.record.set_request(&request, &head.headers);
+
+        if is_for_gateway {
+            return self.call_api(head, &credentials, caller).await;
         }
 
-        let target = head.uri.clone();
-        let query = target.query().unwrap_or_default();
-        if policy.needs_body(&asked, &head.headers) {
-            let body = self.hold(limits.guarded_body, GUARDED_BODY_ADVICE).await?.bytes;
-            let read = || policy.read_conditions(&mut asked, query, &head.headers, Some(&body));
-            self.room().parse(&head.headers, &body, limits, read)?;
-        } else if policy.has_conditions_on(&asked) {
-            policy.read_conditions(&mut asked, query, &head.headers, None)?;
+        // A rule may have conditions on the query, the headers or the body.
+        let uri = head.uri.clone();
+        let query = uri.query().unwrap_or_default();
+        if policy.needs_body(&request, &head.headers) {
+            let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?.bytes;
+            let read = || policy.read_conditions(&mut request, query, &head.headers, Some(&body));
+            self.memory_budget().parse_request(&head.headers, &body, limits, read)?;
+        } else if policy.has_conditions_on(&request) {
+            policy.read_conditions(&mut request, query, &head.headers, None)?;
         }
-        let (route, destination) = match policy.rule_on(&asked) {
+
+        // Find the rule. Only a request on a route gets past this `match`.
+        let (route, destination) = match policy.rule_on(&request) {
             Ok(Ruling::Guard(route, destination)) => (route, destination),
             Ok(Ruling::Pass(allow, destination)) => {
-                self.record.met(&allow.rule);
-                let whose = self.record.admit(&login, caller, &allow.passage.capabilities).await?;
+                self.record.set_rule(&allow.rule);
+                let needed = &allow.passage.capabilities;
+                let attribution = self.record.admit_unguarded(&credentials, caller, needed).await?;
                 gateway.throttle.admit(policy, &allow.rule, &allow.passage)?;
                 allow.passage.set_headers(&head.method, &mut head.headers)?;
                 self.record.handling = Handling::Allowed;
-                return self.pass(head, hop, asked, (login, whose), &destination).await;
+                return self
+                    .forward(head, next_hop, request, credentials, attribution, &destination)
+                    .await;
             }
             Ok(Ruling::Learn(destination)) => {
-                let whose = self.record.admit(&login, caller, &[]).await?;
-                self.hold_if_small(&head).await?;
-                self.note_unmatched(&head);
+                let attribution = self.record.admit_unguarded(&credentials, caller, &[]).await?;
+                self.sample_body(&head).await?;
+                self.record_unmatched(&head);
                 self.record.handling = Handling::Learned;
-                return self.pass(head, hop, asked, (login, whose), &destination).await;
+                return self
+                    .forward(head, next_hop, request, credentials, attribution, &destination)
+                    .await;
             }
-            Err(refusal) if policy.is_silent_on(&asked) => {
-                self.glance_at_body(&head).await;
-                self.note_unmatched(&head);
+            Err(refusal) => {
+                if policy.is_silent_on(&request) {
+                    self.sample_body_if_ready(&head).await;
+                    self.record_unmatched(&head);
+                }
                 return Err(refusal);
             }
-            Err(refusal) => return Err(refusal),
         };
-        self.record.met(&route.rule);
+        self.record.set_rule(&route.rule);
         gateway.throttle.admit(policy, &route.rule, &route.passage)?;
 
-        let body = self.hold(limits.guarded_body, GUARDED_BODY_ADVICE).await?;
-        // Before the account is read: it is the one that the upstream will see.
+        // Derive the effect: the key that identifies the action, its fingerprint and its risk.
+        let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?;
+        // The route's headers are set first, because the effect includes the account, which must be
+        // read from the headers that the upstream will see.
         route.passage.set_headers(&head.method, &mut head.headers)?;
-        let request = Guarded {
-            asked: &asked,
+        let guarded = Guarded {
+            asked: &request,
             origin: &destination.origin,
             query,
             headers: &head.headers,
             body: &body.bytes,
             tenant: tenant.as_ref(),
         };
-        let effect = self.room().parse(&head.headers, &body.bytes, limits, || {
-            Effect::derive(policy, route, &request)
-        })?;
-        let parsed = self.room().take(effect.weight())?;
+        let derive = || Effect::derive(policy, route, &guarded);
+        let effect =
+            self.memory_budget().parse_request(&head.headers, &body.bytes, limits, derive)?;
+        let effect_memory = self.memory_budget().reserve(effect.weight())?;
 
+        // Hand the request to the ledger, which decides whether it is sent.
         let run = gateway.runs.or_fallback(self.record.checked_run()?, caller.as_ref()).await?;
         self.record.run = Some(run.clone());
-        hop.send_on(&mut head, &destination.origin, &body)?;
-        self.note_owner(&mut head, &asked);
-
+        next_hop.prepare(&mut head, &destination.origin, &body)?;
+        self.mark_connection_owner(&mut head, &request);
         let dispatch = Dispatch {
             id: new_nonce()?,
             policy: policy.clone(),
@@ -176,42 +194,37 @@ impl<'a> Exchange<'a> {
             waited: false,
             held: false,
         };
-        let (gateway, setup, agent) = (gateway.clone(), setup.clone(), asked.agent);
-        let job = guarded::Job { gateway, setup, dispatch, destination, agent, _parsed: parsed };
-        // In a task of its own, so that a client that hangs up cancels nothing.
-        let task = tokio::spawn(job.perform(Request::from_parts(head, body)));
-        let performed = task.await.map_err(|_| internal_error())??;
-        (self.record.handling, self.record.action) =
-            (performed.handling, Some((performed.subject, performed.status)));
-        Ok(performed.response)
+        let task = GuardedTask {
+            gateway: gateway.clone(),
+            setup: setup.clone(),
+            dispatch,
+            destination,
+            agent: request.agent,
+            _effect_memory: effect_memory,
+        };
+        let task = task.spawn(Request::from_parts(head, body));
+        let answered = task.await.map_err(|_| reply::internal_error())??;
+        self.record.handling = answered.handling;
+        self.record.action = Some((answered.subject, answered.status));
+        Ok(answered.response)
     }
 
-    /// Keeps the request off other clients' connections, if it or an earlier one logs a connection in.
-    pub fn note_owner(&self, head: &mut Parts, asked: &RequestHead) {
-        if let Some(owner) = self.client.connection.owner_of(&head.headers, asked.agent.as_ref()) {
-            head.extensions.insert(owner);
-        }
+    /// Passes a request that is addressed to the gateway itself to the API.
+    async fn call_api(
+        &mut self,
+        head: Parts,
+        credentials: &Credentials,
+        caller: Option<Caller>,
+    ) -> Result<Response<Body>, Refusal> {
+        let Self { gateway, setup, .. } = *self;
+        self.record.handling = Handling::Api;
+        let limit = gateway.api.max_body_bytes(head.uri.path());
+        let body = self.buffer_body(limit, "Send less.").await?.bytes;
+        let is_run_its_own =
+            credentials.run_name.is_some() || caller.is_some() || gateway.runs.pinned().is_some();
+        let attribution = Sender { caller, run: self.record.checked_run()?, is_run_its_own };
+        let response =
+            gateway.api.call(Request::from_parts(head, body), attribution, setup).await?;
+        Ok(response.map(whole))
     }
-
-    fn room(&self) -> Room<'a> {
-        Room { gauge: &self.gateway.buffered_bytes, limit: self.setup.policy.limits.buffered_bytes }
-    }
-
-    /// The whole body, which is read now if it has not been.
-    pub async fn hold(&mut self, limit: usize, if_too_large: &str) -> Result<Held, Refusal> {
-        let (room, time) = (self.room(), self.setup.policy.limits.body_time);
-        if let Some(body) = &mut self.body {
-            self.held = Some(room.read_request(body, limit, time, if_too_large).await?);
-            self.body = None;
-        }
-        self.held.clone().ok_or_else(internal_error)
-    }
-}
-
-pub fn internal_error() -> Refusal {
-    Refusal::new(
-        Code::UpstreamFailed,
-        "the gateway failed while handling the request",
-        "Sending it again is harmless: the ledger decides.",
-    )
 }

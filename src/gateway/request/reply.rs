@@ -1,4 +1,4 @@
-//! Refusals as HTTP responses.
+//! Turns a failure to send into a refusal, and a refusal into an HTTP response.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
@@ -16,11 +16,12 @@ use crate::protocol::host::WebOrigin;
 use crate::upstream::{Body, SendError, Unreachable, whole};
 
 const MAX_PHRASE_CHARS: usize = 200;
+/// The bytes that `grpc-message` must percent-encode, besides those outside ASCII.
 const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-/// How a client shows a refusal best.
+/// The form of a refusal that a client is most likely to show to its user.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub enum RefusalFormat {
     Json,
     /// git shows a body only if it is plain text.
     Text,
@@ -28,38 +29,42 @@ pub enum Style {
     Grpc,
 }
 
-impl Style {
-    pub fn of(request: &HeaderMap) -> Self {
-        match request.get(header::USER_AGENT) {
-            _ if grpc::is_native(request) => Self::Grpc,
-            Some(agent) if agent.as_bytes().starts_with(b"git/") => Self::Text,
-            _ => Self::Json,
+impl RefusalFormat {
+    pub fn for_request(headers: &HeaderMap) -> Self {
+        if grpc::is_native(headers) {
+            return Self::Grpc;
         }
+        let user_agent = headers.get(header::USER_AGENT);
+        let is_git = user_agent.is_some_and(|value| value.as_bytes().starts_with(b"git/"));
+        if is_git { Self::Text } else { Self::Json }
     }
 }
 
-pub fn refuse(refusal: &Refusal, style: Style) -> Response<Body> {
+/// Builds the response that tells a client of a refusal.
+pub fn refuse(refusal: &Refusal, format: RefusalFormat) -> Response<Body> {
     let in_words = || format!("continuum: {}", printable(&refusal.message()));
-    let (content_type, body) = match style {
-        Style::Json => ("application/json", format!("{}\n", to_json(refusal))),
-        Style::Text => ("text/plain; charset=utf-8", in_words() + "\n"),
-        Style::Grpc => ("application/grpc", String::new()),
+    let (content_type, body) = match format {
+        RefusalFormat::Json => ("application/json", format!("{}\n", to_json(refusal))),
+        RefusalFormat::Text => ("text/plain; charset=utf-8", in_words() + "\n"),
+        RefusalFormat::Grpc => ("application/grpc", String::new()),
     };
     let mut response = Response::new(whole(body));
     let mut set = |name, value: &str| {
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(value).map(|it| (HeaderName::from_static(name), it)))
+        if let Ok(value) = HeaderValue::try_from(value) {
+            response.headers_mut().insert(HeaderName::from_static(name), value);
+        }
     };
     set("content-type", content_type);
     set("continuum-refusal", refusal.code.wire_name());
-    if style == Style::Grpc {
+    if format == RefusalFormat::Grpc {
+        // gRPC reports an error with HTTP status 200.
         let message = format!("{} ({})", in_words(), refusal.code);
         set(grpc::STATUS, &(grpc_status(refusal) as u8).to_string());
         set("grpc-message", &utf8_percent_encode(&message, GRPC_ESCAPED).to_string());
         return response;
     }
     if refusal.code.is_final() {
+        // SDKs that retry by themselves obey these headers.
         set("x-should-retry", "false");
         set("stripe-should-retry", "false");
     }
@@ -67,25 +72,30 @@ pub fn refuse(refusal: &Refusal, style: Style) -> Response<Body> {
         set("retry-after", &wait.as_millis().div_ceil(1000).max(1).to_string());
     }
     if refusal.code == Code::AuthRequired {
-        // git and .NET send their credentials only after this.
+        // git and .NET send their credentials only after this challenge.
         set("proxy-authenticate", "Basic realm=\"continuum\"");
     }
     *response.status_mut() =
         StatusCode::from_u16(refusal.http_status).unwrap_or(StatusCode::FORBIDDEN);
-    // Most clients show nothing else of a refused CONNECT.
-    let phrase = format!("{}: {}", refusal.code, refusal.reason);
-    let phrase: String = phrase
-        .chars()
-        .map(|c| if matches!(c, ' '..='~') { c } else { '?' })
-        .take(MAX_PHRASE_CHARS)
-        .collect();
-    if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
+    if let Some(phrase) = reason_phrase(refusal) {
         response.extensions_mut().insert(phrase);
     }
     response
 }
 
-/// Clients retry on UNAVAILABLE, so every refusal that may be retried is that.
+/// Returns the refusal's reason as text for the status line, which is all that most clients show
+/// of a refused CONNECT.
+fn reason_phrase(refusal: &Refusal) -> Option<ReasonPhrase> {
+    let phrase: String = format!("{}: {}", refusal.code, refusal.reason)
+        .chars()
+        .map(|c| if matches!(c, ' '..='~') { c } else { '?' })
+        .take(MAX_PHRASE_CHARS)
+        .collect();
+    ReasonPhrase::try_from(phrase).ok()
+}
+
+/// Picks the gRPC status of a refusal. Clients retry on UNAVAILABLE, so every refusal that may be
+/// retried gets that status.
 fn grpc_status(refusal: &Refusal) -> GrpcStatus {
     match refusal.code {
         Code::BadRequest | Code::PayloadMismatch | Code::TooLarge => GrpcStatus::InvalidArgument,
@@ -95,7 +105,8 @@ fn grpc_status(refusal: &Refusal) -> GrpcStatus {
     }
 }
 
-/// Shaped so that the Stripe, OpenAI, Slack, Twilio and Resend SDKs each find something to show.
+/// Builds the JSON body of a refusal. The code and the message appear more than once, so that the
+/// Stripe, OpenAI, Slack, Twilio and Resend SDKs each find them where they look.
 fn to_json(refusal: &Refusal) -> serde_json::Value {
     let mut body = json!({
         "ok": false,
@@ -120,10 +131,20 @@ fn to_json(refusal: &Refusal) -> serde_json::Value {
     body
 }
 
-pub fn then_close(response: &mut Response<Body>) {
+pub fn close_connection_after(response: &mut Response<Body>) {
     response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
 }
 
+/// Returns the refusal for a state that should be impossible, such as a task that panicked.
+pub fn internal_error() -> Refusal {
+    Refusal::new(
+        Code::UpstreamFailed,
+        "the gateway failed while handling the request",
+        "Sending it again is harmless: the ledger decides.",
+    )
+}
+
+/// Returns the refusal for a request of which no byte reached `origin`.
 pub fn unreachable(origin: &WebOrigin, why: &Unreachable) -> Refusal {
     let (code, advice) = match why {
         Unreachable::Barred(Barred::NotPublic) => {
@@ -148,8 +169,9 @@ pub fn unreachable(origin: &WebOrigin, why: &Unreachable) -> Refusal {
     )
 }
 
-/// `if_sent` is the advice for when the upstream may have the request.
-pub fn failed(origin: &WebOrigin, error: &SendError, if_sent: &str) -> Refusal {
+/// Returns the refusal for a request that got no response. `advice_if_sent` is used when the
+/// upstream may have received the request.
+pub fn send_failed(origin: &WebOrigin, error: &SendError, advice_if_sent: &str) -> Refusal {
     match error {
         SendError::NotSent(why) => unreachable(origin, why),
         SendError::MaybeSent(cause) => {
@@ -157,7 +179,7 @@ pub fn failed(origin: &WebOrigin, error: &SendError, if_sent: &str) -> Refusal {
                 "{origin} may have received the request, but {}",
                 evidence(Some(*cause), None)
             );
-            let refusal = Refusal::new(Code::UpstreamFailed, reason, if_sent);
+            let refusal = Refusal::new(Code::UpstreamFailed, reason, advice_if_sent);
             if *cause == Cause::Timeout { refusal.timed_out() } else { refusal }
         }
     }

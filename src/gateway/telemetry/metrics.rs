@@ -1,5 +1,5 @@
-//! Prometheus metrics. Every label is a word of ours or an action type from the config, so no
-//! client can add a series.
+//! Prometheus metrics. Every label value is a fixed word or an action type from the config, so a
+//! client cannot create new time series.
 
 use std::time::Duration;
 
@@ -10,16 +10,19 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::access_log::Handling;
+use super::handling::Handling;
 use crate::model::action::Settlement;
 use crate::model::ids::ActionType;
 use crate::model::refusal::Code;
 use crate::model::text::WireName;
 
-const SECONDS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
+/// The upper bounds of the histogram's buckets, in seconds.
+const DURATION_BUCKETS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
 
+/// A label's name and value.
 type Label = (&'static str, &'static str);
 
+/// The counters and histograms of one gateway process.
 pub struct Metrics {
     requests: Family<[Label; 2], Counter>,
     durations: Family<[Label; 1], Histogram, fn() -> Histogram>,
@@ -31,7 +34,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             requests: Family::default(),
-            durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
+            durations: Family::new_with_constructor(|| Histogram::new(DURATION_BUCKETS)),
             settlements: Family::default(),
             reloads: Family::default(),
         }
@@ -39,25 +42,29 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn answered(&self, handling: Handling, code: Option<Code>, took: Duration) {
+    /// Counts a finished request. `code` is its refusal code, if it was refused or failed.
+    pub fn count_request(&self, handling: Handling, code: Option<Code>, took: Duration) {
         let verdict = ("verdict", handling.wire_name());
         self.requests.get_or_create(&[verdict, ("code", code.map_or("", Code::wire_name))]).inc();
         self.durations.get_or_create(&[verdict]).observe(took.as_secs_f64());
     }
 
-    pub fn settled(&self, action_type: &ActionType, outcome: Settlement) {
+    /// Counts the outcome of a guarded send.
+    pub fn count_settlement(&self, action_type: &ActionType, outcome: Settlement) {
         let labels = [("action_type", action_type.to_string()), ("outcome", outcome.to_string())];
         self.settlements.get_or_create(&labels).inc();
     }
 
+    /// Counts an attempt to reload the config.
     pub fn reloaded(&self, is_applied: bool) {
         self.reloads
             .get_or_create(&[("result", if is_applied { "applied" } else { "refused" })])
             .inc();
     }
 
-    /// In the OpenMetrics text format. Each of `levels` is a gauge's name, help and value.
-    pub fn render(&self, levels: &[(&str, &str, usize)]) -> Result<String, std::fmt::Error> {
+    /// Renders all metrics in the OpenMetrics text format. `gauges` adds values that the caller
+    /// has just measured, each as its name, its help text and its value.
+    pub fn render(&self, gauges: &[(&str, &str, usize)]) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("continuum");
         registry.register(
             "requests",
@@ -71,7 +78,7 @@ impl Metrics {
         );
         registry.register("settlements", "Guarded sends, by outcome", self.settlements.clone());
         registry.register("reloads", "Attempts to load the config anew", self.reloads.clone());
-        for (name, help, level) in levels {
+        for (name, help, level) in gauges {
             registry.register(
                 *name,
                 *help,
@@ -79,6 +86,7 @@ impl Metrics {
             );
         }
         let mut text = String::new();
-        encode(&mut text, &registry).map(|()| text)
+        encode(&mut text, &registry)?;
+        Ok(text)
     }
 }

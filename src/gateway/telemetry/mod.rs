@@ -1,7 +1,6 @@
-//! Logs and counts what became of each request.
+//! Counts what became of each request: for Prometheus, for the summary of `exec`, and for the ledger.
 
-pub mod access_log;
+pub(super) mod handling;
+pub(super) mod journal;
 pub mod metrics;
 pub mod tally;
-
-pub mod monitor;

@@ -1,33 +1,36 @@
-//! What one command's requests came to, for the summary that `exec` ends with.
+//! Counts the requests of one command, for the summary that `exec` prints at its end.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 
-use super::access_log::Handling;
+use super::handling::Handling;
 use crate::model::action::Cause;
 use crate::model::refusal::{Code, Refusal};
 
 const MAX_REASONS: usize = 5;
 
+/// The running counts, shared between the gateway and `exec`.
 #[derive(Default)]
 pub struct Tally(Mutex<Counts>);
 
+/// How many of a command's requests ended in each way.
 #[derive(Clone, Default, Serialize)]
 pub struct Counts {
-    /// Guarded requests that left, or may have.
+    /// Guarded requests that were sent, or may have been.
     pub sent: u64,
-    /// Those of them that have no outcome yet.
+    /// The requests among `sent` that have no outcome yet.
     #[serde(skip)]
     pub in_flight: u64,
     pub replayed: u64,
     pub refused: u64,
     /// Requests and tunnels that passed unguarded.
     pub allowed: u64,
-    /// The first few different ones.
+    /// The first few distinct reasons for refusal.
     pub refusals: Vec<Reason>,
 }
 
+/// One reason for refusal, and how many requests were refused for it.
 #[derive(Clone, Serialize)]
 pub struct Reason {
     pub code: Code,
@@ -40,27 +43,34 @@ impl Tally {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Returns a copy of the counts so far.
     pub fn counts(&self) -> Counts {
         self.lock().clone()
     }
 
-    pub fn dispatched(&self) {
+    /// Counts a guarded request that is about to be sent.
+    pub fn count_dispatch(&self) {
         let mut counts = self.lock();
         counts.sent += 1;
         counts.in_flight += 1;
     }
 
-    pub fn settled(&self, cause: Cause) {
+    /// Notes that a dispatched request has its outcome. If no byte of it left, it no longer counts
+    /// as sent.
+    pub fn count_settlement(&self, cause: Cause) {
         let mut counts = self.lock();
-        counts.sent -= u64::from(cause == Cause::Unsent);
+        if cause == Cause::Unsent {
+            counts.sent -= 1;
+        }
         counts.in_flight -= 1;
     }
 
-    /// `handling` is how far the request got before any refusal.
-    pub fn answered(&self, handling: Handling, refusal: Option<&Refusal>) {
+    /// Counts a finished request. `handling` is how far the request got before any refusal. A
+    /// request that failed upstream was let through, so it does not count as refused.
+    pub fn count_request(&self, handling: Handling, refusal: Option<&Refusal>) {
         let mut counts = self.lock();
         match (refusal.filter(|refusal| refusal.code != Code::UpstreamFailed), handling) {
-            (Some(refusal), _) => counts.refuse(refusal),
+            (Some(refusal), _) => counts.count_refusal(refusal),
             (None, Handling::Replayed) => counts.replayed += 1,
             (None, Handling::Allowed | Handling::Learned | Handling::Tunnelled) => {
                 counts.allowed += 1
@@ -71,9 +81,9 @@ impl Tally {
 }
 
 impl Counts {
-    fn refuse(&mut self, refusal: &Refusal) {
+    fn count_refusal(&mut self, refusal: &Refusal) {
         self.refused += 1;
-        if let Some(known) = self.refusals.iter_mut().find(|it| it.reason == refusal.reason) {
+        if let Some(known) = self.refusals.iter_mut().find(|known| known.reason == refusal.reason) {
             known.count += 1;
         } else if self.refusals.len() < MAX_REASONS {
             self.refusals.push(Reason {

@@ -1,4 +1,5 @@
-//! Messages between `exec` and the inside, each with at most one descriptor.
+//! The socket over which `exec` and the stages of isolation exchange messages. Each message is JSON,
+//! and may have one file descriptor attached.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -15,45 +16,55 @@ use serde::de::DeserializeOwned;
 
 const MAX_MESSAGE_BYTES: u32 = 64 * 1024 * 1024;
 
+/// One end of the channel. All its operations block.
 pub struct Channel(UnixStream);
 
 impl Channel {
-    /// The other end is to be a stage's stdin.
+    /// Creates a channel. Returns our end, and the other end, which becomes a stage's stdin.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         UnixStream::pair().map(|(ours, theirs)| (Self(ours), theirs.into()))
     }
 
+    /// Returns a stage's end of the channel.
     pub fn on_stdin() -> io::Result<Self> {
         Ok(Self(io::stdin().as_fd().try_clone_to_owned()?.into()))
     }
 
-    pub fn be_patient_for(&self, time: Duration) -> io::Result<()> {
+    /// Limits how long each later read or write may block.
+    pub fn set_timeout(&self, time: Duration) -> io::Result<()> {
         self.0.set_read_timeout(Some(time)).and(self.0.set_write_timeout(Some(time)))
     }
 
     pub fn close(&self) {
-        // It fails only if the other end has gone already.
+        // This fails only if the other end has gone already.
         drop(self.0.shutdown(std::net::Shutdown::Both));
     }
 
-    /// One byte that carries the descriptor, then the length, then JSON.
+    /// Sends a message as three parts: one byte to which the descriptor is attached, the length of the
+    /// JSON, and the JSON.
     pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let json = serde_json::to_vec(message)?;
         let length = u32::try_from(json.len()).map_err(io::Error::other)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut beside = SendAncillaryBuffer::new(&mut space);
-        beside.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
-        sendmsg(&self.0, &[IoSlice::new(&[0])], &mut beside, SendFlags::NOSIGNAL)?;
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        sendmsg(&self.0, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
         (&self.0).write_all(&[&length.to_be_bytes(), json.as_slice()].concat())
     }
 
+    /// Waits for a message, and returns it with its descriptor.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut beside = RecvAncillaryBuffer::new(&mut space);
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
         rustix::io::retry_on_intr(|| {
-            recvmsg(&self.0, &mut [IoSliceMut::new(&mut [0])], &mut beside, RecvFlags::CMSG_CLOEXEC)
+            recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut [0])],
+                &mut ancillary,
+                RecvFlags::CMSG_CLOEXEC,
+            )
         })?;
-        let fd = beside.drain().find_map(|message| match message {
+        let fd = ancillary.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
             _ => None,
         });

@@ -1,4 +1,5 @@
-//! Isolation, on a system that has no namespaces.
+//! Takes the place of the `isolation` module on systems other than Linux, where isolating a command
+//! always fails.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,6 +9,7 @@ use super::Confinement;
 use crate::gateway::listen::listener::Listeners;
 use crate::model::mistake::Mistake;
 
+/// An isolated command. The type has no values, since none can be started here.
 pub enum Cell {}
 
 impl Cell {
@@ -31,6 +33,7 @@ impl Cell {
     }
 }
 
+/// Returns `None`, since no process is a stage of isolation here.
 pub fn run_if_stage() -> Option<u8> {
     None
 }

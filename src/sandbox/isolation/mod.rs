@@ -1,67 +1,54 @@
-//! `exec --isolate`: the command runs in namespaces of its own, and the gateway stays outside them.
+//! `exec --isolate`: runs a command in Linux namespaces of its own, where the gateway is its only
+//! way to the network. The gateway itself stays outside.
 //!
-//! The sockets that the gateway serves are made inside and handed out, so the command's network needs
-//! no interface but loopback. This side plans; `stages` runs inside and carries the plan out.
+//! The sockets that the gateway serves are created inside the namespaces and passed out, so the
+//! command's network needs no interface but loopback. The set-up goes like this:
+//!
+//! 1. Outside, `layout` works out which files the command may see and write.
+//! 2. This file starts the processes in `stages`, and sends them a plan over a `channel`.
+//! 3. Inside, `mounts` builds the file system, `network` creates the sockets, and `hardening` takes
+//!    away the remaining privileges. Then the command starts.
 
 mod channel;
-mod limits;
+mod hardening;
+mod layout;
+mod messages;
 mod mounts;
 mod network;
-mod paths;
 mod stages;
 mod stdio;
 mod tracked;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use channel::Channel;
-use paths::{Layout, Watch};
-use serde::{Deserialize, Serialize};
-pub use stages::run_if_stage;
-
+use self::channel::Channel;
+use self::layout::HiddenPathWatch;
+use self::messages::{Plan, StageReport};
+pub use self::stages::run_if_stage;
 use super::Confinement;
 use crate::gateway::listen::listener::{Listener, Listeners};
 use crate::model::mistake::Mistake;
 
 const MAX_PORTS: usize = 256;
 const MAX_SET_UP_TIME: Duration = Duration::from_secs(30);
-const WATCH_PAUSE: Duration = Duration::from_millis(50);
+/// How often the hidden paths are checked for having been uncovered.
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Serialize, Deserialize)]
-struct Plan {
-    layout: Layout,
-    proxy_port: u16,
-    ports: BTreeSet<u16>,
-    networks: Vec<String>,
-    user: (u32, u32),
-    /// If so the command stays in our process group, so that job control works.
-    has_terminal: bool,
-}
-
-/// What comes out. Each of the first three brings a socket.
-#[derive(Serialize, Deserialize)]
-enum Report {
-    Proxy,
-    Landing,
-    Dns,
-    Ready,
-    Failed { cause: String, fix: String },
-}
-
-/// When it is dropped, or this process dies, everything inside is killed.
+/// A command that runs in isolation. When this value is dropped, or this process dies, the channel
+/// closes and every process inside is killed.
 pub struct Cell {
     first_stage: tokio::process::Child,
     channel: Channel,
-    watch: Watch,
+    hidden_paths: HiddenPathWatch,
 }
 
 impl Cell {
-    /// `prepare` sets the command's environment. After an error the command has not been run.
+    /// Starts `command` in isolation, and returns the sockets that the gateway must serve for it.
+    /// `prepare` sets the command's environment. If this fails, the command has not been run.
     pub fn start(
         confinement: Confinement,
         command: &[OsString],
@@ -71,7 +58,7 @@ impl Cell {
             let cause = format!("the rules have more than {MAX_PORTS} different ports");
             return Err(Mistake::new(cause, "give this agent a config with fewer"));
         }
-        let (layout, watch) = paths::lay_out(&confinement)?;
+        let (layout, hidden_paths) = layout::plan(&confinement)?;
         let plan = Plan {
             layout,
             proxy_port: confinement.proxy_port,
@@ -80,69 +67,86 @@ impl Cell {
             user: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
             has_terminal: stdio::terminal().is_some(),
         };
-        let start = || {
-            let ((channel, theirs), stdin) = (Channel::pair()?, stdio::stdin()?);
-            let mut stage = stages::stage(stages::OUTER, command);
-            prepare(&mut stage);
-            // The real stdin follows with the plan.
-            let first_stage = tokio::process::Command::from(stage).stdin(theirs).spawn()?;
-            channel.be_patient_for(MAX_SET_UP_TIME)?;
-            // If the stage has failed already, its report says why.
-            if let Err(error) = channel.send(&plan, Some(stdin.as_fd()))
-                && error.kind() == io::ErrorKind::InvalidData
-            {
-                return Ok(Err(Mistake::new(error.to_string(), "rename that file or directory")));
-            }
-            Ok(listeners(&channel)?.map(|it| (Self { first_stage, channel, watch }, it)))
-        };
-        start().unwrap_or_else(|error: io::Error| {
-            Err(Mistake::new(format!("its set-up broke off: {error}"), "see `continuum doctor`"))
-        })
+
+        let (channel, stage_end) = Channel::pair().map_err(broke_off)?;
+        let stdin = stdio::stdin_for_command().map_err(broke_off)?;
+        let mut stage = stages::stage_command(stages::OUTER, command);
+        prepare(&mut stage);
+        // A stage's stdin is the channel. The command's real stdin is sent along with the plan.
+        let first_stage =
+            tokio::process::Command::from(stage).stdin(stage_end).spawn().map_err(broke_off)?;
+        channel.set_timeout(MAX_SET_UP_TIME).map_err(broke_off)?;
+        // `InvalidData` means that a path in the plan is not UTF-8. Any other error means that the
+        // stage has already failed, and its report will say why.
+        if let Err(error) = channel.send(&plan, Some(stdin.as_fd()))
+            && error.kind() == io::ErrorKind::InvalidData
+        {
+            return Err(Mistake::new(error.to_string(), "rename that file or directory"));
+        }
+        let listeners = receive_listeners(&channel)?;
+        Ok((Self { first_stage, channel, hidden_paths }, listeners))
     }
 
+    /// Passes a signal to the command. This does nothing if the command has ended.
     pub fn signal(&mut self, number: i32) {
         drop(self.channel.send(&number, None));
     }
 
+    /// Waits for the command to end. If a hidden path is uncovered meanwhile, this kills the command
+    /// and fails.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         let status = self.watch_until_ended().await;
-        // It fails if the terminal has hung up.
-        drop(stdio::terminal().map(|terminal| stdio::take_back(&terminal)));
+        if let Some(terminal) = stdio::terminal() {
+            // This fails if the terminal has hung up, and then there is nothing to take back.
+            drop(stdio::take_back_terminal(&terminal));
+        }
         status
     }
 
     async fn watch_until_ended(&mut self) -> io::Result<ExitStatus> {
         loop {
-            let ended = tokio::time::timeout(WATCH_PAUSE, self.first_stage.wait()).await;
-            if let Some(path) = self.watch.uncovered() {
+            let ended = tokio::time::timeout(WATCH_INTERVAL, self.first_stage.wait()).await;
+            if let Some(path) = self.hidden_paths.find_uncovered() {
                 self.channel.close();
                 self.first_stage.wait().await?;
                 return Err(io::Error::other(format!(
                     "{} was replaced, which uncovered it, so the command was killed; check the file, and keep it in the home or --hide its directory",
                     path.display()
                 )));
-            } else if let Ok(status) = ended {
+            }
+            if let Ok(status) = ended {
                 return status;
             }
         }
     }
 }
 
-fn listeners(channel: &Channel) -> io::Result<Result<Listeners, Mistake>> {
+/// Collects the sockets that the init stage sends, until it reports that it is ready or has failed.
+fn receive_listeners(channel: &Channel) -> Result<Listeners, Mistake> {
     let mut listeners = Listeners::default();
-    let tcp = |socket: OwnedFd| tokio::net::TcpListener::from_std(socket.into());
+    let tcp = |socket: OwnedFd| tokio::net::TcpListener::from_std(socket.into()).map_err(broke_off);
+    let udp = |socket: OwnedFd| tokio::net::UdpSocket::from_std(socket.into()).map_err(broke_off);
     loop {
-        match channel.receive()? {
-            (Report::Proxy, Some(socket)) => listeners.agents.push(Listener::Tcp(tcp(socket)?)),
-            (Report::Landing, Some(socket)) => {
-                listeners.agents.push(Listener::Landing(tcp(socket)?))
+        match channel.receive().map_err(broke_off)? {
+            (StageReport::Proxy, Some(socket)) => {
+                listeners.agents.push(Listener::Tcp(tcp(socket)?))
             }
-            (Report::Dns, Some(socket)) => {
-                listeners.dns = Some(tokio::net::UdpSocket::from_std(socket.into())?)
+            (StageReport::Transparent, Some(socket)) => {
+                listeners.agents.push(Listener::Transparent(tcp(socket)?))
             }
-            (Report::Ready, _) => return Ok(Ok(listeners)),
-            (Report::Failed { cause, fix }, _) => return Ok(Err(Mistake { cause, fix })),
-            (_, None) => return Err(io::Error::other("no descriptor is left; raise `ulimit -n`")),
+            (StageReport::Dns, Some(socket)) => listeners.dns = Some(udp(socket)?),
+            (StageReport::Ready, _) => return Ok(listeners),
+            (StageReport::Failed { cause, fix }, _) => return Err(Mistake { cause, fix }),
+            // The kernel drops an attached socket if this process has no descriptor free for it.
+            (_, None) => {
+                return Err(broke_off(io::Error::other(
+                    "no descriptor is left; raise `ulimit -n`",
+                )));
+            }
         }
     }
+}
+
+fn broke_off(error: io::Error) -> Mistake {
+    Mistake::new(format!("its set-up broke off: {error}"), "see `continuum doctor`")
 }

@@ -1,4 +1,5 @@
-//! Sets up the command's network: loopback, the addresses that land on the gateway, and its sockets.
+//! Sets up an isolated command's network, from inside its namespace. The only interface is loopback.
+//! Upstreams' addresses are routed to it, so a connection to one arrives at a socket of the gateway.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -20,29 +21,39 @@ use crate::policy::rules::transparent::{SHARED_ADDRESS, STAND_INS};
 const LOOPBACK_INDEX: u32 = 1;
 const ACCEPT_BACKLOG: i32 = 4096;
 
-/// Every other address is left with no route.
+/// Brings loopback up, and routes to it `networks` and the addresses that the gateway's name server
+/// hands out. Every other address is left with no route.
 pub fn configure(networks: impl Iterator<Item = IpNet>) -> io::Result<()> {
     let mut link = LinkMessage::default();
     link.header.index = LOOPBACK_INDEX;
-    (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+    link.header.flags = LinkFlags::Up;
+    link.header.change_mask = LinkFlags::Up;
     ask_kernel(RouteNetlinkMessage::SetLink(link))?;
 
-    // With only 127.0.0.1, getaddrinfo's AI_ADDRCONFIG takes the machine to have no IPv4.
+    // Loopback gets a second address, because with only 127.0.0.1 getaddrinfo (with AI_ADDRCONFIG)
+    // concludes that the machine has no IPv4, and returns no IPv4 addresses.
     let mut address = AddressMessage::default();
-    (address.header.family, address.header.prefix_len) = (AddressFamily::Inet, 32);
+    address.header.family = AddressFamily::Inet;
+    address.header.prefix_len = 32;
     address.header.index = LOOPBACK_INDEX;
     address.attributes.push(AddressAttribute::Local(SHARED_ADDRESS.into()));
     ask_kernel(RouteNetlinkMessage::NewAddress(address))?;
 
-    for network in networks.chain([STAND_INS.into()]).filter(|it| !it.addr().is_loopback()) {
-        // The system may have no IPv6.
-        make_local(network)
-            .or_else(|error| if network.addr().is_ipv6() { Ok(()) } else { Err(error) })?;
+    for network in networks.chain([STAND_INS.into()]) {
+        if network.addr().is_loopback() {
+            continue;
+        }
+        let routed = route_to_loopback(network);
+        // The system may have no IPv6, so only a failure for IPv4 is an error.
+        if network.addr().is_ipv4() {
+            routed?;
+        }
     }
     Ok(())
 }
 
-fn make_local(network: IpNet) -> io::Result<()> {
+/// Makes every address in `network` count as an address of this machine.
+fn route_to_loopback(network: IpNet) -> io::Result<()> {
     let mut route = RouteMessage::default();
     route.header = RouteHeader {
         address_family: if network.addr().is_ipv4() {
@@ -63,6 +74,7 @@ fn make_local(network: IpNet) -> io::Result<()> {
     ask_kernel(RouteNetlinkMessage::NewRoute(route))
 }
 
+/// Sends one netlink request, and waits for the kernel to acknowledge it.
 fn ask_kernel(request: RouteNetlinkMessage) -> io::Result<()> {
     let mut message = NetlinkMessage::from(request);
     message.header.flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
@@ -81,27 +93,31 @@ fn ask_kernel(request: RouteNetlinkMessage) -> io::Result<()> {
     }
 }
 
-pub fn proxy(port: u16) -> io::Result<Socket> {
+/// Opens the proxy's port, which the command's proxy variables name.
+pub fn proxy_listener(port: u16) -> io::Result<Socket> {
     listen(Ipv4Addr::LOCALHOST.into(), port)
 }
 
-/// At every address that has a route.
-pub fn landing(port: u16) -> io::Result<Socket> {
+/// Listens on `port` at every address that has a route, to catch connections meant for upstreams.
+pub fn transparent_listener(port: u16) -> io::Result<Socket> {
     listen(Ipv6Addr::UNSPECIFIED.into(), port)
         .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port))
 }
 
-pub fn name_server() -> io::Result<Socket> {
+/// Opens the socket of the name server that the command's `/etc/resolv.conf` names.
+pub fn dns_socket() -> io::Result<Socket> {
     bind((Ipv4Addr::LOCALHOST, 53).into(), Type::DGRAM)
 }
 
 fn listen(address: IpAddr, port: u16) -> io::Result<Socket> {
     let socket = bind((address, port).into(), Type::STREAM)?;
-    socket.listen(ACCEPT_BACKLOG).map(|()| socket)
+    socket.listen(ACCEPT_BACKLOG)?;
+    Ok(socket)
 }
 
 fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
     socket.set_nonblocking(true)?;
-    socket.bind(&address.into()).map(|()| socket)
+    socket.bind(&address.into())?;
+    Ok(socket)
 }

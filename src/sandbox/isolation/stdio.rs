@@ -9,37 +9,46 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{getpgrp, test_kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
-/// Through `/dev/stdin` a file could be opened again for writing, so it is copied into a pipe.
-pub fn stdin() -> io::Result<OwnedFd> {
+/// Returns the stdin to give to the command. If our stdin is a regular file, the command gets a pipe
+/// with the file's content instead, since it could reopen the file for writing through `/dev/stdin`.
+pub fn stdin_for_command() -> io::Result<OwnedFd> {
     let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    match file.metadata()?.file_type() {
-        kind if kind.is_dir() => return Err(io::Error::other("stdin is a directory")),
-        kind if !kind.is_file() => return Ok(file.into()),
-        _ => {}
+    let file_type = file.metadata()?.file_type();
+    if file_type.is_dir() {
+        return Err(io::Error::other("stdin is a directory"));
     }
-    let ((reader, mut writer), mut place) = (io::pipe()?, file.stream_position()?);
-    // The file's own position stays, since a shell may be reading it too.
+    if !file_type.is_file() {
+        return Ok(file.into());
+    }
+    let (reader, mut writer) = io::pipe()?;
+    let mut offset = file.stream_position()?;
+    // `read_at` leaves the file's own position alone, since a shell may be reading the file too.
     let copy = move || {
         let mut chunk = vec![0; 64 * 1024];
         loop {
-            let length = file.read_at(&mut chunk, place)?;
+            let length = file.read_at(&mut chunk, offset)?;
             if length == 0 {
                 return io::Result::Ok(());
             }
             writer.write_all(&chunk[..length])?;
-            place += length as u64;
+            offset += length as u64;
         }
     };
-    std::thread::Builder::new().name("stdin".into()).spawn(copy).map(|_| reader.into())
+    std::thread::Builder::new().name("stdin".into()).spawn(copy)?;
+    Ok(reader.into())
 }
 
+/// Opens this process's controlling terminal, if it has one.
 pub fn terminal() -> Option<File> {
     File::open("/dev/tty").ok()
 }
 
-/// A shell inside cannot hand the terminal back when it ends, since it cannot name our process group.
-pub fn take_back(terminal: &File) -> io::Result<()> {
+/// Makes our process group the terminal's foreground group, if the current foreground group is gone.
+/// A shell inside the namespaces cannot hand the terminal back itself when it ends, because it
+/// cannot see our process group.
+pub fn take_back_terminal(terminal: &File) -> io::Result<()> {
     if test_kill_process_group(tcgetpgrp(terminal)?) == Err(rustix::io::Errno::SRCH) {
+        // A background process that takes the terminal would otherwise be stopped by this signal.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
         tcsetpgrp(terminal, getpgrp())?;
     }

@@ -1,4 +1,5 @@
-//! Gathers refusals, allowed writes and replays, and writes them to the chain in batches.
+//! Collects notes of refusals, allowed writes and replays, and writes them to the ledger in batches.
+//! No request waits for its note to be written.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -13,27 +14,32 @@ use crate::model::event::{Refused, Traffic};
 use crate::model::ids::RunId;
 use crate::store::Store;
 
-/// Past this many different notes in a batch, refusals and writes are counted without detail.
+/// Once a batch has this many distinct notes, further refusals and writes are counted without
+/// their run, host or path, so that a flood cannot fill the memory.
 const MAX_DETAILED_NOTES: usize = 1024;
-/// Past this many, replays of further actions reach only the access log.
+/// Once a batch has this many distinct notes, replays of further actions reach only the access log.
 const MAX_NOTES: usize = 65_536;
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-type Counts = IndexMap<(Option<RunId>, Note), u64>;
+/// How often each note has occurred in each run, in the order of first occurrence.
+type NoteCounts = IndexMap<(Option<RunId>, Note), u64>;
 
+/// The notes that are not in the ledger yet.
 #[derive(Default)]
 pub struct Journal {
-    counts: Mutex<Counts>,
+    counts: Mutex<NoteCounts>,
     has_notes: Notify,
+    /// Held during a flush, so that the last flush at shutdown waits for one that is under way.
     flushing: tokio::sync::Mutex<()>,
 }
 
 impl Journal {
-    fn counts(&self) -> MutexGuard<'_, Counts> {
+    fn counts(&self) -> MutexGuard<'_, NoteCounts> {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Adds `count` occurrences of a note to the next batch.
     pub fn add(&self, run: Option<RunId>, note: Note, count: u64) {
         let mut counts = self.counts();
         let mut key = (run, note);
@@ -54,8 +60,9 @@ impl Journal {
         self.has_notes.notify_one();
     }
 
-    /// A lone note is written at once; under a flood the batches grow apart, up to a second.
-    pub async fn keep_flushing(&self, store: &Store) {
+    /// Flushes whenever there are notes. A lone note is written at once. While notes keep coming,
+    /// the pause between batches doubles, up to a second.
+    pub async fn flush_forever(&self, store: &Store) {
         let mut pause = MIN_PAUSE;
         loop {
             self.has_notes.notified().await;
@@ -65,17 +72,21 @@ impl Journal {
         }
     }
 
+    /// Writes all waiting notes. Notes that could not be written are kept for the next flush.
     pub async fn flush(&self, store: &Store) {
-        let _turn = self.flushing.lock().await;
+        let _flushing = self.flushing.lock().await;
         let notes: Vec<_> = std::mem::take(&mut *self.counts())
             .into_iter()
             .map(|((run, note), count)| (run, note, count))
             .collect();
-        let record = |notes: &[_]| store.run(RecordNotes(notes.to_vec()));
-        let parts = || notes.chunks(MAX_ACTIONS_PER_COMMAND);
-        for (notes, recorded) in parts().zip(join_all(parts().map(record)).await) {
-            let unwritten = notes.iter().filter(|_| recorded.is_err()).cloned();
-            unwritten.for_each(|(run, note, count)| self.add(run, note, count));
+        let batches = notes.chunks(MAX_ACTIONS_PER_COMMAND);
+        let writes = batches.clone().map(|batch| store.run(RecordNotes(batch.to_vec())));
+        for (batch, result) in batches.zip(join_all(writes).await) {
+            if result.is_err() {
+                for (run, note, count) in batch {
+                    self.add(run.clone(), note.clone(), *count);
+                }
+            }
         }
     }
 }

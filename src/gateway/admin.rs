@@ -1,8 +1,18 @@
-//! What the admin port may ask of a running gateway.
+//! The interface between a running gateway and its admin port, which `surfaces::admin` serves.
 
 use std::sync::Arc;
 
-use crate::gateway::{Gateway, Setup};
+use futures_util::future::BoxFuture;
+use tokio::net::TcpListener;
+
+use super::setup::Setup;
+use super::state::Gateway;
+
+/// Serves the admin port, which is for operators and their monitoring.
+pub trait AdminServer: Send + Sync {
+    /// Returns a future that answers connections on `listener` until it is dropped.
+    fn serve(&self, listener: TcpListener, monitor: Monitor) -> BoxFuture<'static, ()>;
+}
 
 /// A read-only handle on a running gateway.
 #[derive(Clone)]
@@ -11,7 +21,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub(in crate::gateway) fn new(gateway: Arc<Gateway>) -> Self {
+    pub(super) fn new(gateway: Arc<Gateway>) -> Self {
         Self { gateway }
     }
 
@@ -33,10 +43,12 @@ impl Monitor {
     pub async fn metrics(&self) -> Result<String, std::fmt::Error> {
         let gateway = &self.gateway;
         let setup = gateway.setup();
-        let unsettled =
-            gateway.store.read(|view| Ok((view.unknown()?.len(), view.in_flight()?.len()))).await;
+        let unsettled = gateway
+            .store
+            .read(|snapshot| Ok((snapshot.unknown()?.len(), snapshot.in_flight()?.len())))
+            .await;
         let is_up = unsettled.is_ok() && gateway.store.check_usable().await.is_ok();
-        let mut levels = vec![
+        let mut gauges = vec![
             ("client_connections", "Open connections from clients", gateway.connections.level()),
             (
                 "upstream_connections",
@@ -54,17 +66,17 @@ impl Monitor {
             ("store_up", "1 if the ledger can be read and written", is_up.into()),
         ];
         if let Ok((unknown, in_flight)) = unsettled {
-            levels.push((
+            gauges.push((
                 "actions_unknown",
                 "Actions in the ledger whose outcome is unknown",
                 unknown,
             ));
-            levels.push((
+            gauges.push((
                 "actions_in_flight",
                 "Actions in the ledger that are being sent",
                 in_flight,
             ));
         }
-        gateway.metrics.render(&levels)
+        gateway.metrics.render(&gauges)
     }
 }

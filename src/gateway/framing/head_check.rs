@@ -1,9 +1,9 @@
 //! Reads each request head before hyper does.
 //!
 //! hyper answers a malformed head with an empty 400, and accepts both `Content-Length` and
-//! `Transfer-Encoding` without saying so. The screen swaps such a head for a stand-in that names
+//! `Transfer-Encoding` without saying so. [`HeadCheck`] swaps such a head for a stand-in that names
 //! the defect, so that it is refused, logged and counted like any other request. To find the next
-//! head it follows each body's framing, but holds none of it back.
+//! head it follows each body's framing, but it does not buffer the body.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,35 +11,59 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Sleep;
 
-use super::framing::{self, Defect, Framing};
+use super::{Defect, Framing, parse_head, trailers_length};
+use crate::upstream::stream::{Stream, rewind};
 
 const READ_BYTES: usize = 8 * 1024;
 /// How long a client may go on sending a body that was refused. Closing on unread bytes would
 /// reset the connection, and the client would lose the refusal.
 const MAX_LINGER: Duration = Duration::from_secs(5);
 
+/// What the client is expected to send next.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Next {
     Head,
     ChunkSize,
     Trailers,
-    /// After CONNECT the bytes are not ours to read.
+    /// The bytes after a CONNECT belong to the tunnel, and pass unchecked.
     Tunnel,
-    /// A head was refused; what follows it means nothing.
+    /// A head was refused. Where its body ends is unknown, so nothing more is passed on.
     Nothing,
 }
 
+/// A run of bytes that may pass to hyper, such as a head with its body, or one chunk.
+struct Piece {
+    length: u64,
+    followed_by: Next,
+}
+
+/// Wraps a client's HTTP/1.1 connection, and checks each request head that is read from it.
 pub struct HeadCheck<T> {
     io: T,
     max_head: usize,
+    /// Bytes that have been read from the client and not passed on yet.
     buffer: BytesMut,
-    /// Bytes that may pass before `next` begins.
+    /// How many more bytes may pass unchecked before `next` begins.
     cleared: u64,
     next: Next,
+    /// The [`MAX_LINGER`] timer, which starts when the connection is shut down.
     linger: Option<Pin<Box<Sleep>>>,
+}
+
+/// Takes a client's connection back from hyper, once hyper has sent a 101 or the 200 for a CONNECT.
+/// Bytes that hyper or the [`HeadCheck`] had read ahead are put back in front of it.
+pub async fn take_upgraded(upgrade: OnUpgrade) -> io::Result<Stream> {
+    let upgraded = upgrade.await.map_err(io::Error::other)?;
+    let parts = upgraded
+        .downcast::<TokioIo<HeadCheck<Stream>>>()
+        .map_err(|_| io::ErrorKind::Unsupported)?;
+    let HeadCheck { buffer, io, .. } = parts.io.into_inner();
+    Ok(rewind([&parts.read_buf[..], &buffer].concat(), io))
 }
 
 impl<T: AsyncRead + Unpin> HeadCheck<T> {
@@ -47,58 +71,78 @@ impl<T: AsyncRead + Unpin> HeadCheck<T> {
         Self { io, max_head, buffer: BytesMut::new(), cleared: 0, next: Next::Head, linger: None }
     }
 
-    /// What was read and not yet passed on, and the connection.
-    pub fn into_parts(self) -> (BytesMut, T) {
-        (self.buffer, self.io)
-    }
-
-    /// Clears the next piece if the buffer holds enough to tell where it ends.
-    fn advance(&mut self) -> io::Result<bool> {
+    /// Clears the next piece to pass. Returns false if the buffer does not yet show where it ends.
+    fn clear_next_piece(&mut self) -> io::Result<bool> {
         let window = &self.buffer[..self.buffer.len().min(self.max_head)];
         let is_full = window.len() == self.max_head;
         let piece = match self.next {
-            Next::Head => match framing::head(window) {
-                Ok(None) if is_full => Some(self.refuse(Defect::HeadTooLarge)),
-                Err(defect) => Some(self.refuse(defect)),
-                Ok(head) => head.map(|(length, framing)| match framing {
-                    Framing::Length(body) => (body.saturating_add(length as u64), Next::Head),
-                    Framing::Chunked => (length as u64, Next::ChunkSize),
-                    Framing::Tunnel => (length as u64, Next::Tunnel),
-                }),
+            Next::Head => match parse_head(window) {
+                Ok(Some((length, framing))) => Some(Piece::head(length as u64, framing)),
+                Ok(None) if is_full => Some(self.substitute_stand_in(Defect::HeadTooLarge)),
+                Ok(None) => None,
+                Err(defect) => Some(self.substitute_stand_in(defect)),
             },
             Next::ChunkSize => match httparse::parse_chunk_size(window).map_err(|_| bad_chunk())? {
-                httparse::Status::Complete((length, 0)) => Some((length as u64, Next::Trailers)),
                 httparse::Status::Complete((length, size)) => {
-                    Some((size.saturating_add(length as u64 + 2), Next::ChunkSize))
+                    Some(Piece::chunk(length as u64, size))
                 }
                 httparse::Status::Partial => None,
             },
-            Next::Trailers => framing::trailers(window)
+            Next::Trailers => trailers_length(window)
                 .map_err(|_| bad_chunk())?
-                .map(|length| (length as u64, Next::Head)),
-            Next::Tunnel => Some((u64::MAX, Next::Tunnel)),
+                .map(|length| Piece { length: length as u64, followed_by: Next::Head }),
+            Next::Tunnel => Some(Piece { length: u64::MAX, followed_by: Next::Tunnel }),
             Next::Nothing => None,
         };
         match piece {
-            Some(piece) => (self.cleared, self.next) = piece,
-            None if is_full => return Err(bad_chunk()),
-            None => {}
+            Some(piece) => {
+                self.clear(piece);
+                Ok(true)
+            }
+            None if is_full => Err(bad_chunk()),
+            None => Ok(false),
         }
-        Ok(piece.is_some())
     }
 
-    fn refuse(&mut self, defect: Defect) -> (u64, Next) {
+    fn clear(&mut self, piece: Piece) {
+        self.cleared = piece.length;
+        self.next = piece.followed_by;
+    }
+
+    /// Replaces everything in the buffer with the stand-in request for `defect`.
+    fn substitute_stand_in(&mut self, defect: Defect) -> Piece {
         self.buffer = defect.stand_in().as_str().into();
-        (self.buffer.len() as u64, Next::Nothing)
+        Piece { length: self.buffer.len() as u64, followed_by: Next::Nothing }
     }
 
-    /// Reads more into the buffer; zero at the end of the stream.
+    /// Reads more into the buffer, and returns how many bytes. Zero means the end of the stream.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut space = [std::mem::MaybeUninit::uninit(); READ_BYTES];
         let mut space = ReadBuf::uninit(&mut space);
         ready!(Pin::new(&mut self.io).poll_read(cx, &mut space))?;
         self.buffer.extend_from_slice(space.filled());
         Poll::Ready(Ok(space.filled().len()))
+    }
+}
+
+impl Piece {
+    /// Covers a head, and also its body if the head states the body's length.
+    fn head(head_length: u64, framing: Framing) -> Self {
+        match framing {
+            Framing::Length(body_length) => {
+                Self { length: body_length.saturating_add(head_length), followed_by: Next::Head }
+            }
+            Framing::Chunked => Self { length: head_length, followed_by: Next::ChunkSize },
+            Framing::Tunnel => Self { length: head_length, followed_by: Next::Tunnel },
+        }
+    }
+
+    /// Covers a chunk's size line, its data and its closing CRLF. The last chunk has only the line.
+    fn chunk(line_length: u64, size: u64) -> Self {
+        if size == 0 {
+            return Self { length: line_length, followed_by: Next::Trailers };
+        }
+        Self { length: size.saturating_add(line_length + 2), followed_by: Next::ChunkSize }
     }
 }
 
@@ -113,7 +157,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for HeadCheck<T> {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        while this.cleared == 0 && !this.advance()? {
+        while this.cleared == 0 && !this.clear_next_piece()? {
             if this.next == Next::Nothing {
                 return Poll::Ready(Ok(()));
             }
@@ -121,24 +165,22 @@ impl<T: AsyncRead + Unpin> AsyncRead for HeadCheck<T> {
                 if this.next != Next::Head || this.buffer.trim_ascii().is_empty() {
                     return Poll::Ready(Ok(()));
                 }
-                (this.cleared, this.next) = this.refuse(Defect::Syntax);
+                // The client closed the connection in the middle of a head.
+                let stand_in = this.substitute_stand_in(Defect::Syntax);
+                this.clear(stand_in);
             }
         }
         let start = out.filled().len();
+        let cleared = usize::try_from(this.cleared).unwrap_or(usize::MAX);
         if this.buffer.is_empty() {
-            // Straight into hyper's buffer; whatever belongs to the next piece is taken back.
+            // Reading straight into hyper's buffer saves a copy. Bytes beyond the cleared piece are
+            // then moved back to our buffer, to be checked.
             ready!(Pin::new(&mut this.io).poll_read(cx, out))?;
-            let end = usize::try_from(this.cleared)
-                .unwrap_or(usize::MAX)
-                .saturating_add(start)
-                .min(out.filled().len());
+            let end = cleared.saturating_add(start).min(out.filled().len());
             this.buffer.extend_from_slice(&out.filled()[end..]);
             out.set_filled(end);
         } else {
-            let count = usize::try_from(this.cleared)
-                .unwrap_or(usize::MAX)
-                .min(this.buffer.len())
-                .min(out.remaining());
+            let count = cleared.min(this.buffer.len()).min(out.remaining());
             out.put_slice(&this.buffer[..count]);
             this.buffer.advance(count);
         }
@@ -172,13 +214,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for HeadCheck<T> {
         Pin::new(&mut self.io).poll_flush(cx)
     }
 
+    /// Closes the writing side. If the client may still be sending a request, this then reads and
+    /// discards its bytes until it closes too, for at most [`MAX_LINGER`].
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         if this.linger.is_none() {
             ready!(Pin::new(&mut this.io).poll_shutdown(cx))?;
-            if this.next == Next::Tunnel
-                || (this.next == Next::Head && this.cleared == 0 && this.buffer.is_empty())
-            {
+            let is_between_requests =
+                this.next == Next::Head && this.cleared == 0 && this.buffer.is_empty();
+            if this.next == Next::Tunnel || is_between_requests {
                 return Poll::Ready(Ok(()));
             }
         }
@@ -228,8 +272,10 @@ mod tests {
             let seen = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
                 let (mut client, server) = tokio::io::duplex(pipe_bytes);
                 tokio::spawn(async move { client.write_all(input.as_bytes()).await });
-                let (mut screen, mut seen, mut piece) = (HeadCheck::new(server, 1024), Vec::new(), vec![0; read_bytes]);
-                while let count @ 1.. = screen.read(&mut piece).await.unwrap() {
+                let mut checked = HeadCheck::new(server, 1024);
+                let mut seen = Vec::new();
+                let mut piece = vec![0; read_bytes];
+                while let count @ 1.. = checked.read(&mut piece).await.unwrap() {
                     seen.extend_from_slice(&piece[..count]);
                 }
                 seen

@@ -1,4 +1,10 @@
-//! Whether a request head is well formed, and where its body ends.
+//! Decides whether a request's head is well formed, and where its body ends.
+//!
+//! If the gateway and an upstream disagreed on where a body ends, a second request could hide inside
+//! the first and escape the rules. So any head with ambiguous framing is refused. The functions here
+//! are pure, and `head_check` applies them to a connection.
+
+pub mod head_check;
 
 use http::{Request, Uri, Version, header};
 use hyper::body::Body;
@@ -9,19 +15,24 @@ use crate::model::text::WireName;
 
 /// The first byte of a TLS connection.
 pub const TLS_HANDSHAKE: u8 = 0x16;
-/// hyper's own limit, which the screen must reach first.
+/// This equals hyper's own limit, so that a head with more headers is refused here and not by hyper.
 const MAX_HEADERS: usize = 100;
 const MAX_METHOD_BYTES: usize = 32;
 const MAX_HEADER_NAME_BYTES: usize = 1024;
-/// A client that sends this method itself gets a refusal, and nothing more.
+/// The method of the request that stands in for a malformed one. A client gains nothing by sending
+/// this method itself: it only gets a refusal.
 const STAND_IN_METHOD: &str = "CONTINUUM-MALFORMED";
 
-pub enum Framing {
+/// How the end of the bytes that follow an HTTP/1.1 head is found.
+enum Framing {
+    /// A body of this many bytes follows.
     Length(u64),
     Chunked,
+    /// The head is a CONNECT, so the rest of the connection belongs to its tunnel.
     Tunnel,
 }
 
+/// What is wrong with a malformed request. [`Defect::refusal`] describes each case.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
 )]
@@ -40,14 +51,17 @@ pub enum Defect {
 }
 
 impl Defect {
-    pub fn stand_in(self) -> String {
+    /// Returns a well-formed request that names this defect, for hyper to read in place of the
+    /// malformed request.
+    fn stand_in(self) -> String {
         format!("{STAND_IN_METHOD} /{self} HTTP/1.1\r\nConnection: close\r\n\r\n")
     }
 
-    /// The defect that `request` stands in for, or, in HTTP/2, one that it has.
-    pub fn behind(request: &Request<impl Body>) -> Option<Self> {
+    /// Returns the defect of a request that hyper has parsed. In HTTP/1.1 only a stand-in has a
+    /// defect. An HTTP/2 request has not been checked before, and is checked here.
+    pub fn of(request: &Request<impl Body>) -> Option<Self> {
         if request.version() == Version::HTTP_2 {
-            return in_http2(request);
+            return check_http2(request).err();
         }
         let name = request.uri().path().trim_start_matches('/');
         (request.method() == STAND_IN_METHOD)
@@ -93,24 +107,33 @@ impl Defect {
     }
 }
 
-/// HTTP/2 frames its own bodies, but an HTTP/1.1 upstream would believe the `Content-Length`.
-fn in_http2(request: &Request<impl Body>) -> Option<Defect> {
-    let mut lengths = request.headers().get_all(header::CONTENT_LENGTH).iter();
-    match (lengths.next().map(|digits| content_length(digits.as_bytes())), lengths.next()) {
-        (_, Some(_)) => Some(Defect::SeveralLengths),
-        (Some(None), _) => Some(Defect::MalformedLength),
-        (Some(Some(1..)), _) if request.body().is_end_stream() => Some(Defect::MalformedLength),
-        _ if request.headers().len()
-            > MAX_HEADERS + request.headers().get_all(header::COOKIE).iter().count() =>
-        {
-            Some(Defect::HeadTooLarge)
+/// Applies the checks of HTTP/1.1 to an HTTP/2 request. HTTP/2 frames its bodies itself, but the
+/// request may go on to an HTTP/1.1 upstream, which would believe its `Content-Length`.
+fn check_http2(request: &Request<impl Body>) -> Result<(), Defect> {
+    let headers = request.headers();
+    let mut lengths = headers.get_all(header::CONTENT_LENGTH).iter();
+    if let Some(digits) = lengths.next() {
+        if lengths.next().is_some() {
+            return Err(Defect::SeveralLengths);
         }
-        _ => (request.method().as_str().len() > MAX_METHOD_BYTES).then_some(Defect::Syntax),
+        let length = parse_content_length(digits.as_bytes()).ok_or(Defect::MalformedLength)?;
+        if length > 0 && request.body().is_end_stream() {
+            return Err(Defect::MalformedLength);
+        }
     }
+    // HTTP/2 may send each cookie as a header of its own, so cookies do not count.
+    if headers.len() > MAX_HEADERS + headers.get_all(header::COOKIE).iter().count() {
+        return Err(Defect::HeadTooLarge);
+    }
+    if request.method().as_str().len() > MAX_METHOD_BYTES {
+        return Err(Defect::Syntax);
+    }
+    Ok(())
 }
 
-/// The head's length and its body's framing; `None` if the head is not all there yet.
-pub fn head(bytes: &[u8]) -> Result<Option<(usize, Framing)>, Defect> {
+/// Checks the HTTP/1.1 head at the start of `bytes`. Returns its length and the framing of its
+/// body, or `None` if the head is not complete yet.
+fn parse_head(bytes: &[u8]) -> Result<Option<(usize, Framing)>, Defect> {
     if bytes.first() == Some(&TLS_HANDSHAKE) {
         return Err(Defect::Tls);
     }
@@ -130,28 +153,7 @@ pub fn head(bytes: &[u8]) -> Result<Option<(usize, Framing)>, Defect> {
         return Err(Defect::HeadTooLarge);
     }
 
-    let first_two = |name: &str| {
-        let mut values = request
-            .headers
-            .iter()
-            .filter(|header| header.name.eq_ignore_ascii_case(name))
-            .map(|header| header.value);
-        (values.next(), values.next())
-    };
-    let framing = match (first_two("content-length"), first_two("transfer-encoding")) {
-        ((Some(_), _), (Some(_), _)) => return Err(Defect::LengthAndEncoding),
-        ((_, Some(_)), _) => return Err(Defect::SeveralLengths),
-        ((Some(digits), _), _) => {
-            Framing::Length(content_length(digits).ok_or(Defect::MalformedLength)?)
-        }
-        (_, (None, _)) => Framing::Length(0),
-        (_, (Some(coding), None))
-            if coding.eq_ignore_ascii_case(b"chunked") && request.version == Some(1) =>
-        {
-            Framing::Chunked
-        }
-        _ => return Err(Defect::Encoding),
-    };
+    let framing = body_framing(&request)?;
     match (method, framing) {
         ("CONNECT", Framing::Length(0)) => Ok(Some((length, Framing::Tunnel))),
         ("CONNECT", _) => Err(Defect::ConnectWithBody),
@@ -159,14 +161,44 @@ pub fn head(bytes: &[u8]) -> Result<Option<(usize, Framing)>, Defect> {
     }
 }
 
-fn content_length(digits: &[u8]) -> Option<u64> {
+/// Reads the body's framing from the headers. At most one header may state it, and the only transfer
+/// coding that is accepted is `chunked`, in HTTP/1.1.
+fn body_framing(request: &httparse::Request) -> Result<Framing, Defect> {
+    let values_of = |name: &'static str| {
+        let named =
+            request.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+        named.map(|header| header.value)
+    };
+    let mut lengths = values_of("content-length");
+    let mut codings = values_of("transfer-encoding");
+    match (lengths.next(), codings.next()) {
+        (None, None) => Ok(Framing::Length(0)),
+        (Some(_), Some(_)) => Err(Defect::LengthAndEncoding),
+        (Some(digits), None) => {
+            if lengths.next().is_some() {
+                return Err(Defect::SeveralLengths);
+            }
+            parse_content_length(digits).map(Framing::Length).ok_or(Defect::MalformedLength)
+        }
+        (None, Some(coding)) => {
+            let is_only_chunked =
+                coding.eq_ignore_ascii_case(b"chunked") && codings.next().is_none();
+            let is_http11 = request.version == Some(1);
+            if is_only_chunked && is_http11 { Ok(Framing::Chunked) } else { Err(Defect::Encoding) }
+        }
+    }
+}
+
+/// Parses a `Content-Length`, which must be only digits and must fit in an `i64`.
+fn parse_content_length(digits: &[u8]) -> Option<u64> {
     let digits =
         str::from_utf8(digits).ok().filter(|text| text.bytes().all(|b| b.is_ascii_digit()))?;
     digits.parse::<i64>().ok()?.try_into().ok()
 }
 
-/// The length of the trailers that end a chunked body, blank line included.
-pub fn trailers(bytes: &[u8]) -> Result<Option<usize>, httparse::Error> {
+/// Returns the length of the trailers that end a chunked body, including the blank line, or `None`
+/// if they are not complete yet.
+fn trailers_length(bytes: &[u8]) -> Result<Option<usize>, httparse::Error> {
     Ok(match httparse::parse_headers(bytes, &mut [httparse::EMPTY_HEADER; MAX_HEADERS])? {
         httparse::Status::Complete((length, _)) => Some(length),
         httparse::Status::Partial => None,

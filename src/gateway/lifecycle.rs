@@ -1,0 +1,132 @@
+//! Starts a gateway's listeners and background tasks, and shuts them down in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::admin::{AdminServer, Monitor};
+use super::api::Api;
+use super::background::{housekeeping, probes, webhooks};
+use super::listen::dns;
+use super::listen::listener::{self, Listeners};
+use super::setup::Setup;
+use super::state::Gateway;
+use super::telemetry::metrics::Metrics;
+use super::telemetry::tally::Tally;
+use crate::ops::agent::runs::Runs;
+use crate::store::{Lease, Store};
+use crate::upstream::gauge::Gauge;
+
+/// After the last guarded request settles, its response gets at least this long to reach the client.
+const MIN_LAST_RESPONSE_TIME: Duration = Duration::from_secs(1);
+/// The longest that a gateway which lingers goes on serving after it is told to stop.
+const MAX_LINGER: Duration = Duration::from_secs(2);
+/// The longest that a stopping gateway spends on its last webhooks.
+const MAX_LAST_WEBHOOKS_TIME: Duration = Duration::from_secs(3);
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The parts that the application supplies to [`run`].
+pub struct Wiring {
+    /// The config in force. The application sends a new value at each reload.
+    pub setups: watch::Receiver<Arc<Setup>>,
+    pub store: Arc<Store>,
+    pub runs: Arc<Runs>,
+    pub api: Box<dyn Api>,
+    pub admin: Option<Box<dyn AdminServer>>,
+    pub lease: Arc<Lease>,
+    pub metrics: Arc<Metrics>,
+    pub tally: Option<Arc<Tally>>,
+    /// Whether the gateway, when told to stop, first serves the requests that clients have already
+    /// written. `exec` needs this, because its command has exited and cannot try again.
+    pub lingers: bool,
+    /// The runtimes that serve connections.
+    pub shards: Vec<Handle>,
+}
+
+/// Serves until `stop` completes, and then drains the open connections.
+pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output = ()>) {
+    let Wiring { setups, store, runs, api, admin, lease, metrics, tally, lingers, shards } = wiring;
+    let gateway = Arc::new(Gateway {
+        setups,
+        store,
+        runs,
+        api,
+        lease,
+        shards,
+        metrics,
+        tally,
+        journal: Default::default(),
+        throttle: Default::default(),
+        halts: Default::default(),
+        dns_names: Default::default(),
+        connections: Gauge::default(),
+        waiting_duplicates: Gauge::default(),
+        held_requests: Gauge::default(),
+        buffered_bytes: Gauge::default(),
+        is_closing: watch::Sender::new(false),
+        is_stopping: watch::Sender::new(false),
+        shutdown_lock: Arc::default(),
+    });
+    // These servers keep answering while the gateway drains, and end when this set is dropped.
+    let mut side_servers = JoinSet::new();
+    if let (Some(server), Some(listener)) = (&admin, listeners.admin) {
+        side_servers.spawn(server.serve(listener, Monitor::new(gateway.clone())));
+    }
+    if let Some(socket) = listeners.dns {
+        side_servers.spawn(dns::answer_queries(gateway.clone(), socket));
+    }
+    let serve_then_drain = async {
+        let mut accept_loops = JoinSet::new();
+        for listener in listeners.agents {
+            accept_loops.spawn(listener::accept_loop(gateway.clone(), listener));
+        }
+        stop.await;
+        if lingers {
+            drop(timeout(MAX_LINGER, linger(&gateway, &mut accept_loops)).await);
+        }
+        accept_loops.shutdown().await;
+        drain(&gateway).await;
+    };
+    // Only the first branch ever completes. The others run until it does.
+    tokio::select! {
+        () = serve_then_drain => {}
+        () = housekeeping::run(&gateway) => {}
+        () = gateway.keep_halts() => {}
+        () = webhooks::run(&gateway) => {}
+        () = probes::run(&gateway) => {}
+        () = gateway.journal.flush_forever(&gateway.store) => {}
+    }
+}
+
+/// Accepts the connections that are already queued, and serves all connections until they close.
+async fn linger(gateway: &Gateway, accept_loops: &mut JoinSet<()>) {
+    gateway.is_closing.send_replace(true);
+    while accept_loops.join_next().await.is_some() {}
+    all_connections_closed(gateway).await;
+}
+
+/// Waits for open traffic to end, then writes the journal and sends the last webhooks. Guarded
+/// requests get as long as they need to settle. Other traffic gets `limits.drain_time`.
+async fn drain(gateway: &Gateway) {
+    let deadline = Instant::now() + gateway.setup().policy.limits.drain_time;
+    gateway.is_stopping.send_replace(true);
+    let _no_guarded_requests = gateway.shutdown_lock.write().await;
+
+    let deadline = deadline.max(Instant::now() + MIN_LAST_RESPONSE_TIME);
+    if timeout_at(deadline, all_connections_closed(gateway)).await.is_err() {
+        let connections = gateway.connections.level();
+        tracing::warn!(connections, "closing what is still open after limits.drain_time");
+    }
+    gateway.journal.flush(&gateway.store).await;
+    drop(timeout(MAX_LAST_WEBHOOKS_TIME, webhooks::send_pending(gateway)).await);
+}
+
+async fn all_connections_closed(gateway: &Gateway) {
+    while gateway.connections.level() > 0 {
+        sleep(DRAIN_POLL_INTERVAL).await;
+    }
+}

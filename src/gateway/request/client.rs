@@ -1,0 +1,89 @@
+//! What the gateway knows about the connection that a request arrived on.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::credentials::Credentials;
+use crate::gateway::api::API_HOST;
+use crate::model::limits::Limits;
+use crate::model::refusal::Refusal;
+use crate::protocol::host::{Endpoint, Host, WebOrigin};
+use crate::upstream::gauge::Share;
+use crate::upstream::owner::LoginTracker;
+
+/// How long a surplus connection gets to send the request that will be refused.
+const SURPLUS_HEADER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The two ends of a client's TCP connection.
+#[derive(Clone, Copy)]
+pub struct TcpAddresses {
+    pub peer: IpAddr,
+    pub local: SocketAddr,
+}
+
+/// Describes one connection from a client. A tunnel on that connection gets a clone, in which
+/// `tunnel` and `credentials` are filled in.
+#[derive(Clone)]
+pub struct ClientConnection {
+    /// `None` unless the client dialled the proxy's TCP port.
+    addresses: Option<TcpAddresses>,
+    /// The target of the tunnel that the requests arrive through, if there is one. Its scheme
+    /// changes from HTTP to HTTPS when the client starts TLS.
+    pub tunnel: Option<WebOrigin>,
+    /// The credentials that the client gave when it opened the tunnel.
+    pub credentials: Credentials,
+    /// True if the connection arrived when `limits.connections` was reached. All its requests are
+    /// refused.
+    pub is_surplus: bool,
+    pub login_tracker: Arc<LoginTracker>,
+    /// Counts the connection as open until the last clone is dropped.
+    _slot: Arc<Share>,
+}
+
+impl ClientConnection {
+    pub fn new(addresses: Option<TcpAddresses>, slot: Share, is_surplus: bool) -> Self {
+        Self {
+            addresses,
+            tunnel: None,
+            credentials: Credentials::default(),
+            is_surplus,
+            login_tracker: Arc::default(),
+            _slot: Arc::new(slot),
+        }
+    }
+
+    /// Returns the client's address, if it dialled the proxy's TCP port.
+    pub fn peer(&self) -> Option<IpAddr> {
+        self.addresses.map(|addresses| addresses.peer)
+    }
+
+    /// Whether this client means the gateway itself by the given host and port. The gateway answers
+    /// to [`API_HOST`], and on its own port to `localhost` and to the address that the client dialled.
+    pub fn means_gateway(&self, Endpoint { host, port }: &Endpoint) -> bool {
+        if host.is_named(API_HOST) {
+            return true;
+        }
+        let Some(TcpAddresses { local, .. }) = self.addresses else { return false };
+        *port == local.port()
+            && (host.is_named("localhost") || *host == Host::Ip(local.ip().to_canonical()))
+    }
+
+    /// Returns how long the client gets to send the head of a request.
+    pub fn header_timeout(&self, limits: &Limits) -> Duration {
+        if self.is_surplus {
+            limits.header_time.min(SURPLUS_HEADER_TIMEOUT)
+        } else {
+            limits.header_time
+        }
+    }
+
+    /// Fails if this is a surplus connection.
+    pub fn check_connection_limit(&self, limits: &Limits) -> Result<(), Refusal> {
+        if self.is_surplus {
+            let exhausted = format!("{} connections", limits.connections);
+            return Err(Refusal::overloaded(exhausted, "connections"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The state of one request while it goes through the pipeline.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use hyper::body::Incoming;
+
+use super::access_log::AccessRecord;
+use super::body::MemoryBudget;
+use super::client::ClientConnection;
+use super::reply::internal_error;
+use crate::gateway::setup::Setup;
+use crate::gateway::state::Gateway;
+use crate::model::refusal::Refusal;
+use crate::policy::rules::matching::RequestHead;
+use crate::upstream::BufferedBody;
+
+/// One request's body, its log record, and the context that it is handled in. `pipeline`, `allowed`
+/// and `unmatched` each add their steps as methods.
+pub struct Exchange<'a> {
+    pub gateway: &'a Arc<Gateway>,
+    pub setup: &'a Arc<Setup>,
+    pub client: &'a ClientConnection,
+    pub record: AccessRecord<'a>,
+    /// The body as it arrives from the client. `None` once it has been read or sent on.
+    pub incoming_body: Option<Incoming>,
+    /// The whole body, once it has been read.
+    pub buffered_body: Option<BufferedBody>,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn memory_budget(&self) -> MemoryBudget<'a> {
+        MemoryBudget {
+            gauge: &self.gateway.buffered_bytes,
+            limit: self.setup.policy.limits.buffered_bytes,
+        }
+    }
+
+    /// Returns the whole body, reading it on the first call. A body over `limit` is refused with
+    /// `advice_if_too_large`.
+    pub async fn buffer_body(
+        &mut self,
+        limit: usize,
+        advice_if_too_large: &str,
+    ) -> Result<BufferedBody, Refusal> {
+        let budget = self.memory_budget();
+        let time_limit = self.setup.policy.limits.body_time;
+        if let Some(body) = &mut self.incoming_body {
+            let buffered =
+                budget.read_request(body, limit, time_limit, advice_if_too_large).await?;
+            self.buffered_body = Some(buffered);
+            self.incoming_body = None;
+        }
+        self.buffered_body.clone().ok_or_else(internal_error)
+    }
+
+    /// If this client has used NTLM or a similar login, marks the request so that it shares no
+    /// upstream connection with other clients. See `upstream::owner`.
+    pub fn mark_connection_owner(&self, head: &mut Parts, request: &RequestHead) {
+        let agent = request.agent.as_ref();
+        if let Some(owner) = self.client.login_tracker.owner_of(&head.headers, agent) {
+            head.extensions.insert(owner);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The state that all connections and background tasks of a running gateway share.
+
+mod throttle;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::runtime::Handle;
+use tokio::sync::{RwLock, watch};
+
+use self::throttle::Throttle;
+use super::api::Api;
+use super::request::halts::Halts;
+use super::setup::Setup;
+use super::telemetry::journal::Journal;
+use super::telemetry::metrics::Metrics;
+use super::telemetry::tally::Tally;
+use crate::ops::agent::runs::Runs;
+use crate::policy::Policy;
+use crate::policy::rules::transparent::Names;
+use crate::store::{Lease, Store};
+use crate::upstream::gauge::Gauge;
+
+/// A running gateway. Unlike a [`Setup`], all of this survives a reload of the config.
+pub struct Gateway {
+    /// The config in force. The value changes at each reload.
+    pub setups: watch::Receiver<Arc<Setup>>,
+    pub store: Arc<Store>,
+    pub runs: Arc<Runs>,
+    pub api: Box<dyn Api>,
+    /// Shows other processes that this gateway is alive, and so that its sends are still in flight.
+    pub lease: Arc<Lease>,
+    /// The runtimes that serve connections.
+    pub shards: Vec<Handle>,
+
+    pub metrics: Arc<Metrics>,
+    /// Counts requests for the summary of `exec`. `None` in a standalone gateway.
+    pub tally: Option<Arc<Tally>>,
+    pub journal: Journal,
+
+    pub throttle: Throttle,
+    pub halts: Halts,
+    /// The names that an isolated command has looked up, and the address that each was given.
+    pub dns_names: Mutex<Names>,
+
+    /// Open connections from clients.
+    pub connections: Gauge,
+    /// Duplicates that are waiting for the outcome of the first request.
+    pub waiting_duplicates: Gauge,
+    /// Requests that are waiting for an approval.
+    pub held_requests: Gauge,
+    /// Bytes of bodies in memory.
+    pub buffered_bytes: Gauge,
+
+    /// Once this is true, each listener accepts the connections that are already queued, and ends.
+    pub is_closing: watch::Sender<bool>,
+    /// Once this is true, each HTTP connection finishes its current requests, and closes.
+    pub is_stopping: watch::Sender<bool>,
+    /// Each guarded request holds a read lock until its outcome is recorded. Shutdown takes the
+    /// write lock, which waits for those requests and keeps new ones out.
+    pub shutdown_lock: Arc<RwLock<()>>,
+}
+
+impl Gateway {
+    /// Returns the config that is in force now.
+    pub fn setup(&self) -> Arc<Setup> {
+        self.setups.borrow().clone()
+    }
+
+    pub fn dns_names(&self) -> MutexGuard<'_, Names> {
+        self.dns_names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until the gateway begins to stop.
+    pub async fn stopping(&self) {
+        drop(self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await);
+    }
+
+    /// Waits until a policy is in force for which `is_allowed` returns false.
+    pub async fn revoked(&self, is_allowed: impl Fn(&Policy) -> bool) {
+        if self.setups.clone().wait_for(|setup| !is_allowed(&setup.policy)).await.is_err() {
+            // The config will never be reloaded again.
+            std::future::pending().await
+        }
+    }
+}

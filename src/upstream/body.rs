@@ -1,0 +1,57 @@
+//! The body types of the requests and responses that the gateway sends.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use http_body_util::combinators::BoxBody;
+use hyper::body::{Body as HttpBody, Frame, SizeHint};
+
+/// A body of any kind, streamed or in memory.
+pub type Body = BoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Returns a body that consists of exactly these bytes.
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    BufferedBody { bytes: bytes.into(), trailers: HeaderMap::new() }.boxed()
+}
+
+/// A body that is all in memory, with its trailers. A clone shares the bytes.
+#[derive(Clone, Default)]
+pub struct BufferedBody {
+    pub bytes: Bytes,
+    pub trailers: HeaderMap,
+}
+
+impl HttpBody for BufferedBody {
+    type Data = Bytes;
+    type Error = <Body as HttpBody>::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        let frame = if !self.bytes.is_empty() {
+            Frame::data(std::mem::take(&mut self.bytes))
+        } else if !self.trailers.is_empty() {
+            Frame::trailers(std::mem::take(&mut self.trailers))
+        } else {
+            return Poll::Ready(None);
+        };
+        Poll::Ready(Some(Ok(frame)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.bytes.is_empty() && self.trailers.is_empty()
+    }
+
+    /// A body with trailers states no length, because HTTP/1.1 can send trailers only after chunks.
+    fn size_hint(&self) -> SizeHint {
+        if self.trailers.is_empty() {
+            SizeHint::with_exact(self.bytes.len() as u64)
+        } else {
+            SizeHint::default()
+        }
+    }
+}

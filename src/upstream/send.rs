@@ -1,0 +1,218 @@
+//! Sends one request to an upstream. When that fails, what matters is whether the upstream may have
+//! received the request, and [`SendError`] always says so.
+
+use std::error::Error;
+use std::io;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::body::{Body, BufferedBody, whole};
+use super::connection::{Connection, PoolKey, ProxyMode};
+use super::dial::Unreachable;
+use super::parent;
+use super::pool::{self, ResponseBody};
+use super::upstreams::Upstreams;
+use crate::model::action::Cause;
+use crate::policy::rules::matching::Destination;
+use crate::protocol::host::Scheme;
+use crate::store::{Permit, clock};
+
+/// A guarded request reuses a connection only if it has been idle for less than this. The longer a
+/// connection idles, the likelier the upstream is to close it just as a request goes out, which
+/// would leave the action unknown.
+const MAX_GUARDED_IDLE: Duration = Duration::from_secs(1);
+/// If the gateway notices a deadline more than this late, its process was paused. It then gets this
+/// long to read a response that arrived during the pause. It can write nothing in that time.
+const CATCH_UP: Duration = Duration::from_millis(100);
+
+/// Why a request got no response.
+#[derive(Debug)]
+pub enum SendError {
+    /// The upstream has certainly not received the request, so sending it again is safe.
+    NotSent(Unreachable),
+    /// The upstream may have received the request, and may have acted on it.
+    MaybeSent(Cause),
+}
+
+impl Upstreams {
+    /// Sends a guarded request at most once. No byte of it is written after the permit's deadline.
+    ///
+    /// The loop runs a second time only if a pooled connection failed before any byte was written.
+    pub async fn send_guarded(
+        &self,
+        permit: Permit,
+        destination: &Destination,
+        mut request: Request<BufferedBody>,
+    ) -> Result<Response<ResponseBody>, SendError> {
+        if let Some(key) = &permit.attempt().upstream_key {
+            let name = HeaderName::try_from(&key.header);
+            let value = HeaderValue::try_from(key.value.to_string());
+            let (Ok(name), Ok(value)) = (name, value) else {
+                return Err(SendError::NotSent(Unreachable::Closed));
+            };
+            request.headers_mut().insert(name, value);
+        }
+        let deadline = permit.deadline();
+        let timer_deadline = Instant::now() + clock::now().until(deadline);
+        // A parent proxy that could read the request could also repeat it, or answer for the
+        // upstream. So a guarded request is never relayed.
+        let may_relay = false;
+        let key = pool_key(destination, &request, may_relay);
+        let mut pooled = self.take_pooled(destination, &key, MAX_GUARDED_IDLE);
+        loop {
+            let is_reused = pooled.is_some();
+            let mut connection = match pooled.take() {
+                Some(connection) => connection,
+                None => timeout_at(timer_deadline, self.connect(destination, &key))
+                    .await
+                    .unwrap_or(Err(Unreachable::Timeout))
+                    .map_err(SendError::NotSent)?,
+            };
+            connection.control.begin_request(Some(deadline));
+            let result = {
+                let mut sending =
+                    std::pin::pin!(connection.send(request.clone().map(BufferedBody::boxed)));
+                match timeout_at(timer_deadline, &mut sending).await {
+                    Err(_) if timer_deadline.elapsed() > CATCH_UP => {
+                        timeout(CATCH_UP, sending).await
+                    }
+                    result => result,
+                }
+            };
+            let cause = match result {
+                Ok(Ok(response)) => return self.accept_response(response, connection, false),
+                Ok(Err(failure)) if clock::now() <= deadline => cause_of(&failure.into_error()),
+                _ => Cause::Timeout,
+            };
+            let has_written = connection.control.forbid_writes();
+            if has_written {
+                return Err(SendError::MaybeSent(cause));
+            }
+            if cause == Cause::Timeout {
+                return Err(SendError::NotSent(Unreachable::Timeout));
+            }
+            if !is_reused {
+                return Err(SendError::NotSent(Unreachable::Closed));
+            }
+        }
+    }
+
+    /// Streams a request that is not guarded, such as an allowed request or a probe.
+    ///
+    /// If a pooled connection turns out to be closed, the request is tried on a new connection,
+    /// provided that it had not been written yet, or that it is a GET or HEAD without a body.
+    pub async fn forward(
+        &self,
+        destination: &Destination,
+        mut request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, SendError> {
+        let is_repeatable = matches!(*request.method(), Method::GET | Method::HEAD)
+            && request.body().is_end_stream();
+        let is_upgrade = request.headers().contains_key(header::UPGRADE);
+        // A parent proxy could answer TRACE itself, and so echo its credentials to the client.
+        let is_trace = request.method().as_str().eq_ignore_ascii_case("TRACE");
+        let may_relay = !is_upgrade && !is_trace;
+        let key = pool_key(destination, &request, may_relay);
+        if key.proxy_mode == ProxyMode::Relayed
+            && let Some(value) = self.policy.upstream_proxy.as_ref().and_then(parent::authorization)
+        {
+            request.headers_mut().append(header::PROXY_AUTHORIZATION, value);
+        }
+        let mut pooled = self.take_pooled(destination, &key, pool::MAX_IDLE);
+        let (head, body) = request.into_parts();
+        let mut head_for_retry = (is_repeatable && pooled.is_some()).then(|| head.clone());
+        request = Request::from_parts(head, body);
+        loop {
+            let is_reused = pooled.is_some();
+            let mut connection = match pooled.take() {
+                Some(connection) => connection,
+                None => self.connect(destination, &key).await.map_err(SendError::NotSent)?,
+            };
+            connection.control.begin_request(None);
+            let mut failure = match connection.send(request).await {
+                Ok(response) => return self.accept_response(response, connection, is_upgrade),
+                Err(failure) => failure,
+            };
+            // hyper gives the request back if it never began to write it.
+            let unsent = failure.take_message();
+            let cause = cause_of(&failure.into_error());
+            request = match (unsent, head_for_retry.take()) {
+                (Some(unsent), _) if is_reused => unsent,
+                (Some(_), _) => return Err(SendError::NotSent(Unreachable::Closed)),
+                (None, Some(head)) if cause == Cause::ConnectionLost => {
+                    Request::from_parts(head, whole(""))
+                }
+                (None, _) => return Err(SendError::MaybeSent(cause)),
+            };
+        }
+    }
+
+    /// Takes a connection from the pool. Its addresses are checked again, because a rule that may
+    /// reach other addresses could have opened it.
+    fn take_pooled(
+        &self,
+        destination: &Destination,
+        key: &PoolKey,
+        max_idle: Duration,
+    ) -> Option<Connection> {
+        self.pool.take(key, max_idle, |connection| {
+            connection.peers.iter().all(|peer| destination.guard.check(*peer, &self.own).is_ok())
+        })
+    }
+
+    /// Checks a response's status, and hands the connection to the response's body, which returns
+    /// it to the pool at its end.
+    fn accept_response(
+        &self,
+        response: Response<Incoming>,
+        connection: Connection,
+        may_upgrade: bool,
+    ) -> Result<Response<ResponseBody>, SendError> {
+        let status = response.status();
+        let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS;
+        if is_upgrade && !may_upgrade {
+            return Err(SendError::MaybeSent(Cause::BadResponse));
+        }
+        if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+            && connection.key.proxy_mode == ProxyMode::Relayed
+        {
+            let why = Box::new(Unreachable::Answered(status.as_u16()));
+            return Err(SendError::NotSent(Unreachable::Parent(why)));
+        }
+        if status.is_success() || status == StatusCode::SEE_OTHER {
+            connection.control.mark_accepted();
+        }
+        Ok(response.map(|body| ResponseBody::new(body, &self.pool, connection, is_upgrade)))
+    }
+}
+
+/// Works out which kind of connection a request needs. Parent proxies often refuse a CONNECT to
+/// port 80, so a plain HTTP/1.1 request is relayed instead, if `may_relay` permits.
+fn pool_key<B>(destination: &Destination, request: &Request<B>, may_relay: bool) -> PoolKey {
+    let Destination { origin, dial, is_proxied, .. } = destination;
+    let wants_http2 = request.version() == Version::HTTP_2;
+    let can_relay = origin.scheme == Scheme::Http && !wants_http2 && *dial == origin.endpoint;
+    let proxy_mode = match (is_proxied, may_relay && can_relay) {
+        (false, _) => ProxyMode::Direct,
+        (true, false) => ProxyMode::Tunnelled,
+        (true, true) => ProxyMode::Relayed,
+    };
+    let owner = request.extensions().get().cloned();
+    PoolKey { origin: origin.clone(), wants_http2, proxy_mode, owner }
+}
+
+/// Translates hyper's error into the cause that the ledger records.
+fn cause_of(error: &hyper::Error) -> Cause {
+    if error.is_parse() {
+        return Cause::BadResponse;
+    }
+    let io_error = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    match io_error.map(io::Error::kind) {
+        Some(io::ErrorKind::TimedOut) => Cause::Timeout,
+        _ => Cause::ConnectionLost,
+    }
+}

@@ -1,0 +1,46 @@
+//! The settings and the pool that all outgoing requests share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gauge::Gauge;
+use super::pool::ConnectionPool;
+use crate::policy::Policy;
+use crate::policy::access::address::OwnPorts;
+
+/// The HTTP client for upstreams. It connects where its policy says, and ignores the proxy variables
+/// of its own environment. `send` and `opening` add the methods that use it.
+pub struct Upstreams {
+    pub(super) policy: Arc<Policy>,
+    pub(super) tls: tokio_rustls::TlsConnector,
+    pub(super) pool: Arc<ConnectionPool>,
+    /// The gateway's own ports. They are never dialled, so that no request loops back.
+    pub own: OwnPorts,
+    /// Counts open upstream connections, which may include those made under an earlier policy.
+    pub connections: Gauge,
+    /// How long a connection may be silent. This is at least the longest timeout of any route.
+    pub(super) idle_time: Duration,
+}
+
+impl Upstreams {
+    pub fn new(
+        policy: Arc<Policy>,
+        tls: Arc<rustls::ClientConfig>,
+        own: OwnPorts,
+        connections: Gauge,
+    ) -> Self {
+        let timeouts = policy.routes.iter().map(|route| route.timeout);
+        let idle_time = timeouts.fold(policy.limits.idle_time, Duration::max);
+        Self { policy, tls: tls.into(), pool: Arc::default(), own, connections, idle_time }
+    }
+
+    /// Closes the pooled connections that have been idle for too long.
+    pub fn prune_idle(&self) {
+        self.pool.prune();
+    }
+
+    /// Closes every connection that is not in use, and returns whether there were any.
+    pub fn close_idle(&self) -> bool {
+        self.pool.clear()
+    }
+}
