@@ -1,4 +1,4 @@
-//! Where a process beside the agent takes its calls: to a gateway, or to the ledger itself.
+//! Sends the calls of a hook or the MCP server either to a gateway, or straight to the ledger.
 
 use std::sync::Arc;
 
@@ -9,24 +9,30 @@ use crate::model::refusal::{Code, Refusal};
 use crate::ops::agent::calls::{Context, Method, Params};
 use crate::store::blocking;
 
-/// Reads the config as it is now, and opens the ledger if that has not been done.
+/// A blocking function that returns the context for one call. It reads the config again each time,
+/// and opens the ledger the first time that it can.
 pub type Opener = Arc<dyn Fn() -> Result<Context, Refusal> + Send + Sync>;
 
+/// Who carries out a call.
 pub enum Way {
+    /// A gateway does, over HTTP. This is the only choice where the ledger is out of reach, as it
+    /// is in a sandbox.
     Gateway(GatewayUrl),
+    /// This process does, and opens the ledger itself.
     Ledger(Opener),
 }
 
+/// Where a process sends the agent's calls, and which run they are for by default.
 pub struct CallTarget {
     pub way: Way,
-    /// For calls that name none.
+    /// The run for calls that do not name one.
     pub run: Option<RunId>,
 }
 
+/// Calls `opener` from async code.
 pub async fn open(opener: &Opener) -> Result<Context, Refusal> {
     let opener = opener.clone();
-    let opened = blocking::run(move || opener()).await;
-    opened.map_err(|_| {
+    blocking::run(move || opener()).await.map_err(|_| {
         Refusal::new(
             Code::StoreUnavailable,
             "the ledger cannot be opened",
@@ -36,21 +42,26 @@ pub async fn open(opener: &Opener) -> Result<Context, Refusal> {
 }
 
 impl CallTarget {
+    /// Makes one call, and returns the JSON of its result.
     pub async fn call(&self, method: &'static Method, params: Params) -> Result<String, Refusal> {
         let params = params.or("run_id", &self.run);
         match &self.way {
             Way::Ledger(opener) => method.call(open(opener).await?, params).await,
             Way::Gateway(_) if !method.is_on_port() => Err(operators_only()),
-            Way::Gateway(url) => client::post(url, method.name, params.to_json().into())
-                .await
-                .map_err(|error| match error {
-                    CallError::Refused(refusal) => refusal,
-                    CallError::Unreachable(..) => Refusal::new(
-                        Code::UpstreamUnreachable,
-                        error.to_string(),
-                        "Start it, or unset CONTINUUM_URL to use the ledger itself.",
-                    ),
-                }),
+            Way::Gateway(url) => {
+                client::post(url, method.name, params.to_json().into()).await.map_err(to_refusal)
+            }
         }
+    }
+}
+
+fn to_refusal(error: CallError) -> Refusal {
+    match error {
+        CallError::Refused(refusal) => refusal,
+        CallError::Unreachable(..) => Refusal::new(
+            Code::UpstreamUnreachable,
+            error.to_string(),
+            "Start it, or unset CONTINUUM_URL to use the ledger itself.",
+        ),
     }
 }

@@ -1,4 +1,4 @@
-//! JSON messages on stdin and stdout, one to a line.
+//! Reads and writes JSON messages on stdin and stdout, one on each line, for the sidecar and MCP.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -9,22 +9,25 @@ use tokio::sync::mpsc;
 use crate::model::text::without_bom;
 use crate::ops::agent::calls::MAX_CALL_BYTES;
 
-/// How far into a line that is too long its `id` is looked for.
+/// How much of an oversized line is searched for its `id`.
 const MAX_SEARCHED_BYTES: u64 = 64 * 1024 * 1024;
 
-pub enum Line {
+/// One line of stdin.
+pub enum InputLine {
+    /// The line's bytes, without a byte order mark or the space around them.
     Message(Vec<u8>),
-    /// With its `id`, or null, so that its sender is not left waiting.
-    TooLong(Value),
+    /// A line longer than `MAX_CALL_BYTES`. Only its `id` is kept, or null if it has none, so that
+    /// the sender can be given an error and is not left waiting.
+    TooLong { id: Value },
 }
 
-/// Blank lines are passed over. It closes at the end of the input.
-pub fn read() -> mpsc::Receiver<Line> {
+/// Starts a thread that reads stdin and skips blank lines. The channel closes when the input ends.
+pub fn read() -> mpsc::Receiver<InputLine> {
     let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
         let mut input = io::stdin().lock();
-        while let Ok(Some(line)) = next(&mut input) {
-            let is_blank = matches!(&line, Line::Message(bytes) if bytes.is_empty());
+        while let Ok(Some(line)) = read_line(&mut input) {
+            let is_blank = matches!(&line, InputLine::Message(bytes) if bytes.is_empty());
             if !is_blank && sender.blocking_send(line).is_err() {
                 break;
             }
@@ -33,40 +36,47 @@ pub fn read() -> mpsc::Receiver<Line> {
     receiver
 }
 
-fn next(input: &mut impl BufRead) -> io::Result<Option<Line>> {
+/// Reads one line, or returns `None` at the end of the input. An oversized line is consumed to its
+/// end without being held in memory.
+fn read_line(input: &mut impl BufRead) -> io::Result<Option<InputLine>> {
     let mut bytes = Vec::new();
     if input.by_ref().take(MAX_CALL_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
         return Ok(None);
     }
     if bytes.len() <= MAX_CALL_BYTES || bytes.ends_with(b"\n") {
-        return Ok(Some(Line::Message(without_bom(&bytes).trim_ascii().into())));
+        return Ok(Some(InputLine::Message(without_bom(&bytes).trim_ascii().into())));
     }
-    let id = id_of(bytes.as_slice().chain(BeforeNewline(input)).take(MAX_SEARCHED_BYTES));
+    let id = id_of(bytes.as_slice().chain(RestOfLine(input)).take(MAX_SEARCHED_BYTES));
     input.skip_until(b'\n')?;
-    Ok(Some(Line::TooLong(id)))
+    Ok(Some(InputLine::TooLong { id }))
 }
 
-/// Null unless the message is an object whose `id` is text or a number.
+/// Returns a message's `id`, or null unless the message is an object whose `id` is text or a number.
 pub fn id_of(message: impl Read) -> Value {
     #[derive(Deserialize)]
     struct Identified {
         id: Value,
     }
-    let id = serde_json::from_reader(io::BufReader::new(message)).map(|it: Identified| it.id);
-    id.ok().filter(|id| id.is_string() || id.is_number()).unwrap_or_default()
+    match serde_json::from_reader(io::BufReader::new(message)) {
+        Ok(Identified { id }) if id.is_string() || id.is_number() => id,
+        _ => Value::Null,
+    }
 }
 
-struct BeforeNewline<'a, R>(&'a mut R);
+/// A reader that ends at the next newline, and leaves that newline unread.
+struct RestOfLine<'a, R>(&'a mut R);
 
-impl<R: BufRead> Read for BeforeNewline<'_, R> {
+impl<R: BufRead> Read for RestOfLine<'_, R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let waiting = self.0.fill_buf()?;
-        let length = memchr::memchr(b'\n', waiting).unwrap_or(waiting.len()).min(into.len());
+        let buffered = self.0.fill_buf()?;
+        let length = memchr::memchr(b'\n', buffered).unwrap_or(buffered.len()).min(into.len());
         self.0.read(&mut into[..length])
     }
 }
 
-/// JSON has line breaks only between its values, where a space does as well.
+/// Writes a message to stdout as one line. This blocks if the client has stopped reading.
+///
+/// Valid JSON has raw line breaks only between its values, so replacing them with spaces is safe.
 pub fn write(json: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out, "{}", json.replace(['\n', '\r'], " "))?;

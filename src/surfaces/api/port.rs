@@ -1,11 +1,16 @@
-//! The agent's API, on the gateway's own port. It can claim, record and read; it cannot free a key
-//! that is in doubt.
+//! The agent's API on the gateway's own port.
+//!
+//! An agent can claim keys, record its work and read the ledger here. It cannot free a key that is
+//! in doubt, which is an operator's decision.
+//!
+//! The proxy has already authenticated a request and read its body by the time it arrives here, so
+//! this module matches paths by hand and has no axum router.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use serde_json::json;
 
 use super::{operators_only, refuse_web_pages};
@@ -26,6 +31,7 @@ use crate::surfaces::otlp;
 
 const MAX_CLAIM_BYTES: usize = 64 * 1024;
 
+/// Answers the requests that are addressed to the gateway itself, and not to an upstream.
 pub struct AgentApi {
     pub store: Arc<Store>,
     pub runs: Arc<Runs>,
@@ -50,57 +56,66 @@ impl Api for AgentApi {
         sender: Sender,
         setup: &'a Setup,
     ) -> ApiReply<'a> {
-        Box::pin(async move {
-            refuse_web_pages(request.headers())?;
-            let (path, policy) = (request.uri().path().trim_end_matches('/'), &setup.policy);
-            let own_run = sender.run.clone().filter(|_| sender.is_run_its_own);
-            let (content_type, body) = match (request.method(), path, method_at(path)) {
-                (&Method::POST, "/v1/claim", _) => {
-                    (JSON, self.claim(request.body(), sender, policy).await?)
-                }
-                (&Method::POST, otlp::PATH, _) => {
-                    return Ok(
-                        otlp::receive(request, Ok(self.context(sender, setup)), own_run).await
-                    );
-                }
-                (&Method::POST, _, Some(method)) if method.is_on_port() => {
-                    let params = Params::parse(request.body())?.or("run_id", own_run);
-                    (JSON, method.call(self.context(sender, setup), params).await?)
-                }
-                (&Method::POST, _, Some(_)) => return Err(operators_only()),
-                (&Method::GET, "/v1/actions", _) => (
-                    JSON,
-                    self.actions(request.uri().query().unwrap_or_default(), sender, policy).await?,
-                ),
-                (&Method::GET | &Method::HEAD, "/healthz", _) => {
-                    let is_outdated = setup.is_outdated.load(Ordering::Relaxed);
-                    let store = match self.store.recent_fault() {
-                        None => "ok",
-                        Some(StoreError::Full(_)) => "full",
-                        Some(StoreError::Replaced(_)) => "replaced",
-                        Some(_) => "damaged",
-                    };
-                    (
-                        JSON,
-                        json!({"ok": true, "config_refused": is_outdated, "store": store})
-                            .to_string(),
-                    )
-                }
-                (&Method::GET | &Method::HEAD, "/ca.pem", _) => {
-                    ("application/x-pem-file", setup.authority.pem().trim_end().into())
-                }
-                _ => return Err(no_such_operation()),
-            };
-            Ok(respond(StatusCode::OK, content_type, body + "\n"))
-        })
+        Box::pin(self.route(request, sender, setup))
     }
 }
 
+/// Returns the agent's call that a path such as `/v1/resume` names.
 fn method_at(path: &str) -> Option<&'static calls::Method> {
     calls::Method::named(path.strip_prefix("/v1/")?)
 }
 
 impl AgentApi {
+    async fn route(
+        &self,
+        request: Request<Bytes>,
+        sender: Sender,
+        setup: &Setup,
+    ) -> Result<Response<Bytes>, Refusal> {
+        refuse_web_pages(request.headers())?;
+        let path = request.uri().path().trim_end_matches('/');
+        // A call defaults to the sender's own run, but not to the gateway's fallback run.
+        let own_run = sender.run.clone().filter(|_| sender.is_run_its_own);
+        let (content_type, body) = match (request.method(), path) {
+            (&Method::POST, "/v1/claim") => {
+                (JSON, self.claim(request.body(), sender, &setup.policy).await?)
+            }
+            (&Method::POST, otlp::PATH) => {
+                return Ok(otlp::receive(request, Ok(self.context(sender, setup)), own_run).await);
+            }
+            (&Method::POST, _) => {
+                let method = method_at(path).ok_or_else(no_such_operation)?;
+                if !method.is_on_port() {
+                    return Err(operators_only());
+                }
+                let params = Params::parse(request.body())?.or("run_id", own_run);
+                (JSON, method.call(self.context(sender, setup), params).await?)
+            }
+            (&Method::GET, "/v1/actions") => {
+                let query = request.uri().query().unwrap_or_default();
+                (JSON, self.list_actions(query, sender, &setup.policy).await?)
+            }
+            (&Method::GET | &Method::HEAD, "/healthz") => (JSON, self.health(setup)),
+            (&Method::GET | &Method::HEAD, "/ca.pem") => {
+                ("application/x-pem-file", setup.authority.pem().trim_end().into())
+            }
+            _ => return Err(no_such_operation()),
+        };
+        Ok(respond(StatusCode::OK, content_type, body + "\n"))
+    }
+
+    /// Returns the JSON of `/healthz`. `ok` is always true, and the other fields report trouble.
+    fn health(&self, setup: &Setup) -> String {
+        let config_refused = setup.is_outdated.load(Ordering::Relaxed);
+        let store = match self.store.recent_fault() {
+            None => "ok",
+            Some(StoreError::Full(_)) => "full",
+            Some(StoreError::Replaced(_)) => "replaced",
+            Some(_) => "damaged",
+        };
+        json!({"ok": true, "config_refused": config_refused, "store": store}).to_string()
+    }
+
     fn context(&self, Sender { caller, .. }: Sender, setup: &Setup) -> Context {
         Context {
             store: self.store.clone(),
@@ -111,6 +126,7 @@ impl AgentApi {
         }
     }
 
+    /// Claims a key in the run that the body names, or else in the sender's run.
     async fn claim(
         &self,
         body: &[u8],
@@ -133,35 +149,36 @@ impl AgentApi {
         Ok(json!(reply).to_string())
     }
 
-    async fn actions(
+    /// Returns one page of the actions that the sender may see, as JSON.
+    async fn list_actions(
         &self,
         query: &str,
         Sender { caller, .. }: Sender,
         policy: &Policy,
     ) -> Result<String, Refusal> {
-        let (filter, limit) = read_query(query).ok_or_else(|| {
-            let statuses: Vec<_> = Status::ALL.iter().map(|status| status.wire_name()).collect();
-            let advice = format!("Use run_id, status ({}), limit (1 to {MAX_PAGE}) and after (the last page's `next_after`).", statuses.join(", "));
-            Refusal::bad_request("the query is not valid", advice)
-        })?;
+        let (filter, limit) = parse_actions_query(query).ok_or_else(invalid_query)?;
         if let Some(run) = &filter.run {
             self.runs.check(run.as_str(), caller.as_ref(), policy).await?;
         }
         let (agent, tenant) = caller.map(|caller| (caller.agent, caller.tenant)).unzip();
-        // All of a run that is the agent's own is its to read, wherever those actions went on.
+        // An agent sees only the actions that are now in its own runs. If it names a run, which was
+        // checked above, it sees all of that run's actions, even those that moved to another run.
         let agent = agent.filter(|_| filter.run.is_none());
         let filter =
             Filter { tenant: tenant.or_else(|| policy.bound_tenant.clone()), agent, ..filter };
-        let read =
-            move |it: &Database| actions::page_and_next(&*it.ordered_snapshot()?, &filter, limit);
+        let read = move |database: &Database| {
+            actions::page_and_next(&*database.ordered_snapshot()?, &filter, limit)
+        };
         let (page, next) = self.store.consult(read).await?;
         let page: Vec<Listed> = page.into_iter().map(Into::into).collect();
         Ok(json!({"actions": page, "next_after": next}).to_string())
     }
 }
 
-fn read_query(query: &str) -> Option<(Filter, usize)> {
-    let (mut filter, mut limit) = (Filter::default(), MAX_PAGE);
+/// Returns the filter and the page size, or `None` if any parameter is unknown or invalid.
+fn parse_actions_query(query: &str) -> Option<(Filter, usize)> {
+    let mut filter = Filter::default();
+    let mut limit = MAX_PAGE;
     for (name, value) in form_pairs(query) {
         let value = str::from_utf8(&value).ok()?;
         match name.as_slice() {
@@ -175,6 +192,15 @@ fn read_query(query: &str) -> Option<(Filter, usize)> {
         }
     }
     Some((filter, limit))
+}
+
+fn invalid_query() -> Refusal {
+    let statuses: Vec<_> = Status::ALL.iter().map(|status| status.wire_name()).collect();
+    let advice = format!(
+        "Use run_id, status ({}), limit (1 to {MAX_PAGE}) and after (the last page's `next_after`).",
+        statuses.join(", ")
+    );
+    Refusal::bad_request("the query is not valid", advice)
 }
 
 fn no_such_operation() -> Refusal {

@@ -1,10 +1,17 @@
-//! What the buttons do: each is the command line's operation.
+//! The handlers of the dashboard's buttons. Each runs the same operation as the command line does.
+//!
+//! A form that was understood ends in a redirect with a [`Flash`] message, even if the ledger
+//! declined it. A form that is malformed ends in an error page.
 
+use std::fmt::Display;
 use std::str::FromStr;
 
+use axum::Extension;
+
+use super::fields::FormFields;
+use super::responses::{HandlerResult, not_found, redirect};
 use super::sessions::Flash;
-use super::{Visit, not_found};
-use crate::ledger::operator::approval::{Decide, standing};
+use super::visit::{CurrentVisit, LastSegment, Visit};
 use crate::ledger::operator::resolve::Rejected;
 use crate::model::action::Verdict;
 use crate::model::halt::{HaltKind, Halted, Order};
@@ -12,134 +19,130 @@ use crate::model::ids::Name;
 use crate::model::refusal::Refusal;
 use crate::model::report::MAX_PROSE_BYTES;
 use crate::model::text::WireName;
+use crate::ops::operator::decisions::{self, ApprovalDecision, DecisionError};
 use crate::ops::operator::halts;
 use crate::ops::operator::resolve::{Resolution, resolve};
 use crate::ops::recovery::Error;
-use crate::protocol::path::form_pairs;
 
-const MAX_FIELDS: usize = 32;
-
-/// A form's fields, or a query's.
-pub struct Form(Vec<(String, String)>);
-
-impl Form {
-    pub fn parse(encoded: &str) -> Self {
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim().to_owned();
-        Self(
-            form_pairs(encoded)
-                .take(MAX_FIELDS)
-                .map(|(name, value)| (text(name), text(value)))
-                .collect(),
-        )
-    }
-
-    /// Empty if it is absent.
-    pub fn get(&self, name: &str) -> &str {
-        self.0.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
-    }
-
-    pub fn parsed<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.get(name).parse().ok()
-    }
-
-    /// Where to go afterwards, which is never another site.
-    pub fn back(&self) -> &str {
-        let is_ours = |path: &&str| {
-            path.starts_with('/')
-                && !path.starts_with("//")
-                && path.bytes().all(|b| b.is_ascii_graphic() && b != b'\\')
-        };
-        Some(self.get("back")).filter(is_ours).unwrap_or("/")
-    }
-
-    fn note(&self) -> Option<String> {
-        let note = self.get("note");
-        Some(note[..note.floor_char_boundary(MAX_PROSE_BYTES)].replace('\0', " "))
-            .filter(|it| !it.is_empty())
-    }
+/// `POST /approvals/{id}`: approves or rejects a held request.
+pub async fn decide_approval(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
+    submit(visit, move |visit| record_decision(visit, &id)).await
 }
 
-fn incomplete() -> Refusal {
-    Refusal::bad_request("The form is not complete", "Nothing was changed. Load the page again.")
+/// `POST /actions/{id}`: records whether an action occurred, did not occur or was undone.
+pub async fn resolve_action(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
+    submit(visit, move |visit| record_verdict(visit, &id)).await
 }
 
-pub fn submit(visit: &Visit<'_>, path: &[&str], form: &Form) -> Result<Flash, Refusal> {
-    match *path {
-        ["approvals", id] => decide(visit, id, form),
-        ["actions", id] => give_verdict(visit, id, form),
-        ["halts"] => halt(visit, form),
-        ["verify"] => {
-            visit.chain.begin(&visit.context.store);
-            Ok(Ok("The ledger is being verified.".into()))
-        }
-        _ => Err(not_found("form")),
-    }
+/// `POST /halts`: freezes or thaws a run or an agent.
+pub async fn freeze_or_thaw(visit: CurrentVisit) -> HandlerResult {
+    submit(visit, record_halt).await
 }
 
-fn decide(
-    Visit { context, session, .. }: &Visit<'_>,
-    id: &str,
-    form: &Form,
-) -> Result<Flash, Refusal> {
-    let Some((_, token)) = session.operator else {
-        return Ok(Err("Only an operator can decide this. Log in with your own token.".into()));
-    };
-    let decide = Decide {
-        approval_id: id.parse().map_err(|_| not_found("approval"))?,
-        policy: context.policy.clone(),
-        token,
-        approves: form.parsed("approves").ok_or_else(incomplete)?,
-        note: form.note(),
-    };
-    Ok(match context.store.run_blocking(decide)? {
-        Ok(approval) => Ok(format!("{} {}.", approval.asked.identity, standing(&approval))),
-        Err(why) => Err(format!("Nothing was changed: {why}.")),
+/// `POST /verify`: starts verifying the ledger in the background.
+pub async fn verify_ledger(visit: CurrentVisit) -> HandlerResult {
+    submit(visit, |visit| {
+        visit.dashboard.verifier.start(&visit.context.store);
+        Ok(Flash::Success("The ledger is being verified.".into()))
     })
+    .await
 }
 
-fn give_verdict(
-    Visit { context, session, .. }: &Visit<'_>,
-    id: &str,
-    form: &Form,
-) -> Result<Flash, Refusal> {
-    let verdict = Verdict::from_wire_name(form.get("verdict")).map_err(|_| incomplete())?;
-    let receipt =
-        Some(form.get("external_id")).filter(|it| !it.is_empty() && verdict == Verdict::Occurred);
+/// Answers a POST to a path that has no form.
+pub async fn unknown(visit: CurrentVisit) -> HandlerResult {
+    submit(visit, |_| Err(not_found("form"))).await
+}
+
+/// Runs `operation`, keeps its message for the next page, and sends the browser back.
+async fn submit(
+    Extension(visit): CurrentVisit,
+    operation: impl FnOnce(&Visit) -> Result<Flash, Refusal> + Send + 'static,
+) -> HandlerResult {
+    let response = visit.run_blocking(|visit| {
+        let flash = operation(visit)?;
+        visit.dashboard.sessions.set_flash(&visit.session, flash);
+        Ok(redirect(visit.form.return_path(), None))
+    });
+    Ok(response.await?)
+}
+
+fn record_decision(visit: &Visit, id: &str) -> Result<Flash, Refusal> {
+    let Visit { context, session, form, .. } = visit;
+    let Some(token) = session.operator_token() else {
+        let message = "Only an operator can decide this. Log in with your own token.";
+        return Ok(Flash::Failure(message.into()));
+    };
+    let decision = ApprovalDecision {
+        approval_id: id.parse().map_err(|_| not_found("approval"))?,
+        token,
+        approves: form.parsed("approves").ok_or_else(incomplete_form)?,
+        note: note(form),
+    };
+    match decisions::decide(&context.store, context.policy.clone(), decision) {
+        Ok(approval) => Ok(Flash::Success(format!("{}.", decisions::describe(&approval)))),
+        Err(DecisionError::Declined(why)) => Ok(nothing_changed(why)),
+        Err(DecisionError::Store(error)) => Err(error.into()),
+    }
+}
+
+fn record_verdict(visit: &Visit, id: &str) -> Result<Flash, Refusal> {
+    let Visit { context, session, form, .. } = visit;
+    let verdict = Verdict::from_wire_name(form.get("verdict")).map_err(|_| incomplete_form())?;
+    // All the verdict buttons share one receipt field, but only an action that occurred has a receipt.
+    let receipt = Some(form.get("external_id"))
+        .filter(|receipt| !receipt.is_empty() && verdict == Verdict::Occurred);
     let Ok(receipt) = receipt.map(Name::from_str).transpose() else {
-        return Ok(Err(
-            "Nothing was changed: a receipt is one line, of 1,024 bytes at most.".into()
-        ));
+        return Ok(nothing_changed("a receipt is one line, of 1,024 bytes at most"));
     };
     let resolution = Resolution {
         action_id: id.parse().map_err(|_| not_found("action"))?,
         verdict,
-        attempt: Some(form.parsed("attempt").ok_or_else(incomplete)?),
+        attempt: Some(form.parsed("attempt").ok_or_else(incomplete_form)?),
         force: !form.get("force").is_empty(),
-        external_id: receipt.map(|it| it.to_string()),
-        note: form.note(),
-        operator: session.name(),
+        external_id: receipt.as_ref().map(Name::to_string),
+        note: note(form),
+        operator: session.operator_name(),
     };
     Ok(match resolve(&context.store, resolution)? {
-        Ok(action) => Ok(format!("{} is now {}.", action.identity, action.status)),
+        Ok(action) => Flash::Success(format!("{} is now {}.", action.identity, action.status)),
         Err(why @ Rejected::TooEarly(_)) => {
-            Err(format!("Nothing was changed: {why}, or tick that you are certain."))
+            nothing_changed(format!("{why}, or tick that you are certain"))
         }
-        Err(why) => Err(format!("Nothing was changed: {why}.")),
+        Err(why) => nothing_changed(why),
     })
 }
 
-fn halt(Visit { context, session, .. }: &Visit<'_>, form: &Form) -> Result<Flash, Refusal> {
-    let target = form
-        .parsed("agent")
-        .map(Halted::Agent)
-        .or(form.parsed("run_id").map(Halted::Run))
-        .ok_or_else(incomplete)?;
-    let kind = form.parsed::<bool>("freezes").ok_or_else(incomplete)?.then_some(HaltKind::Frozen);
-    let order =
-        Order { target: target.clone(), with: None, reason: form.note(), operator: session.name() };
-    match halts::rule(&context.store, order, kind) {
-        Ok(_) => Ok(Ok(format!("{} {target}.", if kind.is_some() { "Froze" } else { "Thawed" }))),
-        Err(Error::Refused(why)) => Ok(Err(format!("Nothing was changed: {why}."))),
+fn record_halt(visit: &Visit) -> Result<Flash, Refusal> {
+    let Visit { context, session, form, .. } = visit;
+    let agent = form.parsed("agent").map(Halted::Agent);
+    let run = form.parsed("run_id").map(Halted::Run);
+    let target = agent.or(run).ok_or_else(incomplete_form)?;
+    let freezes: bool = form.parsed("freezes").ok_or_else(incomplete_form)?;
+    let order = Order {
+        target: target.clone(),
+        with: None,
+        reason: note(form),
+        operator: session.operator_name(),
+    };
+    match halts::rule(&context.store, order, freezes.then_some(HaltKind::Frozen)) {
+        Ok(_) if freezes => Ok(Flash::Success(format!("Froze {target}."))),
+        Ok(_) => Ok(Flash::Success(format!("Thawed {target}."))),
+        Err(Error::Refused(why)) => Ok(nothing_changed(why)),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Returns the person's note for the log, cut to the length that the log allows and without NULs.
+fn note(form: &FormFields) -> Option<String> {
+    let note = form.get("note");
+    let note = &note[..note.floor_char_boundary(MAX_PROSE_BYTES)];
+    (!note.is_empty()).then(|| note.replace('\0', " "))
+}
+
+fn nothing_changed(why: impl Display) -> Flash {
+    Flash::Failure(format!("Nothing was changed: {why}."))
+}
+
+fn incomplete_form() -> Refusal {
+    Refusal::bad_request("The form is not complete", "Nothing was changed. Load the page again.")
 }

@@ -1,17 +1,33 @@
-//! What is around every page, and the two pages that need no login.
+//! The frame around every page, and the two pages that need no login: the login and error pages.
 
 use maud::{DOCTYPE, Markup, html};
+use strum::{Display, VariantArray};
 
-use super::Visit;
-use super::parts::{form, text};
+use super::components::{form, text};
+use super::sessions::Flash;
+use super::visit::Visit;
 
-const SECTIONS: [(&str, &str); 5] = [
-    ("/", "Overview"),
-    ("/actions", "Actions"),
-    ("/runs", "Runs"),
-    ("/refusals", "Refusals"),
-    ("/log", "Log"),
-];
+/// An entry of the navigation bar. The variant's name is its label.
+#[derive(Clone, Copy, PartialEq, Eq, Display, VariantArray)]
+pub enum NavSection {
+    Overview,
+    Actions,
+    Runs,
+    Refusals,
+    Log,
+}
+
+impl NavSection {
+    fn path(self) -> &'static str {
+        match self {
+            Self::Overview => "/",
+            Self::Actions => "/actions",
+            Self::Runs => "/runs",
+            Self::Refusals => "/refusals",
+            Self::Log => "/log",
+        }
+    }
+}
 
 fn document(title: &str, body: Markup) -> Markup {
     html! {
@@ -35,10 +51,13 @@ fn brand() -> Markup {
     html! { a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; "continuum" } }
 }
 
-/// `waiting` is how many things need a person.
+/// Puts the navigation bar and the flash message around a page's content.
+///
+/// `waiting` is the number of things that need a person. It is shown in the bar and the tab's title.
 pub fn page(
-    visit: &Visit<'_>,
-    (section, title): (&str, &str),
+    visit: &Visit,
+    current: NavSection,
+    title: &str,
     waiting: usize,
     content: Markup,
 ) -> Markup {
@@ -48,15 +67,15 @@ pub fn page(
         header.top {
             (brand())
             nav #sections data-live aria-label="Sections" {
-                @for (path, name) in SECTIONS {
-                    a href=(path) aria-current=[(path == section).then_some("page")] {
-                        (name)
-                        @if path == "/" && waiting > 0 { span.count aria-label={ (waiting) " waiting" } { (waiting) } }
+                @for &section in NavSection::VARIANTS {
+                    a href=(section.path()) aria-current=[(section == current).then_some("page")] {
+                        (section)
+                        @if section == NavSection::Overview && waiting > 0 { span.count aria-label={ (waiting) " waiting" } { (waiting) } }
                     }
                 }
             }
             div.who {
-                @match visit.session.name() {
+                @match visit.session.operator_name() {
                     Some(name) => span { (text(name)) },
                     None => @if !visit.context.policy.operators.is_empty() { a href="/login" { "Log in by name" } },
                 }
@@ -66,8 +85,8 @@ pub fn page(
         main #main {
             p #offline .flash.bad role="status" hidden { "This page has lost touch, and may be out of date. Load it again." }
             @match &visit.session.flash {
-                Some(Ok(words)) => p.flash.good role="status" { (text(words)) },
-                Some(Err(words)) => p.flash.bad role="alert" { (text(words)) },
+                Some(Flash::Success(words)) => p.flash.good role="status" { (text(words)) },
+                Some(Flash::Failure(words)) => p.flash.bad role="alert" { (text(words)) },
                 None => {}
             }
             (content)
@@ -76,16 +95,17 @@ pub fn page(
     document(&title, body)
 }
 
-pub fn login(back: &str, was_refused: bool) -> Markup {
+/// Renders the form that asks for a token. After logging in, the person is sent to `return_path`.
+pub fn login_page(return_path: &str, was_token_refused: bool) -> Markup {
     let body = html! {
         main.door {
             (brand())
             form.card method="post" action="/login" {
                 h1 { "Log in" }
-                @if was_refused { p.flash.bad role="alert" { "That is neither an operator's token nor the link's." } }
+                @if was_token_refused { p.flash.bad role="alert" { "That is neither an operator's token nor the link's." } }
                 label for="token" { "Your operator token" }
                 input #token type="password" name="token" autocomplete="current-password" required autofocus;
-                input type="hidden" name="back" value=(back);
+                input type="hidden" name="back" value=(return_path);
                 button.primary { "Log in" }
                 p.faint { "On this machine, you can also follow the link that the dashboard printed when it started." }
             }
@@ -94,7 +114,8 @@ pub fn login(back: &str, was_refused: bool) -> Markup {
     document("Log in", body)
 }
 
-pub fn trouble(message: &str) -> Markup {
+/// Renders the page that says why a request failed.
+pub fn error_page(message: &str) -> Markup {
     let body = html! {
         main.door {
             (brand())

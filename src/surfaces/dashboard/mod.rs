@@ -1,179 +1,122 @@
-//! The dashboard: pages made on the server, with no build step and nothing fetched from outside.
-//! All that agents wrote goes through [`parts::text`], and maud escapes it.
+//! The dashboard: web pages on which operators watch the ledger and make their decisions.
+//!
+//! Pages are rendered on the server with maud. There is no build step, and nothing is fetched from
+//! another site. Text that an agent wrote is untrusted, and must go through [`components::text`].
+//!
+//! Start at [`routes`], which lists every route and the guards in front of it.
 
-mod chain;
+mod components;
+mod fields;
 mod forms;
-mod guard;
+mod guards;
 mod layout;
-mod newest;
+mod login;
 mod pages;
-mod parts;
+mod paging;
+mod responses;
+mod routes;
 mod sessions;
+mod verifier;
+mod visit;
 
+use std::future::ready;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use forms::Form;
-use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use hyper::body::Incoming;
-use percent_encoding::percent_decode_str;
-use sessions::{Session, Sessions};
+use axum::Router;
+use axum::extract::Request;
+use axum::response::Response;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
 
-use super::http_server::{self, respond, status_of};
-use crate::gateway::Setup;
-use crate::model::refusal::{Code, Refusal};
+use self::sessions::Sessions;
+use self::verifier::BackgroundVerifier;
+use super::api::call_target::{Opener, open};
+use super::http_server::serve_router;
+use crate::gateway::Monitor;
+use crate::model::refusal::Refusal;
 use crate::ops::agent::calls::{CallerKind, Context};
 use crate::store::Store;
 
-const MAX_FORM_BYTES: usize = 64 * 1024;
-const ASSETS: [(&str, &str, &str); 3] = [
-    ("/assets/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
-    ("/assets/live.js", "text/javascript; charset=utf-8", include_str!("assets/live.js")),
-    ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-];
+/// Returns the store and the config as they are now. The dashboard calls this for each request, so
+/// that an edit of the config takes effect without a restart.
+type ContextSource = Arc<dyn Fn() -> BoxFuture<'static, Result<Context, Refusal>> + Send + Sync>;
 
+/// What the dashboard remembers between requests. Clones share it.
+#[derive(Clone)]
 pub struct Dashboard {
     sessions: Arc<Sessions>,
-    chain: Arc<chain::Checks>,
-}
-
-/// One request of someone who is logged in.
-struct Visit<'a> {
-    context: &'a Context,
-    session: Session,
-    chain: Arc<chain::Checks>,
-    /// The path and query, to come back to after a form.
-    here: String,
-    query: Form,
+    verifier: Arc<BackgroundVerifier>,
 }
 
 impl Dashboard {
-    /// On loopback, it also gives the token of its login link.
+    /// Creates the dashboard that will listen on `address`. If that is a loopback address, this
+    /// also returns the token for a login link, with which a person needs no operator's token.
     pub fn new(address: SocketAddr) -> Result<(Self, Option<String>), getrandom::Error> {
-        let link = address.ip().is_loopback().then(sessions::random).transpose()?;
-        let sessions = Arc::new(Sessions::new(address.port(), link.as_deref()));
-        Ok((Self { sessions, chain: Arc::default() }, link))
+        let link_token = address.ip().is_loopback().then(sessions::random_secret).transpose()?;
+        let sessions = Arc::new(Sessions::new(address.port(), link_token.as_deref()));
+        Ok((Self { sessions, verifier: Arc::default() }, link_token))
     }
 
-    pub async fn answer(
-        &self,
-        request: Request<Incoming>,
-        context: Result<Context, Refusal>,
-    ) -> Response<Bytes> {
-        let (head, body) = request.into_parts();
-        let mut response = self.route(head, body, context).await.unwrap_or_else(|refusal| {
-            html(status_of(&refusal), layout::trouble(&refusal.message()))
-        });
-        guard::harden(response.headers_mut());
+    /// Serves the dashboard on a port of its own, until this future is dropped.
+    #[expect(dead_code, reason = "`continuum dashboard` still calls `answer`")]
+    pub async fn serve(self, listener: TcpListener, opener: Opener) {
+        let contexts = move || {
+            let opener = opener.clone();
+            async move { open(&opener).await }.boxed()
+        };
+        serve_router(listener, routes::router(self, Arc::new(contexts))).await
+    }
+
+    /// Answers one request with a context that is already open. Prefer [`Self::serve`].
+    pub async fn answer(&self, request: Request, context: Result<Context, Refusal>) -> Response {
+        let contexts =
+            move || ready(context.as_ref().map(as_person).map_err(Refusal::clone)).boxed();
+        let router = routes::router(self.clone(), Arc::new(contexts));
+        let Ok(response) = TowerToHyperService::new(router).call(request).await;
         response
     }
-
-    async fn route(
-        &self,
-        head: Parts,
-        body: Incoming,
-        context: Result<Context, Refusal>,
-    ) -> Result<Response<Bytes>, Refusal> {
-        let form =
-            Form::parse(&String::from_utf8_lossy(&http_server::read(body, MAX_FORM_BYTES).await?));
-        if let Some((_, content_type, content)) =
-            ASSETS.iter().find(|(path, ..)| *path == head.uri.path())
-        {
-            return Ok(respond(StatusCode::OK, content_type, *content));
-        }
-        // Whoever asks is not known yet, so the cause is not for them.
-        let context = context.map_err(|_| {
-            Refusal::new(
-                Code::StoreUnavailable,
-                "The config or the ledger cannot be read",
-                "Run `continuum doctor`.",
-            )
-        })?;
-        let is_https = guard::check(&head, &context.policy)?;
-        let query = Form::parse(head.uri.query().unwrap_or_default());
-        let here = head.uri.path_and_query().map_or("/", |it| it.as_str()).to_owned();
-        let is_post = head.method == Method::POST;
-        if head.uri.path() == "/login" {
-            let cookie = match is_post {
-                true => self.sessions.log_in(form.get("token"), &context.policy, is_https),
-                false => self.sessions.follow_link(query.get("token"), is_https),
-            };
-            let is_attempt = is_post || !query.get("token").is_empty();
-            let refused = || html(StatusCode::UNAUTHORIZED, layout::login(form.back(), is_attempt));
-            return Ok(cookie.map_or_else(refused, |cookie| redirect(form.back(), Some(cookie))));
-        }
-        let Some(session) = self.sessions.find(&head, &context.policy) else {
-            return Ok(html(
-                StatusCode::UNAUTHORIZED,
-                layout::login(if is_post { form.back() } else { &here }, false),
-            ));
-        };
-        if is_post {
-            session.check_csrf(form.get("csrf"))?;
-            if head.uri.path() == "/logout" {
-                return Ok(redirect("/", Some(self.sessions.log_out(&session))));
-            }
-        }
-
-        let (sessions, chain) = (self.sessions.clone(), self.chain.clone());
-        let work = move |context: &Context| {
-            let segments = head.uri.path().split('/').filter(|it| !it.is_empty());
-            let segments =
-                Vec::from_iter(segments.map(|it| percent_decode_str(it).decode_utf8_lossy()));
-            let path = Vec::from_iter(segments.iter().map(AsRef::as_ref));
-            let visit = Visit { context, session, chain, here, query };
-            if !is_post {
-                return Ok(html(StatusCode::OK, pages::show(&visit, &path)?));
-            }
-            sessions.flash(&visit.session, forms::submit(&visit, &path, &form)?);
-            Ok(redirect(form.back(), None))
-        };
-        Context { seat: CallerKind::Person, ..context }.work(work).await
-    }
 }
 
-fn html(status: StatusCode, page: maud::Markup) -> Response<Bytes> {
-    respond(status, "text/html; charset=utf-8", page.into_string())
-}
-
-fn redirect(to: &str, cookie: Option<HeaderValue>) -> Response<Bytes> {
-    let mut response = respond(StatusCode::SEE_OTHER, "text/plain", "");
-    let headers = response.headers_mut();
-    headers.insert(
-        header::LOCATION,
-        HeaderValue::try_from(to).unwrap_or(HeaderValue::from_static("/")),
-    );
-    headers.extend(cookie.map(|cookie| (header::SET_COOKIE, cookie)));
-    response
-}
-
-fn not_found(what: &str) -> Refusal {
-    Refusal::new(Code::NotFound, format!("There is no such {what}."), "")
-}
-
-/// The dashboard on a gateway's admin port.
+/// The dashboard as a gateway serves it on its admin port, with the gateway's own store.
 pub struct OnGateway {
     pub dashboard: Dashboard,
     pub store: Arc<Store>,
+    /// How the commands that pages suggest begin, such as `continuum`.
     pub program: String,
 }
 
 impl OnGateway {
-    pub fn answer<'a>(
-        &'a self,
-        request: Request<Incoming>,
-        setup: &'a Setup,
-    ) -> Pin<Box<dyn Future<Output = Response<Bytes>> + Send + 'a>> {
-        let context = Context {
-            store: self.store.clone(),
-            policy: setup.policy.clone(),
-            workspace: setup.workspace.clone(),
-            program: self.program.clone(),
-            seat: CallerKind::Person,
+    /// Builds the dashboard's router, which gets the config that is in force from `monitor`.
+    pub(super) fn router(&self, monitor: Monitor) -> Router {
+        let store = self.store.clone();
+        let program = self.program.clone();
+        let contexts = move || {
+            let setup = monitor.setup();
+            let context = Context {
+                store: store.clone(),
+                policy: setup.policy.clone(),
+                workspace: setup.workspace.clone(),
+                program: program.clone(),
+                seat: CallerKind::Person,
+            };
+            ready(Ok(context)).boxed()
         };
-        Box::pin(self.dashboard.answer(request, Ok(context)))
+        routes::router(self.dashboard.clone(), Arc::new(contexts))
+    }
+}
+
+/// Copies a context, with a person as its caller. People have their own limit on concurrent calls,
+/// so that a busy agent cannot keep them out.
+fn as_person(context: &Context) -> Context {
+    Context {
+        store: context.store.clone(),
+        policy: context.policy.clone(),
+        workspace: context.workspace.clone(),
+        program: context.program.clone(),
+        seat: CallerKind::Person,
     }
 }

@@ -1,4 +1,6 @@
-//! The agent's calls as MCP tools, over stdio.
+//! The MCP server that `continuum mcp` runs. It offers the agent's calls as tools, over stdio.
+//!
+//! The rmcp crate speaks the protocol. The call `resume` is the tool `continuum_resume`, and so on.
 
 mod transport;
 
@@ -9,8 +11,9 @@ use rmcp::model::{
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use transport::{Given, Stdio};
+use tokio::task::JoinError;
 
+use self::transport::{CallExtras, StdioTransport};
 use super::api::call_target::CallTarget;
 use crate::model::refusal::Refusal;
 use crate::model::text::clipped;
@@ -18,58 +21,75 @@ use crate::ops::agent::calls::{Method, Params, TOOLS};
 use crate::policy::access::agents::Token;
 use crate::policy::access::call_permissions::{McpClearance, Reach};
 
-const PREFIX: &str = "continuum_";
+const TOOL_PREFIX: &str = "continuum_";
+/// The text that a client gives its model, to say how the tools are meant to be used.
 const INSTRUCTIONS: &str = "continuum keeps a ledger of your work, so that nothing is repeated after an \
     interruption. Call continuum_resume first. Before any side effect call continuum_intercept_action, and \
     perform it only if `proceed` is true. Record progress as you go.";
 
+/// Why the server stopped before its input ended.
+#[derive(Debug, thiserror::Error)]
+pub enum McpError {
+    #[error(transparent)]
+    Handshake(Box<ServerInitializeError>),
+    #[error(transparent)]
+    Crashed(#[from] JoinError),
+}
+
+/// An MCP server for the one client that started this process.
 pub struct Server {
     pub desk: CallTarget,
+    /// Decides which clients may make which calls.
     pub clearance: McpClearance,
 }
 
 impl Server {
-    /// Until stdin ends.
-    pub async fn run(self) -> Result<(), String> {
-        match self.serve(Stdio::open()).await {
-            Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
-            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-            Err(error) => Err(error.to_string()),
-        }
+    /// Serves the client until stdin ends.
+    pub async fn run(self) -> Result<(), McpError> {
+        let running = match self.serve(StdioTransport::open()).await {
+            Ok(running) => running,
+            Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
+            Err(error) => return Err(McpError::Handshake(Box::new(error))),
+        };
+        running.waiting().await?;
+        Ok(())
     }
 
+    /// Returns the calls that are offered as tools. In slim mode, those are only the ones that read.
     fn offered(&self) -> impl Iterator<Item = &'static Method> {
         TOOLS.iter().filter(|method| !self.clearance.is_slim || method.reach == Reach::Reads)
     }
 
+    /// Checks that the client may make this call, makes it, and returns the JSON of its result.
     async fn call(
         &self,
         method: &'static Method,
         context: &RequestContext<RoleServer>,
     ) -> Result<String, Refusal> {
-        let given = context.extensions.get::<Given>();
-        let client = context.client_info().map(|it| it.name).unwrap_or_default();
-        let token = auth_token(&context.meta).or(given.and_then(|it| it.session_token));
-        self.clearance.check(method.reach, &clipped(&client, 128), token)?;
-        self.desk
-            .call(method, Params::parse(given.map_or("", |it| &it.arguments).as_bytes())?)
-            .await
+        let extras = context.extensions.get::<CallExtras>();
+        let client_name = context.client_info().map(|client| client.name).unwrap_or_default();
+        let token = auth_token(&context.meta).or(extras.and_then(|extras| extras.session_token));
+        self.clearance.check(method.reach, &clipped(&client_name, 128), token)?;
+        let arguments = extras.map_or("", |extras| &extras.raw_arguments);
+        self.desk.call(method, Params::parse(arguments.as_bytes())?).await
     }
 }
 
+/// Returns the token in a request's `_meta.authToken`.
 fn auth_token(meta: &RequestMetaObject) -> Option<Token> {
     Token::of(meta.get("authToken")?.as_str()?.as_bytes())
 }
 
+/// Describes one call as an MCP tool.
 fn tool(method: &Method) -> Tool {
-    let (about, schema) = method.params_schema();
+    let (description, schema) = method.params_schema();
     let hints = ToolAnnotations::new()
         .read_only(method.reach == Reach::Reads)
         .destructive(false)
         .open_world(false);
     Tool::new(
-        format!("{PREFIX}{}", method.name),
-        about,
+        format!("{TOOL_PREFIX}{}", method.name),
+        description,
         schema.as_object().cloned().unwrap_or_default(),
     )
     .with_annotations(hints)
@@ -95,8 +115,9 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let method =
-            self.offered().find(|method| request.name.strip_prefix(PREFIX) == Some(method.name));
+        let method = self
+            .offered()
+            .find(|method| request.name.strip_prefix(TOOL_PREFIX) == Some(method.name));
         let method = method.ok_or_else(|| {
             ErrorData::invalid_params(
                 format!("Unknown tool: {}", clipped(&request.name, 128)),

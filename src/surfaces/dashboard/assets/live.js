@@ -1,11 +1,16 @@
 // @ts-check
-// Keeps a page current. Every page also works without it.
+// Keeps a dashboard page up to date by fetching it again every few seconds. Every page also works
+// without this script.
+//
+// An element marked `data-live` is replaced by the element with the same id in the fresh page. An
+// element marked `data-keyed` is a list of cards, which are updated one by one.
 
 const PAUSE_MS = 2000;
 const MAX_WAIT_MS = 15000;
 
 /**
- * Whether a person is at it, so that replacing it would lose their place or their words.
+ * Returns whether the person has focused, selected or filled in anything inside an element.
+ * Replacing the element would then lose their place or their input.
  * @param {Element} element
  * @returns {boolean}
  */
@@ -21,7 +26,9 @@ function isInUse(element) {
 }
 
 /**
- * No card moves or leaves, or a click that was meant for one could land on the next.
+ * Updates a list of cards from its fresh copy. No card is moved or removed, because a click that was
+ * meant for one card could then land on the next. A card that is gone from the fresh copy is disabled
+ * where it stands, and new cards are added at the end.
  * @param {Element} list
  * @param {Element} fresh
  */
@@ -48,7 +55,10 @@ function updateCards(list, fresh) {
   list.append(...cards.values());
 }
 
-/** @returns {Promise<void>} */
+/**
+ * Fetches this page again, and updates its live parts. Rejects if the page cannot be fetched.
+ * @returns {Promise<void>}
+ */
 async function refresh() {
   const signal = AbortSignal.timeout(MAX_WAIT_MS);
   const response = await fetch(location.href, { headers: { "Continuum-Live": "1" }, signal });
@@ -67,6 +77,7 @@ async function refresh() {
   }
 }
 
+// The "/" key moves to the search box.
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
   if (event.key === "/" && search && !(event.target instanceof HTMLInputElement)) {
@@ -75,6 +86,7 @@ addEventListener("keydown", (event) => {
   }
 });
 
+// A page with no live parts is never refreshed, and a hidden tab is refreshed less often.
 while (document.querySelector("main [data-live], main [data-keyed]")) {
   await new Promise((resolve) => setTimeout(resolve, document.hidden ? PAUSE_MS * 5 : PAUSE_MS));
   const isCurrent = await refresh().then(

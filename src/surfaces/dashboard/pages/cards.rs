@@ -1,4 +1,7 @@
-//! The things that a person decides, each with its buttons.
+//! The cards on which a person decides something: an approval, an action in doubt, or a freeze.
+//!
+//! A card's `data-version` changes whenever its content does, which tells `live.js` to replace it.
+//! Which buttons a card shows is only a convenience, since the ledger checks every decision itself.
 
 use maud::{Markup, html};
 
@@ -12,35 +15,34 @@ use crate::model::ids::{Identity, Tenant};
 use crate::model::time::Timestamp;
 use crate::ops::operator::approvals;
 use crate::store::Snapshot;
-use crate::surfaces::dashboard::Visit;
-use crate::surfaces::dashboard::parts::{action_link, badge, form, run_link, text, when};
+use crate::surfaces::dashboard::components::{
+    action_link, badge, form, relative_time, run_link, text,
+};
+use crate::surfaces::dashboard::visit::Visit;
 
 fn title(Identity { action_type, key, .. }: &Identity) -> Markup {
     html! { span.kind { (text(action_type)) } " " code { (text(key)) } }
 }
 
-fn tenant(identity: &Identity) -> Markup {
+/// Names the tenant, unless it is the default one.
+fn tenant_suffix(identity: &Identity) -> Markup {
     html! { @if identity.tenant != Tenant::default() { " · tenant " (text(&identity.tenant)) } }
 }
 
-fn note() -> Markup {
+fn note_field() -> Markup {
     html! { input type="text" name="note" maxlength="1000" autocomplete="off" placeholder="Note for the log" aria-label="Note for the log"; }
 }
 
-pub fn approval(
-    visit: &Visit<'_>,
-    snapshot: &Snapshot,
-    approval: &Approval,
-) -> StoreResult<Markup> {
-    let (asked, status, now) = (&approval.asked, approval.status(), snapshot.now());
-    let operator = visit
-        .session
-        .operator
-        .as_ref()
-        .and_then(|(_, token)| visit.context.policy.operator(*token));
-    let has_role = operator.is_some_and(|it| !it.roles_among(&asked.roles).is_empty());
-    let has_voted =
-        operator.is_some_and(|it| approval.votes.iter().any(|vote| vote.operator == it.name));
+/// Renders a held request: what it would send, who has approved it, and the buttons to decide it.
+pub fn approval(visit: &Visit, snapshot: &Snapshot, approval: &Approval) -> StoreResult<Markup> {
+    let asked = &approval.asked;
+    let status = approval.status();
+    let now = snapshot.now();
+    let token = visit.session.operator_token();
+    let operator = token.and_then(|token| visit.context.policy.operator(token));
+    let has_role = operator.is_some_and(|operator| !operator.roles_among(&asked.roles).is_empty());
+    let has_voted = operator
+        .is_some_and(|operator| approval.votes.iter().any(|vote| vote.operator == operator.name));
     let preview = approvals::preview(snapshot, approval)?;
     Ok(html! {
         article.card.approval id=(asked.approval_id) data-version={ (status) (approval.votes.len()) } {
@@ -51,11 +53,11 @@ pub fn approval(
             p.faint.meta {
                 "Run " (run_link(&approval.run_id))
                 @if let Some(agent) = &approval.agent { " · agent " (text(agent)) }
-                (tenant(&asked.identity))
-                " · asked " (when(approval.requested_at, now)) " · expires " (when(asked.expires_at, now))
+                (tenant_suffix(&asked.identity))
+                " · asked " (relative_time(approval.requested_at, now)) " · expires " (relative_time(asked.expires_at, now))
             }
             @match (&preview, status) {
-                (Some(preview), _) => (request(preview)),
+                (Some(preview), _) => (request_preview(preview)),
                 (None, ApprovalStatus::Pending) => p.flash.bad { "The request is not in the store as it was kept. Reject it." },
                 (None, _) => p { "It " (text(standing(approval))) "." },
             }
@@ -72,7 +74,7 @@ pub fn approval(
             }
             @if has_role && status != ApprovalStatus::Rejected {
                 (form(visit, &format!("/approvals/{}", asked.approval_id), html! { div.controls {
-                    (note())
+                    (note_field())
                     @if preview.is_some() && !has_voted { button.primary name="approves" value="true" { "Approve" } }
                     button.danger name="approves" value="false" { "Reject" }
                 } }))
@@ -86,7 +88,7 @@ pub fn approval(
     })
 }
 
-fn request(Preview { method, url, fields, omissions }: &Preview) -> Markup {
+fn request_preview(Preview { method, url, fields, omissions }: &Preview) -> Markup {
     html! {
         div.request {
             p { strong { (text(method)) } " " (text(url)) }
@@ -100,22 +102,27 @@ fn request(Preview { method, url, fields, omissions }: &Preview) -> Markup {
     }
 }
 
-pub fn unknown(visit: &Visit<'_>, now: Timestamp, action: &Action) -> Markup {
-    let is_quiet = action.quiet_at.is_none_or(|at| at < now);
+/// Renders an action whose outcome is unknown, with the form to resolve it.
+pub fn unknown_action(visit: &Visit, now: Timestamp, action: &Action) -> Markup {
+    // Until `quiet_at`, the request could still take effect, and the form has an extra checkbox.
+    let is_quiet = action.quiet_at.is_none_or(|quiet_at| quiet_at < now);
     html! {
         article.card.doubt id=(action.id) data-version={ (action.version) (is_quiet) } {
             header { h2 { (action_link(action.id, title(&action.identity))) } (badge(action.status)) }
             p.faint.meta {
-                "Run " (run_link(&action.run_id)) (tenant(&action.identity))
-                " · attempt " (action.attempt) " · " (when(action.updated_at, now))
+                "Run " (run_link(&action.run_id)) (tenant_suffix(&action.identity))
+                " · attempt " (action.attempt) " · " (relative_time(action.updated_at, now))
             }
-            (verdicts(visit, now, action))
+            (verdict_form(visit, now, action))
         }
     }
 }
 
-/// Whichever `continuum resolve` would take.
-pub fn verdicts(visit: &Visit<'_>, now: Timestamp, action: &Action) -> Markup {
+/// Renders a button for each verdict that `continuum resolve` would accept for this action.
+///
+/// An action in doubt takes any verdict. A completed action can only be marked as undone. For any
+/// other action the result is empty.
+pub fn verdict_form(visit: &Visit, now: Timestamp, action: &Action) -> Markup {
     let is_open = action.is_in_doubt() || action.is_at_tool();
     let content = html! {
         input type="hidden" name="attempt" value=(action.attempt);
@@ -125,10 +132,10 @@ pub fn verdicts(visit: &Visit<'_>, now: Timestamp, action: &Action) -> Markup {
                 @if action.is_at_tool() { "its tool call has not been heard of" } @else { (why_in_doubt(action)) }
                 ". Look at the other system, then say what you found."
             }
-            @if let Some(quiet_at) = action.quiet_at.filter(|at| now <= *at) {
+            @if let Some(quiet_at) = action.quiet_at.filter(|quiet_at| now <= *quiet_at) {
                 label.check {
                     input type="checkbox" name="force";
-                    span { "It could still happen (that ends " (when(quiet_at, now)) "), but I am certain that it will not." }
+                    span { "It could still happen (that ends " (relative_time(quiet_at, now)) "), but I am certain that it will not." }
                 }
             }
         } @else {
@@ -136,7 +143,7 @@ pub fn verdicts(visit: &Visit<'_>, now: Timestamp, action: &Action) -> Markup {
         }
         div.controls {
             @if is_open { input type="text" name="external_id" autocomplete="off" placeholder="Receipt, if any" aria-label="Receipt, if any"; }
-            (note())
+            (note_field())
         }
         div.controls {
             @if is_open {
@@ -149,19 +156,22 @@ pub fn verdicts(visit: &Visit<'_>, now: Timestamp, action: &Action) -> Markup {
     html! { @if is_open || action.status == Status::Completed { (form(visit, &format!("/actions/{}", action.id), content)) } }
 }
 
-pub fn halt_button(visit: &Visit<'_>, target: &Halted, freezes: bool) -> Markup {
-    let (name, value, what) = match target {
+/// Renders a button that freezes a run or an agent, or that thaws it if `freezes` is false.
+pub fn halt_button(visit: &Visit, target: &Halted, freezes: bool) -> Markup {
+    let (field, value, noun) = match target {
         Halted::Run(run) => ("run_id", run.as_str(), "run"),
         Halted::Agent(agent) => ("agent", agent.as_str(), "agent"),
     };
     let content = html! {
-        input type="hidden" name=(name) value=(value);
-        button name="freezes" value=(freezes) { @if freezes { "Freeze the " } @else { "Thaw the " } (what) }
+        input type="hidden" name=(field) value=(value);
+        button name="freezes" value=(freezes) { @if freezes { "Freeze the " } @else { "Thaw the " } (noun) }
     };
     form(visit, "/halts", content)
 }
 
-pub fn halt(visit: &Visit<'_>, now: Timestamp, Halt { kind, order, since }: &Halt) -> Markup {
+/// Renders a freeze or a revocation. Only a freeze that was ordered for this very target, and not
+/// along with an ancestor, has a button to thaw it.
+pub fn halt(visit: &Visit, now: Timestamp, Halt { kind, order, since }: &Halt) -> Markup {
     html! {
         div.card.strip {
             (badge(kind))
@@ -172,7 +182,7 @@ pub fn halt(visit: &Visit<'_>, now: Timestamp, Halt { kind, order, since }: &Hal
                 }
                 @if let Some(ancestor) = &order.with { ", with " (run_link(ancestor)) }
                 @if let Some(reason) = &order.reason { ": " (text(reason)) }
-                span.faint { " · " (when(*since, now)) @if let Some(name) = &order.operator { ", by " (text(name)) } }
+                span.faint { " · " (relative_time(*since, now)) @if let Some(name) = &order.operator { ", by " (text(name)) } }
             }
             @if *kind == HaltKind::Frozen && order.with.is_none() { (halt_button(visit, &order.target, false)) }
         }

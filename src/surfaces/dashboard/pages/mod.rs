@@ -1,4 +1,4 @@
-//! The pages. Each is made from one snapshot.
+//! The handlers of the dashboard's pages. Each page is rendered from one snapshot of the ledger.
 
 mod actions;
 mod cards;
@@ -8,24 +8,90 @@ mod overview;
 mod refusals;
 mod runs;
 
+use axum::Extension;
+use http::StatusCode;
 use maud::Markup;
 
-use super::{Visit, layout, not_found};
+use self::overview::Backlog;
+use super::layout::{self, NavSection};
+use super::responses::{HandlerResult, html_response, not_found};
+use super::visit::{CurrentVisit, LastSegment, Visit};
 use crate::model::refusal::Refusal;
+use crate::store::Snapshot;
 
-pub fn show(visit: &Visit<'_>, path: &[&str]) -> Result<Markup, Refusal> {
-    let snapshot = &*visit.context.snapshot()?;
-    let waiting = overview::Waiting::read(visit, snapshot)?;
-    let (heading, content) = match *path {
-        [] => (("/", "Overview"), overview::page(visit, snapshot, &waiting)?),
-        ["approvals", id] => (("/", "Approval"), overview::approval(visit, snapshot, id)?),
-        ["actions"] => (("/actions", "Actions"), actions::list(visit, snapshot)?),
-        ["actions", id] => (("/actions", "Action"), actions::one(visit, snapshot, id)?),
-        ["runs"] => (("/runs", "Runs"), runs::list(visit, snapshot)?),
-        ["runs", name] => (("/runs", "Run"), runs::one(visit, snapshot, name)?),
-        ["refusals"] => (("/refusals", "Refusals"), refusals::page(visit, snapshot)?),
-        ["log"] => (("/log", "Log"), log::page(visit, snapshot)?),
-        _ => return Err(not_found("page")),
-    };
-    Ok(layout::page(visit, heading, waiting.count(), content))
+/// `GET /`: what needs a person, and the live traffic.
+pub async fn overview(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Overview, "Overview", overview::page).await
+}
+
+/// `GET /approvals/{id}`: one held request. Notifications link here.
+pub async fn approval(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
+    show(visit, NavSection::Overview, "Approval", move |visit, snapshot, _| {
+        overview::approval_page(visit, snapshot, &id)
+    })
+    .await
+}
+
+/// `GET /actions`: the actions, newest first.
+pub async fn action_list(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Actions, "Actions", |visit, snapshot, _| {
+        actions::list_page(visit, snapshot)
+    })
+    .await
+}
+
+/// `GET /actions/{id}`: one action's timeline.
+pub async fn action(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
+    show(visit, NavSection::Actions, "Action", move |visit, snapshot, _| {
+        actions::detail_page(visit, snapshot, &id)
+    })
+    .await
+}
+
+/// `GET /runs`: the runs, each with its descendants.
+pub async fn run_list(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Runs, "Runs", |visit, snapshot, _| runs::list_page(visit, snapshot))
+        .await
+}
+
+/// `GET /runs/{name}`: one run's recovery contract.
+pub async fn run(visit: CurrentVisit, LastSegment(name): LastSegment) -> HandlerResult {
+    show(visit, NavSection::Runs, "Run", move |visit, snapshot, _| {
+        runs::detail_page(visit, snapshot, &name)
+    })
+    .await
+}
+
+/// `GET /refusals`: the requests that the gateway refused.
+pub async fn refusal_list(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Refusals, "Refusals", |visit, snapshot, _| {
+        refusals::page(visit, snapshot)
+    })
+    .await
+}
+
+/// `GET /log`: the events, newest first.
+pub async fn event_log(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Log, "Log", |visit, snapshot, _| log::page(visit, snapshot)).await
+}
+
+/// Answers a GET of a path that has no page.
+pub async fn unknown(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Overview, "", |_, _, _| Err(not_found("page"))).await
+}
+
+/// Takes a snapshot, renders a page's content from it, and puts the common layout around that.
+async fn show<E: Into<Refusal>>(
+    Extension(visit): CurrentVisit,
+    section: NavSection,
+    title: &'static str,
+    render: impl FnOnce(&Visit, &Snapshot, &Backlog) -> Result<Markup, E> + Send + 'static,
+) -> HandlerResult {
+    let page = visit.run_blocking(move |visit| {
+        let snapshot = &*visit.context.snapshot()?;
+        let backlog = Backlog::read(visit, snapshot)?;
+        let content = render(visit, snapshot, &backlog).map_err(Into::into)?;
+        Ok(layout::page(visit, section, title, backlog.count(), content))
+    });
+    Ok(html_response(StatusCode::OK, page.await?))
 }

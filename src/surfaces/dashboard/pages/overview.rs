@@ -1,4 +1,4 @@
-//! The first page: what needs a person, then live traffic.
+//! The overview page, which shows what needs a person and the live traffic, and one approval's page.
 
 use maud::{Markup, html};
 
@@ -14,25 +14,37 @@ use crate::model::refusal::Refusal;
 use crate::ops::actions;
 use crate::ops::operator::{approvals, halts};
 use crate::store::Snapshot;
-use crate::surfaces::dashboard::parts::empty;
-use crate::surfaces::dashboard::{Visit, newest, not_found};
+use crate::surfaces::dashboard::components::empty_state;
+use crate::surfaces::dashboard::paging::newest_events;
+use crate::surfaces::dashboard::responses::not_found;
+use crate::surfaces::dashboard::visit::Visit;
 
+/// The most cards of each kind that are shown: approvals, unknown actions and freezes.
 const MAX_CARDS: usize = 10;
-const MAX_LATEST: usize = 8;
+/// The number of events in the table under the chart.
+const MAX_LATEST_EVENTS: usize = 8;
 
-pub struct Waiting {
+/// Everything that waits for a person.
+pub struct Backlog {
+    /// The approvals that are still pending, oldest first.
     approvals: Vec<Approval>,
+    /// The actions whose outcome is unknown.
     unknown: Vec<ActionId>,
 }
 
-impl Waiting {
-    pub fn read(visit: &Visit<'_>, snapshot: &Snapshot) -> StoreResult<Self> {
+impl Backlog {
+    pub fn read(visit: &Visit, snapshot: &Snapshot) -> StoreResult<Self> {
         let mut approvals = approvals::open(snapshot, visit.context.policy.bound_tenant.as_ref())?;
-        approvals.retain(|it| it.status() == ApprovalStatus::Pending);
-        let lapsed =
-            snapshot.in_flight()?.into_iter().map(|it| as_of(it, snapshot, snapshot.now()));
-        let lapsed = lapsed.filter(|it| it.status == Status::Unknown).map(|it| it.id);
-        Ok(Self { approvals, unknown: snapshot.unknown()?.into_iter().chain(lapsed).collect() })
+        approvals.retain(|approval| approval.status() == ApprovalStatus::Pending);
+        // An action that is stored as in flight is unknown once it is overdue or its gateway has died.
+        let lapsed = snapshot
+            .in_flight()?
+            .into_iter()
+            .map(|action| as_of(action, snapshot, snapshot.now()))
+            .filter(|action| action.status == Status::Unknown)
+            .map(|action| action.id);
+        let unknown = snapshot.unknown()?.into_iter().chain(lapsed).collect();
+        Ok(Self { approvals, unknown })
     }
 
     pub fn count(&self) -> usize {
@@ -40,34 +52,39 @@ impl Waiting {
     }
 }
 
-pub fn page(visit: &Visit<'_>, snapshot: &Snapshot, waiting: &Waiting) -> StoreResult<Markup> {
+/// Renders the overview. The query's `skip` pages through the pending approvals.
+pub fn page(visit: &Visit, snapshot: &Snapshot, backlog: &Backlog) -> StoreResult<Markup> {
     let filter = actions::Filter { status: Some(Status::Unknown), ..Default::default() };
     let unknown: Vec<Action> = actions::page(snapshot, &filter, MAX_CARDS)?;
-    let skipped = visit.query.parsed::<usize>("skip").unwrap_or(0).min(waiting.approvals.len());
-    let shown = Vec::from_iter(waiting.approvals.iter().skip(skipped).take(MAX_CARDS));
-    let (next, more_unknown) =
-        (skipped + shown.len(), waiting.unknown.len().saturating_sub(unknown.len()));
+    let more_unknown = backlog.unknown.len().saturating_sub(unknown.len());
+
+    let skipped = visit.query.parsed::<usize>("skip").unwrap_or(0).min(backlog.approvals.len());
+    let shown: Vec<_> = backlog.approvals.iter().skip(skipped).take(MAX_CARDS).collect();
+    let next_skip = skipped + shown.len();
+    let more_approvals = backlog.approvals.len() - next_skip;
+
+    // A run that was frozen along with an ancestor gets no card of its own.
     let mut frozen = halts::all(snapshot)?;
     frozen.retain(|halt| halt.kind == HaltKind::Frozen && halt.order.with.is_none());
-    let events =
-        newest::events(snapshot, None, (None, chart::MAX_EVENTS), |_, event| Ok(Some(event)))?;
+
+    let events = newest_events(snapshot, None, None, chart::MAX_EVENTS, |_| Ok(true))?;
     Ok(html! {
         h1 { "Needs a person" }
         div #cards .cards data-keyed {
             @for approval in &shown { (cards::approval(visit, snapshot, approval)?) }
-            @for action in &unknown { (cards::unknown(visit, snapshot.now(), action)) }
+            @for action in &unknown { (cards::unknown_action(visit, snapshot.now(), action)) }
         }
         div #beyond data-live {
-            @if waiting.count() == 0 {
-                (empty("Nothing needs you.", html! {
+            @if backlog.count() == 0 {
+                (empty_state("Nothing needs you.", html! {
                     "Requests that wait for approval, and actions whose outcome is unknown, appear here as they happen."
                 }))
             }
-            @if skipped > 0 || next < waiting.approvals.len() || more_unknown > 0 {
+            @if skipped > 0 || more_approvals > 0 || more_unknown > 0 {
                 nav.pager aria-label="More that waits" {
                     @if skipped > 0 { a.button href="/" { "The oldest approvals" } }
-                    @if next < waiting.approvals.len() {
-                        a.button href={ "/?skip=" (next) } { (waiting.approvals.len() - next) " more approvals" }
+                    @if more_approvals > 0 {
+                        a.button href={ "/?skip=" (next_skip) } { (more_approvals) " more approvals" }
                     }
                     @if more_unknown > 0 { a.button href="/actions?status=unknown" { (more_unknown) " more unknown" } }
                 }
@@ -76,22 +93,25 @@ pub fn page(visit: &Visit<'_>, snapshot: &Snapshot, waiting: &Waiting) -> StoreR
         }
         section #traffic data-live {
             div.heading { h2 { "Live traffic" } (log::chain_status(visit, snapshot)?) }
-            (chart::of(&events, snapshot.now()))
+            (chart::render(&events, snapshot.now()))
             @if !events.items.is_empty() {
-                (log::table(snapshot, events.items.iter().take(MAX_LATEST))?)
+                (log::table(snapshot, events.items.iter().take(MAX_LATEST_EVENTS))?)
                 nav.pager aria-label="More events" { a.button href="/log" { "The whole log" } }
             }
         }
     })
 }
 
-pub fn approval(visit: &Visit<'_>, snapshot: &Snapshot, id: &str) -> Result<Markup, Refusal> {
-    let found = approval::find(id.parse().map_err(|_| not_found("approval"))?, snapshot)?;
+/// Renders one approval's card, or a notice if the approval has been used or has expired.
+pub fn approval_page(visit: &Visit, snapshot: &Snapshot, id: &str) -> Result<Markup, Refusal> {
+    let approval_id = id.parse().map_err(|_| not_found("approval"))?;
+    let open = approval::find(approval_id, snapshot)?
+        .filter(|approval| snapshot.now() <= approval.asked.expires_at);
     Ok(html! {
         h1 { "Approval" }
-        @match found.filter(|it| snapshot.now() <= it.asked.expires_at) {
+        @match open {
             Some(approval) => div #cards .cards data-keyed { (cards::approval(visit, snapshot, &approval)?) },
-            None => (empty("This approval is closed.", html! {
+            None => (empty_state("This approval is closed.", html! {
                 "Its request was sent, or it expired. " a href={ "/log?q=" (id) } { "The log" } " says which."
             })),
         }

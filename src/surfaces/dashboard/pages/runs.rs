@@ -1,8 +1,9 @@
-//! Runs as trees, and one run's recovery contract.
+//! The page that lists runs as family trees, and the page with one run's recovery contract.
 
 use maud::{Markup, html};
 
 use super::cards;
+use crate::ledger::StoreResult;
 use crate::model::halt::Halted;
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
@@ -14,19 +15,23 @@ use crate::recovery::assessment::Assessment;
 use crate::recovery::contract::Effect;
 use crate::recovery::validation::World;
 use crate::store::Snapshot;
-use crate::surfaces::dashboard::newest::Page;
-use crate::surfaces::dashboard::parts::{
-    action_link, badge, brief, empty, encoded, pager, run_link, search, text, when,
+use crate::surfaces::dashboard::components::{
+    action_link, badge, clipped_text, empty_state, pager, relative_time, run_link, search_box,
+    text, url_encoded,
 };
-use crate::surfaces::dashboard::{Visit, not_found};
+use crate::surfaces::dashboard::paging::Page;
+use crate::surfaces::dashboard::responses::not_found;
+use crate::surfaces::dashboard::visit::Visit;
 
-const MAX_ROOTS: usize = 15;
-const MAX_READ_RUNS: usize = 20_000;
+const RUNS_PER_PAGE: usize = 15;
+/// A search stops once it has read this many runs, and the page offers to search further back.
+const MAX_RUNS_READ: usize = 20_000;
+/// The most items that one tree, or one list in a contract, shows.
 const MAX_LISTED: usize = 50;
-const MAX_DEPTH: usize = 12;
+const MAX_TREE_DEPTH: usize = 12;
 
-/// As `continuum resume` with no `--env`, and with only the newest of the log checked.
-fn ask(
+/// Assesses a run as `continuum resume` does with no `--env`, but verifies only the newest events.
+fn assess(
     Context { policy, workspace, program, .. }: &Context,
     snapshot: &Snapshot,
     run: &RunId,
@@ -42,7 +47,9 @@ fn ask(
     Ok(ResumeReport::new(snapshot, &question, &())?)
 }
 
-fn standing(member: &Assessment) -> Markup {
+/// Renders the number of a run's actions in doubt, and one badge: the run's status if it is closed,
+/// or else its halt if it has one, or else its recovery mode.
+fn status_badges(member: &Assessment) -> Markup {
     let case = &member.case;
     html! {
         span.badges {
@@ -56,23 +63,26 @@ fn standing(member: &Assessment) -> Markup {
     }
 }
 
-/// `below` has each child followed by its own.
+/// Renders a run at `depth` in a tree, with its descendants under it.
+///
+/// `below` lists the descendants depth first, so each child is followed by its own descendants.
 fn branch(member: &Assessment, below: &[Relative], depth: usize, snapshot: &Snapshot) -> Markup {
-    let (run, state) = (&member.case.run, &member.case.state);
+    let run = &member.case.run;
+    let state = &member.case.state;
     html! {
         li {
             div.node {
                 div {
-                    p { strong { (run_link(&run.run_id)) } " " (brief(&state.goal.description)) }
+                    p { strong { (run_link(&run.run_id)) } " " (clipped_text(&state.goal.description)) }
                     p.faint {
                         @if let Some(agent) = &run.agent { (text(agent)) " · " }
                         @if let Some(total) = state.progress.total { (state.progress.completed) " of " (total) " done · " }
-                        "last heard of " (when(member.case.last_heard, snapshot.now()))
+                        "last heard of " (relative_time(member.case.last_heard, snapshot.now()))
                     }
                 }
-                (standing(member))
+                (status_badges(member))
             }
-            @if !below.is_empty() && depth < MAX_DEPTH {
+            @if !below.is_empty() && depth < MAX_TREE_DEPTH {
                 ul {
                     @for family in below.chunk_by(|_, next| next.depth > depth + 1) {
                         (branch(&family[0].assessment, &family[1..], depth + 1, snapshot))
@@ -83,9 +93,11 @@ fn branch(member: &Assessment, below: &[Relative], depth: usize, snapshot: &Snap
     }
 }
 
+/// Renders a run and its descendants as a card, and says how many descendants did not fit.
 fn tree(Verdict { root, descendants, .. }: &Verdict, snapshot: &Snapshot) -> Markup {
     let shown = &descendants[..descendants.len().min(MAX_LISTED)];
-    let hidden = descendants.len() - shown.iter().filter(|it| it.depth <= MAX_DEPTH).count();
+    let hidden = descendants.len()
+        - shown.iter().filter(|relative| relative.depth <= MAX_TREE_DEPTH).count();
     html! {
         div.card {
             ul.tree { (branch(root, shown, 0, snapshot)) }
@@ -94,49 +106,58 @@ fn tree(Verdict { root, descendants, .. }: &Verdict, snapshot: &Snapshot) -> Mar
     }
 }
 
-pub fn list(visit: &Visit<'_>, snapshot: &Snapshot) -> Result<Markup, Refusal> {
-    let (matches, before) = (visit.matcher(), visit.before().unwrap_or(u64::MAX));
-    let is_wanted = |run: &Run| match matches(&[]) {
-        true => run.parent_run_id.is_none(),
-        false => matches(&[
-            run.run_id.as_str(),
-            &run.goal,
-            run.agent.as_ref().map_or("", |it| it.as_str()),
-        ]),
+/// Returns one page of runs, newest first. Without a search, only runs that have no parent are
+/// listed, since the others appear in their trees.
+fn find_runs(visit: &Visit, snapshot: &Snapshot) -> StoreResult<Page<RunId>> {
+    let search = visit.search();
+    let is_wanted = |run: &Run| {
+        if search.is_empty() {
+            return run.parent_run_id.is_none();
+        }
+        let agent = run.agent.as_ref().map_or("", |agent| agent.as_str());
+        search.matches(&[run.run_id.as_str(), &run.goal, agent])
     };
+    let before = visit.before().unwrap_or(u64::MAX);
+    let runs = snapshot.runs().skip_while(|row| matches!(row, Ok(run) if run.position >= before));
     let mut page = Page { items: Vec::new(), older: None, is_cut_short: false };
-    for (read, run) in snapshot
-        .runs()
-        .skip_while(|run| run.as_ref().is_ok_and(|it| it.position >= before))
-        .enumerate()
-    {
+    for (runs_read, run) in runs.enumerate() {
         let run = run?;
-        page.is_cut_short = read == MAX_READ_RUNS;
-        if page.is_cut_short || page.items.len() == MAX_ROOTS && is_wanted(&run) {
+        page.is_cut_short = runs_read == MAX_RUNS_READ;
+        let is_full = page.items.len() == RUNS_PER_PAGE;
+        if page.is_cut_short || (is_full && is_wanted(&run)) {
             page.older = Some(run.position + 1);
             break;
         }
-        page.items.extend(is_wanted(&run).then_some(run.run_id));
+        if is_wanted(&run) {
+            page.items.push(run.run_id);
+        }
     }
+    Ok(page)
+}
+
+/// Renders the list of runs, each as a tree.
+pub fn list_page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> {
+    let page = find_runs(visit, snapshot)?;
     Ok(html! {
         h1 { "Runs" }
-        (search(visit, "A run's name, its goal or its agent", html! {}))
+        (search_box(visit, "A run's name, its goal or its agent", html! {}))
         @for run in &page.items {
-            @match &ask(visit.context, snapshot, run)?.answer {
+            @match &assess(&visit.context, snapshot, run)?.answer {
                 Ok(verdict) => (tree(verdict, snapshot)),
                 Err(damage) => div.card.strip { (badge("damaged")) p { (run_link(run)) " " (text(&damage.repair.reason)) } },
             }
         }
-        @if page.items.is_empty() && visit.is_filtered() { (empty("No run matches.", html! {})) }
+        @if page.items.is_empty() && visit.is_filtered() { (empty_state("No run matches.", html! {})) }
         @else if page.items.is_empty() {
-            (empty("No runs yet.", html! { "Start one with " code { "continuum start NAME --goal \"…\"" } ", or just send a request." }))
+            (empty_state("No runs yet.", html! { "Start one with " code { "continuum start NAME --goal \"…\"" } ", or just send a request." }))
         }
         (pager(visit, &page))
     })
 }
 
+/// Renders one titled list of a recovery contract, or nothing if the list is empty.
 fn section(title: &str, items: impl Iterator<Item = Markup>) -> Markup {
-    let items = Vec::from_iter(items);
+    let items: Vec<_> = items.collect();
     html! {
         @if !items.is_empty() {
             h3 { (title) }
@@ -148,31 +169,41 @@ fn section(title: &str, items: impl Iterator<Item = Markup>) -> Markup {
     }
 }
 
-pub fn one(visit: &Visit<'_>, snapshot: &Snapshot, name: &str) -> Result<Markup, Refusal> {
+fn effect_item(effect: &Effect) -> Markup {
+    let label = html! { (text(&effect.action_type)) " " code { (clipped_text(&effect.key)) } };
+    html! { (action_link(effect.action_id, label)) " " (badge(effect.status)) }
+}
+
+/// Renders one run: its recovery contract, its family, its details, and the buttons to freeze it.
+pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Markup, Refusal> {
+    // A name that cannot stand in a path, such as `..`, comes in the query's `id`.
     let name =
         visit.query.parsed::<RunId>("id").or(name.parse().ok()).ok_or_else(|| not_found("run"))?;
     let run = snapshot.run(&name)?.ok_or_else(|| not_found("run"))?;
-    let asked = ask(visit.context, snapshot, &name)?;
-    let ((mode, contract, repairs), root, now) = (asked.parts(), asked.root(), snapshot.now());
-    let effect = |it: &Effect| {
-        html! { (action_link(it.action_id, html! { (text(&it.action_type)) " " code { (brief(&it.key)) } })) " " (badge(it.status)) }
-    };
-    let (halt, query) =
-        (root.and_then(|it| it.case.halt.as_ref()), format!("?run={}", encoded(name.as_str())));
+    let report = assess(&visit.context, snapshot, &name)?;
+    let (mode, contract, repairs) = report.parts();
+    // There is no assessment if the run's log is damaged.
+    let root = report.root();
+    let goal = root.map_or(&run.goal, |root| &root.case.state.goal.description);
+    let halt = root.and_then(|root| root.case.halt.as_ref());
+    let agent = run.agent.clone().map(Halted::Agent);
+    let agent_to_freeze = agent.filter(|agent| halt.is_none_or(|halt| halt.order.target != *agent));
+    let query = format!("?run={}", url_encoded(name.as_str()));
+    let now = snapshot.now();
     Ok(html! {
-        div.heading { h1 { span.kind { "Run" } " " (text(&name)) } @if let Some(root) = root { (standing(root)) } }
-        p.lead { (text(root.map_or(&run.goal, |it| &it.case.state.goal.description))) }
+        div.heading { h1 { span.kind { "Run" } " " (text(&name)) } @if let Some(root) = root { (status_badges(root)) } }
+        p.lead { (text(goal)) }
         @if let Some(halt) = halt { (cards::halt(visit, now, halt)) }
         div.columns {
             section {
                 h2 { "Recovery contract" }
                 div.card {
                     p.verdict { (badge(mode)) span { (text(&contract.reason)) } }
-                    (section("To repair, in order", repairs.iter().map(|it| html! { code { (it.kind) } " " (text(&it.reason)) })))
-                    (section("In doubt or under way", contract.uncertain_actions.iter().map(effect)))
-                    (section("Claimed and never sent", contract.unsent_claims.iter().map(effect)))
-                    (section("For a person, once they have checked", contract.human_steps.iter().map(|it| html! { pre tabindex="0" { (text(it)) } })))
-                    @if let Some(retry) = contract.informed_retry.as_ref().filter(|it| !it.avoid.is_empty()) {
+                    (section("To repair, in order", repairs.iter().map(|repair| html! { code { (repair.kind) } " " (text(&repair.reason)) })))
+                    (section("In doubt or under way", contract.uncertain_actions.iter().map(effect_item)))
+                    (section("Claimed and never sent", contract.unsent_claims.iter().map(effect_item)))
+                    (section("For a person, once they have checked", contract.human_steps.iter().map(|step| html! { pre tabindex="0" { (text(step)) } })))
+                    @if let Some(retry) = contract.informed_retry.as_ref().filter(|retry| !retry.avoid.is_empty()) {
                         details {
                             summary { "From earlier attempts (" (retry.avoid.len()) ")" }
                             ul.plain { @for advice in &retry.avoid { li { (text(advice)) } } }
@@ -184,7 +215,7 @@ pub fn one(visit: &Visit<'_>, snapshot: &Snapshot, name: &str) -> Result<Markup,
                     }
                 }
                 p.faint { "Judged with no " code { "--env" } ", by the newest of the log. " code { "continuum resume" } " can check more." }
-                @if let Some(verdict) = asked.answer.as_ref().ok().filter(|it| !it.descendants.is_empty()) {
+                @if let Some(verdict) = report.answer.as_ref().ok().filter(|verdict| !verdict.descendants.is_empty()) {
                     h2 { "Family" } (tree(verdict, snapshot))
                 }
             }
@@ -192,18 +223,18 @@ pub fn one(visit: &Visit<'_>, snapshot: &Snapshot, name: &str) -> Result<Markup,
                 h2 { "Details" }
                 dl.card.facts {
                     @if let Some(root) = root { dt { "Progress" } dd { (root.case.state.progress) } }
-                    dt { "Started" } dd { (when(run.created_at, now)) }
+                    dt { "Started" } dd { (relative_time(run.created_at, now)) }
                     @if let Some(parent) = &run.parent_run_id { dt { "Parent" } dd { (run_link(parent)) } }
                     @if let Some(agent) = &run.agent { dt { "Agent" } dd { (text(agent)) } }
                     @if let Some(tenant) = &run.tenant { dt { "Tenant" } dd { (text(tenant)) } }
-                    dt { "Capabilities" } dd { @for it in &run.capabilities { code { (it) } " " } @if run.capabilities.is_empty() { "none" } }
+                    dt { "Capabilities" } dd { @for capability in &run.capabilities { code { (capability) } " " } @if run.capabilities.is_empty() { "none" } }
                     dt { "Checkpoint" } dd { @match run.checkpoint_version { Some(version) => { "v" (version) } None => "none" } }
                 }
                 div.controls {
                     a.button href={ "/actions" (query) } { "Its actions" }
                     a.button href={ "/log" (query) } { "Its log" }
                     @if halt.is_none() { (cards::halt_button(visit, &Halted::Run(name.clone()), true)) }
-                    @if let Some(agent) = run.agent.clone().map(Halted::Agent).filter(|it| halt.is_none_or(|halt| halt.order.target != *it)) {
+                    @if let Some(agent) = agent_to_freeze {
                         (cards::halt_button(visit, &agent, true))
                     }
                 }

@@ -1,21 +1,22 @@
-//! The sidecar's OpenAPI document, made from the types of its calls.
+//! Builds the sidecar's OpenAPI document from the Rust types of its calls.
 
 use serde_json::{Map, Value, json};
 
-use super::sidecar::PROTOCOL_VERSION;
+use super::PROTOCOL_VERSION;
 use crate::model::refusal::Code;
 use crate::model::text::WireName;
 use crate::ops::agent::calls::{Method, methods};
 use crate::surfaces::http_server::JSON;
 use crate::surfaces::otlp;
 
-fn operation(method: &Method) -> Value {
-    let (about, params) = method.params_schema();
+/// Describes one call as an OpenAPI path item.
+fn path_item(method: &Method) -> Value {
+    let (description, params) = method.params_schema();
     let mut params = params.to_value();
     params["properties"]["auth_token"] = json!({"type": ["string", "null"], "description": "The token, in place of the Authorization header."});
     json!({"post": {
         "operationId": method.name,
-        "description": about,
+        "description": description,
         "x-on-gateway-port": method.is_on_port(),
         "requestBody": {"required": true, "content": {JSON: {"schema": params}}},
         "responses": {
@@ -25,20 +26,21 @@ fn operation(method: &Method) -> Value {
     }})
 }
 
+/// Returns the document that `GET /openapi.json` serves.
 pub fn document() -> Value {
     let mut paths: Map<_, _> =
-        methods().map(|it| (format!("/v1/{}", it.name), operation(it))).collect();
-    let either = json!({otlp::PROTOBUF: {}, JSON: {}});
+        methods().map(|method| (format!("/v1/{}", method.name), path_item(method))).collect();
+    let otlp_content = json!({otlp::PROTOBUF: {}, JSON: {}});
     paths.insert(
         otlp::PATH.into(),
         json!({"post": {
             "operationId": "export_traces",
             "description": "OTLP/HTTP. Each tool span is logged once.",
             "x-on-gateway-port": true,
-            "requestBody": {"required": true, "content": either},
+            "requestBody": {"required": true, "content": otlp_content},
             "responses": {
-                "200": {"description": "An ExportTraceServiceResponse", "content": either},
-                "default": {"description": "A google.rpc.Status", "content": either},
+                "200": {"description": "An ExportTraceServiceResponse", "content": otlp_content},
+                "default": {"description": "A google.rpc.Status", "content": otlp_content},
             },
         }}),
     );
