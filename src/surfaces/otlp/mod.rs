@@ -1,14 +1,12 @@
-//! An OTLP/HTTP receiver of traces. It keeps the spans of tool calls, and of those only a few names.
+//! Receives OpenTelemetry traces over OTLP/HTTP, and logs the tool calls that are in them.
+//!
+//! Spans that are not tool calls are ignored. Of a tool call, only the ids, the tool's name, a file's
+//! path and whether it failed are kept. Its arguments and results never reach the ledger.
 
 mod spans;
 mod wire;
 
-use bytes::Bytes;
-use http::{Request, Response, StatusCode, header};
-use prost::Message;
-use serde_json::json;
-use wire::Node;
-
+use self::wire::WireValue;
 use super::http_server::{JSON, respond, status_of, too_large};
 use crate::model::action::GrpcStatus;
 use crate::model::ids::RunId;
@@ -17,68 +15,88 @@ use crate::model::text::without_bom;
 use crate::ops::agent::calls::Context;
 use crate::ops::agent::spans::{Rejected, record};
 use crate::protocol::body::coding::{self, Undecodable};
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response, StatusCode, header};
+use prost::Message;
+use serde_json::json;
 
 pub const PATH: &str = "/v1/traces";
 pub const PROTOBUF: &str = "application/x-protobuf";
-/// As it is sent, and once it is decompressed.
+/// The limit on a body, both as it is sent and after it is decompressed.
 pub const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
 
-#[derive(Message)]
-struct Exported {
-    #[prost(message, optional, tag = "1")]
-    partial_success: Option<Counted>,
+/// The two encodings of OTLP/HTTP. A response has the same encoding as its request.
+#[derive(Clone, Copy)]
+enum OtlpEncoding {
+    Protobuf,
+    Json,
 }
 
-/// `ExportTracePartialSuccess` and `google.rpc.Status` are both this on the wire.
-#[derive(Message)]
-struct Counted {
-    #[prost(uint64, tag = "1")]
-    number: u64,
-    #[prost(string, tag = "2")]
-    message: String,
-}
-
-/// `run` is for spans that name none. A refusal in place of a context is passed on in OTLP's form.
-pub async fn receive(
-    request: Request<Bytes>,
-    context: Result<Context, Refusal>,
-    run: Option<RunId>,
-) -> Response<Bytes> {
-    let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    let content_type = content_type.and_then(|it| it.split(';').next()).unwrap_or_default().trim();
-    let Some(is_json) = [PROTOBUF, JSON]
-        .iter()
-        .position(|it| it.eq_ignore_ascii_case(content_type))
-        .map(|it| it == 1)
-    else {
-        let why = format!("the Content-Type must be {PROTOBUF} or {JSON}");
-        return failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, why, true);
-    };
-    let outcome = match context {
-        Ok(context) => {
-            context.work(move |context| export(context, &request, is_json, run.as_ref())).await
-        }
-        Err(refusal) => Err(refusal),
-    };
-    match (outcome, is_json) {
-        (Err(refusal), _) => failure(status_of(&refusal), refusal.message(), is_json),
-        (Ok(Rejected { count: 0, .. }), true) => respond(StatusCode::OK, JSON, "{}"),
-        (Ok(Rejected { count, why }), true) => {
-            let body = json!({"partialSuccess": {"rejectedSpans": count.to_string(), "errorMessage": why}});
-            respond(StatusCode::OK, JSON, body.to_string())
-        }
-        (Ok(Rejected { count, why }), false) => {
-            let partial_success = (count > 0).then_some(Counted { number: count, message: why });
-            respond(StatusCode::OK, PROTOBUF, Exported { partial_success }.encode_to_vec())
+impl OtlpEncoding {
+    /// Reads the `Content-Type` header, ignoring parameters such as `charset`.
+    fn of(headers: &HeaderMap) -> Option<Self> {
+        let content_type = headers.get(header::CONTENT_TYPE)?.to_str().ok()?;
+        match content_type.split(';').next()?.trim() {
+            media_type if media_type.eq_ignore_ascii_case(PROTOBUF) => Some(Self::Protobuf),
+            media_type if media_type.eq_ignore_ascii_case(JSON) => Some(Self::Json),
+            _ => None,
         }
     }
 }
 
+#[derive(Message)]
+struct ExportTraceServiceResponse {
+    #[prost(message, optional, tag = "1")]
+    partial_success: Option<ExportTracePartialSuccess>,
+}
+
+#[derive(Message)]
+struct ExportTracePartialSuccess {
+    #[prost(uint64, tag = "1")]
+    rejected_spans: u64,
+    #[prost(string, tag = "2")]
+    error_message: String,
+}
+
+/// The message `google.rpc.Status`, which is the body of a failed export.
+#[derive(Message)]
+struct RpcStatus {
+    #[prost(uint64, tag = "1")]
+    code: u64,
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+/// Answers one export. Spans that name no run are logged in `default_run`.
+///
+/// A caller that has already refused the request passes the refusal as `context`, so that it is
+/// sent in the format that an OTLP exporter expects.
+pub async fn receive(
+    request: Request<Bytes>,
+    context: Result<Context, Refusal>,
+    default_run: Option<RunId>,
+) -> Response<Bytes> {
+    let Some(encoding) = OtlpEncoding::of(request.headers()) else {
+        let message = format!("the Content-Type must be {PROTOBUF} or {JSON}");
+        return failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, message, OtlpEncoding::Json);
+    };
+    let work = move |context: &Context| export(context, &request, encoding, default_run.as_ref());
+    let outcome = match context {
+        Ok(context) => context.work(work).await,
+        Err(refusal) => Err(refusal),
+    };
+    match outcome {
+        Ok(rejected) => success(rejected, encoding),
+        Err(refusal) => failure(status_of(&refusal), refusal.message(), encoding),
+    }
+}
+
+/// Decodes the request and logs its tool spans. Returns the spans that could not be logged.
 fn export(
     context: &Context,
     request: &Request<Bytes>,
-    is_json: bool,
-    run: Option<&RunId>,
+    encoding: OtlpEncoding,
+    default_run: Option<&RunId>,
 ) -> Result<Rejected, Refusal> {
     let body = coding::decode(request.headers(), request.body(), MAX_BODY_BYTES).map_err(
         |why| match why {
@@ -89,23 +107,49 @@ fn export(
             ),
         },
     )?;
-    let root = if is_json { Node::Json(without_bom(&body)) } else { Node::Protobuf(&body) };
+    let root = match encoding {
+        OtlpEncoding::Protobuf => WireValue::Protobuf(&body),
+        OtlpEncoding::Json => WireValue::Json(without_bom(&body)),
+    };
     let mut rejected = Rejected::default();
-    let spans = spans::of_tools(root, &mut rejected).map_err(|why| {
+    let spans = spans::find_tool_spans(root, &mut rejected).map_err(|why| {
         Refusal::new(Code::BadRequest, format!("this is not an export of traces: {why}"), "")
     })?;
-    record(context, spans, run, &mut rejected).map(|()| rejected)
+    record(context, spans, default_run, &mut rejected)?;
+    Ok(rejected)
 }
 
-fn failure(status: StatusCode, message: String, is_json: bool) -> Response<Bytes> {
+/// Builds the response to an export that was accepted, even if some of its spans were not.
+fn success(Rejected { count, why }: Rejected, encoding: OtlpEncoding) -> Response<Bytes> {
+    match encoding {
+        OtlpEncoding::Json if count == 0 => respond(StatusCode::OK, JSON, "{}"),
+        OtlpEncoding::Json => {
+            // Protobuf's JSON mapping writes a 64-bit integer as a string.
+            let partial = json!({"rejectedSpans": count.to_string(), "errorMessage": why});
+            respond(StatusCode::OK, JSON, json!({"partialSuccess": partial}).to_string())
+        }
+        OtlpEncoding::Protobuf => {
+            let partial = ExportTracePartialSuccess { rejected_spans: count, error_message: why };
+            let body =
+                ExportTraceServiceResponse { partial_success: (count > 0).then_some(partial) };
+            respond(StatusCode::OK, PROTOBUF, body.encode_to_vec())
+        }
+    }
+}
+
+fn failure(status: StatusCode, message: String, encoding: OtlpEncoding) -> Response<Bytes> {
     let code = match status.as_u16() {
         403 => GrpcStatus::PermissionDenied,
         413 => GrpcStatus::ResourceExhausted,
         500.. => GrpcStatus::Unavailable,
         _ => GrpcStatus::InvalidArgument,
     } as u64;
-    match is_json {
-        true => respond(status, JSON, json!({"code": code, "message": message}).to_string()),
-        false => respond(status, PROTOBUF, Counted { number: code, message }.encode_to_vec()),
+    match encoding {
+        OtlpEncoding::Json => {
+            respond(status, JSON, json!({"code": code, "message": message}).to_string())
+        }
+        OtlpEncoding::Protobuf => {
+            respond(status, PROTOBUF, RpcStatus { code, message }.encode_to_vec())
+        }
     }
 }

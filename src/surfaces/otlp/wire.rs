@@ -1,5 +1,7 @@
-//! An OTLP message in either encoding, read a field at a time. Decoded whole, a body of empty spans
-//! would take fifty times its size.
+//! Reads an OTLP message one field at a time, from either protobuf or JSON.
+//!
+//! The message is never decoded whole, because a body of empty spans would then take fifty times
+//! its own size in memory.
 
 use std::fmt;
 
@@ -8,43 +10,79 @@ use serde::Deserializer;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-pub type Tried<T> = Result<T, String>;
-/// Its number, and its name in JSON.
-pub type Field = (u32, &'static str);
-type Visit<'v, 'a> = &'v mut dyn FnMut(Node<'a>) -> Tried<()>;
+/// Why a body is not a valid OTLP message.
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    #[error("a number stands where a message should")]
+    NumberForMessage,
+    #[error("it is cut off")]
+    Truncated,
+    #[error(transparent)]
+    Protobuf(#[from] prost::DecodeError),
+    /// The text is cut to 200 characters, because serde may quote a long value from the body.
+    #[error("{:.200}", .0.to_string())]
+    Json(#[from] serde_json::Error),
+}
 
+pub type WireResult<T> = Result<T, WireError>;
+
+/// Identifies one field of a message, in both encodings.
 #[derive(Clone, Copy)]
-pub enum Node<'a> {
+pub struct ProtoField {
+    number: u32,
+    json_name: &'static str,
+}
+
+impl ProtoField {
+    pub const fn new(number: u32, json_name: &'static str) -> Self {
+        Self { number, json_name }
+    }
+}
+
+/// A function that is called with each value of a field.
+type OnValue<'f, 'a> = &'f mut dyn FnMut(WireValue<'a>) -> WireResult<()>;
+
+/// A message, or the value of a field, that has not been decoded yet.
+#[derive(Clone, Copy)]
+pub enum WireValue<'a> {
+    /// A protobuf message, string or byte string. The encoding does not say which.
     Protobuf(&'a [u8]),
+    /// A protobuf integer or enum.
     Varint(u64),
+    /// The text of any JSON value.
     Json(&'a [u8]),
 }
 
-impl<'a> Node<'a> {
-    /// Visits each value that this message has for a field.
-    pub fn each(self, field: Field, visit: Visit<'_, 'a>) -> Tried<()> {
+impl<'a> WireValue<'a> {
+    /// Takes this value for a message, and calls `on_value` with each value that it has for `field`.
+    pub fn for_each(self, field: ProtoField, on_value: OnValue<'_, 'a>) -> WireResult<()> {
         match self {
-            Self::Protobuf(bytes) => each_in_protobuf(bytes, field.0, visit),
-            Self::Varint(_) => Err("a number stands where a message should".into()),
+            Self::Protobuf(bytes) => for_each_in_protobuf(bytes, field.number, on_value),
+            Self::Varint(_) => Err(WireError::NumberForMessage),
             Self::Json(bytes) => {
                 let mut json = serde_json::Deserializer::from_slice(bytes);
-                let visited = json.deserialize_map(Members { name: field.1, visit });
-                visited
-                    .and_then(|()| json.end())
-                    .map_err(|why| why.to_string().chars().take(200).collect())
+                json.deserialize_map(JsonFieldVisitor { name: field.json_name, on_value })?;
+                Ok(json.end()?)
             }
         }
     }
 
-    pub fn last(self, field: Field) -> Tried<Option<Self>> {
+    /// Returns the value of a field that is not repeated. If it appears twice, the last one counts.
+    pub fn get(self, field: ProtoField) -> WireResult<Option<Self>> {
         let mut last = None;
-        self.each(field, &mut |node| {
-            last = Some(node);
+        self.for_each(field, &mut |value| {
+            last = Some(value);
             Ok(())
         })?;
         Ok(last)
     }
 
+    /// Returns the field `inner` of the message in the field `outer`.
+    pub fn get_nested(self, outer: ProtoField, inner: ProtoField) -> WireResult<Option<Self>> {
+        self.get(outer)?.map_or(Ok(None), |message| message.get(inner))
+    }
+
+    /// Returns this value as a string, or `None` if it is not one.
     pub fn text(self) -> Option<String> {
         match self {
             Self::Protobuf(bytes) => str::from_utf8(bytes).ok().map(Into::into),
@@ -53,52 +91,58 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// JSON has ids in hex. One of all zeros is none.
+    /// Returns this value as a trace or span id of `N` bytes, which JSON writes in hex. An id of all
+    /// zeros is invalid in OpenTelemetry, and gives `None`.
     pub fn id<const N: usize>(self) -> Option<[u8; N]> {
         let bytes = match self {
             Self::Protobuf(bytes) => bytes.into(),
-            _ => hex::decode(self.text()?).ok()?,
+            Self::Varint(_) | Self::Json(_) => hex::decode(self.text()?).ok()?,
         };
         bytes.try_into().ok().filter(|id| *id != [0; N])
     }
 
-    /// Whether it is this value of an enum.
-    pub fn is(self, number: u64, name: &str) -> bool {
+    /// Returns whether this is the given variant of an enum. JSON may have its number or its name.
+    pub fn is_variant(self, number: u64, name: &str) -> bool {
         match self {
-            Self::Varint(own) => own == number,
+            Self::Varint(value) => value == number,
             Self::Json(bytes) => {
-                bytes == number.to_string().as_bytes() || self.text().is_some_and(|it| it == name)
+                bytes == number.to_string().as_bytes() || self.text().as_deref() == Some(name)
             }
             Self::Protobuf(_) => false,
         }
     }
 }
 
-fn each_in_protobuf<'a>(mut rest: &'a [u8], wanted: u32, visit: Visit<'_, 'a>) -> Tried<()> {
-    let words = |error: prost::DecodeError| error.to_string();
+fn for_each_in_protobuf<'a>(
+    mut rest: &'a [u8],
+    wanted: u32,
+    on_value: OnValue<'_, 'a>,
+) -> WireResult<()> {
     while !rest.is_empty() {
-        match decode_key(&mut rest).map_err(words)? {
-            (number, WireType::Varint) if number == wanted => {
-                visit(Node::Varint(decode_varint(&mut rest).map_err(words)?))?
+        let (number, wire_type) = decode_key(&mut rest)?;
+        match wire_type {
+            WireType::Varint if number == wanted => {
+                on_value(WireValue::Varint(decode_varint(&mut rest)?))?;
             }
-            (number, WireType::LengthDelimited) if number == wanted => {
-                let length = prost::decode_length_delimiter(&mut rest).map_err(words)?;
-                visit(Node::Protobuf(rest.split_off(..length).ok_or("it is cut off")?))?
+            WireType::LengthDelimited if number == wanted => {
+                let length = prost::decode_length_delimiter(&mut rest)?;
+                let bytes = rest.split_off(..length).ok_or(WireError::Truncated)?;
+                on_value(WireValue::Protobuf(bytes))?;
             }
-            (number, kind) => {
-                skip_field(kind, number, &mut rest, DecodeContext::default()).map_err(words)?
-            }
+            _ => skip_field(wire_type, number, &mut rest, DecodeContext::default())?,
         }
     }
     Ok(())
 }
 
-struct Members<'v, 'a> {
+/// Walks a JSON object, and calls `on_value` with the member `name`. If that member is an array, it
+/// is a repeated field, and `on_value` is called with each element.
+struct JsonFieldVisitor<'f, 'a> {
     name: &'static str,
-    visit: Visit<'v, 'a>,
+    on_value: OnValue<'f, 'a>,
 }
 
-impl<'a> Visitor<'a> for Members<'_, 'a> {
+impl<'a> Visitor<'a> for JsonFieldVisitor<'_, 'a> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -106,25 +150,26 @@ impl<'a> Visitor<'a> for Members<'_, 'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
-        // Some exporters write the field's name as the .proto file has it.
+        // Some exporters write `trace_id`, as the .proto file does, in place of `traceId`.
         let is_wanted = |name: &str| name.replace('_', "").eq_ignore_ascii_case(self.name);
         while let Some((name, value)) = map.next_entry::<String, &'a RawValue>()? {
-            match value.get() {
-                json if json == "null" || !is_wanted(&name) => Ok(()),
-                json if json.starts_with('[') => {
-                    let items = Members { name: self.name, visit: &mut *self.visit };
-                    value.deserialize_seq(items).map_err(|why| why.to_string())
-                }
-                json => (self.visit)(Node::Json(json.as_bytes())),
+            let json = value.get();
+            if json == "null" || !is_wanted(&name) {
+                continue;
             }
-            .map_err(Error::custom)?;
+            if json.starts_with('[') {
+                let elements = JsonFieldVisitor { name: self.name, on_value: &mut *self.on_value };
+                value.deserialize_seq(elements).map_err(Error::custom)?;
+            } else {
+                (self.on_value)(WireValue::Json(json.as_bytes())).map_err(Error::custom)?;
+            }
         }
         Ok(())
     }
 
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {
-        while let Some(item) = items.next_element::<&'a RawValue>()? {
-            (self.visit)(Node::Json(item.get().as_bytes())).map_err(Error::custom)?;
+    fn visit_seq<A: SeqAccess<'a>>(self, mut elements: A) -> Result<(), A::Error> {
+        while let Some(element) = elements.next_element::<&'a RawValue>()? {
+            (self.on_value)(WireValue::Json(element.get().as_bytes())).map_err(Error::custom)?;
         }
         Ok(())
     }
