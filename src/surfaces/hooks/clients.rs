@@ -1,8 +1,9 @@
-//! Each client's settings file, and its names for the moments that we hook.
+//! What differs between the clients: where their settings are, and what they call their events and tools.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
+/// A coding agent in which our hooks can be installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -13,26 +14,41 @@ pub enum Client {
     Codex,
 }
 
-/// Each is also the command that the hook runs.
+/// What one of our hooks does. Each name is also the subcommand that the hook runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
+    /// After a tool call, logs how it ended and which files it wrote.
     Observe,
+    /// When a session starts, tells the model where its run stands.
     Briefing,
+    /// Before a tool call, decides whether the call may go ahead.
     Gate,
+    /// Before the client compacts its context, takes a checkpoint.
     Precompact,
 }
 
+/// One hook to install, in a particular client's terms.
 pub struct Hook {
     pub kind: Kind,
+    /// The client's name for the moment at which the hook runs, such as `PreToolUse`.
     pub event: &'static str,
+    /// A pattern for the names of the tools that trigger the hook. Empty if the event has no tool.
     pub matcher: &'static str,
 }
 
+/// A client's names for the events around a tool call, and its patterns for tools.
+struct ToolVocabulary {
+    before_tool: &'static str,
+    after_tool: &'static str,
+    every_tool: &'static str,
+    writing_tools: &'static str,
+}
+
 impl Client {
-    /// In the project.
+    /// Returns the path of the file that holds the hooks, relative to the project's directory.
     pub fn settings_file(self) -> &'static str {
         match self {
             Self::ClaudeCode => ".claude/settings.json",
@@ -41,36 +57,60 @@ impl Client {
         }
     }
 
-    /// With a gate, the end of every tool call is observed, since any tool may be gated.
-    pub fn hooks(self, has_gate: bool, has_precompact: bool) -> Vec<Hook> {
-        let (before, after, every_tool, writers) = match self {
-            Self::ClaudeCode => {
-                ("PreToolUse", "PostToolUse", "*", "Write|Edit|MultiEdit|NotebookEdit")
-            }
-            Self::Gemini => ("BeforeTool", "AfterTool", ".*", "write_file|replace"),
-            Self::Codex => ("PreToolUse", "PostToolUse", ".*", "^Bash$|^shell$|^apply_patch$"),
-        };
-        let is_claude = self == Self::ClaudeCode;
-        [
-            (true, Kind::Observe, after, if has_gate { every_tool } else { writers }),
-            (true, Kind::Briefing, "SessionStart", ""),
-            (has_gate, Kind::Gate, before, every_tool),
-            (has_gate && is_claude, Kind::Observe, "PostToolUseFailure", every_tool),
-            (has_precompact && is_claude, Kind::Precompact, "PreCompact", ""),
-        ]
-        .into_iter()
-        .filter_map(|(is_wanted, kind, event, matcher)| {
-            is_wanted.then_some(Hook { kind, event, matcher })
-        })
-        .collect()
+    fn vocabulary(self) -> ToolVocabulary {
+        match self {
+            Self::ClaudeCode => ToolVocabulary {
+                before_tool: "PreToolUse",
+                after_tool: "PostToolUse",
+                every_tool: "*",
+                writing_tools: "Write|Edit|MultiEdit|NotebookEdit",
+            },
+            Self::Gemini => ToolVocabulary {
+                before_tool: "BeforeTool",
+                after_tool: "AfterTool",
+                every_tool: ".*",
+                writing_tools: "write_file|replace",
+            },
+            Self::Codex => ToolVocabulary {
+                before_tool: "PreToolUse",
+                after_tool: "PostToolUse",
+                every_tool: ".*",
+                writing_tools: "^Bash$|^shell$|^apply_patch$",
+            },
+        }
     }
 
-    /// Gemini CLI takes context only from JSON.
+    /// Returns the hooks to install in this client.
+    pub fn hooks(self, has_gate: bool, has_precompact: bool) -> Vec<Hook> {
+        let ToolVocabulary { before_tool, after_tool, every_tool, writing_tools } =
+            self.vocabulary();
+        // Any tool may be gated, and the ledger must hear how each gated call ended.
+        let observed_tools = if has_gate { every_tool } else { writing_tools };
+        let mut hooks = vec![
+            Hook { kind: Kind::Observe, event: after_tool, matcher: observed_tools },
+            Hook { kind: Kind::Briefing, event: "SessionStart", matcher: "" },
+        ];
+        if has_gate {
+            hooks.push(Hook { kind: Kind::Gate, event: before_tool, matcher: every_tool });
+        }
+        if has_gate && self == Self::ClaudeCode {
+            // Claude Code reports a failed call as an event of its own.
+            let event = "PostToolUseFailure";
+            hooks.push(Hook { kind: Kind::Observe, event, matcher: every_tool });
+        }
+        if has_precompact && self == Self::ClaudeCode {
+            hooks.push(Hook { kind: Kind::Precompact, event: "PreCompact", matcher: "" });
+        }
+        hooks
+    }
+
+    /// Returns whether a hook must print JSON. Gemini CLI gives its model a briefing only in that form.
     pub fn wants_json(self, kind: Kind) -> bool {
         (self, kind) == (Self::Gemini, Kind::Briefing)
     }
 
-    /// The others let a tool run if its hook crashes or times out, and cannot be told otherwise.
+    /// Returns whether the client can be told to block a tool call if its hook crashes or times out.
+    /// Gemini CLI and Codex always let the call go ahead in that case.
     pub fn can_fail_closed(self) -> bool {
         self == Self::ClaudeCode
     }

@@ -1,215 +1,249 @@
-//! Editing a client's settings as text, so that all the rest keeps its order, spacing and comments.
+//! Adds our hooks to a client's JSON settings, and removes them.
+//!
+//! The settings are edited as a syntax tree, so that everything else in the file keeps its order,
+//! spacing and comments. All the clients list their hooks in this shape:
+//!
+//! ```json
+//! {"hooks": {"PreToolUse": [{"matcher": "*", "hooks": [{"type": "command", "command": "…"}]}]}}
+//! ```
+//!
+//! Here `PreToolUse` is the *event*, the object with the matcher is a *group*, and the object with
+//! the command is a *handler*.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::path::Path;
-use strum::{Display, IntoStaticStr, VariantArray};
 
-use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
-use jsonc_parser::json;
+use jsonc_parser::{ParseOptions, json};
+use serde::Serialize;
+use strum::Display;
 
 use super::clients::{Client, Hook, Kind};
+use super::error::SettingsError;
+use super::json_edit::{objects_in, remove_if_empty, set_text, text_of};
+use super::python;
 use crate::model::text::WireName;
 
 pub const MAX_SETTINGS_BYTES: usize = 16 * 1024 * 1024;
+/// The top-level keys that we edit. If one appeared twice, the client might read the other copy.
+const EDITED_KEYS: [&str; 4] = ["hooks", "env", "security", "mcpServers"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+/// What installing one hook did to the settings.
+#[derive(Clone, Copy, Serialize, Display)]
 #[serde(rename_all = "snake_case")]
-#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Outcome {
+pub enum InstallStatus {
+    /// The hook was added.
     Installed,
+    /// The hook was there, and has been changed.
     Updated,
+    /// The hook was already there as it should be.
     Present,
 }
 
+/// One hook, as `continuum hooks install` reports it.
 #[derive(Serialize)]
-pub struct Installed {
+pub struct InstalledHook {
     pub kind: Kind,
     pub event: &'static str,
     matcher: &'static str,
     command: String,
-    pub status: Outcome,
+    pub status: InstallStatus,
 }
 
+/// A client's settings file. The edits change it in place, and `to_string` returns its new text.
 pub struct Settings {
     document: CstRootNode,
     pub root: CstObject,
-    /// The program that is running, whatever it is called.
+    /// The path of the running program. A hook that runs it is ours, even if it has been renamed.
     program: String,
 }
 
-/// One of our hooks, where it stands.
-struct Found {
+/// One of our hooks that is already in the settings, with the nodes that contain it.
+struct ExistingHook {
     kind: Kind,
     event: String,
-    list: CstArray,
+    /// All the groups of the event.
+    groups: CstArray,
     group: CstObject,
     handler: CstObject,
 }
 
-pub fn text_of(object: &CstObject, name: &str) -> Option<String> {
-    object.get(name)?.value()?.as_string_lit()?.decoded_value().ok()
-}
+impl ExistingHook {
+    fn has_matcher(&self, matcher: &str) -> bool {
+        text_of(&self.group, "matcher").unwrap_or_default() == matcher
+    }
 
-pub fn set_text(object: &CstObject, name: &str, text: &str) {
-    match object.get(name) {
-        Some(_) if text_of(object, name).as_deref() == Some(text) => {}
-        Some(property) => property.set_value(text.into()),
-        None => drop(object.append(name, text.into())),
+    fn is_alone_in_group(&self) -> bool {
+        self.group.array_value("hooks").is_some_and(|handlers| handlers.elements().len() == 1)
     }
 }
 
-pub fn remove_if_empty(parent: &CstObject, name: &str) {
-    let is_empty = parent.object_value(name).is_some_and(|it| it.properties().is_empty())
-        || parent.array_value(name).is_some_and(|it| it.elements().is_empty());
-    parent.get(name).filter(|_| is_empty).into_iter().for_each(|it| it.remove());
-}
-
-fn objects(list: &CstArray) -> impl Iterator<Item = CstObject> + use<> {
-    list.elements().into_iter().filter_map(|it| it.as_object())
-}
-
 impl Settings {
-    pub fn parse(text: &str, program: &str) -> Result<Self, String> {
+    /// Parses JSON, which may have comments and trailing commas. Empty text is an empty object.
+    pub fn parse(text: &str, program: &str) -> Result<Self, SettingsError> {
         let options = ParseOptions {
             allow_missing_commas: false,
             allow_loose_object_property_names: false,
             allow_single_quoted_strings: false,
             ..ParseOptions::default()
         };
-        let document =
-            CstRootNode::parse(text, &options).map_err(|why| format!("it is not JSON: {why}"))?;
-        let root = document.object_value_or_create().ok_or("it is not a JSON object")?;
-        let named = |name: &str| {
-            root.properties().iter().filter(|it| it.decoded_name().as_deref() == Some(name)).count()
-        };
-        match ["hooks", "env", "security", "mcpServers"].into_iter().find(|name| named(name) > 1) {
-            Some(name) => Err(format!("it has `{name}` twice")),
-            None => Ok(Self { document, root, program: program.into() }),
+        let document = CstRootNode::parse(text, &options)?;
+        let root = document.object_value_or_create().ok_or(SettingsError::RootNotObject)?;
+        let names: Vec<_> =
+            root.properties().iter().filter_map(|property| property.decoded_name()).collect();
+        for key in EDITED_KEYS {
+            if names.iter().filter(|name| *name == key).count() > 1 {
+                return Err(SettingsError::DuplicateKey(key));
+            }
         }
+        Ok(Self { document, root, program: program.into() })
     }
 
-    /// Which of our hooks a command is, if it runs that and nothing else. The Python CONTINUUM's count too.
+    /// Returns which of our hooks a shell command runs, provided that it runs nothing else.
+    ///
+    /// `continuum --home /x gate` is our gate. `continuum gate && echo done` is the user's own hook.
     fn kind_of(&self, command: &str) -> Option<Kind> {
         let words = shlex::split(command)?;
-        let (program, rest) = match words.as_slice() {
-            [_, flag, module, rest @ ..] if flag == "-m" && module == "continuum.cli" => {
-                ("continuum", rest)
-            }
-            [program, rest @ ..] => (program.as_str(), rest),
-            [] => return None,
-        };
-        let is_ours = program == self.program
-            || Path::new(program).file_stem().is_some_and(|it| it == "continuum");
-        let mut rest = rest.iter().map(String::as_str);
+        let arguments = python::cli_arguments(&words).or_else(|| self.our_arguments(&words))?;
+        let mut arguments = arguments.iter().map(String::as_str);
         loop {
-            match rest.next().filter(|_| is_ours)? {
-                "--db" | "--home" | "--config" => drop(rest.next()),
+            match arguments.next()? {
+                // These flags are followed by a value, which is skipped.
+                "--db" | "--home" | "--config" => drop(arguments.next()),
                 flag if flag.starts_with("--") => {}
-                word => return Kind::from_wire_name(word).ok().filter(|_| rest.next().is_none()),
+                subcommand => {
+                    let is_last = arguments.next().is_none();
+                    return Kind::from_wire_name(subcommand).ok().filter(|_| is_last);
+                }
             }
         }
     }
 
-    fn ours(&self) -> Vec<Found> {
+    /// Returns a command's arguments, if it runs this program or any program named `continuum`.
+    fn our_arguments<'a>(&self, words: &'a [String]) -> Option<&'a [String]> {
+        let (program, arguments) = words.split_first()?;
+        let is_ours = *program == self.program
+            || Path::new(program).file_stem().is_some_and(|stem| stem == "continuum");
+        is_ours.then_some(arguments)
+    }
+
+    /// Finds all of our hooks, under any event. Entries of an unexpected shape are skipped.
+    fn existing_hooks(&self) -> Vec<ExistingHook> {
         let mut found = Vec::new();
         for property in self.root.object_value("hooks").iter().flat_map(CstObject::properties) {
-            let (Some(event), Some(list)) = (property.decoded_name(), property.array_value())
-            else {
-                continue;
-            };
-            for group in objects(&list) {
-                for handler in group.array_value("hooks").iter().flat_map(objects) {
-                    let kind =
-                        text_of(&handler, "command").and_then(|command| self.kind_of(&command));
-                    let (event, list, group) = (event.clone(), list.clone(), group.clone());
-                    found.extend(kind.map(|kind| Found { kind, event, list, group, handler }));
+            let Some(event) = property.decoded_name() else { continue };
+            let Some(groups) = property.array_value() else { continue };
+            for group in objects_in(&groups) {
+                for handler in group.array_value("hooks").iter().flat_map(objects_in) {
+                    let Some(command) = text_of(&handler, "command") else { continue };
+                    let Some(kind) = self.kind_of(&command) else { continue };
+                    found.push(ExistingHook {
+                        kind,
+                        event: event.clone(),
+                        groups: groups.clone(),
+                        group: group.clone(),
+                        handler,
+                    });
                 }
             }
         }
         found
     }
 
+    /// Returns whether one of our hooks of this kind is installed.
     pub fn has(&self, kind: Kind) -> bool {
-        self.ours().iter().any(|it| it.kind == kind)
+        self.existing_hooks().iter().any(|hook| hook.kind == kind)
     }
 
+    /// Makes the settings run `command` for `hook`, exactly once. Any duplicates are removed.
     pub fn install(
         &self,
         client: Client,
         hook: &Hook,
         command: String,
-    ) -> Result<Installed, String> {
+    ) -> Result<InstalledHook, SettingsError> {
         let Hook { kind, event, matcher } = *hook;
-        let list =
-            self.root.object_value_or_create("hooks").ok_or("its `hooks` is not an object")?;
-        let list = list
+        let events =
+            self.root.object_value_or_create("hooks").ok_or(SettingsError::NotObject("hooks"))?;
+        let groups = events
             .array_value_or_create(event)
-            .ok_or_else(|| format!("its `hooks.{event}` is not a list"))?;
-        let before = self.to_string();
-        let mut earlier = self.ours();
-        earlier.retain(|it| it.kind == kind && it.event == event);
-        let was_there = !earlier.is_empty();
+            .ok_or_else(|| SettingsError::NotList(format!("hooks.{event}")))?;
+        let text_before = self.to_string();
+        let mut existing = self.existing_hooks();
+        existing.retain(|hook| hook.kind == kind && hook.event == event);
+        let was_installed = !existing.is_empty();
 
-        // Whatever a user has added to our entry stays, unless it shares a matcher that must change.
-        let fits = |it: &Found| text_of(&it.group, "matcher").unwrap_or_default() == matcher;
-        let is_alone =
-            |it: &Found| it.group.array_value("hooks").is_some_and(|all| all.elements().len() == 1);
-        let handler =
-            match earlier.iter().position(fits).or_else(|| earlier.iter().position(is_alone)) {
-                Some(place) => {
-                    let kept = earlier.remove(place);
-                    if !fits(&kept) {
-                        set_text(&kept.group, "matcher", matcher);
-                    }
-                    Some(kept.handler)
-                }
-                None => {
-                    let group =
-                        list.append(json!({"matcher": matcher, "hooks": [{"type": "command"}]}));
-                    group.as_object().and_then(|it| objects(&it.array_value("hooks")?).next())
-                }
-            };
-        let handler = handler.ok_or("its `hooks` cannot be edited")?;
+        let handler = reuse_handler(&mut existing, matcher)
+            .or_else(|| append_handler(&groups, matcher))
+            .ok_or(SettingsError::HooksNotEditable)?;
         set_text(&handler, "command", &command);
         if kind == Kind::Gate && client.can_fail_closed() && handler.get("onFailure").is_none() {
             handler.append("onFailure", CstInputValue::from("block"));
         }
-        earlier.into_iter().for_each(|it| self.take_out(it));
-        let status = match (was_there, before == self.to_string()) {
-            (false, _) => Outcome::Installed,
-            (true, false) => Outcome::Updated,
-            (true, true) => Outcome::Present,
+        for duplicate in existing {
+            self.remove_hook(duplicate);
+        }
+
+        let status = if !was_installed {
+            InstallStatus::Installed
+        } else if text_before == self.to_string() {
+            InstallStatus::Present
+        } else {
+            InstallStatus::Updated
         };
-        Ok(Installed { kind, event, matcher, command, status })
+        Ok(InstalledHook { kind, event, matcher, command, status })
     }
 
-    /// Gives how many there were.
+    /// Removes our hooks of the kinds that `is_unwanted` accepts, and returns how many there were.
     pub fn remove(&self, is_unwanted: impl Fn(Kind) -> bool) -> usize {
-        self.ours()
-            .into_iter()
-            .filter(|it| is_unwanted(it.kind))
-            .map(|it| self.take_out(it))
-            .count()
+        let mut unwanted = self.existing_hooks();
+        unwanted.retain(|hook| is_unwanted(hook.kind));
+        let count = unwanted.len();
+        for hook in unwanted {
+            self.remove_hook(hook);
+        }
+        count
     }
 
-    /// With whatever held nothing else.
-    fn take_out(&self, Found { event, list, group, handler, .. }: Found) {
+    /// Removes a handler, and then its group, its event and `hooks` itself if they are left empty.
+    fn remove_hook(&self, ExistingHook { event, groups, group, handler, .. }: ExistingHook) {
         handler.remove();
-        if group.array_value("hooks").is_some_and(|it| it.elements().is_empty()) {
+        if group.array_value("hooks").is_some_and(|handlers| handlers.elements().is_empty()) {
             group.remove();
         }
-        if let Some(hooks) = self.root.object_value("hooks").filter(|_| list.elements().is_empty())
+        if groups.elements().is_empty()
+            && let Some(events) = self.root.object_value("hooks")
         {
-            remove_if_empty(&hooks, &event);
+            remove_if_empty(&events, &event);
             remove_if_empty(&self.root, "hooks");
         }
     }
 }
 
-impl std::fmt::Display for Settings {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.document.fmt(f)
     }
+}
+
+/// Takes a handler out of `existing` to be used again, so that it keeps whatever the user added to
+/// it, such as a timeout.
+///
+/// A handler whose group has the wrong matcher is reused only if it is alone in that group, since
+/// changing the matcher would also affect the user's hooks there.
+fn reuse_handler(existing: &mut Vec<ExistingHook>, matcher: &str) -> Option<CstObject> {
+    if let Some(index) = existing.iter().position(|hook| hook.has_matcher(matcher)) {
+        return Some(existing.remove(index).handler);
+    }
+    let index = existing.iter().position(ExistingHook::is_alone_in_group)?;
+    let hook = existing.remove(index);
+    set_text(&hook.group, "matcher", matcher);
+    Some(hook.handler)
+}
+
+/// Appends a new group to an event, and returns the group's one handler, which has no command yet.
+fn append_handler(groups: &CstArray, matcher: &str) -> Option<CstObject> {
+    let group = groups.append(json!({"matcher": matcher, "hooks": [{"type": "command"}]}));
+    objects_in(&group.as_object()?.array_value("hooks")?).next()
 }

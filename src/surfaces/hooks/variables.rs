@@ -1,97 +1,129 @@
-//! The proxy's variables in a client's settings. Those that we set are listed in one more, so that
-//! no value of the user's is ever replaced or removed.
+//! Sets the proxy's environment variables in a client's settings, and removes them.
+//!
+//! The names of the variables that we set are recorded in one more variable, [`OWNED_NAMES`]. That
+//! is how we tell ours from the user's, whose values are never replaced or removed.
 
 use jsonc_parser::cst::CstObject;
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use super::settings::{remove_if_empty, set_text, text_of};
+use super::error::SettingsError;
+use super::json_edit::{remove_if_empty, set_text, text_of};
 
-pub const OURS: &str = "CONTINUUM_HOOKS_SET";
-const POLICY: &str = "shell_environment_policy";
+/// The variable that lists the names of the variables that we set, separated by commas.
+pub(super) const OWNED_NAMES: &str = "CONTINUUM_HOOKS_SET";
 
+/// A table of environment variables in a client's file. Each file format implements the first three
+/// methods, and the others are built on those.
 pub trait Variables {
     fn get(&self, name: &str) -> Option<String>;
-    fn set(&mut self, name: &str, value: &str) -> Result<(), String>;
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError>;
     fn unset(&mut self, name: &str);
 
-    fn ours(&self) -> Vec<String> {
-        self.get(OURS).iter().flat_map(|names| names.split(',')).map(Into::into).collect()
+    /// Returns the names of the variables that we set.
+    fn owned_names(&self) -> Vec<String> {
+        self.get(OWNED_NAMES).iter().flat_map(|names| names.split(',')).map(Into::into).collect()
     }
 
-    /// Whether setting `name` would replace no value of the user's.
+    fn is_owned(&self, name: &str) -> bool {
+        self.owned_names().iter().any(|owned| owned == name)
+    }
+
+    /// Returns whether `name` can be set without replacing a value of the user's.
     fn is_free(&self, name: &str) -> bool {
-        self.get(name).is_none() || self.ours().iter().any(|own| own == name)
+        self.get(name).is_none() || self.is_owned(name)
     }
 
-    /// Some of them without the others would send a part of the traffic another way, so it is all or none.
+    /// Calls [`Self::try_install`], and returns its error as text.
     fn install(&mut self, wanted: &[(&str, String)]) -> Result<(), String> {
-        let mut ours = self.ours();
-        for (name, value) in wanted {
-            match self.get(name).filter(|_| !ours.iter().any(|own| own == name)) {
-                Some(users) if users == *value => continue,
-                Some(_) => {
-                    return Err(format!(
-                        "it already sets {name}; remove that, or leave --with-gateway out"
-                    ));
-                }
-                None => self.set(name, value)?,
-            }
-            ours.extend((!ours.iter().any(|own| own == name)).then(|| name.to_string()));
-        }
-        if ours.is_empty() { Ok(()) } else { self.set(OURS, &ours.join(",")) }
+        self.try_install(wanted).map_err(|error| error.to_string())
     }
 
-    /// Gives whether there were any.
+    /// Sets all of `wanted`, and fails if the user has given any of them a different value.
+    ///
+    /// Setting only some would send part of the traffic around the gateway. After an error the
+    /// table may be partly changed, so the caller must not save it.
+    fn try_install(&mut self, wanted: &[(&str, String)]) -> Result<(), SettingsError> {
+        let mut owned_names = self.owned_names();
+        for &(name, ref value) in wanted {
+            if owned_names.iter().any(|owned| owned == name) {
+                self.set(name, value)?;
+                continue;
+            }
+            match self.get(name) {
+                // The variable stays the user's, so that `remove` leaves it in place.
+                Some(users_value) if users_value == *value => {}
+                Some(_) => return Err(SettingsError::SetByUser { variable: name.into() }),
+                None => {
+                    self.set(name, value)?;
+                    owned_names.push(name.into());
+                }
+            }
+        }
+        if owned_names.is_empty() {
+            return Ok(());
+        }
+        self.set(OWNED_NAMES, &owned_names.join(","))
+    }
+
+    /// Removes the variables that we set, and returns whether there were any.
     fn remove(&mut self) -> bool {
-        let ours = self.ours();
-        ours.iter().for_each(|name| self.unset(name));
-        ours.first().inspect(|_| self.unset(OURS)).is_some()
+        let owned_names = self.owned_names();
+        if owned_names.is_empty() {
+            return false;
+        }
+        for name in &owned_names {
+            self.unset(name);
+        }
+        self.unset(OWNED_NAMES);
+        true
     }
 }
 
-/// The `env` of Claude Code's settings, or of a server in Gemini CLI's.
+/// The variables in the `env` member of a JSON object. The object is the root of Claude Code's
+/// settings, or one MCP server in Gemini CLI's.
 pub struct InSettings<'a>(pub &'a CstObject);
 
 impl Variables for InSettings<'_> {
     fn get(&self, name: &str) -> Option<String> {
         let env = self.0.object_value("env")?;
+        // A value that is not a string still counts as set.
         text_of(&env, name).or_else(|| Some(env.get(name)?.value()?.to_string()))
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
-        set_text(
-            &self.0.object_value_or_create("env").ok_or("its `env` is not an object")?,
-            name,
-            value,
-        );
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
+        let env = self.0.object_value_or_create("env").ok_or(SettingsError::NotObject("env"))?;
+        set_text(&env, name, value);
         Ok(())
     }
 
     fn unset(&mut self, name: &str) {
-        self.0
-            .object_value("env")
-            .and_then(|env| env.get(name))
-            .into_iter()
-            .for_each(|it| it.remove());
+        if let Some(variable) = self.0.object_value("env").and_then(|env| env.get(name)) {
+            variable.remove();
+        }
         remove_if_empty(self.0, "env");
     }
 }
 
-/// A table of variables in Codex's config.
+/// The variables in one table of Codex's `config.toml`. The table need not exist yet.
 pub struct InToml<'a> {
-    pub parent: &'a mut Item,
-    pub table: &'static str,
+    pub(super) parent: &'a mut Item,
+    /// The table's key in `parent`.
+    pub(super) table: &'static str,
 }
 
 impl<'a> InToml<'a> {
-    /// `[shell_environment_policy.set]`.
+    /// Returns `[shell_environment_policy.set]`, the variables of the commands that Codex runs.
     pub fn for_shell(config: &'a mut DocumentMut) -> Self {
+        // An implicit table gets no header in the file for as long as it has no values of its own.
         let mut policy = toml_edit::Table::new();
         policy.set_implicit(true);
-        Self { parent: config.entry(POLICY).or_insert(Item::Table(policy)), table: "set" }
+        let parent = config.entry("shell_environment_policy").or_insert(Item::Table(policy));
+        Self { parent, table: "set" }
     }
 
-    fn table(&mut self) -> Option<&mut dyn TableLike> {
+    /// Returns the table, which is created if need be. Returns `None` if the table or its parent is
+    /// some other kind of value.
+    fn table_or_create(&mut self) -> Option<&mut dyn TableLike> {
         let new = if self.parent.is_inline_table() {
             toml_edit::value(toml_edit::InlineTable::new())
         } else {
@@ -107,68 +139,75 @@ impl Variables for InToml<'_> {
         Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
         if self.get(name).as_deref() != Some(value) {
-            let not_a_table = format!("its `{}`, or what holds that, is not a table", self.table);
-            self.table().ok_or(not_a_table)?.insert(name, toml_edit::value(value));
+            let not_table = SettingsError::NotTable(self.table);
+            self.table_or_create().ok_or(not_table)?.insert(name, toml_edit::value(value));
         }
         Ok(())
     }
 
     fn unset(&mut self, name: &str) {
-        let is_empty = self.table().is_some_and(|table| {
-            table.remove(name);
-            table.is_empty()
-        });
-        if let Some(parent) = self.parent.as_table_like_mut().filter(|_| is_empty) {
+        let Some(table) = self.table_or_create() else { return };
+        table.remove(name);
+        if table.is_empty()
+            && let Some(parent) = self.parent.as_table_like_mut()
+        {
             parent.remove(self.table);
         }
     }
 }
 
-/// The lines of Gemini CLI's `.env`, each with its ending.
-pub struct InDotenv(Vec<String>);
+/// The variables in Gemini CLI's `.env` file.
+pub struct InDotenv {
+    /// Each line keeps its line ending, so that the lines we do not touch are saved as they were.
+    lines: Vec<String>,
+}
 
 impl InDotenv {
     pub fn parse(text: &str) -> Self {
-        Self(text.split_inclusive('\n').map(Into::into).collect())
+        Self { lines: text.split_inclusive('\n').map(Into::into).collect() }
     }
 
+    /// Returns the file's text, with the edits.
     pub fn text(&self) -> String {
-        self.0.concat()
+        self.lines.concat()
     }
 }
 
-fn value_in<'a>(line: &'a str, name: &str) -> Option<&'a str> {
-    let (own, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-    (own.trim() == name).then(|| value.trim().trim_matches(['"', '\'']))
+/// Returns the value that a line such as `export NAME='value'` gives to `name`, without its quotes.
+fn assigned_value<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    let (variable, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+    (variable.trim() == name).then(|| value.trim().trim_matches(['"', '\'']))
 }
 
 impl Variables for InDotenv {
+    /// If a variable is assigned twice, the last assignment counts.
     fn get(&self, name: &str) -> Option<String> {
-        self.0.iter().rev().find_map(|line| value_in(line, name)).map(Into::into)
+        self.lines.iter().rev().find_map(|line| assigned_value(line, name)).map(Into::into)
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
+        // No shell reads this file, so shell quoting does not apply, and these cannot be escaped.
         if value.contains(['\'', '\n', '\r']) {
-            return Err(format!("{name} cannot be written in it; give the home a plainer path"));
+            return Err(SettingsError::Unquotable { variable: name.into() });
         }
-        let ending =
-            if self.0.first().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" };
-        self.0
-            .last_mut()
-            .filter(|line| !line.ends_with('\n'))
-            .into_iter()
-            .for_each(|it| it.push_str(ending));
-        let line = format!("{name}='{value}'{ending}");
-        match self.0.iter_mut().rfind(|line| value_in(line, name).is_some()) {
-            Some(old) => *old = line,
-            None => self.0.push(line),
+        let uses_crlf = self.lines.first().is_some_and(|line| line.ends_with("\r\n"));
+        let ending = if uses_crlf { "\r\n" } else { "\n" };
+        if let Some(last) = self.lines.last_mut()
+            && !last.ends_with('\n')
+        {
+            last.push_str(ending);
+        }
+        let assignment = format!("{name}='{value}'{ending}");
+        match self.lines.iter_mut().rfind(|line| assigned_value(line, name).is_some()) {
+            Some(line) => *line = assignment,
+            None => self.lines.push(assignment),
         }
         Ok(())
     }
 
     fn unset(&mut self, name: &str) {
-        self.0.retain(|line| value_in(line, name).is_none());
+        self.lines.retain(|line| assigned_value(line, name).is_none());
     }
 }
