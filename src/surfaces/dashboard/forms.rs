@@ -22,7 +22,7 @@ use crate::model::text::WireName;
 use crate::ops::operator::decisions::{self, ApprovalDecision, DecisionError};
 use crate::ops::operator::halts;
 use crate::ops::operator::resolve::{Resolution, resolve};
-use crate::ops::recovery::Error;
+use crate::ops::recovery::RunError;
 
 /// `POST /approvals/{id}`: approves or rejects a held request.
 pub async fn decide_approval(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
@@ -127,7 +127,7 @@ fn record_halt(visit: &Visit) -> Result<Flash, Refusal> {
     match halts::rule(&context.store, order, freezes.then_some(HaltKind::Frozen)) {
         Ok(_) if freezes => Ok(Flash::Success(format!("Froze {target}."))),
         Ok(_) => Ok(Flash::Success(format!("Thawed {target}."))),
-        Err(Error::Refused(why)) => Ok(nothing_changed(why)),
+        Err(RunError::Refused(why)) => Ok(nothing_changed(why)),
         Err(error) => Err(error.into()),
     }
 }

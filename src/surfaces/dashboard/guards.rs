@@ -16,7 +16,7 @@ use super::fields::FormFields;
 use super::login::LoginPage;
 use super::responses::ErrorPage;
 use super::visit::{CurrentVisit, Visit};
-use super::{ContextSource, Dashboard};
+use super::{ContextLoader, Dashboard};
 use crate::model::refusal::{Code, Refusal};
 use crate::ops::agent::calls::Context;
 use crate::policy::Policy;
@@ -65,12 +65,12 @@ pub struct SameSiteRequest {
 
 /// Loads the config, and refuses a request that another site may have caused.
 pub async fn require_same_site(
-    State(contexts): State<ContextSource>,
+    State(load_context): State<ContextLoader>,
     mut head: Parts,
     body: Body,
 ) -> Result<Request, ErrorPage> {
     // Nobody has logged in yet, so the cause of a failure is not shown.
-    let context = contexts().await.map_err(|_| {
+    let context = load_context().await.map_err(|_| {
         Refusal::new(
             Code::StoreUnavailable,
             "The config or the ledger cannot be read",

@@ -43,7 +43,7 @@ use crate::store::Store;
 
 /// Returns the store and the config as they are now. The dashboard calls this for each request, so
 /// that an edit of the config takes effect without a restart.
-type ContextSource = Arc<dyn Fn() -> BoxFuture<'static, Result<Context, Refusal>> + Send + Sync>;
+type ContextLoader = Arc<dyn Fn() -> BoxFuture<'static, Result<Context, Refusal>> + Send + Sync>;
 
 /// What the dashboard remembers between requests. Clones share it.
 #[derive(Clone)]
@@ -64,18 +64,18 @@ impl Dashboard {
     /// Serves the dashboard on a port of its own, until this future is dropped.
     #[expect(dead_code, reason = "`continuum dashboard` still calls `answer`")]
     pub async fn serve(self, listener: TcpListener, opener: Opener) {
-        let contexts = move || {
+        let load_context = move || {
             let opener = opener.clone();
             async move { open(&opener).await }.boxed()
         };
-        serve_router(listener, routes::router(self, Arc::new(contexts))).await
+        serve_router(listener, routes::router(self, Arc::new(load_context))).await
     }
 
     /// Answers one request with a context that is already open. Prefer [`Self::serve`].
     pub async fn answer(&self, request: Request, context: Result<Context, Refusal>) -> Response {
-        let contexts =
+        let load_context =
             move || ready(context.as_ref().map(as_person).map_err(Refusal::clone)).boxed();
-        let router = routes::router(self.clone(), Arc::new(contexts));
+        let router = routes::router(self.clone(), Arc::new(load_context));
         let Ok(response) = TowerToHyperService::new(router).call(request).await;
         response
     }
@@ -94,7 +94,7 @@ impl OnGateway {
     pub(super) fn router(&self, monitor: Monitor) -> Router {
         let store = self.store.clone();
         let program = self.program.clone();
-        let contexts = move || {
+        let load_context = move || {
             let setup = monitor.setup();
             let context = Context {
                 store: store.clone(),
@@ -105,7 +105,7 @@ impl OnGateway {
             };
             ready(Ok(context)).boxed()
         };
-        routes::router(self.dashboard.clone(), Arc::new(contexts))
+        routes::router(self.dashboard.clone(), Arc::new(load_context))
     }
 }
 

@@ -16,7 +16,7 @@ use percent_encoding::percent_decode_str;
 
 use super::responses::HandlerResult;
 use super::visit::CurrentVisit;
-use super::{ContextSource, Dashboard, forms, guards, login, pages};
+use super::{ContextLoader, Dashboard, forms, guards, login, pages};
 use crate::surfaces::http_server::{normalize_paths, respond};
 
 const STYLESHEET: &str = include_str!("assets/style.css");
@@ -25,21 +25,21 @@ const ICON: &str = include_str!("assets/icon.svg");
 
 /// Builds the whole dashboard's router. The static files need neither a login nor the ledger,
 /// because the login page and the error page use them too.
-pub fn router(dashboard: Dashboard, contexts: ContextSource) -> Router {
+pub fn router(dashboard: Dashboard, load_context: ContextLoader) -> Router {
     Router::new()
         .route("/assets/style.css", static_file("text/css; charset=utf-8", STYLESHEET))
         .route("/assets/live.js", static_file("text/javascript; charset=utf-8", SCRIPT))
         .route("/assets/icon.svg", static_file("image/svg+xml", ICON))
-        .fallback_service(same_site_routes(dashboard, contexts))
+        .fallback_service(same_site_routes(dashboard, load_context))
         .layer(map_request(guards::read_form))
         .layer(map_response(guards::add_security_headers))
 }
 
-fn same_site_routes(dashboard: Dashboard, contexts: ContextSource) -> Router {
+fn same_site_routes(dashboard: Dashboard, load_context: ContextLoader) -> Router {
     Router::new()
         .route("/login", any(login::follow_link).post(login::submit_token))
         .fallback_service(logged_in_routes(dashboard.clone()))
-        .layer(map_request_with_state(contexts, guards::require_same_site))
+        .layer(map_request_with_state(load_context, guards::require_same_site))
         .with_state(dashboard)
 }
 

@@ -5,7 +5,7 @@ use jsonc_parser::errors::ParseError;
 /// Why a settings file was left unchanged. The message is printed after the file's path, so the
 /// "it" in each message is that file.
 #[derive(Debug, thiserror::Error)]
-pub enum SettingsError {
+pub enum SettingsEditError {
     #[error("it is not JSON: {0}")]
     NotJson(#[from] ParseError),
     #[error("it is not a JSON object")]

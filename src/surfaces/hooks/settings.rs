@@ -19,7 +19,7 @@ use serde::Serialize;
 use strum::Display;
 
 use super::clients::{Client, Hook, Kind};
-use super::error::SettingsError;
+use super::error::SettingsEditError;
 use super::json_edit::{objects_in, remove_if_empty, set_text, text_of};
 use super::python;
 use crate::model::text::WireName;
@@ -81,7 +81,7 @@ impl ExistingHook {
 
 impl Settings {
     /// Parses JSON, which may have comments and trailing commas. Empty text is an empty object.
-    pub fn parse(text: &str, program: &str) -> Result<Self, SettingsError> {
+    pub fn parse(text: &str, program: &str) -> Result<Self, SettingsEditError> {
         let options = ParseOptions {
             allow_missing_commas: false,
             allow_loose_object_property_names: false,
@@ -89,12 +89,12 @@ impl Settings {
             ..ParseOptions::default()
         };
         let document = CstRootNode::parse(text, &options)?;
-        let root = document.object_value_or_create().ok_or(SettingsError::RootNotObject)?;
+        let root = document.object_value_or_create().ok_or(SettingsEditError::RootNotObject)?;
         let names: Vec<_> =
             root.properties().iter().filter_map(|property| property.decoded_name()).collect();
         for key in EDITED_KEYS {
             if names.iter().filter(|name| *name == key).count() > 1 {
-                return Err(SettingsError::DuplicateKey(key));
+                return Err(SettingsEditError::DuplicateKey(key));
             }
         }
         Ok(Self { document, root, program: program.into() })
@@ -162,13 +162,15 @@ impl Settings {
         client: Client,
         hook: &Hook,
         command: String,
-    ) -> Result<InstalledHook, SettingsError> {
+    ) -> Result<InstalledHook, SettingsEditError> {
         let Hook { kind, event, matcher } = *hook;
-        let events =
-            self.root.object_value_or_create("hooks").ok_or(SettingsError::NotObject("hooks"))?;
+        let events = self
+            .root
+            .object_value_or_create("hooks")
+            .ok_or(SettingsEditError::NotObject("hooks"))?;
         let groups = events
             .array_value_or_create(event)
-            .ok_or_else(|| SettingsError::NotList(format!("hooks.{event}")))?;
+            .ok_or_else(|| SettingsEditError::NotList(format!("hooks.{event}")))?;
         let text_before = self.to_string();
         let mut existing = self.existing_hooks();
         existing.retain(|hook| hook.kind == kind && hook.event == event);
@@ -176,7 +178,7 @@ impl Settings {
 
         let handler = reuse_handler(&mut existing, matcher)
             .or_else(|| append_handler(&groups, matcher))
-            .ok_or(SettingsError::HooksNotEditable)?;
+            .ok_or(SettingsEditError::HooksNotEditable)?;
         set_text(&handler, "command", &command);
         if kind == Kind::Gate && client.can_fail_closed() && handler.get("onFailure").is_none() {
             handler.append("onFailure", CstInputValue::from("block"));

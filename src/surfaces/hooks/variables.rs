@@ -6,7 +6,7 @@
 use jsonc_parser::cst::CstObject;
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use super::error::SettingsError;
+use super::error::SettingsEditError;
 use super::json_edit::{remove_if_empty, set_text, text_of};
 
 /// The variable that lists the names of the variables that we set, separated by commas.
@@ -16,7 +16,7 @@ pub(super) const OWNED_NAMES: &str = "CONTINUUM_HOOKS_SET";
 /// methods, and the others are built on those.
 pub trait Variables {
     fn get(&self, name: &str) -> Option<String>;
-    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError>;
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsEditError>;
     fn unset(&mut self, name: &str);
 
     /// Returns the names of the variables that we set.
@@ -42,7 +42,7 @@ pub trait Variables {
     ///
     /// Setting only some would send part of the traffic around the gateway. After an error the
     /// table may be partly changed, so the caller must not save it.
-    fn try_install(&mut self, wanted: &[(&str, String)]) -> Result<(), SettingsError> {
+    fn try_install(&mut self, wanted: &[(&str, String)]) -> Result<(), SettingsEditError> {
         let mut owned_names = self.owned_names();
         for &(name, ref value) in wanted {
             if owned_names.iter().any(|owned| owned == name) {
@@ -52,7 +52,7 @@ pub trait Variables {
             match self.get(name) {
                 // The variable stays the user's, so that `remove` leaves it in place.
                 Some(users_value) if users_value == *value => {}
-                Some(_) => return Err(SettingsError::SetByUser { variable: name.into() }),
+                Some(_) => return Err(SettingsEditError::SetByUser { variable: name.into() }),
                 None => {
                     self.set(name, value)?;
                     owned_names.push(name.into());
@@ -90,8 +90,9 @@ impl Variables for InSettings<'_> {
         text_of(&env, name).or_else(|| Some(env.get(name)?.value()?.to_string()))
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
-        let env = self.0.object_value_or_create("env").ok_or(SettingsError::NotObject("env"))?;
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsEditError> {
+        let env =
+            self.0.object_value_or_create("env").ok_or(SettingsEditError::NotObject("env"))?;
         set_text(&env, name, value);
         Ok(())
     }
@@ -139,9 +140,9 @@ impl Variables for InToml<'_> {
         Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsEditError> {
         if self.get(name).as_deref() != Some(value) {
-            let not_table = SettingsError::NotTable(self.table);
+            let not_table = SettingsEditError::NotTable(self.table);
             self.table_or_create().ok_or(not_table)?.insert(name, toml_edit::value(value));
         }
         Ok(())
@@ -187,10 +188,10 @@ impl Variables for InDotenv {
         self.lines.iter().rev().find_map(|line| assigned_value(line, name)).map(Into::into)
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsEditError> {
         // No shell reads this file, so shell quoting does not apply, and these cannot be escaped.
         if value.contains(['\'', '\n', '\r']) {
-            return Err(SettingsError::Unquotable { variable: name.into() });
+            return Err(SettingsEditError::Unquotable { variable: name.into() });
         }
         let uses_crlf = self.lines.first().is_some_and(|line| line.ends_with("\r\n"));
         let ending = if uses_crlf { "\r\n" } else { "\n" };

@@ -87,14 +87,14 @@ async fn add_version_header(mut response: Response) -> Response {
 
 /// A request's whole body, or the reason why it could not be read.
 #[derive(Clone)]
-struct BufferedBody(Result<Bytes, Refusal>);
+struct CallBody(Result<Bytes, Refusal>);
 
 /// Reads the body before anything is refused, since most clients read no response until they have
 /// sent it all. A failure to read it is reported later, by the handler that needs the body.
 async fn buffer_body(mut head: Parts, body: Body) -> Request {
     let is_export = head.method == Method::POST && head.uri.path() == otlp::PATH;
     let limit = if is_export { otlp::MAX_BODY_BYTES } else { MAX_CALL_BYTES };
-    head.extensions.insert(BufferedBody(read_body(body, limit).await));
+    head.extensions.insert(CallBody(read_body(body, limit).await));
     Request::from_parts(head, Body::empty())
 }
 
@@ -148,7 +148,7 @@ async fn call(
     State(sidecar): State<Arc<Sidecar>>,
     uri: Uri,
     Extension(defaults): Extension<CallDefaults>,
-    Extension(BufferedBody(body)): Extension<BufferedBody>,
+    Extension(CallBody(body)): Extension<CallBody>,
 ) -> Result<Response, JsonRefusal> {
     let method = find_method(call_name(&uri))?;
     let result = sidecar.call(method, &body?, &defaults).await?;
@@ -168,7 +168,7 @@ async fn refuse_method(uri: Uri) -> Result<Response, JsonRefusal> {
 async fn export_traces(
     State(sidecar): State<Arc<Sidecar>>,
     Extension(defaults): Extension<CallDefaults>,
-    Extension(BufferedBody(body)): Extension<BufferedBody>,
+    Extension(CallBody(body)): Extension<CallBody>,
     head: Parts,
 ) -> Response {
     let admitted = sidecar.clearance.check(Reach::Writes, defaults.token).and(body);

@@ -6,7 +6,7 @@
 use toml_edit::{Array, DocumentMut, Item};
 
 use super::{Forwarded, PROXY_VARIABLE, Unreached, check_server, has_own_proxy};
-use crate::surfaces::hooks::error::SettingsError;
+use crate::surfaces::hooks::error::SettingsEditError;
 use crate::surfaces::hooks::variables::{InToml, Variables};
 
 /// Returns the servers that Codex starts itself, by name. Those that it reaches by URL are left out.
@@ -36,11 +36,11 @@ pub fn install(config: &mut DocumentMut, forwarded: &Forwarded<'_>) -> Result<()
 pub fn try_install(
     config: &mut DocumentMut,
     forwarded: &Forwarded<'_>,
-) -> Result<(), SettingsError> {
+) -> Result<(), SettingsEditError> {
     for (name, server) in stdio_servers(config) {
         let missing = forwarded.missing_from(&listed_names(server));
         let list = server["env_vars"].or_insert(toml_edit::value(Array::new())).as_array_mut();
-        list.ok_or(SettingsError::EnvVarsNotList { server: name })?.extend(missing);
+        list.ok_or(SettingsEditError::EnvVarsNotList { server: name })?.extend(missing);
         let mut env = InToml { parent: server, table: "env" };
         if let Some(values) = forwarded.values
             && !has_own_proxy(&env)

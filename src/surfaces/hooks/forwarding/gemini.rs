@@ -7,7 +7,7 @@
 use jsonc_parser::cst::{CstNode, CstObject};
 
 use super::{Forwarded, PROXY_VARIABLE, Unreached, check_server, has_own_proxy};
-use crate::surfaces::hooks::error::SettingsError;
+use crate::surfaces::hooks::error::SettingsEditError;
 use crate::surfaces::hooks::json_edit::{remove_if_empty, text_of};
 use crate::surfaces::hooks::variables::{InSettings, Variables};
 
@@ -44,12 +44,12 @@ fn allowed_names(settings: &CstObject) -> Vec<String> {
 
 /// Adds the variables to the `allowed` list. Each server without a proxy of its own also gets
 /// references to the variables that the client would drop anyway.
-pub fn install(settings: &CstObject, forwarded: &Forwarded<'_>) -> Result<(), SettingsError> {
+pub fn install(settings: &CstObject, forwarded: &Forwarded<'_>) -> Result<(), SettingsEditError> {
     let allowed = settings
         .object_value_or_create("security")
         .and_then(|security| security.object_value_or_create(REDACTION))
         .and_then(|redaction| redaction.array_value_or_create("allowed"))
-        .ok_or_else(|| SettingsError::NotList(format!("security.{REDACTION}.allowed")))?;
+        .ok_or_else(|| SettingsEditError::NotList(format!("security.{REDACTION}.allowed")))?;
     for name in forwarded.missing_from(&allowed_names(settings)) {
         allowed.append(name.into());
     }
