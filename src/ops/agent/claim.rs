@@ -58,7 +58,8 @@ pub async fn claim(
 
 /// A claim as it is sent in JSON. `V` is a raw JSON value when reading, and a string when writing.
 ///
-/// An unknown field is refused, so that a misspelt `expect` cannot pass for a claim that expects nothing.
+/// An unknown field is refused, so that a misspelt `expect` cannot pass for a claim that expects
+/// nothing. This struct's name appears in the parse errors that a client is shown.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Wire<V> {

@@ -23,11 +23,11 @@ pub enum RunError {
     #[error("{0}")]
     Refused(String),
     /// An action is in doubt, and a probe or a person must settle it first.
-    #[error("{0}")]
-    InDoubt(String),
+    #[error(transparent)]
+    InDoubt(Box<dyn Error + Send + Sync>),
     /// The run is busy, so the operation may succeed later.
-    #[error("{0}")]
-    InFlight(String),
+    #[error(transparent)]
+    InFlight(Box<dyn Error + Send + Sync>),
     #[error(transparent)]
     Store(#[from] AccessError),
 }
@@ -56,11 +56,11 @@ impl RunError {
     }
 
     pub fn in_doubt(cause: impl Error + Send + Sync + 'static) -> Self {
-        Self::InDoubt(cause.to_string())
+        Self::InDoubt(Box::new(cause))
     }
 
     pub fn in_flight(cause: impl Error + Send + Sync + 'static) -> Self {
-        Self::InFlight(cause.to_string())
+        Self::InFlight(Box::new(cause))
     }
 
     /// The error for writing to a run that is completed or aborted.
