@@ -1,4 +1,4 @@
-//! Reads who may connect and how the gateway gets out: `[agents]`, `upstream_proxy` and `[ca]`.
+//! Declares and reads who may connect and how the gateway gets out: `[agents]`, `upstream_proxy` and `[ca]`.
 
 use std::net::IpAddr;
 
@@ -6,10 +6,11 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
 use super::Problem;
-use super::fields::{AGENT, CA, PROXY};
+use super::fields::Shape::{Flag, Text};
+use super::fields::{TEXTS, TableSpec, field};
 use super::read::Fields;
-use super::tree::{Node, Value};
-use crate::model::ids::{AgentName, RunId, Tenant};
+use super::tree::Node;
+use crate::model::ids::{RunId, Tenant};
 use crate::model::mistake::Mistake;
 use crate::policy::CaFiles;
 use crate::policy::access::agents::Agent;
@@ -17,51 +18,71 @@ use crate::policy::rules::parent_proxy::ParentProxy;
 use crate::policy::rules::secret::Secret;
 use crate::protocol::host::{HostPattern, Scheme, Site, WebOrigin};
 
-pub fn agents(node: &Node, bound: Option<&Tenant>) -> Result<Vec<Agent>, Problem> {
+pub const AGENT: TableSpec = TableSpec {
+    noun: "an agent",
+    groups: &[&[
+        field("token", Text, "The agent's proxy password, as ${VARIABLE} or ${file:PATH}"),
+        field("networks", TEXTS, "Where the agent connects from, such as 10.0.0.0/24"),
+        field("tenant", Text, "The tenant of the agent's requests"),
+    ]],
+    required: &[],
+};
+
+pub fn agents(node: &Node, bound_tenant: Option<&Tenant>) -> Result<Vec<Agent>, Problem> {
     let mut agents: Vec<Agent> = Vec::new();
     for entry in node.entries("`agents`, as in [agents.NAME],")? {
-        let wrong = |cause: String, fix: &str| Err(Problem::new(entry.at, cause, fix));
-        let fields = Fields::of(&entry.node, "an agent")?.only(&AGENT.names())?;
-        let name: AgentName = match entry.name.parse() {
-            Ok(name) => name,
-            Err(error) => return wrong(format!("{error}"), "choose a short, plain name"),
-        };
+        let fields = Fields::read(&entry.node, &AGENT)?;
         let agent = Agent {
-            token: fields.maybe("token", |node| node.parsed(Secret::parse))?,
-            networks: fields.or("networks", Vec::new(), |node| node.words(network))?,
-            tenant: fields.maybe("tenant", Node::named)?,
-            name,
+            name: entry.parse_name()?,
+            token: fields.optional("token", |node| node.parse_with(Secret::parse))?,
+            networks: fields.read_or("networks", Vec::new(), |node| node.words(network))?,
+            tenant: fields.optional("tenant", Node::name)?,
         };
-        let is_alike = |other: &&Agent| {
-            (agent.token.is_none() && other.token.is_none())
-                && agent.networks.iter().any(|network| other.networks.contains(network))
-        };
-        if agent.name.own_run() == RunId::system() || agents.iter().any(|it| it.name == agent.name)
-        {
-            return wrong(format!("the name '{}' is taken", agent.name), "choose another");
-        } else if agent.token.is_none() && agent.networks.is_empty() {
-            return wrong(
-                "an agent needs `token` or `networks`".into(),
-                "add one, as in token = \"${AGENT_TOKEN}\" or networks = [\"10.0.0.0/24\"]",
-            );
-        } else if let Some(twin) = agents.iter().find(is_alike) {
-            let cause =
-                format!("this agent and '{}' have the same network and no token", twin.name);
-            return wrong(cause, "give one a token, or a narrower network");
-        } else if agent.is_outside(bound) {
-            return wrong(
-                "this agent's tenant is not `bound_tenant`".into(),
-                "remove one of the two",
-            );
-        }
+        check_agent(&agent, &agents, bound_tenant)
+            .map_err(|mistake| Problem { at: entry.at, mistake })?;
         agents.push(agent);
     }
     Ok(agents)
 }
 
+/// Checks that the gateway can recognise `agent`, and tell it from the `earlier` agents.
+fn check_agent(
+    agent: &Agent,
+    earlier: &[Agent],
+    bound_tenant: Option<&Tenant>,
+) -> Result<(), Mistake> {
+    let is_reserved = agent.name.own_run() == RunId::system();
+    if is_reserved || earlier.iter().any(|other| other.name == agent.name) {
+        return Err(Mistake::new(format!("the name '{}' is taken", agent.name), "choose another"));
+    }
+    if agent.token.is_none() && agent.networks.is_empty() {
+        return Err(Mistake::new(
+            "an agent needs `token` or `networks`",
+            "add one, as in token = \"${AGENT_TOKEN}\" or networks = [\"10.0.0.0/24\"]",
+        ));
+    }
+    let looks_the_same = |other: &&Agent| {
+        agent.token.is_none()
+            && other.token.is_none()
+            && agent.networks.iter().any(|network| other.networks.contains(network))
+    };
+    if let Some(other) = earlier.iter().find(looks_the_same) {
+        let cause = format!("this agent and '{}' have the same network and no token", other.name);
+        return Err(Mistake::new(cause, "give one a token, or a narrower network"));
+    }
+    if agent.is_outside(bound_tenant) {
+        let cause = "this agent's tenant is not `bound_tenant`";
+        return Err(Mistake::new(cause, "remove one of the two"));
+    }
+    Ok(())
+}
+
+/// Reads a range such as `10.0.0.0/24`, or a single address.
 fn network(text: &str) -> Result<IpNet, Mistake> {
-    let single = |_| text.parse::<IpAddr>().map(|ip| ip.to_canonical().into());
-    text.parse::<IpNet>().map(|network| network.trunc()).or_else(single).map_err(|_| {
+    if let Ok(range) = text.parse::<IpNet>() {
+        return Ok(range.trunc());
+    }
+    text.parse::<IpAddr>().map(|address| address.to_canonical().into()).map_err(|_| {
         Mistake::new(
             format!("`{text}` is not a network"),
             "write it like \"10.0.0.0/24\" or \"::1\"",
@@ -69,44 +90,61 @@ fn network(text: &str) -> Result<IpNet, Mistake> {
     })
 }
 
-/// A URL alone, or a table with one.
+pub const UPSTREAM_PROXY: TableSpec = TableSpec {
+    noun: "`upstream_proxy`",
+    groups: &[&[
+        field("url", Text, "Such as http://proxy.example.com:3128"),
+        field("username", Text, "For Basic authentication"),
+        field("password", Text, "As ${VARIABLE} or ${file:PATH}"),
+        field("except", TEXTS, "Hosts to reach directly"),
+        field("check_addresses", Flag, "Resolve names here too, to apply the address rules"),
+    ]],
+    required: &["url"],
+};
+
+/// Reads `upstream_proxy`, which is either a URL or a table that has a `url`.
 pub fn upstream_proxy(node: &Node) -> Result<ParentProxy, Problem> {
-    if !matches!(node.value, Value::Table(_)) {
-        return node.parsed(proxy_at);
+    if !node.is_table() {
+        return node.parse_with(proxy_at);
     }
-    let fields = Fields::of(node, "`upstream_proxy`")?;
-    let fields = fields.only(&PROXY.names())?;
-    let mut proxy = fields.need("url", "http://proxy.example.com:3128")?.parsed(proxy_at)?;
+    let fields = Fields::read(node, &UPSTREAM_PROXY)?;
+    let mut proxy =
+        fields.required("url", "http://proxy.example.com:3128")?.parse_with(proxy_at)?;
     match (fields.get("username"), fields.get("password"), &proxy.credentials) {
         (None, None, _) => {}
         (Some(name), Some(password), None) => {
-            name.parsed(Secret::parse)?;
+            // The name is parsed on its own first, so that a mistake in it points at `username`.
+            name.parse_with(Secret::parse)?;
             let name = name.text()?;
-            proxy.credentials = Some(password.parsed(|it| Secret::parse(&format!("{name}:{it}")))?);
+            let credentials = |password: &str| Secret::parse(&format!("{name}:{password}"));
+            proxy.credentials = Some(password.parse_with(credentials)?);
         }
         _ => {
-            return Err(node.wrong(
+            return Err(node.problem(
                 "the proxy's credentials are incomplete, or given twice",
                 "give both `username` and `password`, and leave them out of `url`",
             ));
         }
     }
-    // `.example.com` is how NO_PROXY spells it.
-    let site = |text: &str| {
-        Site::parse(&text.strip_prefix('.').map_or(text.into(), |it| format!("*.{it}")))
+    // NO_PROXY spells `*.example.com` as `.example.com`, and people copy their lists from there.
+    let site = |text: &str| match text.strip_prefix('.') {
+        Some(domain) => Site::parse(&format!("*.{domain}")),
+        None => Site::parse(text),
     };
-    proxy.except = fields.or("except", Vec::new(), |node| node.words(site))?;
-    proxy.check_addresses = fields.or("check_addresses", true, Node::flag)?;
+    proxy.except = fields.read_or("except", Vec::new(), |node| node.words(site))?;
+    proxy.check_addresses = fields.read_or("check_addresses", true, Node::flag)?;
     Ok(proxy)
 }
 
-/// No error quotes `url`.
+/// Reads a proxy's URL. No error quotes the URL, since it may hold a password.
 fn proxy_at(url: &str) -> Result<ParentProxy, Mistake> {
     let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-    let (login, place) =
-        rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+    let (login, address) = match rest.rsplit_once('@') {
+        Some((login, address)) => (Some(login), address),
+        None => (None, rest),
+    };
     let Ok(Site { scheme, pattern: HostPattern::Exact(host), port }) =
-        Site::parse(&format!("{scheme}://{place}"))
+        Site::parse(&format!("{scheme}://{address}"))
     else {
         return Err(Mistake::new(
             "this is not the URL of an HTTP proxy",
@@ -123,10 +161,19 @@ fn proxy_at(url: &str) -> Result<ParentProxy, Mistake> {
     })
 }
 
+pub const CA: TableSpec = TableSpec {
+    noun: "`ca`",
+    groups: &[&[
+        field("certificate", Text, "The CA's certificate, as a PEM file"),
+        field("key", Text, "The CA's private key, as a PEM file"),
+    ]],
+    required: &["certificate", "key"],
+};
+
 pub fn ca(node: &Node) -> Result<CaFiles, Problem> {
-    let fields = Fields::of(node, "`ca`")?.only(&CA.names())?;
+    let fields = Fields::read(node, &CA)?;
     Ok(CaFiles {
-        certificate: fields.need("certificate", "corp-ca.pem")?.text()?.into(),
-        key: fields.need("key", "corp-ca.key")?.text()?.into(),
+        certificate: fields.required("certificate", "corp-ca.pem")?.text()?.into(),
+        key: fields.required("key", "corp-ca.key")?.text()?.into(),
     })
 }

@@ -1,159 +1,124 @@
-//! Reads what concerns people: `[operators]`, `[approvals]`, `dashboard_url` and `webhooks.json`.
+//! Declares and reads what concerns people: `[operators]`, `[approvals]` and `dashboard_url`.
 
-use std::time::Duration;
+use url::Url;
 
-use super::fields::{APPROVALS, OPERATOR};
+use super::Problem;
+pub use super::companions::webhooks;
+use super::fields::Shape::{Duration, Either, Number, Text};
+use super::fields::{Shape, TEXTS, TableSpec, field};
 use super::read::Fields;
-use super::tree::{Format, Node};
-use super::{Compiled, Diagnostic, Lines, Problem, compile_with};
+use super::tree::Node;
 use crate::model::approval::Risk;
 use crate::model::digest::Digest;
-use crate::model::event::Topic;
 use crate::model::ids::{BadId, Role};
 use crate::model::mistake::Mistake;
 use crate::model::text::WireName;
-use crate::policy::Policy;
 use crate::policy::access::approvals::{ANYONE, Approvals, Operator};
-use crate::policy::access::webhooks::{self, Endpoint, Webhooks};
 use crate::policy::rules::secret::Secret;
 use crate::protocol::body::field::folded;
 
+/// The most approvers that one request can need.
 const MAX_ROLES: usize = 8;
-const MAX_ENDPOINTS: usize = 32;
 
-fn role(word: &str) -> Result<Role, Mistake> {
-    word.parse()
-        .map_err(|why: BadId| Mistake::new(why.to_string(), "write it like \"project_lead\""))
-}
+pub(super) const OPERATOR: TableSpec = TableSpec {
+    noun: "an operator",
+    groups: &[&[
+        field("roles", TEXTS, "The roles in which this operator can approve"),
+        field("token", Text, "The operator's secret, as ${VARIABLE} or ${file:PATH}"),
+        field("token_sha256", Text, "In place of `token`: its SHA-256, in hex"),
+    ]],
+    required: &[],
+};
 
 pub(super) fn operators(node: &Node) -> Result<Vec<Operator>, Problem> {
     let mut operators: Vec<Operator> = Vec::new();
     for entry in node.entries("`operators`, as in [operators.NAME],")? {
-        let wrong = |cause: String, fix: &str| Problem::new(entry.at, cause, fix);
-        let fields = Fields::of(&entry.node, "an operator")?.only(&OPERATOR.names())?;
-        let digest = |text: &str| {
-            Digest::from_hex(text).ok_or_else(|| {
-                Mistake::new(
-                    "this is not a SHA-256",
-                    "give what `printf %s TOKEN | sha256sum` prints",
-                )
-            })
-        };
+        let fields = Fields::read(&entry.node, &OPERATOR)?;
         let operator = Operator {
-            name: entry
-                .name
-                .parse()
-                .map_err(|why| wrong(format!("{why}"), "choose a short, plain name"))?,
-            roles: fields.or("roles", Vec::new(), |node| node.words(role))?,
-            secret: fields.maybe("token", |node| node.parsed(Secret::parse))?,
-            token_sha256: fields.maybe("token_sha256", |node| node.parsed(digest))?,
+            name: entry.parse_name()?,
+            roles: fields.read_or("roles", Vec::new(), |node| node.words(role))?,
+            secret: fields.optional("token", |node| node.parse_with(Secret::parse))?,
+            token_sha256: fields.optional("token_sha256", |node| node.parse_with(sha256))?,
         };
         if operator.secret.is_some() == operator.token_sha256.is_some() {
-            return Err(wrong(
-                "an operator has `token` or `token_sha256`".into(),
-                "give one, as in token = \"${ADA_TOKEN}\"",
-            ));
+            let cause = "an operator has `token` or `token_sha256`";
+            return Err(Problem::new(entry.at, cause, "give one, as in token = \"${ADA_TOKEN}\""));
         }
         if operators.iter().any(|other| other.name == operator.name) {
-            return Err(wrong(format!("the name '{}' is taken", operator.name), "choose another"));
+            let cause = format!("the name '{}' is taken", operator.name);
+            return Err(Problem::new(entry.at, cause, "choose another"));
         }
         operators.push(operator);
     }
     Ok(operators)
 }
 
-pub(super) fn approvals(node: &Node) -> Result<Approvals, Problem> {
-    let fields = Fields::of(node, "`approvals`")?.only(&APPROVALS.names())?;
-    let mut approvals = Approvals::default();
-    for risk in [Risk::Medium, Risk::High, Risk::Critical] {
-        let Some(node) = fields.get(risk.wire_name()) else { continue };
-        let roles = match node.text().ok().and_then(|text| text.parse::<usize>().ok()) {
-            Some(count) => vec![node.parsed(|_| role(ANYONE))?; count.min(MAX_ROLES + 1)],
-            None => node.words(role)?,
-        };
-        if roles.len() > MAX_ROLES || roles.is_empty() && risk >= Risk::High {
-            let cause = format!("a {risk} risk needs from 1 to {MAX_ROLES} approvers");
-            return Err(node.wrong(cause, "list their roles, or write 1 for any one operator"));
-        }
-        approvals.roles[risk as usize] = roles;
-    }
-    approvals.hold = fields.or("hold", approvals.hold, Node::duration)?;
-    approvals.expires = fields.or("expires", approvals.expires, Node::positive_duration)?;
-    approvals.mask = fields.or("mask", Vec::new(), |node| {
-        node.words(|name| Ok(folded(name).rsplit('.').next().unwrap_or_default().to_owned()))
-    })?;
-    Ok(approvals)
+fn role(word: &str) -> Result<Role, Mistake> {
+    word.parse()
+        .map_err(|why: BadId| Mistake::new(why.to_string(), "write it like \"project_lead\""))
 }
 
-/// One for each risk that a route can have and that the operators cannot approve.
-pub(super) fn unfillable(policy: &Policy, lines: &Lines) -> Vec<Problem> {
-    let problem = |risk: &Risk| {
-        let (route, roles) = (
-            policy.routes.iter().find(|it| it.stakes.possible().any(|own| own == *risk))?,
-            policy.approvals.roles_for(*risk),
-        );
-        let names = Vec::from_iter(roles.iter().map(Role::as_str)).join(", ");
-        (!policy.can_fill(roles)).then(|| {
-            Problem::new(
-                lines.start_of(route.rule.line),
-                format!("nobody can approve this route's {risk} risk, which needs one operator for each of: {names}"),
-                format!("add [operators.NAME] tables with those roles, or set {risk} = 1 under [approvals]"),
-            )
-        })
-    };
-    Risk::ALL.iter().filter_map(problem).collect()
-}
-
-pub(super) fn dashboard_url(node: &Node) -> Result<url::Url, Problem> {
-    let url = url::Url::parse(node.text()?).ok();
-    let is_bare = |it: &url::Url| {
-        matches!(it.scheme(), "http" | "https") && it.path() == "/" && it.password().is_none()
-    };
-    url.filter(is_bare).ok_or_else(|| {
-        node.wrong(
-            "this is not the dashboard's address",
-            "write it like \"https://continuum.example.com\", with no path",
-        )
+fn sha256(text: &str) -> Result<Digest, Mistake> {
+    Digest::from_hex(text).ok_or_else(|| {
+        Mistake::new("this is not a SHA-256", "give what `printf %s TOKEN | sha256sum` prints")
     })
 }
 
-pub fn webhooks(name: &str, bytes: &[u8]) -> Result<Compiled<Webhooks>, Diagnostic> {
-    let compiled = compile_with(name, bytes, Format::Json, |root, _, _| {
-        let fields =
-            Fields::of(root, "the webhooks file")?.only(&["dashboard_base_url", "endpoints"])?;
-        let listed = fields.get("endpoints").map_or(&[][..], Node::items);
-        if let Some(node) = listed.get(MAX_ENDPOINTS) {
-            return Err(
-                node.wrong(format!("there can be {MAX_ENDPOINTS} endpoints"), "remove some")
-            );
+const APPROVERS: Shape = Either(&[Number, TEXTS]);
+
+pub(super) const APPROVALS: TableSpec = TableSpec {
+    noun: "`approvals`",
+    groups: &[&[
+        field("medium", APPROVERS, "The roles that must approve, or a number of operators"),
+        field("high", APPROVERS, "The roles that must approve, or a number of operators"),
+        field("critical", APPROVERS, "The roles that must approve, or a number of operators"),
+        field("hold", Duration, "How long a request waits before it gets approval_required"),
+        field("expires", Duration, "How long an approval lasts, from when it is asked for"),
+        field("mask", TEXTS, "Fields that approvers are not shown"),
+    ]],
+    required: &[],
+};
+
+pub(super) fn approvals(node: &Node) -> Result<Approvals, Problem> {
+    let fields = Fields::read(node, &APPROVALS)?;
+    let mut approvals = Approvals::default();
+    for risk in [Risk::Medium, Risk::High, Risk::Critical] {
+        if let Some(node) = fields.get(risk.wire_name()) {
+            approvals.roles[risk as usize] = approvers(node, risk)?;
         }
-        Ok(Webhooks {
-            dashboard_base_url: fields.maybe("dashboard_base_url", dashboard_url)?,
-            endpoints: listed.iter().map(endpoint).collect::<Result<_, _>>()?,
-        })
-    });
-    compiled.map_err(Diagnostic::without_line)
+    }
+    approvals.hold = fields.read_or("hold", approvals.hold, Node::duration)?;
+    approvals.expires = fields.read_or("expires", approvals.expires, Node::positive_duration)?;
+    // A mask applies to a field at any depth, so only the last part of `card.number` is kept.
+    let last_part = |name: &str| Ok(folded(name).rsplit('.').next().unwrap_or_default().to_owned());
+    approvals.mask = fields.read_or("mask", Vec::new(), |node| node.words(last_part))?;
+    Ok(approvals)
 }
 
-fn endpoint(node: &Node) -> Result<Endpoint, Problem> {
-    let known = ["url", "secret", "events", "re_notify_seconds", "retries", "timeout"];
-    let fields = Fields::of(node, "an endpoint")?.only(&known)?;
-    let written = fields.need("url", "https://hooks.example.com/continuum")?;
-    let url = written.parsed(Secret::parse)?;
-    if url.sources().next().is_none() {
-        webhooks::split(written.text()?).map_err(|why| written.wrong(why, "correct it"))?;
-    }
-    let topic = |word: &str| {
-        Topic::from_wire_name(word)
-            .map_err(|fix| Mistake::new(format!("`{word}` is not an event"), fix))
+/// Reads who must approve `risk`: a list of roles, or a number such as `2` for any two operators.
+fn approvers(node: &Node, risk: Risk) -> Result<Vec<Role>, Problem> {
+    let count = node.text().ok().and_then(|text| text.parse::<usize>().ok());
+    let roles = match count {
+        // One too many is enough to fail the check below, and a huge count allocates nothing more.
+        Some(count) => vec![node.parse_with(|_| role(ANYONE))?; count.min(MAX_ROLES + 1)],
+        None => node.words(role)?,
     };
-    let urgent = vec![Topic::ActionUnknown, Topic::ApprovalPending, Topic::RequestHuman];
-    Ok(Endpoint {
-        url,
-        secret: fields.maybe("secret", |node| node.parsed(Secret::parse))?,
-        events: fields.or("events", urgent, |node| node.words(topic))?,
-        re_notify: fields.or("re_notify_seconds", Duration::from_secs(3600), Node::duration)?,
-        retries: fields.or("retries", 2, |node| node.count(0, 10))? as u32,
-        timeout: fields.or("timeout", Duration::from_secs(5), Node::positive_duration)?,
+    if roles.len() > MAX_ROLES || (roles.is_empty() && risk >= Risk::High) {
+        let cause = format!("a {risk} risk needs from 1 to {MAX_ROLES} approvers");
+        return Err(node.problem(cause, "list their roles, or write 1 for any one operator"));
+    }
+    Ok(roles)
+}
+
+/// Reads an HTTP or HTTPS URL that has no path and no password.
+pub(super) fn dashboard_url(node: &Node) -> Result<Url, Problem> {
+    let is_bare = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.password().is_none()
+    };
+    Url::parse(node.text()?).ok().filter(is_bare).ok_or_else(|| {
+        node.problem(
+            "this is not the dashboard's address",
+            "write it like \"https://continuum.example.com\", with no path",
+        )
     })
 }

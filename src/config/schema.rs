@@ -1,45 +1,55 @@
-//! The config's JSON Schema, for editors. It has each name's plain spelling; the reader takes more.
+//! Builds the config's JSON Schema, which editors use to complete and check a config.
+//!
+//! The schema is stricter than the reader. It has only the canonical spelling of each name, such as
+//! `key_template`, while the reader also takes `Key-Template`.
 
 use serde_json::{Map, Value, json};
 
-use super::fields::{Shape, TOP};
+use super::fields::Shape;
+use super::top_level::TOP_LEVEL;
 use crate::model::limits::{Limits, Slot};
 
+/// Returns what `continuum generate schema` prints.
 pub fn schema() -> Value {
-    let mut schema = json!({
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "continuum's gateway.toml or gateway.json",
-    });
-    if let (Some(schema), Value::Object(top)) = (schema.as_object_mut(), of(&Shape::Table(&TOP))) {
-        schema.extend(top);
+    let mut schema = Map::new();
+    schema.insert("$schema".into(), json!("http://json-schema.org/draft-07/schema#"));
+    schema.insert("title".into(), json!("continuum's gateway.toml or gateway.json"));
+    if let Value::Object(top_level) = of_shape(&Shape::Table(&TOP_LEVEL)) {
+        schema.extend(top_level);
     }
-    schema
+    Value::Object(schema)
 }
 
-fn of(shape: &Shape) -> Value {
+fn of_shape(shape: &Shape) -> Value {
     match shape {
         Shape::Text => json!({"type": "string"}),
         Shape::Number => json!({"type": "integer", "minimum": 0}),
         Shape::Flag => json!({"type": "boolean"}),
         Shape::Duration => json!({"type": ["string", "number"], "examples": ["30s", "5m"]}),
-        Shape::Any => json!({"type": ["string", "number", "boolean"]}),
-        Shape::Choice(words) => json!({"enum": words()}),
-        Shape::List(item) => json!({"anyOf": [{"type": "array", "items": of(item)}, of(item)]}),
-        Shape::Named(value) => json!({"type": "object", "additionalProperties": of(value)}),
-        Shape::Either(shapes) => json!({"anyOf": Vec::from_iter(shapes.iter().map(of))}),
-        Shape::Table(fields) => {
-            let described = fields.each().map(|(name, shape, about)| {
-                let mut property = of(shape);
-                property["description"] = json!(about);
-                (*name, property)
-            });
-            table(described, fields.required)
+        Shape::Scalar => json!({"type": ["string", "number", "boolean"]}),
+        Shape::Choice(names) => json!({"enum": names()}),
+        Shape::List(item) => {
+            json!({"anyOf": [{"type": "array", "items": of_shape(item)}, of_shape(item)]})
         }
-        Shape::Limits => table(Limits::default().slots().map(|(name, it)| (name, limit(it))), &[]),
+        Shape::Map(value) => json!({"type": "object", "additionalProperties": of_shape(value)}),
+        Shape::Either(shapes) => json!({"anyOf": shapes.iter().map(of_shape).collect::<Vec<_>>()}),
+        Shape::Table(table) => {
+            let properties = table.fields().map(|field| {
+                let mut property = of_shape(&field.shape);
+                property["description"] = json!(field.description);
+                (field.name.into(), property)
+            });
+            of_table(properties.collect(), table.required)
+        }
+        Shape::Limits => {
+            let mut defaults = Limits::default();
+            let properties = defaults.slots().map(|(name, slot)| (name.into(), of_limit(slot)));
+            of_table(properties.collect(), &[])
+        }
     }
 }
 
-fn limit(slot: Slot<'_>) -> Value {
+fn of_limit(slot: Slot<'_>) -> Value {
     match slot {
         Slot::Bytes(default, ..) => {
             json!({"type": ["string", "integer"], "default": default, "examples": ["64KiB"]})
@@ -52,8 +62,7 @@ fn limit(slot: Slot<'_>) -> Value {
     }
 }
 
-fn table(properties: impl Iterator<Item = (&'static str, Value)>, required: &[&str]) -> Value {
-    let properties = Map::from_iter(properties.map(|(name, it)| (name.into(), it)));
+fn of_table(properties: Map<String, Value>, required: &[&str]) -> Value {
     let mut table =
         json!({"type": "object", "properties": properties, "additionalProperties": false});
     if !required.is_empty() {

@@ -1,4 +1,5 @@
-//! TOML or JSON as one tree in which every value knows where it was written.
+//! Decodes and parses TOML or JSON into one tree, in which every value knows where it was written.
+//! The rest of the config code reads this tree, and so is the same for both formats.
 
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
@@ -7,36 +8,71 @@ use toml::de::{DeTable, DeValue};
 
 use super::Problem;
 
+/// The syntax of a file. JSON may have comments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Toml,
     Json,
 }
 
+/// A value and its position.
 #[derive(Debug)]
 pub struct Node {
-    /// A byte offset in the file.
+    /// The byte offset of the value in the decoded file.
     pub at: usize,
-    pub value: Value,
+    pub value: NodeValue,
 }
 
+/// What a [`Node`] holds.
 #[derive(Debug)]
-pub enum Value {
+pub enum NodeValue {
     Null,
     Bool(bool),
+    /// A number is kept as text, so that no digit is lost before its reader sees it.
     Number(String),
     Text(String),
     List(Vec<Node>),
-    Table(Vec<Entry>),
+    /// The entries are in the order in which they were written.
+    Table(Vec<TableEntry>),
 }
 
+/// One name and value of a table.
 #[derive(Debug)]
-pub struct Entry {
+pub struct TableEntry {
     pub name: String,
+    /// The byte offset of the name in the decoded file.
     pub at: usize,
     pub node: Node,
 }
 
+/// Decodes UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it. Every line ending
+/// becomes `\n`, and a no-break space becomes a space.
+///
+/// Returns the text, and the offset of the first NUL or undecodable character if there is one.
+pub fn decode(bytes: &[u8]) -> (String, Option<usize>) {
+    let utf16 = |rest: &[u8], read_unit: fn([u8; 2]) -> u16| {
+        let (pairs, _odd_byte) = rest.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(read_unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+    let undecodable_at = text.find([char::REPLACEMENT_CHARACTER, '\0']);
+    (text, undecodable_at)
+}
+
+/// Whether a file holds only white space and JSON comments.
+pub fn is_blank(bytes: &[u8]) -> bool {
+    let (text, _) = decode(bytes);
+    jsonc_parser::parse_to_ast(&text, &Default::default(), &Default::default())
+        .is_ok_and(|parsed| parsed.value.is_none())
+}
+
+/// Parses decoded text. A blank text is an empty table.
 pub fn parse(text: &str, format: Format) -> Result<Node, Problem> {
     if let Some(at) = text.find("```").filter(|at| text[..*at].trim().is_empty()) {
         return Err(Problem::new(
@@ -60,7 +96,7 @@ pub fn parse(text: &str, format: Format) -> Result<Node, Problem> {
             match jsonc_parser::parse_to_ast(text, &Default::default(), &options) {
                 Ok(parsed) => Ok(parsed
                     .value
-                    .map_or(Node { at: 0, value: Value::Table(Vec::new()) }, json_node)),
+                    .map_or(Node { at: 0, value: NodeValue::Table(Vec::new()) }, json_node)),
                 Err(error) => Err(Problem::new(
                     error.range().start,
                     format!("this is not JSON: {}", error.kind()),
@@ -71,27 +107,28 @@ pub fn parse(text: &str, format: Format) -> Result<Node, Problem> {
     }
 }
 
-fn toml_table(table: DeTable<'_>) -> Value {
-    let mut entries: Vec<_> = (table.into_iter())
-        .map(|(name, value)| Entry {
+fn toml_table(table: DeTable<'_>) -> NodeValue {
+    let mut entries: Vec<_> = table
+        .into_iter()
+        .map(|(name, value)| TableEntry {
             at: name.span().start,
             name: name.into_inner().into(),
             node: toml_node(value),
         })
         .collect();
     entries.sort_by_key(|entry| entry.at);
-    Value::Table(entries)
+    NodeValue::Table(entries)
 }
 
 fn toml_node(value: Spanned<DeValue<'_>>) -> Node {
     let at = value.span().start;
     let value = match value.into_inner() {
-        DeValue::String(text) => Value::Text(text.into()),
-        DeValue::Integer(number) => Value::Number(number.to_string()),
-        DeValue::Float(number) => Value::Number(number.to_string()),
-        DeValue::Boolean(flag) => Value::Bool(flag),
-        DeValue::Datetime(time) => Value::Text(time.to_string()),
-        DeValue::Array(items) => Value::List(items.into_iter().map(toml_node).collect()),
+        DeValue::String(text) => NodeValue::Text(text.into()),
+        DeValue::Integer(number) => NodeValue::Number(number.to_string()),
+        DeValue::Float(number) => NodeValue::Number(number.to_string()),
+        DeValue::Boolean(flag) => NodeValue::Bool(flag),
+        DeValue::Datetime(time) => NodeValue::Text(time.to_string()),
+        DeValue::Array(items) => NodeValue::List(items.into_iter().map(toml_node).collect()),
         DeValue::Table(table) => toml_table(table),
     };
     Node { at, value }
@@ -99,21 +136,21 @@ fn toml_node(value: Spanned<DeValue<'_>>) -> Node {
 
 fn json_node(value: ast::Value<'_>) -> Node {
     let at = value.start();
-    let entry = |member: ast::ObjectProp<'_>| Entry {
+    let entry = |member: ast::ObjectProp<'_>| TableEntry {
         at: member.start(),
         name: member.name.into_string(),
         node: json_node(member.value),
     };
     let value = match value {
-        ast::Value::StringLit(text) => Value::Text(text.value.into()),
-        ast::Value::NumberLit(number) => Value::Number(number.value.into()),
-        ast::Value::BooleanLit(flag) => Value::Bool(flag.value),
-        ast::Value::NullKeyword(_) => Value::Null,
+        ast::Value::StringLit(text) => NodeValue::Text(text.value.into()),
+        ast::Value::NumberLit(number) => NodeValue::Number(number.value.into()),
+        ast::Value::BooleanLit(flag) => NodeValue::Bool(flag.value),
+        ast::Value::NullKeyword(_) => NodeValue::Null,
         ast::Value::Array(array) => {
-            Value::List(array.elements.into_iter().map(json_node).collect())
+            NodeValue::List(array.elements.into_iter().map(json_node).collect())
         }
         ast::Value::Object(object) => {
-            Value::Table(object.properties.into_iter().map(entry).collect())
+            NodeValue::Table(object.properties.into_iter().map(entry).collect())
         }
     };
     Node { at, value }

@@ -1,11 +1,13 @@
-//! The three kinds of rule.
+//! The three kinds of rule, as compiled from the config: a deny is a [`Rule`], an [`Allow`] lets
+//! traffic pass, and a [`Route`] guards a side effect. `config::rules` reads them.
 
-use serde::Serialize;
+use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
-use strum::{Display, IntoStaticStr, VariantArray};
 
 use http::{HeaderMap, HeaderName, Method};
+use serde::Serialize;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::secret::Secret;
 use super::when::When;
@@ -22,30 +24,33 @@ use crate::protocol::body::field::FieldPath;
 use crate::protocol::host::Site;
 use crate::protocol::path::PathPattern;
 
-/// Which requests a rule is about. A deny is nothing more.
+/// The part that every kind of rule has: which requests it matches. A deny has nothing else.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub site: Site,
     pub path: PathPattern,
     pub methods: Methods,
     pub when: Option<When>,
-    /// Sorted; empty for every agent.
+    /// The agents that the rule applies to, sorted. Empty means every agent.
     pub agents: Vec<AgentName>,
-    /// Where it starts in the config.
+    /// The line of the config on which the rule starts.
     pub line: usize,
 }
 
 impl Rule {
+    /// Whether the rule matches every request to its host, whatever the path, method or content.
     pub fn is_whole_host(&self) -> bool {
         self.path.is_everything() && self.methods == Methods::Any && self.when.is_none()
     }
 
+    /// Whether the rule applies to `agent`, which is `None` for a client that is not a named agent.
     pub fn is_for(&self, agent: Option<&AgentName>) -> bool {
         self.agents.is_empty() || agent.is_some_and(|agent| self.agents.contains(agent))
     }
 
-    /// Compares how specific two rules that fit one request are: by host, then by path, then by having a `when`.
-    pub fn specificity(&self, other: &Self) -> std::cmp::Ordering {
+    /// Compares two rules that match the same request; the more specific rule is the greater. The
+    /// host counts first, then the path, and then whether the rule has a `when`.
+    pub fn specificity(&self, other: &Self) -> Ordering {
         let by_host = self.site.pattern.rank().cmp(&other.site.pattern.rank());
         by_host
             .then_with(|| self.path.rank().cmp(other.path.rank()))
@@ -64,6 +69,7 @@ impl fmt::Display for Rule {
     }
 }
 
+/// The HTTP methods that a rule matches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Methods {
     Any,
@@ -78,6 +84,7 @@ impl Methods {
         }
     }
 
+    /// Whether some method is in both sets.
     pub fn overlaps(&self, other: &Self) -> bool {
         match self {
             Self::Any => true,
@@ -100,15 +107,18 @@ impl fmt::Display for Methods {
 /// How a route or an allow lets a request out.
 #[derive(Debug, Default)]
 pub struct EgressOptions {
+    /// Whether the host's name may resolve to a private address.
     pub allow_private: bool,
+    /// Headers that the gateway adds, usually so that the agent never holds the credential.
     pub set_headers: Vec<(HeaderName, Secret)>,
+    /// The rule's own rate limit. If `None`, `limits.rate` applies.
     pub rate: Option<Rate>,
-    /// The request's run must have them all.
+    /// The request's run must have been granted all of these.
     pub capabilities: Vec<Capability>,
 }
 
 impl EgressOptions {
-    /// Replaces whatever the client sent under those names.
+    /// Sets the rule's headers on a request, replacing whatever the client sent under those names.
     pub fn set_headers(&self, method: &Method, headers: &mut HeaderMap) -> Result<(), Refusal> {
         let refuse = |reason: String, advice| Refusal::new(Code::RequestDenied, reason, advice);
         for (name, secret) in &self.set_headers {
@@ -116,105 +126,115 @@ impl EgressOptions {
                 let reason = "TRACE would send back the headers that the rule sets".into();
                 return Err(refuse(reason, "Use another method."));
             }
-            let unread =
-                || refuse(format!("the header {name} {secret} has no value here"), "Set it.");
-            headers.insert(name, secret.value().ok_or_else(unread)?.clone());
+            let Some(value) = secret.value() else {
+                let reason = format!("the header {name} {secret} has no value here");
+                return Err(refuse(reason, "Set it."));
+            };
+            headers.insert(name, value.clone());
         }
         Ok(())
     }
 
+    /// Whether `bytes` contain one of the secrets that the rule sets, as an upstream's echo would.
     pub fn has_secret_in(&self, bytes: &[u8]) -> bool {
         self.set_headers.iter().any(|(_, secret)| secret.shows_in(bytes))
     }
 
-    /// Whether a compressed body has one of its secrets, or cannot be read to tell.
-    pub fn may_be_encoded_in(&self, headers: &HeaderMap, body: &[u8], cap: usize) -> bool {
-        !self.set_headers.is_empty()
-            && !coding::codings(headers).is_empty()
-            && coding::decode(headers, body, cap).ok().is_none_or(|it| self.has_secret_in(&it))
+    /// Whether a compressed body may contain one of the rule's secrets. A body that cannot be
+    /// decompressed within `max_bytes` counts as containing one.
+    pub fn may_be_encoded_in(&self, headers: &HeaderMap, body: &[u8], max_bytes: usize) -> bool {
+        if self.set_headers.is_empty() || coding::codings(headers).is_empty() {
+            return false;
+        }
+        match coding::decode(headers, body, max_bytes) {
+            Ok(decoded) => self.has_secret_in(&decoded),
+            Err(_) => true,
+        }
     }
 }
 
-/// Traffic that passes with no claim.
+/// A rule for traffic that passes with no claim.
 #[derive(Debug)]
 pub struct Allow {
     pub rule: Rule,
     pub passage: EgressOptions,
+    /// Whether a CONNECT is relayed as it is, without the gateway reading what passes through.
     pub tunnel: bool,
+    /// Whether a request may be upgraded to a WebSocket.
     pub websocket: bool,
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    IntoStaticStr,
-    VariantArray,
-    Serialize,
-)]
+/// Who claims the key of a guarded request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum ClaimMode {
+    /// The agent must claim the key before it sends the request.
     Required,
+    /// The gateway claims the key when the request arrives.
     Auto,
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    IntoStaticStr,
-    VariantArray,
-    Serialize,
-)]
+/// What a request gets when its key is already completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum OnDuplicate {
+    /// The request gets the stored response of the first one.
     Replay,
+    /// The request gets `already_completed`, and no response is stored.
     Refuse,
-    /// The write sets a state, so a repeat is harmless and every request is sent.
+    /// The request is sent again. This suits a write that sets a state, where a repeat is harmless.
     Send,
 }
 
-/// A side effect: sent only on a claim, and at most once.
+/// A rule for a side effect, which is sent only on a claim and at most once for each key.
+///
+/// Each field comes from the config field of the same name, unless its comment names others.
+/// `config/rules/route.rs` declares and reads them.
 #[derive(Debug)]
 pub struct Route {
+    /// Which requests the route matches.
     pub rule: Rule,
+    /// The kind of effect. Routes that share a type share its keys.
     pub action_type: ActionType,
+    /// How a request's key is made, such as `charge:{order_id}`.
     pub key_template: Template,
     pub claim: ClaimMode,
+    /// Whether a key is performed once in all, or once in each run.
     pub scope: Scope,
     pub on_duplicate: OnDuplicate,
-    /// A completed key may be performed again after this time.
+    /// How long after its completion a key may be performed again. `None` means never.
     pub repeat_after: Option<Duration>,
+    /// The longest time from the dispatch to the response.
     pub timeout: Duration,
+    /// How long after the timeout the upstream may still perform the request.
     pub settle_time: Duration,
+    /// The headers that identify the caller's account. A repeat must match them to be replayed.
     pub account_headers: Vec<HeaderName>,
-    /// `match_fields` and the key's own fields, sorted; the whole body if absent.
+    /// The body fields that a repeat must match: `match_fields` and those in the key, sorted. `None`
+    /// means the whole body.
     pub compared_fields: Option<Vec<FieldPath>>,
-    /// Headers that are part of the fingerprint, sorted by name.
+    /// The headers that are part of the fingerprint, sorted by name.
     pub match_headers: Vec<HeaderName>,
+    /// From `allow_private`, `set_headers`, `rate` and `capability`.
     pub passage: EgressOptions,
+    /// How many times a key may be sent. If `None`, `budgets.json` decides.
     pub max_attempts: Option<u32>,
+    /// From `idempotency_header` and `idempotency_window`.
     pub idempotency: Option<Idempotency>,
+    /// How to interpret a response: from `settle`, `external_id`, `success_when` and the like.
     pub outcomes: Outcomes,
+    /// How to ask the upstream about an action whose outcome is unknown.
     pub probe: Option<HttpProbe>,
+    /// From `risk` and `risk_when`.
     pub stakes: Stakes,
 }
 
-/// The upstream performs a request once for each value of `header`, which it keeps for `window`.
+/// The upstream's own protection against repeats: it performs a request once for each value of
+/// `header`, and remembers a value for `window`.
 #[derive(Debug)]
 pub struct Idempotency {
     pub header: HeaderName,
@@ -227,7 +247,11 @@ impl Route {
         self.on_duplicate == OnDuplicate::Send || self.repeat_after.is_some_and(|wait| age >= wait)
     }
 
-    /// Everything that decides which key a request gets, as the store remembers it.
+    /// Describes everything that decides which key a request gets, as in
+    /// `{@path.id} (id is segment 3)`.
+    ///
+    /// The store keeps this text, to notice a config that would give old effects new keys. Its
+    /// wording must therefore never change, and a new field that affects keys must be added to it.
     pub fn key_recipe(&self) -> String {
         let mut recipe = self.key_template.recipe();
         for source in self.key_template.sources() {
@@ -237,12 +261,14 @@ impl Route {
                 recipe.push_str(&format!(" ({name} is segment {})", place + 1));
             }
         }
-        if let (true, Some(fields)) = (self.key_template.uses_fingerprint(), &self.compared_fields)
-        {
+        if !self.key_template.uses_fingerprint() {
+            return recipe;
+        }
+        if let Some(fields) = &self.compared_fields {
             let fields: Vec<_> = fields.iter().map(FieldPath::as_str).collect();
             recipe.push_str(&format!(" (over {})", fields.join(", ")));
         }
-        if self.key_template.uses_fingerprint() && !self.match_headers.is_empty() {
+        if !self.match_headers.is_empty() {
             let headers: Vec<_> = self.match_headers.iter().map(HeaderName::as_str).collect();
             recipe.push_str(&format!(" (with headers {})", headers.join(", ")));
         }

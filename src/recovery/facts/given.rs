@@ -4,7 +4,7 @@ use serde_json::Number;
 
 use crate::config::Problem;
 use crate::config::read::Fields;
-use crate::config::tree::{Node, Value};
+use crate::config::tree::{Node, NodeValue};
 use crate::model::ids::Name;
 use crate::model::mistake::Mistake;
 use crate::model::report::MAX_PROSE_BYTES;
@@ -36,14 +36,14 @@ impl Given<'_> {
     }
 
     pub(super) fn id(&self) -> Reading<Name> {
-        self.first().ok_or_else(|| self.lacks(self.first))?.named()
+        self.first().ok_or_else(|| self.lacks(self.first))?.name()
     }
 
     pub(super) fn prose(&self, node: &Node) -> Reading<String> {
         let text = node.text()?;
         if self.is_strict && (text.len() > MAX_PROSE_BYTES || text.contains('\0')) {
             let cause = format!("a text can be {MAX_PROSE_BYTES} bytes at most, with no NUL");
-            return Err(node.wrong(cause, "keep the rest in a file, and record that"));
+            return Err(node.problem(cause, "keep the rest in a file, and record that"));
         }
         Ok(text[..text.floor_char_boundary(MAX_PROSE_BYTES)].replace('\0', " "))
     }
@@ -51,7 +51,7 @@ impl Given<'_> {
     /// `None` if it is absent or empty.
     pub(super) fn text(&self, name: &str) -> Reading<Option<String>> {
         let text =
-            self.fields.maybe(name, |node| self.prose(node)).map_err(|it| about(name, it))?;
+            self.fields.optional(name, |node| self.prose(node)).map_err(|it| about(name, it))?;
         Ok(text.filter(|text| !text.is_empty()))
     }
 
@@ -64,8 +64,8 @@ impl Given<'_> {
         let parse = |word: &str| {
             word.parse().map_err(|error| Mistake::new(format!("{error}"), "use the fact's id"))
         };
-        let names = self.fields.or(name, Vec::new(), |node| match node.value {
-            Value::List(_) => listed(node)?.iter().map(Node::named).collect(),
+        let names = self.fields.read_or(name, Vec::new(), |node| match node.value {
+            NodeValue::List(_) => listed(node)?.iter().map(Node::name).collect(),
             _ => node.words(parse),
         });
         names.map_err(|problem| about(name, problem))
@@ -79,7 +79,7 @@ fn about(name: &str, problem: Problem) -> Problem {
 pub(super) fn listed(node: &Node) -> Reading<&[Node]> {
     let items = Some(node.items()).filter(|items| items.len() <= MAX_LIST_ITEMS);
     items.ok_or_else(|| {
-        node.wrong(format!("a list can have {MAX_LIST_ITEMS} items at most"), "split it")
+        node.problem(format!("a list can have {MAX_LIST_ITEMS} items at most"), "split it")
     })
 }
 
@@ -87,7 +87,7 @@ pub(super) fn count(node: &Node) -> Reading<u64> {
     let text = node.text()?;
     let count = text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|it| *it <= MAX_COUNT);
     count.ok_or_else(|| {
-        node.wrong(format!("`{text}` is not a count"), "write a whole number, from 0")
+        node.problem(format!("`{text}` is not a count"), "write a whole number, from 0")
     })
 }
 
@@ -95,12 +95,15 @@ pub(super) fn count(node: &Node) -> Reading<u64> {
 pub(super) fn share(node: &Node) -> Reading<Number> {
     let share = node.text()?.parse::<f64>().ok().filter(|it| (0.0..=1.0).contains(it));
     let share = share.and_then(|it| Number::from_f64((it * 1e6).round() / 1e6));
-    share.ok_or_else(|| node.wrong("`confidence` must be from 0 to 1", "write it like 0.9"))
+    share.ok_or_else(|| node.problem("`confidence` must be from 0 to 1", "write it like 0.9"))
 }
 
 pub(super) fn time(node: &Node) -> Reading<Timestamp> {
     let time = node.text()?.parse::<jiff::Timestamp>().map(|time| Timestamp(time.as_millisecond()));
     time.map_err(|_| {
-        node.wrong("`expires_at` is not a time with its zone", "write it like 2030-01-31T17:00:00Z")
+        node.problem(
+            "`expires_at` is not a time with its zone",
+            "write it like 2030-01-31T17:00:00Z",
+        )
     })
 }

@@ -2,8 +2,8 @@
 
 use super::given::{Given, Reading, count, listed, share, time};
 use crate::config::Problem;
-use crate::config::read::{Fields, plain_name};
-use crate::config::tree::{Node, Value};
+use crate::config::read::{Fields, canonical_name};
+use crate::config::tree::{Node, NodeValue};
 use crate::model::event::Fact;
 use crate::model::report::{
     Approval, ApprovalStatus, Assumption, Component, Constraint, Decision, Dependency, Evidence,
@@ -46,9 +46,9 @@ pub const KINDS: &[Kind] = &[
         example: "work [TASK] count=1 failed=false",
         make: |it| {
             Ok(Fact::WorkCompleted(WorkDone {
-                count: it.fields.or("count", 1, count)?,
-                failed: it.fields.or("failed", false, Node::flag)?,
-                task_id: it.first().map(Node::named).transpose()?,
+                count: it.fields.read_or("count", 1, count)?,
+                failed: it.fields.read_or("failed", false, Node::flag)?,
+                task_id: it.first().map(Node::name).transpose()?,
             }))
         },
     },
@@ -82,7 +82,7 @@ pub const KINDS: &[Kind] = &[
                     let fields = if it.is_strict { fields.only(STEP_FIELDS)? } else { fields };
                     step(&Given { fields, first: "id", ..*it })
                 });
-            let plan_id = it.first().map(Node::named).transpose()?;
+            let plan_id = it.first().map(Node::name).transpose()?;
             Ok(Fact::PlanUpsert { plan_id, units: units.collect::<Reading<_>>()? })
         },
     },
@@ -93,7 +93,7 @@ pub const KINDS: &[Kind] = &[
         example: "dependency invoices version=v1 kind=dataset (or checksum=SUM, or path=FILE)",
         make: |it| {
             let (version, checksum) = (it.text("version")?, it.text("checksum")?);
-            let path = it.fields.maybe("path", Node::named)?.filter(|_| it.is_strict);
+            let path = it.fields.optional("path", Node::name)?.filter(|_| it.is_strict);
             if it.is_strict && version.is_none() && checksum.is_none() && path.is_none() {
                 return Err(it.lacks("version"));
             }
@@ -130,7 +130,7 @@ pub const KINDS: &[Kind] = &[
             Ok(Fact::EvidenceAdded(Evidence {
                 evidence_id: it.id()?,
                 summary: it.words("summary")?,
-                source: source.map(Node::named).transpose()?,
+                source: source.map(Node::name).transpose()?,
                 checksum: it.text("checksum")?,
             }))
         },
@@ -145,7 +145,7 @@ pub const KINDS: &[Kind] = &[
                 finding_id: it.id()?,
                 claim: it.words("claim")?,
                 evidence: it.names("evidence")?,
-                confidence: it.fields.maybe("confidence", share)?,
+                confidence: it.fields.optional("confidence", share)?,
             }))
         },
     },
@@ -183,12 +183,12 @@ pub const KINDS: &[Kind] = &[
             Ok(Fact::ApprovalRecorded(Approval {
                 approval_id: it.id()?,
                 status: implied.map_or_else(
-                    || it.fields.or("status", ApprovalStatus::Pending, Node::choice),
+                    || it.fields.read_or("status", ApprovalStatus::Pending, Node::choice),
                     Ok,
                 )?,
                 subject: it.text("subject")?,
                 granted_by: it.text("granted_by")?,
-                expires_at: it.fields.maybe("expires_at", time)?,
+                expires_at: it.fields.optional("expires_at", time)?,
                 reason: it.text("reason")?,
             }))
         },
@@ -244,7 +244,7 @@ pub const KINDS: &[Kind] = &[
         example: "risk loop detail='The same call 40 times'",
         make: |it| {
             let trigger =
-                Node { at: 0, value: Value::Text(plain_name(it.id()?.as_str())) }.named()?;
+                Node { at: 0, value: NodeValue::Text(canonical_name(it.id()?.as_str())) }.name()?;
             Ok(Fact::RiskObserved(Signal { trigger, detail: it.text("detail")? }))
         },
     },
@@ -267,7 +267,7 @@ impl Kind {
         let fields = Fields::of(node, self.word)?;
         let first = self.fields.first().copied().unwrap_or_default();
         if let Some((stranger, _)) = fields
-            .each()
+            .iter()
             .find(|(name, _)| is_strict && !self.fields.contains(name) && *name != "id")
         {
             let cause = format!("`{}` has no field `{stranger}`", self.word);
@@ -279,7 +279,7 @@ impl Kind {
         }
         (self.make)(&Given {
             fields,
-            word: &plain_name(word),
+            word: &canonical_name(word),
             first,
             example: self.example,
             is_strict,
@@ -291,11 +291,11 @@ fn task_update(it: &Given<'_>) -> Reading<Fact> {
     let constraints = |node: &Node| listed(node)?.iter().map(|item| it.prose(item)).collect();
     let update = TaskUpdate {
         goal: it.text("goal")?,
-        constraints: it.fields.maybe("constraints", constraints)?,
-        total: it.fields.maybe("total", count)?,
-        completed: it.fields.maybe("completed", count)?,
-        failed: it.fields.maybe("failed", count)?,
-        pending: it.fields.maybe("pending", count)?,
+        constraints: it.fields.optional("constraints", constraints)?,
+        total: it.fields.optional("total", count)?,
+        completed: it.fields.optional("completed", count)?,
+        failed: it.fields.optional("failed", count)?,
+        pending: it.fields.optional("pending", count)?,
     };
     match it.is_strict && update == TaskUpdate::default() {
         true => Err(it.lacks(it.first)),
@@ -307,7 +307,7 @@ fn step(it: &Given<'_>) -> Reading<PlanStep> {
     Ok(PlanStep {
         id: it.id()?,
         title: it.words("title")?,
-        status: it.fields.or("status", StepStatus::Pending, Node::choice)?,
+        status: it.fields.read_or("status", StepStatus::Pending, Node::choice)?,
         depends_on: it.names("depends_on")?,
         evidence: it.names("evidence")?,
     })
@@ -333,7 +333,7 @@ fn retraction(it: &Given<'_>) -> Reading<Fact> {
             }
         }
     };
-    let component = match plain_name(word).as_str() {
+    let component = match canonical_name(word).as_str() {
         "dependency" => Ok(Component::Dependency),
         "step" => Ok(Component::Plan),
         "task" => Ok(Component::PendingWork),
@@ -343,7 +343,7 @@ fn retraction(it: &Given<'_>) -> Reading<Fact> {
     Ok(Fact::ReportRetracted(Retraction {
         component: component
             .map_err(|fix| Problem::new(0, format!("`{word}` is no part of a run's state"), fix))?,
-        id: Node { at: 0, value: Value::Text(id.into()) }.named()?,
+        id: Node { at: 0, value: NodeValue::Text(id.into()) }.name()?,
         reason: it.text("reason")?,
     }))
 }

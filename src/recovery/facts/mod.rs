@@ -6,8 +6,8 @@ mod kinds;
 pub use kinds::usage;
 use kinds::{KINDS, Kind};
 
-use crate::config::read::{Fields, plain_name};
-use crate::config::tree::{self, Entry, Format, Node, Value};
+use crate::config::read::{Fields, canonical_name};
+use crate::config::tree::{self, Format, Node, NodeValue, TableEntry};
 use crate::config::{Problem, decode};
 use crate::model::event::Fact;
 use crate::model::mistake::Mistake;
@@ -18,7 +18,7 @@ pub const MAX_INPUT_BYTES: usize = 16 * 1024 * 1024;
 const MAX_LINE_BYTES: usize = 256 * 1024;
 
 fn kind_named(word: &str) -> Result<&'static Kind, Mistake> {
-    let name = plain_name(word);
+    let name = canonical_name(word);
     KINDS.iter().find(|kind| kind.word == name || kind.events.contains(&name.as_str())).ok_or_else(
         || {
             let words = || KINDS.iter().map(|kind| kind.word);
@@ -51,11 +51,12 @@ pub fn from_words(word: &str, words: &[String]) -> Result<Fact, Mistake> {
         let is_list = name == "units";
         let node = match is_list {
             true => tree::parse(value, Format::Json).map_err(|problem| problem.mistake)?,
-            false => Node { at: 0, value: Value::Text(value.into()) },
+            false => Node { at: 0, value: NodeValue::Text(value.into()) },
         };
-        entries.push(Entry { name: name.into(), at: 0, node });
+        entries.push(TableEntry { name: name.into(), at: 0, node });
     }
-    kind.read(word, &Node { at: 0, value: Value::Table(entries) }, true).map_err(|it| it.mistake)
+    kind.read(word, &Node { at: 0, value: NodeValue::Table(entries) }, true)
+        .map_err(|it| it.mistake)
 }
 
 /// Each fact with its line. One bad line refuses them all.
@@ -91,15 +92,16 @@ pub fn from_object(json: &str) -> Result<Fact, Mistake> {
 fn from_line(line: &str) -> Result<Fact, Problem> {
     const SHAPE: &str = r#"write one object to a line, like {"type": "work", "count": 1}"#;
     let reshape = |problem: Problem| Problem::new(0, problem.mistake.cause, SHAPE);
-    let Value::Table(entries) = tree::parse(line, Format::Json).map_err(reshape)?.value else {
+    let NodeValue::Table(entries) = tree::parse(line, Format::Json).map_err(reshape)?.value else {
         return Err(Problem::new(0, "this is not an object", SHAPE));
     };
     let (types, rest): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|it| plain_name(&it.name) == "type");
-    let [Entry { node: word, .. }] = &types[..] else {
+        entries.into_iter().partition(|it| canonical_name(&it.name) == "type");
+    let [TableEntry { node: word, .. }] = &types[..] else {
         return Err(Problem::new(0, "a fact has one `type`", SHAPE));
     };
-    let (kind, rest) = (word.parsed(kind_named)?, Node { at: 0, value: Value::Table(rest) });
+    let (kind, rest) =
+        (word.parse_with(kind_named)?, Node { at: 0, value: NodeValue::Table(rest) });
     let fields = Fields::of(&rest, "a fact")?;
     if fields.get("origin").is_some() {
         return Err(Problem::new(0, "a fact cannot give its own `origin`", "use --origin"));
@@ -115,7 +117,8 @@ fn from_line(line: &str) -> Result<Fact, Problem> {
 /// An event of the Python CONTINUUM, whose other fields are passed over. `None` if its type is no
 /// fact of state.
 pub fn from_python(event_type: &str, payload: &str) -> Option<Result<Fact, Mistake>> {
-    let kind = KINDS.iter().find(|kind| kind.events.contains(&plain_name(event_type).as_str()))?;
+    let kind =
+        KINDS.iter().find(|kind| kind.events.contains(&canonical_name(event_type).as_str()))?;
     let read =
         tree::parse(payload, Format::Json).and_then(|node| kind.read(event_type, &node, false));
     Some(read.map_err(|problem| problem.mistake))

@@ -1,10 +1,13 @@
-//! An API may offer one effect twice, over REST and as a GraphQL mutation. Where a route has
-//! `graphql_field`, the routes of its action type are twins, and a safeguard on one guards them all.
-//! Otherwise an agent could get around an approval by choosing the other way in.
+//! Makes routes that perform the same effect equally hard to use.
+//!
+//! An API may offer one effect twice: GitHub merges a pull request over REST and by a GraphQL
+//! mutation. If a route has `graphql_field`, all routes of its action type are called twins, and a
+//! safeguard on one twin applies to all. Otherwise an agent could avoid an approval by using the other.
 
 use std::collections::BTreeSet;
 
-use super::{Lines, Problem};
+use super::problem_with;
+use crate::config::{LineIndex, Problem};
 use crate::model::approval::Risk;
 use crate::policy::rules::rule::Route;
 
@@ -13,7 +16,7 @@ fn is_graphql(route: &Route) -> bool {
 }
 
 /// Gives twins the same risk and capabilities, and warns of the safeguards that cannot be shared.
-pub fn share_safeguards(routes: &mut [Route], lines: &Lines) -> Vec<Problem> {
+pub fn share_safeguards(routes: &mut [Route], lines: &LineIndex) -> Vec<Problem> {
     let types: BTreeSet<_> = routes
         .iter()
         .filter(|route| is_graphql(route))
@@ -21,8 +24,8 @@ pub fn share_safeguards(routes: &mut [Route], lines: &Lines) -> Vec<Problem> {
         .collect();
     let mut warnings = Vec::new();
     for action_type in types {
-        let mut twins =
-            Vec::from_iter(routes.iter_mut().filter(|route| route.action_type == action_type));
+        let mut twins: Vec<_> =
+            routes.iter_mut().filter(|route| route.action_type == action_type).collect();
         warnings.extend(unshared(&twins, lines));
         share(&mut twins);
     }
@@ -30,20 +33,23 @@ pub fn share_safeguards(routes: &mut [Route], lines: &Lines) -> Vec<Problem> {
 }
 
 fn share(twins: &mut [&mut Route]) {
-    let least = twins.iter().map(|route| route.stakes.risk).fold(Risk::Low, Risk::max);
-    let most = twins.iter().flat_map(|route| route.stakes.possible()).fold(Risk::Low, Risk::max);
+    let highest_base = twins.iter().map(|route| route.stakes.risk).fold(Risk::Low, Risk::max);
+    let highest_possible =
+        twins.iter().flat_map(|route| route.stakes.possible()).fold(Risk::Low, Risk::max);
     let capabilities: BTreeSet<_> =
         twins.iter().flat_map(|route| route.passage.capabilities.clone()).collect();
     for route in twins {
-        // A twin's `risk_when` reads fields that this route's requests lack, so it counts as met.
-        let risk = if route.stakes.raised.is_empty() { most } else { least };
+        // Another twin's `risk_when` reads fields that this route's requests do not have. So unless
+        // this route has a `risk_when` of its own, assume that the other twin's conditions are met.
+        let risk = if route.stakes.raised.is_empty() { highest_possible } else { highest_base };
         route.stakes.risk = risk;
         route.stakes.raised.retain(|(_, raised)| *raised > risk);
         route.passage.capabilities = capabilities.iter().cloned().collect();
     }
 }
 
-fn unshared(twins: &[&mut Route], lines: &Lines) -> Option<Problem> {
+/// Returns a warning if the twins differ in a safeguard that cannot be copied from one to another.
+fn unshared(twins: &[&mut Route], lines: &LineIndex) -> Option<Problem> {
     let (first, others) = twins.split_first()?;
     others.iter().find_map(|other| {
         let differences = [
@@ -52,8 +58,7 @@ fn unshared(twins: &[&mut Route], lines: &Lines) -> Option<Problem> {
             ("rate", other.passage.rate != first.passage.rate),
         ];
         let (field, _) = differences.into_iter().find(|(_, differs)| *differs)?;
-        Some(Problem::new(
-            lines.start_of(other.rule.line),
+        Some(problem_with(&other.rule, lines,
             format!(
                 "this route and the one on line {} are two ways to do {}, but their `{field}` differs",
                 first.rule.line, first.action_type

@@ -1,20 +1,25 @@
-//! Warns of rules that an earlier release wrote into configs, from a preset or from `suggest`, and that
-//! can swallow an effect or let one by. They keep their meaning until their owner replaces them.
+//! Warns of unsafe routes that an earlier release wrote into configs, from a preset or from `suggest`.
+//!
+//! Such a route can drop an effect that was meant, or let one through unguarded. The route keeps its
+//! meaning until its owner replaces it.
 
 use http::Method;
 
-use super::{Lines, Problem};
+use super::problem_with;
+use crate::config::{LineIndex, Problem};
+use crate::model::mistake::Mistake;
 use crate::policy::rules::rule::{Methods, OnDuplicate, Route};
 
-/// A route of an earlier preset. It is known by its type and its key.
+/// A route of an earlier preset, which is recognised by its action type and key template.
 struct Outdated {
     preset: &'static str,
     action_type: &'static str,
     key_template: &'static str,
+    /// What can go wrong, in the words of the warning.
     danger: &'static str,
 }
 
-const FOR_EVER: &str =
+const NEVER_SENT_AGAIN: &str =
     "the same message is never sent again, even days later, and the caller is told that it was";
 
 const OUTDATED: [Outdated; 12] = [
@@ -28,7 +33,7 @@ const OUTDATED: [Outdated; 12] = [
         preset: "github",
         action_type: "github.comment",
         key_template: "{@path.owner}/{@path.repo}#{@path.number}:{@fingerprint}",
-        danger: FOR_EVER,
+        danger: NEVER_SENT_AGAIN,
     },
     Outdated {
         preset: "resend",
@@ -64,49 +69,47 @@ const OUTDATED: [Outdated; 12] = [
         preset: "slack",
         action_type: "slack.message",
         key_template: "{channel}:{@fingerprint}",
-        danger: FOR_EVER,
+        danger: NEVER_SENT_AGAIN,
     },
     Outdated {
         preset: "slack",
         action_type: "slack.webhook",
         key_template: "{@fingerprint}",
-        danger: FOR_EVER,
+        danger: NEVER_SENT_AGAIN,
     },
     Outdated {
         preset: "sendgrid",
         action_type: "sendgrid.email",
         key_template: "{@fingerprint}",
-        danger: FOR_EVER,
+        danger: NEVER_SENT_AGAIN,
     },
     Outdated {
         preset: "twilio",
         action_type: "twilio.message",
         key_template: "{@fingerprint}",
-        danger: FOR_EVER,
+        danger: NEVER_SENT_AGAIN,
     },
     Outdated {
         preset: "twilio",
         action_type: "twilio.call",
         key_template: "{@fingerprint}",
-        danger: FOR_EVER,
+        danger: NEVER_SENT_AGAIN,
     },
 ];
 
-/// `is_stated` says of each route whether it spells out `on_duplicate`, and so has been thought about.
-pub fn find(
-    routes: &[Route],
-    is_stated: impl Iterator<Item = bool>,
-    lines: &Lines,
-) -> Vec<Problem> {
-    let warn = |(route, is_stated): (&Route, bool)| {
-        let (cause, fix) = outdated_preset(route, is_stated, routes)
-            .or_else(|| replays_a_state(route).filter(|_| !is_stated))?;
-        Some(Problem::new(lines.start_of(route.rule.line), cause, fix))
+/// Returns a warning for each outdated route. `states_on_duplicate` says of each route whether the
+/// user wrote its `on_duplicate`, which shows that they have thought about repeats.
+pub fn find(routes: &[Route], states_on_duplicate: &[bool], lines: &LineIndex) -> Vec<Problem> {
+    let warning = |(route, &is_stated): (&Route, &bool)| {
+        let Mistake { cause, fix } = outdated_preset(route, is_stated, routes)
+            .or_else(|| replays_state_change(route).filter(|_| !is_stated))?;
+        Some(problem_with(&route.rule, lines, cause, fix))
     };
-    routes.iter().zip(is_stated).filter_map(warn).collect()
+    routes.iter().zip(states_on_duplicate).filter_map(warning).collect()
 }
 
-fn outdated_preset(route: &Route, is_stated: bool, routes: &[Route]) -> Option<(String, String)> {
+/// Recognises a route in [`OUTDATED`], unless its owner has since made it safe.
+fn outdated_preset(route: &Route, states_on_duplicate: bool, routes: &[Route]) -> Option<Mistake> {
     let Outdated { preset, danger, .. } = OUTDATED.iter().find(|old| {
         old.action_type == route.action_type.as_str()
             && old.key_template == route.key_template.to_string()
@@ -118,10 +121,9 @@ fn outdated_preset(route: &Route, is_stated: bool, routes: &[Route]) -> Option<(
         })
     };
     let is_mended = route.repeat_after.is_some()
-        || (is_stated && *danger == FOR_EVER)
+        || (states_on_duplicate && *danger == NEVER_SENT_AGAIN)
         || routes.iter().any(is_narrowed);
-    (!is_mended).then(|| {
-        (
+    (!is_mended).then(|| { Mistake::new(
             format!("this route is from an earlier {preset} preset, and is unsafe: {danger}"),
             format!(
                 "delete that preset's rules and its `## Preset:` line, run `continuum init --preset {preset}`, then `continuum check`"
@@ -130,17 +132,17 @@ fn outdated_preset(route: &Route, is_stated: bool, routes: &[Route]) -> Option<(
     })
 }
 
-fn replays_a_state(route: &Route) -> Option<(String, String)> {
-    let sets_a_state = [Method::PUT, Method::PATCH, Method::DELETE].into_iter().find(
+/// Recognises a PUT, PATCH or DELETE route that is keyed by its fingerprint alone and never repeats.
+fn replays_state_change(route: &Route) -> Option<Mistake> {
+    let setter = [Method::PUT, Method::PATCH, Method::DELETE].into_iter().find(
         |method| matches!(&route.rule.methods, Methods::Only(methods) if methods.contains(method)),
     )?;
-    let is_swallowing = route.on_duplicate == OnDuplicate::Replay
+    let drops_repeats = route.on_duplicate == OnDuplicate::Replay
         && route.repeat_after.is_none()
         && route.key_template.to_string() == "{@fingerprint}";
-    is_swallowing.then(|| {
-        (
-            format!("this route replays a {sets_a_state} that it has seen, so setting a, then b, then a again ends at b"),
-            "add on_duplicate = \"send\", or on_duplicate = \"replay\" if a repeat is never meant".into(),
+    drops_repeats.then(|| { Mistake::new(
+            format!("this route replays a {setter} that it has seen, so setting a, then b, then a again ends at b"),
+            "add on_duplicate = \"send\", or on_duplicate = \"replay\" if a repeat is never meant",
         )
     })
 }
