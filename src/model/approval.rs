@@ -1,11 +1,13 @@
-//! A request that waits for people, and their decisions on it.
+//! Approvals: a risky request is held until enough operators approve it, or one rejects it.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::digest::Digest;
 use super::ids::{ActionId, AgentName, ApprovalId, Identity, OperatorName, Role, RunId};
 use super::time::Timestamp;
-use serde::{Deserialize, Serialize};
-use strum::{Display, IntoStaticStr, VariantArray};
 
+/// How dangerous a request is. `[approvals]` says who must approve each level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
@@ -17,114 +19,152 @@ pub enum Risk {
     Critical,
 }
 
+/// Where an approval stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum ApprovalStatus {
+    /// At least one role has no approver yet.
     Pending,
+    /// Every role has an approver, so the request is sent when it is next tried.
     Approved,
+    /// An operator rejected the request.
     Rejected,
 }
 
+/// A request for approval: the payload of `REQUEST_HELD`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Asking {
+    /// The id by which operators approve or reject the request.
     pub approval_id: ApprovalId,
+    /// The action that the request would perform.
     pub action_id: ActionId,
+    /// That action's tenant, type and key.
     #[serde(flatten)]
     pub identity: Identity,
+    /// The route that matched the request, as text.
     pub rule: String,
+    /// The risk that the route gave the request.
     pub risk: Risk,
-    /// Each needs a person of its own.
+    /// The roles that must approve. Each must be filled by a different person.
     pub roles: Vec<Role>,
-    /// A salted digest of the action, the whole fingerprint and the account.
+    /// A salted digest of the action, the whole request and its account. The approval holds only
+    /// for a request with the same digest.
     pub request: Digest,
-    /// A salted digest of the [`Preview`], which is kept beside the chain.
+    /// A salted digest of the [`Preview`], which is stored outside the log.
     pub preview: Digest,
+    /// When the approval lapses, whether or not it has been given.
     pub expires_at: Timestamp,
 }
 
+/// One operator's approval of a held request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vote {
+    /// Who approved.
     pub operator: OperatorName,
-    /// Those of the approval's roles that the operator has.
+    /// The required roles that the operator has. The vote fills only one of them.
     pub roles: Vec<Role>,
-    /// A salted digest of the operator's token with the approval's id. A gateway counts the vote
-    /// only if its own config gives the same.
+    /// A salted digest of the operator's token and the approval's id. A gateway counts the vote
+    /// only if the token in its own config gives the same digest.
     pub proof: Digest,
+    /// The operator's note.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
+/// One operator's rejection of a held request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejection {
+    /// Who rejected the request.
     pub operator: OperatorName,
+    /// The operator's note.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
-/// The row, from when a request is held until it is sent or its approval expires.
+/// The row for a held request. The row exists until the request is sent or its approval expires.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     pub asked: Asking,
     pub run_id: RunId,
     pub agent: Option<AgentName>,
     pub requested_at: Timestamp,
-    /// Of its first event.
+    /// The place of the `REQUEST_HELD` event among all events of the store.
     pub position: u64,
     pub votes: Vec<Vote>,
     pub rejection: Option<Rejection>,
 }
 
 impl Approval {
-    /// Who fills each role.
+    /// Returns each required role, with the vote that fills it if there is one.
     pub fn seats(&self) -> Vec<(&Role, Option<&Vote>)> {
-        let voters = Vec::from_iter(self.votes.iter().map(|vote| vote.roles.as_slice()));
-        let seated = seat(&self.asked.roles, &voters).into_iter().map(|it| self.votes.get(it?));
-        self.asked.roles.iter().zip(seated).collect()
+        let voters: Vec<_> = self.votes.iter().map(|vote| vote.roles.as_slice()).collect();
+        let assigned = seat(&self.asked.roles, &voters);
+        let votes = assigned.into_iter().map(|voter| self.votes.get(voter?));
+        self.asked.roles.iter().zip(votes).collect()
     }
 
     pub fn status(&self) -> ApprovalStatus {
-        match (&self.rejection, self.seats().iter().all(|(_, vote)| vote.is_some())) {
-            (Some(_), _) => ApprovalStatus::Rejected,
-            (None, true) => ApprovalStatus::Approved,
-            (None, false) => ApprovalStatus::Pending,
+        if self.rejection.is_some() {
+            ApprovalStatus::Rejected
+        } else if self.seats().iter().all(|(_, vote)| vote.is_some()) {
+            ApprovalStatus::Approved
+        } else {
+            ApprovalStatus::Pending
         }
     }
 }
 
-/// Fills as many roles as can be, each with the place of another of `people`. One who has two roles
-/// moves over for a later one who has only the first.
+/// Assigns people to as many of `roles` as possible, with each person in at most one role. Each item
+/// of `people` lists one person's roles. Returns, for each role, the index of the person who fills it.
+///
+/// For example, `lead` and `finance` are needed, and Ada, who has both, approves first as `lead`.
+/// When Bob, who is only a `lead`, approves too, Ada moves to `finance`.
 pub fn seat(roles: &[Role], people: &[&[Role]]) -> Vec<Option<usize>> {
-    fn place(
-        person: usize,
-        all: (&[Role], &[&[Role]]),
-        seats: &mut [Option<usize>],
-        tried: &mut [bool],
-    ) -> bool {
-        (0..seats.len()).any(|at| {
-            let is_free = all.1[person].contains(&all.0[at])
-                && !std::mem::replace(&mut tried[at], true)
-                && seats[at].is_none_or(|other| place(other, all, seats, tried));
-            if is_free {
-                seats[at] = Some(person);
-            }
-            is_free
-        })
-    }
-    let mut seats = vec![None; roles.len()];
+    let mut matching = RoleMatching { roles, people, filled_by: vec![None; roles.len()] };
     for person in 0..people.len() {
-        place(person, (roles, people), &mut seats, &mut vec![false; roles.len()]);
+        matching.assign(person, &mut vec![false; roles.len()]);
     }
-    seats
+    matching.filled_by
 }
 
-/// The approval that a dispatch used.
+/// A bipartite matching of people to roles, which grows by augmenting paths.
+struct RoleMatching<'a> {
+    roles: &'a [Role],
+    people: &'a [&'a [Role]],
+    /// For each role, the index of the person who fills it so far.
+    filled_by: Vec<Option<usize>>,
+}
+
+impl RoleMatching<'_> {
+    /// Finds a role for `person`, moving others aside if they can fill another. Returns whether it
+    /// found one. `visited` marks the roles that this search has already tried.
+    fn assign(&mut self, person: usize, visited: &mut [bool]) -> bool {
+        for role in 0..self.roles.len() {
+            if visited[role] || !self.people[person].contains(&self.roles[role]) {
+                continue;
+            }
+            visited[role] = true;
+            if self.filled_by[role].is_none_or(|holder| self.assign(holder, visited)) {
+                self.filled_by[role] = Some(person);
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// What a dispatch records of the approval that it used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sanction {
+    /// The approval that was used.
     pub approval_id: ApprovalId,
+    /// The digest of the request that was approved.
     pub request: Digest,
+    /// When the approval lapses.
     pub expires_at: Timestamp,
+    /// The operators who approved.
     pub approved_by: Vec<OperatorName>,
 }
 
@@ -132,14 +172,16 @@ pub struct Sanction {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preview {
     pub method: String,
-    /// With no query.
+    /// The request's URL, without its query.
     pub url: String,
-    /// The body's, and with a `?` before their names the query's. Those that set the risk come first.
+    /// The fields of the body, and those of the query with a `?` before their names. The fields
+    /// that set the risk come first.
     pub fields: Vec<Field>,
-    /// What the approver should know is not shown.
+    /// Notes that tell the approver what is not shown, such as how many values were masked.
     pub omissions: Vec<String>,
 }
 
+/// One field of a request, as an approver sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,

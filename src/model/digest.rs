@@ -1,20 +1,22 @@
-//! SHA-256 digests.
+//! SHA-256 digests: of plain bytes, of a sequence of parts, and with a store's secret salt.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
+/// A SHA-256 hash. In JSON and on screen, this is lower-case hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(hex_in(&self.0, &mut [0; 64]))
+        serializer.serialize_str(encode_hex(&self.0, &mut [0; 64]))
     }
 }
 
 impl Digest {
+    /// Returns `None` unless `digits` is exactly 64 hex digits.
     pub fn from_hex(digits: &str) -> Option<Self> {
         hex::FromHex::from_hex(digits).ok().map(Self)
     }
@@ -26,21 +28,27 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(hex_in(&self.0, &mut [0; 64]))
+        f.write_str(encode_hex(&self.0, &mut [0; 64]))
     }
 }
 
-/// `digits` has two bytes for each of `bytes`. Every event has several, so none is allocated.
-pub fn hex_in<'a>(bytes: &[u8], digits: &'a mut [u8]) -> &'a str {
-    hex::encode_to_slice(bytes, digits).ok().and(str::from_utf8(digits).ok()).unwrap_or_default()
+/// Writes `bytes` as hex into `buffer`, which must be exactly twice as long. Every event has
+/// several digests and ids, so this avoids allocating for each.
+pub(super) fn encode_hex<'a>(bytes: &[u8], buffer: &'a mut [u8]) -> &'a str {
+    match hex::encode_to_slice(bytes, buffer) {
+        Ok(()) => str::from_utf8(buffer).unwrap_or_default(),
+        Err(_) => "",
+    }
 }
 
-/// Hashes a sequence of parts, each behind its length, so that no two sequences collide.
+/// Hashes a sequence of parts. Each part is prefixed with its length, so that `["ab", "c"]` and
+/// `["a", "bc"]` have different digests.
 #[derive(Clone, Debug)]
 pub struct Parts(Sha256);
 
 impl Parts {
-    /// `purpose` keeps digests made for different jobs apart.
+    /// Starts a digest. `purpose` is hashed first, so that digests made for different uses never
+    /// match.
     pub fn new(purpose: &str) -> Self {
         let mut parts = Self(Sha256::new());
         parts.add(purpose);
@@ -53,7 +61,8 @@ impl Parts {
         self
     }
 
-    /// Says how many items follow.
+    /// Hashes a number. Call this before adding a list's items, so that the list's end is
+    /// unambiguous.
     pub fn count(&mut self, count: usize) -> &mut Self {
         self.0.update((count as u64).to_be_bytes());
         self
@@ -64,12 +73,13 @@ impl Parts {
     }
 }
 
-/// A store's secret. It stays out of the log, so an export gives nobody a way to test guesses at
-/// a credential or a body.
+/// A store's random secret. The salt is not in the log, so someone who has an export cannot use its
+/// digests to test guesses at a credential or a body.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Salt(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Salt {
+    /// Returns a digest of `digest` that cannot be computed without the salt.
     pub fn conceal(&self, digest: Digest) -> Digest {
         Parts::new("salted").add(self.0).add(digest.0).finish()
     }

@@ -1,4 +1,5 @@
-//! Names and ids. Each is checked once, where it enters.
+//! Names and ids. Each is validated once, when it is parsed, so code that holds one need not check
+//! it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,19 +7,32 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::digest::{Digest, Parts, hex_in};
+use super::digest::{Digest, Parts, encode_hex};
 use super::text::normalise;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_KEY_BYTES: usize = 1024;
 const SYSTEM: &str = "_system";
 
+/// Why a text is not a valid name or id. `noun` is what was being read, such as "a run id".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct BadId(String);
+pub enum BadId {
+    #[error("{noun} cannot be empty")]
+    Empty { noun: &'static str },
+    #[error("{noun} cannot be longer than {max_bytes} bytes")]
+    TooLong { noun: &'static str, max_bytes: usize },
+    #[error("{noun} cannot contain {character:?}")]
+    BannedCharacter { noun: &'static str, character: char },
+    #[error("an action id is action_ and 32 hex digits; `continuum actions` lists them")]
+    NotActionId,
+    #[error("an approval's id is approval_ and 32 hex digits; `continuum approvals` lists them")]
+    NotApprovalId,
+}
 
+/// Declares a string type that can only hold a valid value. The arguments are the type's name, what
+/// errors call it, its greatest length in bytes, and a test for the characters that it may not have.
 macro_rules! text_id {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $max:expr, $banned:expr) => {
+    ($(#[$doc:meta])* $name:ident, $noun:literal, $max:expr, $banned:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "String")]
@@ -35,7 +49,7 @@ macro_rules! text_id {
             type Err = BadId;
 
             fn from_str(text: &str) -> Result<Self, BadId> {
-                checked(text, $what, $max, $banned).map(Self)
+                checked(text, $noun, $max, $banned).map(Self)
             }
         }
 
@@ -55,36 +69,50 @@ macro_rules! text_id {
     };
 }
 
-fn checked(text: &str, what: &str, max: usize, banned: fn(char) -> bool) -> Result<String, BadId> {
+/// Normalises `text`, and then checks its length and its characters.
+fn checked(
+    text: &str,
+    noun: &'static str,
+    max_bytes: usize,
+    is_banned: fn(char) -> bool,
+) -> Result<String, BadId> {
     let text = normalise(text);
     if text.is_empty() {
-        Err(BadId(format!("{what} cannot be empty")))
-    } else if text.len() > max {
-        Err(BadId(format!("{what} cannot be longer than {max} bytes")))
-    } else if let Some(c) = text.chars().find(|c| banned(*c)) {
-        Err(BadId(format!("{what} cannot contain {c:?}")))
-    } else {
-        Ok(text)
+        return Err(BadId::Empty { noun });
     }
+    if text.len() > max_bytes {
+        return Err(BadId::TooLong { noun, max_bytes });
+    }
+    if let Some(character) = text.chars().find(|c| is_banned(*c)) {
+        return Err(BadId::BannedCharacter { noun, character });
+    }
+    Ok(text)
 }
 
 text_id!(
-    /// Names a run and its chain. It travels as a proxy user name, which ends at a colon.
+    /// Names a run and its chain. A run id may be sent as a proxy user name, so it cannot have a colon.
     RunId, "a run id", MAX_NAME_BYTES, |c| c.is_control() || c == ':'
 );
 text_id!(
-    /// Names an agent, and the run that it has unless it names another.
+    /// Names an agent. The agent's requests go to the run of the same name, unless they name another.
     AgentName, "an agent's name", MAX_NAME_BYTES, |c| c.is_control() || c == ':' || c == ','
 );
-text_id!(ActionType, "an action type", MAX_NAME_BYTES, char::is_control);
-text_id!(Tenant, "a tenant", MAX_NAME_BYTES, char::is_control);
 text_id!(
-    /// What makes two requests the same effect. A NUL could not be passed to `continuum claim`.
+    /// A kind of side effect, such as `stripe.charge`. Each type has its own set of keys.
+    ActionType, "an action type", MAX_NAME_BYTES, char::is_control
+);
+text_id!(
+    /// A customer or team whose actions are kept apart. Two tenants can each perform the same key.
+    Tenant, "a tenant", MAX_NAME_BYTES, char::is_control
+);
+text_id!(
+    /// The text that makes two requests the same effect, such as `charge:42`. A key cannot have a NUL,
+    /// which could not be passed to `continuum claim` as an argument.
     Key, "a key", MAX_KEY_BYTES, |c| c == '\0'
 );
 
 text_id!(
-    /// Something that may be used once, such as an approval's token.
+    /// The id of an authority: a credential that may be used only once, such as a payment token.
     AuthorityId, "an authority id", MAX_NAME_BYTES, char::is_control
 );
 text_id!(
@@ -96,40 +124,49 @@ text_id!(
     Name, "a name", MAX_KEY_BYTES, char::is_control
 );
 
-text_id!(OperatorName, "an operator's name", MAX_NAME_BYTES, |c| c.is_control() || c == ',');
-text_id!(Role, "a role", MAX_NAME_BYTES, |c| c.is_control() || c == ',');
 text_id!(
-    /// Something that a run may do, which a rule can ask for.
+    /// Names an operator: a person who approves requests and logs in to the dashboard.
+    OperatorName, "an operator's name", MAX_NAME_BYTES, |c| c.is_control() || c == ','
+);
+text_id!(
+    /// A role in which an operator can approve, such as `project_lead`.
+    Role, "a role", MAX_NAME_BYTES, |c| c.is_control() || c == ','
+);
+text_id!(
+    /// A permission that is granted to a run and that a rule can require, such as `network_access`.
     Capability, "a capability", MAX_NAME_BYTES,
     |c| !(c.is_lowercase() || c.is_ascii_digit() || "_.:".contains(c))
 );
 
 impl Capability {
-    /// Letter case does not count, nor a dash for an underscore.
+    /// Parses a capability as a person may write it: `Network-Access` becomes `network_access`.
     pub fn read(text: &str) -> Result<Self, BadId> {
         text.to_lowercase().replace('-', "_").parse()
     }
 }
 
-/// A memory key names a record in a store that tenants share.
+/// Whether a key starts with `mem:` or `memory:`. Such a key names a record in an agent's memory
+/// store, which tenants share, and so it includes its tenant.
 pub fn is_memory_key(text: &str) -> bool {
     text.starts_with("mem:") || text.starts_with("memory:")
 }
 
 impl Key {
-    /// Whose record a memory key is: its third segment, as in `mem:STORE:TENANT:RECORD`.
+    /// Returns the tenant that a memory key names in its third segment, as in
+    /// `mem:STORE:TENANT:RECORD`. Returns `None` for any other key.
     pub fn memory_tenant(&self) -> Option<Tenant> {
+        if !is_memory_key(&self.0) {
+            return None;
+        }
         let mut segments = self.0.split(':').skip(2);
-        segments
-            .next()
-            .filter(|_| is_memory_key(&self.0) && segments.next().is_some())?
-            .parse()
-            .ok()
+        let tenant = segments.next()?;
+        let _record = segments.next()?;
+        tenant.parse().ok()
     }
 }
 
 impl RunId {
-    /// The chain for events that belong to no run.
+    /// Returns the id of the chain that holds events which belong to no run.
     pub fn system() -> Self {
         Self(SYSTEM.into())
     }
@@ -138,13 +175,14 @@ impl RunId {
         self.0 == SYSTEM
     }
 
-    /// The run that is made when one is needed and none is open.
+    /// Returns the id of the run that is started when a run is needed and none is open.
     pub fn fallback() -> Self {
         Self("default".into())
     }
 }
 
 impl AgentName {
+    /// Returns the run that the agent's requests go to unless they name another.
     pub fn own_run(&self) -> RunId {
         RunId(self.0.clone())
     }
@@ -156,19 +194,21 @@ impl Default for Tenant {
     }
 }
 
-/// What an action is. `run` is set only when its type's scope is `run`.
+/// What makes an action unique. Two requests with the same identity are the same side effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub tenant: Tenant,
     pub action_type: ActionType,
     pub key: Key,
+    /// The run that the key is scoped to. This is set only if the type has `scope = "run"`.
     #[serde(rename = "scope_run", default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
 }
 
 impl Identity {
-    /// An action of the Python CONTINUUM, which kept only a `hash` of its key and scope. No claim
-    /// can have this identity, since nothing is claimed in `_system`.
+    /// Returns the identity of an action imported from the Python CONTINUUM, which kept only a
+    /// `hash` of its key and scope. No claim can have this identity, since nothing is claimed in
+    /// `_system`.
     pub fn imported(action_type: &ActionType, hash: Digest) -> Self {
         Self {
             tenant: Tenant::default(),
@@ -186,12 +226,13 @@ impl Identity {
         self.id_in(&self.tenant, self.run.as_ref())
     }
 
-    /// The id that this key has whatever the run.
+    /// Returns the id that the action would have if its key were not scoped to a run. This links
+    /// the actions that different runs have for one key.
     pub fn global_id(&self) -> ActionId {
         self.id_in(&self.tenant, None)
     }
 
-    /// The id that this key has with no tenant and no run.
+    /// Returns the id that the action would have under the default tenant, with no run.
     pub fn bare_id(&self) -> ActionId {
         self.id_in(&Tenant::default(), None)
     }
@@ -213,7 +254,8 @@ impl fmt::Display for Identity {
     }
 }
 
-/// Derived from the [`Identity`], so every process names an action alike without asking.
+/// Names an action. The id is a hash of the action's [`Identity`], so every process computes the
+/// same id without asking the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(description = "")]
@@ -222,7 +264,7 @@ pub struct ActionId(pub [u8; 16]);
 impl fmt::Display for ActionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("action_")?;
-        f.write_str(hex_in(&self.0, &mut [0; 32]))
+        f.write_str(encode_hex(&self.0, &mut [0; 32]))
     }
 }
 
@@ -230,12 +272,8 @@ impl FromStr for ActionId {
     type Err = BadId;
 
     fn from_str(text: &str) -> Result<Self, BadId> {
-        let digits = text.trim().strip_prefix("action_");
-        digits.and_then(|digits| hex::FromHex::from_hex(digits).ok()).map(Self).ok_or_else(|| {
-            BadId(
-                "an action id is action_ and 32 hex digits; `continuum actions` lists them".into(),
-            )
-        })
+        let digits = text.trim().strip_prefix("action_").ok_or(BadId::NotActionId)?;
+        hex::FromHex::from_hex(digits).map(Self).map_err(|_| BadId::NotActionId)
     }
 }
 
@@ -249,23 +287,33 @@ impl TryFrom<String> for ActionId {
 
 impl From<ActionId> for String {
     fn from(id: ActionId) -> Self {
-        ["action_", hex_in(&id.0, &mut [0; 32])].concat()
+        ["action_", encode_hex(&id.0, &mut [0; 32])].concat()
     }
 }
 
-/// Its first twelve bytes come of the request, and name its row. The rest are random, so that a
-/// decision on an approval that is gone cannot count for the next.
+/// Names one approval of one request.
+///
+/// The first twelve bytes come from the request's digest, so a retry of the request finds its
+/// approval. The rest are random, so that a decision on an expired approval cannot count for the
+/// next approval of the same request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct ApprovalId(pub [u8; 16]);
 
 impl ApprovalId {
+    /// How many of the id's bytes come from the request.
+    const REQUEST_BYTES: usize = 12;
+
     pub fn new(request: Digest, nonce: Nonce) -> Self {
-        Self(std::array::from_fn(|at| if at < 12 { request.0[at] } else { nonce.0.as_bytes()[at] }))
+        let mut bytes = *nonce.0.as_bytes();
+        bytes[..Self::REQUEST_BYTES].copy_from_slice(&request.0[..Self::REQUEST_BYTES]);
+        Self(bytes)
     }
 
+    /// Returns the part of the id that comes from the request, in hex. The approval's row is stored
+    /// under this.
     pub fn slot(&self) -> String {
-        hex::encode(&self.0[..12])
+        hex::encode(&self.0[..Self::REQUEST_BYTES])
     }
 }
 
@@ -279,13 +327,8 @@ impl FromStr for ApprovalId {
     type Err = BadId;
 
     fn from_str(text: &str) -> Result<Self, BadId> {
-        let digits = text.trim().strip_prefix("approval_");
-        digits.and_then(|digits| hex::FromHex::from_hex(digits).ok()).map(Self).ok_or_else(|| {
-            BadId(
-                "an approval's id is approval_ and 32 hex digits; `continuum approvals` lists them"
-                    .into(),
-            )
-        })
+        let digits = text.trim().strip_prefix("approval_").ok_or(BadId::NotApprovalId)?;
+        hex::FromHex::from_hex(digits).map(Self).map_err(|_| BadId::NotApprovalId)
     }
 }
 
@@ -303,7 +346,7 @@ impl From<ApprovalId> for String {
     }
 }
 
-/// One life of one gateway process.
+/// Names one gateway process. A gateway that restarts gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GatewayId(#[serde(with = "hex")] pub [u8; 8]);
 
@@ -313,7 +356,7 @@ impl fmt::Display for GatewayId {
     }
 }
 
-/// Sixteen random bytes, written as a version 4 UUID, which is what some APIs insist on for a key.
+/// A random id. It is written as a version 4 UUID, which some APIs require of an idempotency key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Nonce(uuid::Uuid);

@@ -1,4 +1,7 @@
-//! Every size, count and wait that the gateway bounds: the `[limits]` table.
+//! The `[limits]` table: every size, count and wait that the gateway bounds.
+//!
+//! To add a limit, give it a field, a default and a line in [`Limits::slots`]. The config reader,
+//! the JSON Schema and `continuum check` all work from `slots`.
 
 use std::time::Duration;
 
@@ -7,30 +10,55 @@ use super::rate::Rate;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
+/// The limits in force. Sizes are in bytes. `docs/reference/operations.md` says what happens at
+/// each.
 #[derive(Clone, Debug)]
 pub struct Limits {
+    /// The size of a guarded request's body. Allowed traffic streams, and has no such limit.
     pub guarded_body: usize,
+    /// The size of a response that is kept for replays.
     pub stored_response: usize,
+    /// The size of a compressed body once it is decoded to be read.
     pub decompressed_body: usize,
+    /// The size of a request's first line and headers.
     pub header_size: usize,
+    /// How deeply the JSON in a guarded body may nest.
     pub body_depth: usize,
+    /// How many JSON values or form fields a guarded body may have.
     pub body_values: usize,
+    /// The size of all buffered bodies together, with their decoded and parsed forms.
     pub buffered_bytes: usize,
+    /// How many client connections may be open.
     pub connections: usize,
+    /// How many upstream connections may be open.
     pub upstream_connections: usize,
+    /// How many requests one HTTP/2 connection may carry at a time.
     pub streams: usize,
+    /// The rate for each route and allow that has no `rate` of its own.
     pub rate: Option<Rate>,
+    /// How many duplicates may wait for a first request at a time.
     pub waiting_duplicates: usize,
+    /// How many requests may wait for approval at a time.
     pub held_requests: usize,
+    /// How many approvals may be open.
     pub approvals: usize,
+    /// How many commands may wait for the store.
     pub store_queue: usize,
+    /// The wait for a request's headers, or for a TLS or SOCKS handshake.
     pub header_time: Duration,
+    /// The time to receive a guarded body.
     pub body_time: Duration,
+    /// The time to resolve an upstream, connect to it and finish TLS.
     pub connect_time: Duration,
+    /// How long a connection may be silent.
     pub idle_time: Duration,
+    /// How long a duplicate waits for the first request's outcome.
     pub duplicate_wait: Duration,
+    /// The wait for the store's lock, and again for its commit.
     pub store_wait: Duration,
+    /// The wait for unguarded traffic to finish when the gateway stops.
     pub drain_time: Duration,
+    /// How long a response is kept for replays.
     pub response_retention: Duration,
 }
 
@@ -64,16 +92,18 @@ impl Default for Limits {
     }
 }
 
-/// One limit, with the least and the most that it may be set to.
+/// A reference to one field of [`Limits`], with the kind of value that it takes.
 pub enum Slot<'a> {
+    /// A size, followed by the least and the most that it may be.
     Bytes(&'a mut usize, usize, usize),
+    /// A number, followed by the least and the most that it may be.
     Count(&'a mut usize, usize, usize),
     Time(&'a mut Duration),
     Rate(&'a mut Option<Rate>),
 }
 
 impl Limits {
-    /// Each limit under its name in the config.
+    /// Returns every limit, with its name in the config.
     pub fn slots(&mut self) -> impl Iterator<Item = (&'static str, Slot<'_>)> {
         [
             ("guarded_body", Slot::Bytes(&mut self.guarded_body, 1, 1024 * MIB)),

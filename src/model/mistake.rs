@@ -1,10 +1,12 @@
-//! An error in what a person wrote.
+//! An error in something that a person wrote, such as a config value or an argument.
 
-/// Something that a person wrote wrongly, and how to put it right.
+/// What is wrong with a person's input, and how to put it right.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {fix}")]
 pub struct Mistake {
+    /// What is wrong, such as "`fast` is not a rate".
     pub cause: String,
+    /// What to do about it, such as "write it like 10/s".
     pub fix: String,
 }
 

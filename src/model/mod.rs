@@ -1,4 +1,7 @@
-//! Plain values shared by every layer: ids, statuses, events and the hash chain.
+//! Plain values that every layer shares: ids, statuses, events and the hash chain.
+//!
+//! Start with [`event`], which is the log format, and [`action`], which is the row for one side
+//! effect. Nothing here does I/O or reads a clock.
 
 pub mod action;
 pub mod approval;

@@ -1,4 +1,5 @@
-//! A rule's request rate: `"100/s"` lets 100 through at once, and then one each hundredth of a second.
+//! A rule's rate limit. `"100/s"` lets a burst of 100 requests through at once, and after that one
+//! request each hundredth of a second.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use super::mistake::Mistake;
 
 const MAX_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
 
+/// At most `count` requests in each `period`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     count: u32,
@@ -14,6 +16,7 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// Parses a rate such as `10/s`, `600/min` or `50/10m`. The period can be up to a year.
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let read = || {
             let (count, period) = text.split_once('/')?;
@@ -33,8 +36,11 @@ impl Rate {
         })
     }
 
-    /// `rested_at` is when the earlier requests stop counting, on the same clock as `now`. Gives its
-    /// new value, or how long this request is too early.
+    /// Decides whether a request at `now` is within the rate, by the generic cell rate algorithm.
+    ///
+    /// The caller keeps one value, `rested_at`: the time at which all earlier requests will have
+    /// stopped counting, on the same clock as `now`. Returns the new `rested_at` if the request may
+    /// go, or else how long the request must wait.
     pub fn admit(self, rested_at: Duration, now: Duration) -> Result<Duration, Duration> {
         let next = rested_at.max(now) + self.period / self.count;
         if next <= now + self.period { Ok(next) } else { Err(next - now - self.period) }
@@ -53,14 +59,18 @@ mod tests {
 
     #[test]
     fn a_burst_passes_and_then_requests_are_spaced() {
-        let (rate, seconds) = (Rate::parse(" 3 / Minute").unwrap(), Duration::from_secs);
+        let rate = Rate::parse(" 3 / Minute").unwrap();
         let mut rested_at = Duration::ZERO;
-        let waits = [100, 100, 100, 100, 115, 120, 120, 900, 900, 900, 900].map(|now| {
-            rate.admit(rested_at, seconds(now))
-                .map(|next| rested_at = next)
-                .err()
-                .map_or(0, |it| it.as_secs())
-        });
+        let mut waits = Vec::new();
+        for now in [100, 100, 100, 100, 115, 120, 120, 900, 900, 900, 900] {
+            match rate.admit(rested_at, Duration::from_secs(now)) {
+                Ok(next) => {
+                    rested_at = next;
+                    waits.push(0);
+                }
+                Err(wait) => waits.push(wait.as_secs()),
+            }
+        }
         assert_eq!(waits, [0, 0, 0, 20, 5, 0, 20, 0, 0, 0, 20]);
     }
 }

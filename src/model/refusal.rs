@@ -1,42 +1,73 @@
-//! Why the gateway answered a request itself.
+//! Refusals: the answers that the gateway gives itself, in place of an upstream's response.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::ids::{ActionId, ApprovalId, Identity, RunId};
 
+/// The kind of a refusal. Clients match on these names, which `docs/reference/refusals.md` lists.
+///
+/// Only after `UpstreamFailed` may the request have been sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Code {
+    /// The request is malformed, or names a run that does not exist.
     BadRequest,
+    /// The gateway's API has no such operation, run or action.
     NotFound,
+    /// The client did not identify itself as an agent.
     AuthRequired,
+    /// The request exceeds a size in `[limits]`.
     TooLarge,
+    /// The key was performed or claimed with other values than this request has.
     PayloadMismatch,
+    /// No rule names the host, or a deny rule does.
     HostDenied,
+    /// The host has rules, but this request is not permitted.
     RequestDenied,
+    /// The host resolves to an address that the rule may not reach.
     AddressDenied,
+    /// The request lacks a value that the key template needs.
     KeyUnavailable,
+    /// The key has no open claim.
     ClaimRequired,
+    /// The effect has been performed, and its response cannot be replayed.
     AlreadyCompleted,
+    /// An earlier request may have performed the effect.
     OutcomeUnknown,
+    /// The key has used all its attempts.
     BudgetExhausted,
+    /// The request carries a one-time credential that has been used.
     AuthorityConsumed,
+    /// The run is completed or aborted.
     RunClosed,
+    /// An agent may not report that outcome for the action.
     ReportRefused,
+    /// The request is waiting for approval.
     ApprovalRequired,
+    /// An approver rejected the request.
     ApprovalRejected,
+    /// The run lacks a capability that the rule requires.
     CapabilityRequired,
+    /// An operator has paused the run or the agent.
     Frozen,
+    /// An operator has stopped the run or the agent for good.
     Revoked,
+    /// Another request with this key is being sent.
     InFlight,
+    /// The rule's `rate` is exceeded.
     RateLimited,
+    /// Resolving, connecting or TLS failed.
     UpstreamUnreachable,
+    /// No answer came, or the outcome could not be recorded.
     UpstreamFailed,
+    /// The ledger cannot be written, or is damaged.
     StoreUnavailable,
+    /// A count in `[limits]` is exceeded, or the gateway is stopping.
     Overloaded,
 }
 
@@ -71,28 +102,32 @@ impl Code {
         }
     }
 
-    /// Whether the same request would only be refused again.
+    /// Whether retrying the same request would only get the same refusal.
     pub fn is_final(self) -> bool {
         !matches!(self, Self::InFlight | Self::RateLimited) && self.http_status() < 500
     }
 }
 
-/// Boxed, because it is the error of most functions on the request path.
+/// Why a request was not forwarded, or got no response. The details are boxed to keep `Result`
+/// small, since this is the error type of most functions on the request path.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(Box<Details>);
+pub struct Refusal(Box<RefusalDetails>);
 
+/// The contents of a [`Refusal`], which dereferences to this.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Details {
+pub struct RefusalDetails {
     pub code: Code,
     pub http_status: u16,
-    /// The cause. It is logged, so it holds no header, query or body value but the key.
+    /// Why the request was refused. This is logged, so it must hold no header, query or body value
+    /// other than the key.
     pub reason: String,
-    /// What to do about it. Only the client sees this.
+    /// What the client should do about the refusal. This is never logged.
     pub advice: String,
     pub subject: Option<Subject>,
     pub approval_id: Option<ApprovalId>,
-    /// A shell command that moves things on.
+    /// A shell command that a person can run to unblock the request.
     pub next: Option<String>,
+    /// The value for the `Retry-After` header.
     pub retry_after: Option<Duration>,
 }
 
@@ -106,8 +141,10 @@ pub struct Subject {
 }
 
 impl Refusal {
+    /// Makes a refusal with the code's usual HTTP status. A 409 or a 503 asks for a retry in one
+    /// second.
     pub fn new(code: Code, reason: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self(Box::new(Details {
+        Self(Box::new(RefusalDetails {
             code,
             http_status: code.http_status(),
             reason: reason.into(),
@@ -123,17 +160,19 @@ impl Refusal {
         Self::new(Code::BadRequest, reason, advice)
     }
 
-    /// Names the action, unless one is named already.
+    /// Says which action the refusal is about, unless it already names one.
     pub fn about(mut self, subject: Subject) -> Self {
         self.0.subject.get_or_insert(subject);
         self
     }
 
+    /// Says which approval the request is waiting for, or was rejected under.
     pub fn of_approval(mut self, id: ApprovalId) -> Self {
         self.0.approval_id = Some(id);
         self
     }
 
+    /// Adds a shell command that a person can run to unblock the request.
     pub fn then_run(mut self, command: String) -> Self {
         self.0.next = Some(command);
         self
@@ -144,7 +183,8 @@ impl Refusal {
         self
     }
 
-    /// The gateway has `what`, which is as much as the field `limit` allows.
+    /// Makes the refusal for a full gateway. `what` says what is full, as in "8192 connections",
+    /// and `limit` is the field of `[limits]` that would raise it.
     pub fn overloaded(what: impl std::fmt::Display, limit: &str) -> Self {
         Self::new(
             Code::Overloaded,
@@ -153,11 +193,13 @@ impl Refusal {
         )
     }
 
+    /// Changes the HTTP status to 504, and keeps the code.
     pub fn timed_out(mut self) -> Self {
         self.0.http_status = 504;
         self
     }
 
+    /// Returns the reason and the advice as one text.
     pub fn message(&self) -> String {
         match self.advice.as_str() {
             "" => self.reason.clone(),
@@ -167,9 +209,9 @@ impl Refusal {
 }
 
 impl std::ops::Deref for Refusal {
-    type Target = Details;
+    type Target = RefusalDetails;
 
-    fn deref(&self) -> &Details {
+    fn deref(&self) -> &RefusalDetails {
         &self.0
     }
 }

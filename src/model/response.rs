@@ -1,12 +1,16 @@
-//! An upstream's response as it is kept beside the chain for replays.
+//! An upstream's response in the form in which it is stored for replays. The log holds only its
+//! digest.
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::digest::Digest;
 
-/// Status (2 bytes), headers, trailers, then the body. Headers and trailers are each a count (4),
-/// then every name and value behind its length (4).
+/// An encoded response and its digest.
+///
+/// The encoding is the status (2 bytes), the headers, the trailers, and then the body. Headers and
+/// trailers are each a count (4 bytes), followed by every name and value, each prefixed with its
+/// length (4 bytes). Numbers are big-endian.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredResponse {
     bytes: Bytes,
@@ -14,7 +18,7 @@ pub struct StoredResponse {
 }
 
 impl StoredResponse {
-    /// Leaves out `Set-Cookie`: a session is a credential.
+    /// Encodes a response. `Set-Cookie` is left out, since a session is a credential.
     pub fn new(status: StatusCode, headers: &HeaderMap, body: &[u8], trailers: &HeaderMap) -> Self {
         let length = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let mut bytes = Vec::with_capacity(body.len() + 256);
@@ -33,11 +37,14 @@ impl StoredResponse {
         Self::from_bytes(bytes.into())
     }
 
-    /// What an agent gave as the result of an action that it performed.
+    /// Encodes the result that an agent reported for an action it performed itself, as the body of
+    /// a 200.
     pub fn of_result(json: &str) -> Self {
         Self::new(StatusCode::OK, &HeaderMap::new(), json.as_bytes(), &HeaderMap::new())
     }
 
+    /// Wraps bytes that were read from the store. The caller must compare the digest with the
+    /// log's.
     pub fn from_bytes(bytes: Bytes) -> Self {
         Self { digest: Digest::of(&bytes), bytes }
     }
@@ -50,24 +57,26 @@ impl StoredResponse {
         self.digest
     }
 
-    /// The response and its trailers.
+    /// Returns the response and its trailers, or `None` if the bytes are malformed.
     pub fn decode(&self) -> Option<(http::Response<Bytes>, HeaderMap)> {
-        fn part(rest: &mut Bytes) -> Option<Bytes> {
+        fn take_part(rest: &mut Bytes) -> Option<Bytes> {
             let length = rest.try_get_u32().ok()? as usize;
             (length <= rest.len()).then(|| rest.split_to(length))
         }
-        fn fields(rest: &mut Bytes) -> Option<HeaderMap> {
+        fn take_fields(rest: &mut Bytes) -> Option<HeaderMap> {
             let mut fields = HeaderMap::new();
             for _ in 0..rest.try_get_u32().ok()? {
-                let name = HeaderName::from_bytes(&part(rest)?).ok()?;
-                fields.try_append(name, HeaderValue::from_maybe_shared(part(rest)?).ok()?).ok()?;
+                let name = HeaderName::from_bytes(&take_part(rest)?).ok()?;
+                fields
+                    .try_append(name, HeaderValue::from_maybe_shared(take_part(rest)?).ok()?)
+                    .ok()?;
             }
             Some(fields)
         }
         let mut rest = self.bytes.clone();
         let mut response = http::Response::builder().status(rest.try_get_u16().ok()?);
-        *response.headers_mut()? = fields(&mut rest)?;
-        let trailers = fields(&mut rest)?;
+        *response.headers_mut()? = take_fields(&mut rest)?;
+        let trailers = take_fields(&mut rest)?;
         Some((response.body(rest).ok()?, trailers))
     }
 }

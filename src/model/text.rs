@@ -1,16 +1,18 @@
-//! Text from outside: one way to normalise it, and safe ways to show it.
+//! Helpers for text that comes from outside: normalising it, showing it safely, and matching it to
+//! known names.
 
 use std::borrow::Cow;
 
 use unicode_normalization::UnicodeNormalization;
 
-/// Trims and NFC-normalises. Keys depend on this, so it can never change.
+/// Trims text and converts it to Unicode NFC. Keys are made with this, so it must never change.
 pub fn normalise(text: &str) -> String {
     let text = text.trim();
     if text.is_ascii() { text.to_owned() } else { text.nfc().collect() }
 }
 
-/// Folds case as lenient servers do: through upper case first, which joins pairs like s and long s.
+/// Folds letter case as lenient servers do. Going through upper case first makes pairs such as `s`
+/// and `ſ` (long s) equal.
 pub fn fold_case(text: &str) -> String {
     text.to_uppercase().to_lowercase()
 }
@@ -36,8 +38,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(shown)
 }
 
-/// Whether it is a name that a programmer chose (`payment_intents`, `v2`, `postMessage`), where a
-/// token or an id would have digits or letters in no such order.
+/// Whether `text` looks like a name that a programmer chose, such as `payment_intents`, `v2` or
+/// `postMessage`, and not like an id or a token, such as `ch_3Nq8xK`. Only such names are safe to
+/// log.
 pub fn reads_as_words(text: &str) -> bool {
     const MAX_WORD_BYTES: usize = 13;
     let is_lower =
@@ -46,17 +49,22 @@ pub fn reads_as_words(text: &str) -> bool {
         let is_version = part
             .strip_prefix('v')
             .is_some_and(|digits| digits.len() <= 2 && digits.bytes().all(|b| b.is_ascii_digit()));
-        let mut humps = part.split(|c: char| c.is_ascii_uppercase());
-        let is_hump =
-            |tail: &str| is_lower(tail) && (tail.len() >= 2 || part.ends_with("Id") && tail == "d");
-        is_version || (humps.next().is_some_and(is_lower) && humps.all(is_hump))
+        // Splitting `postMessage` at its capitals leaves `post` and the tail `essage`.
+        let mut pieces = part.split(|c: char| c.is_ascii_uppercase());
+        let is_word_tail = |tail: &str| {
+            is_lower(tail) && (tail.len() >= 2 || (part.ends_with("Id") && tail == "d"))
+        };
+        is_version || (pieces.next().is_some_and(is_lower) && pieces.all(is_word_tail))
     })
 }
 
-/// Quotes one word for a POSIX shell.
+/// Quotes one word for a POSIX shell, if it needs quoting.
+///
+/// `shlex` is not used because these words are in commands that people read and copy. It would
+/// quote every `name=value` and `a,b`, and it fails on a NUL.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"_-.,:/@+=".contains(&b);
-    // To zsh, a word that starts with `=` is a command's path.
+    // zsh expands a word that starts with `=` to a command's path.
     if !word.is_empty() && !word.starts_with('=') && word.bytes().all(is_plain) {
         Cow::Borrowed(word)
     } else {
@@ -64,7 +72,7 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     }
 }
 
-/// The known word that `word` is most likely a misspelling of.
+/// Returns the known word of which `word` is most likely a misspelling, if any is similar enough.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     known
@@ -75,21 +83,17 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, candidate)| candidate)
 }
 
-/// `1 event`, `2 events`.
+/// Returns a count with its noun, as in `1 event` or `2 events`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// At most `max` characters, the last of which shows that more were left out.
+/// Shortens text to at most `max` characters. If any were cut, the last character is `…`.
 pub fn clipped(text: &str, max: usize) -> Cow<'_, str> {
     match text.chars().nth(max) {
         Some(_) => text.chars().take(max.saturating_sub(1)).chain(['…']).collect(),
         None => Cow::Borrowed(text),
     }
-}
-
-pub fn one_of(words: &[&str]) -> schemars::Schema {
-    schemars::json_schema!({"type": "string", "enum": words})
 }
 
 /// An enum whose variants each have one name, used in JSON, in the config and on screen. Deriving
@@ -118,10 +122,11 @@ impl<T: strum::VariantArray + Copy + Into<&'static str>> WireName for T {
     }
 }
 
-/// The JSON Schema of an enum as a plain list of names. A derived schema would use `oneOf` for
-/// documented variants, which not every MCP client reads.
+/// Returns the JSON Schema of an enum as a plain list of names. A derived schema would use `oneOf`
+/// for documented variants, which not every MCP client reads.
 pub fn schema_of_names<T: WireName>(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    one_of(&Vec::from_iter(T::ALL.iter().map(|variant| variant.wire_name())))
+    let names: Vec<_> = T::ALL.iter().map(|variant| variant.wire_name()).collect();
+    schemars::json_schema!({"type": "string", "enum": names})
 }
 
 #[cfg(test)]

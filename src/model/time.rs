@@ -1,11 +1,11 @@
-//! A point in time. Reading the clock is the store's job.
+//! A point in time. This module never reads the clock: the store does, and passes the time in.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Milliseconds since the Unix epoch; RFC 3339 in UTC when written.
+/// Milliseconds since the Unix epoch. In JSON and on screen, this is RFC 3339 in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub i64);
 
@@ -18,7 +18,7 @@ impl Timestamp {
         Self(self.0.saturating_sub(Self(0).plus(span).0))
     }
 
-    /// Zero if `later` has passed.
+    /// Returns the time from `self` to `later`, or zero if `later` is not later.
     pub fn until(self, later: Self) -> Duration {
         Duration::from_millis(u64::try_from(later.0.saturating_sub(self.0)).unwrap_or(0))
     }
