@@ -1,13 +1,15 @@
-//! One run's verdict. Everything that is amiss asks for a repair and a mode; the most severe wins.
+//! Decides whether one run may resume. Each problem becomes a repair that calls for a mode, and the
+//! most severe mode wins.
 
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::repair::{self, Commands, Kind, Repair};
-use super::state::{Risk, State};
-use super::validation::{Check, Sights, Today, World, validate};
+use super::commands::CommandWriter;
+use super::repair::{self, Kind, Repair};
+use super::state::{RiskState, State};
+use super::validation::{FileStates, ValidationContext, ValidityCheck, World, validate};
 use crate::ledger::refusals::why_in_doubt;
 use crate::model::action::{Action, Status};
 use crate::model::halt::{Halt, HaltKind};
@@ -18,68 +20,81 @@ use crate::model::text::shell_word;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 
-/// All that was read of one run.
+/// Everything that was read from the store and the disk in order to assess one run.
 pub struct Case {
     pub run: Run,
     pub state: State,
-    /// The sequence of its newest event.
+    /// The sequence of the run's newest event.
     pub sequence: u64,
-    /// When it or a descendant last showed life.
+    /// When the run or one of its descendants was last active.
     pub last_heard: Timestamp,
-    /// Its actions that are started, in flight or unknown, as they stand now.
+    /// The run's actions that are now started, in flight or unknown.
     pub open_actions: Vec<Action>,
-    pub files: Sights,
-    /// Oldest first. Needed only if it has risks.
+    /// The run's recorded files, as they are on disk now.
+    pub files: FileStates,
+    /// The run's checkpoints, oldest first. These are needed only if the run has risks, to suggest
+    /// where to rewind to.
     pub checkpoints: Vec<Checkpoint>,
-    /// Its own or its agent's.
+    /// The halt on the run or on its agent, if there is one.
     pub halt: Option<Halt>,
 }
 
-/// What the runs of one family are judged by.
+/// What is the same for the assessments of a run and of all its descendants.
 pub struct Setting<'a> {
     pub world: &'a World,
     pub policy: &'a Policy,
     pub now: Timestamp,
+    /// How a suggested command starts: `continuum`, and any flags that point it at this ledger.
     pub program: &'a str,
+    /// The directory that recorded paths are relative to.
     pub project: &'a Path,
 }
 
+/// Whether a run has been silent for longer than `liveness.json` allows.
 #[derive(Clone, Debug, Serialize)]
-pub struct Liveness {
+pub struct LivenessReport {
+    /// Which limit applies: `open_claim` while an action is started or in flight, or else
+    /// `otherwise`.
     pub phase: &'static str,
     pub max_silence_seconds: u64,
+    /// True if the run is open and has been silent for longer than the limit.
     pub breached: bool,
-    /// In seconds.
+    /// How many seconds the run has been silent.
     pub last_append_age: u64,
 }
 
+/// A risk that has been signalled and not yet dealt with.
 #[derive(Clone, Debug, Serialize)]
-pub struct LiveRisk {
+pub struct OpenRisk {
     pub trigger: Name,
-    /// `None` if it only annotates.
+    /// The mode that the risk calls for, or `None` if the policy only takes note of it.
     pub mode: Option<Mode>,
     pub detail: Option<String>,
     pub count: u64,
 }
 
+/// What was found out about one run.
 pub struct Assessment {
     pub case: Case,
-    pub checks: Vec<Check>,
-    /// In the order in which they are to be done.
+    pub checks: Vec<ValidityCheck>,
+    /// What must be done before the run resumes, in order.
     pub repairs: Vec<Repair>,
-    pub liveness: Liveness,
-    pub risks: Vec<LiveRisk>,
+    pub liveness: LivenessReport,
+    pub risks: Vec<OpenRisk>,
 }
 
 impl Case {
-    pub fn liveness(&self, policy: &Policy, now: Timestamp) -> Liveness {
+    pub fn liveness(&self, policy: &Policy, now: Timestamp) -> LivenessReport {
         let limits = &policy.liveness;
-        let (phase, limit) = match self.open_actions.iter().any(|it| it.status != Status::Unknown) {
-            true => ("open_claim", limits.open_claim),
-            false => ("otherwise", limits.otherwise),
+        let has_open_claim =
+            self.open_actions.iter().any(|action| action.status != Status::Unknown);
+        let (phase, limit) = if has_open_claim {
+            ("open_claim", limits.open_claim)
+        } else {
+            ("otherwise", limits.otherwise)
         };
         let age = self.last_heard.until(now);
-        Liveness {
+        LivenessReport {
             phase,
             max_silence_seconds: limit.as_secs(),
             breached: self.run.is_open() && age > limit,
@@ -87,16 +102,21 @@ impl Case {
         }
     }
 
-    /// Those that no new plan or rewind has answered.
-    pub fn risks(&self, policy: &Policy) -> Vec<LiveRisk> {
-        let live = |(trigger, risk): (&Name, &Risk)| {
+    /// Returns the risks that are still open. A new plan deals with a risk that calls for `replan`,
+    /// and a rewind with one that calls for `rollback`.
+    pub fn risks(&self, policy: &Policy) -> Vec<OpenRisk> {
+        let open = |(trigger, risk): (&Name, &RiskState)| {
             let mode = policy.risks.mode_for(trigger);
             let is_answered = (mode == Some(Mode::Replan) && risk.replanned_at.is_some())
                 || (mode == Some(Mode::Rollback) && risk.rewound);
-            let (trigger, detail) = (trigger.clone(), risk.detail.clone());
-            (!is_answered).then_some(LiveRisk { trigger, mode, detail, count: risk.count })
+            (!is_answered).then(|| OpenRisk {
+                trigger: trigger.clone(),
+                mode,
+                detail: risk.detail.clone(),
+                count: risk.count,
+            })
         };
-        self.state.risks.iter().filter_map(live).collect()
+        self.state.risks.iter().filter_map(open).collect()
     }
 
     pub fn in_doubt(&self) -> impl Iterator<Item = &Action> {
@@ -107,114 +127,120 @@ impl Case {
         self.open_actions.iter().filter(|action| action.status == Status::InFlight)
     }
 
-    /// Routed claims, which the gateway has not sent.
+    /// Returns the routed claims that the gateway never sent. These are harmless.
     pub fn unsent(&self) -> impl Iterator<Item = &Action> {
         self.open_actions.iter().filter(|action| action.status == Status::Started && action.routed)
     }
 }
 
 impl Assessment {
-    /// `is_root` is whether this is the run that is to be resumed, and not one of its descendants.
+    /// Assesses one run. `is_root` is true for the run that is to be resumed, and false for its
+    /// descendants.
     pub fn of(case: Case, setting: &Setting<'_>, is_root: bool) -> Self {
         let Setting { world, policy, now, .. } = *setting;
-        let today = Today { world, files: &case.files, now, checks_model: is_root };
-        let checks = if case.run.is_open() { validate(&case.state, &today) } else { Vec::new() };
-        let (liveness, risks) = (case.liveness(policy, now), case.risks(policy));
+        let context = ValidationContext { world, files: &case.files, now, checks_model: is_root };
+        let checks = if case.run.is_open() { validate(&case.state, &context) } else { Vec::new() };
+        let liveness = case.liveness(policy, now);
+        let risks = case.risks(policy);
         let mut assessment = Self { case, checks, repairs: Vec::new(), liveness, risks };
-        assessment.repairs = assessment.needed(setting, is_root);
+        assessment.repairs = assessment.needed_repairs(setting, is_root);
         assessment.put_in_order();
         assessment
     }
 
     pub fn mode(&self) -> Mode {
-        self.repairs.iter().map(|repair| repair.mode).max().unwrap_or(Mode::Resume)
+        repair::most_severe_mode(&self.repairs)
     }
 
-    /// Whether all that holds it up is that no person has confirmed its agent's reports.
+    /// Whether the only thing that holds the run up is that no person has confirmed its agent's
+    /// reports.
     pub fn lacks_only_review(&self) -> bool {
         !self.repairs.is_empty() && self.repairs.len() == self.case.state.unreviewed().len()
     }
 
-    /// A child that may not go on holds up its parent: for a person, or for worse.
+    /// Adds a repair if `child` may not resume. The parent's mode is then at least `request_human`.
     pub fn heed_child(&mut self, child: &Self) {
-        let (name, mode) = (&child.case.run.run_id, child.mode());
+        let name = &child.case.run.run_id;
+        let mode = child.mode();
         if mode != Mode::Resume {
             let reason = format!("its child '{name}' is at {mode}");
             let target = format!("child:{name}");
-            self.repairs.push(Repair::new(
-                Kind::HumanReview,
-                target,
-                mode.max(Mode::RequestHuman),
-                reason,
-            ));
+            self.repairs.push(human_review(target, mode.max(Mode::RequestHuman), reason));
         }
     }
 
+    /// Sorts the repairs into the order in which they are to be done.
     pub fn put_in_order(&mut self) {
         self.repairs.sort_by(|a, b| (a.kind, &a.target).cmp(&(b.kind, &b.target)));
     }
 
-    fn needed(&self, setting: &Setting<'_>, is_root: bool) -> Vec<Repair> {
-        let Case { run, state, sequence, .. } = &self.case;
+    /// Lists everything that keeps the run from resuming, apart from its children.
+    fn needed_repairs(&self, setting: &Setting<'_>, is_root: bool) -> Vec<Repair> {
+        let Case { run, state, sequence, halt, .. } = &self.case;
         let commands =
-            Commands { program: setting.program, run: &run.run_id, world: setting.world };
-        let review = |target: &dyn ToString, mode, reason: String| {
-            Repair::new(Kind::HumanReview, target.to_string(), mode, reason)
-        };
-        let mut repairs = self.of_actions(setting, &commands);
+            CommandWriter { program: setting.program, run: &run.run_id, world: setting.world };
+        let mut repairs = self.action_repairs(setting, &commands);
         if !run.is_open() {
-            let reason =
-                format!("the run is {}, and the gateway refuses new effects for it", run.status);
-            repairs.extend(is_root.then(|| review(&"closed", Mode::Abort, reason)));
+            // A closed child is simply finished, and holds up its parent only by its open actions.
+            if is_root {
+                let reason = format!(
+                    "the run is {}, and the gateway refuses new effects for it",
+                    run.status
+                );
+                repairs.push(human_review("closed", Mode::Abort, reason));
+            }
             return repairs;
         }
-        repairs.extend(self.case.halt.iter().map(|Halt { kind, order, .. }| {
-            let (reason, target) = (format!("{} is {kind}", order.target), order.target.flag());
-            match (kind, &order.with) {
-                (HaltKind::Revoked, _) => review(kind, Mode::Abort, reason),
-                (_, Some(_)) => review(kind, Mode::RequestHuman, reason),
-                _ => review(kind, Mode::RequestHuman, reason)
-                    .by(format!("{} thaw {target}", setting.program)),
-            }
-        }));
-        let locate =
+        if let Some(halt) = halt {
+            repairs.push(halt_repair(halt, setting.program));
+        }
+
+        let full_path =
             |path: &Name| setting.project.join(path.as_str()).to_string_lossy().into_owned();
-        let flawed =
-            self.checks.iter().filter(|it| it.blocks(setting.world) && !it.is_only_unreviewed);
-        repairs.extend(flawed.map(|it| repair::of_check(it, state, &commands, &locate)));
+        for check in &self.checks {
+            if check.blocks(setting.world) && !check.is_only_unreviewed {
+                repairs.push(repair::for_check(check, state, &commands, &full_path));
+            }
+        }
 
         let unreviewed = state.unreviewed();
-        let scope = Vec::from_iter(unreviewed.iter().map(ToString::to_string)).join(",");
-        repairs.extend(unreviewed.iter().map(|what| {
-            let reason = format!("no person has confirmed the reported {what}");
-            review(what, Mode::RequestHuman, reason).by(commands.confirm(&scope, *sequence))
-        }));
-        repairs.extend(state.consumed_authorities.keys().map(|id| {
+        let scope = unreviewed.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        for part in &unreviewed {
+            let reason = format!("no person has confirmed the reported {part}");
+            let command = commands.confirm(&scope, *sequence);
+            repairs.push(human_review(part, Mode::RequestHuman, reason).by(command));
+        }
+        for id in state.consumed_authorities.keys() {
+            let target = format!("authority:{id}");
             let reason =
                 format!("it has used up the authority '{id}', which it must not use again");
-            review(&format!("authority:{id}"), Mode::RequestHuman, reason)
-                .by(commands.confirm("risks", *sequence))
-        }));
-        repairs.extend(self.risks.iter().filter_map(|risk| self.of_risk(risk, setting, &commands)));
-        if let Liveness { breached: true, max_silence_seconds, .. } = self.liveness {
+            let command = commands.confirm("risks", *sequence);
+            repairs.push(human_review(target, Mode::RequestHuman, reason).by(command));
+        }
+        for risk in &self.risks {
+            repairs.extend(self.risk_repair(risk, setting, &commands));
+        }
+        if let LivenessReport { breached: true, max_silence_seconds, .. } = self.liveness {
             let limit = humantime::format_duration(Duration::from_secs(max_silence_seconds));
             let reason = format!(
                 "it has been silent for more than {limit}; make sure that its agent is not still at work"
             );
             repairs.push(
-                review(&"liveness", Mode::Wait, reason).by(commands.record("heartbeat", &[])),
+                human_review("liveness", Mode::Wait, reason).by(commands.record("heartbeat", &[])),
             );
         }
         repairs
     }
 
-    fn of_actions(&self, setting: &Setting<'_>, commands: &Commands<'_>) -> Vec<Repair> {
+    /// Returns a repair for each action that is in doubt or in flight.
+    fn action_repairs(&self, setting: &Setting<'_>, commands: &CommandWriter<'_>) -> Vec<Repair> {
         let mode = if setting.world.tolerates_unknown { Mode::Wait } else { Mode::RequestHuman };
         let doubts = self.case.in_doubt().map(|action| {
             let reason =
                 format!("{} may have been performed: {}", action.identity, why_in_doubt(action));
-            // No step gives a verdict: run without a look at the upstream, it would lose or repeat an effect.
-            let commands = Commands { run: &action.run_id, ..*commands };
+            // The command probes or lists, and never gives a verdict. A verdict that someone pasted
+            // without checking the upstream could lose an effect, or repeat one.
+            let commands = CommandWriter { run: &action.run_id, ..*commands };
             let command = match setting.policy.probe_for(action) {
                 Some(_) => commands.write("reconcile", &[], &[]),
                 None => commands.write("actions", &[("status", &action.status.to_string())], &[]),
@@ -222,30 +248,35 @@ impl Assessment {
             Repair::new(Kind::ReconcileAction, action.id, mode, reason).by(command)
         });
         let flights = self.case.in_flight().map(|action| {
-            let doer = match action.is_at_tool() {
-                true => "a tool call is still performing",
-                false => "a gateway is still sending",
+            let activity = if action.is_at_tool() {
+                "a tool call is still performing"
+            } else {
+                "a gateway is still sending"
             };
-            let reason = format!("{doer} {}", action.identity);
+            let reason = format!("{activity} {}", action.identity);
             Repair::new(Kind::AwaitAction, action.id, Mode::Wait, reason)
         });
         doubts.chain(flights).collect()
     }
 
-    fn of_risk(
+    /// Returns the repair for a risk, or `None` if the policy only takes note of it.
+    fn risk_repair(
         &self,
-        risk: &LiveRisk,
+        risk: &OpenRisk,
         setting: &Setting<'_>,
-        commands: &Commands<'_>,
+        commands: &CommandWriter<'_>,
     ) -> Option<Repair> {
-        let LiveRisk { trigger, mode, detail, .. } = risk;
+        let OpenRisk { trigger, mode, detail, .. } = risk;
         let mode = (*mode)?;
         let command = match mode {
             Mode::Abort => commands.write("complete", &[("abort", "")], &[]),
             Mode::Rollback => {
                 let first = self.case.state.risks.get(trigger)?.first;
-                let before = self.case.checkpoints.iter().rfind(|it| it.source_sequence < first);
-                let target = before.map_or("event:1".into(), |it| format!("v{}", it.version));
+                let checkpoints = &self.case.checkpoints;
+                let target = match checkpoints.iter().rfind(|taken| taken.source_sequence < first) {
+                    Some(before_risk) => format!("v{}", before_risk.version),
+                    None => "event:1".into(),
+                };
                 commands.write("rewind", &[("to", &target)], &[])
             }
             _ => commands.confirm("risks", self.case.sequence),
@@ -258,6 +289,21 @@ impl Assessment {
         };
         let reason =
             format!("the risk {}{unmapped} was signalled{detail}", shell_word(trigger.as_str()));
-        Some(Repair::new(Kind::HumanReview, format!("risk:{trigger}"), mode, reason).by(command))
+        Some(human_review(format!("risk:{trigger}"), mode, reason).by(command))
+    }
+}
+
+fn human_review(target: impl ToString, mode: Mode, reason: String) -> Repair {
+    Repair::new(Kind::HumanReview, target, mode, reason)
+}
+
+fn halt_repair(Halt { kind, order, .. }: &Halt, program: &str) -> Repair {
+    let reason = format!("{} is {kind}", order.target);
+    match kind {
+        HaltKind::Revoked => human_review(kind, Mode::Abort, reason),
+        // The run was frozen along with an ancestor, and that ancestor is the one to thaw.
+        HaltKind::Frozen if order.with.is_some() => human_review(kind, Mode::RequestHuman, reason),
+        HaltKind::Frozen => human_review(kind, Mode::RequestHuman, reason)
+            .by(format!("{program} thaw {}", order.target.flag())),
     }
 }

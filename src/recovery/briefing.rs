@@ -1,4 +1,5 @@
-//! A verdict for a model to read, at the start of a conversation that remembers nothing.
+//! The briefing: a short text that tells a model where a run stands, at the start of a conversation
+//! in which it remembers nothing.
 
 use std::cmp::Reverse;
 
@@ -14,48 +15,74 @@ const MAX_LINE_CHARS: usize = 240;
 const MAX_SECTION_LINES: usize = 12;
 const MAX_GOAL_CHARS: usize = 600;
 
-type Section = (&'static str, Vec<String>);
+/// A titled list in a briefing.
+struct BriefingSection {
+    title: &'static str,
+    items: Vec<String>,
+    /// How many of the items are shown. This shrinks until the briefing fits.
+    shown: usize,
+}
 
-/// `root` is `None` if the log cannot be believed. It has [`MAX_CHARS`] at most: the sections that
-/// matter least lose their lines first.
+impl BriefingSection {
+    fn new(title: &'static str, items: impl IntoIterator<Item = String>) -> Self {
+        let items: Vec<_> = items.into_iter().collect();
+        Self { title, shown: items.len().min(MAX_SECTION_LINES), items }
+    }
+}
+
+/// Writes the briefing, in fewer than [`MAX_CHARS`] characters. `root` is the assessment of the run
+/// itself, or `None` if the log is damaged.
 pub fn briefing(mode: Mode, contract: &Contract, root: Option<&Assessment>) -> String {
-    let line = |text: &str, max| clipped(&printable(text), max).into_owned();
-    let mut head = vec![
+    let mut heading = vec![
         format!("continuum has a ledger for this work. Run: {}", contract.run_id),
-        format!("Mode: {mode}. {}", line(&contract.reason, MAX_GOAL_CHARS)),
+        format!("Mode: {mode}. {}", one_line(&contract.reason, MAX_GOAL_CHARS)),
         what_to_do(mode, root).into(),
     ];
-    if let Some(State { goal, progress, .. }) = root.map(|it| &it.case.state) {
-        head.push(format!("Goal: {}", line(&goal.description, MAX_GOAL_CHARS)));
-        head.push(format!("Progress: {progress}"));
+    let mut sections = Vec::from(contract_sections(contract, root));
+    if let Some(root) = root {
+        let State { goal, progress, .. } = &root.case.state;
+        heading.push(format!("Goal: {}", one_line(&goal.description, MAX_GOAL_CHARS)));
+        heading.push(format!("Progress: {progress}"));
+        sections.extend(work_sections(root));
     }
-    let sections = sections(contract, root);
-    let render = |shown: &[usize]| {
-        let mut lines = head.clone();
-        for ((title, items), shown) in sections.iter().zip(shown).filter(|(it, _)| !it.1.is_empty())
-        {
-            lines.push((*title).into());
-            lines.extend(
-                items.iter().take(*shown).map(|it| format!("- {}", line(it, MAX_LINE_CHARS))),
-            );
-            lines.extend(
-                (items.len() > *shown).then(|| format!("- {} not shown", items.len() - shown)),
-            );
-        }
-        lines.join("\n")
-    };
-    let mut shown = Vec::from_iter(sections.iter().map(|(_, it)| it.len().min(MAX_SECTION_LINES)));
     loop {
-        let text = render(&shown);
-        // The last of those that are longest. What is in doubt comes first, and counts as shorter.
-        let longest = (0..shown.len()).max_by_key(|at| shown[*at] * if *at == 0 { 1 } else { 3 });
-        match longest.filter(|at| shown[*at] > 0 && text.chars().count() >= MAX_CHARS) {
-            Some(at) => shown[at] -= 1,
-            None => return clipped(&text, MAX_CHARS - 1).into_owned(),
+        let text = render(&heading, &sections);
+        match next_to_shorten(&mut sections) {
+            Some(section) if text.chars().count() >= MAX_CHARS => section.shown -= 1,
+            _ => return clipped(&text, MAX_CHARS - 1).into_owned(),
         }
     }
 }
 
+/// Picks the section that gives up a line: the longest, and of those the last, which matters least.
+/// The first section lists the effects in doubt, so it counts as only a third of its length.
+fn next_to_shorten(sections: &mut [BriefingSection]) -> Option<&mut BriefingSection> {
+    let (_, longest) = sections
+        .iter_mut()
+        .enumerate()
+        .max_by_key(|(index, section)| section.shown * if *index == 0 { 1 } else { 3 })?;
+    (longest.shown > 0).then_some(longest)
+}
+
+fn render(heading: &[String], sections: &[BriefingSection]) -> String {
+    let mut lines = heading.to_vec();
+    for section in sections.iter().filter(|section| !section.items.is_empty()) {
+        let (shown, hidden) = section.items.split_at(section.shown);
+        lines.push(section.title.into());
+        lines.extend(shown.iter().map(|item| format!("- {}", one_line(item, MAX_LINE_CHARS))));
+        if !hidden.is_empty() {
+            lines.push(format!("- {} not shown", hidden.len()));
+        }
+    }
+    lines.join("\n")
+}
+
+/// Escapes and clips recorded text, so that it cannot add lines of its own to the briefing.
+fn one_line(text: &str, max_chars: usize) -> String {
+    clipped(&printable(text), max_chars).into_owned()
+}
+
+/// What a model is told when the run lacks nothing but a person's review.
 pub const ONLY_UNCONFIRMED: &str = "Nothing is stale or in doubt. The run waits only for a person to confirm what its agent reported, which you cannot do yourself. Tell the user, and ask whether to go on.";
 
 fn what_to_do(mode: Mode, root: Option<&Assessment>) -> &'static str {
@@ -73,71 +100,76 @@ fn what_to_do(mode: Mode, root: Option<&Assessment>) -> &'static str {
     }
 }
 
-fn sections(contract: &Contract, root: Option<&Assessment>) -> Vec<Section> {
-    let in_doubt = contract
-        .uncertain_actions
+/// Returns the sections on effects and repairs, most important first.
+fn contract_sections(contract: &Contract, root: Option<&Assessment>) -> [BriefingSection; 5] {
+    let in_doubt = contract.uncertain_actions.iter().map(|effect| {
+        format!("{} ({}): {} '{}'", effect.action_id, effect.status, effect.action_type, effect.key)
+    });
+    let repairs = root
         .iter()
-        .map(|it| format!("{} ({}): {} '{}'", it.action_id, it.status, it.action_type, it.key));
-    let unsent = contract.unsent_claims.iter().map(|it| format!("{} '{}'", it.action_type, it.key));
-    // Half a command could do something else than the whole.
-    let steps = contract.human_steps.iter().map(|step| {
-        match printable(step).chars().count() <= MAX_LINE_CHARS {
-            true => step.clone(),
-            false => "a long command, which `continuum resume` prints".into(),
+        .flat_map(|root| &root.repairs)
+        .map(|repair| format!("{}: {}", repair.kind, repair.reason));
+    // A command is never clipped, since half of one could do something different from the whole.
+    let commands = contract.human_steps.iter().map(|command| {
+        if printable(command).chars().count() <= MAX_LINE_CHARS {
+            command.clone()
+        } else {
+            "a long command, which `continuum resume` prints".into()
         }
     });
-    let repairs =
-        root.iter().flat_map(|it| &it.repairs).map(|it| format!("{}: {}", it.kind, it.reason));
-    let mut sections = vec![
-        ("May have happened. Do not repeat:", in_doubt.collect()),
-        ("To repair, in order:", repairs.collect()),
-        ("For a person to run, never for you:", steps.collect()),
-        ("Claimed and never sent, so safe to send:", unsent.collect()),
-        (
-            "From earlier attempts:",
-            contract.informed_retry.iter().flat_map(|it| it.avoid.clone()).collect(),
-        ),
-    ];
-    sections.extend(root.into_iter().flat_map(of_work));
-    sections
-}
-
-fn of_work(root: &Assessment) -> [Section; 4] {
-    let state = &root.case.state;
-    let steps = state.plan.current().map(|it| &it.what).filter(|it| it.status != StepStatus::Done);
-    let mut files = Vec::from_iter(state.files.current());
-    files.sort_by_key(|file| Reverse(file.standing.provenance.source_sequence));
-    let files = files.into_iter().map(|file| {
-        let is_same =
-            root.case.files.get(&file.what.path).is_some_and(|it| it.shows(file.what.sha256));
-        format!("{}{}", file.what.path, if is_same { "" } else { " (changed since)" })
-    });
+    let unsent =
+        contract.unsent_claims.iter().map(|claim| format!("{} '{}'", claim.action_type, claim.key));
+    let advice = contract.informed_retry.iter().flat_map(|retry| retry.avoid.clone());
     [
-        ("Constraints:", state.goal.constraints.clone()),
-        (
-            "The agent's last notes, which nobody has checked:",
-            state.summary.iter().flat_map(notes).collect(),
-        ),
-        ("Steps not done:", steps.map(|it| format!("{}: {}", it.id, it.words())).collect()),
-        ("Files written, newest first:", files.collect()),
+        BriefingSection::new("May have happened. Do not repeat:", in_doubt),
+        BriefingSection::new("To repair, in order:", repairs),
+        BriefingSection::new("For a person to run, never for you:", commands),
+        BriefingSection::new("Claimed and never sent, so safe to send:", unsent),
+        BriefingSection::new("From earlier attempts:", advice),
     ]
 }
 
-fn notes(
-    Summary { plan_stack, decisions, open_questions, working_set, note }: &Summary,
-) -> Vec<String> {
-    let listed = |label: &str, items: &[String]| {
-        (!items.is_empty()).then(|| format!("{label}: {}", items.join("; ")))
-    };
-    let decided = decisions.iter().map(|it| match it.why.as_str() {
-        "" => format!("Decided: {}", it.what),
-        why => format!("Decided: {} ({why})", it.what),
+/// Returns the sections on where the work had got to, most important first.
+fn work_sections(root: &Assessment) -> [BriefingSection; 4] {
+    let state = &root.case.state;
+    let notes = state.summary.iter().flat_map(note_lines);
+    let steps = state
+        .plan
+        .current()
+        .map(|item| &item.what)
+        .filter(|step| step.status != StepStatus::Done)
+        .map(|step| format!("{}: {}", step.id, step.words()));
+    let mut files: Vec<_> = state.files.current().collect();
+    files.sort_by_key(|item| Reverse(item.standing.provenance.source_sequence));
+    let files = files.into_iter().map(|item| &item.what).map(|file| {
+        let is_same = root.case.files.get(&file.path).is_some_and(|now| now.shows(file.sha256));
+        format!("{}{}", file.path, if is_same { "" } else { " (changed since)" })
     });
-    let lists = [
-        listed("Plan", plan_stack),
-        listed("Open", open_questions),
-        listed("Working on", working_set),
-    ];
-    let note = Some(note.clone()).filter(|note| !note.is_empty());
-    note.into_iter().chain(lists.into_iter().flatten()).chain(decided).collect()
+    [
+        BriefingSection::new("Constraints:", state.goal.constraints.clone()),
+        BriefingSection::new("The agent's last notes, which nobody has checked:", notes),
+        BriefingSection::new("Steps not done:", steps),
+        BriefingSection::new("Files written, newest first:", files),
+    ]
+}
+
+fn note_lines(summary: &Summary) -> Vec<String> {
+    let Summary { plan_stack, decisions, open_questions, working_set, note } = summary;
+    let mut lines = Vec::new();
+    if !note.is_empty() {
+        lines.push(note.clone());
+    }
+    let lists = [("Plan", plan_stack), ("Open", open_questions), ("Working on", working_set)];
+    for (label, items) in lists {
+        if !items.is_empty() {
+            lines.push(format!("{label}: {}", items.join("; ")));
+        }
+    }
+    for decision in decisions {
+        lines.push(match decision.why.as_str() {
+            "" => format!("Decided: {}", decision.what),
+            why => format!("Decided: {} ({why})", decision.what),
+        });
+    }
+    lines
 }

@@ -1,12 +1,15 @@
-//! The answer to "may it go on?", sealed, so that whoever is handed it can tell that it is whole.
+//! The recovery contract: the answer to "may this run resume?" as JSON.
+//!
+//! The contract includes a digest of itself, so that a program which is handed one can tell whether
+//! it was altered. Its field names are public, and follow those of the Python CONTINUUM.
 
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::assessment::{Assessment, LiveRisk, Liveness};
-use super::repair::Repair;
+use super::assessment::{Assessment, LivenessReport, OpenRisk};
+use super::repair::{Repair, most_severe_mode};
 use super::state::Recoveries;
-use super::validation::{Check, Sight, Validity, World};
+use super::validation::{Sight, Validity, ValidityCheck, World};
 use crate::ledger::refusals::evidence;
 use crate::model::action::{Action, Status};
 use crate::model::digest::Digest;
@@ -20,39 +23,56 @@ const VERSION: u32 = 1;
 const MAX_OBSERVATIONS: usize = 50;
 const MAX_REASONS: usize = 3;
 
+/// Whether a run may resume, and what must be done first.
 #[derive(Serialize)]
 pub struct Contract {
     pub run_id: RunId,
     pub checkpoint_version: Option<u64>,
+    /// The mode, in the contract's own words, such as `safe_to_resume`.
     recovery_status: &'static str,
+    /// The names of the checks that passed.
     pub verified: Vec<String>,
+    /// The names of the checks that did not pass, each with its status.
     pub invalidated: Vec<String>,
+    /// The repairs in order, each as `kind:target`.
     pub required_actions: Vec<String>,
+    /// The first repair. `None` if there are none, or if the run must be rewound or aborted.
     pub next_allowed_action: Option<String>,
+    /// The detail of each check that has one.
     evidence: Vec<String>,
+    /// Why the mode is what it is.
     pub reason: String,
+    /// The commands for a person to run, for this run and its descendants.
     pub human_steps: Vec<String>,
+    /// The actions that are in doubt or in flight.
     pub uncertain_actions: Vec<Effect>,
+    /// The routed claims that were never sent.
     pub unsent_claims: Vec<Effect>,
-    pub informed_retry: Option<Retry>,
-    post_checkpoint_observations: Vec<Observation>,
-    liveness: Option<Liveness>,
-    pub triggering_risks: Vec<LiveRisk>,
+    /// What went wrong before, if anything did.
+    pub informed_retry: Option<RetryAdvice>,
+    /// The most recently observed files, and whether each is still as it was.
+    post_checkpoint_observations: Vec<FileObservation>,
+    liveness: Option<LivenessReport>,
+    pub triggering_risks: Vec<OpenRisk>,
     contract_version: u32,
     created_at: Timestamp,
+    /// The digest of the contract, as [`Self::sealed`] computes it.
     pub integrity_hash: Digest,
 }
 
+/// An action, as a contract lists it.
 #[derive(Serialize)]
 pub struct Effect {
     pub action_id: ActionId,
     pub action_type: ActionType,
     pub key: Key,
     pub status: Status,
+    /// The number of the latest attempt.
     attempt: u32,
+    /// How many attempts count against the action's budget.
     pub attempts: u32,
     pub external_id: Option<String>,
-    /// What came of its last attempt.
+    /// How the latest attempt ended, in words.
     pub detail: Option<String>,
 }
 
@@ -71,22 +91,26 @@ impl From<&Action> for Effect {
     }
 }
 
-/// What the next attempt should know of those before it.
+/// What the next attempt at a run should know about the earlier attempts.
 #[derive(Serialize)]
-pub struct Retry {
+pub struct RetryAdvice {
     #[serde(flatten)]
     pub recoveries: Recoveries,
-    /// Tried, and not performed.
+    /// The actions that were tried and not performed, or were performed and undone.
     pub failed_attempts: Vec<Effect>,
-    /// They went wrong, and turned out to be performed.
+    /// The actions that went wrong at first, but were performed in the end.
     pub settled_effects: Vec<Effect>,
+    /// How many actions were performed and undone.
     compensations: usize,
-    current_failures: Vec<Check>,
+    /// The checks that block the run now.
+    current_failures: Vec<ValidityCheck>,
+    /// A sentence of advice for each of the failed and settled actions.
     pub avoid: Vec<String>,
 }
 
+/// A file that the run observed, and whether the file is still as it was.
 #[derive(Serialize)]
-struct Observation {
+struct FileObservation {
     sequence: u64,
     tool: Option<String>,
     path: Name,
@@ -104,23 +128,27 @@ fn recovery_status(mode: Mode) -> &'static str {
     }
 }
 
-/// The reasons for the mode that `repairs` come to.
+/// Returns the reasons for the mode: those of the first few repairs that call for the most severe
+/// one.
 pub fn rationale(repairs: &[Repair]) -> Vec<String> {
-    let Some(mode) = repairs.iter().map(|repair| repair.mode).max() else {
+    if repairs.is_empty() {
         return vec!["nothing is stale, and no effect is in doubt".into()];
-    };
+    }
+    let mode = most_severe_mode(repairs);
     let mut decisive = repairs.iter().filter(|repair| repair.mode == mode);
     let mut reasons: Vec<_> =
-        decisive.by_ref().take(MAX_REASONS).map(|it| it.reason.clone()).collect();
+        decisive.by_ref().take(MAX_REASONS).map(|repair| repair.reason.clone()).collect();
     let more = decisive.count() as u64;
-    reasons.extend((more > 0).then(|| format!("and {}", counted(more, "more reason"))));
+    if more > 0 {
+        reasons.push(format!("and {}", counted(more, "more reason")));
+    }
     reasons
 }
 
 impl Contract {
-    /// For a run of which nothing is known but what must be repaired.
+    /// Makes a contract from repairs alone, for when the run's state cannot be read.
     pub fn bare(run_id: RunId, repairs: &[Repair], now: Timestamp) -> Self {
-        let mode = repairs.iter().map(|repair| repair.mode).max().unwrap_or(Mode::Resume);
+        let mode = most_severe_mode(repairs);
         Self {
             run_id,
             checkpoint_version: None,
@@ -134,7 +162,7 @@ impl Contract {
                 .map(Repair::action),
             evidence: Vec::new(),
             reason: rationale(repairs).join("; "),
-            human_steps: steps(repairs.iter()),
+            human_steps: distinct_commands(repairs.iter()),
             uncertain_actions: Vec::new(),
             unsent_claims: Vec::new(),
             informed_retry: None,
@@ -148,7 +176,8 @@ impl Contract {
         .sealed()
     }
 
-    /// `troubled` are the run's actions that had a setback.
+    /// Makes the contract for the run `root`. `troubled` are its actions that at some time failed,
+    /// were in doubt or needed a verdict.
     pub fn of<'a>(
         root: &'a Assessment,
         descendants: impl Iterator<Item = &'a Assessment>,
@@ -158,19 +187,24 @@ impl Contract {
     ) -> Self {
         let Assessment { case, checks, repairs, liveness, risks } = root;
         let (valid, others): (Vec<_>, Vec<_>) =
-            checks.iter().partition(|it| it.status == Validity::Valid);
+            checks.iter().partition(|check| check.status == Validity::Valid);
         let family = [root].into_iter().chain(descendants);
         Self {
             checkpoint_version: case.run.checkpoint_version,
             verified: valid.iter().map(|check| check.name()).collect(),
-            invalidated: others.iter().map(|it| format!("{} ({})", it.name(), it.status)).collect(),
-            evidence: (checks.iter().filter(|check| !check.detail.is_empty()))
+            invalidated: others
+                .iter()
+                .map(|check| format!("{} ({})", check.name(), check.status))
+                .collect(),
+            evidence: checks
+                .iter()
+                .filter(|check| !check.detail.is_empty())
                 .map(|check| format!("{}: {}", check.name(), check.detail))
                 .collect(),
-            human_steps: steps(family.flat_map(|member| &member.repairs)),
+            human_steps: distinct_commands(family.flat_map(|member| &member.repairs)),
             uncertain_actions: case.in_doubt().chain(case.in_flight()).map(Effect::from).collect(),
             unsent_claims: case.unsent().map(Effect::from).collect(),
-            informed_retry: retry(root, troubled, world),
+            informed_retry: retry_advice(root, troubled, world),
             post_checkpoint_observations: observations(root),
             liveness: Some(liveness.clone()),
             triggering_risks: risks.clone(),
@@ -179,21 +213,27 @@ impl Contract {
         .sealed()
     }
 
-    /// The seal leaves out what changes with the time alone.
+    /// Sets `integrity_hash` to the SHA-256 of the contract's canonical JSON. The hash itself, the
+    /// version, and the fields that change with time alone are left out, so an unchanged run always
+    /// has the same hash.
     fn sealed(self) -> Self {
         let mut json = serde_json::json!(self);
-        for name in ["created_at", "integrity_hash", "contract_version"] {
-            json.as_object_mut().and_then(|fields| fields.remove(name));
+        if let Some(fields) = json.as_object_mut() {
+            for name in ["created_at", "integrity_hash", "contract_version"] {
+                fields.remove(name);
+            }
         }
-        json["liveness"].as_object_mut().and_then(|fields| fields.remove("last_append_age"));
-        Self {
-            integrity_hash: Digest::of(canonical_json::of(&json).unwrap_or_default().as_bytes()),
-            ..self
+        if let Some(liveness) = json["liveness"].as_object_mut() {
+            liveness.remove("last_append_age");
         }
+        let canonical = canonical_json::of(&json).unwrap_or_default();
+        Self { integrity_hash: Digest::of(canonical.as_bytes()), ..self }
     }
 }
 
-fn steps<'a>(repairs: impl Iterator<Item = &'a Repair>) -> Vec<String> {
+/// Returns the repairs' commands in order. One command may serve several repairs, and is listed
+/// once.
+fn distinct_commands<'a>(repairs: impl Iterator<Item = &'a Repair>) -> Vec<String> {
     repairs
         .filter_map(|repair| repair.command.clone())
         .collect::<IndexSet<_>>()
@@ -201,13 +241,15 @@ fn steps<'a>(repairs: impl Iterator<Item = &'a Repair>) -> Vec<String> {
         .collect()
 }
 
-fn retry(root: &Assessment, troubled: &[Action], world: &World) -> Option<Retry> {
+/// Returns `None` if the run has never been repaired, and has no failed or settled actions.
+fn retry_advice(root: &Assessment, troubled: &[Action], world: &World) -> Option<RetryAdvice> {
     let recoveries = root.case.state.recoveries.clone();
-    let with = |is_so: fn(&Action) -> bool| {
-        Vec::from_iter(troubled.iter().filter(|it| is_so(it)).map(Effect::from))
+    let effects_where = |test: fn(&Action) -> bool| -> Vec<Effect> {
+        troubled.iter().filter(|action| test(action)).map(Effect::from).collect()
     };
-    let failed_attempts = with(|action| action.status.is_dormant() && !action.is_in_doubt());
-    let settled_effects = with(|action| action.status == Status::Completed);
+    let failed_attempts =
+        effects_where(|action| action.status.is_dormant() && !action.is_in_doubt());
+    let settled_effects = effects_where(|action| action.status == Status::Completed);
     if recoveries.attempts == 0 && failed_attempts.is_empty() && settled_effects.is_empty() {
         return None;
     }
@@ -225,18 +267,22 @@ fn retry(root: &Assessment, troubled: &[Action], world: &World) -> Option<Retry>
             ),
         }
     });
-    Some(Retry {
+    Some(RetryAdvice {
         recoveries,
         avoid: advice.collect(),
-        compensations: troubled.iter().filter(|it| it.status == Status::Compensated).count(),
+        compensations: troubled
+            .iter()
+            .filter(|action| action.status == Status::Compensated)
+            .count(),
         current_failures: root.checks.iter().filter(|check| check.blocks(world)).cloned().collect(),
         failed_attempts,
         settled_effects,
     })
 }
 
-fn observations(root: &Assessment) -> Vec<Observation> {
-    let files = root.case.state.files.current().map(|file| Observation {
+/// Returns the last [`MAX_OBSERVATIONS`] files that were observed, oldest first.
+fn observations(root: &Assessment) -> Vec<FileObservation> {
+    let files = root.case.state.files.current().map(|file| FileObservation {
         sequence: file.standing.provenance.source_sequence,
         tool: file.what.tool.clone(),
         path: file.what.path.clone(),

@@ -1,4 +1,4 @@
-//! What differs between two states of a run.
+//! Compares two states of a run, for `continuum diff`.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -8,20 +8,23 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use super::state::State;
 use crate::model::report::Component;
 
+/// How something differs between the two states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum DifferenceKind {
     Added,
     Removed,
     Changed,
+    /// The item was retracted.
     Invalidated,
 }
 
+/// One item, or one field of the goal or the progress, that differs between the two states.
 #[derive(Serialize)]
 pub struct Difference {
-    pub kind: Kind,
+    pub kind: DifferenceKind,
     pub component: Component,
     pub component_id: String,
     pub detail: String,
@@ -29,15 +32,17 @@ pub struct Difference {
     after: Value,
 }
 
-#[derive(Default)]
-struct Side {
+/// An item or a field in a form that can be compared, whatever its type.
+struct Comparable {
     value: Value,
+    /// A description in one line.
     words: String,
     is_retracted: bool,
 }
 
-fn sides(state: &State) -> IndexMap<(Component, String), Side> {
-    let (goal, progress) = (&state.goal, &state.progress);
+/// Flattens a state into its fields and items, each under its component and id.
+fn comparables(state: &State) -> IndexMap<(Component, String), Comparable> {
+    let State { goal, progress, .. } = state;
     let fields = [
         (Component::Goal, "description", json!(goal.description)),
         (Component::Goal, "constraints", json!(goal.constraints)),
@@ -47,47 +52,66 @@ fn sides(state: &State) -> IndexMap<(Component, String), Side> {
         (Component::Progress, "failed", json!(progress.failed)),
     ];
     let fields = fields.map(|(component, name, value)| {
-        ((component, name.into()), Side { words: value.to_string(), value, is_retracted: false })
-    });
-    let entries = state.entries().map(|entry| {
-        let (value, words) = (entry.what.json(), entry.what.words());
         (
-            (entry.component, entry.what.id().to_string()),
-            Side { value, words, is_retracted: entry.standing.retracted },
+            (component, name.into()),
+            Comparable { words: value.to_string(), value, is_retracted: false },
         )
     });
-    fields.into_iter().chain(entries).collect()
-}
-
-fn changes(old: &Value, new: &Value) -> String {
-    let Some(fields) = new.as_object() else { return format!("{old} -> {new}") };
-    let changed = fields.iter().filter(|(name, value)| old[name] != **value);
-    Vec::from_iter(changed.map(|(name, value)| format!("{name}: {} -> {value}", old[name])))
-        .join(", ")
-}
-
-pub fn diff(from: &State, to: &State) -> Vec<Difference> {
-    let (from, to, none) = (sides(from), sides(to), Side::default());
-    let names = to.keys().chain(from.keys().filter(|name| !to.contains_key(*name)));
-    let difference = |name: &(Component, String)| {
-        let (old, new) = (from.get(name), to.get(name));
-        let (kind, detail) = match (old.filter(|it| !it.is_retracted), new) {
-            (Some(old), Some(new)) if new.is_retracted => (Kind::Invalidated, old.words.clone()),
-            (Some(old), Some(new)) => (old.value != new.value)
-                .then(|| (Kind::Changed, changes(&old.value, &new.value)))?,
-            (Some(old), None) => (Kind::Removed, old.words.clone()),
-            (None, new) => (Kind::Added, new.filter(|it| !it.is_retracted)?.words.clone()),
+    let items = state.entries().map(|item| {
+        let comparable = Comparable {
+            value: item.what.json(),
+            words: item.what.words(),
+            is_retracted: item.standing.retracted,
         };
-        let [before, after] = [old, new]
-            .map(|side| side.filter(|it| !it.is_retracted).unwrap_or(&none).value.clone());
-        Some(Difference {
-            kind,
-            component: name.0,
-            component_id: name.1.clone(),
-            detail,
-            before,
-            after,
-        })
+        ((item.component, item.what.id().to_string()), comparable)
+    });
+    fields.into_iter().chain(items).collect()
+}
+
+/// Describes a change as `1 -> 2`, or for an object as `version: "v1" -> "v2"` for each changed field.
+fn describe_change(old: &Value, new: &Value) -> String {
+    let Some(fields) = new.as_object() else { return format!("{old} -> {new}") };
+    let changes: Vec<_> = fields
+        .iter()
+        .filter(|(name, value)| old[name] != **value)
+        .map(|(name, value)| format!("{name}: {} -> {value}", old[name]))
+        .collect();
+    changes.join(", ")
+}
+
+/// Returns what differs between two states: first in the order of `to`, then what only `from` has.
+pub fn diff(from: &State, to: &State) -> Vec<Difference> {
+    let from = comparables(from);
+    let to = comparables(to);
+    let keys = to.keys().chain(from.keys().filter(|key| !to.contains_key(*key)));
+    keys.filter_map(|key| difference(key, from.get(key), to.get(key))).collect()
+}
+
+fn difference(
+    (component, id): &(Component, String),
+    old: Option<&Comparable>,
+    new: Option<&Comparable>,
+) -> Option<Difference> {
+    let before = old.filter(|old| !old.is_retracted);
+    let after = new.filter(|new| !new.is_retracted);
+    let (kind, detail) = match (before, after) {
+        (None, None) => return None,
+        (None, Some(after)) => (DifferenceKind::Added, after.words.clone()),
+        (Some(before), Some(after)) if before.value == after.value => return None,
+        (Some(before), Some(after)) => {
+            (DifferenceKind::Changed, describe_change(&before.value, &after.value))
+        }
+        (Some(before), None) if new.is_some() => {
+            (DifferenceKind::Invalidated, before.words.clone())
+        }
+        (Some(before), None) => (DifferenceKind::Removed, before.words.clone()),
     };
-    names.filter_map(difference).collect()
+    Some(Difference {
+        kind,
+        component: *component,
+        component_id: id.clone(),
+        detail,
+        before: before.map_or(Value::Null, |before| before.value.clone()),
+        after: after.map_or(Value::Null, |after| after.value.clone()),
+    })
 }

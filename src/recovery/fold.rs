@@ -1,10 +1,13 @@
-//! What each event makes of a run's state.
+//! Builds a run's state by applying its events in order.
 
-use super::item::{ItemStatus, Items, Part, Shelf};
-use super::state::{Goal, Progress, Recoveries, Risk, State};
+use super::item::{AnyItems, ItemStatus, Items, Part};
+use super::state::{Goal, Progress, Recoveries, RiskState, State};
 use crate::model::event::{Event, Fact};
 use crate::model::ids::Name;
-use crate::model::report::{Approval, Component, PlanStep, Review, TaskUpdate, WorkDone};
+use crate::model::report::{
+    Approval, Component, Model, ObservedFile, PlanStep, Retraction, Review, Signal, TaskUpdate,
+    WorkDone,
+};
 use crate::model::text::WireName;
 
 impl Progress {
@@ -12,6 +15,8 @@ impl Progress {
         (self.total, [self.completed, self.failed, self.pending])
     }
 
+    /// Applies `change`, and recomputes `pending`. The progress is attributed to `event` only if a
+    /// counter moved, so repeating a report needs no new review.
     fn change(&mut self, event: &Event, change: impl FnOnce(&mut Self)) {
         let before = self.counters();
         change(self);
@@ -24,33 +29,16 @@ impl Progress {
 }
 
 impl State {
-    /// Whether something that the stored item rests on has changed since it was recorded.
-    fn is_behind(&self, component: Component, id: &Name) -> bool {
-        self.find(component, id).is_some_and(|entry| {
-            self.grounds(entry)
-                .0
-                .iter()
-                .any(|ground| entry.standing.predates_change_of(ground.standing))
-        })
-    }
-
-    fn put<T: Part + PartialEq + Clone>(
-        &mut self,
-        (component, shelf): (Component, fn(&mut Self) -> &mut Items<T>),
-        what: &T,
-        event: &Event,
-    ) {
-        let is_rederived = self.is_behind(component, what.id());
-        shelf(self).put(what.clone(), event, is_rederived);
-    }
-
-    /// Folds one event. It cannot fail, so no event makes a run unreadable. A restore needs the
-    /// earlier state, and is [`Self::rewind`]'s.
+    /// Folds one event into the state. This cannot fail, so no event can make a run unreadable.
     pub fn apply(&mut self, event: &Event) {
         match &event.fact {
             Fact::RunStarted(opening) => {
-                let (description, standing) = (opening.goal.clone(), ItemStatus::of(event));
-                self.goal = Goal { description, constraints: Vec::new(), version: 1, standing };
+                self.goal = Goal {
+                    description: opening.goal.clone(),
+                    constraints: Vec::new(),
+                    version: 1,
+                    standing: ItemStatus::of(event),
+                };
                 self.carried_actions = opening.carried.clone();
             }
             Fact::ChildStarted { child_run_id } | Fact::RunForked { child_run_id, .. } => {
@@ -59,70 +47,48 @@ impl State {
             Fact::TaskUpdated(update) => self.update_task(update, event),
             Fact::WorkCompleted(done) => self.finish_work(done, event),
             Fact::WorkAdded(task) => self.pending_work.put(task.clone(), event, false),
-            Fact::PlanUpsert { units, .. } => self.plan_anew(units, event),
-            Fact::EvidenceAdded(it) => {
-                self.put((Component::Evidence, |s| &mut s.evidence), it, event)
+            Fact::PlanUpsert { units, .. } => self.update_plan(units, event),
+            Fact::EvidenceAdded(evidence) => {
+                let inputs_changed = self.inputs_changed(Component::Evidence, evidence.id());
+                self.evidence.put(evidence.clone(), event, inputs_changed);
             }
-            Fact::FindingAdded(it) => {
-                self.put((Component::Finding, |s| &mut s.findings), it, event)
+            Fact::FindingAdded(finding) => {
+                let inputs_changed = self.inputs_changed(Component::Finding, finding.id());
+                self.findings.put(finding.clone(), event, inputs_changed);
             }
-            Fact::DecisionCreated(it) => {
-                self.put((Component::Decision, |s| &mut s.decisions), it, event)
+            Fact::DecisionCreated(decision) => {
+                let inputs_changed = self.inputs_changed(Component::Decision, decision.id());
+                self.decisions.put(decision.clone(), event, inputs_changed);
             }
-            Fact::ModelAssumptionRecorded(it) => {
-                self.put((Component::Assumption, |s| &mut s.model_assumptions), it, event)
+            Fact::ModelAssumptionRecorded(assumption) => {
+                let inputs_changed = self.inputs_changed(Component::Assumption, assumption.id());
+                self.model_assumptions.put(assumption.clone(), event, inputs_changed);
             }
-            Fact::DependencyDeclared(it) => {
-                self.external_dependencies.put(it.clone(), event, false)
+            Fact::DependencyDeclared(dependency) => {
+                self.external_dependencies.put(dependency.clone(), event, false);
             }
-            Fact::ConstraintPinned(it) => self.pins.put(it.clone(), event, false),
-            Fact::FileObserved(file) => {
-                self.files.put(file.clone(), event, false);
-                // Its digest was measured, not told.
-                self.files.standing_mut(&file.path).into_iter().for_each(|it| it.unreviewed = None);
-            }
-            Fact::ApprovalRecorded(approval) => {
-                let earlier =
-                    self.approvals.get(&approval.approval_id).and_then(|it| it.subject.clone());
-                let subject = approval.subject.clone().or(earlier);
-                self.approvals.put(Approval { subject, ..approval.clone() }, event, false);
-            }
-            Fact::ModelChanged(model) => {
-                // On a shelf of one, under the new name, it is replaced as any other item is.
-                let old = self.model.take().map(|old| (model.model.clone(), old));
-                let mut shelf = Items(old.into_iter().collect());
-                shelf.put(model.clone(), event, false);
-                self.model = shelf.0.into_values().next();
-            }
-            Fact::ReportRetracted(it) => {
-                if let Some(standing) =
-                    self.shelf_mut(it.component).and_then(|s| s.standing_mut(&it.id))
-                {
-                    let changed_at = Some(event.sequence);
-                    *standing = ItemStatus { changed_at, retracted: true, ..ItemStatus::of(event) };
-                }
-            }
+            Fact::ConstraintPinned(constraint) => self.pins.put(constraint.clone(), event, false),
+            Fact::FileObserved(file) => self.observe_file(file, event),
+            Fact::ApprovalRecorded(approval) => self.record_approval(approval, event),
+            Fact::ModelChanged(model) => self.change_model(model, event),
+            Fact::ReportRetracted(retraction) => self.retract(retraction, event),
             Fact::ReasoningSummary { summary, .. } => self.summary = Some(summary.clone()),
-            Fact::RiskObserved(signal) => {
-                let earlier = self.risks.get(&signal.trigger);
-                let risk = Risk {
-                    detail: signal.detail.clone(),
-                    count: earlier.map_or(0, |it| it.count) + 1,
-                    first: earlier.filter(|it| !it.rewound).map_or(event.sequence, |it| it.first),
-                    latest: event.sequence,
-                    replanned_at: None,
-                    rewound: false,
-                };
-                self.risks.insert(signal.trigger.clone(), risk);
-            }
+            Fact::RiskObserved(signal) => self.observe_risk(signal, event),
             Fact::AuthorityConsumed { authority_id, .. } => {
                 self.consumed_authorities.insert(authority_id.clone(), event.sequence);
             }
-            Fact::AuthorityReconciled { authority_id, valid: true } => {
-                self.consumed_authorities.remove(authority_id);
+            Fact::AuthorityReconciled { authority_id, valid } => {
+                if *valid {
+                    self.consumed_authorities.remove(authority_id);
+                }
             }
-            Fact::ReviewConfirmed { scope, through } if event.origin.is_trusted() => {
-                scope.iter().for_each(|review| self.confirm(*review, *through));
+            Fact::ReviewConfirmed { scope, through } => {
+                // An agent cannot confirm its own reports.
+                if event.origin.is_trusted() {
+                    for review in scope {
+                        self.confirm(*review, *through);
+                    }
+                }
             }
             Fact::RecoveryStarted { mode, repairs, .. } => {
                 self.recoveries = Recoveries {
@@ -131,16 +97,110 @@ impl State {
                     last_attempt_steps: repairs.clone(),
                 };
             }
-            _ => {}
+            // This needs the earlier state, so the caller loads that and calls `rewind`.
+            Fact::RunRestored { .. } => {}
+            // These do not change a run's state.
+            Fact::RunAssigned(_)
+            | Fact::TypeDeclared { .. }
+            | Fact::ActionClaimed(_)
+            | Fact::ActionDispatched(_)
+            | Fact::ActionSettled(_)
+            | Fact::ActionDoubted(_)
+            | Fact::ActionResolved(_)
+            | Fact::ActionGated(_)
+            | Fact::ActionReported(_)
+            | Fact::ActionWithdrawn(_)
+            | Fact::ActionReplayed(_)
+            | Fact::BudgetRaised(_)
+            | Fact::RequestHeld(_)
+            | Fact::RequestApproved { .. }
+            | Fact::RequestRejected { .. }
+            | Fact::ApprovalsExpired { .. }
+            | Fact::Frozen(_)
+            | Fact::Thawed(_)
+            | Fact::Revoked(_)
+            | Fact::NotificationStarted { .. }
+            | Fact::NotificationSent(_)
+            | Fact::NotificationFailed { .. }
+            | Fact::ResponsesExpired { .. }
+            | Fact::GrantDenied(_)
+            | Fact::RequestRefused(_)
+            | Fact::WriteAllowed(_)
+            | Fact::RequestLearned(_)
+            | Fact::RunCompleted { .. }
+            | Fact::RunAborted { .. }
+            | Fact::ToolCompleted(_)
+            | Fact::ToolFailed(_)
+            | Fact::Heartbeat {}
+            | Fact::StateCheckpointed(_)
+            | Fact::EventLogAnchored { .. }
+            | Fact::RunImported(_)
+            | Fact::ScopesImported { .. }
+            | Fact::ActionImported(_) => {}
         }
+    }
+
+    /// Whether anything that an item cites has changed since the item was last recorded.
+    fn inputs_changed(&self, component: Component, id: &Name) -> bool {
+        let Some(item) = self.find(component, id) else { return false };
+        let cited = self.cited_by(item).found;
+        cited.iter().any(|input| item.standing.predates_change_of(input.standing))
+    }
+
+    fn observe_file(&mut self, file: &ObservedFile, event: &Event) {
+        self.files.put(file.clone(), event, false);
+        // A file needs no review, since we computed its digest whoever reported the file.
+        if let Some(status) = self.files.status_mut(&file.path) {
+            status.unreviewed = None;
+        }
+    }
+
+    /// Records a sign-off. If the new report has no subject, the earlier subject is kept.
+    fn record_approval(&mut self, approval: &Approval, event: &Event) {
+        let earlier = self.approvals.get(&approval.approval_id);
+        let subject = approval.subject.clone().or_else(|| earlier?.subject.clone());
+        self.approvals.put(Approval { subject, ..approval.clone() }, event, false);
+    }
+
+    fn change_model(&mut self, model: &Model, event: &Event) {
+        // A run has one model, whatever its name. Filing the old model under the new name lets `put`
+        // replace it by the same rules as any other item.
+        let old = self.model.take().map(|old| (model.model.clone(), old));
+        let mut models = Items(old.into_iter().collect());
+        models.put(model.clone(), event, false);
+        self.model = models.0.into_values().next();
+    }
+
+    /// Marks an item as retracted. The item stays in the state, so that what cites it can be found stale.
+    fn retract(&mut self, retraction: &Retraction, event: &Event) {
+        if let Some(items) = self.items_mut(retraction.component)
+            && let Some(status) = items.status_mut(&retraction.id)
+        {
+            let changed_at = Some(event.sequence);
+            *status = ItemStatus { changed_at, retracted: true, ..ItemStatus::of(event) };
+        }
+    }
+
+    fn observe_risk(&mut self, signal: &Signal, event: &Event) {
+        let earlier = self.risks.get(&signal.trigger);
+        let risk = RiskState {
+            detail: signal.detail.clone(),
+            count: earlier.map_or(0, |risk| risk.count) + 1,
+            first: earlier.filter(|risk| !risk.rewound).map_or(event.sequence, |risk| risk.first),
+            latest: event.sequence,
+            replanned_at: None,
+            rewound: false,
+        };
+        self.risks.insert(signal.trigger.clone(), risk);
     }
 
     fn update_task(&mut self, update: &TaskUpdate, event: &Event) {
         let goal = &mut self.goal;
         let description = update.goal.as_ref().unwrap_or(&goal.description);
         let constraints = update.constraints.as_ref().unwrap_or(&goal.constraints);
-        if (description, constraints) != (&goal.description, &goal.constraints) {
-            (goal.description, goal.constraints) = (description.clone(), constraints.clone());
+        if *description != goal.description || *constraints != goal.constraints {
+            goal.description = description.clone();
+            goal.constraints = constraints.clone();
             goal.version += 1;
             goal.standing.amend(event);
         }
@@ -158,40 +218,55 @@ impl State {
             *counter = counter.saturating_add(done.count);
             progress.pending = progress.pending.saturating_sub(done.count);
         });
-        if done.task_id.as_ref().and_then(|task| self.pending_work.0.shift_remove(task)).is_some() {
+        if let Some(task_id) = &done.task_id
+            && self.pending_work.0.shift_remove(task_id).is_some()
+        {
             self.progress.standing.amend(event);
         }
     }
 
-    fn plan_anew(&mut self, steps: &[PlanStep], event: &Event) {
+    fn update_plan(&mut self, steps: &[PlanStep], event: &Event) {
+        // A change of status alone is progress, and does not count as a new plan.
         let is_new = |step: &PlanStep| {
             self.plan
                 .get(&step.id)
                 .is_none_or(|old| PlanStep { status: step.status, ..old.clone() } != *step)
         };
         if steps.iter().any(is_new) {
-            self.risks
-                .values_mut()
-                .for_each(|risk| risk.replanned_at = risk.replanned_at.or(Some(event.sequence)));
+            for risk in self.risks.values_mut() {
+                risk.replanned_at.get_or_insert(event.sequence);
+            }
         }
-        // The steps of one event were thought out together, so none of them leaves another behind.
-        let is_any_behind = steps.iter().any(|step| self.is_behind(Component::Plan, &step.id));
+        let any_input_changed =
+            steps.iter().any(|step| self.inputs_changed(Component::Plan, &step.id));
         for step in steps {
-            self.put((Component::Plan, |state| &mut state.plan), step, event);
+            let inputs_changed = self.inputs_changed(Component::Plan, &step.id);
+            self.plan.put(step.clone(), event, inputs_changed);
         }
-        for step in steps.iter().filter(|_| is_any_behind) {
-            self.plan.standing_mut(&step.id).into_iter().for_each(|it| it.amend(event));
+        // The steps of one event were planned together. Date them all to this event, so that a step
+        // which was redone does not make the others stale, whatever their order.
+        if any_input_changed {
+            for step in steps {
+                if let Some(status) = self.plan.status_mut(&step.id) {
+                    status.amend(event);
+                }
+            }
         }
     }
 
+    /// Marks one part of the state as reviewed, up to and including the event `through`.
     fn confirm(&mut self, review: Review, through: u64) {
         match review {
             Review::Goal => self.goal.standing.confirm(through),
             Review::Progress => self.progress.standing.confirm(through),
             Review::Facts => {
-                self.model.iter_mut().for_each(|model| model.standing.confirm(through));
+                if let Some(model) = &mut self.model {
+                    model.standing.confirm(through);
+                }
                 for component in Component::ALL {
-                    self.shelf_mut(*component).into_iter().for_each(|it| it.confirm(through));
+                    if let Some(items) = self.items_mut(*component) {
+                        items.confirm(through);
+                    }
                 }
             }
             Review::Risks => {
@@ -201,7 +276,8 @@ impl State {
         }
     }
 
-    /// Goes back to `earlier`, the state at `sequence`.
+    /// Goes back to `earlier`, which is the state as it was at `sequence`. The fields that describe
+    /// the outside world keep their current values.
     pub fn rewind(&mut self, earlier: Self, sequence: u64) {
         let Self {
             approvals,

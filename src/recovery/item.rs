@@ -1,4 +1,5 @@
-//! One thing that is known of a run, with who said so and when.
+//! The items that a run's state is made of. An item is a [`Part`], such as a finding, together with
+//! who recorded it, when it last changed, and whether a person has reviewed it.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -7,19 +8,22 @@ use crate::model::event::{Event, Origin};
 use crate::model::ids::Name;
 use crate::model::report::Component;
 
+/// The event that last recorded an item, and who vouched for that event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     pub origin: Origin,
     pub source_sequence: u64,
 }
 
+/// What the state knows about an item, apart from its content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ItemStatus {
     pub provenance: Provenance,
-    /// The sequence at which it last became something else. What cited it before then is stale.
+    /// The sequence of the event that last changed the item in a way that matters. Anything that
+    /// cited the item before that event is stale.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_at: Option<u64>,
-    /// The sequence of the latest report that no person has confirmed.
+    /// The sequence of the latest untrusted report on the item, until a person confirms it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unreviewed: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -34,14 +38,15 @@ impl Default for ItemStatus {
 }
 
 impl ItemStatus {
-    /// For an event that says all of it anew.
+    /// Returns the status of an item that `event` records in full.
     pub fn of(event: &Event) -> Self {
-        let mut standing = Self::default();
-        standing.amend(event);
-        standing
+        let mut status = Self::default();
+        status.amend(event);
+        status
     }
 
-    /// For an event that says a part of it, and so vouches for none of the rest.
+    /// Notes that `event` changed some of the item. A trusted event does not clear `unreviewed`,
+    /// since it says nothing about the rest of the item.
     pub fn amend(&mut self, event: &Event) {
         self.provenance = Provenance { origin: event.origin, source_sequence: event.sequence };
         if !event.origin.is_trusted() {
@@ -49,43 +54,53 @@ impl ItemStatus {
         }
     }
 
+    /// Marks the item as reviewed, unless it was reported again after the event `through`.
     pub fn confirm(&mut self, through: u64) {
         self.unreviewed.take_if(|sequence| *sequence <= through);
     }
 
-    pub fn predates_change_of(&self, ground: &Self) -> bool {
-        ground.changed_at > Some(self.provenance.source_sequence)
+    /// Whether `cited` has changed since this item was recorded.
+    pub fn predates_change_of(&self, cited: &Self) -> bool {
+        cited.changed_at > Some(self.provenance.source_sequence)
     }
 }
 
+/// A part's reference to something that it relies on.
 pub struct Citation<'a> {
     pub name: &'a Name,
-    /// It cites whatever has the name in any of these.
+    /// The components in which the name is looked up. Every item with that name is cited.
     pub among: &'static [Component],
-    /// Whether it is a fault that nothing has.
+    /// Whether the citing part is invalid if nothing has the name.
     pub must_exist: bool,
 }
 
+/// The content of an item, such as a finding or a file. `parts.rs` has the implementations.
 pub trait Part {
+    /// Returns the name that identifies the part within its component.
     fn id(&self) -> &Name;
 
-    /// It in a line.
+    /// Describes the part in one line.
     fn words(&self) -> String;
 
+    /// Returns what the part relies on.
     fn citations(&self) -> Vec<Citation<'_>> {
         Vec::new()
     }
 
-    /// Whether what rested on `old` may rest on this. With `is_rederived`, what `old` rested on has changed.
-    fn stands_for(&self, old: &Self, is_rederived: bool) -> bool
+    /// Whether whatever cited `old` stays valid now that this part replaces it.
+    ///
+    /// `inputs_changed` says that something `old` cited has changed. By default the replacement
+    /// then counts as a change even if its text is the same, so that each level must be derived
+    /// again.
+    fn is_equivalent_to(&self, old: &Self, inputs_changed: bool) -> bool
     where
         Self: Sized + PartialEq,
     {
-        !is_rederived && self == old
+        !inputs_changed && self == old
     }
 }
 
-/// A part of any type.
+/// A [`Part`] that can be turned into JSON behind `dyn`.
 pub trait AnyPart: Part {
     fn json(&self) -> serde_json::Value;
 }
@@ -96,6 +111,7 @@ impl<T: Part + Serialize> AnyPart for T {
     }
 }
 
+/// A part and its status. In JSON, the fields of both are side by side.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item<T> {
     #[serde(flatten)]
@@ -104,14 +120,16 @@ pub struct Item<T> {
     pub standing: ItemStatus,
 }
 
+/// A reference to an item of any component.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct ItemRef<'a> {
     pub component: Component,
     pub what: &'a dyn AnyPart,
     pub standing: &'a ItemStatus,
 }
 
-/// In the order in which they were first recorded; a list in JSON.
+/// The items of one component by id, in the order in which they were first recorded. In JSON, a
+/// list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Items<T>(pub IndexMap<Name, Item<T>>);
 
@@ -122,43 +140,49 @@ impl<T> Default for Items<T> {
 }
 
 impl<T> Items<T> {
-    /// Those that are not retracted.
+    /// Returns the items that are not retracted.
     pub fn current(&self) -> impl Iterator<Item = &Item<T>> {
         self.0.values().filter(|item| !item.standing.retracted)
     }
 
+    /// Returns the part with this id, unless it is retracted.
     pub fn get(&self, id: &Name) -> Option<&T> {
         self.0.get(id).filter(|item| !item.standing.retracted).map(|item| &item.what)
     }
 }
 
 impl<T: Part + PartialEq> Items<T> {
-    /// Saying again what still stands changes nothing, so an agent that restarts needs no new review.
-    pub fn put(&mut self, what: T, event: &Event, is_rederived: bool) {
-        let mut standing = ItemStatus::of(event);
-        if let Some(old) = self.0.get(what.id()) {
-            let is_live = !old.standing.retracted;
-            let vouches = old.standing.unreviewed.is_some() && event.origin.is_trusted();
-            if is_live && old.what == what && !is_rederived && !vouches {
+    /// Adds a part, or replaces the part with the same id. `inputs_changed` says whether anything
+    /// that the old part cited has changed since it was recorded.
+    ///
+    /// Recording a valid part again unchanged does nothing, so an agent that restarts and repeats
+    /// itself needs no new review.
+    pub fn put(&mut self, part: T, event: &Event, inputs_changed: bool) {
+        let mut status = ItemStatus::of(event);
+        if let Some(old) = self.0.get(part.id()) {
+            let is_current = !old.standing.retracted;
+            let confirms_old = old.standing.unreviewed.is_some() && event.origin.is_trusted();
+            if is_current && old.what == part && !inputs_changed && !confirms_old {
                 return;
             }
-            let is_as_good = is_live && what.stands_for(&old.what, is_rederived);
-            standing.changed_at =
-                if is_as_good { old.standing.changed_at } else { Some(event.sequence) };
+            let is_equivalent = is_current && part.is_equivalent_to(&old.what, inputs_changed);
+            status.changed_at =
+                if is_equivalent { old.standing.changed_at } else { Some(event.sequence) };
         }
-        self.0.insert(what.id().clone(), Item { what, standing });
+        self.0.insert(part.id().clone(), Item { what: part, standing: status });
     }
 }
 
-/// [`Items`] of any type.
-pub trait Shelf {
+/// [`Items`] behind `dyn`, so that the state can treat every component alike. These methods include
+/// retracted items.
+pub trait AnyItems {
     fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &ItemStatus)>;
     fn all(&self) -> Box<dyn Iterator<Item = (&dyn AnyPart, &ItemStatus)> + '_>;
-    fn standing_mut(&mut self, id: &Name) -> Option<&mut ItemStatus>;
+    fn status_mut(&mut self, id: &Name) -> Option<&mut ItemStatus>;
     fn confirm(&mut self, through: u64);
 }
 
-impl<T: AnyPart> Shelf for Items<T> {
+impl<T: AnyPart> AnyItems for Items<T> {
     fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &ItemStatus)> {
         self.0.get(id).map(|item| (&item.what as _, &item.standing))
     }
@@ -167,12 +191,14 @@ impl<T: AnyPart> Shelf for Items<T> {
         Box::new(self.0.values().map(|item| (&item.what as _, &item.standing)))
     }
 
-    fn standing_mut(&mut self, id: &Name) -> Option<&mut ItemStatus> {
+    fn status_mut(&mut self, id: &Name) -> Option<&mut ItemStatus> {
         self.0.get_mut(id).map(|item| &mut item.standing)
     }
 
     fn confirm(&mut self, through: u64) {
-        self.0.values_mut().for_each(|item| item.standing.confirm(through));
+        for item in self.0.values_mut() {
+            item.standing.confirm(through);
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! For each kind of part: its name, what it rests on, and when it has become something else.
+//! Implements [`Part`] for each kind of fact: its id, what it cites, and which changes to it
+//! matter.
 
 use super::item::{Citation, Part};
 use crate::model::ids::Name;
@@ -7,8 +8,8 @@ use crate::model::report::{
     ObservedFile, PlanStep, Task,
 };
 
-/// Each kind may cite those before it, and a finding or a decision its own kind too.
-const GROUNDS: &[Component] = &[
+/// What a decision or a step of the plan can cite.
+const CITABLE: &[Component] = &[
     Component::Dependency,
     Component::File,
     Component::Evidence,
@@ -16,6 +17,13 @@ const GROUNDS: &[Component] = &[
     Component::Decision,
 ];
 
+/// Evidence can come from a dependency or a file.
+const CITABLE_BY_EVIDENCE: &[Component] = &[Component::Dependency, Component::File];
+
+const CITABLE_BY_FINDING: &[Component] =
+    &[Component::Dependency, Component::File, Component::Evidence, Component::Finding];
+
+/// Returns a citation for each of `names`, every one of which must exist.
 fn cite<'a>(names: &'a [Name], among: &'static [Component]) -> impl Iterator<Item = Citation<'a>> {
     names.iter().map(move |name| Citation { name, among, must_exist: true })
 }
@@ -29,10 +37,10 @@ impl Part for Dependency {
         self.version.clone().or(self.checksum.clone()).unwrap_or_else(|| "no version".into())
     }
 
-    fn stands_for(&self, old: &Self, _: bool) -> bool {
+    fn is_equivalent_to(&self, old: &Self, _: bool) -> bool {
         match self.checksum.as_ref().zip(old.checksum.as_ref()) {
             Some((new, old)) => new == old,
-            None => self.version.is_some() && self.version == old.version || self == old,
+            None => (self.version.is_some() && self.version == old.version) || self == old,
         }
     }
 }
@@ -46,7 +54,7 @@ impl Part for ObservedFile {
         self.sha256.map_or("gone".into(), |digest| digest.to_string())
     }
 
-    fn stands_for(&self, old: &Self, _: bool) -> bool {
+    fn is_equivalent_to(&self, old: &Self, _: bool) -> bool {
         self.sha256 == old.sha256
     }
 }
@@ -61,14 +69,14 @@ impl Part for Evidence {
     }
 
     fn citations(&self) -> Vec<Citation<'_>> {
-        let among = &GROUNDS[..2];
+        let among = CITABLE_BY_EVIDENCE;
         self.source.iter().map(|name| Citation { name, among, must_exist: false }).collect()
     }
 
-    fn stands_for(&self, old: &Self, is_rederived: bool) -> bool {
+    fn is_equivalent_to(&self, old: &Self, inputs_changed: bool) -> bool {
         match self.checksum.as_ref().zip(old.checksum.as_ref()) {
             Some((new, old)) => new == old,
-            None => !is_rederived && self == old,
+            None => !inputs_changed && self == old,
         }
     }
 }
@@ -83,7 +91,7 @@ impl Part for Finding {
     }
 
     fn citations(&self) -> Vec<Citation<'_>> {
-        cite(&self.evidence, &GROUNDS[..4]).collect()
+        cite(&self.evidence, CITABLE_BY_FINDING).collect()
     }
 }
 
@@ -97,7 +105,7 @@ impl Part for Decision {
     }
 
     fn citations(&self) -> Vec<Citation<'_>> {
-        cite(&self.evidence, GROUNDS).collect()
+        cite(&self.evidence, CITABLE).collect()
     }
 }
 
@@ -111,12 +119,12 @@ impl Part for PlanStep {
     }
 
     fn citations(&self) -> Vec<Citation<'_>> {
-        cite(&self.evidence, GROUNDS).chain(cite(&self.depends_on, &[Component::Plan])).collect()
+        cite(&self.evidence, CITABLE).chain(cite(&self.depends_on, &[Component::Plan])).collect()
     }
 
-    /// Getting on with a step is no change to it.
-    fn stands_for(&self, _: &Self, is_rederived: bool) -> bool {
-        !is_rederived
+    /// Editing a step, or moving it to `done`, does not make the steps that depend on it stale.
+    fn is_equivalent_to(&self, _: &Self, inputs_changed: bool) -> bool {
+        !inputs_changed
     }
 }
 
@@ -146,12 +154,13 @@ impl Part for Model {
     }
 
     fn words(&self) -> String {
-        self.provider
-            .as_ref()
-            .map_or(self.model.to_string(), |by| format!("{} of {by}", self.model))
+        match &self.provider {
+            Some(provider) => format!("{} of {provider}", self.model),
+            None => self.model.to_string(),
+        }
     }
 
-    fn stands_for(&self, old: &Self, _: bool) -> bool {
+    fn is_equivalent_to(&self, old: &Self, _: bool) -> bool {
         let fingerprints = self.fingerprint.as_ref().zip(old.fingerprint.as_ref());
         self.model == old.model && fingerprints.is_none_or(|(new, old)| new == old)
     }

@@ -1,21 +1,26 @@
-//! What must be done before a run goes on, and the command that does it where a person can.
+//! Repairs: what must be done before a run may resume, each with a command if a person can do it.
 
-use super::state::State;
-use super::validation::{Check, Validity, World};
-use crate::model::ids::{Name, RunId};
-use crate::model::report::{Component, Dependency, Mode};
-use crate::model::text::shell_word;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-/// In the order in which they are to be done.
+use super::commands::CommandWriter;
+use super::state::State;
+use super::validation::{Validity, ValidityCheck};
+use crate::model::ids::Name;
+use crate::model::report::{Component, Mode};
+
+/// The kinds of repair, in the order in which they are to be done. The log and the effects come
+/// first, and each kind of fact comes before the kinds that cite it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
+    /// The log is damaged.
     RepairLog,
+    /// An action is in doubt, and someone must find out whether it was performed.
     ReconcileAction,
+    /// An action is still in flight.
     AwaitAction,
     HumanReview,
     RenewApproval,
@@ -28,14 +33,18 @@ pub enum Kind {
     RevisePlan,
 }
 
+/// One thing that must be done before a run may resume.
 #[derive(Clone, Debug, Serialize)]
 pub struct Repair {
     pub kind: Kind,
+    /// What is to be repaired, such as an item's id or an action's.
     pub target: String,
+    /// Why the repair is needed, for people.
     pub reason: String,
-    /// The least severe mode that it allows.
+    /// The mode that this repair calls for. Another repair may call for a more severe one.
     pub mode: Mode,
-    /// For a POSIX shell. `None` where it is the agent's work.
+    /// A POSIX shell command for a person to run. `None` if no command helps, as when the agent
+    /// must redo some work.
     pub command: Option<String>,
 }
 
@@ -44,147 +53,93 @@ impl Repair {
         Self { kind, target: target.to_string(), reason: reason.into(), mode, command: None }
     }
 
+    /// Adds the command that makes this repair.
     pub fn by(self, command: String) -> Self {
         Self { command: Some(command), ..self }
     }
 
+    /// Returns the repair's name in a contract, such as `rederive_finding:f1`.
     pub fn action(&self) -> String {
         format!("{}:{}", self.kind, self.target)
     }
 }
 
-/// Writes commands about one run.
-pub struct Commands<'a> {
-    /// `continuum`, and the flags that lead it to this ledger.
-    pub program: &'a str,
-    pub run: &'a RunId,
-    pub world: &'a World,
+/// Returns the mode that a list of repairs calls for. With no repairs, the run can resume.
+pub(super) fn most_severe_mode(repairs: &[Repair]) -> Mode {
+    repairs.iter().map(|repair| repair.mode).max().unwrap_or(Mode::Resume)
 }
 
-impl Commands<'_> {
-    /// No value of a flag can pass for another flag, and nor can the run.
-    pub fn write(&self, command: &str, flags: &[(&str, &str)], words: &[String]) -> String {
-        let flags = flags.iter().map(|(name, value)| match *value {
-            "" => format!(" --{name}"),
-            dashed if dashed.starts_with('-') => format!(" --{name}={}", shell_word(dashed)),
-            value => format!(" --{name} {}", shell_word(value)),
-        });
-        let words = words.iter().map(|word| format!(" {}", shell_word(word)));
-        let (flags, words): (String, String) = (flags.collect(), words.collect());
-        let (program, run) = (self.program, shell_word(self.run.as_str()));
-        match self.run.as_str().starts_with('-') {
-            true => format!("{program} {command}{flags} -- {run}{words}"),
-            false => format!("{program} {command} {run}{words}{flags}"),
-        }
-    }
-
-    /// A person records a fact of this kind.
-    pub fn record(&self, kind: &str, fields: &[(&str, Option<&str>)]) -> String {
-        let fields =
-            fields.iter().filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)));
-        self.write(
-            "record",
-            &[("origin", "human")],
-            &Vec::from_iter([kind.into()].into_iter().chain(fields)),
-        )
-    }
-
-    pub fn confirm(&self, scope: &str, through: u64) -> String {
-        self.assess("confirm", &[("scope", scope), ("upto", &through.to_string())])
-    }
-
-    /// For a person who has found that what was not given is still as the run recorded it.
-    fn resume_as_recorded(&self, state: &State) -> String {
-        let mut world = self.world.clone();
-        for Dependency { resource, version, checksum, path, .. } in
-            state.external_dependencies.current().map(|it| &it.what)
-        {
-            if let (Some(recorded), None) = (version.as_ref().or(checksum.as_ref()), path) {
-                world.env.entry(resource.clone()).or_insert_with(|| recorded.clone());
-            }
-        }
-        let assumed =
-            state.model.as_ref().filter(|_| state.model_assumptions.current().next().is_some());
-        world.model = world.model.or(assumed.map(|it| it.what.model.clone()));
-        Commands { world: &world, ..*self }.assess("resume", &[])
-    }
-
-    /// A command that ends in a verdict, so it is told of the world as this one was.
-    fn assess(&self, command: &str, flags: &[(&str, &str)]) -> String {
-        let World { env, model, tolerates_unknown, .. } = self.world;
-        let env: Vec<_> = env.iter().map(|(name, version)| format!("{name}={version}")).collect();
-        let world = (env.iter().map(|it| ("env", it.as_str())))
-            .chain(model.iter().map(|model| ("model", model.as_str())))
-            .chain(tolerates_unknown.then_some(("tolerate-unknown", "")));
-        self.write(command, &Vec::from_iter(flags.iter().copied().chain(world)), &[])
-    }
-}
-
-/// For a check that blocks, and not only for want of review. `locate` gives a file's whole path.
-pub fn of_check(
-    check: &Check,
+/// Returns the repair for a check that blocks the run for more than a missing review. `full_path`
+/// turns a recorded path into one that works from any directory.
+pub(super) fn for_check(
+    check: &ValidityCheck,
     state: &State,
-    commands: &Commands<'_>,
-    locate: &dyn Fn(&Name) -> String,
+    commands: &CommandWriter<'_>,
+    full_path: &dyn Fn(&Name) -> String,
 ) -> Repair {
-    let world = commands.world;
-    let new = |kind, mode| {
+    let repair = |kind, mode| {
         let target = check.component_id.as_ref().map_or(check.name(), Name::to_string);
-        Repair::new(
-            kind,
-            target,
-            mode,
-            format!("{} ({}): {}", check.name(), check.status, check.detail),
-        )
+        let reason = format!("{} ({}): {}", check.name(), check.status, check.detail);
+        Repair::new(kind, target, mode, reason)
     };
-    let agents = |kind| new(kind, Mode::RepairAndResume);
+    let for_agent = |kind| repair(kind, Mode::RepairAndResume);
     let Some(id) = &check.component_id else {
+        // The only check with no id that can fail is the progress, by exceeding its total.
         let total = state.progress.finished().to_string();
-        return new(Kind::HumanReview, Mode::RequestHuman)
+        return repair(Kind::HumanReview, Mode::RequestHuman)
             .by(commands.record("progress", &[("total", Some(&total))]));
     };
-    let named = ("id", Some(id.as_str()));
-    let retract =
-        || commands.record("retract", &[("component", Some(&check.component.to_string())), named]);
+    let is_unknown = check.status == Validity::Unknown;
     match check.component {
-        Component::Approval => new(Kind::RenewApproval, Mode::RequestHuman)
-            .by(commands.record("approval", &[named, ("status", Some("granted"))])),
+        Component::Approval => {
+            let fields = [("id", Some(id.as_str())), ("status", Some("granted"))];
+            repair(Kind::RenewApproval, Mode::RequestHuman).by(commands.record("approval", &fields))
+        }
         Component::Dependency => {
-            let mode = if check.status == Validity::Unknown {
-                Mode::RequestHuman
-            } else {
-                Mode::RepairAndResume
-            };
-            let declared = state.external_dependencies.get(id);
-            let kind = ("kind", declared.and_then(|it| it.kind.as_deref()));
-            let recorded = declared.and_then(|it| it.version.as_ref().or(it.checksum.as_ref()));
-            let command =
-                match (declared.and_then(|it| it.path.as_ref()), world.env.get(id), recorded) {
-                    (Some(path), ..) if check.status == Validity::Conflicted => {
-                        commands.record("dependency", &[named, kind, ("path", Some(&locate(path)))])
-                    }
-                    (None, Some(now), _) => {
-                        commands.record("dependency", &[named, kind, ("version", Some(now))])
-                    }
-                    (None, None, Some(_)) => commands.resume_as_recorded(state),
-                    _ => retract(),
-                };
-            new(Kind::RevalidateDependency, mode).by(command)
+            let mode = if is_unknown { Mode::RequestHuman } else { Mode::RepairAndResume };
+            let command = dependency_command(id, check.status, state, commands, full_path);
+            repair(Kind::RevalidateDependency, mode).by(command)
         }
-        Component::File if check.status == Validity::Unknown => {
-            agents(Kind::RevalidateFile).by(retract())
+        Component::File if is_unknown => {
+            for_agent(Kind::RevalidateFile).by(commands.retract(Component::File, id))
         }
-        Component::File => {
-            agents(Kind::RevalidateFile).by(commands.record("file", &[("path", Some(&locate(id)))]))
-        }
-        Component::Model => agents(Kind::RevalidateModelState).by(match &world.model {
+        Component::File => for_agent(Kind::RevalidateFile)
+            .by(commands.record("file", &[("path", Some(&full_path(id)))])),
+        Component::Model => for_agent(Kind::RevalidateModelState).by(match &commands.world.model {
             Some(model) => commands.record("model", &[("id", Some(model.as_str()))]),
             None => commands.resume_as_recorded(state),
         }),
-        Component::Assumption => agents(Kind::RevalidateModelState),
-        Component::Evidence => agents(Kind::RederiveEvidence),
-        Component::Finding => agents(Kind::RederiveFinding),
-        Component::Decision => agents(Kind::ReviewDecision),
-        _ => agents(Kind::RevisePlan),
+        Component::Assumption => for_agent(Kind::RevalidateModelState),
+        Component::Evidence => for_agent(Kind::RederiveEvidence),
+        Component::Finding => for_agent(Kind::RederiveFinding),
+        Component::Decision => for_agent(Kind::ReviewDecision),
+        _ => for_agent(Kind::RevisePlan),
+    }
+}
+
+/// Returns the command that brings a recorded dependency into line with the world.
+fn dependency_command(
+    id: &Name,
+    validity: Validity,
+    state: &State,
+    commands: &CommandWriter<'_>,
+    full_path: &dyn Fn(&Name) -> String,
+) -> String {
+    let Some(declared) = state.external_dependencies.get(id) else {
+        return commands.retract(Component::Dependency, id);
+    };
+    let record_again = |name: &str, value: &str| {
+        let kind = declared.kind.as_deref();
+        let fields = [("id", Some(id.as_str())), ("kind", kind), (name, Some(value))];
+        commands.record("dependency", &fields)
+    };
+    let has_version = declared.version.is_some() || declared.checksum.is_some();
+    match (&declared.path, commands.world.env.get(id)) {
+        (Some(path), _) if validity == Validity::Conflicted => {
+            record_again("path", &full_path(path))
+        }
+        (None, Some(version)) => record_again("version", version),
+        (None, None) if has_version => commands.resume_as_recorded(state),
+        _ => commands.retract(Component::Dependency, id),
     }
 }

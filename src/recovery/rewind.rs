@@ -1,41 +1,64 @@
-//! What going back to an earlier state does to the files that a run has observed.
+//! Works out which files must be put back when a run is rewound to an earlier state.
 
 use super::state::State;
 use super::validation::Sight;
 use crate::model::digest::Digest;
 use crate::model::ids::Name;
 
+/// One file that a rewind must change.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FileStep {
     pub path: Name,
-    /// `None` if it had not been observed by then, or was gone.
+    /// The content that the file had in the earlier state. `None` if the file did not exist then, or
+    /// had not been observed.
     pub wanted: Option<Digest>,
+    /// The file as it is on disk now.
     pub found: Sight,
-    /// It is not as the run last saw it, so someone's edit would be undone.
+    /// True if the file is not as the run last saw it, so that a rewind would undo someone's edit.
     pub is_edited: bool,
 }
 
-/// One step for each file that the run has changed since `earlier`, and that is not yet as it was.
+/// Returns a step for each file that the run has changed since `earlier`, unless the file is already
+/// back as it was. `look` reads a file from disk.
 pub fn file_steps(earlier: &State, now: &State, look: impl Fn(&Name) -> Sight) -> Vec<FileStep> {
-    // After an earlier rewind, the state to go to may be a later one, with files that this one lacks.
+    // A second rewind can go forwards, to a state that has files which the current state lacks.
     let forgotten =
         earlier.files.current().filter(|file| !now.files.0.contains_key(&file.what.path));
-    let steps = now.files.current().chain(forgotten).filter_map(|file| {
-        let path = &file.what.path;
-        // It was there then, though the run had let go of it.
-        if earlier.files.0.get(path).is_some_and(|it| it.standing.retracted) {
-            return None;
-        }
-        let [wanted, last] = [earlier, now].map(|state| state.files.get(path).map(|it| it.sha256));
-        let depended_on = || {
-            let mut dependencies = earlier.external_dependencies.current().map(|it| &it.what);
-            Digest::from_hex(
-                dependencies.find(|it| it.path.as_ref() == Some(path))?.checksum.as_ref()?,
-            )
-        };
-        let (wanted, last) = (wanted.unwrap_or_else(depended_on), last.flatten());
-        let found = (wanted != last).then(|| look(path)).filter(|found| !found.shows(wanted))?;
-        Some(FileStep { path: path.clone(), wanted, is_edited: !found.shows(last), found })
-    });
-    steps.collect()
+    now.files
+        .current()
+        .chain(forgotten)
+        .filter_map(|file| file_step(&file.what.path, earlier, now, &look))
+        .collect()
+}
+
+fn file_step(
+    path: &Name,
+    earlier: &State,
+    now: &State,
+    look: impl Fn(&Name) -> Sight,
+) -> Option<FileStep> {
+    // A file that was retracted by then existed, but its content at the time is not known.
+    if earlier.files.0.get(path).is_some_and(|file| file.standing.retracted) {
+        return None;
+    }
+    let wanted = match earlier.files.get(path) {
+        Some(file) => file.sha256,
+        None => digest_as_dependency(path, earlier),
+    };
+    let last_seen = now.files.get(path).and_then(|file| file.sha256);
+    if wanted == last_seen {
+        return None;
+    }
+    let found = look(path);
+    if found.shows(wanted) {
+        return None;
+    }
+    Some(FileStep { path: path.clone(), wanted, is_edited: !found.shows(last_seen), found })
+}
+
+/// Returns the digest of a file that `state` has as a dependency.
+fn digest_as_dependency(path: &Name, state: &State) -> Option<Digest> {
+    let mut dependencies = state.external_dependencies.current().map(|item| &item.what);
+    let dependency = dependencies.find(|dependency| dependency.path.as_ref() == Some(path))?;
+    Digest::from_hex(dependency.checksum.as_ref()?)
 }

@@ -1,11 +1,15 @@
-//! A run's state: the fold of its events. A checkpoint seals this JSON, so a field that is added
-//! later must be left out of it while it is empty.
+//! A run's state: everything that has been recorded about its work. `fold.rs` builds it from
+//! events.
+//!
+//! A checkpoint records the digest of this JSON. A field that is added later must therefore be left
+//! out of the JSON while it is empty, or old checkpoints would no longer match.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::item::{Entry, Item, ItemStatus, Items, Shelf};
+use super::item::{AnyItems, Item, ItemRef, ItemStatus, Items};
 use crate::model::ids::{ActionId, AuthorityId, Name, RunId};
 use crate::model::report::{
     Approval, Assumption, Component, Constraint, Decision, Dependency, Evidence, Finding, Mode,
@@ -13,6 +17,7 @@ use crate::model::report::{
 };
 use crate::model::text::WireName;
 
+/// Everything that has been recorded about one run's work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
     pub goal: Goal,
@@ -26,53 +31,65 @@ pub struct State {
     pub pending_work: Items<Task>,
     pub model: Option<Item<Model>>,
     pub model_assumptions: Items<Assumption>,
+    /// The constraints that were recorded by their digests.
     pub pins: Items<Constraint>,
-    /// The latest. Nothing rests on it, so it needs no review.
+    /// The agent's latest notes. Nothing can cite them, so they need no review.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
-    // A rewind keeps the rest: it is of the world, and not of the work.
+    // A rewind keeps the fields below. They describe the outside world, which a rewind cannot undo.
     pub approvals: Items<Approval>,
-    pub risks: BTreeMap<Name, Risk>,
-    /// Each with the sequence at which it was consumed.
+    /// The risks that no person has confirmed, by trigger.
+    pub risks: BTreeMap<Name, RiskState>,
+    /// The authorities that the run has used and no person has confirmed, each with its event's
+    /// sequence.
     pub consumed_authorities: BTreeMap<AuthorityId, u64>,
+    /// The runs that were started under this run, or forked from it.
     pub children: Vec<RunId>,
+    /// For a fork, the parent's actions that were in doubt when it was made.
     pub carried_actions: Vec<ActionId>,
     pub recoveries: Recoveries,
 }
 
+/// What a run is to achieve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Goal {
     pub description: String,
     pub constraints: Vec<String>,
+    /// Starts at 1, and rises whenever the description or the constraints change.
     pub version: u64,
     #[serde(flatten)]
     pub standing: ItemStatus,
 }
 
+/// Counts of a run's units of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub total: Option<u64>,
     pub completed: u64,
+    /// How many units remain. If there is a total, this is the total less the finished units.
     pub pending: u64,
     pub failed: u64,
     #[serde(flatten)]
     pub standing: ItemStatus,
 }
 
-/// The signals of one trigger that no person has confirmed.
+/// A summary of the signals for one risk trigger.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Risk {
+pub struct RiskState {
+    /// The detail of the latest signal.
     pub detail: Option<String>,
     pub count: u64,
-    /// The sequences of the first since the last rewind, and of the latest.
+    /// The sequence of the first signal since the run was last rewound past this risk.
     pub first: u64,
+    /// The sequence of the latest signal.
     pub latest: u64,
-    /// The sequence at which the plan first changed after them.
+    /// The sequence of the first change of plan after the latest signal.
     pub replanned_at: Option<u64>,
-    /// The run was rewound to before them.
+    /// True if the run has been rewound to before the first signal.
     pub rewound: bool,
 }
 
+/// The times that `resume --repair` has been run, and what the last of them found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recoveries {
     pub attempts: u64,
@@ -81,11 +98,12 @@ pub struct Recoveries {
 }
 
 impl Progress {
+    /// Returns how many units have completed or failed.
     pub fn finished(&self) -> u64 {
         self.completed.saturating_add(self.failed)
     }
 
-    /// Why the counters cannot be right.
+    /// Returns a message if more units have finished than the total allows.
     pub fn excess(&self) -> Option<String> {
         let total = self.total.filter(|total| self.finished() > *total)?;
         Some(format!(
@@ -95,8 +113,8 @@ impl Progress {
     }
 }
 
-impl std::fmt::Display for Progress {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
             "{} completed, {} pending, {} failed",
@@ -106,7 +124,7 @@ impl std::fmt::Display for Progress {
     }
 }
 
-/// Progress as replies give it.
+/// A run's progress, in units of work.
 #[derive(Serialize, schemars::JsonSchema)]
 pub struct Counters {
     completed: u64,
@@ -121,7 +139,16 @@ impl From<&Progress> for Counters {
     }
 }
 
-macro_rules! shelf {
+/// The result of looking up an item's citations.
+pub(super) struct CitedItems<'a> {
+    pub found: Vec<ItemRef<'a>>,
+    /// The names that should exist and were never recorded.
+    pub missing: Vec<&'a Name>,
+}
+
+/// Borrows the field of the state that holds a component's items, with `&` or with `&mut`. Returns
+/// from the calling function with `None` for a component that is not a list.
+macro_rules! items_of {
     ($state:ident, $component:ident, $($borrow:tt)+) => {
         Some(match $component {
             Component::Dependency => $($borrow)+ $state.external_dependencies,
@@ -140,52 +167,61 @@ macro_rules! shelf {
 }
 
 impl State {
-    fn shelf(&self, component: Component) -> Option<&dyn Shelf> {
-        shelf!(self, component, &)
+    fn items(&self, component: Component) -> Option<&dyn AnyItems> {
+        items_of!(self, component, &)
     }
 
-    pub(super) fn shelf_mut(&mut self, component: Component) -> Option<&mut dyn Shelf> {
-        shelf!(self, component, &mut)
+    pub(super) fn items_mut(&mut self, component: Component) -> Option<&mut dyn AnyItems> {
+        items_of!(self, component, &mut)
     }
 
-    fn model_entry(&self) -> Option<Entry<'_>> {
-        let Item { what, standing } = self.model.as_ref()?;
-        Some(Entry { component: Component::Model, what, standing })
+    fn model_ref(&self) -> Option<ItemRef<'_>> {
+        let model = self.model.as_ref()?;
+        Some(ItemRef { component: Component::Model, what: &model.what, standing: &model.standing })
     }
 
-    /// Everything but the goal and the progress, retracted or not.
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    /// Returns every item, including the retracted ones. The goal and the progress are not items.
+    pub fn entries(&self) -> impl Iterator<Item = ItemRef<'_>> {
         Component::ALL.iter().flat_map(|&component| {
-            let all = self.shelf(component).into_iter().flat_map(Shelf::all);
-            let model = self.model_entry().filter(|_| component == Component::Model);
-            all.map(move |(what, standing)| Entry { component, what, standing }).chain(model)
+            let all = self.items(component).into_iter().flat_map(AnyItems::all);
+            let model = self.model_ref().filter(|_| component == Component::Model);
+            all.map(move |(part, status)| ItemRef { component, what: part, standing: status })
+                .chain(model)
         })
     }
 
-    pub fn find(&self, component: Component, id: &Name) -> Option<Entry<'_>> {
-        let (what, standing) = self.shelf(component)?.find(id)?;
-        Some(Entry { component, what, standing })
+    /// Returns an item even if it is retracted. The model is not found this way.
+    pub fn find(&self, component: Component, id: &Name) -> Option<ItemRef<'_>> {
+        let (part, status) = self.items(component)?.find(id)?;
+        Some(ItemRef { component, what: part, standing: status })
     }
 
-    /// What an entry rests on, and the names that it cites in vain.
-    pub fn grounds<'a>(&'a self, entry: Entry<'a>) -> (Vec<Entry<'a>>, Vec<&'a Name>) {
-        let mut found =
-            Vec::from_iter(self.model_entry().filter(|_| entry.component == Component::Assumption));
-        let mut missing = Vec::new();
-        for citation in entry.what.citations() {
-            let is_other = |component: &&Component| {
-                (**component, citation.name) != (entry.component, entry.what.id())
-            };
-            let (among, before) = (citation.among.iter().filter(is_other), found.len());
-            found.extend(among.filter_map(|component| self.find(*component, citation.name)));
-            missing.extend((citation.must_exist && found.len() == before).then_some(citation.name));
+    /// Looks up everything that `item` cites. An assumption always relies on the model.
+    pub(super) fn cited_by<'a>(&'a self, item: ItemRef<'a>) -> CitedItems<'a> {
+        let mut cited = CitedItems { found: Vec::new(), missing: Vec::new() };
+        if item.component == Component::Assumption {
+            cited.found.extend(self.model_ref());
         }
-        (found, missing)
+        for citation in item.what.citations() {
+            let found_before = cited.found.len();
+            for &component in citation.among {
+                // The finding `x` may cite the evidence `x`, and that is not a citation of itself.
+                let is_itself = component == item.component && citation.name == item.what.id();
+                if !is_itself {
+                    cited.found.extend(self.find(component, citation.name));
+                }
+            }
+            if citation.must_exist && cited.found.len() == found_before {
+                cited.missing.push(citation.name);
+            }
+        }
+        cited
     }
 
-    /// What of it an agent has reported and no person has confirmed.
+    /// Returns the parts of the state in which an agent has reported something that no person has
+    /// confirmed.
     pub fn unreviewed(&self) -> Vec<Review> {
-        let facts = self.entries().find_map(|entry| entry.standing.unreviewed);
+        let facts = self.entries().find_map(|item| item.standing.unreviewed);
         [
             (Review::Goal, self.goal.standing.unreviewed),
             (Review::Progress, self.progress.standing.unreviewed),
@@ -196,10 +232,11 @@ impl State {
         .collect()
     }
 
-    /// The files whose digests it holds.
+    /// Returns the path of each file whose digest is recorded, as a dependency or as an observed
+    /// file.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
         let dependencies =
-            self.external_dependencies.current().filter_map(|it| it.what.path.as_ref());
+            self.external_dependencies.current().filter_map(|item| item.what.path.as_ref());
         dependencies.chain(self.files.current().map(|file| &file.what.path))
     }
 }

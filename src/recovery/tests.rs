@@ -1,10 +1,10 @@
-//! The fold and the spread of staleness, against simple models, on seeded random histories.
+//! Tests the fold and the spread of staleness against simple models, on seeded random histories.
 
 use std::collections::BTreeSet;
 
 use super::facts::from_words;
 use super::state::State;
-use super::validation::{Sights, Today, Validity, World, validate};
+use super::validation::{FileStates, ValidationContext, Validity, World, validate};
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::RunId;
 use crate::model::report::Review;
@@ -28,20 +28,25 @@ fn event(sequence: u64, origin: Origin, fact: Fact) -> Event {
 
 fn fold(lines: impl IntoIterator<Item: AsRef<str>>) -> State {
     let mut state = State::default();
-    (1..)
-        .zip(lines)
-        .for_each(|(at, line)| state.apply(&event(at, Origin::Human, fact(line.as_ref()))));
+    for (sequence, line) in (1..).zip(lines) {
+        state.apply(&event(sequence, Origin::Human, fact(line.as_ref())));
+    }
     state
 }
 
-/// The names of the parts that have `status`.
-fn with(state: &State, env: &[(String, &str)], status: Validity) -> BTreeSet<String> {
+/// Validates `state` with the versions in `env`, and returns the ids of the items that have
+/// `status`.
+fn ids_with_validity(state: &State, env: &[(String, &str)], status: Validity) -> BTreeSet<String> {
     let env =
         env.iter().map(|(name, version)| (name.parse().unwrap(), (*version).into())).collect();
     let world = World { env, ..World::default() };
-    let today =
-        Today { world: &world, files: &Sights::new(), now: Timestamp(0), checks_model: true };
-    let checks = validate(state, &today).into_iter().filter(|check| check.status == status);
+    let context = ValidationContext {
+        world: &world,
+        files: &FileStates::new(),
+        now: Timestamp(0),
+        checks_model: true,
+    };
+    let checks = validate(state, &context).into_iter().filter(|check| check.status == status);
     checks.filter_map(|check| Some(check.component_id?.to_string())).collect()
 }
 
@@ -49,9 +54,11 @@ fn with(state: &State, env: &[(String, &str)], status: Validity) -> BTreeSet<Str
 fn a_state_that_was_stored_at_any_point_folds_on_to_the_same_bytes() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut whole, mut stored) = (State::default(), State::default());
+        let mut whole = State::default();
+        let mut stored = State::default();
         for sequence in 1..=60 {
-            let (a, b) = (random.u8(..3), random.u8(..3));
+            let a = random.u8(..3);
+            let b = random.u8(..3);
             let lines = [
                 format!("goal g{a}"),
                 format!("progress total={}", 50 + a),
@@ -81,7 +88,8 @@ fn a_state_that_was_stored_at_any_point_folds_on_to_the_same_bytes() {
                 fact,
             );
             whole.apply(&event);
-            // As it comes back from the log.
+            // The second state gets each event after a round trip through the log's JSON, and now and
+            // then makes such a trip itself, as at a checkpoint.
             stored.apply(&serde_json::from_slice(&serde_json::to_vec(&event).unwrap()).unwrap());
             if random.u8(..4) == 0 {
                 stored = serde_json::from_slice(&serde_json::to_vec(&stored).unwrap()).unwrap();
@@ -99,33 +107,37 @@ fn a_state_that_was_stored_at_any_point_folds_on_to_the_same_bytes() {
 fn exactly_what_rests_on_a_changed_dependency_is_stale_until_it_is_derived_again() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut lines: Vec<_> = (0..3).map(|it| format!("dependency d{it} version=1")).collect();
-        let (mut grounds, mut tainted, mut again) =
-            (Vec::new(), BTreeSet::from(["d0".to_owned()]), Vec::new());
+        let mut lines: Vec<_> = (0..3).map(|n| format!("dependency d{n} version=1")).collect();
+        let mut citable = Vec::new();
+        // The ids that rely on `d0`, at any depth, and the lines that recorded them.
+        let mut tainted = BTreeSet::from(["d0".to_owned()]);
+        let mut tainted_lines = Vec::new();
         for kind in ["evidence", "finding", "decision", "step"] {
             for number in 0..5 {
-                let (id, mut pick) =
-                    (format!("{kind}{number}"), || random.choice(&grounds).cloned().unwrap());
+                let id = format!("{kind}{number}");
+                let mut pick = || random.choice(&citable).cloned().unwrap();
                 let (field, cited) = match kind {
                     "evidence" => ("source", vec![format!("d{}", number % 3)]),
                     _ => ("evidence", vec![pick(), pick()]),
                 };
                 lines.push(format!("{kind} {id} {field}={}", cited.join(",")));
-                if cited.iter().any(|it| tainted.contains(it)) {
+                if cited.iter().any(|name| tainted.contains(name)) {
                     tainted.insert(id.clone());
-                    again.extend(lines.last().cloned());
+                    tainted_lines.extend(lines.last().cloned());
                 }
-                grounds.extend((kind != "step").then_some(id));
+                if kind != "step" {
+                    citable.push(id);
+                }
             }
         }
         tainted.remove("d0");
         let env: Vec<_> =
-            (0..3).map(|it| (format!("d{it}"), if it == 0 { "2" } else { "1" })).collect();
-        let stale = |lines: &[String]| with(&fold(lines), &env, Validity::Stale);
+            (0..3).map(|n| (format!("d{n}"), if n == 0 { "2" } else { "1" })).collect();
+        let stale = |lines: &[String]| ids_with_validity(&fold(lines), &env, Validity::Stale);
         assert_eq!(stale(&lines), tainted, "seed {seed}");
 
         lines.push("dependency d0 version=2".into());
-        for line in again {
+        for line in tainted_lines {
             assert_eq!(stale(&lines), tainted, "seed {seed}");
             tainted.remove(line.split(' ').nth(1).unwrap());
             lines.push(line);
@@ -138,9 +150,9 @@ fn exactly_what_rests_on_a_changed_dependency_is_stale_until_it_is_derived_again
 fn a_long_line_of_steps_needs_no_stack_and_a_circle_is_named() {
     let first = ["dependency d version=1".to_owned(), "step s0 evidence=d".into()];
     let state = fold(
-        first.into_iter().chain((1..20_000).map(|it| format!("step s{it} depends_on=s{}", it - 1))),
+        first.into_iter().chain((1..20_000).map(|n| format!("step s{n} depends_on=s{}", n - 1))),
     );
-    assert_eq!(with(&state, &[("d".into(), "2")], Validity::Stale).len(), 20_000);
+    assert_eq!(ids_with_validity(&state, &[("d".into(), "2")], Validity::Stale).len(), 20_000);
 
     let circle = fold([
         "finding a evidence=b",
@@ -148,13 +160,15 @@ fn a_long_line_of_steps_needs_no_stack_and_a_circle_is_named() {
         "evidence same",
         "finding same evidence=same",
     ]);
-    assert_eq!(Vec::from_iter(with(&circle, &[], Validity::Conflicted)), ["a", "b"]);
+    assert_eq!(Vec::from_iter(ids_with_validity(&circle, &[], Validity::Conflicted)), ["a", "b"]);
 }
 
 #[test]
 fn a_plan_that_is_sent_whole_is_fresh_in_any_order() {
     let plan = r#"plan units=[{"id":"c","depends_on":"b"},{"id":"b","depends_on":"a"},{"id":"a","evidence":"d"}]"#;
     let lines = ["dependency d version=1", plan, "dependency d version=2", plan];
-    let stale = |lines: &[&str]| with(&fold(lines), &[("d".into(), "2")], Validity::Stale).len();
+    let stale = |lines: &[&str]| {
+        ids_with_validity(&fold(lines), &[("d".into(), "2")], Validity::Stale).len()
+    };
     assert_eq!([stale(&lines[..3]), stale(&lines)], [3, 0]);
 }

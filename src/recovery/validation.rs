@@ -1,10 +1,14 @@
-//! Holds a state against today's world. What has broken makes all that rests on it stale.
+//! Compares a run's state with the world as it is now.
+//!
+//! A dependency, file, model or approval may no longer be as it was recorded. Whatever cites a
+//! changed item is then stale, and so is whatever cites that, to any depth.
+
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::item::Entry;
+use super::item::{ItemRef, ItemStatus};
 use super::state::State;
 use crate::model::action::Pinning;
 use crate::model::digest::Digest;
@@ -12,58 +16,76 @@ use crate::model::ids::Name;
 use crate::model::report::{Approval, ApprovalStatus, Component, Dependency};
 use crate::model::time::Timestamp;
 
-/// How things stand now, as whoever resumes says.
+/// What the caller of `resume` says about the world as it is now.
 #[derive(Clone, Debug, Default)]
 pub struct World {
-    /// A version or a checksum for each dependency.
+    /// The current version or checksum of each dependency, from `--env`.
     pub env: BTreeMap<Name, String>,
+    /// The model that will resume the work, from `--model`.
     pub model: Option<Name>,
+    /// The versions that the agent runs now, from `--pinning`.
     pub pinning: Option<Pinning>,
+    /// From `--tolerate-unknown`. A check that could not be made then does not block the run, and
+    /// an effect in doubt calls only for a wait.
     pub tolerates_unknown: bool,
 }
 
-/// A file as it is now.
+/// What was found when a file was read from disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sight {
+    /// The file exists, and its content has this digest.
     Has(Digest),
     Gone,
+    /// The file could not be read, for this reason.
     Unreadable(String),
 }
 
 impl Sight {
+    /// Whether the file has the content `digest`, where `None` means that it should not exist.
     pub fn shows(&self, digest: Option<Digest>) -> bool {
         *self == digest.map_or(Self::Gone, Self::Has)
     }
 }
 
-pub type Sights = HashMap<Name, Sight>;
+/// The files that were read from disk, by their recorded paths.
+pub type FileStates = HashMap<Name, Sight>;
 
+/// Whether something that a run recorded still holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Validity {
     Valid,
+    /// The item cites something that has changed, or the model has changed under its assumptions.
     Stale,
+    /// The item differs from the world, or contradicts itself.
     Conflicted,
+    /// The item could not be checked.
     Unknown,
+    /// What the item describes is gone or revoked.
     Invalid,
+    /// A person has yet to confirm the item.
     RequiresReview,
+    /// The item is an approval whose time has run out.
     Expired,
 }
 
+/// The result of checking the goal, the progress or one item.
 #[derive(Clone, Debug, Serialize)]
-pub struct Check {
+pub struct ValidityCheck {
     pub component: Component,
+    /// The item's id, or `None` for the goal and the progress.
     pub component_id: Option<Name>,
     pub status: Validity,
     pub detail: String,
-    /// Nothing is wrong with it but that nobody has confirmed it.
+    /// True if the only thing wrong is that no person has confirmed the item.
     #[serde(skip)]
     pub is_only_unreviewed: bool,
 }
 
-impl Check {
+impl ValidityCheck {
+    /// Returns a name such as `finding:f1` or `goal`.
     pub fn name(&self) -> String {
         match &self.component_id {
             Some(id) => format!("{}:{id}", self.component),
@@ -71,191 +93,253 @@ impl Check {
         }
     }
 
+    /// Whether this result keeps the run from resuming.
     pub fn blocks(&self, world: &World) -> bool {
         self.status != Validity::Valid
             && !(self.status == Validity::Unknown && world.tolerates_unknown)
     }
 }
 
-type Flaw = (Validity, String);
+/// What is wrong with one item.
+#[derive(Clone)]
+struct Invalidity {
+    status: Validity,
+    detail: String,
+}
 
-pub struct Today<'a> {
+impl Invalidity {
+    fn new(status: Validity, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into() }
+    }
+}
+
+/// Everything that a state is compared with.
+pub struct ValidationContext<'a> {
     pub world: &'a World,
-    pub files: &'a Sights,
+    pub files: &'a FileStates,
     pub now: Timestamp,
-    /// False for a descendant, whose model need not be the one that resumes.
+    /// False for a descendant of the run being resumed, which may use a different model.
     pub checks_model: bool,
 }
 
-pub fn validate(state: &State, today: &Today<'_>) -> Vec<Check> {
-    let (goal, progress) = (&state.goal, &state.progress);
-    let excess = progress.excess().map(|why| (Validity::Conflicted, why));
+/// Returns a check for the goal, the progress and each item. A retracted item is left out, unless
+/// its retraction has yet to be reviewed.
+pub fn validate(state: &State, context: &ValidationContext<'_>) -> Vec<ValidityCheck> {
+    let State { goal, progress, .. } = state;
+    let excess = progress.excess().map(|why| Invalidity::new(Validity::Conflicted, why));
+    let completed = format!("{} completed", progress.completed);
     let mut checks = vec![
-        check(
-            (Component::Goal, None),
-            None,
-            goal.standing.unreviewed,
-            format!("v{}", goal.version),
-        ),
-        check(
-            (Component::Progress, None),
-            excess,
-            progress.standing.unreviewed,
-            format!("{} completed", progress.completed),
-        ),
+        check(Component::Goal, None, None, &goal.standing, format!("v{}", goal.version)),
+        check(Component::Progress, None, excess, &progress.standing, completed),
     ];
-    let entries: Vec<_> = state.entries().collect();
-    for (entry, flaw) in entries.iter().zip(flaws(state, &entries, today)) {
-        let Entry { component, what, standing } = *entry;
-        if !standing.retracted || standing.unreviewed.is_some() {
-            let words = if standing.retracted { "retracted".into() } else { String::new() };
-            checks.push(check((component, Some(what.id())), flaw, standing.unreviewed, words));
+    let items: Vec<_> = state.entries().collect();
+    for (item, invalidity) in items.iter().zip(invalidities(state, &items, context)) {
+        let status = item.standing;
+        if !status.retracted || status.unreviewed.is_some() {
+            let note = if status.retracted { "retracted".into() } else { String::new() };
+            checks.push(check(item.component, Some(item.what.id()), invalidity, status, note));
         }
     }
-    if let (None, Some(model), true) = (&state.model, &today.world.model, today.checks_model) {
-        let flaw = (Validity::Unknown, "the run never recorded which model it used".into());
-        checks.push(check((Component::Model, Some(model)), Some(flaw), None, String::new()));
+    if context.checks_model
+        && state.model.is_none()
+        && let Some(model) = &context.world.model
+    {
+        checks.push(ValidityCheck {
+            component: Component::Model,
+            component_id: Some(model.clone()),
+            status: Validity::Unknown,
+            detail: "the run never recorded which model it used".into(),
+            is_only_unreviewed: false,
+        });
     }
     checks
 }
 
+/// Makes one check. An invalidity takes precedence over a missing review. `note` describes an item
+/// that has no invalidity.
 fn check(
-    (component, id): (Component, Option<&Name>),
-    flaw: Option<Flaw>,
-    unreviewed: Option<u64>,
-    words: String,
-) -> Check {
-    let is_only_unreviewed = flaw.is_none() && unreviewed.is_some();
-    let review = |at| {
-        let what = if words.is_empty() { words.clone() } else { format!("{words}, ") };
-        (Validity::RequiresReview, format!("{what}reported at event {at} and not confirmed"))
+    component: Component,
+    id: Option<&Name>,
+    invalidity: Option<Invalidity>,
+    item_status: &ItemStatus,
+    note: String,
+) -> ValidityCheck {
+    let is_only_unreviewed = invalidity.is_none() && item_status.unreviewed.is_some();
+    let (status, detail) = match (invalidity, item_status.unreviewed) {
+        (Some(Invalidity { status, detail }), _) => (status, detail),
+        (None, Some(sequence)) => {
+            let separator = if note.is_empty() { "" } else { ", " };
+            let detail = format!("{note}{separator}reported at event {sequence} and not confirmed");
+            (Validity::RequiresReview, detail)
+        }
+        (None, None) => (Validity::Valid, note),
     };
-    let (status, detail) = flaw.or(unreviewed.map(review)).unwrap_or((Validity::Valid, words));
-    Check { component, component_id: id.cloned(), status, detail, is_only_unreviewed }
+    ValidityCheck { component, component_id: id.cloned(), status, detail, is_only_unreviewed }
 }
 
-/// Visits each entry after all that it rests on, so staleness reaches any depth with no recursion.
-fn flaws(state: &State, entries: &[Entry<'_>], today: &Today<'_>) -> Vec<Option<Flaw>> {
-    let places: HashMap<_, _> = entries
+/// Returns what is wrong with each of `items`, if anything.
+///
+/// Items are visited in topological order (Kahn's algorithm), each after all that it cites. Staleness
+/// therefore reaches any depth without recursion, and an item that is never reached is in a cycle or
+/// relies on one.
+fn invalidities(
+    state: &State,
+    items: &[ItemRef<'_>],
+    context: &ValidationContext<'_>,
+) -> Vec<Option<Invalidity>> {
+    let index_of: HashMap<_, _> = items
         .iter()
         .enumerate()
-        .map(|(place, it)| ((it.component, it.what.id()), place))
+        .map(|(index, item)| ((item.component, item.what.id()), index))
         .collect();
-    let (mut flaws, mut waits_for) = (vec![None; entries.len()], vec![0_usize; entries.len()]);
-    let mut dependants = vec![Vec::new(); entries.len()];
-    for (place, entry) in entries.iter().enumerate().filter(|(_, it)| !it.standing.retracted) {
-        let (grounds, missing) = state.grounds(*entry);
-        let uncited = missing.first().map(|name| {
-            (Validity::Unknown, format!("it cites '{name}', which was never recorded"))
+    let mut found: Vec<Option<Invalidity>> = vec![None; items.len()];
+    let mut unvisited_inputs = vec![0_usize; items.len()];
+    let mut dependants = vec![Vec::new(); items.len()];
+    for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.standing.retracted) {
+        let cited = state.cited_by(*item);
+        found[index] = against_world(state, item, context).or_else(|| {
+            let detail = format!("it cites '{}', which was never recorded", cited.missing.first()?);
+            Some(Invalidity::new(Validity::Unknown, detail))
         });
-        flaws[place] = own_flaw(state, entry, today).or(uncited);
-        for ground in grounds.iter().filter_map(|it| places.get(&(it.component, it.what.id()))) {
-            dependants[*ground].push(place);
-            waits_for[place] += 1;
-        }
-    }
-    let mut ready: Vec<_> = (0..entries.len()).filter(|place| waits_for[*place] == 0).collect();
-    while let Some(place) = ready.pop() {
-        let (ground, status) = (entries[place], flaws[place].as_ref().map(|flaw: &Flaw| flaw.0));
-        for &dependant in &dependants[place] {
-            let why = match status {
-                _ if ground.standing.retracted => Some("was retracted".into()),
-                Some(broken @ (Validity::Stale | Validity::Conflicted | Validity::Invalid)) => {
-                    Some(format!("is {broken}"))
-                }
-                _ => (entries[dependant].standing.predates_change_of(ground.standing))
-                    .then(|| "has changed since".to_owned()),
-            };
-            if let Some(why) = why {
-                let detail =
-                    format!("it rests on {}:{}, which {why}", ground.component, ground.what.id());
-                flaws[dependant] = Some((Validity::Stale, detail));
+        for input in &cited.found {
+            if let Some(&input_index) = index_of.get(&(input.component, input.what.id())) {
+                dependants[input_index].push(index);
+                unvisited_inputs[index] += 1;
             }
-            waits_for[dependant] -= 1;
-            ready.extend((waits_for[dependant] == 0).then_some(dependant));
         }
     }
-    for (flaw, _) in flaws.iter_mut().zip(waits_for).filter(|(_, waits_for)| *waits_for > 0) {
-        *flaw =
-            Some((Validity::Conflicted, "it rests on citations that go round in a circle".into()));
+
+    let mut ready: Vec<_> =
+        (0..items.len()).filter(|index| unvisited_inputs[*index] == 0).collect();
+    while let Some(index) = ready.pop() {
+        let validity = found[index].as_ref().map(|invalidity| invalidity.status);
+        for &dependant in &dependants[index] {
+            if let Some(stale) = staleness(&items[dependant], &items[index], validity) {
+                found[dependant] = Some(stale);
+            }
+            unvisited_inputs[dependant] -= 1;
+            if unvisited_inputs[dependant] == 0 {
+                ready.push(dependant);
+            }
+        }
     }
-    flaws
+
+    for index in (0..items.len()).filter(|index| unvisited_inputs[*index] > 0) {
+        let detail = "it rests on citations that go round in a circle";
+        found[index] = Some(Invalidity::new(Validity::Conflicted, detail));
+    }
+    found
 }
 
-fn own_flaw(state: &State, entry: &Entry<'_>, today: &Today<'_>) -> Option<Flaw> {
-    let id = entry.what.id();
-    match entry.component {
-        Component::Dependency => dependency(state.external_dependencies.get(id)?, today),
+/// Returns why `input`, which `dependant` cites, makes `dependant` stale, if it does.
+fn staleness(
+    dependant: &ItemRef<'_>,
+    input: &ItemRef<'_>,
+    input_validity: Option<Validity>,
+) -> Option<Invalidity> {
+    let why = match input_validity {
+        _ if input.standing.retracted => "was retracted".into(),
+        Some(broken @ (Validity::Stale | Validity::Conflicted | Validity::Invalid)) => {
+            format!("is {broken}")
+        }
+        _ if dependant.standing.predates_change_of(input.standing) => "has changed since".into(),
+        _ => return None,
+    };
+    let detail = format!("it rests on {}:{}, which {why}", input.component, input.what.id());
+    Some(Invalidity::new(Validity::Stale, detail))
+}
+
+/// Compares one item with the world, without regard to what it cites.
+fn against_world(
+    state: &State,
+    item: &ItemRef<'_>,
+    context: &ValidationContext<'_>,
+) -> Option<Invalidity> {
+    let id = item.what.id();
+    match item.component {
+        Component::Dependency => check_dependency(state.external_dependencies.get(id)?, context),
         Component::File => {
             let recorded = state.files.get(id)?.sha256.map(|digest| digest.to_string());
-            file(id, recorded.as_deref(), today)
+            check_file(id, recorded.as_deref(), context)
         }
-        Component::Approval => approval(state.approvals.get(id)?, today.now),
-        Component::Model if today.checks_model => {
-            let has_assumptions = state.model_assumptions.current().next().is_some();
-            match &today.world.model {
-                Some(model) if model != id => Some((
-                    if has_assumptions { Validity::Stale } else { Validity::RequiresReview },
-                    format!("the work was done by '{id}', and '{model}' is to go on with it"),
-                )),
-                None if has_assumptions => Some((
-                    Validity::Unknown,
-                    "the run assumes this model; say which resumes it with --model".into(),
-                )),
-                _ => None,
-            }
-        }
+        Component::Approval => check_approval(state.approvals.get(id)?, context.now),
+        Component::Model if context.checks_model => check_model(id, state, context.world),
         _ => None,
     }
 }
 
-fn file(path: &Name, recorded: Option<&str>, today: &Today<'_>) -> Option<Flaw> {
-    match (today.files.get(path), recorded) {
-        (Some(Sight::Has(digest)), Some(recorded)) if digest.to_string() == recorded => None,
-        (Some(Sight::Gone), None) => None,
-        (Some(Sight::Has(_)), _) => Some((Validity::Conflicted, format!("{path} has changed"))),
-        (Some(Sight::Gone), Some(_)) => Some((Validity::Invalid, format!("{path} is gone"))),
-        (Some(Sight::Unreadable(why)), _) => {
-            Some((Validity::Unknown, format!("{path} cannot be read: {why}")))
-        }
-        (None, _) => Some((Validity::Unknown, format!("{path} was not looked at"))),
+fn check_model(recorded: &Name, state: &State, world: &World) -> Option<Invalidity> {
+    let has_assumptions = state.model_assumptions.current().next().is_some();
+    match &world.model {
+        Some(model) if model != recorded => Some(Invalidity::new(
+            if has_assumptions { Validity::Stale } else { Validity::RequiresReview },
+            format!("the work was done by '{recorded}', and '{model}' is to go on with it"),
+        )),
+        None if has_assumptions => Some(Invalidity::new(
+            Validity::Unknown,
+            "the run assumes this model; say which resumes it with --model",
+        )),
+        _ => None,
     }
 }
 
-fn dependency(declared: &Dependency, today: &Today<'_>) -> Option<Flaw> {
+/// `recorded` is the file's digest in hex, or `None` if the file did not exist.
+fn check_file(
+    path: &Name,
+    recorded: Option<&str>,
+    context: &ValidationContext<'_>,
+) -> Option<Invalidity> {
+    let (status, detail) = match (context.files.get(path), recorded) {
+        (Some(Sight::Has(digest)), Some(recorded)) if digest.to_string() == recorded => {
+            return None;
+        }
+        (Some(Sight::Gone), None) => return None,
+        (Some(Sight::Has(_)), _) => (Validity::Conflicted, format!("{path} has changed")),
+        (Some(Sight::Gone), Some(_)) => (Validity::Invalid, format!("{path} is gone")),
+        (Some(Sight::Unreadable(why)), _) => {
+            (Validity::Unknown, format!("{path} cannot be read: {why}"))
+        }
+        (None, _) => (Validity::Unknown, format!("{path} was not looked at")),
+    };
+    Some(Invalidity { status, detail })
+}
+
+/// Compares a dependency with its file if it has one, and otherwise with what `--env` gives for it.
+fn check_dependency(declared: &Dependency, context: &ValidationContext<'_>) -> Option<Invalidity> {
     let Dependency { resource, version, checksum, path, .. } = declared;
     if let Some(path) = path {
-        return file(path, checksum.as_deref(), today);
+        return check_file(path, checksum.as_deref(), context);
     }
+    let env = &context.world.env;
     let recorded = version.as_ref().or(checksum.as_ref());
-    match (today.world.env.get(resource), recorded) {
-        (Some(now), _) if [version, checksum].iter().any(|it| it.as_ref() == Some(now)) => None,
-        (Some(now), Some(was)) => {
-            Some((Validity::Conflicted, format!("it was {was} and is now {now}")))
+    let (status, detail) = match (env.get(resource), recorded) {
+        (Some(now), _) if [version.as_ref(), checksum.as_ref()].contains(&Some(now)) => {
+            return None;
         }
-        (Some(_), None) => Some((Validity::Unknown, "it was declared with no version".into())),
-        (None, _) if today.world.env.is_empty() => Some((
-            Validity::Unknown,
-            format!("give its version today, with --env {resource}=VERSION"),
-        )),
-        (None, _) => {
-            Some((Validity::Invalid, "it is not among the versions that --env gives".into()))
+        (Some(now), Some(was)) => (Validity::Conflicted, format!("it was {was} and is now {now}")),
+        (Some(_), None) => (Validity::Unknown, "it was declared with no version".into()),
+        (None, _) if env.is_empty() => {
+            (Validity::Unknown, format!("give its version today, with --env {resource}=VERSION"))
         }
-    }
+        (None, _) => (Validity::Invalid, "it is not among the versions that --env gives".into()),
+    };
+    Some(Invalidity { status, detail })
 }
 
-fn approval(approval: &Approval, now: Timestamp) -> Option<Flaw> {
-    match (approval.status, approval.expires_at) {
-        (ApprovalStatus::Revoked, _) => Some((Validity::Invalid, "it was revoked".into())),
+fn check_approval(approval: &Approval, now: Timestamp) -> Option<Invalidity> {
+    let (status, detail) = match (approval.status, approval.expires_at) {
+        (ApprovalStatus::Revoked, _) => (Validity::Invalid, "it was revoked".into()),
         (ApprovalStatus::Pending, _) => {
-            Some((Validity::RequiresReview, "it has not been granted".into()))
+            (Validity::RequiresReview, "it has not been granted".into())
         }
-        (_, Some(end)) if end <= now => Some((Validity::Expired, format!("it ran out at {end}"))),
-        _ => None,
-    }
+        (_, Some(end)) if end <= now => (Validity::Expired, format!("it ran out at {end}")),
+        _ => return None,
+    };
+    Some(Invalidity { status, detail })
 }
 
-/// It informs, and changes no mode.
+/// Describes how the versions that the agent runs now differ from the `recorded` ones. This is only
+/// for information, and does not affect the mode.
 pub fn pinning_drift(recorded: &Pinning, world: &World) -> Vec<String> {
     let Some(given) = world.pinning.as_ref().filter(|_| !recorded.is_empty()) else {
         return Vec::new();
