@@ -10,8 +10,8 @@ use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
 use crate::upstream::Upstreams;
 
-/// One version of the config, ready for use. A reload builds a new `Setup`, and a request keeps
-/// the one that it began with, so no request is judged by a mix of two versions.
+/// A version of the config, ready for use. A reload builds a new `Setup`, and a request keeps the
+/// one that it began with, so no request is judged by a mix of two versions.
 pub struct Setup {
     pub policy: Arc<Policy>,
     pub upstreams: Arc<Upstreams>,

@@ -29,7 +29,7 @@ impl Shell {
             (Self::Sh, Some(value)) => format!("export {name}={};", shell_word(value)),
             (Self::Sh, None) => format!("unset {name};"),
             (Self::Fish, Some(value)) => format!("set -gx {name} {};", fish_word(value)),
-            // In fish, erasing an unset variable fails, and would fail the whole script if it came last.
+            // In fish, erasing an unset variable fails, which would become the script's status.
             (Self::Fish, None) => format!("set -e -g {name}; or true;"),
             (Self::Pwsh, Some(value)) => format!("$env:{name} = {};", powershell_word(value)),
             (Self::Pwsh, None) => format!("$env:{name} = $null;"),

@@ -1,4 +1,4 @@
-//! One connection to an upstream, in HTTP/1.1 or HTTP/2.
+//! A connection to an upstream, in HTTP/1.1 or HTTP/2.
 //!
 //! A connection carries one request at a time, even in HTTP/2. A request's deadline is enforced on
 //! the whole socket, and one client's slow stream must not delay another client's.

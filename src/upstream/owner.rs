@@ -1,6 +1,8 @@
+//! Keeps clients from sharing an upstream connection on which one of them has logged in.
+//!
 //! NTLM and Negotiate log in a connection, not a request: the server treats whatever comes later on
-//! that connection as the same user's. So a connection that has carried such a login is lent only to
-//! the client that logged in.
+//! that connection as the same user's. So the pool lends a connection that has carried such a login
+//! only to the client that logged in.
 
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering};

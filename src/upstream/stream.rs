@@ -1,4 +1,4 @@
-//! One type for a connection of any kind, and a way to put back bytes that were read from it.
+//! Defines a type for any kind of connection, and a way to put back bytes that were read from it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

@@ -59,7 +59,7 @@ impl ClientConnection {
     }
 
     /// Whether this client means the gateway itself by the given host and port. The gateway answers
-    /// to [`API_HOST`], and on its own port to `localhost` and to the address that the client dialled.
+    /// to [`API_HOST`], and on its own port to `localhost` and to the address that was dialled.
     pub fn means_gateway(&self, Endpoint { host, port }: &Endpoint) -> bool {
         if host.is_named(API_HOST) {
             return true;

@@ -15,7 +15,7 @@ use crate::model::refusal::Refusal;
 use crate::policy::rules::matching::RequestHead;
 use crate::upstream::BufferedBody;
 
-/// One request's body, its log record, and the context that it is handled in. `pipeline`, `allowed`
+/// A request's body, its log record, and the context in which it is handled. `pipeline`, `allowed`
 /// and `unmatched` each add their steps as methods.
 pub struct Exchange<'a> {
     pub gateway: &'a Arc<Gateway>,

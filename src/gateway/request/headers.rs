@@ -81,7 +81,7 @@ impl NextHop {
         Self { accepts_trailers, is_in_tunnel }
     }
 
-    /// Sets the URL, the HTTP version and the framing headers with which the request goes to `origin`.
+    /// Sets the URL, the HTTP version and the framing headers for sending the request to `origin`.
     ///
     /// An HTTP/2 request stays HTTP/2 over TLS, inside a tunnel, or if it is gRPC. Otherwise the
     /// client chose HTTP/2 only for the proxy, and the upstream may not speak it.

@@ -30,7 +30,7 @@ pub struct Counts {
     pub refusals: Vec<Reason>,
 }
 
-/// One reason for refusal, and how many requests were refused for it.
+/// A reason for refusal, and how many requests were refused for it.
 #[derive(Clone, Serialize)]
 pub struct Reason {
     pub code: Code,

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 const MAX_MESSAGE_BYTES: u32 = 64 * 1024 * 1024;
 
-/// One end of the channel. All its operations block.
+/// An end of the channel. All its operations block.
 pub struct Channel(UnixStream);
 
 impl Channel {
@@ -40,8 +40,8 @@ impl Channel {
         drop(self.0.shutdown(std::net::Shutdown::Both));
     }
 
-    /// Sends a message as three parts: one byte to which the descriptor is attached, the length of the
-    /// JSON, and the JSON.
+    /// Sends a message in three parts: a byte to which the descriptor is attached, the length of
+    /// the JSON, and the JSON.
     pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let json = serde_json::to_vec(message)?;
         let length = u32::try_from(json.len()).map_err(io::Error::other)?;

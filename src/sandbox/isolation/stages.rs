@@ -75,9 +75,9 @@ fn run_outer_stage(command: &[OsString]) -> Result<u8, Mistake> {
     forwarded_signals().thread_block().map_err(cannot("block signals"))?;
     hardening::close_inherited_descriptors().map_err(cannot("close descriptors"))?;
     enter_user_namespace(0, 0).map_err(cannot("make a user namespace"))?;
-    // Only one more user namespace may be created, which is the one that init moves into. With a
-    // namespace of its own the command could change mounts, and then rename the gateway's home, which
-    // is protected only by being a mount point. This setting does not affect the system outside.
+    // Only one more user namespace may be created, which is the one that init moves into. In
+    // another, the command could arrange its mounts so that the gateway's home is not a mount
+    // point, and then rename the home. This setting does not affect the system outside.
     std::fs::write("/proc/sys/user/max_user_namespaces", "1")
         .map_err(cannot("limit namespaces"))?;
     let others = CloneFlags::CLONE_NEWNET
