@@ -22,7 +22,7 @@ use crate::store::{Store, blocking};
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// A new setup that has not yet been checked against the ledger.
-struct Candidate {
+struct PendingSetup {
     setup: Setup,
     warnings: Vec<String>,
 }
@@ -81,15 +81,15 @@ impl Loader {
         // Reading files blocks, so a copy of the loader does it on another thread.
         let mut loader = self.clone();
         let shared_store = store.clone();
-        let (watched, candidate) = blocking::run(move || {
-            let candidate = loader.read_candidate(&shared_store, &current);
-            (loader.watched, candidate)
+        let (watched, pending) = blocking::run(move || {
+            let pending = loader.read_pending(&shared_store, &current);
+            (loader.watched, pending)
         })
         .await?;
         // Even a config that failed may name a new file, whose appearance would mend it.
         self.watched = watched;
 
-        let Candidate { setup, mut warnings } = candidate?;
+        let PendingSetup { setup, mut warnings } = pending?;
         warnings.extend(adopt_policy(&setup.policy, store).await?);
         for warning in &warnings {
             tracing::warn!(warning, "the config has a warning");
@@ -98,11 +98,11 @@ impl Loader {
     }
 
     /// Reads the config again, and refuses the changes that are unsafe in a running gateway.
-    fn read_candidate(
+    fn read_pending(
         &mut self,
         store: &Arc<Store>,
         current: &Policy,
-    ) -> Result<Candidate, AppError> {
+    ) -> Result<PendingSetup, AppError> {
         let mut loaded = self.read()?;
         let mut warnings = std::mem::take(&mut loaded.config.warnings);
         let policy = &loaded.config.policy;
@@ -117,6 +117,6 @@ impl Loader {
                 .push("limits.store_queue and limits.store_wait change only on a restart".into());
         }
         let setup = self.build_setup(loaded, store)?;
-        Ok(Candidate { setup, warnings })
+        Ok(PendingSetup { setup, warnings })
     }
 }

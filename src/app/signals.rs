@@ -1,4 +1,4 @@
-//! The signals that stop the gateway, and the one that reloads its config.
+//! Catches the signals that stop a server, and SIGHUP, which reloads a gateway's config.
 
 pub use system::{Hangups, StopSignals};
 

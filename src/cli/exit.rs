@@ -13,7 +13,7 @@ use crate::ledger::StoreError;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::ops::operator::tenants::TenantError;
-use crate::ops::recovery;
+use crate::ops::recovery::RunError;
 use crate::policy::access::binding::ExposedServer;
 use crate::store::transfer::TransferError;
 use crate::store::{AccessError, OpenError};
@@ -170,15 +170,15 @@ impl From<TransferError> for CliError {
     }
 }
 
-impl From<recovery::Error> for CliError {
-    fn from(error: recovery::Error) -> Self {
+impl From<RunError> for CliError {
+    fn from(error: RunError) -> Self {
         match error {
-            recovery::Error::NoSuchRun(run) => Self::no_such_run(&run),
-            recovery::Error::Mistaken(message) => Self::usage(message),
-            recovery::Error::Refused(message) => Self::error(message),
-            recovery::Error::InDoubt(message) => Self::new(Exit::NeedsPerson, message),
-            recovery::Error::InFlight(message) => Self::new(Exit::Wait, message),
-            recovery::Error::Store(error) => error.into(),
+            RunError::NoSuchRun(run) => Self::no_such_run(&run),
+            RunError::Mistaken(message) => Self::usage(message),
+            RunError::Refused(message) => Self::error(message),
+            RunError::InDoubt(message) => Self::new(Exit::NeedsPerson, message),
+            RunError::InFlight(message) => Self::new(Exit::Wait, message),
+            RunError::Store(error) => error.into(),
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct ClaimArgs {
     /// The run to record this in [env: CONTINUUM_RUN] [default: the newest open run, or `default`]
     #[arg(long, value_name = "RUN")]
     pub run_id: Option<RunId>,
-    /// The tenant to claim for. On a local ledger it acts as `gateway --tenant` does; through CONTINUUM_URL it is only stated, and the gateway checks it [default: the config's or the run's]
+    /// The tenant to claim for. On a local ledger it acts as `gateway --tenant` does; through CONTINUUM_URL it is only stated to the gateway, which decides the tenant [default: the config's or the run's]
     #[arg(long)]
     pub tenant: Option<Tenant>,
     /// A single-use grant that this claim uses up
@@ -86,6 +86,7 @@ pub struct ResolveArgs {
     pub force: bool,
 }
 
+// The verdict of `resolve`. Exactly one of the three is given.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct VerdictFlags {

@@ -1,7 +1,8 @@
 //! The command line, as typed values.
 //!
 //! In this folder, the doc comment on a field or a variant is its text in `--help`. The top-level
-//! help shows only the first sentence of each command's comment.
+//! help shows only the first sentence of each command's comment. The structs themselves have plain
+//! comments or none, since clap would take a doc comment there for a command's description.
 
 pub mod audit;
 mod gateway;
@@ -35,6 +36,7 @@ pub struct Cli {
     pub command: CliCommand,
 }
 
+// The flags that every command takes.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct GlobalArgs {

@@ -62,6 +62,7 @@ pub struct HaltArgs {
     pub reason: Option<String>,
 }
 
+// The agent or run to freeze, thaw or revoke. Exactly one of the three is given.
 #[derive(Args)]
 #[group(id = "whom", required = true, multiple = false)]
 pub struct HaltTargetArgs {

@@ -70,6 +70,7 @@ pub struct RecordArgs {
     pub origin: Origin,
 }
 
+// The current versions of what a run depends on.
 #[derive(Args)]
 pub struct VersionArgs {
     /// A dependency's current version or checksum. Repeat the flag for each dependency
@@ -93,6 +94,7 @@ pub struct WorldArgs {
     pub verify: bool,
 }
 
+// The arguments of every command that judges a named run.
 #[derive(Args)]
 pub struct AssessArgs {
     pub run: RunId,

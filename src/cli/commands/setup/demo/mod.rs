@@ -35,6 +35,7 @@ pub fn run(out: &mut Output) -> CliResult {
         .map_err(|_| CliError::error("the demo did not finish in two minutes"))?
 }
 
+/// The parts of a running demo: the payment API, the home of its processes, and its output.
 struct Demo<'a> {
     api: Arc<PaymentApi>,
     home: ScratchHome,
@@ -102,6 +103,7 @@ impl Demo<'_> {
         Ok(agent)
     }
 
+    /// Starts a new agent for the same order, and says what answer it gets.
     async fn retry(
         &mut self,
         order: u32,
@@ -170,6 +172,7 @@ impl Demo<'_> {
         Ok(charges.len())
     }
 
+    /// Prints one thing that `who` does.
     fn step(&mut self, who: &str, what: impl std::fmt::Display) -> Result<(), CliError> {
         self.narrate(format!("   {who:9}{what}"))
     }

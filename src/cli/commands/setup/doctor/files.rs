@@ -17,7 +17,7 @@ use crate::trust;
 /// A CA that expires within this time gets a warning.
 const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// Runs the checks of this file. Returns the CA, if it can be used.
+/// Runs all the checks of the home. Returns the CA, if it can be used.
 pub fn check(home: &Home, report: &mut DoctorReport) -> Option<CertificateAuthority> {
     let config = check_config(home, report);
     check_store(home, config.as_ref(), report);
