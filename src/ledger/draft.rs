@@ -39,7 +39,8 @@ impl Draft {
 
 /// Gives consecutive version numbers to the events that one command adds to one action.
 ///
-/// An action's events can be in the chains of several runs, so only their versions put them in order.
+/// An action's events can be in the chains of several runs, so only their versions put them in
+/// order.
 pub struct Steps {
     action_id: ActionId,
     version: u64,

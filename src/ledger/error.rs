@@ -12,8 +12,8 @@ pub enum StoreError {
     /// The store cannot be used at the moment. A later attempt may succeed.
     #[error("{0}")]
     Unavailable(String),
-    /// The store cannot be used at the moment because of another error, such as a failed system call.
-    /// Treat it like [`Self::Unavailable`]. `message` already includes the text of `source`.
+    /// The store cannot be used at the moment because of another error, such as a failed system
+    /// call. Treat it like [`Self::Unavailable`]. `message` already includes the text of `source`.
     #[error("{message}")]
     Failed { message: String, source: Arc<dyn Error + Send + Sync> },
     #[error("the store is full: {0}; free some space")]

@@ -14,8 +14,9 @@ use crate::model::run::Run;
 
 /// The current rows, including the changes of earlier commands in the same commit.
 ///
-/// Every read names the rows that it wants, so that PostgreSQL can lock exactly those. A new kind of
-/// row needs no method here: define it in [`rows`](super::rows) and read it with `view.get::<R>(key)`.
+/// Every read names the rows that it wants, so that PostgreSQL can lock exactly those. A new kind
+/// of row needs no method here: define it in [`rows`](super::rows) and read it with
+/// `view.get::<R>(key)`.
 pub trait View {
     /// Returns the ledger's secret salt, which is mixed into digests of sensitive values.
     fn salt(&self) -> &Salt;
@@ -53,8 +54,8 @@ pub trait View {
     /// The store's side of `get`: finds one row by its stored name.
     fn erased_row(&self, format: RowFormat, name: &str) -> StoreResult<Option<RowValue>>;
 
-    /// The store's side of `list_group`: returns the memos whose names begin with `group`, each with
-    /// its name, in any order.
+    /// The store's side of `list_group`: returns the memos whose names begin with `group`, each
+    /// with its name, in any order.
     fn erased_group(&self, format: RowFormat, group: &str) -> StoreResult<Vec<(String, RowValue)>>;
 
     fn action_type(&self, action_type: &ActionType) -> StoreResult<Option<TypeRecord>> {
@@ -71,7 +72,8 @@ pub trait View {
         get::<AuthorityRow>(self, id)
     }
 
-    /// Returns the approval with exactly this id, unless a newer one for the same request has replaced it.
+    /// Returns the approval with exactly this id, unless a newer one for the same request has
+    /// replaced it.
     fn approval(&self, id: ApprovalId) -> StoreResult<Option<Approval>> {
         Ok(get::<ApprovalRow>(self, &id)?.filter(|approval| approval.asked.approval_id == id))
     }
@@ -84,10 +86,11 @@ impl dyn View + '_ {
     }
 
     /// For a kind whose key is a pair, returns the rows whose key starts with `group`, in the order
-    /// of the key's second part. For example, with the key `(RunId, u64)`, it returns one run's rows.
+    /// of the key's second part. For example, with the key `(RunId, u64)`, it returns one run's
+    /// rows.
     ///
     /// Only a snapshot can list all rows of a kind, because no lock covers a whole kind.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no kind of row has a pair as its key yet"))]
+    #[allow(dead_code, reason = "no kind of row has a pair as its key yet")]
     pub fn list_group<R, G, M>(&self, group: &G) -> StoreResult<Vec<R::Value>>
     where
         R: Row<Key = (G, M)>,

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::FileLedger;
-use super::job::Writer;
 use super::meta::{Meta, MoveState};
 use super::postgres::{Address, PostgresLedger};
 use super::presence::{Lease, Presence};
 use super::progress::Progress;
+use super::queue::Writer;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::ids::GatewayId;
 
+/// The operations that differ between redb and PostgreSQL.
 pub(super) trait Backend: Send + Sync {
     fn snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>>;
 
@@ -29,11 +30,12 @@ pub(super) trait Backend: Send + Sync {
         self.snapshot()
     }
 
-    /// A command's sender waits for `wait` at most.
+    /// Starts the writer. `wait` is the longest that a caller waits for a command.
     fn writer(self: Arc<Self>, wait: Duration) -> StoreResult<Box<dyn Writer>>;
 
-    /// Tells other machines that the gateway lives, until the result is dropped.
-    fn enlist(
+    /// Tells other machines that the gateway is alive, until the returned guard is dropped. A
+    /// backend that only one machine can use returns `None`.
+    fn register_gateway(
         self: Arc<Self>,
         _gateway: GatewayId,
         _address: Option<SocketAddr>,
@@ -41,11 +43,12 @@ pub(super) trait Backend: Send + Sync {
         Ok(None)
     }
 
-    /// Replaces `old` by `new` while no commit is under way, unless the store no longer has `old`
-    /// and exactly `events` events.
-    fn amend(&self, old: &Meta, events: u64, new: &Meta) -> StoreResult<bool>;
+    /// Replaces the metadata `old` by `new` while no commit is under way. Returns false, and
+    /// changes nothing, unless the store still has `old` and exactly `events` events.
+    fn replace_meta(&self, old: &Meta, events: u64, new: &Meta) -> StoreResult<bool>;
 
-    /// Replaces all that the store holds by a copy of `source`, in one commit, unless it no longer has `meta`.
+    /// Replaces everything in the store by a copy of `source`, in one commit. Returns false, and
+    /// changes nothing, if the store's metadata is no longer `meta`.
     fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool>;
 
     /// Closes the ledger to every writer, as far as this process is able to.
@@ -61,16 +64,17 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
-    /// A gateway says here whether it has found its ledger replaced. While it says so, no other
-    /// process writes to what has taken the ledger's place, if the backend can warn them.
+    /// Records whether this gateway has found its ledger replaced. While that is so, other
+    /// processes refuse to write to the replacement, if the backend has a way to warn them.
     fn set_replaced(&self, _is_replaced: bool) {}
 
-    /// A setting of the backend's that weakens the promises.
+    /// Describes a setting of the backend that weakens the guarantees, such as `fsync = off`.
     fn warning(&self) -> Option<&'static str> {
         None
     }
 }
 
+/// Where a ledger is kept.
 #[derive(Clone)]
 pub enum Location {
     File(PathBuf),
@@ -85,7 +89,8 @@ impl Location {
         }
     }
 
-    /// The ledger's gateways on this machine. Those of a database are listed in their `home`.
+    /// Returns the list of this machine's gateways that use the ledger. It is kept beside a ledger
+    /// file, or in `home` for a ledger in PostgreSQL.
     pub fn presence(&self, home: &Path) -> Presence {
         match self {
             Self::File(path) => Presence::beside(&path.canonicalize().unwrap_or(path.clone())),
@@ -94,7 +99,7 @@ impl Location {
     }
 }
 
-/// Never with a password.
+/// A location is never shown with its password.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -104,14 +109,16 @@ impl fmt::Display for Location {
     }
 }
 
+/// What a ledger is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
     Write,
-    /// Write, making the ledger if there is none.
+    /// Open for writing, and create the ledger if there is none.
     Create,
 }
 
+/// Why a ledger could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(
@@ -130,27 +137,33 @@ pub enum OpenError {
     Store(#[from] StoreError),
 }
 
+/// An opened ledger, on either backend. To write to it, wrap it in a [`Store`](super::Store).
 pub struct Database {
     pub(super) backend: Arc<dyn Backend>,
-    /// As it was when it was opened.
+    /// The metadata as it was when the ledger was opened.
     pub(super) meta: Meta,
-    /// Whether opening it made it.
+    /// Whether this process created the ledger by opening it.
     pub is_new: bool,
 }
 
 impl Database {
-    /// A ledger that was moved away or is damaged can still be read.
+    /// Opens a ledger. One that is damaged or was moved away can be opened only for reading, and
+    /// one that is still being moved here cannot be opened at all.
     pub fn open(location: &Location, access: Access) -> Result<Self, OpenError> {
-        let ledger = Self::open_in_any_standing(location, access)?;
-        match (ledger.meta.standing.objection(), &ledger.meta.standing, access) {
-            (None, ..) | (_, MoveState::MovedTo(_) | MoveState::Damaged(_), Access::Read) => {
-                Ok(ledger)
-            }
-            (Some(fault), ..) => Err(fault.into()),
+        let database = Self::open_in_any_state(location, access)?;
+        let state = &database.meta.standing;
+        let is_readable = matches!(state, MoveState::MovedTo(_) | MoveState::Damaged(_));
+        if access == Access::Read && is_readable {
+            return Ok(database);
+        }
+        match state.write_error() {
+            Some(error) => Err(error.into()),
+            None => Ok(database),
         }
     }
 
-    pub(super) fn open_in_any_standing(
+    /// Opens a ledger even if it is damaged or part of a move, for `migrate` and `repair`.
+    pub(super) fn open_in_any_state(
         location: &Location,
         access: Access,
     ) -> Result<Self, OpenError> {
@@ -160,17 +173,18 @@ impl Database {
         }
     }
 
-    /// Whether it has been moved away, and so stands still.
+    /// Whether a move, from here or to here, has closed the ledger, so that no new events can
+    /// appear.
     pub fn is_closed(&self) -> bool {
         matches!(self.meta.standing, MoveState::ArrivingFrom(_) | MoveState::MovedTo(_))
     }
 
-    /// What whoever opened it should be told.
+    /// Returns a warning for the user: why the ledger is closed, or else an unsafe backend setting.
     pub fn warning(&self) -> Option<String> {
         self.meta
             .standing
-            .objection()
-            .map(|fault| fault.to_string())
+            .write_error()
+            .map(|error| error.to_string())
             .or(self.backend.warning().map(Into::into))
     }
 
@@ -178,23 +192,25 @@ impl Database {
         self.backend.clone().snapshot()
     }
 
-    /// For paging by position across snapshots. Commits that run side by side can land out of order,
-    /// so this lists events and actions only up to where none can still appear behind them.
+    /// Takes a snapshot for a reader that pages through the log by position, with one snapshot
+    /// after another. Concurrent commits can land out of order, so this snapshot lists events and
+    /// actions only up to the position below which no more can appear.
     pub fn ordered_snapshot(&self) -> StoreResult<Box<Snapshot>> {
         self.backend.clone().ordered_snapshot()
     }
 
-    /// A snapshot that waits behind no other reader. Only the poll for halts may use it.
+    /// Takes a snapshot that waits behind no other reader. Only the poll for halts may use it.
     pub fn priority_snapshot(&self) -> StoreResult<Box<Snapshot>> {
         self.backend.clone().priority_snapshot()
     }
 
-    /// Lists a gateway as alive. `address` is where it listens, unless it is private.
+    /// Lists a new gateway as alive, until the lease is dropped. `address` is where the gateway
+    /// listens, or `None` if it is private.
     pub fn announce(&self, presence: &Presence, address: Option<SocketAddr>) -> StoreResult<Lease> {
         let mut lease = presence.announce(address).map_err(|error| {
-            StoreError::Unavailable(format!("{}: {error}", presence.directory().display()))
+            StoreError::caused_by(format!("{}: {error}", presence.directory().display()), error)
         })?;
-        lease.elsewhere = self.backend.clone().enlist(lease.id, address)?;
+        lease.registration = self.backend.clone().register_gateway(lease.id, address)?;
         Ok(lease)
     }
 }

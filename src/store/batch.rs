@@ -1,4 +1,4 @@
-//! One commit in the making, shared by both backends.
+//! Builds the contents of one commit, in the same way for both backends.
 //!
 //! A [`Batch`] seals events, applies them to rows, and shows the changed rows to the commands that
 //! follow. A backend only has to read stored rows for it and then store its [`Writes`].
@@ -50,8 +50,9 @@ impl<'a> Batch<'a> {
 
     /// Seals and applies a command's events, and adds its attachments.
     ///
-    /// Each event takes the next of `positions`. They must rise, and must start above the position of
-    /// every event that the draft depends on, so that applying the log in order gives the same rows.
+    /// Each event takes the next of `positions`. They must rise, and must start above the position
+    /// of every event that the draft depends on, so that applying the log in order gives the same
+    /// rows.
     pub fn append(
         &mut self,
         draft: Draft,
@@ -148,8 +149,8 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Corrects the result of a stored index for this batch. An action that the batch has changed is
-    /// in the result only if `is_match` accepts its new state.
+    /// Corrects the result of a stored index for this batch. An action that the batch has changed
+    /// is in the result only if `is_match` accepts its new state.
     fn overlay_index(
         &self,
         mut stored: Vec<ActionId>,
@@ -250,7 +251,8 @@ fn written_or<V: Clone>(
     written.map_or_else(stored, |row| Ok(Some(row.clone())))
 }
 
-/// Remembers the stored rows of one kind that have been read, and those that were found to be absent.
+/// Remembers the stored rows of one kind that have been read, and those that were found to be
+/// absent.
 struct ReadCache<K, V>(RefCell<HashMap<K, Option<V>>>);
 
 impl<K: Eq + Hash, V: Clone> ReadCache<K, V> {

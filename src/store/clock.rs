@@ -1,4 +1,5 @@
-//! This machine's wall clock. The ledger's own time comes from its backend, which may be elsewhere.
+//! This machine's wall clock. The ledger's own time comes from its backend, which may run on
+//! another machine.
 
 use crate::model::time::Timestamp;
 
@@ -6,18 +7,21 @@ pub fn now() -> Timestamp {
     Timestamp(jiff::Timestamp::now().as_millisecond())
 }
 
-/// The most by which the ledger's clock is ahead of this machine's, in milliseconds.
+/// An upper bound on how far the ledger's clock is ahead of this machine's, in milliseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ClockOffset(i64);
 
 impl ClockOffset {
-    /// The ledger's clock showed `there` at some moment after this machine's showed `here`.
+    /// Measures the offset, given that the ledger's clock showed `there` at some moment after this
+    /// machine's clock showed `here`.
     pub(super) fn between(here: Timestamp, there: Timestamp) -> Self {
-        // Each is rounded down.
+        // Both times are rounded down to a millisecond, so one is added to keep this an upper
+        // bound.
         Self(there.0.saturating_sub(here.0).saturating_add(1))
     }
 
-    /// A time on this machine's clock that comes no later than the ledger's `time`.
+    /// Converts a time on the ledger's clock to this machine's. The result may be early, but never
+    /// late.
     pub(super) fn locally(self, time: Timestamp) -> Timestamp {
         Timestamp(time.0.saturating_sub(self.0))
     }

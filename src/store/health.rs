@@ -7,18 +7,19 @@ use super::{AccessError, Store};
 use crate::ledger::StoreError;
 use crate::ledger::runs::journal::RecordNotes;
 
-/// Only a write shows that a database is full, and a gateway that is not ready gets no traffic.
-/// So a fault is forgotten after this long, and the next write finds out afresh.
-const MEMORY: Duration = Duration::from_secs(15);
+/// How long an error is remembered. Only a write shows that a database is full, and a gateway that
+/// is not ready gets no traffic and so makes no writes. Forgetting the error lets a write try
+/// again.
+const ERROR_LIFETIME: Duration = Duration::from_secs(15);
 
-/// The latest fault of the kinds that do not pass by themselves.
+/// The latest error that will not go away by itself: the ledger is damaged, replaced or full.
 #[derive(Default)]
-pub(super) struct RecentFault(Mutex<Option<(StoreError, Instant)>>);
+pub(super) struct RecentError(Mutex<Option<(StoreError, Instant)>>);
 
-impl RecentFault {
-    pub fn note(&self, fault: &StoreError) {
-        if fault.needs_operator() || matches!(fault, StoreError::Full(_)) {
-            *self.lock() = Some((fault.clone(), Instant::now()));
+impl RecentError {
+    pub fn note(&self, error: &StoreError) {
+        if error.needs_operator() || matches!(error, StoreError::Full(_)) {
+            *self.lock() = Some((error.clone(), Instant::now()));
         }
     }
 
@@ -32,7 +33,8 @@ impl RecentFault {
 }
 
 impl Store {
-    /// Writes nothing, but needs the store's lock as a dispatch would.
+    /// Fails if the store's write lock cannot be taken, as a dispatch would have to. It writes
+    /// nothing.
     pub async fn check_lock(&self) -> Result<(), AccessError> {
         self.run(RecordNotes(Vec::new())).await
     }
@@ -46,9 +48,9 @@ impl Store {
     /// Fails if the ledger is out of reach, damaged, replaced or full. This takes no lock, so the
     /// metrics still answer while another process holds up every commit.
     pub async fn check_usable(&self) -> Result<(), AccessError> {
-        self.consult(|ledger| {
-            ledger.snapshot()?.meta()?.check_writable(&ledger.meta.salt)?;
-            ledger.backend.check_room()
+        self.consult(|database| {
+            database.snapshot()?.meta()?.check_writable(&database.meta.salt)?;
+            database.backend.check_room()
         })
         .await?;
         match self.recent_fault() {
@@ -59,7 +61,7 @@ impl Store {
 
     /// Says whether the ledger was lately found damaged, replaced or full, without touching it.
     pub fn recent_fault(&self) -> Option<StoreError> {
-        let (fault, since) = self.recent_fault.lock().clone()?;
-        (since.elapsed() < MEMORY).then_some(fault)
+        let (error, since) = self.recent_error.lock().clone()?;
+        (since.elapsed() < ERROR_LIFETIME).then_some(error)
     }
 }

@@ -1,34 +1,40 @@
-//! What a store says of itself, apart from its log.
+//! A ledger's metadata: the few facts about it that are not in its log.
 
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::digest::{Digest, Parts, Salt};
 
+/// The metadata that every commit checks before it writes.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
-    /// It is also what tells one ledger, and its copies, from another.
+    /// The secret that is mixed into digests. It also identifies the ledger: a backup or a moved
+    /// ledger has the same salt, and any other ledger has a different one.
     pub salt: Salt,
     #[serde(flatten)]
     pub standing: MoveState,
-    /// Past this position the log skips none. `None` in a store that may skip one anywhere.
+    /// Above this position the log's positions are consecutive, so a gap means a lost event. It is
+    /// `None` in PostgreSQL, where a transaction that rolls back leaves a gap anywhere.
     pub gaps_until: Option<u64>,
 }
 
-/// Of the stores that a ledger has been moved between, at most one is open.
+/// Whether a ledger is open for writing, and if not, why. Of all the stores that a ledger has been
+/// moved between, at most one is open.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "standing", content = "other_store", rename_all = "snake_case")]
 pub enum MoveState {
     Open,
+    /// The ledger is being copied here from the named store.
     ArrivingFrom(String),
+    /// The ledger was moved to the named store.
     MovedTo(String),
     /// A process has found this damage, and `continuum repair` has not run since.
     Damaged(String),
 }
 
 impl MoveState {
-    /// Why nothing may be written.
-    pub fn objection(&self) -> Option<StoreError> {
+    /// Returns the error that a write gets in this state, or `None` if the ledger is open.
+    pub fn write_error(&self) -> Option<StoreError> {
         Some(match self {
             Self::Open => return None,
             Self::ArrivingFrom(source) => StoreError::Unavailable(format!(
@@ -42,12 +48,13 @@ impl MoveState {
     }
 }
 
-/// A [`Meta`] as a store keeps it. No event depends on the salt, so it needs a check of its own.
+/// A [`Meta`] as it is stored. No event's hash covers the salt, so the salt has a checksum of its
+/// own.
 #[derive(Serialize, Deserialize)]
 pub struct StoredMeta {
     #[serde(flatten)]
     meta: Meta,
-    /// Format 1 has none.
+    /// A ledger in format 1 has no checksum.
     salt_check: Option<Digest>,
 }
 
@@ -60,6 +67,7 @@ impl StoredMeta {
         self.salt_check.is_none_or(|check| check == salt_check(&self.meta.salt))
     }
 
+    /// Returns the metadata, which says that the ledger is damaged if the salt fails its checksum.
     pub fn into_meta(self) -> Meta {
         let damage = (!self.is_intact()).then(|| "its salt does not match its checksum".into());
         self.meta.with_damage(damage)
@@ -71,7 +79,8 @@ fn salt_check(salt: &Salt) -> Digest {
 }
 
 impl Meta {
-    /// A ledger that is closed for another reason stays closed for that reason.
+    /// Marks an open ledger as damaged if `damage` is given. A ledger that is already closed keeps
+    /// its earlier reason.
     pub fn with_damage(self, damage: Option<String>) -> Self {
         match damage {
             Some(why) if self.standing == MoveState::Open => {
@@ -82,13 +91,14 @@ impl Meta {
     }
 
     pub fn check_undamaged(&self) -> StoreResult<()> {
-        self.standing.objection().filter(StoreError::is_damage).map_or(Ok(()), Err)
+        self.standing.write_error().filter(StoreError::is_damage).map_or(Ok(()), Err)
     }
 
     /// Whether an event is missing between two that follow each other at these positions.
     pub fn lacks_events_between(&self, previous: u64, position: u64) -> bool {
         position != previous + 1 && self.gaps_until.is_some_and(|until| position > until)
     }
+    /// Returns the metadata of a new ledger, with a random salt.
     pub fn fresh() -> StoreResult<Self> {
         let salt = Salt(super::random_bytes()?);
         Ok(Self { salt, standing: MoveState::Open, gaps_until: Some(0) })
@@ -96,15 +106,16 @@ impl Meta {
 
     /// Fails unless this is still the ledger that was opened.
     pub fn check_same(&self, opened: &Salt) -> StoreResult<()> {
-        match self.salt == *opened {
-            true => Ok(()),
-            false => Err(StoreError::Replaced("another ledger has taken the store's place".into())),
+        if self.salt != *opened {
+            return Err(StoreError::Replaced("another ledger has taken the store's place".into()));
         }
+        Ok(())
     }
 
-    /// Every commit asks, under its locks.
+    /// Fails unless this is the ledger that was opened, and it is still open for writing. Every
+    /// commit checks this while it holds its locks.
     pub fn check_writable(&self, opened: &Salt) -> StoreResult<()> {
         self.check_same(opened)?;
-        self.standing.objection().map_or(Ok(()), Err)
+        self.standing.write_error().map_or(Ok(()), Err)
     }
 }

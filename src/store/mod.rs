@@ -1,4 +1,11 @@
-//! The ledger on redb or PostgreSQL. It runs commands and keeps their events; it holds no rule.
+//! Keeps the ledger in a redb file or in PostgreSQL. The rules are in [`crate::ledger`], not here.
+//!
+//! - [`Database`] is an opened ledger. It gives [`Snapshot`]s for reading.
+//! - [`Store`] adds a writer to a database. It queues commands, and commits those that wait
+//!   together in one transaction. Only [`Store::dispatch`] can create a [`Permit`].
+//! - `batch.rs` seals and applies events in the same way for both backends. A backend (`file/` or
+//!   `postgres/`) only reads rows and stores the result, as `tests/contract.rs` specifies.
+//! - `integrity/` finds and repairs damage, and [`transfer`] makes backups and moves a ledger.
 
 mod backend;
 mod batch;
@@ -8,11 +15,11 @@ mod copying;
 mod file;
 mod health;
 mod integrity;
-mod job;
 mod meta;
 mod postgres;
 mod presence;
 mod progress;
+mod queue;
 mod snapshot;
 pub mod transfer;
 mod undo;
@@ -23,13 +30,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use backend::{Access, Database, Location, OpenError};
-use health::RecentFault;
-use integrity::Checker;
+use health::RecentError;
+use integrity::BackgroundChecker;
 pub use integrity::{catch_panic, repair};
-use job::{Finished, Reply, Ticket, Writer};
 pub use postgres::Address;
 pub use presence::{Lease, Presence};
 pub use progress::Progress;
+use queue::{CommandResult, CommitTicket, ResultReceiver, Writer};
 pub use snapshot::{Listing, Snapshot};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -43,13 +50,15 @@ use crate::model::limits::Limits;
 use crate::model::time::Timestamp;
 
 const SETTLE_RETRY_PAUSE: Duration = Duration::from_millis(400);
-/// After this many, a settlement goes without a response that is larger than [`MAX_INSISTED_BYTES`].
+/// After this many failed commits, a settlement drops a response that is larger than
+/// [`MAX_RETRIED_RESPONSE_BYTES`], in case its size is what keeps the outcome from being written.
 const MAX_FAILED_WRITES: usize = 3;
-const MAX_INSISTED_BYTES: usize = 128 * 1024;
+const MAX_RETRIED_RESPONSE_BYTES: usize = 128 * 1024;
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(3600);
 /// A server starts after this long, even if the first check of a large ledger is still running.
 const MAX_FIRST_CHECK_WAIT: Duration = Duration::from_secs(2);
 
+/// Why a command or a read got no answer: the store failed, or it was too busy to try.
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
     #[error("too many commands are waiting for the store")]
@@ -62,7 +71,8 @@ pub enum AccessError {
     Store(#[from] StoreError),
 }
 
-/// Leave to send one request. Only a committed dispatch makes one, and sending uses it up.
+/// Permission to send one request. Only a committed dispatch creates one, so nothing is sent before
+/// it is on disk. Sending consumes the permit, so the request cannot be sent twice.
 #[derive(Debug)]
 pub struct Permit {
     attempt: Attempt,
@@ -74,35 +84,50 @@ impl Permit {
         &self.attempt
     }
 
-    /// The attempt's deadline on this machine's clock.
+    /// Returns the attempt's deadline, converted to this machine's clock.
     pub fn deadline(&self) -> Timestamp {
         self.deadline
     }
 }
 
+/// A [`Database`] with a writer, through which a process runs its commands.
 pub struct Store {
-    ledger: Arc<Database>,
+    database: Arc<Database>,
+    /// This is `None` only while the store is being dropped.
     writer: Option<Box<dyn Writer>>,
+    /// How many commands are waiting or being committed.
     queued: Arc<AtomicUsize>,
     /// How many commands are being undone. See `undo.rs`.
     undoing: watch::Sender<usize>,
-    recent_fault: RecentFault,
-    checker: OnceLock<Checker>,
+    recent_error: RecentError,
+    checker: OnceLock<BackgroundChecker>,
+    /// `limits.store_queue`: with this many commands queued, new ones are refused.
     max_queued: usize,
+    /// `limits.store_wait`: how long a caller waits for the store.
     wait: Duration,
 }
 
-/// Why a command's sender has no answer, and the answer that is still to come if it may be committing.
-type Unanswered<O> = (AccessError, Option<Reply<O>>);
+/// A command that got no answer in time.
+struct Unanswered<O> {
+    error: AccessError,
+    /// If the command may still be committing, its result will arrive here.
+    late_reply: Option<ResultReceiver<O>>,
+}
+
+impl<O> Unanswered<O> {
+    fn without_reply(error: AccessError) -> Self {
+        Self { error, late_reply: None }
+    }
+}
 
 impl Store {
-    pub fn new(ledger: Database, limits: &Limits) -> StoreResult<Self> {
+    pub fn new(database: Database, limits: &Limits) -> StoreResult<Self> {
         Ok(Self {
-            writer: Some(ledger.backend.clone().writer(limits.store_wait)?),
-            ledger: Arc::new(ledger),
+            writer: Some(database.backend.clone().writer(limits.store_wait)?),
+            database: Arc::new(database),
             queued: Arc::default(),
             undoing: watch::Sender::new(0),
-            recent_fault: RecentFault::default(),
+            recent_error: RecentError::default(),
             checker: OnceLock::new(),
             max_queued: limits.store_queue,
             wait: limits.store_wait,
@@ -110,12 +135,15 @@ impl Store {
     }
 
     pub fn ledger(&self) -> &Database {
-        &self.ledger
+        &self.database
     }
 
-    /// Returns once the command's events are durable. After an error they may or may not be.
+    /// Runs a command, and returns its outcome once its events are durable. After an error, the
+    /// events may or may not have been committed.
     pub async fn run<C: Command>(&self, command: C) -> Result<C::Outcome, AccessError> {
-        Ok(self.offer(command).await.map_err(|(error, _)| error)?.outcome()?.0)
+        let result = self.submit_and_wait(command).await.map_err(|unanswered| unanswered.error)?;
+        let (outcome, _) = result.outcome()?;
+        Ok(outcome)
     }
 
     /// Does the same as [`Self::run`], for callers on the blocking side of [`blocking`].
@@ -123,10 +151,12 @@ impl Store {
         blocking::wait(self.run(command))
     }
 
-    /// Checks the ledger in the background for as long as the store is open. The future that it
-    /// returns fails if the first round soon finds damage, and need not be awaited.
+    /// Starts checking the ledger in the background, for as long as the store is open.
+    ///
+    /// The returned future fails if the first round finds damage within [`MAX_FIRST_CHECK_WAIT`].
+    /// The checks go on whether or not the future is awaited.
     pub fn keep_checking(&self) -> StoreResult<impl Future<Output = StoreResult<()>> + use<>> {
-        let (checker, first_round) = Checker::start(&self.ledger)?;
+        let (checker, first_round) = BackgroundChecker::start(&self.database)?;
         drop(self.checker.set(checker));
         Ok(async {
             match timeout(MAX_FIRST_CHECK_WAIT, first_round).await {
@@ -136,22 +166,28 @@ impl Store {
         })
     }
 
-    /// If it fails after deciding to send, the dispatch may be in the log with nothing sent. It is
-    /// then settled as unsent as soon as the store allows, or it would end up unknown.
+    /// Decides whether a request may be sent, and returns a [`Permit`] if it may.
+    ///
+    /// If the commit fails after the decision to send, the dispatch may be in the log although
+    /// nothing was sent. It is then settled as unsent as soon as the store allows, so that it does
+    /// not end up as unknown.
     pub async fn dispatch(
         self: &Arc<Self>,
         command: Dispatch,
     ) -> Result<DispatchOutcome<Permit>, AccessError> {
-        let undo = |store: Arc<Self>, admission| async move {
-            if let DispatchOutcome::Send(attempt) = admission {
+        let undo = |store: Arc<Self>, outcome| async move {
+            if let DispatchOutcome::Send(attempt) = outcome {
                 store.settle(Settle::unanswered(attempt, Cause::Unsent)).await;
             }
         };
-        let (admission, lead) = self.run_or_undo(command, undo).await?;
-        Ok(match admission {
+        let (outcome, clock_offset) = self.run_or_undo(command, undo).await?;
+        Ok(match outcome {
             DispatchOutcome::Send(attempt) => {
-                self.recent_fault.clear();
-                DispatchOutcome::Send(Permit { deadline: lead.locally(attempt.deadline), attempt })
+                self.recent_error.clear();
+                DispatchOutcome::Send(Permit {
+                    deadline: clock_offset.locally(attempt.deadline),
+                    attempt,
+                })
             }
             DispatchOutcome::Replay { subject, status, response } => {
                 DispatchOutcome::Replay { subject, status, response }
@@ -162,42 +198,51 @@ impl Store {
         })
     }
 
-    /// Keeps trying for an hour, since nobody else knows the outcome. A settlement is never shed or
-    /// withdrawn; there is at most one for each dispatch.
-    pub async fn settle(&self, mut command: Settle) -> Option<Status> {
-        let insist = async {
-            let mut failed_writes = 0;
-            loop {
-                if let Ok(finished) = self.submit(command.clone(), Ticket::default()).await {
-                    failed_writes += usize::from(finished.decided.is_some());
-                    let action_id = command.attempt.subject.action_id;
-                    match finished.outcome().inspect_err(|fault| self.note(fault)) {
-                        Ok((status, _)) => return status,
-                        Err(error) if error.needs_operator() => {
-                            let outcome = command.outcome.to_string();
-                            tracing::error!(%action_id, outcome, %error, "an outcome cannot be written; resolve the action by hand once the ledger is back");
-                            return None;
-                        }
-                        Err(error) if failed_writes == MAX_FAILED_WRITES => {
-                            failed_writes += 1;
-                            tracing::error!(%action_id, %error, "an outcome cannot be written; still trying");
-                            // The outcome matters more than a replay.
-                            command.response.take_if(|it| it.bytes().len() > MAX_INSISTED_BYTES);
-                        }
-                        Err(_) => {}
-                    }
-                }
-                tokio::time::sleep(SETTLE_RETRY_PAUSE).await;
-            }
-        };
-        timeout(MAX_SETTLE_TIME, insist).await.ok()?
+    /// Records the outcome of a send. Returns the action's status, or `None` if nothing was
+    /// recorded.
+    ///
+    /// This keeps trying for an hour, because no other process knows the outcome. A settlement is
+    /// never refused for overload, and never withdrawn. That cannot make the queue grow without
+    /// limit, since there is at most one settlement for each dispatch.
+    pub async fn settle(&self, command: Settle) -> Option<Status> {
+        timeout(MAX_SETTLE_TIME, self.keep_settling(command)).await.ok()?
     }
 
+    async fn keep_settling(&self, mut command: Settle) -> Option<Status> {
+        let action_id = command.attempt.subject.action_id;
+        let mut failed_writes = 0;
+        loop {
+            if let Ok(result) = self.submit(command.clone(), CommitTicket::default()).await {
+                failed_writes += usize::from(result.decided.is_some());
+                match result.outcome().inspect_err(|error| self.note(error)) {
+                    Ok((status, _)) => return status,
+                    Err(error) if error.needs_operator() => {
+                        let outcome = command.outcome.to_string();
+                        tracing::error!(%action_id, outcome, %error, "an outcome cannot be written; resolve the action by hand once the ledger is back");
+                        return None;
+                    }
+                    Err(error) if failed_writes == MAX_FAILED_WRITES => {
+                        failed_writes += 1;
+                        tracing::error!(%action_id, %error, "an outcome cannot be written; still trying");
+                        // Recording the outcome matters more than being able to replay the
+                        // response.
+                        command.response.take_if(|response| {
+                            response.bytes().len() > MAX_RETRIED_RESPONSE_BYTES
+                        });
+                    }
+                    Err(_) => {}
+                }
+            }
+            tokio::time::sleep(SETTLE_RETRY_PAUSE).await;
+        }
+    }
+
+    /// Runs `read` on a new snapshot, off the async threads. It gives up after `limits.store_wait`.
     pub async fn read<R: Send + 'static>(
         &self,
         read: impl FnOnce(&Snapshot) -> StoreResult<R> + Send + 'static,
     ) -> Result<R, AccessError> {
-        self.consult(|ledger| read(&*ledger.snapshot()?)).await
+        self.consult(|database| read(&*database.snapshot()?)).await
     }
 
     /// Does the same as [`Self::read`], for callers on the blocking side of [`blocking`]. Unlike a
@@ -209,63 +254,74 @@ impl Store {
         blocking::wait(self.read(read))
     }
 
-    /// The ledger's time, at some moment during the call.
+    /// Returns the ledger's time at some moment during the call.
     pub async fn now(&self) -> Result<Timestamp, AccessError> {
         self.read(|snapshot| Ok(snapshot.now())).await
     }
 
-    /// Works off the async threads, since even a read can wait for another process.
+    /// Runs `work` on the database, and gives up after `limits.store_wait`. The work runs off the
+    /// async threads, because even a read can have to wait for another process.
     pub async fn consult<R: Send + 'static>(
         &self,
         work: impl FnOnce(&Database) -> StoreResult<R> + Send + 'static,
     ) -> Result<R, AccessError> {
-        let ledger = self.ledger.clone();
-        let task = blocking::run(move || ledger.contain_panic(|| work(&ledger)));
+        let database = self.database.clone();
+        let task = blocking::run(move || database.contain_panic(|| work(&database)));
         let joined = timeout(self.wait, task).await.map_err(|_| AccessError::Busy(self.wait))?;
-        Ok(joined.flatten().inspect_err(|fault| self.note(fault))?)
+        Ok(joined.flatten().inspect_err(|error| self.note(error))?)
     }
 
-    /// Remembers a fault for the health checks, and marks the ledger if it is damage.
-    pub fn note(&self, fault: &StoreError) {
-        self.ledger.note(fault);
-        self.recent_fault.note(fault);
+    /// Remembers an error for the health checks, and marks the ledger as damaged if the error says
+    /// so.
+    pub fn note(&self, error: &StoreError) {
+        self.database.note(error);
+        self.recent_error.note(error);
     }
 
-    async fn offer<C: Command>(
+    /// Queues a command and waits for its result. If the writer has not reached the command within
+    /// the wait, the command is withdrawn and is certain never to be committed.
+    async fn submit_and_wait<C: Command>(
         &self,
         command: C,
-    ) -> Result<Finished<C::Outcome>, Unanswered<C::Outcome>> {
+    ) -> Result<CommandResult<C::Outcome>, Unanswered<C::Outcome>> {
         if self.queued.load(Ordering::Relaxed) >= self.max_queued {
-            return Err((AccessError::Overloaded, None));
+            return Err(Unanswered::without_reply(AccessError::Overloaded));
         }
-        let (ticket, busy) = (Ticket::default(), AccessError::Busy(self.wait));
+        let ticket = CommitTicket::default();
+        let busy = AccessError::Busy(self.wait);
         let mut reply = self.submit(command, ticket.clone());
         let answer = match timeout(self.wait, &mut reply).await {
-            Err(_) if ticket.take() => return Err((busy, None)),
-            // It is being committed, which gets a wait of its own.
+            Err(_) if ticket.take() => return Err(Unanswered::without_reply(busy)),
+            // The writer is already committing the command, and gets one more wait to finish.
             Err(_) => timeout(self.wait, &mut reply).await,
             answer => answer,
         };
-        let finished = answer.map_err(|_| (busy, Some(reply)))?.map_err(|_| {
-            (StoreError::Unavailable("the store's writer has stopped".into()).into(), None)
-        })?;
-        if let (Err(fault), _) | (_, Some(Err(fault))) = (&finished.commit, &finished.decided) {
-            self.note(fault);
+        let Ok(answer) = answer else {
+            return Err(Unanswered { error: busy, late_reply: Some(reply) });
+        };
+        let Ok(result) = answer else {
+            let stopped = StoreError::Unavailable("the store's writer has stopped".into());
+            return Err(Unanswered::without_reply(stopped.into()));
+        };
+        if let (Err(error), _) | (_, Some(Err(error))) = (&result.commit, &result.decided) {
+            self.note(error);
         }
-        Ok(finished)
+        Ok(result)
     }
 
-    fn submit<C: Command>(&self, command: C, ticket: Ticket) -> Reply<C::Outcome> {
-        let (job, reply) = job::job(command, ticket, &self.queued);
+    /// Hands a command to the writer, however long the queue is.
+    fn submit<C: Command>(&self, command: C, ticket: CommitTicket) -> ResultReceiver<C::Outcome> {
+        let (queued, reply) = queue::prepare(command, ticket, &self.queued);
         if let Some(writer) = &self.writer {
-            writer.submit(job);
+            writer.submit(queued);
         }
         reply
     }
 }
 
 impl Drop for Store {
-    /// Lets the backend close cleanly, unless its writer is stuck behind another process.
+    /// Lets the backend close cleanly. If commands are still queued, the writer may be stuck behind
+    /// another process, so it is not waited for.
     fn drop(&mut self) {
         if let (Some(writer), 0) = (self.writer.take(), self.queued.load(Ordering::Relaxed)) {
             writer.close();
@@ -273,7 +329,7 @@ impl Drop for Store {
     }
 }
 
-/// A random id for a dispatch, a claim or a pass through the gate.
+/// Returns a random id for a dispatch, a claim or a pass through the gate.
 pub fn new_nonce() -> StoreResult<Nonce> {
     random_bytes().map(Nonce::from_random)
 }
@@ -281,7 +337,7 @@ pub fn new_nonce() -> StoreResult<Nonce> {
 fn random_bytes<const N: usize>() -> StoreResult<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|error| StoreError::Unavailable(format!("no randomness: {error}")))?;
+        .map_err(|error| StoreError::caused_by(format!("no randomness: {error}"), error))?;
     Ok(bytes)
 }
 

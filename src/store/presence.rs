@@ -1,5 +1,7 @@
-//! Which gateways on this machine are alive. Each holds a lock on a file of its own; the kernel
-//! lets go of it when the process ends, however it ends.
+//! Tracks which gateways on this machine are alive.
+//!
+//! Each gateway holds a lock on a file of its own. The kernel releases the lock when the process
+//! ends, however it ends, so an unlocked file belongs to a dead gateway.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -8,21 +10,23 @@ use std::path::{Path, PathBuf};
 
 use crate::model::ids::GatewayId;
 
+/// The directory that holds one ledger's lock files, each named after a gateway's id.
 #[derive(Clone, Debug)]
 pub struct Presence {
     directory: PathBuf,
 }
 
-/// Keeps a gateway listed as alive.
+/// Keeps a gateway listed as alive, until it is dropped.
 pub struct Lease {
     pub id: GatewayId,
     path: PathBuf,
     _lock: File,
-    /// What tells other machines, if the ledger has any.
-    pub(super) elsewhere: Option<Box<dyn Send + Sync>>,
+    /// The backend's guard that tells other machines, if the ledger can be shared with any.
+    pub(super) registration: Option<Box<dyn Send + Sync>>,
 }
 
 impl Presence {
+    /// Uses the directory `STORE.live`.
     pub(super) fn beside(store: &Path) -> Self {
         let mut directory = store.as_os_str().to_owned();
         directory.push(".live");
@@ -33,6 +37,7 @@ impl Presence {
         &self.directory
     }
 
+    /// Creates and locks the file for a new gateway, after removing the files of dead ones.
     pub(super) fn announce(&self, address: Option<SocketAddr>) -> io::Result<Lease> {
         fs::create_dir_all(&self.directory)?;
         for path in self.listed().filter(|path| is_released(path)) {
@@ -41,12 +46,15 @@ impl Presence {
         }
         let mut id = GatewayId([0; 8]);
         getrandom::fill(&mut id.0).map_err(io::Error::other)?;
-        // Locked before it has its name, or it could be seen as dead.
+        // The file is locked before it gets its name. Otherwise another process could see it
+        // unlocked, and conclude that this gateway is dead.
         let mut file = tempfile::Builder::new().prefix(".").tempfile_in(&self.directory)?;
         file.as_file().lock()?;
-        address.map(|address| write!(file, "{address}")).transpose()?;
+        if let Some(address) = address {
+            write!(file, "{address}")?;
+        }
         let path = self.directory.join(id.to_string());
-        Ok(Lease { id, _lock: file.persist(&path)?, path, elsewhere: None })
+        Ok(Lease { id, _lock: file.persist(&path)?, path, registration: None })
     }
 
     pub(super) fn is_dead(&self, gateway: GatewayId) -> bool {
@@ -57,7 +65,7 @@ impl Presence {
         self.listed().any(|path| !is_released(&path))
     }
 
-    /// Where the live gateways listen, in order.
+    /// Returns the addresses that the live gateways listen on, sorted.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         let live = self.listed().filter(|path| !is_released(path));
         let mut addresses: Vec<_> =
@@ -66,6 +74,7 @@ impl Presence {
         addresses
     }
 
+    /// Returns the gateways' files. A name that begins with a dot is a temporary file or a marker.
     fn listed(&self) -> impl Iterator<Item = PathBuf> {
         let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
         entries
@@ -74,8 +83,10 @@ impl Presence {
     }
 }
 
+/// Whether the file is missing or unlocked. If that cannot be found out, its owner counts as alive.
 pub(super) fn is_released(path: &Path) -> bool {
-    // A shared lock, so that two processes that ask at once do not take each other for the owner.
+    // The lock is shared, so that two processes that ask at once do not mistake each other for the
+    // owner.
     match File::open(path).map_err(TryLockError::Error).and_then(|file| file.try_lock_shared()) {
         Ok(()) => true,
         Err(TryLockError::Error(error)) => error.kind() == io::ErrorKind::NotFound,

@@ -1,12 +1,13 @@
-//! How far a long job has got.
+//! Reporting the progress of long operations, such as `verify` and `backup`.
 
+/// Receives progress reports, for example to draw a progress bar.
 pub trait Progress {
-    /// `total` is how many steps the stage has, if that is known.
+    /// Starts a new stage. `total` is how many steps the stage has, if that is known.
     fn begin(&self, stage: &'static str, total: Option<u64>);
     fn advance(&self, steps: u64);
 }
 
-/// Nobody is watching.
+/// Pass `&()` to ignore progress.
 impl Progress for () {
     fn begin(&self, _: &'static str, _: Option<u64>) {}
 

@@ -22,7 +22,8 @@ pub type Listing<'a, T> = Box<dyn Iterator<Item = StoreResult<T>> + 'a>;
 /// A consistent, read-only view of the whole ledger, which later commits do not change.
 pub type Snapshot = dyn Reader;
 
-/// What a backend's snapshot can do beyond the lookups of a [`View`]: listing, counting and checking.
+/// What a backend's snapshot can do beyond the lookups of a [`View`]: listing, counting and
+/// checking.
 pub trait Reader: View {
     /// Returns the ledger's time when the snapshot was taken.
     fn now(&self) -> Timestamp;
@@ -46,8 +47,9 @@ pub trait Reader: View {
     /// `prefix`, in the order of their names.
     fn erased_rows(&self, table: RowTable, prefix: &str) -> Listing<'_, (String, Vec<u8>)>;
 
-    /// Lists the events whose number is above `after`, each with its number. With a `run`, the number
-    /// is the sequence in that run's chain. Without one, it is the position in the whole log.
+    /// Lists the events whose number is above `after`, each with its number. With a `run`, the
+    /// number is the sequence in that run's chain. Without one, it is the position in the whole
+    /// log.
     fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)>;
 
     /// Lists, by sequence, only the events that the run's state is computed from. See
@@ -60,12 +62,12 @@ pub trait Reader: View {
     /// Lists the previews of held requests, for the approvals whose ids begin with `prefix`.
     fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)>;
 
-    /// Lists the actions that began after the position `after`, oldest first. With a `run`, it lists
-    /// only those that the run claimed or sent.
+    /// Lists the actions that began after the position `after`, oldest first. With a `run`, it
+    /// lists only those that the run claimed or sent.
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action>;
 
-    /// Lists the actions in `status` that began after the position `after`, oldest first. The status
-    /// must be one that [is dormant](Status::is_dormant), since only those are indexed.
+    /// Lists the actions in `status` that began after the position `after`, oldest first. The
+    /// status must be one that [is dormant](Status::is_dormant), since only those are indexed.
     fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action>;
 
     /// Returns the actions that are in flight or unknown, in no particular order.
@@ -85,9 +87,9 @@ pub trait Reader: View {
 
     /// Checks the log against its hashes, and the rows against the log.
     ///
-    /// The whole store is checked even when `run` is given, because an action's events cross runs: a
-    /// key that another chain has lost is lost to this run too. `run` only limits which events are
-    /// counted in [`Audit::checked`].
+    /// The whole store is checked even when `run` is given, because an action's events cross runs:
+    /// a key that another chain has lost is lost to this run too. `run` only limits which events
+    /// are counted in [`Audit::checked`].
     fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit>;
 
     /// Closes the ledger to every writer, because of damage that was found in this snapshot.

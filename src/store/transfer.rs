@@ -13,12 +13,16 @@ use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::Violation;
 
+/// Why `backup`, `migrate` or `repair` failed.
 #[derive(Debug, thiserror::Error)]
 pub enum TransferError {
+    /// The named store could not be opened.
     #[error("{0}: {1}")]
-    Open(String, OpenError),
+    Open(String, #[source] OpenError),
+    /// Going on would be unsafe. The text says why, and what to do.
     #[error("{0}")]
     Refused(String),
+
     #[error("the copy is not intact, so nothing was changed; run `continuum verify`: {0}")]
     NotIntact(Violation),
     #[error("the log itself is broken, so nothing was changed; restore a backup: {0}")]
@@ -31,21 +35,30 @@ pub enum TransferError {
     Store(#[from] StoreError),
 }
 
+impl TransferError {
+    /// Reports a failure to create or rename the file at `path`.
+    pub(super) fn file(path: &Path, error: io::Error) -> Self {
+        Self::Refused(format!("{}: {error}", path.display()))
+    }
+}
+
+/// Advice for when a ledger says that it was moved, but is not found where it went.
 const IF_LOST: &str = ". If that store is lost, `continuum backup --force` makes a usable copy of this one, as it was before the move";
 
-pub(super) type Transfer<T> = Result<T, TransferError>;
+pub(super) type TransferResult<T> = Result<T, TransferError>;
 
-pub(super) fn refused<T>(why: impl Into<String>) -> Transfer<T> {
+pub(super) fn refused<T>(why: impl Into<String>) -> TransferResult<T> {
     Err(TransferError::Refused(why.into()))
 }
 
-pub(super) fn open(location: &Location, access: Access) -> Transfer<Database> {
-    Database::open_in_any_standing(location, access)
+pub(super) fn open(location: &Location, access: Access) -> TransferResult<Database> {
+    Database::open_in_any_state(location, access)
         .map_err(|error| TransferError::Open(location.to_string(), error))
 }
 
-/// A new, empty file in the directory of `path`. It is removed unless it is given a name.
-pub(super) fn draft_beside(path: &Path) -> Transfer<NamedTempFile> {
+/// Creates an empty file in the directory of `path`. It is removed when dropped, unless it is
+/// persisted.
+pub(super) fn temporary_file_beside(path: &Path) -> TransferResult<NamedTempFile> {
     let create = || {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let directory = path.parent().unwrap_or(&path);
@@ -54,10 +67,11 @@ pub(super) fn draft_beside(path: &Path) -> Transfer<NamedTempFile> {
         prefix.push(".part-");
         tempfile::Builder::new().prefix(&prefix).tempfile_in(directory)
     };
-    create().or_else(|error| refused(format!("{}: {error}", path.display())))
+    create().map_err(|error| TransferError::file(path, error))
 }
 
-/// Makes a file's name survive a power cut, which could otherwise take it, and every key with it.
+/// Syncs the file's directory. Without that, a power cut could lose the file's name, and every key
+/// too.
 pub(super) fn sync_name(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
         let path = std::path::absolute(path)?;
@@ -66,80 +80,99 @@ pub(super) fn sync_name(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes a checked copy to a new file, which has its name only once it is whole. Gives the number of events.
-pub fn backup(source: &Database, path: &Path, progress: &dyn Progress) -> Transfer<u64> {
-    let failed = |error: io::Error| TransferError::Refused(format!("{}: {error}", path.display()));
+/// Writes a verified copy of the ledger to a new file, and returns the number of events. The file
+/// gets its name only once it is complete.
+pub fn backup(source: &Database, path: &Path, progress: &dyn Progress) -> TransferResult<u64> {
     if path.symlink_metadata().is_ok() {
         return refused(format!("{} exists; name a new file", path.display()));
     }
-    let part = draft_beside(path)?;
-
-    let (location, snapshot) = (Location::File(part.path().into()), source.snapshot()?);
-    let (blank, name) = (open(&location, Access::Create)?, "a backup".to_owned());
-    let (copy, events) = receive((blank, 0), &location, snapshot, name, progress)?;
-    admit(&copy, events)?;
+    let temporary = temporary_file_beside(path)?;
+    let location = Location::File(temporary.path().into());
+    let snapshot = source.snapshot()?;
+    let target =
+        CopyTarget { database: open(&location, Access::Create)?, location: &location, events: 0 };
+    let (copy, events) = copy_and_verify(target, snapshot, "a backup".into(), progress)?;
+    open_for_writing(&copy, events)?;
     drop(copy);
-    part.persist_noclobber(path).map_err(|error| failed(error.error))?;
-    sync_name(path).map_err(failed)?;
+    temporary.persist_noclobber(path).map_err(|error| TransferError::file(path, error.error))?;
+    sync_name(path).map_err(|error| TransferError::file(path, error))?;
     Ok(events)
 }
 
-/// Gives the number of events. The source is closed to writers before the target is opened to them, so
-/// wherever this stops, no two stores can each let the same key through. Running it again finishes it.
-pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> Transfer<u64> {
-    if name(from) == name(to) {
+/// Moves a ledger to another store, and returns the number of events.
+///
+/// The source is closed to writers before the target is opened to them. So wherever the move stops,
+/// there are never two stores that could each let the same key through. Running it again finishes
+/// it.
+pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> TransferResult<u64> {
+    if store_name(from) == store_name(to) {
         return refused(format!("{to} is this ledger already; name the one to move with --db"));
     }
     let source = open(from, Access::Write)?;
-    let (snapshot, moved) = (source.snapshot()?, MoveState::MovedTo(name(to)));
+    let snapshot = source.snapshot()?;
     let events = snapshot.event_count()?;
-    if let Some(fault) = source.meta.standing.objection() {
+    if let Some(error) = source.meta.standing.write_error() {
         if !source.is_closed() {
-            return Err(fault.into());
+            return Err(error.into());
         }
-        let why = fault.to_string();
-        let arriving = MoveState::ArrivingFrom(name(from));
-        return match open(to, Access::Write) {
-            Ok(target) if source.meta.standing != moved || target.meta.salt != source.meta.salt => {
-                refused(why + IF_LOST)
-            }
-            Ok(target) if target.meta.standing == arriving => {
-                admit(&target, events).map(|()| events)
-            }
-            Ok(_) => refused(why),
-            Err(_) => refused(why + IF_LOST),
-        };
+        finish_stopped_move(&source, from, to, events, error.to_string())?;
+        return Ok(events);
     }
     if snapshot.has_live_gateways()? {
         return refused(
             "nothing was moved, since a gateway is using the ledger; stop every gateway and `exec` first",
         );
     }
-    let target = open(to, Access::Create)?;
-    let held = check_replaceable(&target, &*snapshot, to)?;
-    let (target, _) = receive((target, held), to, snapshot, name(from), progress)?;
-    let closed = Meta { standing: moved, ..source.meta.clone() };
-    if !source.backend.amend(&source.meta, events, &closed)? {
+    let database = open(to, Access::Create)?;
+    let held = check_replaceable(&database, &*snapshot, to)?;
+    let target = CopyTarget { database, location: to, events: held };
+    let (copy, _) = copy_and_verify(target, snapshot, store_name(from), progress)?;
+    let closed = Meta { standing: MoveState::MovedTo(store_name(to)), ..source.meta.clone() };
+    if !source.backend.replace_meta(&source.meta, events, &closed)? {
         return refused(
             "the ledger was written to during the move, and is still the one to use; stop whatever writes to it, and run this again",
         );
     }
-    admit(&target, events).map(|()| events)
+    open_for_writing(&copy, events)?;
+    Ok(events)
 }
 
-fn name(location: &Location) -> String {
+/// Opens the target, if an earlier run of this same move stopped after closing the source. In any
+/// other case the move is refused with `why_closed`.
+fn finish_stopped_move(
+    source: &Database,
+    from: &Location,
+    to: &Location,
+    events: u64,
+    why_closed: String,
+) -> TransferResult<()> {
+    let Ok(target) = open(to, Access::Write) else { return refused(why_closed + IF_LOST) };
+    let was_moved_there = source.meta.standing == MoveState::MovedTo(store_name(to));
+    if !was_moved_there || target.meta.salt != source.meta.salt {
+        return refused(why_closed + IF_LOST);
+    }
+    if target.meta.standing != MoveState::ArrivingFrom(store_name(from)) {
+        return refused(why_closed);
+    }
+    open_for_writing(&target, events)
+}
+
+/// Returns the name under which a move records a store: an absolute path, or a URL without its
+/// login.
+fn store_name(location: &Location) -> String {
     let absolute = location.file().and_then(|path| std::path::absolute(path).ok());
     absolute.map_or_else(|| location.to_string(), |path| path.display().to_string())
 }
 
-/// Fails if filling `target` would lose anything. Gives the number of events that it has.
-fn check_replaceable(target: &Database, source: &Snapshot, to: &Location) -> Transfer<u64> {
+/// Fails if overwriting `target` would lose anything. Returns the number of events that it has.
+fn check_replaceable(target: &Database, source: &Snapshot, to: &Location) -> TransferResult<u64> {
     let held = target.snapshot()?;
-    let (events, is_same) = (held.event_count()?, target.meta.salt == *source.salt());
+    let events = held.event_count()?;
+    let is_same = target.meta.salt == *source.salt();
     match &target.meta.standing {
         MoveState::ArrivingFrom(_) if events == 0 => Ok(0),
         MoveState::ArrivingFrom(_) | MoveState::MovedTo(_)
-            if is_same && is_within(&*held, source)? =>
+            if is_same && is_prefix_of(&*held, source)? =>
         {
             Ok(events)
         }
@@ -162,7 +195,7 @@ fn check_replaceable(target: &Database, source: &Snapshot, to: &Location) -> Tra
 }
 
 /// Whether every chain of `earlier` is the start of one in `later`.
-fn is_within(earlier: &Snapshot, later: &Snapshot) -> StoreResult<bool> {
+fn is_prefix_of(earlier: &Snapshot, later: &Snapshot) -> StoreResult<bool> {
     for head in earlier.heads() {
         let (run, head) = head?;
         let found = later.events(Some(&run), head.sequence.saturating_sub(1)).next().transpose()?;
@@ -173,40 +206,51 @@ fn is_within(earlier: &Snapshot, later: &Snapshot) -> StoreResult<bool> {
     Ok(true)
 }
 
-/// Closes `target`, which has `held` events, fills it and checks it. Gives it with its number of events.
-fn receive(
-    (target, held): (Database, u64),
-    at: &Location,
+/// A store that is about to be overwritten with a copy.
+struct CopyTarget<'a> {
+    database: Database,
+    location: &'a Location,
+    /// How many events the store had when it was found safe to overwrite.
+    events: u64,
+}
+
+/// Closes the target to writers, copies `source` into it, and verifies the copy. Returns the copy,
+/// which is still closed, and its number of events.
+fn copy_and_verify(
+    target: CopyTarget<'_>,
     source: Box<Snapshot>,
     source_name: String,
     progress: &dyn Progress,
-) -> Transfer<(Database, u64)> {
+) -> TransferResult<(Database, u64)> {
+    let CopyTarget { database, location, events: held } = target;
     let standing = MoveState::ArrivingFrom(source_name);
-    let arriving = Meta { salt: *source.salt(), standing, ..target.meta.clone() };
-    if !target.backend.amend(&target.meta, held, &arriving)?
-        || !target.backend.fill(&arriving, &*source, progress)?
+    let arriving = Meta { salt: *source.salt(), standing, ..database.meta.clone() };
+    if !database.backend.replace_meta(&database.meta, held, &arriving)?
+        || !database.backend.fill(&arriving, &*source, progress)?
     {
-        return refused(format!("something else is writing to {at}"));
+        return refused(format!("something else is writing to {location}"));
     }
     let events = source.event_count()?;
-    drop((target, source));
+    drop((database, source));
 
-    let target = open(at, Access::Write)?;
-    let audit = target.snapshot()?.verify(None, progress)?;
-    match audit.violation {
-        Some(violation) => Err(TransferError::NotIntact(violation)),
-        None if audit.checked == events => Ok((target, events)),
-        None => {
-            Err(StoreError::Damaged(format!("only {} of {events} events arrived", audit.checked))
-                .into())
-        }
+    // The target now has the source's salt, so it has to be opened again.
+    let copy = open(location, Access::Write)?;
+    let audit = copy.snapshot()?.verify(None, progress)?;
+    if let Some(violation) = audit.violation {
+        return Err(TransferError::NotIntact(violation));
     }
+    if audit.checked != events {
+        let why = format!("only {} of {events} events arrived", audit.checked);
+        return Err(StoreError::Damaged(why).into());
+    }
+    Ok((copy, events))
 }
 
-fn admit(target: &Database, events: u64) -> Transfer<()> {
-    let open = Meta { standing: MoveState::Open, ..target.meta.clone() };
-    match target.backend.amend(&target.meta, events, &open)? {
-        true => Ok(()),
-        false => refused("the copy has changed since it was checked"),
+/// Opens a verified copy to writers, provided that it still has exactly `events` events.
+fn open_for_writing(copy: &Database, events: u64) -> TransferResult<()> {
+    let open = Meta { standing: MoveState::Open, ..copy.meta.clone() };
+    if !copy.backend.replace_meta(&copy.meta, events, &open)? {
+        return refused("the copy has changed since it was checked");
     }
+    Ok(())
 }

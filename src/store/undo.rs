@@ -1,7 +1,8 @@
-//! Taking back a permission that may be in the log, though whoever asked for it was given an error.
+//! Takes back a permission that may be in the log although the caller who asked for it got an
+//! error.
 //!
-//! A commit can land after its sender has timed out, or land and still report a failure. Nothing was
-//! performed in either case, so the permission must not be left to become an unknown outcome.
+//! A commit can land after its caller has timed out, or land and still report a failure. Nothing
+//! was performed in either case, so the permission must not be left to become an unknown outcome.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -11,8 +12,8 @@ use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::clock::ClockOffset;
-use super::job::{Finished, Ticket};
-use super::{AccessError, MAX_SETTLE_TIME, SETTLE_RETRY_PAUSE, Store};
+use super::queue::{CommandResult, CommitTicket};
+use super::{AccessError, MAX_SETTLE_TIME, SETTLE_RETRY_PAUSE, Store, Unanswered};
 use crate::ledger::Command;
 use crate::ledger::actions::withdraw::Withdraw;
 
@@ -37,7 +38,7 @@ impl Store {
         Ok(self.run_or_undo(command, undo).await?.0)
     }
 
-    /// Waits for the withdrawals that are under way, which would end with the process.
+    /// Waits for the withdrawals that are under way, which would be lost if the process ended now.
     pub async fn finish_withdrawals(&self) {
         drop(timeout(MAX_FINAL_WAIT, self.all_undone()).await);
     }
@@ -49,13 +50,15 @@ impl Store {
         command: C,
         undo: impl FnOnce(Arc<Self>, C::Outcome) -> U + Send + 'static,
     ) -> Result<(C::Outcome, ClockOffset), AccessError> {
-        let (error, decided) = match self.offer(command).await {
-            Ok(Finished { commit: Err(fault), decided: decided @ Some(Ok(_)) }) => {
-                (fault.into(), ready(decided).boxed())
+        let (error, decided) = match self.submit_and_wait(command).await {
+            Ok(CommandResult { commit: Err(error), decided: decided @ Some(Ok(_)) }) => {
+                (error.into(), ready(decided).boxed())
             }
-            Ok(finished) => return Ok(finished.outcome()?),
-            Err((error, Some(late))) => (error, async { late.await.ok()?.decided }.boxed()),
-            Err((error, None)) => return Err(error),
+            Ok(result) => return Ok(result.outcome()?),
+            Err(Unanswered { error, late_reply: Some(late) }) => {
+                (error, async { late.await.ok()?.decided }.boxed())
+            }
+            Err(Unanswered { error, late_reply: None }) => return Err(error),
         };
         if *self.undoing.borrow() < self.max_queued {
             self.undoing.send_modify(|count| *count += 1);
@@ -74,10 +77,11 @@ impl Store {
         drop(self.undoing.subscribe().wait_for(|count| *count == 0).await);
     }
 
+    /// Retries the withdrawal until it is committed, or until only an operator can fix the ledger.
     async fn keep_withdrawing(&self, command: Withdraw) {
-        while let Ok(finished) = self.submit(command.clone(), Ticket::default()).await {
-            match finished.outcome() {
-                Err(fault) if !fault.needs_operator() => sleep(SETTLE_RETRY_PAUSE).await,
+        while let Ok(result) = self.submit(command.clone(), CommitTicket::default()).await {
+            match result.outcome() {
+                Err(error) if !error.needs_operator() => sleep(SETTLE_RETRY_PAUSE).await,
                 _ => return,
             }
         }

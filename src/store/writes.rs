@@ -94,8 +94,8 @@ impl ActionEdit {
 /// The fields of an action that are indexed and can change.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct IndexedFields {
-    /// The global id of the key that the action holds while it is in flight or unknown, and which of
-    /// the two it is.
+    /// The global id of the key that the action holds while it is in flight or unknown, and which
+    /// of the two it is.
     pub hold: Option<(ActionId, Status)>,
     /// The status, if it [is dormant](Status::is_dormant).
     pub dormant: Option<Status>,

@@ -1,4 +1,8 @@
-//! Halts and capabilities, for traffic that needs no claim. A guarded request meets them in its dispatch.
+//! Enforces halts and capabilities on traffic that is allowed without a claim.
+//!
+//! A guarded request is checked against the ledger when it is dispatched. Other traffic makes no
+//! commit, so it is checked against a list of halts that the gateway keeps in memory and refreshes
+//! by polling.
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -31,25 +35,28 @@ const MAX_READ_TIME: Duration = Duration::from_secs(1);
 
 type List = HashMap<Halted, Halt>;
 
+/// The gateway's copy of the ledger's halts.
 #[derive(Default)]
 pub struct Halts {
-    /// It changes only when the list does, so that open tunnels can wait on it.
+    /// This is sent only when the halts change, so that open tunnels can wait on it.
     list: watch::Sender<Arc<List>>,
     freshness: watch::Sender<Freshness>,
 }
 
+/// How up to date the gateway's list of halts is.
 #[derive(Clone, Copy, Default)]
 enum Freshness {
     #[default]
     Unread,
-    /// When the last read began.
+    /// The list comes from a read that began at this time.
     Since(Instant),
-    /// The ledger is out of reach, and the last list stands: allowed traffic does not stop for that.
+    /// The ledger is out of reach. The last list stays in force, so allowed traffic does not stop.
     Lost,
 }
 
 impl Freshness {
-    fn will_do(&self) -> bool {
+    /// Whether traffic may be judged by the list without waiting for a newer one.
+    fn is_usable(&self) -> bool {
         match self {
             Self::Unread => false,
             Self::Since(read) => read.elapsed() < LEASE,
@@ -58,7 +65,7 @@ impl Freshness {
     }
 }
 
-/// Whose traffic it is.
+/// The agent and the run that some traffic belongs to, as far as they are known.
 #[derive(Clone)]
 pub struct Whose {
     pub caller: Option<Caller>,
@@ -66,17 +73,19 @@ pub struct Whose {
 }
 
 impl Whose {
+    /// Returns the halt on the agent or on the run. A revocation outranks a freeze.
     fn halt_in<'l>(&self, list: &'l List) -> Option<&'l Halt> {
-        let agent = self.caller.as_ref().map(|it| Halted::Agent(it.agent.clone()));
+        let agent = self.caller.as_ref().map(|caller| Halted::Agent(caller.agent.clone()));
         let halts = agent
             .into_iter()
             .chain(self.run.clone().map(Halted::Run))
-            .filter_map(|it| list.get(&it));
+            .filter_map(|target| list.get(&target));
         halts.max_by_key(|halt| halt.kind)
     }
 }
 
-/// Where the list of halts is to be sent, if it has changed since the last request.
+/// Asks the reader thread for the halts. It answers `None` if they have not changed since the last
+/// time.
 type ListRequest = oneshot::Sender<StoreResult<Option<List>>>;
 
 /// Starts the thread that reads the halts. With a thread and a connection of its own, the poll
@@ -86,21 +95,22 @@ fn start_reader(store: Weak<Store>) -> mpsc::Sender<ListRequest> {
     std::thread::spawn(move || {
         let mut version = None;
         while let (Ok(reply), Some(store)) = (requests.recv(), store.upgrade()) {
-            let ledger = store.ledger();
-            let list = ledger
-                .contain_panic(|| read_if_changed(&*ledger.priority_snapshot()?, &mut version));
+            let database = store.ledger();
+            let list = database
+                .contain_panic(|| read_if_changed(&*database.priority_snapshot()?, &mut version));
             // This poll is the first to notice a replaced ledger, so it warns the other processes.
             match &list {
-                Ok(_) => ledger.set_replaced(false),
-                Err(StoreError::Replaced(_)) => ledger.set_replaced(true),
+                Ok(_) => database.set_replaced(false),
+                Err(StoreError::Replaced(_)) => database.set_replaced(true),
                 Err(_) => {}
             }
-            drop(reply.send(list.inspect_err(|fault| store.note(fault))));
+            drop(reply.send(list.inspect_err(|error| store.note(error))));
         }
     });
     reader
 }
 
+/// Lists the halts, unless their version is still `known_version`.
 fn read_if_changed(
     snapshot: &Snapshot,
     known_version: &mut Option<u64>,
@@ -109,7 +119,7 @@ fn read_if_changed(
     if version == *known_version {
         return Ok(None);
     }
-    // Damaged rows could hide a halt, so the last list stands.
+    // Damaged rows could hide a halt, so a damaged ledger never replaces an earlier list.
     if known_version.is_some() {
         snapshot.meta()?.check_undamaged()?;
     }
@@ -120,6 +130,7 @@ fn read_if_changed(
 }
 
 impl Gateway {
+    /// Polls the ledger for halts, for as long as the gateway runs.
     pub async fn keep_halts(&self) {
         let reader = start_reader(Arc::downgrade(&self.store));
         loop {
@@ -148,10 +159,12 @@ impl Gateway {
 
     /// Fails if the traffic's agent or run is halted, or its run lacks one of `needed`.
     pub async fn admit(&self, whose: &mut Whose, needed: &[Capability]) -> Result<(), Refusal> {
-        if !self.halts.freshness.borrow().will_do() {
+        if !self.halts.freshness.borrow().is_usable() {
             let mut freshness = self.halts.freshness.subscribe();
             drop(
-                timeout(MAX_READ_TIME * 2, freshness.wait_for(Freshness::will_do)).await.map(drop),
+                timeout(MAX_READ_TIME * 2, freshness.wait_for(Freshness::is_usable))
+                    .await
+                    .map(drop),
             );
         }
         if needed.is_empty() && self.halts.list.borrow().is_empty() {
@@ -172,7 +185,7 @@ impl Gateway {
         self.store.read(move |view| halt::objection(&run, &needed, view)).await?.map_or(Ok(()), Err)
     }
 
-    /// Ends once the traffic's agent or run is halted.
+    /// Waits until the traffic's agent or run is halted.
     pub async fn halted(&self, mut whose: Whose) {
         let mut list = self.halts.list.subscribe();
         loop {
@@ -186,7 +199,8 @@ impl Gateway {
         }
     }
 
-    /// An upload that breaks off at a halt, since a gRPC stream can send for as long as it likes.
+    /// Wraps a request body so that it fails at a halt. Checking only at the start of the request
+    /// would not do, because a gRPC stream can go on sending for as long as it likes.
     pub fn until_halted<B>(self: &Arc<Self>, body: B, whose: Whose) -> Body
     where
         B: hyper::body::Body<Data = Bytes, Error = BodyError> + Unpin + Send + Sync + 'static,
@@ -199,9 +213,11 @@ impl Gateway {
 
 type BodyError = <Body as hyper::body::Body>::Error;
 
+/// A request body that fails as soon as its run or agent is halted.
 struct Upload<B> {
     body: B,
-    /// `None` once it has come. The mutex is never locked: it only makes this `Sync`.
+    /// Resolves at the halt, and is `None` after it.
+    /// The mutex is never locked: it only makes this `Sync`.
     halt: Option<Mutex<BoxFuture<'static, ()>>>,
 }
 
@@ -215,8 +231,8 @@ impl<B: hyper::body::Body<Data = Bytes, Error = BodyError> + Unpin> hyper::body:
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let halt = self.halt.as_mut().and_then(|it| it.get_mut().ok());
-        if halt.is_some_and(|it| it.as_mut().poll(context).is_pending()) {
+        let halt = self.halt.as_mut().and_then(|halt| halt.get_mut().ok());
+        if halt.is_some_and(|halt| halt.as_mut().poll(context).is_pending()) {
             return Pin::new(&mut self.body).poll_frame(context);
         }
         self.halt = None;

@@ -1,7 +1,7 @@
 //! Finds the action that a claim or a tool call refers to.
 //!
-//! An action that the agent performs itself may be on the ledger under either scope, and under another
-//! spelling of its arguments, so several identities have to be tried.
+//! An action that the agent performs itself may be on the ledger under either scope, and under
+//! another spelling of its arguments, so several identities have to be tried.
 
 use super::doubt::current;
 use super::tenancy::Tenancy;
@@ -21,7 +21,8 @@ pub struct Sought<'a> {
     /// Other keys that the same arguments could have been claimed under.
     pub respellings: &'a [Key],
     pub scope: Scope,
-    /// Whether a route guards the action type. A route fixes the scope, so the other is not searched.
+    /// Whether a route guards the action type. A route fixes the scope, so the other is not
+    /// searched.
     pub has_route: bool,
 }
 
@@ -32,8 +33,8 @@ impl Sought<'_> {
         keys.map(move |key| self.tenancy.identity(self.action_type, key, scope, self.run))
     }
 
-    /// Returns the matching action whose status ranks highest, with its identity. Of equals, the first
-    /// that is found wins. If there is no match, it returns the identity for a new action.
+    /// Returns the matching action whose status ranks highest, with its identity. Of equals, the
+    /// first that is found wins. If there is no match, it returns the identity for a new action.
     pub fn find(&self, view: &dyn View, now: Timestamp) -> StoreResult<(Identity, Option<Action>)> {
         let other = if self.scope == Scope::Run { Scope::Global } else { Scope::Run };
         let scopes = [self.scope].into_iter().chain((!self.has_route).then_some(other));
@@ -65,8 +66,8 @@ impl Sought<'_> {
     }
 }
 
-/// Returns the run-scoped actions that any run has claimed under this key: the earlier ones that were
-/// completed, and then the latest.
+/// Returns the run-scoped actions that any run has claimed under this key: the earlier ones that
+/// were completed, and then the latest.
 pub fn in_runs(identity: &Identity, view: &dyn View) -> StoreResult<Vec<Action>> {
     let claims = view.get::<RunClaimsRow>(&identity.global_id())?;
     let ids = claims.into_iter().flat_map(RunClaims::into_ids);

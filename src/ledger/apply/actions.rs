@@ -14,7 +14,8 @@ use crate::model::event::{
 use crate::model::ids::{ActionId, Identity};
 use crate::model::time::Timestamp;
 
-/// How many tool calls of earlier attempts an action remembers, so that their late reports are known.
+/// How many tool calls of earlier attempts an action remembers, so that their late reports are
+/// known.
 const MAX_EARLIER_CALLS: usize = 8;
 
 /// Applies a claim, which creates the action if its key is new, and takes the claim's grant.
@@ -43,7 +44,8 @@ pub fn claim(
     Ok(changes)
 }
 
-/// Applies the import of an action from the Python CONTINUUM. A grant that is taken keeps its holder.
+/// Applies the import of an action from the Python CONTINUUM. A grant that is taken keeps its
+/// holder.
 pub fn import(
     event: &Event,
     position: u64,
@@ -53,7 +55,8 @@ pub fn import(
     let Carried { action_type, key_hash, grants, .. } = &step.change;
     let identity = Identity::imported(action_type, *key_hash);
     let (action, mut changes) = stored_or_blank(event, position, &identity, view)?;
-    // The type's row is written back unchanged to take its lock, which `View::imported_among` relies on.
+    // The type's row is written back unchanged to take its lock, which `View::imported_among`
+    // relies on.
     if let Some(record) = view.action_type(action_type)? {
         changes.push(Change::put::<ActionTypeRow>(action_type, record));
     }
@@ -76,7 +79,8 @@ pub fn expire_responses(ids: &[ActionId], view: &dyn View) -> StoreResult<Vec<Ch
     Ok(changes)
 }
 
-/// Returns the stored action, or else a blank one with the change that lists it under the event's run.
+/// Returns the stored action, or else a blank one with the change that lists it under the event's
+/// run.
 fn stored_or_blank(
     event: &Event,
     position: u64,
@@ -145,8 +149,8 @@ pub fn advance<T>(
     advance_from(view.action(step.action_id)?, event, step, change)
 }
 
-/// Applies one step to `action`. A step that is not the action's next version means that an event or
-/// the row was lost, which is damage.
+/// Applies one step to `action`. A step that is not the action's next version means that an event
+/// or the row was lost, which is damage.
 fn advance_from<T>(
     action: Option<Action>,
     event: &Event,
@@ -244,7 +248,8 @@ pub fn on_dispatched(action: &mut Action, dispatch: &Dispatched) {
     action.approval = dispatch.approval.clone();
 }
 
-/// The gate lets a tool call through. With a deadline, the action is in flight until the tool reports.
+/// The gate lets a tool call through. With a deadline, the action is in flight until the tool
+/// reports.
 pub fn on_gated(action: &mut Action, gate: &Gated) {
     action.tool_call = Some(gate.call.clone());
     action.permit_id = gate.permit_id;
@@ -255,8 +260,8 @@ pub fn on_gated(action: &mut Action, gate: &Gated) {
     }
 }
 
-/// Takes back a permission that the agent never received. Withdrawing a pass through the gate leaves
-/// the claim open. Withdrawing a claim fails the action, and gives the attempt back.
+/// Takes back a permission that the agent never received. Withdrawing a pass through the gate
+/// leaves the claim open. Withdrawing a claim fails the action, and gives the attempt back.
 pub fn on_withdrawn(action: &mut Action, _: &Withdrawn) {
     action.permit_id = None;
     if action.tool_call.take().is_some() {
@@ -286,7 +291,8 @@ pub fn on_reported(action: &mut Action, report: &Reported, now: Timestamp) {
     action.cause = report.cause;
     // Without a signature, no proxied request is ever answered with the agent's reported result.
     action.signature = None;
-    // Only a tool's hook knows that the call is over, so only its report ends the wait for the upstream.
+    // Only a tool's hook knows that the call is over, so only its report ends the wait for the
+    // upstream.
     if report.cause == Some(Cause::ToolFailed) {
         action.quiet_at = None;
     }

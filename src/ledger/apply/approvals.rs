@@ -64,7 +64,8 @@ pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
 }
 
 /// Returns 1 if the approval counts towards `limits.approvals`, and 0 if it is rejected. Rejecting
-/// must make room, or one agent could fill the limit and block all others until its requests expire.
+/// must make room, or one agent could fill the limit and block all others until its requests
+/// expire.
 fn share_of_limit(approval: &Approval) -> isize {
     isize::from(approval.rejection.is_none())
 }

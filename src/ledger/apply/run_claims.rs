@@ -6,7 +6,8 @@ use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::ids::Identity;
 
-/// Makes `identity` the latest claim of its key. Of the earlier actions, only completed ones are kept.
+/// Makes `identity` the latest claim of its key. Of the earlier actions, only completed ones are
+/// kept.
 pub fn record_claim(identity: &Identity, view: &dyn View) -> StoreResult<Change> {
     let key = identity.global_id();
     let mut completed = Vec::new();

@@ -26,8 +26,8 @@ pub fn start(event: &Event, position: u64, opening: &Opening) -> Vec<Change> {
     }))]
 }
 
-/// Edits the row of the event's run. There is no change if the edit alters nothing, or if the run has
-/// no row, as `_system` does not.
+/// Edits the row of the event's run. There is no change if the edit alters nothing, or if the run
+/// has no row, as `_system` does not.
 pub fn edit(
     event: &Event,
     view: &dyn View,
@@ -44,7 +44,8 @@ pub fn edit(
 
 /// Records the versions that the agent says it is using as the run's current ones.
 pub fn pin(event: &Event, pinning: &Pinning, view: &dyn View) -> StoreResult<Vec<Change>> {
-    // A claim that the gateway makes by itself only repeats the versions that the action already had.
+    // A claim that the gateway makes by itself only repeats the versions that the action already
+    // had.
     if pinning.is_empty() || event.origin == Origin::Deterministic {
         return Ok(Vec::new());
     }

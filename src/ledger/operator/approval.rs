@@ -1,4 +1,7 @@
-//! Approvals: a risky request is sent only once people have approved that very request, and only once.
+//! Approvals: a risky request is sent only once people have approved that very request, and only
+//! once.
+
+use std::sync::Arc;
 
 use crate::ledger::actions::dispatch::Dispatch;
 use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
@@ -13,20 +16,26 @@ use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::access::agents::Token;
 use crate::policy::access::approvals::proof;
-use std::sync::Arc;
 
 /// Returns the approval with exactly this id. It may be rejected, or past its expiry.
 pub fn find(id: ApprovalId, view: &dyn View) -> StoreResult<Option<Approval>> {
     view.approval(id)
 }
 
+/// What the rules of approval say about a request.
 pub enum Clearance {
+    /// The request may be sent: under this approval, or with none because it needs none.
     Go(Option<Sanction>),
+    /// The request waits for approvers. The refusal is what the agent gets if it cannot wait any
+    /// longer.
     Hold(Refusal),
     Refuse(Refusal),
 }
 
-/// For a request that nothing else stands in the way of.
+/// Decides whether a request has the approval that it needs, and asks for one if it has none.
+///
+/// Call this last, once nothing else stops the request, so that people are never asked to approve a
+/// request that would be refused anyway.
 pub fn clear(
     dispatch: &Dispatch,
     (subject, tenant, action): (&Subject, Option<&Tenant>, Option<&Action>),
@@ -37,10 +46,12 @@ pub fn clear(
     let Some(review) = &effect.review else { return Ok(Clearance::Go(None)) };
     let request = effect.binding(subject.action_id, tenant, view.salt());
     let roles = policy.approvals.roles_for(review.risk);
-    match action.map(|it| (it.status, &it.approval)) {
-        // A resend is the request that was sent, and cannot be performed a second time.
+    match action.map(|action| (action.status, &action.approval)) {
+        // A resend needs no new approval. It repeats the approved request under the same
+        // idempotency key, so the upstream cannot perform it a second time.
         Some((Status::Unknown, used)) => return Ok(Clearance::Go(used.clone())),
-        // The upstream was not reached, or asked for a retry.
+        // The approved attempt did not reach the upstream, or was told to retry, so its approval
+        // holds.
         Some((Status::Started, Some(used)))
             if used.request == request
                 && now <= used.expires_at
@@ -53,8 +64,9 @@ pub fn clear(
 
     let approval_id = ApprovalId::new(request, dispatch.id);
     let earlier = view.get::<ApprovalRow>(&approval_id)?;
-    if let Some(open) =
-        earlier.as_ref().filter(|it| it.asked.request == request && now <= it.asked.expires_at)
+    if let Some(open) = earlier
+        .as_ref()
+        .filter(|earlier| earlier.asked.request == request && now <= earlier.asked.expires_at)
     {
         let Asking { approval_id, expires_at, .. } = open.asked;
         match (&open.rejection, open.status()) {
@@ -74,16 +86,18 @@ pub fn clear(
             (_, ApprovalStatus::Pending) if open.asked.roles == roles || dispatch.held => {
                 return Ok(Clearance::Hold(required(subject, &open.asked)));
             }
-            // Its approvers or its roles are not this config's, so it is asked anew.
+            // The approval's voters or roles do not satisfy this config, so a new one is asked for.
             _ => {}
         }
     }
+    // A request that is already waiting does not ask again. The agent has to send it anew.
     if dispatch.held {
         return Ok(Clearance::Refuse(lapsed(subject)));
     }
     let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
-    if earlier.as_ref().is_none_or(|it| it.rejection.is_some()) && count >= policy.limits.approvals
-    {
+    // Replacing an approval that was not rejected leaves the count as it is.
+    let adds_to_count = earlier.as_ref().is_none_or(|earlier| earlier.rejection.is_some());
+    if adds_to_count && count >= policy.limits.approvals {
         return Ok(Clearance::Refuse(Refusal::overloaded(
             format!("{count} approvals"),
             "approvals",
@@ -100,18 +114,19 @@ pub fn clear(
         preview: view.salt().conceal(Digest::of(&review.preview)),
         expires_at: now.plus(policy.approvals.expires),
     };
-    draft.previews.extend(earlier.map(|it| (it.asked.approval_id, None)));
+    if let Some(earlier) = earlier {
+        draft.previews.push((earlier.asked.approval_id, None));
+    }
     draft.previews.push((asked.approval_id, Some(review.preview.clone())));
     let refusal = required(subject, &asked);
     draft.log(run, Origin::Deterministic, Fact::RequestHeld(asked));
     Ok(Clearance::Hold(refusal))
 }
 
-fn required(
-    subject: &Subject,
-    Asking { approval_id, risk, roles, expires_at, .. }: &Asking,
-) -> Refusal {
-    let roles = Vec::from_iter(roles.iter().map(Role::as_str)).join(" and ");
+/// Returns the refusal that tells the agent which approval its request is waiting for.
+fn required(subject: &Subject, asked: &Asking) -> Refusal {
+    let Asking { approval_id, risk, roles, expires_at, .. } = asked;
+    let roles = roles.iter().map(Role::as_str).collect::<Vec<_>>().join(" and ");
     let reason =
         format!("{} has a {risk} risk, and needs the approval of {roles}", subject.identity);
     let advice = format!(
@@ -122,6 +137,8 @@ fn required(
         .then_run(format!("continuum approvals {approval_id}"))
 }
 
+/// Returns the refusal for a waiting request whose approval has expired or no longer fits the
+/// config.
 fn lapsed(subject: &Subject) -> Refusal {
     let reason = format!(
         "{} needs an approval, and the one that it waited for no longer counts",
@@ -145,7 +162,7 @@ fn rejected(
     .of_approval(asked.approval_id)
 }
 
-/// An operator's yes or no.
+/// An operator's vote to approve or reject a held request. `token` identifies the operator.
 pub struct Decide {
     pub approval_id: ApprovalId,
     pub policy: Arc<Policy>,
@@ -154,6 +171,7 @@ pub struct Decide {
     pub note: Option<String>,
 }
 
+/// Why an operator's vote was not counted.
 #[derive(Debug, thiserror::Error)]
 pub enum Undecided {
     #[error("the token is not that of any [operators.NAME] in the config")]
@@ -172,7 +190,7 @@ pub enum Undecided {
     Filled(OperatorName, String),
 }
 
-/// How it stands, as the rest of a sentence.
+/// Describes an approval's state as the rest of a sentence, such as "still needs: finance".
 pub fn standing(approval: &Approval) -> String {
     match (&approval.rejection, missing(approval).as_str()) {
         (Some(rejection), _) => format!("is rejected by '{}', and is not sent", rejection.operator),
@@ -181,14 +199,14 @@ pub fn standing(approval: &Approval) -> String {
     }
 }
 
-/// The roles that nobody fills yet.
+/// Returns the roles that nobody fills yet, separated by commas.
 fn missing(approval: &Approval) -> String {
     let empty = approval.seats().into_iter().filter(|(_, vote)| vote.is_none());
-    Vec::from_iter(empty.map(|(role, _)| role.as_str())).join(", ")
+    empty.map(|(role, _)| role.as_str()).collect::<Vec<_>>().join(", ")
 }
 
 impl Command for Decide {
-    /// The approval afterwards.
+    /// The approval as it is after the vote.
     type Outcome = Result<Approval, Undecided>;
 
     fn decide(
@@ -201,57 +219,60 @@ impl Command for Decide {
         let Some(person) = self.policy.operator(token) else {
             return Ok(Err(Undecided::NoOperator));
         };
-        let is_ours = |it: &Approval| {
-            self.policy.bound_tenant.as_ref().is_none_or(|own| *own == it.asked.identity.tenant)
-        };
-        let Some(mut approval) =
-            find(approval_id, view)?.filter(|it| now <= it.asked.expires_at && is_ours(it))
-        else {
+        let Some(mut approval) = view.approval(approval_id)? else {
             return Ok(Err(Undecided::Gone));
         };
-        let (operator, roles, note) =
-            (person.name.clone(), person.roles_among(&approval.asked.roles), self.note.clone());
-        let needed = missing(&approval);
-        let fact = match (approval.rejection.clone(), self.approves) {
-            _ if roles.is_empty() => {
-                let all = Vec::from_iter(approval.asked.roles.iter().map(Role::as_str)).join(", ");
-                return Ok(Err(Undecided::NoRole(operator, all)));
+        let tenant = &approval.asked.identity.tenant;
+        let is_other_tenant = self.policy.bound_tenant.as_ref().is_some_and(|own| own != tenant);
+        if now > approval.asked.expires_at || is_other_tenant {
+            return Ok(Err(Undecided::Gone));
+        }
+        let operator = person.name.clone();
+        let roles = person.roles_among(&approval.asked.roles);
+        if roles.is_empty() {
+            let all: Vec<_> = approval.asked.roles.iter().map(Role::as_str).collect();
+            return Ok(Err(Undecided::NoRole(operator, all.join(", "))));
+        }
+        if let Some(rejection) = &approval.rejection {
+            if self.approves {
+                return Ok(Err(Undecided::Rejected(rejection.operator.clone())));
             }
-            (Some(rejection), true) => return Ok(Err(Undecided::Rejected(rejection.operator))),
-            (Some(_), false) => return Ok(Ok(approval)),
-            (None, true) if needed.is_empty() => return Ok(Ok(approval)),
-            (None, true) if approval.votes.iter().any(|vote| vote.operator == operator) => {
+            return Ok(Ok(approval));
+        }
+
+        let note = self.note.clone();
+        let fact = if self.approves {
+            let needed = missing(&approval);
+            if needed.is_empty() {
+                return Ok(Ok(approval));
+            }
+            if approval.votes.iter().any(|vote| vote.operator == operator) {
                 return Ok(Err(Undecided::Twice(operator, needed)));
             }
-            (None, true) => {
-                let vote = Vote {
-                    operator: operator.clone(),
-                    roles,
-                    proof: proof(token, approval_id, view.salt()),
-                    note,
-                };
-                approval.votes.push(vote.clone());
-                if approval.seats().iter().filter(|(_, vote)| vote.is_some()).count()
-                    < approval.votes.len()
-                {
-                    return Ok(Err(Undecided::Filled(operator, needed)));
-                }
-                Fact::RequestApproved { approval_id, vote }
+            let proof = proof(token, approval_id, view.salt());
+            let vote = Vote { operator, roles, proof, note };
+            approval.votes.push(vote.clone());
+            // Every vote must fill a role of its own.
+            let filled = approval.seats().iter().filter(|(_, vote)| vote.is_some()).count();
+            if filled < approval.votes.len() {
+                return Ok(Err(Undecided::Filled(vote.operator, needed)));
             }
-            (None, false) => {
-                let rejection = approval.rejection.insert(Rejection { operator, note }).clone();
-                Fact::RequestRejected { approval_id, rejection }
-            }
+            Fact::RequestApproved { approval_id, vote }
+        } else {
+            let rejection = Rejection { operator, note };
+            approval.rejection = Some(rejection.clone());
+            Fact::RequestRejected { approval_id, rejection }
         };
         draft.log(&approval.run_id, Origin::Human, fact);
-        draft
-            .previews
-            .extend((approval.status() != ApprovalStatus::Pending).then_some((approval_id, None)));
+        // The preview can hold private data, so it is erased as soon as nobody needs to see it.
+        if approval.status() != ApprovalStatus::Pending {
+            draft.previews.push((approval_id, None));
+        }
         Ok(Ok(approval))
     }
 }
 
-/// Clears away those of these approvals that have expired.
+/// Deletes those of the given approvals that have expired, and erases their previews.
 pub struct ExpireApprovals(pub Vec<ApprovalId>);
 
 impl Command for ExpireApprovals {
@@ -260,10 +281,11 @@ impl Command for ExpireApprovals {
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> StoreResult<()> {
         let mut approval_ids = Vec::new();
         for id in &self.0 {
-            approval_ids
-                .extend(find(*id, view)?.filter(|it| now > it.asked.expires_at).map(|_| *id));
+            if view.approval(*id)?.is_some_and(|approval| now > approval.asked.expires_at) {
+                approval_ids.push(*id);
+                draft.previews.push((*id, None));
+            }
         }
-        draft.previews.extend(approval_ids.iter().map(|id| (*id, None)));
         if !approval_ids.is_empty() {
             draft.log(
                 &RunId::system(),

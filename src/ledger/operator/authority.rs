@@ -1,4 +1,5 @@
-//! Consumed authorities: once one is used up, nothing that carries it is claimed or sent, in any run.
+//! Single-use authorities, such as an approval's token. Once an authority is consumed, no claim or
+//! request that contains its id is let through, in any run.
 
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, StoreResult, View};
@@ -7,32 +8,37 @@ use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, AuthorityId, RunId};
 use crate::model::time::Timestamp;
 
-/// The first consumed authority among `texts`, leaving out those consumed for the `open` action itself.
+/// Returns the first consumed authority whose id is one of `texts`. An authority that was consumed
+/// for the action `open` is skipped, since that action may still use it. `texts` is called only if
+/// some authority is consumed, which spares most requests the work.
 pub fn spent_among<'a>(
     texts: impl FnOnce() -> Vec<&'a str>,
     open: Option<ActionId>,
     view: &dyn View,
 ) -> StoreResult<Option<Consumed>> {
-    if view.has_consumed_authorities()? {
-        for id in texts().into_iter().filter_map(|text| text.parse::<AuthorityId>().ok()) {
-            if let Some(spent) =
-                view.authority(&id)?.filter(|spent| open.is_none() || spent.via_action_id != open)
-            {
-                return Ok(Some(spent));
-            }
+    if !view.has_consumed_authorities()? {
+        return Ok(None);
+    }
+    for id in texts().into_iter().filter_map(|text| text.parse::<AuthorityId>().ok()) {
+        let Some(consumed) = view.authority(&id)? else { continue };
+        if open.is_none() || consumed.via_action_id != open {
+            return Ok(Some(consumed));
         }
     }
     Ok(None)
 }
 
+/// Marks an authority as used up.
 pub struct Consume {
     pub authority_id: AuthorityId,
+    /// The run that used the authority. Without one, the newest open run is chosen.
     pub run: Option<RunId>,
+    /// The action that the authority was used for, which it does not block.
     pub via_action_id: Option<ActionId>,
 }
 
 impl Command for Consume {
-    /// Its earlier use, if it had one.
+    /// The authority's earlier use if it was already consumed, in which case nothing is written.
     type Outcome = Result<Option<Consumed>, NoSuchRun>;
 
     fn decide(
@@ -44,32 +50,31 @@ impl Command for Consume {
         if let Some(earlier) = view.authority(&self.authority_id)? {
             return Ok(Ok(Some(earlier)));
         }
-        Ok(named_or_chosen(self.run.as_ref(), view, now, draft)?.map(|run| {
-            let (authority_id, via_action_id) = (self.authority_id.clone(), self.via_action_id);
-            draft.log(
-                &run,
-                Origin::Human,
-                Fact::AuthorityConsumed {
-                    authority_id,
-                    consumer_run_id: run.clone(),
-                    consumed_at: now,
-                    via_action_id,
-                },
-            );
-            None
-        }))
+        let run = match named_or_chosen(self.run.as_ref(), view, now, draft)? {
+            Ok(run) => run,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let fact = Fact::AuthorityConsumed {
+            authority_id: self.authority_id.clone(),
+            consumer_run_id: run.clone(),
+            consumed_at: now,
+            via_action_id: self.via_action_id,
+        };
+        draft.log(&run, Origin::Human, fact);
+        Ok(Ok(None))
     }
 }
 
-/// What a probe found of a consumed authority. Only `valid` frees it.
+/// Records what a probe found out about a consumed authority. If it is still `valid`, it is freed.
 pub struct Revalidate {
-    /// As it was when the look began.
+    /// The authority's row as it was when the probe began.
     pub seen: Consumed,
     pub valid: bool,
 }
 
 impl Command for Revalidate {
-    /// False if it has been freed or consumed anew since.
+    /// False if the authority was freed or consumed again since the probe began. Nothing is written
+    /// then.
     type Outcome = bool;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<bool> {

@@ -5,24 +5,24 @@ use crate::model::event::{Fact, Origin, Raised};
 use crate::model::ids::ActionId;
 use crate::model::time::Timestamp;
 
+/// Raises an action's budget of attempts, so that it has at least `by` attempts left.
 pub struct Raise {
     pub action_id: ActionId,
-    /// What the config gives it.
+    /// The budget that the config gives the action, which applies if it was never raised.
     pub configured: u32,
     pub by: u32,
 }
 
 impl Command for Raise {
-    /// Its budget afterwards; `None` if there is no such action.
+    /// The action's new budget, or `None` if there is no such action.
     type Outcome = Option<u32>;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Option<u32>> {
-        Ok(view.action(self.action_id)?.map(|action| {
-            let max_attempts =
-                action.budget(self.configured).max(action.attempts).saturating_add(self.by);
-            let step = Steps::after(action.id, Some(&action)).next(Raised { max_attempts });
-            draft.log(&action.run_id, Origin::Human, Fact::BudgetRaised(step));
-            max_attempts
-        }))
+        let Some(action) = view.action(self.action_id)? else { return Ok(None) };
+        let max_attempts =
+            action.budget(self.configured).max(action.attempts).saturating_add(self.by);
+        let step = Steps::after(action.id, Some(&action)).next(Raised { max_attempts });
+        draft.log(&action.run_id, Origin::Human, Fact::BudgetRaised(step));
+        Ok(Some(max_attempts))
     }
 }

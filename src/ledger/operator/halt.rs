@@ -1,4 +1,5 @@
-//! What a run may not do: anything new while it or its agent is halted, or what it lacks a capability for.
+//! Halts and capabilities. A run may begin nothing new while it or its agent is frozen or revoked,
+//! and nothing that needs a capability which the run lacks.
 
 use crate::ledger::rows::HaltRow;
 use crate::ledger::{Command, Draft, StoreResult, View, refusals};
@@ -14,14 +15,15 @@ pub fn find(target: &Halted, view: &dyn View) -> StoreResult<Option<Halt>> {
     view.get::<HaltRow>(target)
 }
 
-/// The run's or its agent's, whichever is the more lasting.
+/// Returns the halt that applies to a run: its own or its agent's. A revocation outranks a freeze.
 pub fn on_run(run: &Run, view: &dyn View) -> StoreResult<Option<Halt>> {
     let own = find(&Halted::Run(run.run_id.clone()), view)?;
     let agents = run.agent.clone().map_or(Ok(None), |agent| find(&Halted::Agent(agent), view))?;
     Ok(own.into_iter().chain(agents).max_by_key(|halt| halt.kind))
 }
 
-/// The operator's reason is not for the agent.
+/// Returns the refusal that a halted agent gets. It leaves out the operator's reason, which is
+/// private.
 pub fn refusal(Halt { kind, order, .. }: &Halt) -> Refusal {
     let (code, advice) = match kind {
         HaltKind::Frozen => {
@@ -32,7 +34,8 @@ pub fn refusal(Halt { kind, order, .. }: &Halt) -> Refusal {
     Refusal::new(code, format!("{} is {kind}", order.target), advice)
 }
 
-/// Why the run may begin nothing that needs these capabilities.
+/// Returns why the run may not begin something that needs these capabilities: it is halted, it is
+/// closed, or it lacks one of them. Returns `None` if it may.
 pub fn objection(
     run: &RunId,
     needed: &[Capability],
@@ -47,19 +50,21 @@ pub fn objection(
             return Ok(Some(refusals::run_closed(run)));
         }
     }
-    let lacking =
-        needed.iter().find(|it| run.as_ref().is_none_or(|run| !run.capabilities.contains(it)));
-    Ok(lacking.map(|capability| {
-        let name = run.as_ref().map_or("", |run| run.run_id.as_str());
-        Refusal::new(
-            Code::CapabilityRequired,
-            format!("the rule needs the capability {capability}, which the run '{name}' lacks"),
-            format!("Nothing was sent. Use a run that an operator has started with --capability {capability}."),
-        )
-    }))
+    let has = |capability| run.as_ref().is_some_and(|run| run.capabilities.contains(capability));
+    let Some(capability) = needed.iter().find(|capability| !has(*capability)) else {
+        return Ok(None);
+    };
+    let name = run.as_ref().map_or("", |run| run.run_id.as_str());
+    Ok(Some(Refusal::new(
+        Code::CapabilityRequired,
+        format!("the rule needs the capability {capability}, which the run '{name}' lacks"),
+        format!(
+            "Nothing was sent. Use a run that an operator has started with --capability {capability}."
+        ),
+    )))
 }
 
-/// Freezes or revokes, or with no `kind` thaws.
+/// Freezes or revokes one run or agent, or thaws it if `kind` is `None`.
 pub struct SetHalt {
     pub order: Order,
     pub kind: Option<HaltKind>,
@@ -68,9 +73,10 @@ pub struct SetHalt {
 #[derive(Debug, PartialEq, Eq)]
 pub enum HaltOutcome {
     Changed,
-    /// It was so already.
+    /// The target was already in the state that was asked for.
     Unchanged,
-    /// It stays as it is: revoked, or frozen by another order than the one that is lifted.
+    /// The target stays halted because of this halt. It is revoked, or its parent is halted, or it
+    /// was frozen directly and only its ancestor is being thawed.
     Stays(Box<Halt>),
     NoSuchRun,
 }
@@ -79,22 +85,28 @@ impl Command for SetHalt {
     type Outcome = HaltOutcome;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<HaltOutcome> {
-        let (order, mut chain) = (self.order.clone(), RunId::system());
+        let order = self.order.clone();
+        // An agent has no chain of its own, so its halts are logged in the system's.
+        let mut chain = RunId::system();
         if let Halted::Run(name) = &order.target {
             let Some(run) = view.run(name)? else { return Ok(HaltOutcome::NoSuchRun) };
-            let parent = run.parent_run_id.filter(|_| self.kind.is_none());
-            if let Some(halt) =
-                parent.map_or(Ok(None), |parent| find(&Halted::Run(parent), view))?
+            // A run cannot be thawed while its parent is halted.
+            if self.kind.is_none()
+                && let Some(parent) = run.parent_run_id
+                && let Some(halt) = find(&Halted::Run(parent), view)?
             {
                 return Ok(HaltOutcome::Stays(Box::new(halt)));
             }
             chain = run.run_id;
         }
-        let is_own = order.with.is_none();
+        // An order is direct if it was given for this target, and not inherited from an ancestor. A
+        // direct order replaces an inherited halt, and an inherited thaw does not lift a direct
+        // freeze.
+        let is_direct = order.with.is_none();
         let fact = match (find(&order.target, view)?, self.kind) {
             (None, None) => return Ok(HaltOutcome::Unchanged),
             (Some(halt), Some(kind))
-                if halt.kind == kind && (!is_own || halt.order.with.is_none()) =>
+                if halt.kind == kind && (!is_direct || halt.order.with.is_none()) =>
             {
                 return Ok(HaltOutcome::Unchanged);
             }
@@ -103,7 +115,7 @@ impl Command for SetHalt {
                 return Ok(HaltOutcome::Stays(Box::new(halt)));
             }
             (_, Some(HaltKind::Frozen)) => Fact::Frozen(order),
-            (Some(halt), None) if !is_own && halt.order.with.is_none() => {
+            (Some(halt), None) if !is_direct && halt.order.with.is_none() => {
                 return Ok(HaltOutcome::Stays(Box::new(halt)));
             }
             (Some(_), None) => Fact::Thawed(order),

@@ -1,4 +1,5 @@
-//! The rules of approvals, halts, authorities, budgets and verdicts, which operators control.
+//! The rules for what operators control: approvals, halts, single-use authorities, attempt budgets,
+//! and verdicts on actions whose outcome is unknown.
 
 pub mod approval;
 pub mod authority;

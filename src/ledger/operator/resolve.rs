@@ -1,4 +1,5 @@
-//! A verdict: someone looked, and says what became of an action.
+//! Resolving an action: a person or a probe has looked at the upstream, and says whether the effect
+//! occurred.
 
 use std::time::Duration;
 
@@ -10,21 +11,22 @@ use crate::model::ids::{ActionId, OperatorName};
 use crate::model::time::Timestamp;
 use crate::policy::outcomes::probe::Sight;
 
+/// Who gives a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Witness {
     /// With `force`, the verdict is taken although the upstream could still act.
-    Person {
-        force: bool,
-    },
+    Person { force: bool },
+    /// An automatic probe, with whether its query can tell tenants and runs apart.
     Probe(Sight),
 }
 
+/// Records a verdict on an action, unless it could wrongly free the key or wrongly complete it.
 pub struct Resolve {
     pub action_id: ActionId,
     pub verdict: Verdict,
     /// The attempt that was looked at.
     pub attempt: u32,
-    /// When the look began.
+    /// When the witness began to look at the upstream.
     pub looked_at: Timestamp,
     pub witness: Witness,
     pub external_id: Option<String>,
@@ -32,6 +34,7 @@ pub struct Resolve {
     pub operator: Option<OperatorName>,
 }
 
+/// Why a verdict was not recorded.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Rejected {
     #[error("there is no such action; `continuum actions` lists them")]
@@ -76,7 +79,8 @@ impl Command for Resolve {
             }));
         }
         let is_probe = matches!(self.witness, Witness::Probe(_));
-        // A tool call that its user declined is never reported, and that user knows it.
+        // A person may also resolve a tool call that still seems to be running. A call that its
+        // user declined is never reported, and only that user knows.
         let in_doubt = action.is_in_doubt() || action.is_at_tool() && !is_probe;
         match (self.verdict, action.status) {
             (_, Status::InFlight) if !in_doubt => return Ok(Err(Rejected::InFlight)),
@@ -86,6 +90,7 @@ impl Command for Resolve {
             (Verdict::Occurred, _) if self.could_mistake(&action, view)? => {
                 return Ok(Err(Rejected::PerformedBefore));
             }
+            // The action already says what the verdict says.
             (Verdict::NotOccurred, Status::Failed)
             | (Verdict::Compensated, Status::Compensated) => return Ok(Ok(())),
             (Verdict::NotOccurred, Status::Completed) => return Ok(Err(Rejected::Completed)),
@@ -93,10 +98,13 @@ impl Command for Resolve {
             (_, status) if !in_doubt => return Ok(Err(Rejected::NothingToResolve(status))),
             _ => {}
         }
-        // Both of the other verdicts free the key, which is safe only once the upstream is quiet.
+        // `NotOccurred` and `Compensated` free the key. That is safe only if the look began after
+        // the upstream could last have acted on the request.
         let frees_doubt = in_doubt && self.verdict != Verdict::Occurred;
         let wait = action.quiet_at.filter(|quiet_at| frees_doubt && self.looked_at <= *quiet_at);
-        if let (Some(quiet_at), false) = (wait, self.witness == Witness::Person { force: true }) {
+        if let Some(quiet_at) = wait
+            && self.witness != (Witness::Person { force: true })
+        {
             return Ok(Err(Rejected::TooEarly(now.until(quiet_at))));
         }
 
@@ -117,20 +125,20 @@ impl Command for Resolve {
 }
 
 impl Resolve {
-    /// Whether a probe that found an effect under this key may have found another action's.
+    /// Whether a probe that found an effect under this key may have found another action's: an
+    /// earlier use of this key, or the same key in a tenant or run that the probe cannot tell
+    /// apart.
     fn could_mistake(&self, action: &Action, view: &dyn View) -> StoreResult<bool> {
         let Witness::Probe(sight) = self.witness else { return Ok(false) };
         let own = &action.identity;
-        for id in view
-            .namesakes(own.bare_id())?
-            .into_iter()
-            .chain([own.bare_id()])
-            .filter(|id| *id != action.id)
-        {
-            if let Some(Action { identity: other, attempts: 1.., .. }) = view.action(id)?
-                && !(sight.tenants && other.tenant != own.tenant
-                    || sight.runs && other.run != own.run)
-            {
+        let same_key = view.namesakes(own.bare_id())?.into_iter().chain([own.bare_id()]);
+        for id in same_key.filter(|id| *id != action.id) {
+            let Some(Action { identity: other, attempts: 1.., .. }) = view.action(id)? else {
+                continue;
+            };
+            let is_told_apart = (sight.tenants && other.tenant != own.tenant)
+                || (sight.runs && other.run != own.run);
+            if !is_told_apart {
                 return Ok(true);
             }
         }

@@ -1,5 +1,5 @@
-//! Carries a run of the Python CONTINUUM over, a part at a time. Each part says where it follows on,
-//! so an import that is stopped, repeated or raced adds nothing twice.
+//! Imports a run of the Python CONTINUUM, one part at a time. Each part names the point that it
+//! follows, so an import that is stopped, repeated or run twice at once adds nothing twice.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,9 @@ use crate::model::ids::{ActionType, Identity, RunId};
 use crate::model::run::{Imported, Opening};
 use crate::model::time::Timestamp;
 
-/// Must come before the type's actions, which cannot be found without it.
+/// Records the runs that a type's imported keys may be scoped to. This must come before the type's
+/// actions are imported, because [`imported_keys`](super::imported_keys) cannot find them without
+/// it.
 pub struct ImportScopes {
     pub action_type: ActionType,
     pub scopes: Vec<String>,
@@ -20,9 +22,10 @@ impl Command for ImportScopes {
     type Outcome = ();
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<()> {
-        let known = view.action_type(&self.action_type)?.map(|it| it.imported_scopes);
+        let known = view.action_type(&self.action_type)?.map(|record| record.imported_scopes);
         let known: HashSet<_> = known.iter().flat_map(|scopes| scopes.iter()).collect();
-        let scopes: Vec<_> = self.scopes.iter().filter(|it| !known.contains(it)).cloned().collect();
+        let scopes: Vec<_> =
+            self.scopes.iter().filter(|scope| !known.contains(scope)).cloned().collect();
         if !scopes.is_empty() {
             let fact = Fact::ScopesImported { action_type: self.action_type.clone(), scopes };
             draft.log(&RunId::system(), Origin::Imported, fact);
@@ -31,21 +34,26 @@ impl Command for ImportScopes {
     }
 }
 
+/// Imports one stretch of a run's history, which is small enough for one commit.
 pub struct ImportPart {
     pub run: RunId,
     pub begins: Begins,
     pub facts: Vec<Fact>,
     pub actions: Vec<Carried>,
+    /// How far into the source's history the run is once this part is imported.
     pub reaches: Imported,
 }
 
+/// The state that the run must be in for a part to be imported.
 pub enum Begins {
+    /// This is the first part. The run must not exist, and is started with this opening.
     Run(Opening),
+    /// The run must have been imported up to exactly this point.
     After(Imported),
 }
 
 impl Command for ImportPart {
-    /// False if the run is not where the part begins.
+    /// False if the run is not where the part begins, in which case nothing is written.
     type Outcome = bool;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<bool> {
@@ -66,7 +74,9 @@ impl Command for ImportPart {
             let step = Steps::after(id, action.as_ref()).next(merged(carried, action.as_ref()));
             draft.log(&self.run, Origin::Imported, Fact::ActionImported(step));
         }
-        self.facts.iter().for_each(|fact| draft.log(&self.run, Origin::Imported, fact.clone()));
+        for fact in &self.facts {
+            draft.log(&self.run, Origin::Imported, fact.clone());
+        }
         draft.log(&self.run, Origin::Imported, Fact::RunImported(self.reaches.clone()));
         Ok(true)
     }
@@ -76,28 +86,33 @@ impl Command for ImportPart {
     }
 }
 
-/// Two runs or two files can each have an action under one hash. Only the one that put a key in
-/// doubt may take it out, and what is known to have happened stays so unless that one undid it.
+/// Combines an action that is being imported with the one that is already stored under the same
+/// hash.
+///
+/// Two source runs, or two files, can each have an action with one hash, and the status that ranks
+/// higher wins. Only a later state of the very same source action may lower the status, for example
+/// from unknown to failed. Even that action can undo a completion only by being compensated.
 fn merged(carried: &Carried, stored: Option<&Action>) -> Carried {
     let Some(stored) = stored else { return carried.clone() };
     let is_same =
         stored.source_action_id.is_some() && stored.source_action_id == carried.source_action_id;
-    let may_lighten =
+    let may_lower =
         is_same && (stored.status != Status::Completed || carried.status == Status::Compensated);
-    if may_lighten
-        || stored.status.is_dormant() && carried.status.weight() >= stored.status.weight()
+    if may_lower || stored.status.is_dormant() && carried.status.weight() >= stored.status.weight()
     {
         return carried.clone();
     }
+    // If two different source actions are both done or in doubt, the id is dropped, so that neither
+    // can later lower the status by itself.
     let source_action_id =
         stored.source_action_id.clone().filter(|_| is_same || carried.status.is_dormant());
-    match carried.status.weight() > stored.status.weight() {
-        true => Carried { source_action_id, ..carried.clone() },
-        false => Carried {
-            status: stored.status,
-            external_id: stored.external_id.clone(),
-            source_action_id,
-            ..carried.clone()
-        },
+    if carried.status.weight() > stored.status.weight() {
+        return Carried { source_action_id, ..carried.clone() };
+    }
+    Carried {
+        status: stored.status,
+        external_id: stored.external_id.clone(),
+        source_action_id,
+        ..carried.clone()
     }
 }

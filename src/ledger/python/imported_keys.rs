@@ -1,5 +1,8 @@
-//! Finds a key among the actions that were imported from the Python CONTINUUM. It kept only a hash
-//! of each key with its scope, so the key is hashed as it would have been in every imported run.
+//! Finds a key among the actions that were imported from the Python CONTINUUM.
+//!
+//! That program stored only a hash of each key together with its scope. So to find a key, it is
+//! hashed as it would have been with no scope and in each imported run, and all of those hashes are
+//! looked up.
 
 use std::cmp::Reverse;
 
@@ -9,45 +12,54 @@ use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, ActionType, Identity, Key, Tenant};
 use crate::python::canonical_json::quoted;
 
+/// Returns the hash that the Python CONTINUUM gave a key. `scope` is the run's id, if it was
+/// run-scoped.
 pub fn key_hash(action_type: &ActionType, key: &str, scope: Option<&str>) -> Digest {
-    hash(action_type, &keyed(key), scope)
+    hash(action_type, &key_member(key), scope)
 }
 
-fn keyed(key: &str) -> String {
+/// Returns the JSON member that identifies an action by its key.
+fn key_member(key: &str) -> String {
     format!(r#""key":{}"#, quoted(key))
 }
 
-/// `naming` is the JSON member that tells the action from others of its type.
-fn hash(action_type: &ActionType, naming: &str, scope: Option<&str>) -> Digest {
-    let (action_type, scope) =
-        (quoted(action_type.as_str()), scope.map_or_else(|| "null".into(), quoted));
-    Digest::of(format!(r#"{{{naming},"scope":{scope},"type":{action_type}}}"#).as_bytes())
+/// Hashes the JSON that the Python CONTINUUM hashed. `member` is the JSON member that tells the
+/// action from others of its type: either its key or its arguments.
+fn hash(action_type: &ActionType, member: &str, scope: Option<&str>) -> Digest {
+    let action_type = quoted(action_type.as_str());
+    let scope = scope.map_or_else(|| "null".into(), quoted);
+    Digest::of(format!(r#"{{{member},"scope":{scope},"type":{action_type}}}"#).as_bytes())
 }
 
-/// Each with the run that it was scoped to, if any.
+/// Returns the imported actions that have this key, each with the run that it was scoped to, if
+/// any.
 pub fn with_key(
     action_type: &ActionType,
     key: &Key,
     view: &dyn View,
 ) -> StoreResult<Vec<(Action, Option<String>)>> {
-    named(action_type, || keyed(key.as_str()), view)
+    find_in_all_scopes(action_type, || key_member(key.as_str()), view)
 }
 
-fn named(
+/// Returns the imported actions that `member` identifies, each with its scope. `member` is called
+/// only if the type has imported actions.
+fn find_in_all_scopes(
     action_type: &ActionType,
-    naming: impl FnOnce() -> String,
+    member: impl FnOnce() -> String,
     view: &dyn View,
 ) -> StoreResult<Vec<(Action, Option<String>)>> {
     let record = view.action_type(action_type)?;
-    let Some(scopes) = record.map(|it| it.imported_scopes).filter(|it| !it.is_empty()) else {
+    let Some(scopes) =
+        record.map(|record| record.imported_scopes).filter(|scopes| !scopes.is_empty())
+    else {
         return Ok(Vec::new());
     };
-    let naming = naming();
+    let member = member();
     let candidates: Vec<(ActionId, Option<&String>)> = [None]
         .into_iter()
         .chain(scopes.iter().map(Some))
         .map(|scope| {
-            let hash = hash(action_type, &naming, scope.map(String::as_str));
+            let hash = hash(action_type, &member, scope.map(String::as_str));
             (Identity::imported(action_type, hash).id(), scope)
         })
         .collect();
@@ -59,31 +71,38 @@ fn named(
     Ok(found)
 }
 
-/// The imported action that has most to say about this one: one that is completed, else one that is
-/// unknown, else one that was undone. An action with no key is found by its `arguments`.
+/// Returns the imported action that stands for the same effect as `identity`. A completed one is
+/// preferred, then an unknown one, then a compensated one. Failed ones are ignored.
+///
+/// An action that has no key of its own is found by its `arguments`, given as canonical JSON.
 pub fn forebear(
     identity: &Identity,
     arguments: Option<&str>,
     view: &dyn View,
 ) -> StoreResult<Option<Action>> {
-    let naming = || {
-        arguments.map_or_else(|| keyed(identity.key.as_str()), |it| format!(r#""arguments":{it}"#))
+    let member = || {
+        arguments.map_or_else(
+            || key_member(identity.key.as_str()),
+            |json| format!(r#""arguments":{json}"#),
+        )
     };
     let mut relevant = Vec::new();
-    for (action, scope) in named(&identity.action_type, naming, view)? {
+    for (action, scope) in find_in_all_scopes(&identity.action_type, member, view)? {
+        // A run may have been imported under a new name, so its name in the source counts too.
         let is_in_scope = match identity.run.as_ref().zip(scope) {
             Some((run, scope)) if run.as_str() != scope => view
                 .run(run)?
-                .and_then(|it| it.imported)
-                .is_some_and(|it| it.source_run_id == scope),
+                .and_then(|run| run.imported)
+                .is_some_and(|imported| imported.source_run_id == scope),
             _ => true,
         };
         // Where either side names no tenant, it may well be the same one.
-        let is_anothers = view
-            .run(&action.run_id)?
-            .and_then(|run| run.tenant)
-            .is_some_and(|its| identity.tenant != Tenant::default() && identity.tenant != its);
-        if !is_anothers && (is_in_scope || action.status.holds_key()) {
+        let is_other_tenant =
+            view.run(&action.run_id)?.and_then(|run| run.tenant).is_some_and(|tenant| {
+                identity.tenant != Tenant::default() && identity.tenant != tenant
+            });
+        // An action in doubt blocks its key in every run, whatever its scope.
+        if !is_other_tenant && (is_in_scope || action.status.holds_key()) {
             relevant.push(action);
         }
     }

@@ -25,7 +25,8 @@ impl Row for GrantRow {
     type Value = ActionId;
 }
 
-/// The use of a single-use authority. The row is deleted if the authority turns out to be still valid.
+/// The use of a single-use authority. The row is deleted if the authority turns out to be still
+/// valid.
 pub struct AuthorityRow;
 
 impl Row for AuthorityRow {
@@ -36,7 +37,8 @@ impl Row for AuthorityRow {
 
 /// The run-scoped actions that agents have claimed under one key, found by the key's global id.
 ///
-/// Each run has its own action for such a key. This row is how one run learns of the others' actions.
+/// Each run has its own action for such a key. This row is how one run learns of the others'
+/// actions.
 pub struct RunClaimsRow;
 
 impl Row for RunClaimsRow {

@@ -9,7 +9,8 @@ use crate::model::ids::ApprovalId;
 /// The latest approval that was asked for a request. It is deleted when it is used or expires.
 ///
 /// The row is named after the part of the id that comes from the request, so all approvals of the
-/// same request share one row. The row found for an id may therefore hold an approval with another id.
+/// same request share one row. The row found for an id may therefore hold an approval with another
+/// id.
 pub struct ApprovalRow;
 
 impl Row for ApprovalRow {

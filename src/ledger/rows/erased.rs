@@ -55,7 +55,8 @@ impl RowFormat {
     }
 }
 
-/// The value of a row of any kind. It stays decoded, so reading it again in one commit parses nothing.
+/// The value of a row of any kind. It stays decoded, so reading it again in one commit parses
+/// nothing.
 #[derive(Clone, Debug)]
 pub struct RowValue(Arc<dyn AnyValue>);
 
@@ -102,8 +103,8 @@ impl RowWrite {
 
     /// Returns the write that puts a stored row in another store.
     ///
-    /// The value is decoded and not copied as text, because PostgreSQL keeps some tables as columns,
-    /// and spells their JSON differently. A memo is copied whatever its kind.
+    /// The value is decoded and not copied as text, because PostgreSQL keeps some tables as
+    /// columns, and spells their JSON differently. A memo is copied whatever its kind.
     pub fn copy_of(table: RowTable, name: String, json: &[u8]) -> StoreResult<Self> {
         let (name, value) = match table {
             RowTable::ActionTypes => {

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, ActionType, AuthorityId, Label, RunId};
 
-/// Separates the two parts of a pair. No other key contains it, since ids have no control characters.
+/// Separates the two parts of a pair. No other key contains it, since ids have no control
+/// characters.
 pub(super) const GROUP_SEPARATOR: char = '\u{1f}';
 
 /// A type that can be the key of a [`Row`](super::Row).

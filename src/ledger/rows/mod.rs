@@ -10,8 +10,8 @@
 //! backends, locking, `verify`, `repair`, `backup` and `migrate` handle it with no further code.
 //!
 //! Runs, actions and the heads of chains are not defined here. Runs and actions are also found by
-//! status and by position, and a head is written by sealing an event, so each has code of its own in
-//! the store. See [`Change`](super::apply::Change).
+//! status and by position, and a head is written by sealing an event, so each has code of its own
+//! in the store. See [`Change`](super::apply::Change).
 
 mod actions;
 mod approvals;
@@ -41,9 +41,9 @@ pub trait Row: 'static {
     /// Use `()` for a kind that has a single row, and a pair for rows that are listed in groups.
     type Key: RowKey;
 
-    /// The value is stored as JSON. `continuum verify` compares that JSON byte for byte with what the
-    /// log gives, so it must be deterministic: use a `BTreeMap`, and never a `HashMap`. Listings
-    /// return only values, so repeat the key in the value if readers need it.
+    /// The value is stored as JSON. `continuum verify` compares that JSON byte for byte with what
+    /// the log gives, so it must be deterministic: use a `BTreeMap`, and never a `HashMap`.
+    /// Listings return only values, so repeat the key in the value if readers need it.
     type Value: Clone + Debug + Serialize + DeserializeOwned + Send + Sync;
 }
 

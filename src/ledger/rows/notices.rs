@@ -19,8 +19,8 @@ impl Row for NoticeRow {
 pub struct Delivery {
     /// When the notice was last delivered.
     pub sent_at: Option<Timestamp>,
-    /// No process may send the notice before this time, because one is sending it now or because the
-    /// last attempt failed.
+    /// No process may send the notice before this time, because one is sending it now or because
+    /// the last attempt failed.
     pub busy_until: Option<Timestamp>,
     /// How many attempts have failed since the last delivery.
     pub failures: u32,

@@ -1,4 +1,4 @@
-//! Sealing a run's state, and archiving the events behind it.
+//! Taking a checkpoint of a run's state, and archiving the events before it.
 
 use bytes::Bytes;
 
@@ -10,9 +10,10 @@ use crate::model::ids::RunId;
 use crate::model::run::{Checkpoint, Trigger};
 use crate::model::time::Timestamp;
 
+/// Takes a checkpoint: stores a run's state, and logs its digest so that damage to it can be found.
 pub struct Seal {
     pub run: RunId,
-    /// What the run's events up to `source_sequence` fold to.
+    /// The encoded state that results from the run's events up to `source_sequence`.
     pub state: Bytes,
     pub source_sequence: u64,
     pub completed: u64,
@@ -21,13 +22,15 @@ pub struct Seal {
 }
 
 impl Command for Seal {
-    /// The checkpoint's sequence; `None` if another was taken since the state was read.
+    /// The checkpoint's sequence, or `None` if another checkpoint was taken since the state was
+    /// read.
     type Outcome = Option<u64>;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Option<u64>> {
         let run = view.run(&self.run)?.filter(|run| run.checkpoint <= Some(self.source_sequence));
         let (Some(run), Some(head)) = (run, view.head(&self.run)?) else { return Ok(None) };
         let fingerprint = Digest::of(&self.state);
+        // The version counts distinct states, so a checkpoint of an unchanged state repeats it.
         let has_changed = run.fingerprint != Some(fingerprint);
         let checkpoint = Checkpoint {
             version: run.checkpoint_version.map_or(0, |last| last + u64::from(has_changed)),
@@ -54,7 +57,7 @@ pub struct Anchor {
 }
 
 impl Command for Anchor {
-    /// How many were not there yet.
+    /// How many events were newly archived.
     type Outcome = u64;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<u64> {

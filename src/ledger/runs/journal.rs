@@ -1,4 +1,5 @@
-//! What is worth logging but decides nothing, so it can be counted and written in batches.
+//! Notes: things that are worth logging but that no decision depends on, such as a refused request.
+//! A gateway can therefore count them in memory, and write them in batches.
 
 use std::collections::HashMap;
 
@@ -7,22 +8,27 @@ use crate::model::event::{Counted, Fact, Origin, Refused, Replayed, Traffic};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::time::Timestamp;
 
+/// Something that happened to a request. Equal notes are counted together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Note {
     Refused(Refused),
+    /// A write passed without being guarded.
     Allowed(Traffic),
+    /// A request matched no rule, and passed because the gateway was learning.
     Learned(Traffic),
+    /// A duplicate was answered with this action's stored response.
     Replayed(ActionId),
 }
 
-/// Notes with their runs and counts. One with no run goes to the newest open run, or `_system`.
+/// Logs notes, each given with its run and how many times it happened. A note with no run goes to
+/// the newest open run, or to `_system` if there is none.
 pub struct RecordNotes(pub Vec<(Option<RunId>, Note, u64)>);
 
 impl Command for RecordNotes {
     type Outcome = ();
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<()> {
-        let elsewhere = view.newest_open_run()?.unwrap_or_else(RunId::system);
+        let fallback = view.newest_open_run()?.unwrap_or_else(RunId::system);
         let mut steps = HashMap::new();
         for (run, note, count) in &self.0 {
             let count = *count;
@@ -37,7 +43,7 @@ impl Command for RecordNotes {
                     Fact::ActionReplayed(steps.next(Replayed { count }))
                 }
             };
-            draft.log(run.as_ref().unwrap_or(&elsewhere), Origin::Deterministic, fact);
+            draft.log(run.as_ref().unwrap_or(&fallback), Origin::Deterministic, fact);
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Starting runs, and choosing one where none is named.
+//! The commands that concern a run and not an action. This file starts runs, assigns them to
+//! agents, and chooses a run when none is named.
 
 pub mod checkpoint;
 pub mod journal;
@@ -14,32 +15,39 @@ use crate::model::ids::{Capability, RunId};
 use crate::model::run::{Caller, Opening, Run, RunStatus};
 use crate::model::time::Timestamp;
 
-/// A child has its parent's agent unless it is given one, and its parent's tenant: under another tenant it could repeat the parent's effects.
+/// Starts a run, which may be a child or a fork of another.
+///
+/// A child inherits its parent's agent unless it is given one. It must have its parent's tenant,
+/// because keys belong to a tenant, and under another one it could repeat the parent's effects.
 pub struct StartRun {
     pub run: RunId,
     pub opening: Opening,
+    /// The agent that the run is assigned to from the start.
     pub owner: Option<Caller>,
     /// Who vouches for the goal.
     pub origin: Origin,
-    /// Why it is forked from its parent, if it is.
+    /// The reason for the fork, if the run is a fork of its parent and not a child.
     pub fork_reason: Option<String>,
 }
 
+/// Whether a run was started, and if not, why.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Start {
     Started,
     AlreadyExists,
+    /// The name is that of the system's own chain.
     Reserved,
     NoParent,
     ParentClosed(RunStatus),
     /// The tenant is not the parent's.
     OtherTenant,
-    /// The parent lacks it.
+    /// The run asks for this capability, which its parent lacks.
     Beyond(Capability),
     ParentHalted(HaltKind),
 }
 
 impl StartRun {
+    /// Returns the command for a run that a person starts.
     pub fn by_hand(run: RunId, opening: Opening) -> Self {
         Self { run, opening, owner: None, origin: Origin::Human, fork_reason: None }
     }
@@ -55,7 +63,8 @@ impl Command for StartRun {
         if view.run(&self.run)?.is_some() {
             return Ok(Start::AlreadyExists);
         }
-        let (mut opening, mut owner) = (self.opening.clone(), self.owner.clone());
+        let mut opening = self.opening.clone();
+        let mut owner = self.owner.clone();
         if let Some(name) = &self.opening.parent_run_id {
             let Some(parent) = view.run(name)? else { return Ok(Start::NoParent) };
             // A finished run may still be branched from.
@@ -69,8 +78,8 @@ impl Command for StartRun {
                 return Ok(Start::Beyond(beyond.clone()));
             }
             let Run { tenant, agent, .. } = parent;
-            let asked = owner.as_ref().map(|it| &it.tenant).or(opening.tenant.as_ref());
-            if asked.zip(tenant.as_ref()).is_some_and(|(asked, its)| asked != its) {
+            let wanted = owner.as_ref().map(|owner| &owner.tenant).or(opening.tenant.as_ref());
+            if wanted.zip(tenant.as_ref()).is_some_and(|(wanted, parents)| wanted != parents) {
                 return Ok(Start::OtherTenant);
             }
             owner =
@@ -95,18 +104,21 @@ impl Command for StartRun {
     }
 }
 
-/// An agent names a run. One that is nobody's becomes this agent's, and its own is made if need be.
+/// Lets an agent use a run that it names. A run with no agent is assigned to this one. The agent's
+/// own run, which has the agent's name, is started if it does not exist.
 pub struct TakeRun {
     pub run: RunId,
     pub caller: Caller,
 }
 
+/// Whether an agent may use the run that it named.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Taken {
     Yes,
-    /// There is no such run, or it is another's. An agent is not told which.
+    /// There is no such run, or it belongs to someone else. An agent is not told which, so that it
+    /// cannot discover other agents' runs.
     No,
-    /// It is this agent's, from when the agent had another tenant.
+    /// The run is this agent's, but from a time when the agent had another tenant.
     OtherTenant,
 }
 
@@ -120,7 +132,8 @@ impl Command for TakeRun {
                 let is_same = tenant.as_ref() == Some(&caller.tenant);
                 return Ok(if is_same { Taken::Yes } else { Taken::OtherTenant });
             }
-            Some((None, tenant)) if tenant.as_ref().is_none_or(|it| *it == caller.tenant) => {}
+            Some((None, tenant))
+                if tenant.as_ref().is_none_or(|tenant| *tenant == caller.tenant) => {}
             None if *run == caller.agent.own_run() => {
                 let goal = format!("Work of the agent '{}' that names no run", caller.agent);
                 draft.log(run, Origin::Deterministic, Fact::RunStarted(Opening::of(goal)));
@@ -136,7 +149,7 @@ impl Command for TakeRun {
     }
 }
 
-/// The newest open run, or `default`, made now.
+/// Returns the newest open run, or starts the run `default` if there is none.
 pub struct ChooseRun;
 
 impl Command for ChooseRun {
@@ -147,13 +160,14 @@ impl Command for ChooseRun {
     }
 }
 
+/// Returns the run `default`, and starts it if it does not exist.
 pub struct DefaultRun;
 
 impl Command for DefaultRun {
     type Outcome = RunId;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<RunId> {
-        // If that one is closed it is still the answer, and refuses what is new.
+        // If `default` is closed it is still returned, and new work in it is then refused.
         let run = RunId::fallback();
         if view.run(&run)?.is_none() {
             let opening = Opening::of("Work that names no run");
@@ -166,6 +180,7 @@ impl Command for DefaultRun {
 #[derive(Debug)]
 pub struct NoSuchRun(pub RunId);
 
+/// Returns the `named` run if it exists. If no run is named, it chooses one as [`ChooseRun`] does.
 pub(super) fn named_or_chosen(
     named: Option<&RunId>,
     view: &dyn View,

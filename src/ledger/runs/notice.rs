@@ -1,5 +1,5 @@
-//! Webhook notices. Whoever would send one takes it here first, so that it is sent once however
-//! many gateways there are.
+//! Delivering webhook notices. A process reserves a notice here before it sends it, so that the
+//! notice is sent once however many gateways there are.
 
 use std::time::Duration;
 
@@ -9,18 +9,23 @@ use crate::model::event::{Fact, Notice, Origin};
 use crate::model::ids::RunId;
 use crate::model::time::Timestamp;
 
+/// Reserves a notice for this process to send.
 pub struct Take {
     pub notice: Notice,
-    /// How long sending may take. If its sender dies, another takes over then.
+    /// How long the reservation lasts. If the sender dies, another process takes over after this
+    /// time.
     pub lease: Duration,
-    /// After this it is news again. Without it, never.
+    /// How long after its delivery the notice may be sent again. With `None`, it never is.
     pub repeat_after: Option<Duration>,
 }
 
+/// Whether this process may send a notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Taken {
     Yes,
+    /// The notice has already been delivered.
     Sent,
+    /// Another process is sending the notice, or it has failed and waits. Ask again at this time.
     NotBefore(Timestamp),
 }
 
@@ -43,8 +48,10 @@ impl Command for Take {
     }
 }
 
+/// Records whether a reserved notice was delivered.
 pub struct Finish {
     pub notice: Notice,
+    /// The error's text is stored in the log.
     pub outcome: Result<(), String>,
 }
 

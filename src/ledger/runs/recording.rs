@@ -7,20 +7,23 @@ use crate::model::ids::RunId;
 use crate::model::run::RunStatus;
 use crate::model::time::Timestamp;
 
+/// Adds events to the chain of an open run, such as an agent's reports of its progress.
 pub struct Append {
     pub run: RunId,
     pub origin: Origin,
     pub facts: Vec<Fact>,
-    /// For facts that rest on a look at the run: where its chain ended then. Every claim and
-    /// dispatch moves the head, so none can slip in between the look and the facts.
+    /// The end of the run's chain when the caller read the run, if the facts depend on what it
+    /// read. The command fails if the chain has grown since. Every claim and dispatch adds to the
+    /// chain, so none can slip in between that read and these facts.
     pub seen: Option<Head>,
 }
 
+/// Why the facts were not added.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unrecorded {
     NoSuchRun,
     Closed(RunStatus),
-    /// The chain has grown since the look.
+    /// The chain has grown since [`Append::seen`].
     Overtaken,
 }
 
@@ -43,7 +46,9 @@ impl Command for Append {
         if self.seen.is_some_and(|seen| seen != head) {
             return Ok(Err(Unrecorded::Overtaken));
         }
-        self.facts.iter().for_each(|fact| draft.log(&self.run, self.origin, fact.clone()));
+        for fact in &self.facts {
+            draft.log(&self.run, self.origin, fact.clone());
+        }
         Ok(Ok(head.sequence + self.facts.len() as u64))
     }
 

@@ -1,4 +1,5 @@
-//! Tool spans from OpenTelemetry. An exporter sends a batch again when in doubt, so each is logged once.
+//! Logs tool calls that were reported as OpenTelemetry spans. An exporter sends a batch again if it
+//! is unsure that the batch arrived, so spans that are already logged are skipped.
 
 use std::collections::HashSet;
 
@@ -15,20 +16,22 @@ pub struct RecordSpans {
 }
 
 impl Command for RecordSpans {
-    /// How many were new, and were left out because the run is closed.
+    /// How many new spans were left out because the run is closed.
     type Outcome = u64;
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<u64> {
         let is_open = view.run(&self.run)?.is_some_and(|run| run.is_open());
-        let (mut seen, mut left_out) = (HashSet::new(), 0);
-        for used in &self.spans {
-            let Some(span) = used.span.filter(|span| seen.insert(*span)) else { continue };
-            match (view.get::<SpanRow>(&span)?, is_open) {
-                (Some(_), _) => {}
-                (None, true) => {
-                    draft.log(&self.run, Origin::ExternalAgent, Fact::of_tool(used.clone()))
-                }
-                (None, false) => left_out += 1,
+        let mut seen = HashSet::new();
+        let mut left_out = 0;
+        for tool_use in &self.spans {
+            let Some(span) = tool_use.span else { continue };
+            if !seen.insert(span) || view.get::<SpanRow>(&span)?.is_some() {
+                continue;
+            }
+            if is_open {
+                draft.log(&self.run, Origin::ExternalAgent, Fact::of_tool(tool_use.clone()));
+            } else {
+                left_out += 1;
             }
         }
         Ok(left_out)

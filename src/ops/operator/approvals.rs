@@ -1,4 +1,4 @@
-//! The approvals that are open, as people read them.
+//! Lists open approvals for people to read, and removes expired ones.
 
 use serde::Serialize;
 
@@ -17,18 +17,21 @@ fn all(snapshot: &Snapshot) -> StoreResult<Vec<Approval>> {
     snapshot.list::<ApprovalRow>().collect()
 }
 
-/// Those that are neither used nor expired, oldest first.
+/// Returns the approvals that are neither used nor expired, oldest first. `tenant` narrows them to
+/// one.
 pub fn open(snapshot: &Snapshot, tenant: Option<&Tenant>) -> StoreResult<Vec<Approval>> {
     let mut open = all(snapshot)?;
-    open.retain(|it| {
-        snapshot.now() <= it.asked.expires_at
-            && tenant.is_none_or(|own| *own == it.asked.identity.tenant)
+    open.retain(|approval| {
+        snapshot.now() <= approval.asked.expires_at
+            && tenant.is_none_or(|tenant| *tenant == approval.asked.identity.tenant)
     });
-    open.sort_by_key(|it| it.position);
+    open.sort_by_key(|approval| approval.position);
     Ok(open)
 }
 
-/// `None` once it is erased, or if it is not the one that the log names.
+/// Returns what approvers are shown of the held request. Returns `None` if the preview has been
+/// erased, or if it does not match the digest in the log, so that nobody approves a preview that
+/// was altered.
 pub fn preview(snapshot: &Snapshot, approval: &Approval) -> StoreResult<Option<Preview>> {
     let stored = snapshot.previews(&approval.asked.approval_id.to_string()).next().transpose()?;
     let stored = stored
@@ -36,12 +39,12 @@ pub fn preview(snapshot: &Snapshot, approval: &Approval) -> StoreResult<Option<P
     Ok(stored.and_then(|(_, bytes)| serde_json::from_slice(&bytes).ok()))
 }
 
-/// Erases the expired ones, with what was kept of their requests.
+/// Deletes the expired approvals, with the previews of their requests.
 pub async fn expire(store: &Store) -> Result<(), AccessError> {
-    let expired = |it: &Snapshot| {
-        let expired =
-            all(it)?.into_iter().map(|it| it.asked).filter(|asked| asked.expires_at < it.now());
-        Ok(Vec::from_iter(expired.map(|asked| asked.approval_id)))
+    let expired = |snapshot: &Snapshot| {
+        let requests = all(snapshot)?.into_iter().map(|approval| approval.asked);
+        let expired = requests.filter(|request| request.expires_at < snapshot.now());
+        Ok(expired.map(|request| request.approval_id).collect::<Vec<_>>())
     };
     for part in store.read(expired).await?.chunks(MAX_ACTIONS_PER_COMMAND) {
         store.run(ExpireApprovals(part.into())).await?;
@@ -49,6 +52,7 @@ pub async fn expire(store: &Store) -> Result<(), AccessError> {
     Ok(())
 }
 
+/// An approval as it is shown in JSON output.
 #[derive(Serialize)]
 pub struct Listed {
     approval_id: ApprovalId,
@@ -61,15 +65,16 @@ pub struct Listed {
     run_id: RunId,
     agent: Option<AgentName>,
     rule: String,
-    roles: Vec<Seat>,
+    roles: Vec<ListedRole>,
     rejection: Option<Rejection>,
     requested_at: Timestamp,
     expires_at: Timestamp,
     request: Option<Preview>,
 }
 
+/// A role that an approval needs, and the operator who fills it so far.
 #[derive(Serialize)]
-struct Seat {
+struct ListedRole {
     role: Role,
     approved_by: Option<OperatorName>,
 }
@@ -78,13 +83,13 @@ impl Listed {
     pub fn new(approval: Approval, request: Option<Preview>) -> Self {
         let seats = approval.seats().into_iter();
         let roles = seats
-            .map(|(role, vote)| Seat {
+            .map(|(role, vote)| ListedRole {
                 role: role.clone(),
-                approved_by: vote.map(|it| it.operator.clone()),
+                approved_by: vote.map(|vote| vote.operator.clone()),
             })
             .collect();
-        let (status, Approval { asked, run_id, agent, requested_at, rejection, .. }) =
-            (approval.status(), approval);
+        let status = approval.status();
+        let Approval { asked, run_id, agent, requested_at, rejection, .. } = approval;
         Self {
             approval_id: asked.approval_id,
             status,

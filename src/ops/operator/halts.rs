@@ -1,4 +1,4 @@
-//! Freezing, thawing and revoking. The operator's alone.
+//! Freezing, thawing and revoking runs and agents. Only an operator may do these.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,14 +14,18 @@ use crate::store::{Snapshot, Store};
 /// A gateway judges allowed traffic by a list of halts that is at most this old.
 pub const LEASE: Duration = Duration::from_millis(500);
 
+/// Returns every halt that is in force.
 pub fn all(snapshot: &Snapshot) -> StoreResult<Vec<Halt>> {
     snapshot.list::<HaltRow>().collect()
 }
 
-/// Freezes or revokes, or with no `kind` thaws: an agent, or a run with its descendants. It returns
-/// once every gateway that can read the ledger obeys, and gives what it has changed.
+/// Freezes or revokes an agent, or a run with all its descendants. With no `kind`, it thaws them.
+///
+/// Returns the targets that changed. It first waits for [`LEASE`], so that by the time it returns,
+/// every gateway that can read the ledger obeys the order.
 pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<Halted>> {
-    let (mut waiting, mut changed) = (VecDeque::from([order]), Vec::new());
+    let mut waiting = VecDeque::from([order]);
+    let mut changed = Vec::new();
     while let Some(order) = waiting.pop_front() {
         match (store.run_blocking(SetHalt { order: order.clone(), kind })?, &order) {
             (HaltOutcome::Changed, _) => changed.push(order.target.clone()),
@@ -31,15 +35,17 @@ pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<H
             (HaltOutcome::Stays(halt), Order { with: None, .. }) => {
                 return Err(Error::Refused(why_it_stays(&halt, &order)));
             }
+            // A descendant that stays halted keeps its own descendants halted too.
             (HaltOutcome::Stays(_), _) => continue,
             _ => {}
         }
-        // A halted run starts no child, so none is missed.
+        // The children are listed after the run is halted. It can then start no more, so none is
+        // missed.
         if let Halted::Run(run) = &order.target {
             let children = restore(&*store.ledger().snapshot()?, run)?.state.children;
             let with = order.with.clone().or(Some(run.clone()));
-            waiting.extend(children.into_iter().map(|it| Order {
-                target: Halted::Run(it),
+            waiting.extend(children.into_iter().map(|child| Order {
+                target: Halted::Run(child),
                 with: with.clone(),
                 ..order.clone()
             }));
@@ -49,11 +55,11 @@ pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<H
     Ok(changed)
 }
 
-fn why_it_stays(halt: &Halt, asked: &Order) -> String {
+fn why_it_stays(halt: &Halt, order: &Order) -> String {
     match (halt.kind, &halt.order.target) {
         (HaltKind::Revoked, target) => format!("{target} is revoked, which is for good"),
         (HaltKind::Frozen, parent) => {
-            format!("{} stays frozen while its parent, {parent}, is; thaw that", asked.target)
+            format!("{} stays frozen while its parent, {parent}, is; thaw that", order.target)
         }
     }
 }

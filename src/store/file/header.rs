@@ -2,8 +2,8 @@
 
 use redb::{ReadableTable, TableDefinition};
 
-use super::layout::Raw;
-use super::tables::fault;
+use super::errors::redb_error;
+use super::layout::RawBytes;
 use crate::ledger::rows::json::{decode, encode};
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::OpenError;
@@ -11,18 +11,19 @@ use crate::store::meta::{Meta, MoveState, StoredMeta};
 
 pub const FORMAT_VERSION: u32 = 2;
 
-pub const META: TableDefinition<&str, Raw> = TableDefinition::new("meta");
+pub const META: TableDefinition<&str, RawBytes> = TableDefinition::new("meta");
 /// The format version: 4 bytes, big-endian.
 const FORMAT_KEY: &str = "format";
 /// The [`StoredMeta`], as JSON.
 const META_KEY: &str = "meta";
-/// Format 1 keeps its [`Meta`] here. A process of that release reads the format only when it opens
-/// the file, but reads this row in every commit, so later formats leave one here that stops it.
-/// The row is also the spare copy of the salt.
+/// Format 1 keeps its [`Meta`] under this key. A process of that release reads the format only when
+/// it opens the file, but reads this row in every commit. Later formats therefore leave a row here
+/// that says the ledger has moved, which stops such a process. The row also holds a spare copy of
+/// the salt.
 const FORMAT_1_META_KEY: &str = "ledger";
 
-pub fn read_format(table: &impl ReadableTable<&'static str, Raw>) -> Result<u32, OpenError> {
-    let format = table.get(FORMAT_KEY).map_err(fault)?.ok_or(OpenError::Foreign)?;
+pub fn read_format(table: &impl ReadableTable<&'static str, RawBytes>) -> Result<u32, OpenError> {
+    let format = table.get(FORMAT_KEY).map_err(redb_error)?.ok_or(OpenError::Foreign)?;
     match format.value().try_into().map(u32::from_be_bytes) {
         Ok(found @ 1..=FORMAT_VERSION) => Ok(found),
         Ok(0) | Err(_) => Err(OpenError::Foreign),
@@ -30,10 +31,13 @@ pub fn read_format(table: &impl ReadableTable<&'static str, Raw>) -> Result<u32,
     }
 }
 
-pub fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> StoreResult<Meta> {
-    let row = |key| StoreResult::Ok(table.get(key).map_err(fault)?.map(|row| row.value().to_vec()));
+/// Reads the metadata. If its row is damaged, the result has the spare salt, and says that the
+/// ledger is damaged, so that `repair` can still open the file.
+pub fn read_meta(table: &impl ReadableTable<&'static str, RawBytes>) -> StoreResult<Meta> {
+    let row =
+        |key| StoreResult::Ok(table.get(key).map_err(redb_error)?.map(|row| row.value().to_vec()));
     let old_meta = || decode::<Meta>(&row(FORMAT_1_META_KEY)?.unwrap_or_default());
-    if read_format(table).map_err(|error| StoreError::Unavailable(error.to_string()))? == 1 {
+    if read_format(table).map_err(StoreError::other)? == 1 {
         return old_meta();
     }
     match decode::<StoredMeta>(&row(META_KEY)?.unwrap_or_default()) {
@@ -51,9 +55,9 @@ pub fn read_meta(table: &impl ReadableTable<&'static str, Raw>) -> StoreResult<M
 pub fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> StoreResult<()> {
     let notice = "format 2, which needs a newer continuum".to_owned();
     let for_old_processes = Meta { standing: MoveState::MovedTo(notice), ..meta.clone() };
-    let mut table = transaction.open_table(META).map_err(fault)?;
-    table.insert(FORMAT_KEY, FORMAT_VERSION.to_be_bytes().as_slice()).map_err(fault)?;
-    table.insert(META_KEY, encode(&StoredMeta::of(meta))?.as_bytes()).map_err(fault)?;
-    table.insert(FORMAT_1_META_KEY, encode(&for_old_processes)?.as_bytes()).map_err(fault)?;
+    let mut table = transaction.open_table(META).map_err(redb_error)?;
+    table.insert(FORMAT_KEY, FORMAT_VERSION.to_be_bytes().as_slice()).map_err(redb_error)?;
+    table.insert(META_KEY, encode(&StoredMeta::of(meta))?.as_bytes()).map_err(redb_error)?;
+    table.insert(FORMAT_1_META_KEY, encode(&for_old_processes)?.as_bytes()).map_err(redb_error)?;
     Ok(())
 }

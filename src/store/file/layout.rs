@@ -11,9 +11,13 @@ use crate::model::ids::{ActionId, RunId};
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 
-pub type Raw = &'static [u8];
+/// The type of every key and value, as far as redb knows.
+pub type RawBytes = &'static [u8];
 
-/// Numbers are 8 bytes, big-endian; a name in a longer key ends with a zero byte; rows are JSON.
+/// The tables of a ledger file. Each variant's comment gives its key and its value.
+///
+/// A number is 8 bytes, big-endian, so that keys sort by number. A name that is only part of a key
+/// ends with a zero byte. A row is JSON.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
 )]
@@ -21,7 +25,7 @@ pub type Raw = &'static [u8];
 pub enum Table {
     /// position → hash, then the event's bytes
     Events,
-    /// the same, for events that `compact` has moved
+    /// position → hash, then the event's bytes; for the events that `compact` has moved
     Archive,
     /// run → the state that its newest checkpoint seals
     States,
@@ -33,7 +37,7 @@ pub enum Table {
     Indexed,
     /// run, sequence → position
     Chains,
-    /// run, sequence → nothing; only for events of state
+    /// run, sequence → nothing; only for the events that a run's state is computed from
     Facts,
     /// run → head
     Heads,
@@ -41,11 +45,13 @@ pub enum Table {
     Runs,
     /// position → run
     RunOrder,
-    /// the same, of runs that are open
+    /// position → run; only for runs that are open
     OpenRuns,
     /// action type → row
     Types,
-    /// action id → position. Rows go by position, so that only this write, once an action, lands at a random place.
+    /// action id → position. Action ids are random, and writes at random places are slow. So rows
+    /// are kept by position, and only this entry, written once for each action, lands at a random
+    /// place.
     ActionIds,
     /// position → row
     Actions,
@@ -63,7 +69,7 @@ pub enum Table {
     Grants,
     /// consumed authority's id → row
     Authorities,
-    /// name → value
+    /// name → row; shared by many kinds of row. See [`crate::ledger::rows`].
     Memos,
 }
 
@@ -79,33 +85,52 @@ impl From<RowTable> for Table {
 }
 
 impl Table {
-    pub fn definition(self) -> TableDefinition<'static, Raw, Raw> {
+    pub fn definition(self) -> TableDefinition<'static, RawBytes, RawBytes> {
         TableDefinition::new(self.wire_name())
     }
 
-    /// Whether it is a fold of the log.
+    /// Whether the table can be computed from the log. Such a table's newest rows are kept in the
+    /// tail, and `verify` compares it with the log.
     pub fn is_index(self) -> bool {
-        !matches!(
-            self,
+        match self {
             Self::Events
-                | Self::Archive
-                | Self::States
-                | Self::Responses
-                | Self::Previews
-                | Self::Indexed
-        )
+            | Self::Archive
+            | Self::States
+            | Self::Responses
+            | Self::Previews
+            | Self::Indexed => false,
+            Self::Chains
+            | Self::Facts
+            | Self::Heads
+            | Self::Runs
+            | Self::RunOrder
+            | Self::OpenRuns
+            | Self::Types
+            | Self::ActionIds
+            | Self::Actions
+            | Self::RunActions
+            | Self::Holds
+            | Self::Dormant
+            | Self::Namesakes
+            | Self::ResponseAges
+            | Self::Grants
+            | Self::Authorities
+            | Self::Memos => true,
+        }
     }
 }
 
-pub fn under(name: &str, number: u64) -> Vec<u8> {
+/// Returns a key made of a name and a number, such as a run and a sequence.
+pub fn name_and_number(name: &str, number: u64) -> Vec<u8> {
     [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
 }
 
-pub fn aged(since: Timestamp, id: ActionId) -> Vec<u8> {
+/// Returns the key in [`Table::ResponseAges`] of a response that was stored at `since`.
+pub fn response_age_key(since: Timestamp, id: ActionId) -> Vec<u8> {
     [&since.0.max(0).to_be_bytes()[..], &id.0].concat()
 }
 
-/// The number that `bytes` ends with.
+/// Returns the number that `bytes` ends with.
 pub fn number(bytes: &[u8]) -> StoreResult<u64> {
     bytes
         .last_chunk()
@@ -114,7 +139,7 @@ pub fn number(bytes: &[u8]) -> StoreResult<u64> {
         .ok_or_else(|| StoreError::Damaged("an index holds no position".into()))
 }
 
-/// The run that a key or value starts with.
+/// Returns the run that a key or value starts with.
 pub fn run_id(bytes: &[u8]) -> StoreResult<RunId> {
     let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
     str::from_utf8(name)
@@ -123,8 +148,10 @@ pub fn run_id(bytes: &[u8]) -> StoreResult<RunId> {
         .ok_or_else(|| StoreError::Damaged("an index holds no run id".into()))
 }
 
+/// Splits a stored event into its hash and its bytes.
 pub fn sealed(value: &[u8]) -> Sealed {
-    // Too short to hold a hash, it still fails the check that it should.
+    // A value that is too short to hold a hash gets a hash of zeros, so checking the event will
+    // fail.
     let (hash, bytes) = value.split_first_chunk().unwrap_or((&[0; 32], value));
     Sealed { hash: Digest(*hash), bytes: bytes.to_vec() }
 }

@@ -1,11 +1,12 @@
-//! A snapshot of the file, and listing its runs, actions and events.
+//! The [`Reader`] of a redb read transaction: listing a snapshot's runs, actions and events.
 
 use bytes::Bytes;
 use serde::Deserialize;
 
+use super::errors::redb_error;
 use super::header::META;
-use super::layout::{Table, aged, number, run_id, under};
-use super::tables::{Readable, Tables, fault};
+use super::layout::{Table, name_and_number, number, response_age_key, run_id};
+use super::tables::{ReadTables, Tables};
 use super::verify;
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::decode;
@@ -22,26 +23,28 @@ use crate::store::progress::Progress;
 use crate::store::snapshot::{Listing, Reader};
 use crate::store::writes::LogEntry;
 
+/// The two fields of an event's JSON that say where it is in its chain.
 #[derive(Deserialize)]
-struct Place {
+struct ChainPosition {
     run_id: RunId,
     sequence: u64,
 }
 
-impl Readable {
+impl ReadTables {
+    /// Returns the actions that hold a key: those in one status, or all of them.
     fn held(&self, status: Option<Status>) -> StoreResult<Vec<Action>> {
         let ids = self.ids(Table::Holds, &[], status)?;
         ids.into_iter().filter_map(|id| self.action(id).transpose()).collect()
     }
 }
 
-impl Reader for Readable {
+impl Reader for ReadTables {
     fn now(&self) -> Timestamp {
         self.opened_at
     }
 
     fn meta(&self) -> StoreResult<Meta> {
-        self.context.meta(&self.transaction.open_table(META).map_err(fault)?)
+        self.context.meta(&self.transaction.open_table(META).map_err(redb_error)?)
     }
 
     fn event_count(&self) -> StoreResult<u64> {
@@ -49,11 +52,11 @@ impl Reader for Readable {
     }
 
     fn last_position(&self) -> StoreResult<u64> {
-        Ok(self.tail()?.upto)
+        Ok(self.tail()?.through)
     }
 
     fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)> {
-        self.scan(Table::Previews, (prefix.as_bytes(), prefix.len()), |id, preview| {
+        self.with_prefix(Table::Previews, prefix.as_bytes(), |id, preview| {
             Ok((String::from_utf8_lossy(id).into(), preview.to_vec().into()))
         })
     }
@@ -65,7 +68,7 @@ impl Reader for Readable {
     fn runs(&self) -> Listing<'_, Run> {
         match self.run_ids(Table::RunOrder) {
             Ok(ids) => Box::new(ids.filter_map(|id| id.and_then(|id| self.run(&id)).transpose())),
-            Err(fault) => Box::new([Err(fault)].into_iter()),
+            Err(error) => Box::new([Err(error)].into_iter()),
         }
     }
 
@@ -84,19 +87,19 @@ impl Reader for Readable {
             return self.logged(after);
         }
         let events =
-            self.numbered(Table::Chains, (run.map(RunId::as_str), after), |sequence, position| {
+            self.numbered(Table::Chains, run.map(RunId::as_str), after, |sequence, position| {
                 Ok(self.event_at(position)?.map(|event| (sequence, event)))
             });
-        // A missing event shows as a gap to whoever checks the chain.
+        // A missing event is skipped, so whoever checks the chain sees a gap there.
         Box::new(events.filter_map(Result::transpose))
     }
 
     fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)> {
-        let run = run.clone();
-        self.numbered(Table::Facts, (Some(run.clone().as_str()), after), move |sequence, _| {
-            let key = under(run.as_str(), sequence);
+        let owner = run.clone();
+        self.numbered(Table::Facts, Some(run.as_str()), after, move |sequence, _| {
+            let key = name_and_number(owner.as_str(), sequence);
             let event = self.get(Table::Chains, &key, |position| self.event_at(position))?;
-            Ok((sequence, event.flatten().ok_or_else(|| Violation::missing(&run, sequence))?))
+            Ok((sequence, event.flatten().ok_or_else(|| Violation::missing(&owner, sequence))?))
         })
     }
 
@@ -107,16 +110,18 @@ impl Reader for Readable {
     fn actions(&self, run: Option<&RunId>, after: u64) -> Listing<'_, Action> {
         match run {
             Some(_) => {
-                self.numbered(Table::RunActions, (run.map(RunId::as_str), after), |at, _| {
-                    self.action_at(at)
+                self.numbered(Table::RunActions, run.map(RunId::as_str), after, |position, _| {
+                    self.action_at(position)
                 })
             }
-            None => self.numbered(Table::Actions, (None, after), |_, action| decode(action)),
+            None => self.numbered(Table::Actions, None, after, |_, action| decode(action)),
         }
     }
 
     fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action> {
-        self.numbered(Table::Dormant, (Some(status.wire_name()), after), |at, _| self.action_at(at))
+        self.numbered(Table::Dormant, Some(status.wire_name()), after, |position, _| {
+            self.action_at(position)
+        })
     }
 
     fn unsettled(&self) -> StoreResult<Vec<Action>> {
@@ -125,7 +130,7 @@ impl Reader for Readable {
 
     fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
         Ok(self
-            .get(Table::RunActions, &under(run.as_str(), action.position), |_| Ok(()))?
+            .get(Table::RunActions, &name_and_number(run.as_str(), action.position), |_| Ok(()))?
             .is_some())
     }
 
@@ -138,7 +143,7 @@ impl Reader for Readable {
     }
 
     fn responses_before(&self, time: Timestamp, limit: usize) -> StoreResult<Vec<ActionId>> {
-        let end = aged(time, ActionId([0; 16]));
+        let end = response_age_key(time, ActionId([0; 16]));
         let old = self.all(Table::ResponseAges, |key, _| {
             Ok(key.last_chunk().copied().map(ActionId).filter(|_| key < end.as_slice()))
         });
@@ -156,7 +161,7 @@ impl Reader for Readable {
     fn log(&self) -> Listing<'_, LogEntry> {
         Box::new(self.logged(0).map(|event| {
             let (position, sealed) = event?;
-            let Place { run_id, sequence } = decode(&sealed.bytes)?;
+            let ChainPosition { run_id, sequence } = decode(&sealed.bytes)?;
             Ok(LogEntry { position, run: run_id, sequence, sealed })
         }))
     }
@@ -170,7 +175,7 @@ impl Reader for Readable {
     }
 
     fn responses(&self) -> Listing<'_, (u64, StoredResponse)> {
-        self.numbered(Table::Responses, (None, 0), |position, bytes| {
+        self.numbered(Table::Responses, None, 0, |position, bytes| {
             Ok((position, StoredResponse::from_bytes(bytes.to_vec().into())))
         })
     }

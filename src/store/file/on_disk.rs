@@ -8,28 +8,31 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use redb::{DatabaseError, StorageError};
 
+use super::errors::{io_error, redb_error};
+use super::handle::builder;
 use super::replacement::ReplacementNotice;
-use super::tables::fault;
-use super::{builder, io_fault};
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::integrity::catch_panic;
 use crate::store::presence::Presence;
 
-/// A commit of a few events needs about this much.
+/// A commit of a few events needs about this many bytes of free space.
 const ROOM_NEEDED: usize = 256 * 1024;
 const MAX_MARK_BYTES: u64 = 4096;
 
+/// The ledger's file and the marker files beside it.
 pub struct OnDisk {
     pub path: PathBuf,
     pub replacement: ReplacementNotice,
     identity: FileIdentity,
-    /// The mark is a file of its own, since writing to a damaged ledger could destroy more of it.
+    /// The file that marks the ledger as damaged, and says why. It is a separate file, since
+    /// writing to a damaged ledger could destroy more of it.
     mark: PathBuf,
-    /// A mark that could not be written still stops this process.
+    /// The reason for a mark that could not be written. It still stops this process from writing.
     unwritten_mark: Mutex<Option<String>>,
 }
 
-/// The device and the inode. Other systems do not let an open file be replaced.
+/// A file's device and inode on Unix. Other systems need none, as an open file cannot be replaced
+/// there.
 #[derive(PartialEq, Eq)]
 struct FileIdentity(#[cfg(unix)] (u64, u64));
 
@@ -67,11 +70,11 @@ impl OnDisk {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(StoreError::Replaced("the ledger's file was removed or renamed".into()))
             }
-            Err(error) => Err(io_fault(error)),
+            Err(error) => Err(io_error(error)),
         }
     }
 
-    /// Reads every page in use and compares it with its checksum, beside any writers.
+    /// Reads every page in use and compares it with its checksum, without blocking writers.
     pub fn check_pages(&self) -> StoreResult<()> {
         self.check_in_place()?;
         let check =
@@ -88,23 +91,25 @@ impl OnDisk {
             None | Some(Err(DatabaseError::Storage(StorageError::Corrupted(_)))) => {
                 Err(StoreError::Damaged("a page of its file does not match its checksum".into()))
             }
-            Some(Err(error)) => Err(fault(error)),
+            Some(Err(error)) => Err(redb_error(error)),
         }
     }
 
-    /// Tries a write beside the ledger, which meets quotas as well as a full disk.
+    /// Fails if there is no room for a commit. It tries a real write beside the ledger, which
+    /// detects a quota as well as a full disk.
     pub fn check_room(&self) -> StoreResult<()> {
         let directory = self.path.parent().unwrap_or(&self.path);
         let written = tempfile::tempfile_in(directory)
             .and_then(|mut file| file.write_all(&vec![0xa5; ROOM_NEEDED]));
-        match written.map_err(io_fault) {
+        match written.map_err(io_error) {
             Err(full @ StoreError::Full(_)) => Err(full),
-            // A ledger can be writable in a directory that is not.
+            // Other errors prove nothing: the ledger's file can be writable although its directory
+            // is not.
             _ => Ok(()),
         }
     }
 
-    /// Why the ledger was marked as damaged, if it was.
+    /// Returns why the ledger was marked as damaged, if it was.
     pub fn damage(&self) -> StoreResult<Option<String>> {
         // Every commit asks, so this must not need a file descriptor unless there is a mark.
         match self.mark.metadata() {
@@ -114,7 +119,9 @@ impl OnDisk {
             {
                 Ok(self.unwritten_mark().clone())
             }
-            Err(error) => Err(StoreError::Unavailable(format!("{}: {error}", self.mark.display()))),
+            Err(error) => {
+                Err(StoreError::caused_by(format!("{}: {error}", self.mark.display()), error))
+            }
         }
     }
 
@@ -122,7 +129,8 @@ impl OnDisk {
         io::read_to_string(io::Read::take(fs::File::open(&self.mark)?, MAX_MARK_BYTES))
     }
 
-    /// The first reason stays. A file that has been replaced is not the one to blame.
+    /// Marks the ledger as damaged. An existing mark keeps its reason. Nothing is marked if another
+    /// file has taken the ledger's place, because the damage was not found in that file.
     pub fn mark_damaged(&self, why: &str) {
         let write = || {
             fs::create_dir_all(self.mark.parent().unwrap_or(&self.mark))?;
@@ -140,7 +148,7 @@ impl OnDisk {
     pub fn clear_mark(&self) -> StoreResult<()> {
         *self.unwritten_mark() = None;
         match fs::remove_file(&self.mark) {
-            Err(error) if self.mark.exists() => Err(io_fault(error)),
+            Err(error) if self.mark.exists() => Err(io_error(error)),
             _ => Ok(()),
         }
     }

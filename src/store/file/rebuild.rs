@@ -4,10 +4,11 @@ use std::path::Path;
 
 use redb::ReadableDatabase;
 
-use super::builder;
+use super::errors::redb_error;
+use super::handle::builder;
 use super::header::write_meta;
-use super::tables::{Context, Tables, fault};
-use super::writing::Writable;
+use super::tables::{FileContext, Tables};
+use super::writing::WriteTables;
 use crate::ledger::actions::expiry::discard_responses;
 use crate::ledger::{Draft, StoreError, StoreResult};
 use crate::model::chain::{Flaw, Violation};
@@ -19,10 +20,12 @@ use crate::store::progress::Progress;
 use crate::store::snapshot::{Reader, Snapshot};
 use crate::store::writes::{LogEntry, Writes};
 
-/// A transaction's memory grows with its rows, and a response can be large.
+// These keep each transaction small, because its memory grows with its rows and a response can be
+// large.
 const EVENTS_PER_COMMIT: usize = 20_000;
 const RESPONSES_PER_COMMIT: usize = 100;
 
+/// What a rebuild recovered, and what it could not.
 #[derive(Default)]
 pub struct Rebuilt {
     pub events: u64,
@@ -38,11 +41,13 @@ struct Rebuilder<'a> {
     source: &'a Snapshot,
     meta: Meta,
     database: redb::Database,
-    context: Context,
+    context: FileContext,
     rebuilt: Rebuilt,
 }
 
-/// `path` must be an empty file. Fails with [`StoreError::Damaged`] if the log itself is broken.
+/// Rebuilds `source` into the empty file at `path`.
+///
+/// Fails with [`StoreError::Damaged`] if the log itself is broken.
 pub fn rebuild(
     source: &Snapshot,
     meta: &Meta,
@@ -52,8 +57,8 @@ pub fn rebuild(
     let mut rebuilder = Rebuilder {
         source,
         meta: meta.clone(),
-        database: builder().create(path).map_err(fault)?,
-        context: Context::detached(meta.salt),
+        database: builder().create(path).map_err(redb_error)?,
+        context: FileContext::detached(meta.salt),
         rebuilt: Rebuilt::default(),
     };
     progress.begin("rebuilding from the log", source.event_count().ok());
@@ -78,25 +83,28 @@ fn salvage<T>(read: impl FnOnce() -> StoreResult<Option<T>>) -> StoreResult<Opti
 impl Rebuilder<'_> {
     /// Commits the rows that `fill` puts in a batch.
     fn commit(&self, fill: impl FnOnce(&mut Batch<'_>) -> StoreResult<()>) -> StoreResult<()> {
-        let transaction = self.database.begin_write().map_err(fault)?;
-        let mut tables = Writable::of(&transaction, &self.context, None)?;
+        let transaction = self.database.begin_write().map_err(redb_error)?;
+        let mut tables = WriteTables::of(&transaction, &self.context, None)?;
         tables.create_all()?;
         let mut batch = Batch::on(&tables);
         fill(&mut batch)?;
         let writes: Writes = batch.writes;
-        tables.keep(&writes)?;
+        tables.store_writes(&writes)?;
         tables.write_tail()?;
         drop(tables);
-        transaction.commit().map_err(fault)
+        transaction.commit().map_err(redb_error)
     }
 
     fn snapshot(&self) -> StoreResult<impl Reader + use<>> {
-        Tables::of(self.database.begin_read().map_err(fault)?, &self.context, None)
+        Tables::of(self.database.begin_read().map_err(redb_error)?, &self.context, None)
     }
 
-    /// Returns the position of the last event that it copied, or `None` if none was left.
+    /// Copies and applies the next events. Returns the position of the last one, or `None` if none
+    /// was left.
     fn copy_events(&mut self, after: u64, progress: &dyn Progress) -> StoreResult<Option<u64>> {
-        let (mut last, mut count, mut mended) = (after, 0, 0);
+        let mut last = after;
+        let mut count = 0;
+        let mut mended = 0;
         self.commit(|batch| {
             for logged in self.source.events(None, after).take(EVENTS_PER_COMMIT) {
                 let (position, mut sealed) = logged?;
@@ -106,8 +114,9 @@ impl Rebuilder<'_> {
                 }
                 mended += u64::from(sealed.mend());
                 let event = batch.reapply::<StoreError>(&sealed, position)?;
-                let (run, sequence) = (event.run_id, event.sequence);
-                batch.writes.events.push(LogEntry { position, run, sequence, sealed });
+                let entry =
+                    LogEntry { position, run: event.run_id, sequence: event.sequence, sealed };
+                batch.writes.events.push(entry);
                 last = position;
                 count += 1;
                 progress.advance(1);
@@ -119,6 +128,8 @@ impl Rebuilder<'_> {
         Ok((count > 0).then_some(last))
     }
 
+    /// Copies each response that still has the digest that the log names, and records the others as
+    /// lost.
     fn copy_responses(&mut self, progress: &dyn Progress) -> StoreResult<()> {
         let snapshot = self.snapshot()?;
         let mut actions = snapshot.actions(None, 0).peekable();
@@ -157,7 +168,8 @@ impl Rebuilder<'_> {
                     lost.push(run.run_id);
                 }
             }
-            // A preview is checked against its approval whenever it is shown.
+            // Previews are copied unchecked, because each is checked against its approval when
+            // shown.
             let previews =
                 salvage(|| self.source.previews("").collect::<StoreResult<Vec<_>>>().map(Some))?;
             let previews = previews.into_iter().flatten().map(|(id, preview)| (id, Some(preview)));
@@ -168,6 +180,7 @@ impl Rebuilder<'_> {
         Ok(())
     }
 
+    /// Logs which responses were lost, and writes the metadata that makes the file a ledger.
     /// `last` is the position of the last event that was copied.
     fn finish(mut self, last: u64) -> StoreResult<Rebuilt> {
         let mut draft = Draft::default();
@@ -176,9 +189,9 @@ impl Rebuilder<'_> {
         self.commit(|batch| batch.append(draft, self.source.now(), &mut (last + 1..)))?;
 
         let gaps_until = self.meta.gaps_until.or(Some(last));
-        let transaction = self.database.begin_write().map_err(fault)?;
+        let transaction = self.database.begin_write().map_err(redb_error)?;
         write_meta(&transaction, &Meta { standing: MoveState::Open, gaps_until, ..self.meta })?;
-        transaction.commit().map_err(fault)?;
+        transaction.commit().map_err(redb_error)?;
         Ok(self.rebuilt)
     }
 }

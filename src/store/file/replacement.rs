@@ -1,8 +1,9 @@
 //! How a gateway tells other processes that the file under the ledger's name is not its ledger.
 //!
-//! A process that starts after a backup was copied over the ledger cannot tell, and would send the
-//! lost keys again. So the gateway that noticed keeps a file locked. The lock ends with the gateway,
-//! which is how a restore that is meant goes ahead.
+//! A process that starts after a backup was copied over the ledger cannot tell that this happened,
+//! and would send the lost keys again. So a running gateway that notices keeps a marker file
+//! locked. The lock ends with that gateway, so an operator who means to restore a backup just stops
+//! the gateways.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::presence::is_released;
 
+/// The marker file that says, while it is locked, that the ledger was replaced.
 pub struct ReplacementNotice {
     path: PathBuf,
     /// The locked file, while this process is the one that gives the notice.
@@ -35,7 +37,8 @@ impl ReplacementNotice {
         }
     }
 
-    /// The file is locked before it has its name, or it could be taken for a dead gateway's.
+    /// Creates the marker. It is locked before it gets its name, or another process could take it
+    /// for one that a dead gateway left, and remove it.
     fn create(&self) -> io::Result<File> {
         let directory = self.path.parent().unwrap_or(&self.path);
         let file = tempfile::Builder::new().prefix(".").tempfile_in(directory)?;

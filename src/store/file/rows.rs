@@ -1,7 +1,7 @@
-//! The file's rows, as commands see them.
+//! The [`View`] of a redb transaction: how a command's lookups are answered from the tables.
 
 use super::layout::{Table, number};
-use super::tables::{Source, Tables};
+use super::tables::{AnyTransaction, Tables};
 use crate::ledger::rows::erased::{RowFormat, RowValue};
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreResult, View};
@@ -12,7 +12,7 @@ use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 
-impl<S: Source> View for Tables<S> {
+impl<S: AnyTransaction> View for Tables<S> {
     fn head(&self, run: &RunId) -> StoreResult<Option<Head>> {
         self.get(Table::Heads, run.as_str().as_bytes(), decode)
     }

@@ -1,4 +1,4 @@
-//! Reading one transaction's tables, with the tail's rows laid over them.
+//! Reads the tables of one transaction, with the tail's pending rows laid over the stored ones.
 
 use std::cell::OnceCell;
 use std::cmp::Ordering;
@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use redb::{ReadableTable, ReadableTableMetadata};
 
+use super::errors::redb_error;
+use super::handle::Handle;
 use super::header::read_meta;
-use super::layout::{Raw, Table, number, run_id, sealed, under};
+use super::layout::{RawBytes, Table, name_and_number, number, run_id, sealed};
 use super::on_disk::OnDisk;
-use super::tail::{Recent, Tail};
-use super::{Handle, io_fault};
+use super::tail::{ChainLink, IndexTail, PendingRows};
+
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{Action, Status};
@@ -22,28 +24,29 @@ use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::batch::Batch;
 use crate::store::clock;
-use crate::store::integrity::{Landmark, LastSeen};
+use crate::store::integrity::{LastSeen, SeenEvent};
 use crate::store::meta::Meta;
 use crate::store::presence::Presence;
 use crate::store::snapshot::Listing;
 
-/// What a store's rows are read with.
+/// What reading a ledger's rows needs apart from a transaction.
 #[derive(Clone)]
-pub struct Context {
+pub struct FileContext {
     pub salt: Salt,
     pub presence: Presence,
-    /// `None` if the tables are not those of a ledger file.
+    /// The ledger's file. This is `None` for a scratch file or a simulated disk.
     pub disk: Option<Arc<OnDisk>>,
 }
 
-impl Context {
-    /// For tables that no gateway uses.
+impl FileContext {
+    /// Returns a context for tables that no gateway uses, such as those of a scratch file.
     pub fn detached(salt: Salt) -> Self {
         Self { salt, presence: Presence::beside("".as_ref()), disk: None }
     }
 
-    /// The file's [`Meta`], which says that it is damaged if it has been marked so.
-    pub fn meta(&self, table: &impl ReadableTable<&'static str, Raw>) -> StoreResult<Meta> {
+    /// Returns the file's [`Meta`], which says that the ledger is damaged if the file has been
+    /// marked.
+    pub fn meta(&self, table: &impl ReadableTable<&'static str, RawBytes>) -> StoreResult<Meta> {
         let damage = self.disk.as_ref().map_or(Ok(None), |disk| disk.damage())?;
         Ok(read_meta(table)?.with_damage(damage))
     }
@@ -54,27 +57,29 @@ impl Context {
     }
 
     pub fn mark_damaged(&self, why: &str) {
-        self.disk.iter().for_each(|disk| disk.mark_damaged(why));
+        if let Some(disk) = &self.disk {
+            disk.mark_damaged(why);
+        }
     }
 }
 
-/// A transaction of either kind.
-pub trait Source {
-    type Table: ReadableTable<Raw, Raw>;
+/// A redb read transaction or write transaction, so that the same code can read from either.
+pub trait AnyTransaction {
+    type Table: ReadableTable<RawBytes, RawBytes>;
 
     fn open(&self, table: Table) -> Result<Self::Table, redb::TableError>;
 }
 
-impl Source for redb::ReadTransaction {
-    type Table = redb::ReadOnlyTable<Raw, Raw>;
+impl AnyTransaction for redb::ReadTransaction {
+    type Table = redb::ReadOnlyTable<RawBytes, RawBytes>;
 
     fn open(&self, table: Table) -> Result<Self::Table, redb::TableError> {
         self.open_table(table.definition())
     }
 }
 
-impl<'txn> Source for &'txn redb::WriteTransaction {
-    type Table = redb::Table<'txn, Raw, Raw>;
+impl<'txn> AnyTransaction for &'txn redb::WriteTransaction {
+    type Table = redb::Table<'txn, RawBytes, RawBytes>;
 
     fn open(&self, table: Table) -> Result<Self::Table, redb::TableError> {
         self.open_table(table.definition())
@@ -82,80 +87,71 @@ impl<'txn> Source for &'txn redb::WriteTransaction {
 }
 
 /// The tables of one transaction, each opened when it is first needed.
-pub struct Tables<S: Source> {
+pub struct Tables<S: AnyTransaction> {
     tables: Vec<OnceCell<S::Table>>,
     pub transaction: S,
-    pub context: Context,
-    /// The log itself can still be read if this could not be made.
-    pub tail: StoreResult<Tail>,
+    pub context: FileContext,
+    /// The pending index rows, or why they could not be computed. The log can be read in either
+    /// case.
+    pub tail: StoreResult<IndexTail>,
     pub opened_at: Timestamp,
-    /// Closing the file would end a snapshot.
+    /// Keeps the file open for a snapshot, which would end if the file were closed.
     pub(super) file: Option<Arc<Handle>>,
 }
 
-pub type Readable = Tables<redb::ReadTransaction>;
+/// The tables of a read transaction. This is the file backend's snapshot.
+pub type ReadTables = Tables<redb::ReadTransaction>;
 
-pub fn fault(error: impl Into<redb::Error>) -> StoreError {
-    match error.into() {
-        redb::Error::Corrupted(why) => StoreError::Damaged(why),
-        redb::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            StoreError::Damaged("its file was cut short".into())
-        }
-        redb::Error::Io(error) => match io_fault(error) {
-            StoreError::Unavailable(why) => {
-                StoreError::Unavailable(format!("the store failed: {why}"))
-            }
-            full => full,
-        },
-        error @ (redb::Error::TableDoesNotExist(_) | redb::Error::TableTypeMismatch(_)) => {
-            StoreError::Damaged(error.to_string())
-        }
-        error => StoreError::Unavailable(format!("the store failed: {error}")),
-    }
-}
-
-impl<S: Source> Tables<S> {
-    /// `known` is the tail that this process's last commit left, if that is known to have landed.
-    pub fn of(transaction: S, context: &Context, known: Option<Tail>) -> StoreResult<Self> {
+impl<S: AnyTransaction> Tables<S> {
+    /// Opens a transaction's tables, and computes the tail.
+    ///
+    /// `known` is the tail that this process's last commit left, if that commit is known to have
+    /// landed. It saves applying those events again, unless another process has written the indexes
+    /// since.
+    pub fn of(
+        transaction: S,
+        context: &FileContext,
+        known: Option<IndexTail>,
+    ) -> StoreResult<Self> {
         let mut tables = Self {
             tables: Table::ALL.iter().map(|_| OnceCell::new()).collect(),
             transaction,
             context: context.clone(),
-            tail: Ok(Tail::after(0)),
+            tail: Ok(IndexTail::after(0)),
             opened_at: clock::now(),
             file: None,
         };
         let indexed = tables.get(Table::Indexed, &[], number)?.unwrap_or(0);
-        tables.tail =
-            Ok(known.filter(|it| it.after == indexed).unwrap_or_else(|| Tail::after(indexed)));
-        if let Err(fault) = tables.catch_up() {
-            tables.tail = Err(fault);
+        let known = known.filter(|tail| tail.after == indexed);
+        tables.tail = Ok(known.unwrap_or_else(|| IndexTail::after(indexed)));
+        if let Err(error) = tables.catch_up() {
+            tables.tail = Err(error);
         }
         Ok(tables)
     }
 
-    /// Folds the events that the tail lacks. None of those is in the archive.
+    /// Applies the stored events that the tail lacks. None of them can be in the archive, because
+    /// the tail is written out before events are archived.
     fn catch_up(&mut self) -> StoreResult<()> {
-        let (mut batch, mut links) = (Batch::on(self), Vec::new());
-        let lacking = (None, self.tail()?.upto);
-        for event in self.numbered(Table::Events, lacking, |at, it| Ok((at, sealed(it)))) {
+        let mut batch = Batch::on(self);
+        let mut links = Vec::new();
+        for event in self.events_in(Table::Events, self.tail()?.through) {
             let (position, sealed) = event?;
             let event = batch.reapply::<StoreError>(&sealed, position)?;
-            links.push((event.run_id, event.sequence, position));
+            links.push(ChainLink { run: event.run_id, sequence: event.sequence, position });
         }
         let writes = batch.writes;
-        self.tail_mut()?.refolded(&links, &writes)
+        self.tail_mut()?.index_stored_events(&links, &writes)
     }
 
-    /// Without the tail's rows.
+    /// Returns the table as it is stored, without the tail's pending rows.
     pub fn table(&self, table: Table) -> StoreResult<&S::Table> {
         let cell = &self.tables[table as usize];
-        match cell.get() {
-            Some(open) => Ok(open),
-            None => {
-                self.transaction.open(table).map(|open| cell.get_or_init(|| open)).map_err(fault)
-            }
+        if let Some(open) = cell.get() {
+            return Ok(open);
         }
+        let open = self.transaction.open(table).map_err(redb_error)?;
+        Ok(cell.get_or_init(|| open))
     }
 
     pub fn table_mut(&mut self, table: Table) -> StoreResult<&mut S::Table> {
@@ -165,72 +161,79 @@ impl<S: Source> Tables<S> {
             .ok_or_else(|| StoreError::Damaged(format!("it has no `{table}`")))
     }
 
-    pub fn tail(&self) -> StoreResult<&Tail> {
+    pub fn tail(&self) -> StoreResult<&IndexTail> {
         self.tail.as_ref().map_err(Clone::clone)
     }
 
-    pub fn tail_mut(&mut self) -> StoreResult<&mut Tail> {
-        self.tail.as_mut().map_err(|fault| fault.clone())
+    pub fn tail_mut(&mut self) -> StoreResult<&mut IndexTail> {
+        self.tail.as_mut().map_err(|error| error.clone())
     }
 
-    fn recent(&self, table: Table) -> StoreResult<&Recent> {
-        static NONE: Recent = Recent::new();
+    fn pending(&self, table: Table) -> StoreResult<&PendingRows> {
+        static NONE: PendingRows = PendingRows::new();
         if table.is_index() { Ok(self.tail()?.of(table)) } else { Ok(&NONE) }
     }
 
+    /// Finds one row, pending or stored, and parses its value with `read`.
     pub fn get<R>(
         &self,
         table: Table,
         key: &[u8],
         read: impl FnOnce(&[u8]) -> StoreResult<R>,
     ) -> StoreResult<Option<R>> {
-        match self.recent(table)?.get(key) {
+        match self.pending(table)?.get(key) {
             Some(value) => value.as_deref().map(read).transpose(),
             None => {
-                self.table(table)?.get(key).map_err(fault)?.map(|it| read(it.value())).transpose()
+                let stored = self.table(table)?.get(key).map_err(redb_error)?;
+                stored.map(|value| read(value.value())).transpose()
             }
         }
     }
 
-    /// The rows from `first` on, for as long as their keys share its first `shared` bytes.
-    pub fn scan<'a, R: 'a>(
+    /// Lists rows in the order of their keys, from the key `first` on, for as long as the keys
+    /// begin with `prefix`. A pending row replaces or deletes the stored row with the same key.
+    fn scan<'a, R: 'a>(
         &'a self,
         table: Table,
-        (first, shared): (&[u8], usize),
+        first: &[u8],
+        prefix: &[u8],
         read: impl Fn(&[u8], &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
-        let (prefix, from) = (first[..shared].to_vec(), (Bound::Included(first), Bound::Unbounded));
-        let (mut stored, mut recent) = match (
-            self.table(table).and_then(|it| it.range(from).map_err(fault)),
-            self.recent(table),
-        ) {
-            (Ok(stored), Ok(recent)) => {
-                (stored.peekable(), recent.range::<[u8], _>(from).peekable())
-            }
-            (Err(fault), _) | (_, Err(fault)) => return Box::new([Err(fault)].into_iter()),
+        let prefix = prefix.to_vec();
+        let from = (Bound::Included(first), Bound::Unbounded);
+        let mut stored =
+            match self.table(table).and_then(|open| open.range(from).map_err(redb_error)) {
+                Ok(stored) => stored.peekable(),
+                Err(error) => return Box::new(std::iter::once(Err(error))),
+            };
+        let mut pending = match self.pending(table) {
+            Ok(pending) => pending.range::<[u8], _>(from).peekable(),
+            Err(error) => return Box::new(std::iter::once(Err(error))),
         };
         Box::new(std::iter::from_fn(move || {
             loop {
-                let order = match (stored.peek(), recent.peek()) {
+                // Compare the next stored key with the next pending one.
+                let order = match (stored.peek(), pending.peek()) {
                     (Some(Ok((key, _))), Some((other, _))) => key.value().cmp(other),
                     (Some(_), _) => Ordering::Less,
                     (None, _) => Ordering::Greater,
                 };
-                match (order.is_le().then(|| stored.next()).flatten(), order) {
-                    (Some(Err(error)), _) => return Some(Err(fault(error))),
-                    (Some(Ok((key, value))), Ordering::Less) => {
-                        return key
-                            .value()
-                            .starts_with(&prefix)
-                            .then(|| read(key.value(), value.value()));
-                    }
-                    _ => {
-                        if let (key, Some(value)) =
-                            recent.next().filter(|(key, _)| key.starts_with(&prefix))?
-                        {
-                            return Some(read(key, value));
-                        }
-                    }
+                if order == Ordering::Less {
+                    let (key, value) = match stored.next()? {
+                        Ok(row) => row,
+                        Err(error) => return Some(Err(redb_error(error))),
+                    };
+                    return key
+                        .value()
+                        .starts_with(&prefix)
+                        .then(|| read(key.value(), value.value()));
+                }
+                if order == Ordering::Equal {
+                    stored.next();
+                }
+                let (key, value) = pending.next().filter(|(key, _)| key.starts_with(&prefix))?;
+                if let Some(value) = value {
+                    return Some(read(key, value));
                 }
             }
         }))
@@ -243,38 +246,51 @@ impl<S: Source> Tables<S> {
         prefix: &[u8],
         read: impl Fn(&[u8], &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
-        self.scan(table, (prefix, prefix.len()), read)
+        self.scan(table, prefix, prefix, read)
     }
 
-    /// The rows whose keys are a number above `after`, behind `name` if one is given.
+    /// Lists the rows of a table whose keys end in a number, starting above the number `after`. If
+    /// the keys are a name and a number, `name` chooses the name. `read` gets each number and
+    /// value.
     pub fn numbered<'a, R: 'a>(
         &'a self,
         table: Table,
-        (name, after): (Option<&str>, u64),
+        name: Option<&str>,
+        after: u64,
         read: impl Fn(u64, &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
         let first = after.saturating_add(1);
-        let first = name.map_or_else(|| first.to_be_bytes().into(), |name| under(name, first));
-        self.scan(table, (&first, first.len() - 8), move |key, value| read(number(key)?, value))
+        let first =
+            name.map_or_else(|| first.to_be_bytes().into(), |name| name_and_number(name, first));
+        let prefix = &first[..first.len() - size_of::<u64>()];
+        self.scan(table, &first, prefix, move |key, value| read(number(key)?, value))
     }
 
-    /// The runs in a table that lists them by position, newest first.
+    /// Lists the runs in `RunOrder` or `OpenRuns`, newest first: those that only the tail has, and
+    /// then the stored ones that the tail has not deleted.
     pub fn run_ids(&self, table: Table) -> StoreResult<impl Iterator<Item = StoreResult<RunId>>> {
-        let (recent, stored) = (self.recent(table)?, self.table(table)?.iter().map_err(fault)?);
+        let pending = self.pending(table)?;
+        let stored = self.table(table)?.iter().map_err(redb_error)?;
         let first_new = self.tail()?.after.saturating_add(1).to_be_bytes().to_vec();
-        let new = recent.range(first_new..).rev().filter_map(|(_, run)| run.as_deref().map(run_id));
+        let new =
+            pending.range(first_new..).rev().filter_map(|(_, run)| run.as_deref().map(run_id));
         Ok(new.chain(stored.rev().filter_map(|entry| match entry {
-            Ok((key, _)) if recent.get(key.value()) == Some(&None) => None,
+            Ok((key, _)) if pending.get(key.value()) == Some(&None) => None,
             Ok((_, run)) => Some(run_id(run.value())),
-            Err(error) => Some(Err(fault(error))),
+            Err(error) => Some(Err(redb_error(error))),
         })))
     }
 
-    /// The events past a position, archived or not, each with its own.
+    /// Lists the events of `Events` or of `Archive` above the position `after`, with their
+    /// positions.
+    fn events_in(&self, table: Table, after: u64) -> Listing<'_, (u64, Sealed)> {
+        self.numbered(table, None, after, |position, value| Ok((position, sealed(value))))
+    }
+
+    /// Lists the live and archived events above the position `after`, merged in order of position.
     pub fn logged(&self, after: u64) -> Listing<'_, (u64, Sealed)> {
-        let [mut live, mut archived] = [Table::Events, Table::Archive].map(|table| {
-            self.numbered(table, (None, after), |at, it| Ok((at, sealed(it)))).peekable()
-        });
+        let mut live = self.events_in(Table::Events, after).peekable();
+        let mut archived = self.events_in(Table::Archive, after).peekable();
         Box::new(std::iter::from_fn(move || match (live.peek(), archived.peek()) {
             (Some(Ok((own, _))), Some(Ok((other, _)))) if own < other => live.next(),
             (Some(Err(_)), _) | (_, None) => live.next(),
@@ -282,22 +298,25 @@ impl<S: Source> Tables<S> {
         }))
     }
 
-    /// Fails if the log lacks `landmark`, and otherwise makes its newest event the next landmark.
-    pub fn check_landmark(
+    /// Fails if the log no longer has `seen_event`. Otherwise records its newest event in
+    /// `last_seen`.
+    pub fn check_seen_event(
         &self,
-        landmark: Option<Landmark>,
+        seen_event: Option<SeenEvent>,
         last_seen: &LastSeen,
     ) -> StoreResult<()> {
-        if let Some(landmark) = landmark {
-            landmark
-                .check(self.event_at(&landmark.position.to_be_bytes())?.map(|event| event.hash))?;
+        if let Some(seen_event) = seen_event {
+            seen_event.check(
+                self.event_at(&seen_event.position.to_be_bytes())?.map(|event| event.hash),
+            )?;
         }
-        if let Some((position, event)) = self.table(Table::Events)?.last().map_err(fault)? {
+        if let Some((position, event)) = self.table(Table::Events)?.last().map_err(redb_error)? {
             last_seen.advance(number(position.value())?, sealed(event.value()).hash);
         }
         Ok(())
     }
 
+    /// Returns the live or archived event at a position, which is given as its 8-byte key.
     pub fn event_at(&self, position: &[u8]) -> StoreResult<Option<Sealed>> {
         let find = |table| self.get(table, position, |value| Ok(sealed(value)));
         find(Table::Events)?.map_or_else(|| find(Table::Archive), |event| Ok(Some(event)))
@@ -308,11 +327,11 @@ impl<S: Source> Tables<S> {
         table: Table,
         read: impl Fn(&[u8], &[u8]) -> StoreResult<R> + 'a,
     ) -> Listing<'a, R> {
-        self.scan(table, (&[], 0), read)
+        self.with_prefix(table, &[], read)
     }
 
     pub fn event_count(&self) -> StoreResult<u64> {
-        let count = |table| self.table(table)?.len().map_err(fault);
+        let count = |table| self.table(table)?.len().map_err(redb_error);
         Ok(count(Table::Events)? + count(Table::Archive)?)
     }
 
@@ -323,14 +342,15 @@ impl<S: Source> Tables<S> {
         })
     }
 
-    /// The action ids that end the keys which start with `prefix`: those held in one status, or all.
+    /// Returns the action ids from `Holds` or `Namesakes`, whose keys end in one, for the keys that
+    /// begin with `prefix`. For `Holds`, `status` can narrow them to one status.
     pub fn ids(
         &self,
         table: Table,
         prefix: &[u8],
         status: Option<Status>,
     ) -> StoreResult<Vec<ActionId>> {
-        let wanted = self.scan(table, (prefix, prefix.len()), |key, value| {
+        let wanted = self.with_prefix(table, prefix, |key, value| {
             let is_wanted = status.is_none_or(|status| value == status.wire_name().as_bytes());
             Ok(key.last_chunk().copied().map(ActionId).filter(|_| is_wanted))
         });

@@ -1,56 +1,76 @@
-//! The index rows of the newest events, which are kept in memory and written many at a time.
+//! The tail: the index rows of the newest events, which are kept in memory and written many at a
+//! time.
 //!
-//! A commit has to make only its events and their responses durable. Every other
-//! row follows from those, so whoever opens the tables folds the events that are not indexed yet.
-//! That spares each commit most of its pages, and an action's row all but its last state.
+//! A commit has to make only its events and their attachments durable. Every other row can be
+//! computed from those, so whoever opens the tables applies the events that are not indexed yet.
+//! This spares each commit most of its page writes, and often only the final state of an action's
+//! row is written.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::layout::{Table, aged, under};
+use super::layout::{Table, name_and_number, response_age_key};
 use crate::ledger::StoreResult;
 use crate::ledger::rows::erased::RowValue;
 use crate::ledger::rows::json::encode;
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
-use crate::store::writes::{ActionEdit, Writes};
+use crate::store::writes::{ActionEdit, IndexedFields, Writes};
 
-/// `None` hides a stored row.
-pub type Recent = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+/// One table's rows that are not written yet. `None` deletes a stored row.
+pub type PendingRows = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
-pub struct Tail {
-    /// The stored indexes cover the log up to this position,
+/// The index rows of the events whose positions are in `after + 1..=through`.
+pub struct IndexTail {
+    /// The stored indexes cover the log up to this position.
     pub after: u64,
-    /// and these rows up to this one.
-    pub upto: u64,
-    tables: Vec<Recent>,
+    /// The pending rows cover the log up to this position.
+    pub through: u64,
+    /// The pending rows of each [`Table`], in the order of that enum.
+    tables: Vec<PendingRows>,
 }
 
-impl Tail {
+/// An event's sequence in its run's chain, and its position in the whole log.
+pub struct ChainLink {
+    pub run: RunId,
+    pub sequence: u64,
+    pub position: u64,
+}
+
+impl IndexTail {
+    /// Returns an empty tail for indexes that cover the log up to `position`.
     pub fn after(position: u64) -> Self {
-        Self { after: position, upto: position, tables: vec![Recent::new(); Table::ALL.len()] }
+        Self {
+            after: position,
+            through: position,
+            tables: vec![PendingRows::new(); Table::ALL.len()],
+        }
     }
 
+    /// Returns how many positions the tail covers.
     pub fn events(&self) -> u64 {
-        self.upto.saturating_sub(self.after)
+        self.through.saturating_sub(self.after)
     }
 
-    pub fn of(&self, table: Table) -> &Recent {
+    pub fn of(&self, table: Table) -> &PendingRows {
         &self.tables[table as usize]
     }
 
-    /// For events that are stored already, each given by its run, sequence and position.
-    pub fn refolded(&mut self, events: &[(RunId, u64, u64)], writes: &Writes) -> StoreResult<()> {
-        events.iter().for_each(|(run, sequence, position)| self.link(run, *sequence, *position));
+    /// Indexes events that are already stored, and so are given as `links` and not in `writes`.
+    pub fn index_stored_events(&mut self, links: &[ChainLink], writes: &Writes) -> StoreResult<()> {
+        for link in links {
+            self.link(&link.run, link.sequence, link.position);
+        }
         self.index(writes)
     }
 
     fn link(&mut self, run: &RunId, sequence: u64, position: u64) {
-        self.put(Table::Chains, under(run.as_str(), sequence), position.to_be_bytes());
-        self.upto = self.upto.max(position);
+        self.put(Table::Chains, name_and_number(run.as_str(), sequence), position.to_be_bytes());
+        self.through = self.through.max(position);
     }
 
+    /// Adds the index rows for `writes`.
     pub fn index(&mut self, writes: &Writes) -> StoreResult<()> {
         let Writes {
             events,
@@ -60,28 +80,33 @@ impl Tail {
             rows,
             heads,
             state_events,
+            // These are not computed from the log, so `store_writes` writes them at once.
             responses: _,
             states: _,
             previews: _,
             archived: _,
         } = writes;
-        events.iter().for_each(|event| self.link(&event.run, event.sequence, event.position));
+        for event in events {
+            self.link(&event.run, event.sequence, event.position);
+        }
         for (run, head) in heads {
-            self.put_row(Table::Heads, run.as_str(), Some(head))?;
+            self.put_json(Table::Heads, run.as_str(), head)?;
         }
         for (name, run) in runs {
             self.put(Table::RunOrder, run.position.to_be_bytes(), name.as_str());
             let open = run.is_open().then(|| name.as_str().into());
             self.tables[Table::OpenRuns as usize].insert(run.position.to_be_bytes().into(), open);
-            self.put_row(Table::Runs, name.as_str(), Some(run))?;
+            self.put_json(Table::Runs, name.as_str(), run)?;
         }
 
-        actions.values().try_for_each(|edit| self.edit(edit))?;
+        for edit in actions.values() {
+            self.index_action(edit)?;
+        }
         for (run, position) in run_actions {
-            self.put(Table::RunActions, under(run.as_str(), *position), []);
+            self.put(Table::RunActions, name_and_number(run.as_str(), *position), []);
         }
         for (run, sequence) in state_events {
-            self.put(Table::Facts, under(run.as_str(), *sequence), []);
+            self.put(Table::Facts, name_and_number(run.as_str(), *sequence), []);
         }
         for (table, rows) in rows.tables() {
             for (name, value) in rows {
@@ -93,42 +118,59 @@ impl Tail {
         Ok(())
     }
 
-    fn edit(&mut self, ActionEdit { action, before, after }: &ActionEdit) -> StoreResult<()> {
-        let (id, position) = (action.id, action.position);
-        self.put_row(Table::Actions, position.to_be_bytes(), Some(action))?;
+    /// Writes an action's row, and moves its entries in the indexes over actions.
+    fn index_action(&mut self, edit: &ActionEdit) -> StoreResult<()> {
+        let ActionEdit { action, before, after } = edit;
+        let id = action.id;
+        let position = action.position;
+        self.put_json(Table::Actions, position.to_be_bytes(), action)?;
         if before.is_none() {
             self.put(Table::ActionIds, id.0, position.to_be_bytes());
             if let Some(bare) = action.bare_key() {
                 self.put(Table::Namesakes, [bare.0, id.0].concat(), []);
             }
         }
-        let marks = [before.unwrap_or_default(), *after];
-        let held = marks
-            .map(|it| it.hold.map(|(key, status)| ([key.0, id.0].concat(), status.wire_name())));
-        self.replace(Table::Holds, held);
-        self.replace(
-            Table::Dormant,
-            marks.map(|it| Some((under(it.dormant?.wire_name(), position), ""))),
-        );
-        self.replace(Table::ResponseAges, marks.map(|it| Some((aged(it.response?.since, id), ""))));
+        let before = before.unwrap_or_default();
+        let hold = |fields: &IndexedFields| {
+            fields.hold.map(|(key, status)| ([key.0, id.0].concat(), status.wire_name()))
+        };
+        self.move_entry(Table::Holds, hold(&before), hold(after));
+        let dormant = |fields: &IndexedFields| {
+            fields.dormant.map(|status| (name_and_number(status.wire_name(), position), ""))
+        };
+        self.move_entry(Table::Dormant, dormant(&before), dormant(after));
+        let age = |fields: &IndexedFields| {
+            fields.response.map(|kept| (response_age_key(kept.since, id), ""))
+        };
+        self.move_entry(Table::ResponseAges, age(&before), age(after));
         Ok(())
     }
 
-    fn replace(&mut self, table: Table, [old, new]: [Option<(Vec<u8>, &str)>; 2]) {
-        if old != new {
-            self.tables[table as usize].extend(old.map(|(key, _)| (key, None)));
-            new.into_iter().for_each(|(key, value)| self.put(table, key, value));
+    /// Replaces the index entry `old` by `new`, if they differ. Each is a key and a value.
+    fn move_entry(
+        &mut self,
+        table: Table,
+        old: Option<(Vec<u8>, &str)>,
+        new: Option<(Vec<u8>, &str)>,
+    ) {
+        if old == new {
+            return;
+        }
+        if let Some((key, _)) = old {
+            self.tables[table as usize].insert(key, None);
+        }
+        if let Some((key, value)) = new {
+            self.put(table, key, value);
         }
     }
 
-    fn put_row(
+    fn put_json(
         &mut self,
         table: Table,
         key: impl Into<Vec<u8>>,
-        row: Option<&impl Serialize>,
+        row: &impl Serialize,
     ) -> StoreResult<()> {
-        let row = row.map(encode).transpose()?;
-        self.tables[table as usize].insert(key.into(), row.map(Into::into));
+        self.put(table, key, encode(row)?);
         Ok(())
     }
 

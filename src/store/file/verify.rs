@@ -1,11 +1,15 @@
-//! Checks a store: walks the log, rebuilds every index in a scratch file, and compares.
+//! Checks a store: applies its whole log again in a scratch file, and compares the resulting
+//! indexes with the stored ones. A PostgreSQL ledger is first copied to a scratch file, and checked
+//! there.
 
 use redb::ReadableDatabase;
 
+use super::errors::redb_error;
 use super::layout::{Table, number, run_id};
 use super::on_disk::OnDisk;
-use super::tables::{Context, Readable, Tables, fault};
-use super::writing::Writable;
+use super::tables::{FileContext, ReadTables, Tables};
+use super::tail::ChainLink;
+use super::writing::WriteTables;
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::Action;
@@ -14,75 +18,84 @@ use crate::model::ids::RunId;
 use crate::model::text::WireName;
 use crate::store::batch::Batch;
 use crate::store::copying::copy;
-use crate::store::integrity::{blame_panic, catch_panic};
+use crate::store::integrity::{catch_panic, panic_cause};
 use crate::store::meta::Meta;
-
 use crate::store::progress::Progress;
 use crate::store::snapshot::{Reader, Snapshot};
 
 const EVENTS_PER_COMMIT: usize = 20_000;
 const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
 
-enum Stop {
+/// Why a check stopped early.
+enum VerifyError {
+    /// The ledger is damaged.
     Found(Violation),
+    /// The check itself failed, so nothing is known about the ledger.
     Store(StoreError),
 }
 
-impl From<Violation> for Stop {
+impl From<Violation> for VerifyError {
     fn from(violation: Violation) -> Self {
         Self::Found(violation)
     }
 }
 
-impl From<StoreError> for Stop {
-    fn from(fault: StoreError) -> Self {
-        match fault {
+impl From<StoreError> for VerifyError {
+    fn from(error: StoreError) -> Self {
+        match error {
             StoreError::Damaged(why) => Self::Found(Violation::new(Flaw::UnreadableRecord, why)),
             other => Self::Store(other),
         }
     }
 }
 
-/// A file with no name, which is gone once it is dropped.
-struct Scratch<'a>(redb::Database, &'a Context);
+/// A temporary set of tables in a file with no name, which is gone once it is dropped.
+struct Scratch<'a> {
+    database: redb::Database,
+    context: &'a FileContext,
+}
 
 impl<'a> Scratch<'a> {
-    fn new(context: &'a Context) -> StoreResult<Self> {
+    fn new(context: &'a FileContext) -> StoreResult<Self> {
         let file = tempfile::tempfile().map_err(|error| {
-            StoreError::Unavailable(format!("no scratch file could be made; set TMPDIR: {error}"))
+            StoreError::caused_by(
+                format!("no scratch file could be made; set TMPDIR: {error}"),
+                error,
+            )
         })?;
         let database = redb::Builder::new()
             .set_cache_size(SCRATCH_CACHE_BYTES)
             .create_with_backend(redb::backends::FileBackend::new(file))
-            .map_err(fault)?;
-        let scratch = Self(database, context);
+            .map_err(redb_error)?;
+        let scratch = Self { database, context };
         scratch.write(|tables| tables.create_all())?;
         Ok(scratch)
     }
 
-    /// A transaction's memory grows with its pages, so each is kept small.
+    /// Runs `work` in a transaction of its own. Keep each small, since its memory grows with its
+    /// pages.
     fn write<T, E: From<StoreError>>(
         &self,
-        work: impl FnOnce(&mut Writable<'_>) -> Result<T, E>,
+        work: impl FnOnce(&mut WriteTables<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let transaction = self.0.begin_write().map_err(fault)?;
-        let mut tables = Writable::of(&transaction, self.1, None)?;
+        let transaction = self.database.begin_write().map_err(redb_error)?;
+        let mut tables = WriteTables::of(&transaction, self.context, None)?;
         let result = work(&mut tables)?;
         tables.write_tail()?;
         drop(tables);
-        transaction.commit().map_err(fault)?;
+        transaction.commit().map_err(redb_error)?;
         Ok(result)
     }
 
-    fn tables(&self) -> StoreResult<Readable> {
-        Tables::of(self.0.begin_read().map_err(fault)?, self.1, None)
+    fn tables(&self) -> StoreResult<ReadTables> {
+        Tables::of(self.database.begin_read().map_err(redb_error)?, self.context, None)
     }
 }
 
-/// A copy that is made only to be checked is not shown as one.
-struct Reading<'a>(&'a dyn Progress);
+/// Reports a copy's stages as "reading", because a user who runs `verify` did not ask for a copy.
+struct ReadingProgress<'a>(&'a dyn Progress);
 
-impl Progress for Reading<'_> {
+impl Progress for ReadingProgress<'_> {
     fn begin(&self, _: &'static str, total: Option<u64>) {
         self.0.begin(if total.is_some() { "reading events" } else { "reading rows" }, total);
     }
@@ -98,14 +111,17 @@ pub fn verify_copy(
     run: Option<&RunId>,
     progress: &dyn Progress,
 ) -> StoreResult<Audit> {
-    let context = Context::detached(*stored.salt());
+    let context = FileContext::detached(*stored.salt());
     let scratch = Scratch::new(&context)?;
-    copy(stored, &Reading(progress), &mut |part| scratch.write(|tables| tables.keep(&part)))?;
+    copy(stored, &ReadingProgress(progress), &mut |part| {
+        scratch.write(|tables| tables.store_writes(&part))
+    })?;
     verify(&scratch.tables()?, &stored.meta()?, run, progress)
 }
 
+/// Checks a redb snapshot. See [`Reader::verify`].
 pub fn verify(
-    stored: &Readable,
+    stored: &ReadTables,
     meta: &Meta,
     run: Option<&RunId>,
     progress: &dyn Progress,
@@ -122,56 +138,64 @@ pub fn verify(
         progress.begin("checking rows", None);
         compare(stored, &rebuilt.tables()?, progress)
     });
-    let explain_panic = || Err(blame_panic(stored.context.check_disk(OnDisk::check_pages)).into());
+    let explain_panic = || Err(panic_cause(stored.context.check_disk(OnDisk::check_pages)).into());
     match result.unwrap_or_else(explain_panic) {
         Ok(()) => Ok(Audit { checked, violation: None }),
-        Err(Stop::Found(violation)) => Ok(Audit { checked, violation: Some(violation) }),
-        Err(Stop::Store(fault)) => Err(fault),
+        Err(VerifyError::Found(violation)) => Ok(Audit { checked, violation: Some(violation) }),
+        Err(VerifyError::Store(error)) => Err(error),
     }
 }
 
-/// Folds the next of the events. False if there were none.
+/// Checks the next stored events, and applies them to `rebuilt`. Returns false if none were left.
 fn rebuild(
-    stored: &Readable,
+    stored: &ReadTables,
     meta: &Meta,
-    rebuilt: &mut Writable<'_>,
+    rebuilt: &mut WriteTables<'_>,
     mut count: impl FnMut(&RunId),
-) -> Result<bool, Stop> {
-    let mut done = rebuilt.tail()?.upto;
+) -> Result<bool, VerifyError> {
+    let mut done = rebuilt.tail()?.through;
     let events = stored.logged(done);
-    let (mut batch, mut links) = (Batch::on(rebuilt), Vec::new());
+    let mut batch = Batch::on(rebuilt);
+    let mut links = Vec::new();
     for event in events.take(EVENTS_PER_COMMIT) {
-        let mut at = done + 1;
-        let fold = |(position, sealed): (u64, Sealed)| {
+        // An event that is missing or unreadable is blamed on the position after the last good one.
+        let mut current = done + 1;
+        let apply = |(position, sealed): (u64, Sealed)| {
             if meta.lacks_events_between(done, position) {
                 return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
             }
-            at = position;
-            batch.reapply::<Stop>(&sealed, position)
+            current = position;
+            batch.reapply::<VerifyError>(&sealed, position)
         };
-        let event = match event.map_err(Stop::from).and_then(fold) {
-            Err(Stop::Found(violation)) => Err(place(violation, at, stored)?.into()),
-            other => other,
-        }?;
+        let event = match event.map_err(VerifyError::from).and_then(apply) {
+            Ok(event) => event,
+            Err(VerifyError::Found(violation)) => {
+                return Err(locate(violation, current, stored)?.into());
+            }
+            Err(other) => return Err(other),
+        };
         count(&event.run_id);
-        links.push((event.run_id, event.sequence, at));
-        done = at;
+        links.push(ChainLink { run: event.run_id, sequence: event.sequence, position: current });
+        done = current;
     }
     let writes = batch.writes;
-    rebuilt.tail_mut()?.refolded(&links, &writes)?;
+    rebuilt.tail_mut()?.index_stored_events(&links, &writes)?;
     Ok(!links.is_empty())
 }
 
-/// Names the event that the index expects at `position`, since a damaged one cannot name itself.
-fn place(mut violation: Violation, position: u64, stored: &Readable) -> StoreResult<Violation> {
+/// Adds to a violation the run and sequence that the index has for `position`, because a damaged
+/// event cannot be trusted to name itself.
+fn locate(mut violation: Violation, position: u64, stored: &ReadTables) -> StoreResult<Violation> {
     violation.detail.push_str(&format!(" (position {position} in the store)"));
     if stored.tail.is_err() || (violation.kind == Flaw::SequenceGap && violation.sequence.is_some())
     {
         return Ok(violation);
     }
-    let owners = stored.all(Table::Chains, |key, value| match value == position.to_be_bytes() {
-        true => Ok(Some((run_id(key)?, number(key)?))),
-        false => Ok(None),
+    let owners = stored.all(Table::Chains, |key, value| {
+        if value != position.to_be_bytes() {
+            return Ok(None);
+        }
+        Ok(Some((run_id(key)?, number(key)?)))
     });
     Ok(match owners.filter_map(Result::transpose).next().transpose()? {
         Some((run, sequence)) => violation.at(&run, sequence),
@@ -179,25 +203,30 @@ fn place(mut violation: Violation, position: u64, stored: &Readable) -> StoreRes
     })
 }
 
-fn compare(stored: &Readable, rebuilt: &Readable, progress: &dyn Progress) -> Result<(), Stop> {
+/// Compares the stored heads, indexes, checkpoint states and responses with what the log gives.
+fn compare(
+    stored: &ReadTables,
+    rebuilt: &ReadTables,
+    progress: &dyn Progress,
+) -> Result<(), VerifyError> {
     for head in stored.all(Table::Heads, |run, head| Ok((run_id(run)?, decode(head)?))) {
         let (run, head) = head?;
         check_end(&run, rebuilt.head(&run)?, Some(head))?;
     }
     for table in Table::ALL.iter().copied().filter(|table| table.is_index()) {
         let entry = |key: &[u8], value: &[u8]| Ok((key.to_vec(), value.to_vec()));
-        let (mut ours, mut theirs) = (rebuilt.all(table, entry), stored.all(table, entry));
+        let mut expected_rows = rebuilt.all(table, entry);
+        let mut stored_rows = stored.all(table, entry);
         loop {
-            match (ours.next().transpose()?, theirs.next().transpose()?) {
+            match (expected_rows.next().transpose()?, stored_rows.next().transpose()?) {
                 (None, None) => break,
-                (ours, theirs) if ours == theirs => progress.advance(1),
-                (ours, theirs) => {
-                    let first = ours
-                        .into_iter()
-                        .chain(theirs)
-                        .min_by(|a, b| a.0.cmp(&b.0))
-                        .unwrap_or_default();
-                    return Err(drift(table, &first.0, &first.1).into());
+                (expected, found) if expected == found => progress.advance(1),
+                (expected, found) => {
+                    // The row with the smaller key is the one that is missing from the other side.
+                    let rows = expected.into_iter().chain(found);
+                    let (key, value) =
+                        rows.min_by(|(left, _), (right, _)| left.cmp(right)).unwrap_or_default();
+                    return Err(drift(table, &key, &value).into());
                 }
             }
         }
@@ -208,7 +237,8 @@ fn compare(stored: &Readable, rebuilt: &Readable, progress: &dyn Progress) -> Re
     }
     for action in rebuilt.all(Table::Actions, |_, action| decode(action)) {
         let action: Action = action?;
-        // A scan can list every key of a page that a search by key no longer finds its way in.
+        // On a damaged page, a scan can list a key that a lookup fails to find. A dispatch uses a
+        // lookup.
         if stored.action(action.id)?.is_none() {
             return Err(drift(Table::ActionIds, &action.id.0, &[]).into());
         }
@@ -225,6 +255,7 @@ fn compare(stored: &Readable, rebuilt: &Readable, progress: &dyn Progress) -> Re
     Ok(())
 }
 
+/// Describes a row that differs from the log, by the most readable name that its table allows.
 fn drift(table: Table, key: &[u8], value: &[u8]) -> Violation {
     let differs = |what: &str| {
         Violation::new(

@@ -5,86 +5,115 @@ use std::ops::Bound;
 
 use redb::ReadableTable;
 
-use super::layout::{Table, number, under};
-use super::tables::{Tables, fault};
-use super::tail::Tail;
+use super::errors::redb_error;
+use super::layout::{Table, name_and_number, number};
+use super::tables::Tables;
+use super::tail::IndexTail;
 use crate::ledger::StoreResult;
-use crate::model::ids::RunId;
+use crate::model::response::StoredResponse;
 use crate::model::text::WireName;
 use crate::store::copying::copy;
 use crate::store::progress::Progress;
 use crate::store::snapshot::Snapshot;
-use crate::store::writes::{LogEntry, Writes};
+use crate::store::writes::{ArchivedRange, LogEntry, Writes};
 
-pub type Writable<'txn> = Tables<&'txn redb::WriteTransaction>;
+/// The tables of a write transaction.
+pub type WriteTables<'txn> = Tables<&'txn redb::WriteTransaction>;
 
-impl Writable<'_> {
-    /// A reader cannot make a table that is missing.
+impl WriteTables<'_> {
+    /// Creates every table, because a read transaction cannot open a table that is missing.
     pub fn create_all(&self) -> StoreResult<()> {
         Table::ALL.iter().try_for_each(|table| self.table(*table).map(drop))
     }
 
+    /// Returns the highest position that has been used.
     pub fn last_position(&self) -> StoreResult<u64> {
-        let last = self.table(Table::Events)?.last().map_err(fault)?;
-        // If events were cut off, their positions are not used again.
-        Ok(last.map_or(Ok(0), |(key, _)| number(key.value()))?.max(self.tail()?.upto))
+        let last = self.table(Table::Events)?.last().map_err(redb_error)?;
+        let last_event = last.map_or(Ok(0), |(key, _)| number(key.value()))?;
+        // The indexes can be further on if events were cut off. Those positions are not used again.
+        Ok(last_event.max(self.tail()?.through))
     }
 
-    /// Gives the last event's position.
+    /// Copies all of `source` into these empty tables. Returns the last event's position.
     pub fn fill(&mut self, source: &Snapshot, progress: &dyn Progress) -> StoreResult<u64> {
         self.create_all()?;
-        copy(source, progress, &mut |part| self.keep(&part).and_then(|()| self.write_tail()))
+        copy(source, progress, &mut |chunk| {
+            self.store_writes(&chunk)?;
+            self.write_tail()
+        })
     }
 
-    pub fn keep(&mut self, writes: &Writes) -> StoreResult<()> {
-        let events = writes.events.iter().map(|LogEntry { position, sealed, .. }| {
+    /// Writes events and attachments to their tables, and adds the index rows to the tail.
+    pub fn store_writes(&mut self, writes: &Writes) -> StoreResult<()> {
+        let Writes {
+            events,
+            responses,
+            states,
+            previews,
+            archived,
+            // `IndexTail::index` takes these.
+            heads: _,
+            runs: _,
+            actions: _,
+            rows: _,
+            run_actions: _,
+            state_events: _,
+        } = writes;
+        let events = events.iter().map(|LogEntry { position, sealed, .. }| {
             (position.to_be_bytes(), Some([&sealed.hash.0, sealed.bytes.as_slice()].concat()))
         });
         self.set(Table::Events, events)?;
-        let responses = writes
-            .responses
-            .iter()
-            .map(|(at, it)| (at.to_be_bytes(), it.as_ref().map(|it| it.bytes())));
-        self.set(Table::Responses, BTreeMap::from_iter(responses))?;
-        let states = writes.states.iter().map(|(run, state)| (run.as_str(), Some(state)));
-        self.set(Table::States, BTreeMap::from_iter(states))?;
-        self.set(Table::Previews, writes.previews.iter().map(|(id, it)| (id, it.as_ref())))?;
+        let responses = responses.iter().map(|(position, response)| {
+            (position.to_be_bytes(), response.as_ref().map(StoredResponse::bytes))
+        });
+        self.set(Table::Responses, responses.collect::<BTreeMap<_, _>>())?;
+        let states = states.iter().map(|(run, state)| (run.as_str(), Some(state)));
+        self.set(Table::States, states.collect::<BTreeMap<_, _>>())?;
+        self.set(Table::Previews, previews.iter().map(|(id, preview)| (id, preview.as_ref())))?;
         self.tail_mut()?.index(writes)?;
-        if !writes.archived.is_empty() {
-            // Whoever folds a tail looks for it among the live events alone.
+        if !archived.is_empty() {
+            // A reader computes the tail from the live events alone, so no unindexed event may be
+            // archived.
             self.write_tail()?;
         }
-        writes
-            .archived
-            .iter()
-            .try_for_each(|range| self.archive(&range.run, range.after, range.through))
+        archived.iter().try_for_each(|range| self.archive(range))
     }
 
-    fn archive(&mut self, run: &RunId, after: u64, upto: u64) -> StoreResult<()> {
-        for sequence in after + 1..=upto {
-            let position = self.get(Table::Chains, &under(run.as_str(), sequence), number)?;
-            // What is missing is for `verify` to name.
+    /// Moves a range of a run's events from `Events` to `Archive`.
+    fn archive(&mut self, range: &ArchivedRange) -> StoreResult<()> {
+        let ArchivedRange { run, after, through } = range;
+        for sequence in after + 1..=*through {
+            let position =
+                self.get(Table::Chains, &name_and_number(run.as_str(), sequence), number)?;
+            // A missing event is skipped here, and left for `verify` to report.
             let Some(position) = position.map(u64::to_be_bytes) else { continue };
             let events = self.table_mut(Table::Events)?;
-            let event = events.remove(&position[..]).map_err(fault)?.map(|it| it.value().to_vec());
+            let event = events
+                .remove(&position[..])
+                .map_err(redb_error)?
+                .map(|event| event.value().to_vec());
             if let Some(event) = event {
-                self.table_mut(Table::Archive)?.insert(&position[..], &event[..]).map_err(fault)?;
+                self.table_mut(Table::Archive)?
+                    .insert(&position[..], &event[..])
+                    .map_err(redb_error)?;
             }
         }
         Ok(())
     }
 
-    /// Brings the stored indexes up to date.
+    /// Writes the tail's pending rows to the index tables, and empties the tail.
     pub fn write_tail(&mut self) -> StoreResult<()> {
-        let empty = Tail::after(self.tail()?.upto);
+        let empty = IndexTail::after(self.tail()?.through);
         let tail = std::mem::replace(self.tail_mut()?, empty);
         for table in Table::ALL.iter().copied() {
             self.set(table, tail.of(table).iter().map(|(key, value)| (key, value.as_ref())))?;
         }
-        self.set(Table::Indexed, [([], Some(tail.upto.to_be_bytes()))])
+        self.set(Table::Indexed, [([], Some(tail.through.to_be_bytes()))])
     }
 
-    /// The keys must rise. Those past the table's end are appended, which is quicker and fills its pages.
+    /// Writes rows, or deletes those whose value is `None`. The keys must be in ascending order.
+    /// Keys past the table's last one are appended, which is quicker than inserting and leaves full
+    /// pages.
     fn set(
         &mut self,
         table: Table,
@@ -95,7 +124,7 @@ impl Writable<'_> {
             return Ok(());
         }
         let table = self.table_mut(table)?;
-        let last = table.last().map_err(fault)?.map(|(key, _)| key.value().to_vec());
+        let last = table.last().map_err(redb_error)?.map(|(key, _)| key.value().to_vec());
         while let Some((key, value)) =
             rows.next_if(|(key, _)| Some(key.as_ref()) <= last.as_deref())
         {
@@ -103,12 +132,12 @@ impl Writable<'_> {
                 Some(value) => table.insert(key.as_ref(), value.as_ref()).map(drop),
                 None => table.remove(key.as_ref()).map(drop),
             }
-            .map_err(fault)?;
+            .map_err(redb_error)?;
         }
-        let mut end = table.upper_bound_mut(Bound::<&[u8]>::Unbounded).map_err(fault)?;
+        let mut end = table.upper_bound_mut(Bound::<&[u8]>::Unbounded).map_err(redb_error)?;
         for (key, value) in rows.filter_map(|(key, value)| Some((key, value?))) {
-            end.insert_before(key.as_ref(), value.as_ref()).map_err(fault)?;
+            end.insert_before(key.as_ref(), value.as_ref()).map_err(redb_error)?;
         }
-        end.close().map_err(fault)
+        end.close().map_err(redb_error)
     }
 }

@@ -8,35 +8,38 @@ use crate::model::digest::Digest;
 /// The position and hash of the newest event that this process knows to be committed. The log only
 /// grows, so a store that lacks this event has forgotten keys.
 #[derive(Default)]
-pub struct LastSeen(Mutex<Option<Landmark>>);
+pub struct LastSeen(Mutex<Option<SeenEvent>>);
 
+/// An event that is known to be committed.
 #[derive(Clone, Copy)]
-pub struct Landmark {
+pub struct SeenEvent {
     pub position: u64,
     hash: Digest,
 }
 
 impl LastSeen {
-    /// Call this before beginning the transaction that is to be checked, or the landmark could be
-    /// newer than the transaction.
-    pub fn get(&self) -> Option<Landmark> {
+    /// Returns the newest known event. Call this before beginning the transaction that is to be
+    /// checked. Otherwise the event could be newer than the transaction, and would look lost.
+    pub fn get(&self) -> Option<SeenEvent> {
         *self.lock()
     }
 
+    /// Remembers a committed event, unless a newer one is already known.
     pub fn advance(&self, position: u64, hash: Digest) {
         let mut newest = self.lock();
-        if newest.is_none_or(|landmark| landmark.position < position) {
-            *newest = Some(Landmark { position, hash });
+        if newest.is_none_or(|seen_event| seen_event.position < position) {
+            *newest = Some(SeenEvent { position, hash });
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Landmark>> {
+    fn lock(&self) -> MutexGuard<'_, Option<SeenEvent>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Landmark {
-    /// `found` is the hash of the event that the store now has at this position.
+impl SeenEvent {
+    /// Fails if the store has lost this event. `found` is the hash of the event that the store now
+    /// has at this event's position.
     pub fn check(self, found: Option<Digest>) -> StoreResult<()> {
         if found == Some(self.hash) {
             return Ok(());

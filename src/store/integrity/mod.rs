@@ -10,11 +10,10 @@ mod scrub;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub(super) use background::Checker;
-pub(super) use last_seen::{Landmark, LastSeen};
+pub(super) use background::BackgroundChecker;
+pub(super) use last_seen::{LastSeen, SeenEvent};
 
 use super::backend::Database;
-
 use super::progress::Progress;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
@@ -27,8 +26,9 @@ pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
-/// Names the cause of a panic. The store is blamed only if `checksums` found damage in it.
-pub(super) fn blame_panic(checksums: StoreResult<()>) -> StoreError {
+/// Returns the error to report for a panic, given the result of checking the pages' checksums. The
+/// store is blamed only if that check found damage. Otherwise the panic is a bug.
+pub(super) fn panic_cause(checksums: StoreResult<()>) -> StoreError {
     match checksums {
         Err(damage @ StoreError::Damaged(_)) => damage,
         _ => StoreError::Internal,
@@ -36,9 +36,9 @@ pub(super) fn blame_panic(checksums: StoreResult<()>) -> StoreError {
 }
 
 impl Database {
-    /// IndexedFields the ledger if `fault` is damage that could free a key.
-    pub fn note(&self, fault: &StoreError) {
-        if let StoreError::Damaged(why) = fault {
+    /// IndexedFields the ledger if `error` is damage that could free a key.
+    pub fn note(&self, error: &StoreError) {
+        if let StoreError::Damaged(why) = error {
             self.backend.mark_damaged(why);
         }
     }
@@ -50,12 +50,12 @@ impl Database {
 
     /// Checks the pages after a panic, and marks the ledger if they explain it.
     pub fn explain_panic(&self) -> StoreError {
-        let fault = blame_panic(self.backend.check_pages());
-        self.note(&fault);
-        fault
+        let error = panic_cause(self.backend.check_pages());
+        self.note(&error);
+        error
     }
 
-    /// Runs `work`, which reads the ledger, and turns a panic into its cause.
+    /// Runs `work`, which reads the ledger, and turns a panic into the error that explains it.
     pub fn contain_panic<T, E: From<StoreError>>(
         &self,
         work: impl FnOnce() -> Result<T, E>,
@@ -80,7 +80,8 @@ impl Database {
         Ok(audit)
     }
 
-    /// The pages come last, since a violation in the log names the event and a checksum cannot.
+    /// Checks the log, the indexes and the pages, without marking the ledger. The pages come last,
+    /// because a violation in the log can name the damaged event, and a failed checksum cannot.
     fn audit(
         &self,
         snapshot: &Snapshot,

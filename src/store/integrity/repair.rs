@@ -11,50 +11,61 @@ use crate::store::file::{Rebuilt, rebuild};
 use crate::store::meta::{Meta, MoveState};
 use crate::store::progress::Progress;
 use crate::store::snapshot::Snapshot;
-use crate::store::transfer::{Transfer, TransferError, draft_beside, open, refused, sync_name};
+use crate::store::transfer::{
+    TransferError, TransferResult, open, refused, sync_name, temporary_file_beside,
+};
 
+/// What a repair found, and what it did.
 pub enum Repair {
     /// Nothing was wrong with the data. A mark of earlier damage, if there was one, is gone.
     Intact { events: u64 },
     Rebuilt {
         rebuilt: Rebuilt,
-        /// Where the damaged file now is. A database is rebuilt in place.
+        /// Where the damaged file was kept. This is `None` for PostgreSQL, which is rebuilt in
+        /// place.
         damaged_file: Option<PathBuf>,
     },
 }
 
-/// With `accept_loss`, a log whose newest events are gone is rebuilt from those that are left.
-pub fn repair(location: &Location, accept_loss: bool, progress: &dyn Progress) -> Transfer<Repair> {
-    let ledger = open(location, Access::Read)?;
-    if let Some(moved) = ledger.meta.standing.objection().filter(|_| ledger.is_closed()) {
+/// Checks the ledger, rebuilds it from its log if it is damaged, and opens it to writers again.
+///
+/// A log that has lost its newest events is refused, because their keys could be sent again. With
+/// `accept_loss`, it is rebuilt from the events that are left.
+pub fn repair(
+    location: &Location,
+    accept_loss: bool,
+    progress: &dyn Progress,
+) -> TransferResult<Repair> {
+    let database = open(location, Access::Read)?;
+    if let Some(moved) = database.meta.standing.write_error().filter(|_| database.is_closed()) {
         return refused(moved.to_string());
     }
-    let snapshot = ledger.contain_panic(|| ledger.snapshot())?;
+    let snapshot = database.contain_panic(|| database.snapshot())?;
     if snapshot.has_live_gateways()? {
         return refused(
             "nothing was changed, since a gateway is using the ledger; stop every gateway and `exec` first",
         );
     }
-    match ledger.contain_panic(|| ledger.audit(&*snapshot, None, progress)) {
+    match database.contain_panic(|| database.audit(&*snapshot, None, progress)) {
         Ok(audit) if audit.violation.is_none() => {
-            drop((snapshot, ledger));
+            drop((snapshot, database));
             reopen_for_writers(location, audit.checked)?;
             return Ok(Repair::Intact { events: audit.checked });
         }
         // The mark keeps other processes from adding events that the rebuilt ledger would lack.
         Ok(_) | Err(StoreError::Damaged(_)) => {
-            ledger.backend.mark_damaged("a repair has not finished")
+            database.backend.mark_damaged("a repair has not finished")
         }
-        Err(fault) => return Err(fault.into()),
+        Err(error) => return Err(error.into()),
     }
     drop(snapshot);
     wait_for_commits(location)?;
 
     let scratch = std::env::temp_dir().join("continuum-repair");
-    let draft = draft_beside(location.file().unwrap_or(&scratch))?;
-    let rebuilt =
-        ledger.contain_panic(|| rebuild_checked(&ledger, draft.path(), accept_loss, progress))?;
-    drop(ledger);
+    let draft = temporary_file_beside(location.file().unwrap_or(&scratch))?;
+    let rebuilt = database
+        .contain_panic(|| rebuild_checked(&database, draft.path(), accept_loss, progress))?;
+    drop(database);
     let damaged_file = match location {
         Location::File(path) => Some(replace_file(path, draft)?),
         Location::Postgres(_) => {
@@ -66,28 +77,30 @@ pub fn repair(location: &Location, accept_loss: bool, progress: &dyn Progress) -
     Ok(Repair::Rebuilt { rebuilt, damaged_file })
 }
 
-/// Returns once a commit that began before the mark has ended, by taking the lock that it holds.
-/// A file that is too damaged to open for writing has no such commit.
-fn wait_for_commits(location: &Location) -> Transfer<()> {
+/// Waits for any commit that began before the ledger was marked as damaged, by taking the write
+/// lock. A file that is too damaged to open for writing cannot have such a commit.
+fn wait_for_commits(location: &Location) -> TransferResult<()> {
     let lock = || {
-        let ledger = Database::open_in_any_standing(location, Access::Write).ok()?;
-        Some(ledger.backend.amend(&ledger.meta, u64::MAX, &ledger.meta))
+        let database = Database::open_in_any_state(location, Access::Write).ok()?;
+        // No ledger has `u64::MAX` events, so this takes the lock and changes nothing.
+        Some(database.backend.replace_meta(&database.meta, u64::MAX, &database.meta))
     };
     match catch_panic(lock).flatten() {
-        Some(Err(fault)) if fault.is_unavailable() => Err(fault.into()),
+        Some(Err(error)) if error.is_unavailable() => Err(error.into()),
         _ => Ok(()),
     }
 }
 
+/// Rebuilds the ledger into the file at `path`, and verifies the result.
 fn rebuild_checked(
     damaged: &Database,
     path: &Path,
     accept_loss: bool,
     progress: &dyn Progress,
-) -> Transfer<Rebuilt> {
+) -> TransferResult<Rebuilt> {
     let source = damaged.snapshot()?;
     let rebuilt =
-        rebuild(&*source, &damaged.meta, path, progress).map_err(|fault| match fault {
+        rebuild(&*source, &damaged.meta, path, progress).map_err(|error| match error {
             StoreError::Damaged(why) => TransferError::BrokenLog(why),
             other => other.into(),
         })?;
@@ -104,12 +117,13 @@ fn rebuild_checked(
     }
 }
 
-/// A log that was cut off is a sound chain, so only the old indexes can tell. They are damaged
-/// too, so a head counts only if both its sequence and its hash are past the end.
+/// Whether the end of the log was cut off. What is left is still a valid chain, so only the old
+/// indexes can tell. They may be damaged too, so an old head counts as proof only if its sequence
+/// is past the end of its chain and its hash is not that of any rebuilt head.
 fn has_lost_events(damaged: &Snapshot, rebuilt: &Snapshot) -> StoreResult<bool> {
     let known: HashSet<_> =
         rebuilt.heads().map(|head| Ok(head?.1.hash)).collect::<StoreResult<_>>()?;
-    let heads = catch_panic(|| Vec::from_iter(damaged.heads().map_while(Result::ok)));
+    let heads = catch_panic(|| damaged.heads().map_while(Result::ok).collect::<Vec<_>>());
     for (run, head) in heads.unwrap_or_default() {
         let length = rebuilt.head(&run)?.map_or(0, |head| head.sequence);
         if head.sequence > length && !known.contains(&head.hash) {
@@ -119,8 +133,11 @@ fn has_lost_events(damaged: &Snapshot, rebuilt: &Snapshot) -> StoreResult<bool> 
     Ok(damaged.event_count().unwrap_or(0) > rebuilt.event_count()?)
 }
 
-/// The ledger's name never goes missing, or a gateway that started just then would make an empty one.
-fn replace_file(path: &Path, draft: tempfile::NamedTempFile) -> Transfer<PathBuf> {
+/// Puts the rebuilt file in the ledger's place, and returns the new name of the damaged file.
+///
+/// The damaged file is hard-linked and not renamed, so that the ledger's path never goes missing. A
+/// gateway that started at that moment would otherwise create an empty ledger.
+fn replace_file(path: &Path, draft: tempfile::NamedTempFile) -> TransferResult<PathBuf> {
     let replace = || {
         let path = path.canonicalize()?;
         let mut kept = path.clone().into_os_string();
@@ -138,10 +155,15 @@ fn replace_file(path: &Path, draft: tempfile::NamedTempFile) -> Transfer<PathBuf
         sync_name(&path)?;
         std::io::Result::Ok(PathBuf::from(kept))
     };
-    replace().or_else(|error| refused(format!("{}: {error}", path.display())))
+    replace().map_err(|error| TransferError::file(path, error))
 }
 
-fn refill_database(location: &Location, rebuilt: &Path, progress: &dyn Progress) -> Transfer<()> {
+/// Replaces the contents of a PostgreSQL ledger by those of the rebuilt file.
+fn refill_database(
+    location: &Location,
+    rebuilt: &Path,
+    progress: &dyn Progress,
+) -> TransferResult<()> {
     let database = open(location, Access::Write)?;
     let source = open(&Location::File(rebuilt.into()), Access::Read)?;
     let is_marked = matches!(database.meta.standing, MoveState::Damaged(_));
@@ -151,12 +173,12 @@ fn refill_database(location: &Location, rebuilt: &Path, progress: &dyn Progress)
     Ok(())
 }
 
-/// Takes the mark away, if the ledger has one and still has `events` events.
-fn reopen_for_writers(location: &Location, events: u64) -> Transfer<()> {
-    let ledger = open(location, Access::Write)?;
-    let open = Meta { standing: MoveState::Open, ..ledger.meta.clone() };
-    if matches!(ledger.meta.standing, MoveState::Damaged(_))
-        && !ledger.backend.amend(&ledger.meta, events, &open)?
+/// Removes the mark of damage, if the ledger has one and still has `events` events.
+fn reopen_for_writers(location: &Location, events: u64) -> TransferResult<()> {
+    let database = open(location, Access::Write)?;
+    let open = Meta { standing: MoveState::Open, ..database.meta.clone() };
+    if matches!(database.meta.standing, MoveState::Damaged(_))
+        && !database.backend.replace_meta(&database.meta, events, &open)?
     {
         return refused("the ledger changed while it was being checked; run this again");
     }

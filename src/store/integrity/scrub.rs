@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use crate::ledger::StoreResult;
 use crate::model::action::{Action, Settlement, Status, Verdict};
 use crate::model::chain::{Flaw, Head, Violation, check_link};
-use crate::model::event::{Event, Fact};
+use crate::model::event::{Fact, Step};
 use crate::model::ids::ActionId;
 use crate::store::snapshot::Snapshot;
 
@@ -26,47 +26,142 @@ pub fn scrub(snapshot: &Snapshot, after: u64, count: usize) -> StoreResult<Optio
         if let Some(previous) = heads.insert(event.run_id.clone(), head) {
             check_link(Some(previous), &event)?;
         }
-        if let Some((id, version)) = step_of(&event.fact) {
-            newest_steps.insert(id, (version, event));
+        if let Some(step) = KeyStep::of(&event.fact) {
+            newest_steps.insert(step.action_id, (step, event));
         }
         positions.push(position);
     }
-    for (id, (version, event)) in newest_steps {
-        if !is_indexed(snapshot, id, version, &event)? {
+    for (id, (step, event)) in newest_steps {
+        if !is_indexed(snapshot, &step)? {
             let detail = format!("the rows of {id} differ from the log");
             return Err(Violation::new(Flaw::IndexDrift, detail)
                 .at(&event.run_id, event.sequence)
                 .into());
         }
     }
-    Ok(positions.pop().filter(|_| positions.len() + 1 == count))
+    let is_at_end = positions.len() < count;
+    Ok(if is_at_end { None } else { positions.pop() })
 }
 
-/// The action that `fact` takes or frees a key for, and the version that it gives the action.
-fn step_of(fact: &Fact) -> Option<(ActionId, u64)> {
-    Some(match fact {
-        Fact::ActionClaimed(step) => (step.action_id, step.version),
-        Fact::ActionDispatched(step) => (step.action_id, step.version),
-        Fact::ActionSettled(step) => (step.action_id, step.version),
-        Fact::ActionDoubted(step) => (step.action_id, step.version),
-        Fact::ActionResolved(step) => (step.action_id, step.version),
-        Fact::ActionGated(step) => (step.action_id, step.version),
-        Fact::ActionReported(step) => (step.action_id, step.version),
-        Fact::ActionWithdrawn(step) => (step.action_id, step.version),
-        Fact::ActionImported(step) => (step.action_id, step.version),
-        _ => return None,
-    })
+/// An event that can take or free an action's key.
+#[derive(Clone, Copy)]
+struct KeyStep {
+    action_id: ActionId,
+    /// The version that the event gives the action.
+    version: u64,
+    expected: ExpectedStatus,
 }
 
-/// Whether every lookup that a dispatch makes would find the action as `event` left it, or newer.
-fn is_indexed(snapshot: &Snapshot, id: ActionId, version: u64, event: &Event) -> StoreResult<bool> {
+/// What an event alone says about its action's status afterwards.
+#[derive(Clone, Copy)]
+enum ExpectedStatus {
+    /// The status is not checked, since it depends on earlier events or leaves the key free.
+    Any,
+    Exactly(Status),
+    /// The action is completed, if this attempt is still its latest.
+    CompletedBy(u32),
+}
+
+impl ExpectedStatus {
+    fn is_met_by(self, action: &Action) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Exactly(status) => action.status == status,
+            Self::CompletedBy(attempt) => {
+                attempt != action.attempt || action.status == Status::Completed
+            }
+        }
+    }
+}
+
+impl KeyStep {
+    fn new<T>(step: &Step<T>, expected: ExpectedStatus) -> Self {
+        Self { action_id: step.action_id, version: step.version, expected }
+    }
+
+    /// Returns `None` for an event that can neither take nor free a key.
+    fn of(fact: &Fact) -> Option<Self> {
+        use ExpectedStatus::{Any, CompletedBy, Exactly};
+        Some(match fact {
+            Fact::ActionDispatched(step) => Self::new(step, Exactly(Status::InFlight)),
+            Fact::ActionSettled(step) if step.change.outcome == Settlement::Completed => {
+                Self::new(step, CompletedBy(step.change.attempt))
+            }
+            Fact::ActionResolved(step) if step.change.verdict == Verdict::Occurred => {
+                Self::new(step, Exactly(Status::Completed))
+            }
+            Fact::ActionReported(step) => Self::new(step, Exactly(step.change.status)),
+            Fact::ActionImported(step) => Self::new(step, Exactly(step.change.status)),
+            Fact::ActionClaimed(step) => Self::new(step, Any),
+            Fact::ActionSettled(step) => Self::new(step, Any),
+            Fact::ActionDoubted(step) => Self::new(step, Any),
+            Fact::ActionResolved(step) => Self::new(step, Any),
+            Fact::ActionGated(step) => Self::new(step, Any),
+            Fact::ActionWithdrawn(step) => Self::new(step, Any),
+            Fact::RunStarted(_)
+            | Fact::RunAssigned(_)
+            | Fact::TypeDeclared { .. }
+            | Fact::ActionReplayed(_)
+            | Fact::BudgetRaised(_)
+            | Fact::RequestHeld(_)
+            | Fact::RequestApproved { .. }
+            | Fact::RequestRejected { .. }
+            | Fact::ApprovalsExpired { .. }
+            | Fact::Frozen(_)
+            | Fact::Thawed(_)
+            | Fact::Revoked(_)
+            | Fact::NotificationStarted { .. }
+            | Fact::NotificationSent(_)
+            | Fact::NotificationFailed { .. }
+            | Fact::ResponsesExpired { .. }
+            | Fact::GrantDenied(_)
+            | Fact::AuthorityConsumed { .. }
+            | Fact::AuthorityReconciled { .. }
+            | Fact::RequestRefused(_)
+            | Fact::WriteAllowed(_)
+            | Fact::RequestLearned(_)
+            | Fact::ChildStarted { .. }
+            | Fact::RunForked { .. }
+            | Fact::RunCompleted { .. }
+            | Fact::RunAborted { .. }
+            | Fact::TaskUpdated(_)
+            | Fact::WorkAdded(_)
+            | Fact::WorkCompleted(_)
+            | Fact::PlanUpsert { .. }
+            | Fact::EvidenceAdded(_)
+            | Fact::FindingAdded(_)
+            | Fact::DecisionCreated(_)
+            | Fact::DependencyDeclared(_)
+            | Fact::ApprovalRecorded(_)
+            | Fact::ModelChanged(_)
+            | Fact::ModelAssumptionRecorded(_)
+            | Fact::ConstraintPinned(_)
+            | Fact::FileObserved(_)
+            | Fact::ReportRetracted(_)
+            | Fact::RiskObserved(_)
+            | Fact::ReasoningSummary { .. }
+            | Fact::ToolCompleted(_)
+            | Fact::ToolFailed(_)
+            | Fact::Heartbeat { .. }
+            | Fact::ReviewConfirmed { .. }
+            | Fact::RecoveryStarted { .. }
+            | Fact::StateCheckpointed(_)
+            | Fact::RunRestored { .. }
+            | Fact::EventLogAnchored { .. }
+            | Fact::RunImported(_)
+            | Fact::ScopesImported { .. } => return None,
+        })
+    }
+}
+
+/// Whether every lookup that a dispatch makes would find the action as `step` left it, or newer.
+fn is_indexed(snapshot: &Snapshot, step: &KeyStep) -> StoreResult<bool> {
+    let KeyStep { action_id: id, version, .. } = *step;
     let Some(action) = snapshot.action(id)? else { return Ok(false) };
     if action.id != id || action.identity.id() != id || action.version < version {
         return Ok(false);
     }
-    if action.version == version
-        && status_after(&event.fact, &action).is_some_and(|status| status != action.status)
-    {
+    if action.version == version && !step.expected.is_met_by(&action) {
         return Ok(false);
     }
     if let Some(key) = action.held_key()
@@ -77,21 +172,5 @@ fn is_indexed(snapshot: &Snapshot, id: ActionId, version: u64, event: &Event) ->
     match action.bare_key() {
         Some(key) => Ok(snapshot.namesakes(key)?.contains(&id)),
         None => Ok(true),
-    }
-}
-
-/// The status that `fact` gives an action, for the facts that take a key whatever came before.
-fn status_after(fact: &Fact, action: &Action) -> Option<Status> {
-    match fact {
-        Fact::ActionDispatched(_) => Some(Status::InFlight),
-        Fact::ActionSettled(step) => (step.change.outcome == Settlement::Completed
-            && step.change.attempt == action.attempt)
-            .then_some(Status::Completed),
-        Fact::ActionResolved(step) => {
-            (step.change.verdict == Verdict::Occurred).then_some(Status::Completed)
-        }
-        Fact::ActionReported(step) => Some(step.change.status),
-        Fact::ActionImported(step) => Some(step.change.status),
-        _ => None,
     }
 }

@@ -1,4 +1,5 @@
-//! A `postgres://` URL. No message here repeats any of one, since a password may be anywhere in a bad one.
+//! Parses a `postgres://` URL into the settings for connecting, and keeps its password out of
+//! messages.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,86 +8,123 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::libpq::Settings;
+use super::libpq::LibpqSettings;
+use super::settings_error::AddressError;
 use super::tls::Tls;
 use crate::model::digest::Parts;
 
 const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
-const FORM: &str = "write it like postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full";
+/// Text that has one of these was meant as a database's address, and so is never taken for a path.
+const SIGNS_OF_AN_ADDRESS: [&str; 6] =
+    ["://", "postgres:", "postgresql:", "password=", "dbname=", "host="];
+/// The parameters that are handled here, and so are not passed on to the client library.
+const OWN_PARAMETERS: [&str; 6] =
+    ["password", "sslmode", "sslrootcert", "sslcert", "sslkey", "ssl_min_protocol_version"];
 const DEFAULT_PORT: u16 = 5432;
 
+/// Where a PostgreSQL ledger is, and how to log in to it.
 pub struct Address {
     pub(super) config: Config,
     pub(super) tls: Tls,
-    /// As it was given, less the password.
+    /// The URL as it was given, without its password.
     url: String,
 }
 
-impl Address {
-    /// `None` if `text` is a path. `variable` reads libpq's, which fill in what the URL leaves out.
-    pub fn parse(
-        text: &str,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Option<Self>, String> {
-        let text = text.trim().trim_matches(['"', '\'']);
-        let lower = text.to_ascii_lowercase();
-        let Some(scheme) = SCHEMES.iter().find(|scheme| lower.starts_with(**scheme)) else {
-            let signs = ["://", "postgres:", "postgresql:", "password=", "dbname=", "host="];
-            return match signs.iter().any(|sign| lower.contains(sign)) {
-                true => Err(format!("it is neither a file's path nor a PostgreSQL URL; {FORM}")),
-                false => Ok(None),
-            };
-        };
-        let rest = &text[scheme.len()..];
+/// A URL that has been taken apart. No part is percent-decoded yet.
+struct UrlParts<'a> {
+    /// The URL up to its `?`, without the password.
+    base: String,
+    /// The password before the `@`, or an empty string.
+    password: &'a str,
+    /// Everything after the `?`.
+    query: &'a str,
+}
+
+impl<'a> UrlParts<'a> {
+    /// Splits the text that follows the scheme.
+    fn split(rest: &'a str) -> Result<Self, AddressError> {
         let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         if tail.contains('@') {
-            return Err("the URL has an @ past its host; write @ as %40, and in a password / as %2F and ? as %3F".into());
+            return Err(AddressError::MisplacedAt);
         }
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (database, query) = tail.split_once('?').unwrap_or((tail, ""));
         let at = if user.is_empty() { "" } else { "@" };
         let base = format!("postgres://{}{at}{hosts}{database}", user.replace('@', "%40"));
+        Ok(Self { base, password, query })
+    }
 
-        let pairs = query.split('&').filter(|pair| !pair.is_empty());
-        let pairs: Vec<_> =
-            pairs.map(|pair| (pair, pair.split_once('=').unwrap_or((pair, "")))).collect();
-        let joined = |left_out: &[&str]| {
-            let kept = pairs.iter().filter(|(_, (name, _))| !left_out.contains(name));
-            let kept: Vec<_> = kept.map(|(pair, _)| *pair).collect();
-            format!("{base}{}{}", if kept.is_empty() { "" } else { "?" }, kept.join("&"))
-        };
-        let parameter = |name: &str| {
-            let given = pairs.iter().rev().find(|(_, (it, _))| *it == name);
-            given.map(|(_, (_, value))| percent_decode_str(value).decode_utf8_lossy().into())
-        };
-        let settings = Settings { parameter: &parameter, variable: &variable };
+    /// Returns the decoded value of a parameter. If it is given twice, the last value counts.
+    fn parameter(&self, wanted: &str) -> Option<String> {
+        let mut pairs = self.query.rsplit('&').map(name_and_value);
+        let (_, value) = pairs.find(|(name, _)| *name == wanted)?;
+        Some(percent_decode_str(value).decode_utf8_lossy().into())
+    }
 
-        let url = joined(&["password"]);
-        if base.contains('=') || url.to_ascii_lowercase().contains("password=") {
-            return Err(format!(
-                "the URL's parameters must follow one ? and be joined by &; {FORM}"
-            ));
+    /// Puts the URL together again, without the parameters in `left_out`.
+    fn without(&self, left_out: &[&str]) -> String {
+        let is_kept = |pair: &&str| !pair.is_empty() && !left_out.contains(&name_and_value(pair).0);
+        let kept: Vec<_> = self.query.split('&').filter(is_kept).collect();
+        format!("{}{}{}", self.base, if kept.is_empty() { "" } else { "?" }, kept.join("&"))
+    }
+
+    /// Lets the client library parse the parts that it understands.
+    fn client_config(&self) -> Result<Config, AddressError> {
+        self.without(&OWN_PARAMETERS).parse().map_err(|error: tokio_postgres::Error| {
+            match error.into_source() {
+                // What follows an & in a password looks like a parameter, which the cause would
+                // name.
+                Some(cause) if !self.query.contains("password=") => AddressError::Invalid(cause),
+                _ => AddressError::InvalidNearPassword,
+            }
+        })
+    }
+}
+
+fn name_and_value(pair: &str) -> (&str, &str) {
+    pair.split_once('=').unwrap_or((pair, ""))
+}
+
+impl Address {
+    /// Does the same as [`Self::from_text`], but gives the error as its message.
+    pub fn parse(
+        text: &str,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, String> {
+        Self::from_text(text, variable).map_err(|error| error.to_string())
+    }
+
+    /// Parses a URL, or returns `None` if `text` is a file's path. `variable` reads libpq's
+    /// environment variables, such as `PGPASSWORD`, which fill in what the URL leaves out.
+    pub fn from_text(
+        text: &str,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, AddressError> {
+        let text = text.trim().trim_matches(['"', '\'']);
+        let lower = text.to_ascii_lowercase();
+        let Some(scheme) = SCHEMES.iter().find(|scheme| lower.starts_with(**scheme)) else {
+            if SIGNS_OF_AN_ADDRESS.iter().any(|sign| lower.contains(sign)) {
+                return Err(AddressError::NeitherPathNorUrl);
+            }
+            return Ok(None);
+        };
+        let parts = UrlParts::split(&text[scheme.len()..])?;
+        let url = parts.without(&["password"]);
+        if parts.base.contains('=') || url.to_ascii_lowercase().contains("password=") {
+            return Err(AddressError::MisplacedParameter);
         }
-        let ours =
-            ["password", "sslmode", "sslrootcert", "sslcert", "sslkey", "ssl_min_protocol_version"];
-        let mut config: Config = joined(&ours).parse().map_err(|error| {
-            // What follows an & in a password looks like a parameter's name.
-            let cause = std::error::Error::source(&error).filter(|_| !query.contains("password="));
-            let cause = cause.map(ToString::to_string);
-            format!(
-                "the URL has an {}; {FORM}",
-                cause.unwrap_or_else(|| "error, or an & that should be %26".into())
-            )
-        })?;
+        let mut config = parts.client_config()?;
         if config.get_hosts().is_empty() {
-            return Err(format!("the URL names no host; {FORM}, or add ?host=SOCKET_DIRECTORY"));
+            return Err(AddressError::NoHost);
         }
-        match (password, settings.get("password")) {
-            ("", None) => &mut config,
-            ("", Some(password)) => config.password(password),
-            _ => config.password(percent_decode_str(password).collect::<Vec<_>>()),
-        };
+        let settings =
+            LibpqSettings { parameter: &|name| parts.parameter(name), variable: &variable };
+        if !parts.password.is_empty() {
+            config.password(percent_decode_str(parts.password).collect::<Vec<_>>());
+        } else if let Some(password) = settings.get("password") {
+            config.password(password);
+        }
         config.channel_binding(settings.channel_binding()?);
         let tls = Tls::new(settings.tls()?)?;
         // As in libpq, a Unix socket has no TLS.
@@ -103,19 +141,21 @@ impl Address {
         self.config.get_password()
     }
 
-    /// The files that let their reader log in: a client's key, and the server's sockets.
+    /// Returns the files that would let whoever can use them log in: a client's key, and the
+    /// server's sockets.
     pub fn private_files(&self) -> Vec<PathBuf> {
         let sockets = self.servers().filter(|(host, _)| host.starts_with('/'));
         let sockets = sockets.map(|(host, port)| PathBuf::from(format!("{host}/.s.PGSQL.{port}")));
         sockets.chain(self.tls.key_file()).collect()
     }
 
-    /// A name for this machine's files about the database.
+    /// Returns a name for the files that this machine keeps about the database.
     pub fn file_name(&self) -> String {
         let digest = Parts::new("database").add(self.to_string()).finish();
         format!("postgres-{}", hex::encode(&digest.0[..6]))
     }
 
+    /// Returns each host, or directory of a Unix socket, with its port.
     fn servers(&self) -> impl Iterator<Item = (String, u16)> {
         let ports = self.config.get_ports();
         self.config.get_hosts().iter().enumerate().map(move |(place, host)| {
@@ -130,7 +170,7 @@ impl Address {
     }
 }
 
-/// Which database it is, however one logs in.
+/// Shows only the hosts, ports and database, so two logins to one database are shown alike.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let servers =

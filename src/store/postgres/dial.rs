@@ -1,4 +1,4 @@
-//! Making a connection: to whichever of the URL's hosts is the primary.
+//! Makes a connection to whichever of the URL's hosts is the primary.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,26 +12,30 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
-use super::sql::{Failed, Tried};
+use super::errors::{SqlError, SqlResult};
 use crate::ledger::{StoreError, StoreResult};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
-/// A plan is kept for the session, and may be made while the tables are still empty.
-/// A peer that vanishes without closing is noticed within about ten seconds.
+/// The settings of every session. A query's plan is kept for the whole session, and may be made
+/// while the tables are still empty, so the planner is told always to use the indexes. The
+/// keepalives let the server notice within about ten seconds that a gateway has vanished without
+/// closing its connection.
 const SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET jit = off;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
     SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3";
 
+/// Opens connections for a pool, trying each of the URL's hosts in turn.
 #[derive(Clone)]
 pub struct Dialler {
-    /// One for each host.
+    /// One configuration for each host.
     configs: Vec<Config>,
-    /// The host to try first: the last that worked.
+    /// The index of the host to try first, which is the last one that worked.
     first: Arc<AtomicUsize>,
     /// Whether a connection has been seen to keep one server session to itself.
     has_own_sessions: Arc<AtomicBool>,
     tls: MakeRustlsConnect,
-    time_each: Duration,
+    /// How long to wait for each host.
+    host_timeout: Duration,
     /// Statements that each session begins with.
     pub settings: &'static str,
 }
@@ -43,25 +47,26 @@ impl Dialler {
             configs: (0..all.get_hosts().len()).map(|place| for_host(all, place)).collect(),
             first: Arc::default(),
             has_own_sessions: Arc::default(),
-            tls: address.tls.connector().map_err(StoreError::Unavailable)?,
-            time_each: *all.get_connect_timeout().unwrap_or(&CONNECT_TIME),
+            tls: address.tls.connector().map_err(StoreError::other)?,
+            host_timeout: *all.get_connect_timeout().unwrap_or(&CONNECT_TIME),
             settings: "",
         };
-        dialler.call_itself(all.get_application_name().unwrap_or("continuum"));
+        dialler.set_application_name(all.get_application_name().unwrap_or("continuum"));
         Ok(dialler)
     }
 
-    pub fn call_itself(&mut self, name: &str) {
+    pub fn set_application_name(&mut self, name: &str) {
         for config in &mut self.configs {
             config.application_name(name);
         }
     }
 
+    /// Returns how long connecting can take, if every host has to be tried.
     pub fn longest_wait(&self) -> Duration {
-        self.time_each.saturating_mul(u32::try_from(self.configs.len()).unwrap_or(u32::MAX))
+        self.host_timeout.saturating_mul(u32::try_from(self.configs.len()).unwrap_or(u32::MAX))
     }
 
-    async fn connect(&self, config: &Config) -> Tried<ClientWrapper> {
+    async fn connect(&self, config: &Config) -> SqlResult<ClientWrapper> {
         let (client, mut connection) = config.connect(self.tls.clone()).await?;
         let opening = format!("{SETTINGS}; {}; SELECT pg_is_in_recovery()", self.settings);
         let open = async {
@@ -70,7 +75,7 @@ impl Dialler {
         };
         let is_in_recovery = tokio::select! {
             biased;
-            said = open => said?,
+            answer = open => answer?,
             ended = &mut connection => ended.map(|()| None)?,
         };
         // A replica can lag, and cannot tell which commits are still under way.
@@ -80,7 +85,8 @@ impl Dialler {
             )
             .into());
         }
-        // Whoever uses the client hears of its end.
+        // The connection's result can be dropped, because the client's next query fails if it has
+        // ended.
         Ok(ClientWrapper::new(client, tokio::spawn(async { drop(connection.await) })))
     }
 
@@ -88,11 +94,12 @@ impl Dialler {
     /// statements and signs of life need a session, and our settings would leak to other clients,
     /// so this comes before any `SET`. Such a pooler either gives two clients the same session in
     /// turn, or gives one client different sessions.
-    async fn refuse_pooler(&self, client: &Client, config: &Config) -> Tried<()> {
+    async fn refuse_pooler(&self, client: &Client, config: &Config) -> SqlResult<()> {
         if self.has_own_sessions.load(Ordering::Relaxed) {
             return Ok(());
         }
-        // A server that is short of connections is asked again at the next one.
+        // If the server has no second connection to spare, the check is left for the next
+        // connection.
         let Ok((other, connection)) = config.connect(self.tls.clone()).await else { return Ok(()) };
         tokio::spawn(connection);
         let mut sessions = [HashSet::new(), HashSet::new()];
@@ -110,7 +117,8 @@ impl Dialler {
     }
 }
 
-async fn first_cell(client: &Client, statements: &str) -> Tried<Option<String>> {
+/// Runs `statements`, and returns the first column of the first row that they give.
+async fn first_cell(client: &Client, statements: &str) -> SqlResult<Option<String>> {
     Ok(client.simple_query(statements).await?.into_iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(String::from),
         _ => None,
@@ -119,32 +127,34 @@ async fn first_cell(client: &Client, statements: &str) -> Tried<Option<String>> 
 
 impl Manager for Dialler {
     type Type = ClientWrapper;
-    type Error = Failed;
+    type Error = SqlError;
 
-    async fn create(&self) -> Tried<ClientWrapper> {
-        let (first, mut failures) = (self.first.load(Ordering::Relaxed), Vec::new());
+    async fn create(&self) -> SqlResult<ClientWrapper> {
+        let first = self.first.load(Ordering::Relaxed);
+        let mut failures = Vec::new();
         for (place, config) in
             self.configs.iter().enumerate().cycle().skip(first).take(self.configs.len())
         {
-            match tokio::time::timeout(self.time_each, Box::pin(self.connect(config))).await {
+            match tokio::time::timeout(self.host_timeout, Box::pin(self.connect(config))).await {
                 Ok(Ok(client)) => {
                     self.first.store(place, Ordering::Relaxed);
                     return Ok(client);
                 }
-                Ok(Err(failed)) => failures.push(failed.fault.to_string()),
+                Ok(Err(failure)) => failures.push(failure.error.to_string()),
                 Err(_) => failures
-                    .push(format!("the database did not answer within {:?}", self.time_each)),
+                    .push(format!("the database did not answer within {:?}", self.host_timeout)),
             }
         }
         Err(StoreError::Unavailable(failures.join("; the next host: ")).into())
     }
 
-    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Failed> {
+    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<SqlError> {
         if client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
     }
 }
 
-/// The client's own walk through several hosts has no time limit past the TCP connection.
+/// Returns a copy of `all` with only the host at index `place`. The client library can try several
+/// hosts by itself, but it has no time limit once a TCP connection is made.
 fn for_host(all: &Config, place: usize) -> Config {
     let mut one = Config::new();
     match all.get_hosts().get(place) {
@@ -153,13 +163,27 @@ fn for_host(all: &Config, place: usize) -> Config {
         Some(Host::Unix(directory)) => one.host_path(directory),
         None => &mut one,
     };
-    all.get_hostaddrs().get(place).map(|ip| one.hostaddr(*ip));
-    all.get_ports().get(place).or(all.get_ports().first()).map(|port| one.port(*port));
-    all.get_user().map(|user| one.user(user));
-    all.get_password().map(|password| one.password(password));
-    all.get_dbname().map(|name| one.dbname(name));
-    all.get_options().map(|options| one.options(options));
-    all.get_tcp_user_timeout().map(|time| one.tcp_user_timeout(*time));
+    if let Some(ip) = all.get_hostaddrs().get(place) {
+        one.hostaddr(*ip);
+    }
+    if let Some(port) = all.get_ports().get(place).or(all.get_ports().first()) {
+        one.port(*port);
+    }
+    if let Some(user) = all.get_user() {
+        one.user(user);
+    }
+    if let Some(password) = all.get_password() {
+        one.password(password);
+    }
+    if let Some(name) = all.get_dbname() {
+        one.dbname(name);
+    }
+    if let Some(options) = all.get_options() {
+        one.options(options);
+    }
+    if let Some(timeout) = all.get_tcp_user_timeout() {
+        one.tcp_user_timeout(*timeout);
+    }
     one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
     one.keepalives(all.get_keepalives()).keepalives_idle(all.get_keepalives_idle());
     one.channel_binding(all.get_channel_binding());

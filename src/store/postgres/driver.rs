@@ -6,6 +6,7 @@ use tokio::task::JoinHandle;
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::blocking;
 
+/// A Tokio runtime with one thread, which the backend owns so that it works from blocking code too.
 pub struct Driver {
     handle: Handle,
     runtime: Option<Runtime>,
@@ -18,7 +19,7 @@ impl Driver {
             .thread_name("ledger")
             .enable_all()
             .build();
-        let runtime = built.map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        let runtime = built.map_err(StoreError::other)?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
@@ -35,7 +36,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // Waiting for it would panic in async code.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        // Dropping a runtime normally waits for its thread, which panics in async code.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

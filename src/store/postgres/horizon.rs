@@ -1,20 +1,30 @@
-//! How far the log can be paged without skipping a commit that is still under way.
+//! Finds the horizon: how far the log can be paged without skipping a commit that is still under
+//! way.
+//!
+//! Commits take their positions before they land, so position 8 can be visible while 7 is not yet.
+//! A reader that went on from 8 would never see 7.
 
 use std::time::{Duration, Instant};
 
-use super::pool::Session;
-use super::sql::{Sql, Tried, cell, param};
+use super::errors::SqlResult;
+use super::pool::SqlSession;
+use super::sql::{Sql, cell, param};
 use crate::ledger::{StoreError, StoreResult};
 
 const MAX_COMMIT_WAIT: Duration = Duration::from_secs(10);
 const COMMIT_POLL: Duration = Duration::from_millis(2);
 
-/// A position up to which every event is committed, or never will be. Whoever has taken a position
-/// holds a lock on the sequence until its transaction ends.
-pub async fn find(session: &Session) -> Tried<i64> {
+/// Returns a position up to which every event is either committed or never will be.
+///
+/// A transaction that has taken a position holds a lock on the sequence until it ends. So this
+/// reads the last position that was taken, and then waits for the transactions that held the lock
+/// at that time.
+pub async fn find(session: &SqlSession) -> SqlResult<i64> {
     let last = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM continuum.positions";
     let last = session.query(&Sql::of(last, [])).await?;
-    let (began, mut takers) = (Instant::now(), None::<Vec<String>>);
+    let began = Instant::now();
+    // The transactions that are still awaited. The first query finds them.
+    let mut takers: Option<Vec<String>> = None;
     while began.elapsed() < MAX_COMMIT_WAIT {
         let sql = Sql::of(
             "SELECT virtualtransaction FROM pg_locks

@@ -8,10 +8,13 @@ use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
 
 use super::PostgresLedger;
-use super::lookup::{Key, Kind, Lookup, Status, Values, fetch, found};
-use super::pool::{Session, Step};
+use super::errors::SqlResult;
+use super::lookup::{Lookup, Query, Values, fetch, found};
+use super::pool::{SqlSession, Statement};
 use super::row_tables::sql_of;
-use super::sql::{Param, Sql, Tried, cell, number, param, signed};
+use super::sql::{Param, Sql, cell, number, param, signed};
+use super::status::LedgerStatus;
+use super::view::RowSource;
 use super::writing::drifted;
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::decode;
@@ -35,35 +38,39 @@ const FIRST_PAGE_ROWS: usize = 16;
 const MAX_PAGE_ROWS: usize = 1024;
 const MAX_PAGE_RESPONSES: usize = 64;
 
+/// A `REPEATABLE READ` transaction, which holds one connection until it is dropped.
 pub struct DatabaseSnapshot {
     database: Arc<PostgresLedger>,
-    session: Session,
-    status: Status,
-    /// Nothing past this position is listed.
+    session: SqlSession,
+    status: LedgerStatus,
+    /// No event or action past this position is listed. See `horizon.rs`.
     horizon: i64,
-    living: OnceCell<Values>,
+    /// The gateways that may be alive, which are fetched only once.
+    gateways: OnceCell<Values>,
+    /// The number in the name of the next cursor.
     cursors: Cell<u64>,
 }
 
+/// Parses a text column as an id.
 fn id<T: std::str::FromStr<Err: ToString>>(row: &Row, place: usize) -> StoreResult<T> {
     cell::<&str>(row, place)?
         .parse()
         .map_err(|error: T::Err| StoreError::Damaged(error.to_string()))
 }
 
-/// The bounds of the names that begin with `prefix`.
+/// Returns the lower and upper bounds of the names that begin with `prefix`.
 fn beginning_with(prefix: &str) -> [Param<'_>; 2] {
     [param(prefix), param(format!("{prefix}{}", char::MAX))]
 }
 
-/// The JSON in the row's last column.
+/// Parses the JSON in the row's last column.
 fn parsed<T: DeserializeOwned>(row: &Row) -> StoreResult<T> {
     decode(cell::<&str>(row, row.len().saturating_sub(1))?.as_bytes())
 }
 
-/// The hash and the event in the row's first two columns.
+/// Reads the hash and the event in the row's first two columns.
 fn sealed(row: &Row) -> StoreResult<Sealed> {
-    // With a hash of another length, it still fails the check that it should.
+    // A hash of the wrong length becomes zeros, so checking the event will fail.
     let hash = Digest(cell::<&[u8]>(row, 0)?.try_into().unwrap_or([0; 32]));
     Ok(Sealed { hash, bytes: cell::<&str>(row, 1)?.into() })
 }
@@ -71,23 +78,25 @@ fn sealed(row: &Row) -> StoreResult<Sealed> {
 impl DatabaseSnapshot {
     pub async fn begin(
         database: Arc<PostgresLedger>,
-        mut session: Session,
+        mut session: SqlSession,
         horizon: i64,
-    ) -> Tried<Self> {
-        // Its reader may be a person at a pager.
+    ) -> SqlResult<Self> {
+        // The transaction has no idle timeout, because its reader may be a person paging through
+        // output.
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
             SET LOCAL idle_in_transaction_session_timeout = 0";
-        let key = Status::key();
+        let key = LedgerStatus::key();
         session.is_idle = false;
-        let rows = session.run(&[Step::Plain(begin), Step::Query(&fetch([&key]))]).await?;
-        let status = Status::among(&found([key], &rows)?)?;
+        let rows =
+            session.run(&[Statement::Plain(begin), Statement::Query(&fetch([&key]))]).await?;
+        let status = LedgerStatus::among(&found([key], &rows)?)?;
         status.meta.check_same(&database.salt)?;
         Ok(Self {
             database,
             session,
             status,
             horizon,
-            living: OnceCell::new(),
+            gateways: OnceCell::new(),
             cursors: Cell::new(0),
         })
     }
@@ -96,6 +105,7 @@ impl DatabaseSnapshot {
         Ok(self.database.driver.wait(self.session.query(sql))?)
     }
 
+    /// Runs a query whose result is small, and parses all of its rows at once.
     fn collect<T>(
         &self,
         sql: Sql<'_>,
@@ -104,6 +114,7 @@ impl DatabaseSnapshot {
         self.query(&sql)?.iter().map(read).collect()
     }
 
+    /// Runs a query through a cursor, and parses its rows as they are asked for.
     fn list<'a, T: 'a, const N: usize>(
         &'a self,
         select: &'static str,
@@ -122,12 +133,14 @@ impl DatabaseSnapshot {
         let name = format!("listing{}", self.cursors.replace(self.cursors.get() + 1));
         let mut sql = Sql::default();
         sql.add(&format!("DECLARE {name} NO SCROLL CURSOR FOR {select}"), params);
-        let page = Vec::from_iter(self.query(&sql).err().map(Err));
+        // If the cursor cannot be declared, that error is its only item.
+        let page: Vec<_> = self.query(&sql).err().map(Err).into_iter().collect();
         let next_rows = page.is_empty().then_some(FIRST_PAGE_ROWS);
         Cursor { snapshot: self, name, page: page.into_iter(), next_rows, max_rows }
     }
 
-    /// An action's columns must say what its `state` does, which is all that a copy takes.
+    /// Finds an action whose columns disagree with its `state`. A copy takes only `state`, so
+    /// checking a copy cannot find this.
     fn column_drift(&self) -> StoreResult<Option<Violation>> {
         let mut actions = self.actions(None, 0);
         loop {
@@ -135,7 +148,8 @@ impl DatabaseSnapshot {
             if page.is_empty() {
                 return Ok(None);
             }
-            if let Some(row) = self.query(&drifted(&Vec::from_iter(&page))?)?.first() {
+            let page: Vec<_> = page.iter().collect();
+            if let Some(row) = self.query(&drifted(&page)?)?.first() {
                 let action: &str = cell(row, 0)?;
                 let detail = format!("the columns of `actions` differ from the log at {action}");
                 return Ok(Some(Violation::new(Flaw::IndexDrift, detail)));
@@ -151,11 +165,13 @@ impl Drop for DatabaseSnapshot {
     }
 }
 
+/// A server-side cursor. Its pages start small, since many readers want only a few rows, and then
+/// grow.
 struct Cursor<'a> {
     snapshot: &'a DatabaseSnapshot,
     name: String,
     page: std::vec::IntoIter<StoreResult<Row>>,
-    /// `None` after the last page.
+    /// The size of the next page, or `None` after the last one.
     next_rows: Option<usize>,
     max_rows: usize,
 }
@@ -174,17 +190,18 @@ impl Iterator for Cursor<'_> {
             let count = self.next_rows.take()?;
             let rows = match self.ask(&format!("FETCH {count} FROM {}", self.name)) {
                 Ok(rows) => rows,
-                Err(fault) => return Some(Err(fault)),
+                Err(error) => return Some(Err(error)),
             };
             self.next_rows = (rows.len() == count).then_some((count * 4).min(self.max_rows));
-            self.page = Vec::from_iter(rows.into_iter().map(Ok)).into_iter();
+            self.page = rows.into_iter().map(Ok).collect::<Vec<_>>().into_iter();
         }
         self.page.next()
     }
 }
 
 impl Drop for Cursor<'_> {
-    /// Its name is used again, so that the session keeps few statements prepared.
+    /// Closes the cursor and frees its name. Each name needs its own prepared statement, so using
+    /// names again keeps those few.
     fn drop(&mut self) {
         let cursors = &self.snapshot.cursors;
         let is_newest = self.name == format!("listing{}", cursors.get().saturating_sub(1));
@@ -194,23 +211,23 @@ impl Drop for Cursor<'_> {
     }
 }
 
-impl Lookup for DatabaseSnapshot {
+impl RowSource for DatabaseSnapshot {
     fn ledger_salt(&self) -> &Salt {
         &self.database.salt
     }
 
-    fn living(&self) -> Kind {
-        self.database.link.living()
+    fn gateways_query(&self) -> Query {
+        self.database.connectivity.gateways_query()
     }
 
-    fn find(&self, key: Key) -> StoreResult<Values> {
-        let is_of_gateways = matches!(key.kind, Kind::LiveGateways | Kind::ListedGateways);
-        if let Some(living) = self.living.get().filter(|_| is_of_gateways) {
-            return Ok(living.clone());
+    fn find(&self, key: Lookup) -> StoreResult<Values> {
+        let is_of_gateways = matches!(key.query, Query::LiveGateways | Query::ListedGateways);
+        if is_of_gateways && let Some(gateways) = self.gateways.get() {
+            return Ok(gateways.clone());
         }
         let rows = self.query(&fetch([&key]))?;
         let values = found([key], &rows)?.into_values().next().unwrap_or_default();
-        Ok(if is_of_gateways { self.living.get_or_init(|| values).clone() } else { values })
+        Ok(if is_of_gateways { self.gateways.get_or_init(|| values).clone() } else { values })
     }
 }
 
@@ -244,7 +261,7 @@ impl Reader for DatabaseSnapshot {
     }
 
     fn has_live_gateways(&self) -> StoreResult<bool> {
-        Ok(!self.each::<GatewayId>(Kind::LiveGateways, "")?.is_empty())
+        Ok(!self.each::<GatewayId>(Query::LiveGateways, "")?.is_empty())
     }
 
     fn runs(&self) -> Listing<'_, Run> {
@@ -264,7 +281,8 @@ impl Reader for DatabaseSnapshot {
         let rows = self.list(sql_of(table).list_from, [param(prefix)], |row| {
             Ok((cell::<String>(row, 0)?, cell::<&str>(row, 1)?.into()))
         });
-        // The cursor is read a page at a time, so stopping here leaves the rest of the table unread.
+        // The cursor is read a page at a time, so stopping here leaves the rest of the table
+        // unread.
         let prefix = prefix.to_owned();
         Box::new(rows.take_while(move |row| match row {
             Ok((name, _)) => name.starts_with(&prefix),
@@ -410,8 +428,8 @@ impl Reader for DatabaseSnapshot {
     }
 }
 
-/// By the chains' heads, which is quicker than counting.
-pub async fn event_count(session: &Session) -> Tried<u64> {
+/// Counts the events by adding up the lengths of the chains, which is quicker than counting rows.
+pub async fn event_count(session: &SqlSession) -> SqlResult<u64> {
     let sum = "SELECT coalesce(sum(sequence), 0)::bigint FROM continuum.heads";
     Ok(session.query(&Sql::of(sum, [])).await?.first().map_or(Ok(0), |row| number(row, 0))?)
 }

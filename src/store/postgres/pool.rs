@@ -7,117 +7,149 @@ use deadpool::managed::{self, PoolError};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
 
 use super::dial::Dialler;
-use super::sql::{Failed, Sql, Tried, Trouble};
+use super::errors::{FailureKind, SqlError, SqlResult};
+use super::sql::Sql;
 use crate::ledger::StoreError;
 
-type Object = managed::Object<Dialler>;
+type PooledClient = managed::Object<Dialler>;
 
-/// Why the database is known to be away, if it is.
+/// Holds the heartbeat's last error while the database is known to be out of reach.
 pub type Outage = watch::Receiver<Option<StoreError>>;
 
+/// A pool of connections. Every wait on one ends at a timeout, or as soon as an outage is known.
 #[derive(Clone)]
-pub struct Pool {
+pub struct SessionPool {
     connections: managed::Pool<Dialler>,
     outage: Outage,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl Pool {
-    /// No wait for a free connection or an answer is longer than `patience`.
-    pub fn new(dialler: Dialler, size: usize, patience: Duration, outage: Outage) -> Tried<Self> {
+impl SessionPool {
+    /// No wait for a free connection or an answer is longer than `timeout`.
+    pub fn new(
+        dialler: Dialler,
+        size: usize,
+        timeout: Duration,
+        outage: Outage,
+    ) -> SqlResult<Self> {
         let built = managed::Pool::builder(dialler).max_size(size).build();
-        let connections = built.map_err(|error| StoreError::Unavailable(error.to_string()))?;
-        Ok(Self { connections, outage, patience })
+        let connections = built.map_err(StoreError::other)?;
+        Ok(Self { connections, outage, timeout })
     }
 
-    pub async fn session(&self) -> Tried<Session> {
+    pub async fn session(&self) -> SqlResult<SqlSession> {
         let got = async {
             self.connections.get().await.map_err(|error| match error {
-                PoolError::Backend(failed) => failed,
+                PoolError::Backend(failure) => failure,
                 _ => StoreError::Unavailable("the pool is closed".into()).into(),
             })
         };
         let client = self.bounded(self.connections.manager().longest_wait(), got).await?;
-        Ok(Session {
+        Ok(SqlSession {
             client: Some(client),
             pool: self.clone(),
             is_idle: true,
-            is_in_doubt: false.into(),
-            allowance: Duration::ZERO,
+            is_unusable: false.into(),
+            extra_time: Duration::ZERO,
         })
     }
 
-    /// If the link has failed, the idle connections are dropped too: they may be dead and not know it.
-    async fn bounded<T>(&self, extra: Duration, work: impl Future<Output = Tried<T>>) -> Tried<T> {
-        let patience = self.patience.saturating_add(extra);
+    /// Runs `work` until the timeout plus `extra` has passed, or an outage is known. If the
+    /// connection fails, the pool's idle connections are dropped too, because they may be dead and
+    /// not know it.
+    async fn bounded<T>(
+        &self,
+        extra: Duration,
+        work: impl Future<Output = SqlResult<T>>,
+    ) -> SqlResult<T> {
+        let timeout = self.timeout.saturating_add(extra);
         let mut outage = self.outage.clone();
         let away = async { outage.wait_for(Option::is_some).await.ok()?.clone() };
         let result = tokio::select! {
             biased;
-            Some(fault) = away => Err(fault.into()),
+            Some(error) = away => Err(error.into()),
             result = work => result,
-            () = tokio::time::sleep(patience) => {
-                let why = format!("the database did not answer within {patience:?}");
+            () = tokio::time::sleep(timeout) => {
+                let why = format!("the database did not answer within {timeout:?}");
                 Err(StoreError::Unavailable(why).into())
             }
         };
-        if let Err(Failed { trouble: Trouble::Closed | Trouble::Other, .. }) = &result {
+        if let Err(SqlError { kind: FailureKind::Closed | FailureKind::Other, .. }) = &result {
             self.connections.retain(|_, _| false);
         }
         result
     }
 }
 
-pub enum Step<'a> {
+/// A statement for [`SqlSession::run`], which sends several together.
+pub enum Statement<'a> {
     /// Statements with no parameters and no result.
     Plain(&'a str),
     Query(&'a Sql<'a>),
 }
 
-/// One connection. It goes back to the pool only if it is known to be in no transaction.
-pub struct Session {
-    client: Option<Object>,
-    pool: Pool,
-    pub is_idle: bool,
-    /// An answer is still owed on it, or it has failed.
-    is_in_doubt: AtomicBool,
-    /// More time for each answer, where much has to be carried.
-    pub allowance: Duration,
+/// A [`Statement`] that is ready to be sent.
+enum Prepared<'a> {
+    Plain(&'a str),
+    Query(tokio_postgres::Statement, Vec<&'a (dyn ToSql + Sync)>),
 }
 
-impl Session {
-    fn client(&self) -> Tried<&Object> {
+/// A connection that is borrowed from the pool. It goes back to the pool only if it is known to be
+/// in no transaction.
+pub struct SqlSession {
+    client: Option<PooledClient>,
+    pool: SessionPool,
+    /// Whether the connection is in no transaction. Whoever begins one sets this to false.
+    pub is_idle: bool,
+    /// Whether a statement has failed or is still unanswered, so that the connection must not be
+    /// reused.
+    is_unusable: AtomicBool,
+    /// Time that is added to the timeout of each statement, for a large write.
+    pub extra_time: Duration,
+}
+
+impl SqlSession {
+    fn client(&self) -> SqlResult<&PooledClient> {
         Ok(self
             .client
             .as_ref()
             .ok_or_else(|| StoreError::Unavailable("the session has ended".into()))?)
     }
 
-    async fn watched<T>(&self, work: impl Future<Output = Tried<T>>) -> Tried<T> {
-        let was_in_doubt = self.is_in_doubt.swap(true, Ordering::Relaxed);
-        let result = self.pool.bounded(self.allowance, work).await;
-        result.inspect(|_| self.is_in_doubt.store(was_in_doubt, Ordering::Relaxed))
+    /// Runs `work` within the pool's time limits. The session counts as unusable until `work`
+    /// succeeds, so it stays unusable if this future is dropped half way.
+    async fn watched<T>(&self, work: impl Future<Output = SqlResult<T>>) -> SqlResult<T> {
+        let was_unusable = self.is_unusable.swap(true, Ordering::Relaxed);
+        let result = self.pool.bounded(self.extra_time, work).await;
+        result.inspect(|_| self.is_unusable.store(was_unusable, Ordering::Relaxed))
     }
 
-    /// Sends the steps in one round trip, and gives the last query's rows. The server runs a step
-    /// even after one has failed, so steps that belong together must be in a transaction.
-    pub async fn run(&self, steps: &[Step<'_>]) -> Tried<Vec<Row>> {
+    /// Sends the statements in one round trip, and returns the last query's rows. The server runs
+    /// each even after an earlier one has failed, so those that belong together must be in a
+    /// transaction.
+    pub async fn run(&self, statements: &[Statement<'_>]) -> SqlResult<Vec<Row>> {
         let client = self.client()?;
         let work = async {
-            // All are prepared first, or a later step could overtake one that was being prepared.
+            // All are prepared first, or a later statement could overtake one that was being
+            // prepared.
             let mut prepared = Vec::new();
-            for step in steps {
-                prepared.push(match step {
-                    Step::Plain(text) => Err(*text),
-                    Step::Query(sql) => Ok((client.prepare_cached(&sql.text).await?, sql.params())),
+            for statement in statements {
+                prepared.push(match statement {
+                    Statement::Plain(text) => Prepared::Plain(text),
+                    Statement::Query(sql) => {
+                        Prepared::Query(client.prepare_cached(&sql.text).await?, sql.params())
+                    }
                 });
             }
-            let sent = prepared.iter().map(|step| async move {
-                match step {
-                    Err(text) => client.batch_execute(text).await.map(|()| None),
-                    Ok((statement, params)) => client.query(statement, params).await.map(Some),
+            let sent = prepared.iter().map(|statement| async move {
+                match statement {
+                    Prepared::Plain(text) => client.batch_execute(text).await.map(|()| None),
+                    Prepared::Query(statement, params) => {
+                        client.query(statement, params).await.map(Some)
+                    }
                 }
             });
             let mut last = None;
@@ -129,27 +161,33 @@ impl Session {
         self.watched(work).await
     }
 
-    pub async fn query(&self, sql: &Sql<'_>) -> Tried<Vec<Row>> {
-        self.run(&[Step::Query(sql)]).await
+    pub async fn query(&self, sql: &Sql<'_>) -> SqlResult<Vec<Row>> {
+        self.run(&[Statement::Query(sql)]).await
     }
 
-    /// For a statement that is not worth keeping prepared.
-    pub async fn query_once(&self, text: &str) -> Tried<Vec<Row>> {
+    /// Runs a statement that is not worth keeping prepared.
+    pub async fn query_once(&self, text: &str) -> SqlResult<Vec<Row>> {
         let client = self.client()?;
         self.watched(async { Ok(client.query_typed(text, &[]).await?) }).await
     }
 
-    /// Ends the transaction with `COMMIT` or `ROLLBACK`, after `steps`.
-    pub async fn end(&mut self, mut steps: Vec<Step<'_>>, how: &'static str) -> Tried<()> {
-        steps.push(Step::Plain(how));
-        self.run(&steps).await.map(|_| self.is_idle = true)
+    /// Ends the transaction with `COMMIT` or `ROLLBACK`, after `statements`.
+    pub async fn end(
+        &mut self,
+        mut statements: Vec<Statement<'_>>,
+        how: &'static str,
+    ) -> SqlResult<()> {
+        statements.push(Statement::Plain(how));
+        self.run(&statements).await?;
+        self.is_idle = true;
+        Ok(())
     }
 }
 
-impl Drop for Session {
+impl Drop for SqlSession {
     fn drop(&mut self) {
-        if !self.is_idle || *self.is_in_doubt.get_mut() {
-            drop(self.client.take().map(Object::take));
+        if !self.is_idle || *self.is_unusable.get_mut() {
+            drop(self.client.take().map(PooledClient::take));
         }
     }
 }

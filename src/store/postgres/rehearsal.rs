@@ -1,5 +1,8 @@
-//! Finds out which rows commands need by running them. A row that has not been fetched is guessed,
-//! and noted; a run counts only if it guessed nothing and its transaction has the locks that it needs.
+//! Finds out which rows some commands need, by running them.
+//!
+//! In a rehearsal, a row that has not been fetched is guessed, and every lookup is recorded. The
+//! result may be committed only if nothing was guessed, and the transaction has every lock that it
+//! needs.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -8,22 +11,24 @@ use bytes::Bytes;
 use quick_cache::sync::Cache;
 
 use super::locks::Locks;
-use super::lookup::{Found, Key, Kind, Lookup, Values};
+use super::lookup::{Fetched, Lookup, Query, Values};
+use super::view::RowSource;
 use crate::ledger::StoreResult;
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::encode;
 use crate::model::digest::Salt;
 use crate::model::time::Timestamp;
 use crate::store::batch::Batch;
-use crate::store::job::Job;
+use crate::store::queue::QueuedCommand;
 use crate::store::writes::Writes;
 
 const MAX_REMEMBERED_ROWS: usize = 4096;
-/// Stands in for positions that have not been taken yet.
-const UNTAKEN: u64 = 1 << 62;
+/// A rehearsal that has too few real positions numbers its events from here.
+const FIRST_PLACEHOLDER_POSITION: u64 = 1 << 62;
 
-/// Rows as this process last saw them. They only ever choose what to lock and fetch.
-pub struct Guesses(Cache<Key, Values>);
+/// Rows as this process last saw them. They may be stale, which is safe because they only ever
+/// choose what to lock and fetch.
+pub struct Guesses(Cache<Lookup, Values>);
 
 impl Default for Guesses {
     fn default() -> Self {
@@ -31,100 +36,113 @@ impl Default for Guesses {
     }
 }
 
-/// Guessing that such a row is absent would have a command make it, under a lock that every other needs.
-fn is_common(kind: Kind) -> bool {
+/// Whether nearly every command reads this row. Such a row is fetched and never guessed to be
+/// absent: a command would plan to create it, and take an exclusive lock that holds up all the
+/// others.
+fn is_common(query: Query) -> bool {
     matches!(
-        kind,
-        Kind::Run | Kind::NewestRun | Kind::Row(RowTable::ActionTypes) | Kind::AnyAuthority
+        query,
+        Query::Run | Query::NewestRun | Query::Row(RowTable::ActionTypes) | Query::AnyAuthority
     )
 }
 
 impl Guesses {
-    pub fn learn(&self, found: &Found) {
+    /// Remembers the fetched rows that are likely to be needed again.
+    pub fn learn(&self, found: &Fetched) {
         for (key, values) in found {
-            let is_worth_it = match key.kind {
-                Kind::Action | Kind::LiveGateways | Kind::ListedGateways => !values.is_empty(),
-                kind => is_common(kind),
+            let is_reusable = match key.query {
+                Query::Action | Query::LiveGateways | Query::ListedGateways => !values.is_empty(),
+                query => is_common(query),
             };
-            if is_worth_it {
+            if is_reusable {
                 self.0.insert(key.clone(), values.clone());
             }
         }
     }
 
-    /// An action that was just dispatched is about to be settled.
+    /// Remembers the actions that were written, because one that was just dispatched is about to be
+    /// settled.
     pub fn learn_written(&self, writes: &Writes) {
         for (id, edit) in &writes.actions {
             if let Ok(row) = encode(&edit.action) {
-                self.0.insert(Kind::Action.named(id), [Bytes::from(row)].into());
+                self.0.insert(Query::Action.named(id), [Bytes::from(row)].into());
             }
         }
     }
 
-    /// The keys of a plan that are better fetched than guessed. One that would change a common row
-    /// gets a second look at them all, in case someone has already made that change.
-    pub fn doubtful(&self, plan: &Rehearsal, is_first_look: bool) -> Vec<Key> {
+    /// Returns the common rows that `plan` read and that should be fetched before it is trusted.
+    /// Those are the ones never seen before. If the first plan would change a run or a type, they
+    /// are all of them, because another process may already have made that change.
+    pub fn worth_fetching(&self, plan: &Rehearsal, is_first_look: bool) -> Vec<Lookup> {
         let runs = &plan.writes.runs;
         let types = plan.writes.rows.table(RowTable::ActionTypes);
-        let doubts_all = is_first_look && !(types.is_empty() && runs.is_empty());
-        let common = plan.keys.iter().filter(|key| is_common(key.kind));
-        common.filter(|key| doubts_all || !self.0.contains_key(*key)).cloned().collect()
+        let refreshes_all = is_first_look && !(types.is_empty() && runs.is_empty());
+        let common = plan.keys.iter().filter(|key| is_common(key.query));
+        common.filter(|key| refreshes_all || !self.0.contains_key(*key)).cloned().collect()
     }
 }
 
-pub struct Stage<'a> {
+/// What commands are rehearsed against.
+pub struct RehearsalInputs<'a> {
     pub salt: &'a Salt,
-    pub living: Kind,
+    pub gateways_query: Query,
     pub guesses: &'a Guesses,
-    pub fetched: &'a Found,
+    /// The rows that were really fetched. They take precedence over guesses.
+    pub fetched: &'a Fetched,
+    /// The positions that the transaction has taken for its events.
     pub positions: &'a [u64],
     pub now: Timestamp,
 }
 
+/// What the commands read and wrote in one rehearsal, and the locks that this needs.
 pub struct Rehearsal {
     pub writes: Writes,
-    /// Every key that was read.
-    pub keys: HashSet<Key>,
+    /// Every lookup that the commands made.
+    pub keys: HashSet<Lookup>,
     pub locks: Locks,
 }
 
-struct Noting<'a> {
-    stage: &'a Stage<'a>,
-    keys: RefCell<HashSet<Key>>,
+/// Answers lookups from fetched or guessed rows, and records each one. An unknown row is absent.
+struct RecordingSource<'a> {
+    inputs: &'a RehearsalInputs<'a>,
+    keys: RefCell<HashSet<Lookup>>,
 }
 
-impl Lookup for Noting<'_> {
+impl RowSource for RecordingSource<'_> {
     fn ledger_salt(&self) -> &Salt {
-        self.stage.salt
+        self.inputs.salt
     }
 
-    fn living(&self) -> Kind {
-        self.stage.living
+    fn gateways_query(&self) -> Query {
+        self.inputs.gateways_query
     }
 
-    fn find(&self, key: Key) -> StoreResult<Values> {
-        let Stage { fetched, guesses, .. } = self.stage;
+    fn find(&self, key: Lookup) -> StoreResult<Values> {
+        let RehearsalInputs { fetched, guesses, .. } = self.inputs;
         let values = fetched.get(&key).cloned().or_else(|| guesses.0.get(&key));
         self.keys.borrow_mut().insert(key);
         Ok(values.unwrap_or_default())
     }
 }
 
-impl Stage<'_> {
+impl RehearsalInputs<'_> {
     pub fn rehearse<'j>(
         &self,
-        jobs: impl Iterator<Item = &'j mut dyn Job>,
+        commands: impl Iterator<Item = &'j mut dyn QueuedCommand>,
     ) -> StoreResult<Rehearsal> {
-        let rows = Noting { stage: self, keys: RefCell::default() };
+        let rows = RecordingSource { inputs: self, keys: RefCell::default() };
         let mut batch = Batch::on(&rows);
-        let mut positions = self.positions.iter().copied().chain(UNTAKEN..);
-        for job in jobs {
-            let draft = job.decide(&batch, self.now);
+        let mut positions = self.positions.iter().copied().chain(FIRST_PLACEHOLDER_POSITION..);
+        for command in commands {
+            let draft = command.decide(&batch, self.now);
             batch.append(draft, self.now, &mut positions)?;
         }
-        let (writes, mut locks) = (batch.writes, Locks::default());
+        let writes = batch.writes;
         let keys = rows.keys.into_inner();
-        keys.iter().for_each(|key| locks.read(key));
+        let mut locks = Locks::default();
+        for key in &keys {
+            locks.read(key);
+        }
         locks.write(&writes);
         Ok(Rehearsal { writes, keys, locks })
     }

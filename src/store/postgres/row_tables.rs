@@ -6,7 +6,8 @@ use crate::ledger::rows::RowTable;
 pub struct TableSql {
     /// Selects the name and JSON of the rows whose names are in an array.
     pub fetch: &'static str,
-    /// Selects the name and JSON text of the rows from a given name on, in the order of their names.
+    /// Selects the name and JSON text of the rows from a given name on, in the order of their
+    /// names.
     pub list_from: &'static str,
     /// Inserts or replaces rows, given an array of names and an array of their JSON texts.
     pub upsert: &'static str,

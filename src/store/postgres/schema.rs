@@ -1,29 +1,22 @@
 //! Making and upgrading the tables.
 
+use super::errors::{SqlError, SqlResult};
 use super::locks::Locks;
-use super::pool::{Session, Step};
-use super::read_status;
-use super::sql::{Failed, Sql, Tried, param};
+use super::pool::{SqlSession, Statement};
+use super::sql::{Sql, param};
+use super::status::{FORMAT, MIGRATIONS, read_status};
 use crate::ledger::StoreError;
 use crate::ledger::rows::json::encode;
 use crate::store::backend::{Access, OpenError};
 use crate::store::meta::{Meta, StoredMeta};
 
-/// Each makes the next format, in a transaction that no commit overlaps.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
-pub const FORMAT: u32 = MIGRATIONS.len() as u32;
-
+/// Begins a write transaction. Under `READ COMMITTED`, a statement that follows the wait for locks
+/// sees everything that was committed during that wait.
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
-impl From<Failed> for OpenError {
-    fn from(failed: Failed) -> Self {
-        failed.fault.into()
-    }
-}
-
-/// Brings the schema to this version's format. True if that made a new ledger. A reader leaves an
-/// earlier format as it is, since it can read every one.
-pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, OpenError> {
+/// Brings the schema to this version's format. Returns true if that made a new ledger. A reader
+/// leaves an earlier format as it is, since it can read every one.
+pub async fn prepare(session: &mut SqlSession, access: Access) -> Result<bool, OpenError> {
     match stored_format(session).await? {
         Some(FORMAT) => return Ok(false),
         None | Some(0) if access != Access::Create => return Err(OpenError::Missing),
@@ -37,15 +30,15 @@ pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, Open
         return Err(StoreError::Unavailable(why.into()).into());
     }
     session.is_idle = false;
-    session.run(&[Step::Plain(BEGIN), Step::Query(&Locks::whole().sql())]).await?;
+    session.run(&[Statement::Plain(BEGIN), Statement::Query(&Locks::whole().sql())]).await?;
     // Another process may have done it while this one waited.
     let found = stored_format(session).await?;
     if found.is_none() {
-        session.run(&[Step::Plain("CREATE SCHEMA continuum")]).await?;
+        session.run(&[Statement::Plain("CREATE SCHEMA continuum")]).await?;
     }
     let found = found.unwrap_or(0);
     for (format, migration) in (1_i32..).zip(MIGRATIONS).skip(found as usize) {
-        session.run(&[Step::Plain(migration)]).await?;
+        session.run(&[Statement::Plain(migration)]).await?;
         let note = "INSERT INTO continuum.migrations (format) VALUES (?)";
         session.query(&Sql::of(note, [param(format)])).await?;
     }
@@ -55,12 +48,12 @@ pub async fn prepare(session: &mut Session, access: Access) -> Result<bool, Open
     Ok(found == 0)
 }
 
-/// `None` if there is no schema, and 0 if it is empty.
-async fn stored_format(session: &Session) -> Result<Option<u32>, OpenError> {
+/// Returns the stored format, `None` if there is no schema, or 0 if the schema is empty.
+async fn stored_format(session: &SqlSession) -> Result<Option<u32>, OpenError> {
     let tables = "SELECT array(SELECT relname::text FROM pg_class WHERE relnamespace = it.oid)
         FROM pg_namespace it WHERE nspname = 'continuum'";
     let Some(row) = session.query_once(tables).await?.pop() else { return Ok(None) };
-    let tables: Vec<&str> = row.try_get(0).map_err(Failed::from)?;
+    let tables: Vec<&str> = row.try_get(0).map_err(SqlError::from)?;
     if tables.is_empty() {
         return Ok(Some(0));
     }
@@ -75,7 +68,8 @@ async fn stored_format(session: &Session) -> Result<Option<u32>, OpenError> {
     }
 }
 
-pub fn write_meta(meta: &Meta) -> Tried<Sql<'static>> {
+/// Returns the statement that stores the ledger's metadata.
+pub fn write_meta(meta: &Meta) -> SqlResult<Sql<'static>> {
     let text = "INSERT INTO continuum.ledger (salt, salt_check, standing, other_store)
         SELECT salt, salt_check, standing, other_store FROM json_populate_record(NULL::continuum.ledger, ?::text::json)
         ON CONFLICT (only_row) DO UPDATE

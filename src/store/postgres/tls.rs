@@ -1,8 +1,7 @@
 //! TLS to the database, with libpq's meaning for each `sslmode`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use strum::{Display, IntoStaticStr, VariantArray};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -13,18 +12,20 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use strum::{Display, IntoStaticStr, VariantArray};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::settings_error::{AddressError, TlsFileError};
 use crate::model::text::without_bom;
 use crate::trust::{self, Certificate};
 
-/// From the weakest to the strongest.
+/// The values of `sslmode`, from the weakest to the strongest.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
-pub enum Mode {
+pub enum TlsMode {
     Disable,
     Allow,
     Prefer,
@@ -33,18 +34,20 @@ pub enum Mode {
     VerifyFull,
 }
 
+/// TLS settings that have been checked against each other. Their files are not read yet.
 pub struct Tls {
-    mode: Mode,
-    /// Without it, the system's roots.
+    mode: TlsMode,
+    /// The file of trusted roots. Without one, `verify-full` trusts the system's roots, and the
+    /// weaker modes accept any certificate.
     roots: Option<PathBuf>,
-    /// Our certificate and its key.
+    /// The files of the client's certificate and of its key.
     identity: Option<(PathBuf, PathBuf)>,
     needs_tls13: bool,
 }
 
 /// libpq's `sslmode`, `sslrootcert`, `sslcert`, `sslkey` and `ssl_min_protocol_version`.
 pub struct TlsSettings {
-    pub mode: Option<Mode>,
+    pub mode: Option<TlsMode>,
     pub roots: Option<String>,
     pub certificate: Option<String>,
     pub key: Option<String>,
@@ -52,17 +55,17 @@ pub struct TlsSettings {
 }
 
 impl Tls {
-    pub fn new(settings: TlsSettings) -> Result<Self, String> {
+    pub fn new(settings: TlsSettings) -> Result<Self, AddressError> {
         let TlsSettings { mode, roots, certificate, key, needs_tls13 } = settings;
         let (mode, roots) = match (mode, roots.as_deref()) {
-            (None | Some(Mode::VerifyFull), Some("system")) => (Mode::VerifyFull, None),
-            (Some(_), Some("system")) | (Some(Mode::VerifyCa), None) => {
-                return Err("a public CA vouches for any server, so only its name tells ours apart; use sslmode=verify-full, or give your own CA as sslrootcert=FILE".into());
+            (None | Some(TlsMode::VerifyFull), Some("system")) => (TlsMode::VerifyFull, None),
+            (Some(_), Some("system")) | (Some(TlsMode::VerifyCa), None) => {
+                return Err(AddressError::PublicCaWithoutName);
             }
-            (mode, roots) => (mode.unwrap_or(Mode::Prefer), roots.map(PathBuf::from)),
+            (mode, roots) => (mode.unwrap_or(TlsMode::Prefer), roots.map(PathBuf::from)),
         };
         if certificate.is_some() != key.is_some() {
-            return Err("sslcert and sslkey go together; give both".into());
+            return Err(AddressError::CertificateWithoutKey);
         }
         Ok(Self {
             mode,
@@ -72,11 +75,13 @@ impl Tls {
         })
     }
 
+    /// Returns the mode for the client library, which only decides whether TLS is used. Checking
+    /// the server's certificate is left to [`Verifier`].
     pub fn wire_mode(&self) -> SslMode {
         match self.mode {
-            Mode::Disable => SslMode::Disable,
-            Mode::Allow | Mode::Prefer => SslMode::Prefer,
-            Mode::Require | Mode::VerifyCa | Mode::VerifyFull => SslMode::Require,
+            TlsMode::Disable => SslMode::Disable,
+            TlsMode::Allow | TlsMode::Prefer => SslMode::Prefer,
+            TlsMode::Require | TlsMode::VerifyCa | TlsMode::VerifyFull => SslMode::Require,
         }
     }
 
@@ -84,41 +89,33 @@ impl Tls {
         self.identity.as_ref().map(|(_, key)| key.clone())
     }
 
-    pub fn connector(&self) -> Result<MakeRustlsConnect, String> {
-        let read = |name: &str, path: &PathBuf| {
-            trust::read_roots(path).map_err(|why| format!("{name} {}: {why}", path.display()))
-        };
+    /// Reads the certificates and the key, and builds the connector.
+    pub fn connector(&self) -> Result<MakeRustlsConnect, TlsFileError> {
         let roots = match &self.roots {
-            Some(path) if self.mode != Mode::Disable => Some(read("sslrootcert", path)?),
-            _ => (self.mode == Mode::VerifyFull).then(trust::system_roots),
+            Some(path) if self.mode != TlsMode::Disable => {
+                Some(read_certificates("sslrootcert", path)?)
+            }
+            _ => (self.mode == TlsMode::VerifyFull).then(trust::system_roots),
         };
         let provider = trust::provider();
         let verifier = Verifier {
             roots,
-            checks_name: self.mode == Mode::VerifyFull,
+            checks_name: self.mode == TlsMode::VerifyFull,
             algorithms: provider.signature_verification_algorithms,
         };
         let versions =
             if self.needs_tls13 { &[&rustls::version::TLS13] } else { rustls::DEFAULT_VERSIONS };
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(versions)
-            .map_err(|error| error.to_string())?
+            .with_protocol_versions(versions)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
             None => builder.with_no_client_auth(),
             Some((certificate, path)) => {
-                let wrong =
-                    |why: &dyn std::fmt::Display| format!("sslkey {}: {why}", path.display());
-                let key = std::fs::read(path).map_err(|error| wrong(&error))?;
-                let key = PrivateKeyDer::from_pem_slice(without_bom(&key))
-                    .map_err(|_| wrong(&"it holds no unencrypted key in PEM"))?;
-                let chain = read("sslcert", certificate)?;
-                builder.with_client_auth_cert(chain, key).map_err(|error| {
-                    format!(
-                        "sslcert and sslkey cannot be used: {error}{}",
-                        advice(&error.to_string())
-                    )
+                let key = read_key(path)?;
+                let chain = read_certificates("sslcert", certificate)?;
+                builder.with_client_auth_cert(chain, key).map_err(|source| {
+                    TlsFileError::UnusableIdentity { advice: advice(&source.to_string()), source }
                 })?
             }
         };
@@ -127,16 +124,34 @@ impl Tls {
     }
 }
 
-/// As in libpq, the common name counts only in a certificate that has no other names.
-fn has_common_name(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
-    x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| {
-        let common = leaf.subject().iter_common_name().next().and_then(|it| it.as_str().ok());
-        matches!(leaf.subject_alternative_name(), Ok(None))
-            && common.is_some_and(|it| it.eq_ignore_ascii_case(&name.to_str()))
+fn read_certificates(setting: &'static str, path: &Path) -> Result<Vec<Certificate>, TlsFileError> {
+    trust::read_roots(path).map_err(|error| TlsFileError::Certificates {
+        setting,
+        path: path.into(),
+        source: error.into(),
     })
 }
 
-/// What to do about a failure, where rustls's own words do not say.
+fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsFileError> {
+    let pem = std::fs::read(path)
+        .map_err(|source| TlsFileError::UnreadableKey { path: path.into(), source })?;
+    PrivateKeyDer::from_pem_slice(without_bom(&pem))
+        .map_err(|_| TlsFileError::NoKey { path: path.into() })
+}
+
+/// Whether the certificate's common name is `name`.
+///
+/// As in libpq, the common name counts only in a certificate that has no other names.
+fn has_common_name(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| {
+        let common =
+            leaf.subject().iter_common_name().next().and_then(|common| common.as_str().ok());
+        matches!(leaf.subject_alternative_name(), Ok(None))
+            && common.is_some_and(|common| common.eq_ignore_ascii_case(&name.to_str()))
+    })
+}
+
+/// Returns advice to append to a TLS failure that rustls does not explain, or an empty string.
 pub fn advice(failure: &str) -> &'static str {
     if failure.contains("UnsupportedCertVersion") {
         "; it is X.509 v1, so issue it again with an extension, such as subjectAltName"
@@ -147,9 +162,10 @@ pub fn advice(failure: &str) -> &'static str {
     }
 }
 
+/// Checks the server's certificate as strictly as the `sslmode` asks, and no more.
 #[derive(Debug)]
 struct Verifier {
-    /// Without them, any certificate will do.
+    /// The trusted roots. With `None`, any certificate is accepted.
     roots: Option<Vec<Certificate>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
@@ -164,9 +180,11 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        // A self-signed certificate that was given as the root may call itself a CA.
+        // A certificate that is itself one of the roots is trusted as it is. A self-signed one
+        // often calls itself a CA, which rustls would refuse in a server's certificate.
         if let Some(roots) = self.roots.as_ref().filter(|roots| !roots.contains(leaf)) {
-            let (mut store, leaf) = (RootCertStore::empty(), ParsedCertificate::try_from(leaf)?);
+            let leaf = ParsedCertificate::try_from(leaf)?;
+            let mut store = RootCertStore::empty();
             store.add_parsable_certificates(roots.iter().cloned());
             let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(
@@ -192,7 +210,8 @@ impl ServerCertVerifier for Verifier {
         crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
     }
 
-    /// By the key alone, since rustls reads no X.509 v1 certificate, which OpenSSL makes by default.
+    /// Checks the signature against the certificate's bare key, because rustls cannot parse an
+    /// X.509 v1 certificate, which is what OpenSSL makes by default.
     fn verify_tls13_signature(
         &self,
         message: &[u8],

@@ -1,25 +1,34 @@
-//! [`Writes`] as one statement, so that no part of them can be committed without the rest.
+//! Turns [`Writes`] into one statement, so that no part of them can be committed without the rest.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::json;
 
 use super::row_tables::sql_of;
 use super::sql::{Param, Sql, column, param, signed};
+use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::encode;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::Action;
+use crate::model::ids::{ActionId, RunId};
+use crate::model::response::StoredResponse;
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
-use crate::store::writes::Writes;
+use crate::store::writes::{ActionEdit, ArchivedRange, LogEntry, TableWrites, Writes};
 
+/// Every table that [`statement`] writes, which must all be emptied before a ledger is copied in.
 pub const TABLES: &str = "continuum.events, continuum.heads, continuum.runs, continuum.action_types,
     continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities,
     continuum.archive, continuum.facts, continuum.states, continuum.memos, continuum.previews";
 
-/// Those that repeat a part of `state`.
+/// The columns of `actions` that repeat a part of its `state` column, for indexes and for people.
 const ACTION_COLUMNS: &str =
     "action_id, position, tenant, action_type, key, run_id, status, external_id,
     attempts, updated_at, response_since, held_key, bare_key";
+/// Turns the parameters from [`action_rows`] into rows of [`ACTION_COLUMNS`] followed by `state`.
 const ACTION_ROWS: &str = "unnest(?::text[], ?::bigint[], ?::text[], ?::text[], ?::text[], ?::text[],
     ?::text[], ?::text[], ?::bigint[], ?::timestamptz[], ?::timestamptz[], ?::text[], ?::text[], ?::text[])";
 
@@ -27,24 +36,24 @@ fn action_rows<'a>(actions: &[&'a Action]) -> StoreResult<[Param<'a>; 14]> {
     let time = |time: Timestamp| jiff::Timestamp::from_millisecond(time.0).ok();
     let each = || actions.iter().copied();
     Ok([
-        column(each(), |it| it.id.to_string()),
-        column(each(), |it| signed(it.position)),
-        column(each(), |it| it.identity.tenant.as_str()),
-        column(each(), |it| it.identity.action_type.as_str()),
-        column(each(), |it| it.identity.key.as_str()),
-        column(each(), |it| it.run_id.as_str()),
-        column(each(), |it| it.status.wire_name()),
-        column(each(), |it| it.external_id.as_deref()),
-        column(each(), |it| i64::from(it.attempts)),
-        column(each(), |it| time(it.updated_at)),
-        column(each(), |it| time(it.response?.since)),
-        column(each(), |it| it.held_key().map(String::from)),
-        column(each(), |it| it.bare_key().map(String::from)),
+        column(each(), |action| action.id.to_string()),
+        column(each(), |action| signed(action.position)),
+        column(each(), |action| action.identity.tenant.as_str()),
+        column(each(), |action| action.identity.action_type.as_str()),
+        column(each(), |action| action.identity.key.as_str()),
+        column(each(), |action| action.run_id.as_str()),
+        column(each(), |action| action.status.wire_name()),
+        column(each(), |action| action.external_id.as_deref()),
+        column(each(), |action| i64::from(action.attempts)),
+        column(each(), |action| time(action.updated_at)),
+        column(each(), |action| time(action.response?.since)),
+        column(each(), |action| action.held_key().map(String::from)),
+        column(each(), |action| action.bare_key().map(String::from)),
         param(each().map(encode).collect::<StoreResult<Vec<_>>>()?),
     ])
 }
 
-/// Selects the ids of those of `actions` whose columns say something else than they do.
+/// Returns a query for the ids of those `actions` whose stored columns disagree with the action.
 pub fn drifted<'a>(actions: &[&'a Action]) -> StoreResult<Sql<'a>> {
     let mut sql = Sql::default();
     let text = format!(
@@ -56,102 +65,153 @@ pub fn drifted<'a>(actions: &[&'a Action]) -> StoreResult<Sql<'a>> {
     Ok(sql)
 }
 
-/// An event or a new action is only ever inserted: were a lock missed, the commit would fail.
+/// Returns the statement that stores `writes`.
+///
+/// An event or a new action is only ever inserted, and never upserted. So if a lock were missed,
+/// the commit would fail, and could not overwrite another gateway's write.
 pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
     let Writes {
         events,
         heads,
         runs,
         actions,
-        responses,
-        run_actions,
         rows,
+        run_actions,
         state_events,
+        responses,
         states,
         previews,
         archived,
     } = writes;
-    let mut parts = Parts::default();
-
-    let texts = events.iter().map(|event| str::from_utf8(&event.sealed.bytes));
-    let texts: Vec<_> = texts
-        .collect::<Result<_, _>>()
-        .map_err(|_| StoreError::Damaged("an event is not text".into()))?;
-    parts.add(
-        events.len(),
-        "INSERT INTO continuum.events SELECT * FROM
-            unnest(?::bigint[], ?::text[], ?::bigint[], ?::bytea[], ?::text[]::json[])",
-        [
-            column(events, |it| signed(it.position)),
-            column(events, |it| it.run.as_str()),
-            column(events, |it| signed(it.sequence)),
-            column(events, |it| &it.sealed.hash.0[..]),
-            param(texts),
-        ],
-    );
-
-    let changing =
-        "run_id, status, external_id, attempts, updated_at, response_since, held_key, state";
-    for is_new in [true, false] {
-        let edits = actions.values().filter(|edit| edit.before.is_none() == is_new);
-        let rows: Vec<_> = edits.map(|edit| &edit.action).collect();
-        let or_else = if is_new { String::new() } else { or_update("action_id", changing) };
-        let text = format!(
-            "INSERT INTO continuum.actions SELECT {ACTION_COLUMNS}, state::json
-            FROM {ACTION_ROWS} it ({ACTION_COLUMNS}, state) {or_else}"
-        );
-        parts.add(rows.len(), &text, action_rows(&rows)?);
-    }
-    parts.add(
-        run_actions.len(),
+    let mut builder = StatementBuilder::default();
+    builder.events(events)?;
+    builder.actions(actions)?;
+    builder.run_numbers(
         "INSERT INTO continuum.run_actions SELECT * FROM unnest(?::text[], ?::bigint[]) ON CONFLICT DO NOTHING",
-        [column(run_actions, |it| it.0.as_str()), column(run_actions, |it| signed(it.1))],
+        run_actions,
     );
-
-    parts.add(
-        state_events.len(),
+    builder.run_numbers(
         "INSERT INTO continuum.facts SELECT * FROM unnest(?::text[], ?::bigint[])",
-        [column(state_events, |it| it.0.as_str()), column(state_events, |it| signed(it.1))],
+        state_events,
     );
-    parts.add(
-        states.len(),
-        "INSERT INTO continuum.states SELECT * FROM unnest(?::text[], ?::bytea[])
-            ON CONFLICT (run_id) DO UPDATE SET state = excluded.state",
-        [column(states, |it| it.0.as_str()), column(states, |it| &it.1[..])],
-    );
-    let take_in = format!("INSERT INTO continuum.archive TABLE part{}", parts.count);
-    parts.add(
-        archived.len(),
-        "DELETE FROM continuum.events USING unnest(?::text[], ?::bigint[], ?::bigint[]) it (run, first, last)
-            WHERE run_id = run AND sequence > first AND sequence <= last RETURNING events.*",
-        [
-            column(archived, |range| range.run.as_str()),
-            column(archived, |range| signed(range.after)),
-            column(archived, |range| signed(range.through)),
-        ],
-    );
-    parts.add(archived.len(), &take_in, []);
-
-    let (kept, gone): (Vec<_>, Vec<_>) = responses.iter().partition(|(_, it)| it.is_some());
-    parts.add(
-        kept.len(),
-        "INSERT INTO continuum.responses SELECT * FROM unnest(?::bigint[], ?::bytea[])
-            ON CONFLICT (position) DO UPDATE SET response = excluded.response",
-        [
-            column(&kept, |it| signed(*it.0)),
-            column(&kept, |(_, response)| response.as_ref().map(|it| it.bytes())),
-        ],
-    );
-    let delete = "DELETE FROM continuum.responses WHERE position = ANY(?)";
-    parts.add(gone.len(), delete, [column(gone, |it| signed(*it.0))]);
-
+    builder.states(states);
+    builder.archive(archived);
+    builder.responses(responses);
     let heads = heads
         .iter()
         .map(|(run, head)| json!({"run_id": run, "sequence": head.sequence, "hash": head.hash}));
-    parts.put("heads", "run_id", "sequence, hash", heads)?;
+    builder.upsert_json("heads", "run_id", "sequence, hash", heads)?;
     let changing = "tenant, agent, status, pinning, checkpoint, checkpoint_version, fingerprint, archived_through, imported";
-    parts.put("runs", "run_id", changing, runs.values())?;
+    builder.upsert_json("runs", "run_id", changing, runs.values())?;
     for (table, rows) in rows.tables() {
+        builder.rows(table, rows)?;
+    }
+    builder.previews(previews);
+    builder.sql.add(" SELECT", []);
+    Ok(builder.sql)
+}
+
+/// Returns the clause that makes an `INSERT` update `columns` when a row with the same `key`
+/// exists.
+fn or_update(key: &str, columns: &str) -> String {
+    let values = columns.replace(", ", ", excluded.");
+    format!("ON CONFLICT ({key}) DO UPDATE SET ({columns}) = ROW(excluded.{values})")
+}
+
+/// Builds `WITH part0 AS (INSERT …), part1 AS (DELETE …) SELECT`, with one part for each write.
+#[derive(Default)]
+struct StatementBuilder<'a> {
+    sql: Sql<'a>,
+    /// How many parts there are so far.
+    count: usize,
+}
+
+impl<'a> StatementBuilder<'a> {
+    fn events(&mut self, events: &'a [LogEntry]) -> StoreResult<()> {
+        let texts = events.iter().map(|event| str::from_utf8(&event.sealed.bytes));
+        let texts: Vec<_> = texts
+            .collect::<Result<_, _>>()
+            .map_err(|_| StoreError::Damaged("an event is not text".into()))?;
+        self.add(
+            events.len(),
+            "INSERT INTO continuum.events SELECT * FROM
+                unnest(?::bigint[], ?::text[], ?::bigint[], ?::bytea[], ?::text[]::json[])",
+            [
+                column(events, |event| signed(event.position)),
+                column(events, |event| event.run.as_str()),
+                column(events, |event| signed(event.sequence)),
+                column(events, |event| &event.sealed.hash.0[..]),
+                param(texts),
+            ],
+        );
+        Ok(())
+    }
+
+    fn actions(&mut self, edits: &'a IndexMap<ActionId, ActionEdit>) -> StoreResult<()> {
+        let changing =
+            "run_id, status, external_id, attempts, updated_at, response_since, held_key, state";
+        for is_new in [true, false] {
+            let edits = edits.values().filter(|edit| edit.before.is_none() == is_new);
+            let actions: Vec<_> = edits.map(|edit| &edit.action).collect();
+            let on_conflict = if is_new { String::new() } else { or_update("action_id", changing) };
+            let text = format!(
+                "INSERT INTO continuum.actions SELECT {ACTION_COLUMNS}, state::json
+                FROM {ACTION_ROWS} it ({ACTION_COLUMNS}, state) {on_conflict}"
+            );
+            self.add(actions.len(), &text, action_rows(&actions)?);
+        }
+        Ok(())
+    }
+
+    /// Adds `insert` for a table whose columns are a run and a number.
+    fn run_numbers(&mut self, insert: &str, pairs: &'a [(RunId, u64)]) {
+        let runs = column(pairs, |(run, _)| run.as_str());
+        let numbers = column(pairs, |(_, number)| signed(*number));
+        self.add(pairs.len(), insert, [runs, numbers]);
+    }
+
+    fn states(&mut self, states: &'a IndexMap<RunId, Bytes>) {
+        self.add(
+            states.len(),
+            "INSERT INTO continuum.states SELECT * FROM unnest(?::text[], ?::bytea[])
+                ON CONFLICT (run_id) DO UPDATE SET state = excluded.state",
+            [column(states.keys(), RunId::as_str), column(states.values(), |state| &state[..])],
+        );
+    }
+
+    /// Deletes the events in these ranges, and inserts what was deleted into the archive.
+    fn archive(&mut self, ranges: &'a [ArchivedRange]) {
+        let insert_deleted = format!("INSERT INTO continuum.archive TABLE part{}", self.count);
+        self.add(
+            ranges.len(),
+            "DELETE FROM continuum.events USING unnest(?::text[], ?::bigint[], ?::bigint[]) it (run, first, last)
+                WHERE run_id = run AND sequence > first AND sequence <= last RETURNING events.*",
+            [
+                column(ranges, |range| range.run.as_str()),
+                column(ranges, |range| signed(range.after)),
+                column(ranges, |range| signed(range.through)),
+            ],
+        );
+        self.add(ranges.len(), &insert_deleted, []);
+    }
+
+    fn responses(&mut self, responses: &'a IndexMap<u64, Option<StoredResponse>>) {
+        let (kept, deleted): (Vec<_>, Vec<_>) =
+            responses.iter().partition(|(_, response)| response.is_some());
+        self.add(
+            kept.len(),
+            "INSERT INTO continuum.responses SELECT * FROM unnest(?::bigint[], ?::bytea[])
+                ON CONFLICT (position) DO UPDATE SET response = excluded.response",
+            [
+                column(&kept, |(position, _)| signed(**position)),
+                column(&kept, |(_, response)| response.as_ref().map(StoredResponse::bytes)),
+            ],
+        );
+        let delete = "DELETE FROM continuum.responses WHERE position = ANY(?)";
+        self.add(deleted.len(), delete, [column(deleted, |(position, _)| signed(*position))]);
+    }
+
+    fn rows(&mut self, table: RowTable, rows: &'a TableWrites) -> StoreResult<()> {
         let mut names = Vec::new();
         let mut values = Vec::new();
         let mut deleted = Vec::new();
@@ -164,35 +224,27 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
                 None => deleted.push(name.as_str()),
             }
         }
-        parts.add(names.len(), sql_of(table).upsert, [param(names), param(values)]);
-        parts.add(deleted.len(), sql_of(table).delete, [param(deleted)]);
+        self.add(names.len(), sql_of(table).upsert, [param(names), param(values)]);
+        self.add(deleted.len(), sql_of(table).delete, [param(deleted)]);
+        Ok(())
     }
 
-    let (kept, gone): (Vec<_>, Vec<_>) = previews.iter().partition(|(_, it)| it.is_some());
-    parts.add(
-        kept.len(),
-        "INSERT INTO continuum.previews SELECT * FROM unnest(?::text[], ?::bytea[])",
-        [column(&kept, |it| it.0.as_str()), column(&kept, |it| it.1.as_deref())],
-    );
-    let delete = "DELETE FROM continuum.previews WHERE approval_id = ANY(?)";
-    parts.add(gone.len(), delete, [column(gone, |it| it.0.as_str())]);
+    fn previews(&mut self, previews: &'a BTreeMap<String, Option<Bytes>>) {
+        let (kept, deleted): (Vec<_>, Vec<_>) =
+            previews.iter().partition(|(_, preview)| preview.is_some());
+        self.add(
+            kept.len(),
+            "INSERT INTO continuum.previews SELECT * FROM unnest(?::text[], ?::bytea[])",
+            [
+                column(&kept, |(id, _)| id.as_str()),
+                column(&kept, |(_, preview)| preview.as_deref()),
+            ],
+        );
+        let delete = "DELETE FROM continuum.previews WHERE approval_id = ANY(?)";
+        self.add(deleted.len(), delete, [column(deleted, |(id, _)| id.as_str())]);
+    }
 
-    parts.sql.add(" SELECT", []);
-    Ok(parts.sql)
-}
-
-fn or_update(key: &str, columns: &str) -> String {
-    let values = columns.replace(", ", ", excluded.");
-    format!("ON CONFLICT ({key}) DO UPDATE SET ({columns}) = ROW(excluded.{values})")
-}
-
-#[derive(Default)]
-struct Parts<'a> {
-    sql: Sql<'a>,
-    count: usize,
-}
-
-impl<'a> Parts<'a> {
+    /// Adds one part, unless it has no `rows` to write.
     fn add(&mut self, rows: usize, text: &str, params: impl IntoIterator<Item = Param<'a>>) {
         if rows > 0 {
             let start = if self.count == 0 { "WITH" } else { "," };
@@ -201,8 +253,9 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// For a table whose columns are the fields of its rows' JSON.
-    fn put(
+    /// Upserts into a table whose columns are the fields of its rows' JSON. `changing` lists the
+    /// columns that an update can change.
+    fn upsert_json(
         &mut self,
         table: &str,
         key: &str,

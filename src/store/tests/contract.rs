@@ -24,14 +24,14 @@ macro_rules! on_each_backend {
         mod on_redb {
             $(#[tokio::test(flavor = "multi_thread")]
             async fn $case() {
-                super::$case(super::Place::file()).await
+                super::$case(super::TestLocation::file()).await
             })+
         }
         mod on_postgres {
             $(#[tokio::test(flavor = "multi_thread")]
             #[ignore = "needs PostgreSQL"]
             async fn $case() {
-                super::$case(super::Place::database()).await
+                super::$case(super::TestLocation::database()).await
             })+
         }
     };
@@ -50,12 +50,13 @@ on_each_backend!(
     a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open,
 );
 
-struct Place {
+/// A new, empty location for a ledger on one backend.
+struct TestLocation {
     location: Location,
     directory: tempfile::TempDir,
 }
 
-impl Place {
+impl TestLocation {
     fn file() -> Self {
         let directory = tempfile::tempdir().unwrap();
         Self { location: Location::File(directory.path().join("ledger")), directory }
@@ -77,16 +78,17 @@ impl Place {
         Database::open(&self.location, Access::Create).unwrap()
     }
 
-    /// A store as another process would have it.
-    fn bench(&self) -> Bench {
-        self.bench_with(Duration::from_secs(60))
+    /// Opens the ledger as a separate gateway process would, with its own connections and lease.
+    fn gateway(&self) -> TestGateway {
+        self.gateway_with(Duration::from_secs(60))
     }
 
-    fn bench_with(&self, store_wait: Duration) -> Bench {
-        let ledger = self.ledger();
-        let lease = ledger.announce(&self.location.presence(self.directory.path()), None).unwrap();
-        let store = Store::new(ledger, &Limits { store_wait, ..Limits::default() }).unwrap();
-        Bench { store: Arc::new(store), lease, _directory: None }
+    fn gateway_with(&self, store_wait: Duration) -> TestGateway {
+        let database = self.ledger();
+        let lease =
+            database.announce(&self.location.presence(self.directory.path()), None).unwrap();
+        let store = Store::new(database, &Limits { store_wait, ..Limits::default() }).unwrap();
+        TestGateway { store: Arc::new(store), lease, _directory: None }
     }
 }
 
@@ -116,7 +118,7 @@ fn all<T>(listing: impl Iterator<Item = StoreResult<T>>) -> Vec<T> {
     listing.map(Result::unwrap).collect()
 }
 
-impl Bench {
+impl TestGateway {
     fn snapshot(&self) -> Box<Snapshot> {
         self.store.ledger().snapshot().unwrap()
     }
@@ -139,87 +141,88 @@ impl Bench {
     }
 }
 
-async fn openers_that_race_make_one_ledger(place: Place) {
+async fn openers_that_race_make_one_ledger(place: TestLocation) {
     assert!(matches!(Database::open(&place.location, Access::Write), Err(OpenError::Missing)));
-    let ledgers: Vec<_> = std::thread::scope(|scope| {
+    let databases: Vec<_> = std::thread::scope(|scope| {
         let opening: Vec<_> = (0..8).map(|_| scope.spawn(|| place.ledger())).collect();
-        opening.into_iter().map(|it| it.join().unwrap()).collect()
+        opening.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
-    assert_eq!(ledgers.iter().filter(|it| it.is_new).count(), 1);
-    assert!(ledgers.iter().all(|it| it.meta == ledgers[0].meta));
+    assert_eq!(databases.iter().filter(|database| database.is_new).count(), 1);
+    assert!(databases.iter().all(|database| database.meta == databases[0].meta));
 }
 
-async fn of_dispatches_that_race_for_a_key_in_any_runs_one_is_sent(place: Place) {
-    let benches = [(); 3].map(|()| place.bench());
-    benches[0].start_runs(6).await;
+async fn of_dispatches_that_race_for_a_key_in_any_runs_one_is_sent(place: TestLocation) {
+    let gateways = [(); 3].map(|()| place.gateway());
+    gateways[0].start_runs(6).await;
     for order in 0..40 {
-        // Each run's action has an id of its own, so only the key's holders tell them of each other.
-        let race = (0..6).map(|racer| benches[racer % 3].send(order, "run", run(racer)));
+        // Each run's action has an id of its own, so only the key's holders tell them of each
+        // other.
+        let race = (0..6).map(|racer| gateways[racer % 3].send(order, "run", run(racer)));
         assert_eq!(join_all(race).await.iter().flatten().count(), 1, "order {order}");
     }
-    benches[0].assert_intact();
+    gateways[0].assert_intact();
 }
 
-async fn of_claims_that_race_for_a_grant_one_takes_it(place: Place) {
-    let benches = [(); 3].map(|()| place.bench());
-    benches[0].start_runs(6).await;
+async fn of_claims_that_race_for_a_grant_one_takes_it(place: TestLocation) {
+    let gateways = [(); 3].map(|()| place.gateway());
+    gateways[0].start_runs(6).await;
     for round in 0..20 {
         let race = (0..6).map(|racer| {
             let claim =
                 claim(&format!("{round}:{racer}"), Some(&format!("grant{round}")), run(racer));
-            benches[racer % 3].store.run(claim)
+            gateways[racer % 3].store.run(claim)
         });
-        let replies = join_all(race).await.into_iter().map(|it| it.unwrap().unwrap());
-        assert_eq!(replies.filter(|it| it.proceed).count(), 1);
+        let replies = join_all(race).await.into_iter().map(|reply| reply.unwrap().unwrap());
+        assert_eq!(replies.filter(|reply| reply.proceed).count(), 1);
     }
-    benches[0].assert_intact();
+    gateways[0].assert_intact();
 }
 
-async fn no_update_is_lost_however_many_rows_a_command_has(place: Place) {
-    let benches = [(); 3].map(|()| place.bench());
-    benches[0].start_runs(3).await;
+async fn no_update_is_lost_however_many_rows_a_command_has(place: TestLocation) {
+    let gateways = [(); 3].map(|()| place.gateway());
+    gateways[0].start_runs(3).await;
     let keys: Vec<_> = (0..400).map(|key| key.to_string()).collect();
-    let ids = join_all(keys.iter().map(|key| benches[0].claimed(key))).await;
+    let ids = join_all(keys.iter().map(|key| gateways[0].claimed(key))).await;
     let replays = |racer, ids: &[ActionId]| {
         RecordNotes(ids.iter().map(|id| (Some(run(racer % 3)), Note::Replayed(*id), 1)).collect())
     };
-    let few = (0..60).map(|racer| benches[racer % 3].store.run(replays(racer, &ids[..1])));
-    let many = (0..3).map(|racer| benches[racer].store.run(replays(racer, &ids)));
+    let few = (0..60).map(|racer| gateways[racer % 3].store.run(replays(racer, &ids[..1])));
+    let many = (0..3).map(|racer| gateways[racer].store.run(replays(racer, &ids)));
     let raises = (0..30).map(|racer| {
-        benches[racer % 3].store.run(Raise { action_id: ids[0], configured: 1, by: 1 })
+        gateways[racer % 3].store.run(Raise { action_id: ids[0], configured: 1, by: 1 })
     });
     let (recorded, raised) =
         tokio::join!(join_all(few.collect::<Vec<_>>().into_iter().chain(many)), join_all(raises));
     assert!(recorded.iter().all(Result::is_ok) && raised.iter().all(Result::is_ok));
 
-    let actions = all(benches[1].snapshot().actions(None, 0));
-    let first = actions.iter().find(|it| it.id == ids[0]).unwrap();
+    let actions = all(gateways[1].snapshot().actions(None, 0));
+    let first = actions.iter().find(|action| action.id == ids[0]).unwrap();
     assert_eq!((first.replays, first.max_attempts), (63, Some(31)));
-    assert_eq!(actions.iter().filter(|it| it.replays == 3).count(), 399);
-    benches[0].assert_intact();
+    assert_eq!(actions.iter().filter(|action| action.replays == 3).count(), 399);
+    gateways[0].assert_intact();
 }
 
-async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place: Place) {
-    let bench = place.bench();
+async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place: TestLocation) {
+    let gateway = place.gateway();
     for number in 0..2 {
-        bench.store.run(start(number)).await.unwrap();
+        gateway.store.run(start(number)).await.unwrap();
     }
     let mut permits = Vec::new();
     for order in 0..3 {
-        permits.push(bench.send(order, "run", run(order % 2)).await.unwrap());
+        permits.push(gateway.send(order, "run", run(order % 2)).await.unwrap());
     }
     let [done, doubted, flying] = [0, 1, 2].map(|at| permits[at].attempt().subject.action_id);
-    complete(&bench.store, &permits[0], 100_000).await;
-    bench.store.settle(Settle::unanswered(permits[1].attempt().clone(), Cause::Timeout)).await;
+    complete(&gateway.store, &permits[0], 100_000).await;
+    gateway.store.settle(Settle::unanswered(permits[1].attempt().clone(), Cause::Timeout)).await;
     let authority_id = "token".parse().unwrap();
     let consume = Consume { authority_id, run: None, via_action_id: Some(done) };
-    bench.store.run(consume).await.unwrap().unwrap();
+    gateway.store.run(consume).await.unwrap().unwrap();
 
     let reader = Database::open(&place.location, Access::Read).unwrap();
     let stored = reader.snapshot().unwrap();
-    let ids = |actions: Vec<Action>| Vec::from_iter(actions.into_iter().map(|it| it.id));
+    let ids = |actions: Vec<Action>| Vec::from_iter(actions.into_iter().map(|action| action.id));
     let runs = all(stored.runs());
-    assert_eq!(Vec::from_iter(runs.iter().map(|it| it.run_id.clone())), [run(1), run(0)]);
+    assert_eq!(Vec::from_iter(runs.iter().map(|run| run.run_id.clone())), [run(1), run(0)]);
     assert_eq!(
         (&runs[0].goal, stored.newest_open_run().unwrap()),
         (&start(0).opening.goal, Some(run(1)))
@@ -229,14 +232,17 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     assert_eq!(ids(all(stored.actions(Some(&run(0)), actions[0].position))), [flying]);
     let unsettled = ids(stored.unsettled().unwrap());
     assert!(unsettled == [doubted, flying] || unsettled == [flying, doubted]);
-    assert_eq!([0, 1].map(|it| stored.has_touched(&run(it), &actions[1]).unwrap()), [false, true]);
+    assert_eq!(
+        [0, 1].map(|number| stored.has_touched(&run(number), &actions[1]).unwrap()),
+        [false, true]
+    );
     assert_eq!(
         (ids(stored.in_flight().unwrap()), stored.unknown().unwrap()),
         (vec![flying], vec![doubted])
     );
     assert_eq!(stored.namesakes(actions[0].identity.bare_id()).unwrap(), [done]);
     assert_eq!(stored.holders(actions[1].identity.global_id()).unwrap(), [doubted]);
-    let sequences = all(stored.events(Some(&run(0)), 4)).into_iter().map(|it| it.0);
+    let sequences = all(stored.events(Some(&run(0)), 4)).into_iter().map(|(sequence, _)| sequence);
     assert_eq!(Vec::from_iter(sequences), [5, 6]);
     assert_eq!((stored.event_count().unwrap(), all(stored.heads()).len()), (12, 3));
     let kept = actions[0].response.unwrap();
@@ -244,23 +250,23 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     let before = |time| stored.responses_before(Timestamp(time), 9).unwrap();
     assert_eq!([before(kept.since.0), before(kept.since.0 + 1)], [vec![], vec![done]]);
 
-    bench.store.settle(Settle::unanswered(permits[2].attempt().clone(), Cause::Unsent)).await;
-    let started = |after| ids(all(bench.snapshot().dormant(Status::Started, after)));
+    gateway.store.settle(Settle::unanswered(permits[2].attempt().clone(), Cause::Unsent)).await;
+    let started = |after| ids(all(gateway.snapshot().dormant(Status::Started, after)));
     assert_eq!([started(0), started(actions[2].position)], [vec![flying], vec![]]);
-    bench.send(2, "run", run(0)).await.unwrap();
+    gateway.send(2, "run", run(0)).await.unwrap();
     assert_eq!(started(0), []);
 
     let seen = all(stored.authorities()).remove(0);
-    assert!(bench.store.run(Revalidate { seen, valid: true }).await.unwrap());
+    assert!(gateway.store.run(Revalidate { seen, valid: true }).await.unwrap());
     let expire = || ExpireResponses { candidates: vec![done, doubted], retention: Duration::ZERO };
-    while !bench.store.run(expire()).await.unwrap() {}
+    while !gateway.store.run(expire()).await.unwrap() {}
     let stored = reader.snapshot().unwrap();
     assert!(all(stored.responses()).is_empty() && !stored.has_consumed_authorities().unwrap());
-    bench.assert_intact();
+    gateway.assert_intact();
 }
 
-async fn a_snapshot_sees_no_later_commit(place: Place) {
-    let (writer, reader) = (place.bench(), place.bench());
+async fn a_snapshot_sees_no_later_commit(place: TestLocation) {
+    let (writer, reader) = (place.gateway(), place.gateway());
     writer.start_runs(1).await;
     let before = reader.snapshot();
     let id = writer.claimed("k").await;
@@ -268,9 +274,9 @@ async fn a_snapshot_sees_no_later_commit(place: Place) {
     assert!(reader.snapshot().action(id).unwrap().is_some());
 }
 
-async fn paging_while_others_commit_skips_no_event(place: Place) {
-    let benches = [(); 4].map(|()| place.bench());
-    benches[0].start_runs(4).await;
+async fn paging_while_others_commit_skips_no_event(place: TestLocation) {
+    let gateways = [(); 4].map(|()| place.gateway());
+    gateways[0].start_runs(4).await;
     let (reader, is_done) = (place.ledger(), Arc::new(std::sync::atomic::AtomicBool::new(false)));
     let following = tokio::task::spawn_blocking({
         let is_done = is_done.clone();
@@ -289,14 +295,14 @@ async fn paging_while_others_commit_skips_no_event(place: Place) {
             }
         }
     });
-    join_all(benches.iter().enumerate().map(|(number, bench)| async move {
+    join_all(gateways.iter().enumerate().map(|(number, gateway)| async move {
         for order in 0..60 {
-            bench.send(number * 100 + order, "global", run(number)).await.unwrap();
+            gateway.send(number * 100 + order, "global", run(number)).await.unwrap();
         }
     }))
     .await;
     is_done.store(true, Ordering::SeqCst);
-    assert_eq!(following.await.unwrap(), benches[0].hashes());
+    assert_eq!(following.await.unwrap(), gateways[0].hashes());
 }
 
 /// Keeps its store's writer busy until it is let go.
@@ -306,27 +312,29 @@ impl Command for Stall {
     type Outcome = ();
 
     fn decide(&self, _: &dyn View, _: Timestamp, _: &mut Draft) -> StoreResult<()> {
-        self.0.take().map(|begun| begun.send(()));
+        if let Some(begun) = self.0.take() {
+            let _ = begun.send(());
+        }
         self.1.recv().unwrap_err();
         Ok(())
     }
 }
 
-async fn a_command_that_its_sender_gave_up_on_is_never_committed(place: Place) {
-    let bench = place.bench_with(Duration::from_millis(200));
+async fn a_command_that_its_sender_gave_up_on_is_never_committed(place: TestLocation) {
+    let gateway = place.gateway_with(Duration::from_millis(200));
     let ((begun, has_begun), (release, held)) =
         (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
-    let stalled = bench.store.submit(Stall(Some(begun).into(), held), Ticket::default());
+    let stalled = gateway.store.submit(Stall(Some(begun).into(), held), CommitTicket::default());
     has_begun.await.unwrap();
-    assert!(matches!(bench.store.run(start(0)).await, Err(AccessError::Busy(_))));
+    assert!(matches!(gateway.store.run(start(0)).await, Err(AccessError::Busy(_))));
     drop(release);
     stalled.await.unwrap().outcome().unwrap();
-    let started = bench.store.submit(start(0), Ticket::default()).await.unwrap();
+    let started = gateway.store.submit(start(0), CommitTicket::default()).await.unwrap();
     assert_eq!(started.outcome().unwrap().0, Start::Started);
 }
 
-async fn a_gateway_is_dead_only_once_its_lease_is_gone(place: Place) {
-    let (watcher, other) = (place.bench(), place.bench());
+async fn a_gateway_is_dead_only_once_its_lease_is_gone(place: TestLocation) {
+    let (watcher, other) = (place.gateway(), place.gateway());
     let gateway = other.lease.id;
     assert!(!watcher.snapshot().is_dead(gateway));
     drop(other);
@@ -337,30 +345,32 @@ async fn a_gateway_is_dead_only_once_its_lease_is_gone(place: Place) {
     assert!(!watcher.snapshot().is_dead(watcher.lease.id));
 }
 
-/// Does something when a move begins to check its copy.
+/// Runs a callback when a move begins to check its copy, to interfere at that moment.
 struct Meddler<'a>(Cell<Option<&'a dyn Fn()>>);
 
 impl Progress for Meddler<'_> {
     fn begin(&self, stage: &'static str, _: Option<u64>) {
-        if stage == "checking events" {
-            self.0.take().inspect(|meddle| meddle());
+        if stage == "checking events"
+            && let Some(meddle) = self.0.take()
+        {
+            meddle();
         }
     }
 
     fn advance(&self, _: u64) {}
 }
 
-async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place: Place) {
-    let file = Place::file();
-    let is_open = |it: &Place| Database::open(&it.location, Access::Write).is_ok();
+async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place: TestLocation) {
+    let file = TestLocation::file();
+    let is_open = |place: &TestLocation| Database::open(&place.location, Access::Write).is_ok();
     for (round, (from, to)) in [(&place, &file), (&file, &place)].into_iter().enumerate() {
         let store = Store::new(from.ledger(), &Limits::default()).unwrap();
         store.run(start(round * 10)).await.unwrap();
         let write = || {
-            let reply = store.submit(start(round * 10 + 1), Ticket::default());
+            let reply = store.submit(start(round * 10 + 1), CommitTicket::default());
             tokio::task::block_in_place(|| reply.blocking_recv()).unwrap().outcome().unwrap();
         };
-        let old = Place::file();
+        let old = TestLocation::file();
         transfer::backup(store.ledger(), old.location.file().unwrap(), &()).unwrap();
         let overtaken =
             transfer::migrate(&from.location, &to.location, &Meddler(Cell::new(Some(&write))));
@@ -377,7 +387,7 @@ async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place
         assert!(
             target
                 .backend
-                .amend(&target.meta, events, &Meta { standing, ..target.meta.clone() })
+                .replace_meta(&target.meta, events, &Meta { standing, ..target.meta.clone() })
                 .unwrap()
         );
         assert!(!is_open(from) && !is_open(to));

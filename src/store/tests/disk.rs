@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use redb::{BackendError, StorageBackend};
 
 #[derive(Clone, Debug)]
-enum Operation {
+enum DiskOperation {
     Write(usize, Vec<u8>),
     Resize(usize),
 }
 
-impl Operation {
+impl DiskOperation {
     fn perform(&self, bytes: &mut Vec<u8>) {
         match self {
             Self::Resize(length) => bytes.resize(*length, 0),
@@ -27,13 +27,14 @@ impl Operation {
 #[derive(Clone, Debug, Default)]
 pub struct PowerCut {
     synced: Vec<u8>,
-    unsynced: Vec<Operation>,
+    unsynced: Vec<DiskOperation>,
     /// How many events had been acknowledged by then.
     pub acknowledged: usize,
 }
 
 impl PowerCut {
-    /// What is found afterwards, if `survives` picks among the unsynced writes.
+    /// Returns the disk as it is found after the power cut. `survives` decides for each unsynced
+    /// write.
     pub fn remains(&self, mut survives: impl FnMut() -> bool) -> Disk {
         let mut bytes = self.synced.clone();
         self.unsynced
@@ -41,21 +42,21 @@ impl PowerCut {
             .filter(|_| survives())
             .for_each(|operation| operation.perform(&mut bytes));
         let now = PowerCut { synced: bytes.clone(), ..Self::default() };
-        Disk(Arc::new(Mutex::new(State { bytes, now, ..State::default() })))
+        Disk(Arc::new(Mutex::new(DiskState { bytes, now, ..DiskState::default() })))
     }
 }
 
 #[derive(Debug, Default)]
-pub struct State {
+pub struct DiskState {
     bytes: Vec<u8>,
     pub now: PowerCut,
-    /// One for each sync, while it is `Some`.
+    /// While this is `Some`, every sync adds the power cut that would have interrupted it.
     pub cuts: Option<Vec<PowerCut>>,
     /// Every write and sync fails once this many more have been done.
     pub fails_after: Option<usize>,
 }
 
-impl State {
+impl DiskState {
     fn spend(&mut self) -> Result<(), BackendError> {
         if let Some(left) = &mut self.fails_after {
             *left = left
@@ -65,7 +66,7 @@ impl State {
         Ok(())
     }
 
-    fn perform(&mut self, operation: Operation) -> Result<(), BackendError> {
+    fn perform(&mut self, operation: DiskOperation) -> Result<(), BackendError> {
         self.spend()?;
         operation.perform(&mut self.bytes);
         self.now.unsynced.push(operation);
@@ -74,15 +75,15 @@ impl State {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Disk(Arc<Mutex<State>>);
+pub struct Disk(Arc<Mutex<DiskState>>);
 
 impl Disk {
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().unwrap()
     }
 }
 
-/// Only one handle uses it at a time, so every lock is free.
+/// Only one handle uses the disk at a time, so every lock is free.
 impl StorageBackend for Disk {
     fn len(&self) -> Result<u64, BackendError> {
         Ok(self.state().bytes.len() as u64)
@@ -97,11 +98,11 @@ impl StorageBackend for Disk {
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        self.state().perform(Operation::Resize(length as usize))
+        self.state().perform(DiskOperation::Resize(length as usize))
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.state().perform(Operation::Write(offset as usize, data.into()))
+        self.state().perform(DiskOperation::Write(offset as usize, data.into()))
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {

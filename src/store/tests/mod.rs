@@ -13,7 +13,8 @@ use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::response::StoredResponse;
 use crate::testing::samples::{effect, policy};
 
-struct Bench {
+/// A store together with the lease of the gateway that uses it.
+struct TestGateway {
     store: Arc<Store>,
     lease: Lease,
     _directory: Option<tempfile::TempDir>,
@@ -39,7 +40,7 @@ async fn complete(store: &Store, permit: &Permit, response_bytes: usize) {
     assert_eq!(store.settle(settle).await, Some(Status::Completed));
 }
 
-impl Bench {
+impl TestGateway {
     fn on(disk: &Disk) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let file = file::FileLedger::on(disk.clone(), &directory.path().join("ledger")).unwrap();
@@ -71,33 +72,33 @@ impl Bench {
 #[tokio::test]
 async fn a_power_cut_at_any_sync_leaves_an_intact_chain_with_every_acknowledged_event() {
     let disk = Disk::default();
-    let bench = Bench::on(&disk);
+    let gateway = TestGateway::on(&disk);
     disk.state().cuts = Some(Vec::new());
     let acknowledge = || {
-        let count = bench.hashes().len();
+        let count = gateway.hashes().len();
         disk.state().now.acknowledged = count;
     };
-    bench.store.run(ChooseRun).await.unwrap();
+    gateway.store.run(ChooseRun).await.unwrap();
     for round in 0..6 {
         // Some commits are shared, and the responses are large enough to make the file grow.
         let admissions =
-            futures_util::future::join_all((0..=round).map(|n| bench.dispatch(round * 10 + n)))
+            futures_util::future::join_all((0..=round).map(|n| gateway.dispatch(round * 10 + n)))
                 .await;
         acknowledge();
         for admission in admissions.into_iter().take(2) {
             let Ok(DispatchOutcome::Send(permit)) = admission else { panic!("{admission:?}") };
-            complete(&bench.store, &permit, 20_000 * round).await;
+            complete(&gateway.store, &permit, 20_000 * round).await;
             acknowledge();
         }
     }
-    let written = bench.hashes();
-    drop(bench);
+    let written = gateway.hashes();
+    drop(gateway);
 
     let (cuts, mut rng) = (disk.state().cuts.take().unwrap(), fastrand::Rng::with_seed(1));
     assert!(cuts.len() > 36 && cuts.last().unwrap().acknowledged == written.len());
     for (number, cut) in cuts.iter().enumerate() {
         for disk in [cut.remains(|| false), cut.remains(|| rng.bool()), cut.remains(|| true)] {
-            let reopened = Bench::on(&disk);
+            let reopened = TestGateway::on(&disk);
             let found = reopened.hashes();
             assert!(
                 found.len() >= cut.acknowledged && written.starts_with(&found),
@@ -117,9 +118,9 @@ async fn a_commit_that_fails_at_any_write_gives_no_permit_and_strands_no_key() {
     let mut landed = 0;
     for writes in 0.. {
         let disk = Disk::default();
-        let bench = Bench::on(&disk);
+        let gateway = TestGateway::on(&disk);
         disk.state().fails_after = Some(writes);
-        if bench.dispatch(1).await.is_ok() {
+        if gateway.dispatch(1).await.is_ok() {
             // The last failures came after the commit was on disk.
             assert!(writes > 4 && landed > 0);
             return;
@@ -127,33 +128,34 @@ async fn a_commit_that_fails_at_any_write_gives_no_permit_and_strands_no_key() {
         disk.state().fails_after = None;
 
         let permit = loop {
-            match bench.dispatch(1).await.unwrap() {
+            match gateway.dispatch(1).await.unwrap() {
                 DispatchOutcome::Send(permit) => break permit,
                 DispatchOutcome::Wait(_) => tokio::task::yield_now().await,
                 other => panic!("after {writes} writes: {other:?}"),
             }
         };
         landed += permit.attempt().number - 1;
-        complete(&bench.store, &permit, 10).await;
-        bench.assert_intact();
+        complete(&gateway.store, &permit, 10).await;
+        gateway.assert_intact();
     }
 }
 
 #[tokio::test]
 async fn rows_that_are_not_written_yet_are_seen_by_readers_and_after_a_crash() {
     let disk = Disk::default();
-    let bench = Bench::on(&disk);
+    let gateway = TestGateway::on(&disk);
     // Enough for the indexes to be written once in the course of it.
     for orders in (0..600).collect::<Vec<_>>().chunks(50) {
         let sent =
-            futures_util::future::join_all(orders.iter().map(|it| bench.dispatch(*it))).await;
+            futures_util::future::join_all(orders.iter().map(|order| gateway.dispatch(*order)))
+                .await;
         let Some(Ok(DispatchOutcome::Send(permit))) = sent.first() else { panic!("{sent:?}") };
-        complete(&bench.store, permit, 10).await;
+        complete(&gateway.store, permit, 10).await;
     }
     let remains = disk.state().now.remains(|| false);
-    let crashed = Bench::on(&remains);
-    for ledger in [bench.store.ledger(), crashed.store.ledger()] {
-        let stored = ledger.snapshot().unwrap();
+    let crashed = TestGateway::on(&remains);
+    for database in [gateway.store.ledger(), crashed.store.ledger()] {
+        let stored = database.snapshot().unwrap();
         assert_eq!(
             (stored.actions(None, 0).count(), stored.in_flight().unwrap().len()),
             (600, 588)
