@@ -94,7 +94,7 @@ pub enum SettingsError {
         "{}: upstream_ca: {}: {why} (paths are relative to the config)",
         config.display(), file.display()
     )]
-    UpstreamCa { config: PathBuf, file: PathBuf, why: String },
+    UpstreamCa { config: PathBuf, file: PathBuf, why: crate::trust::CertificateFileError },
     #[error("{}: there is no [agents.{name}] table", config.display())]
     NoSuchAgent { config: PathBuf, name: AgentName },
     #[error("the config has agents, so say which this is with --agent: {}", .0.join(", "))]

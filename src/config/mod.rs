@@ -12,7 +12,7 @@ mod checks;
 mod diagnostic;
 mod fields;
 mod network;
-pub mod people;
+mod people;
 mod python;
 pub mod read;
 mod rules;

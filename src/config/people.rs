@@ -3,7 +3,6 @@
 use url::Url;
 
 use super::Problem;
-pub use super::companions::webhooks;
 use super::fields::Shape::{Duration, Either, Number, Text};
 use super::fields::{Shape, TEXTS, TableSpec, field};
 use super::read::Fields;

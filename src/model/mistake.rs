@@ -1,5 +1,7 @@
 //! An error in something that a person wrote, such as a config value or an argument.
 
+use std::fmt::Display;
+
 /// What is wrong with a person's input, and how to put it right.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {fix}")]
@@ -11,7 +13,7 @@ pub struct Mistake {
 }
 
 impl Mistake {
-    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into() }
+    pub fn new(cause: impl Into<String>, fix: impl Display) -> Self {
+        Self { cause: cause.into(), fix: fix.to_string() }
     }
 }

@@ -105,13 +105,19 @@ pub trait WireName: Copy + 'static {
     fn wire_name(self) -> &'static str;
 
     /// Reads a variant's name in any letter case. The error lists the choices.
-    fn from_wire_name(name: &str) -> Result<Self, String> {
+    fn from_wire_name(name: &str) -> Result<Self, UnknownName> {
         let is_named = |variant: &&Self| variant.wire_name().eq_ignore_ascii_case(name.trim());
-        Self::ALL.iter().find(is_named).copied().ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|variant| variant.wire_name()).collect();
-            format!("use one of: {}", names.join(", "))
-        })
+        Self::ALL.iter().find(is_named).copied().ok_or_else(|| UnknownName {
+ choices: Self::ALL.iter().map(|variant| variant.wire_name()).collect(),
+})
     }
+}
+
+/// The error for a name that no variant has.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("use one of: {}", choices.join(", "))]
+pub struct UnknownName {
+    choices: Vec<&'static str>,
 }
 
 impl<T: strum::VariantArray + Copy + Into<&'static str>> WireName for T {

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::dashboard::OnGateway;
-use super::http_server::{JSON, normalize_paths, respond, restore_uris, serve_router};
+use super::http_server::{JSON, normalize_paths, respond, restore_uris, serve};
 use crate::gateway::{AdminServer, Monitor};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -31,7 +31,7 @@ impl AdminPort {
 impl AdminServer for AdminPort {
     fn serve(&self, listener: TcpListener, monitor: Monitor) -> BoxFuture<'static, ()> {
         let dashboard = self.dashboard.router(monitor.clone());
-        Box::pin(serve_router(listener, router(monitor, dashboard)))
+        Box::pin(serve(listener, router(monitor, dashboard)))
     }
 }
 

@@ -36,7 +36,7 @@ const MAX_CONNECTION_TIME: Duration = Duration::from_secs(60);
 const MAX_DRAINED_BYTES: usize = 64 * 1024 * 1024;
 
 /// Serves `router` on `listener` until this future is dropped.
-pub async fn serve_router(listener: TcpListener, router: Router) {
+pub async fn serve(listener: TcpListener, router: Router) {
     let connections = Gauge::default();
     loop {
         // Connections beyond the limit are not accepted yet, and wait in the kernel's queue.
@@ -52,14 +52,6 @@ pub async fn serve_router(listener: TcpListener, router: Router) {
             drop(slot);
         }));
     }
-}
-
-/// Serves one function in place of a router. Prefer [`serve_router`].
-pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
-    listener: TcpListener,
-    answer: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
-) {
-    serve_router(listener, Router::new().fallback(answer)).await
 }
 
 async fn serve_connection(socket: TcpStream, router: Router) {

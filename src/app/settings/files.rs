@@ -108,7 +108,7 @@ impl Home {
         policy.liveness = companion(LIVENESS)?.compile(&mut warnings, companions::liveness)?;
         policy.risks = companion(RISK_POLICY)?.compile(&mut warnings, companions::risk_policy)?;
         policy.gates = companion(GATE)?.compile(&mut warnings, companions::gates)?;
-        policy.webhooks = companion(WEBHOOKS)?.compile(&mut warnings, config::people::webhooks)?;
+        policy.webhooks = companion(WEBHOOKS)?.compile(&mut warnings, config::companions::webhooks)?;
         Ok(Config { path: main.path, policy, warnings })
     }
 
@@ -185,7 +185,7 @@ impl Config {
         if file.content.is_none() {
             return Err(SettingsError::WebhooksFileMissing(file.path));
         }
-        self.policy.webhooks = file.compile(&mut self.warnings, config::people::webhooks)?;
+        self.policy.webhooks = file.compile(&mut self.warnings, config::companions::webhooks)?;
         Ok(())
     }
 }

@@ -38,8 +38,8 @@ pub enum DeliveryError {
 
 impl Notifier {
     /// Posts `body` to an endpoint, with as many retries as the endpoint allows. The ledger is not
-    /// consulted. The error describes the last failure, in the words that the log keeps.
-    pub async fn deliver(&self, endpoint: &Endpoint, mut body: Value) -> Result<(), String> {
+    /// consulted. The error is that of the last try.
+    pub async fn deliver(&self, endpoint: &Endpoint, mut body: Value) -> Result<(), DeliveryError> {
         body["sent_at"] = json!(clock::now());
         let body = body.to_string();
         for retry in 0..endpoint.retries {
@@ -48,7 +48,7 @@ impl Notifier {
             }
             sleep(FIRST_RETRY_PAUSE * 2_u32.pow(retry)).await;
         }
-        self.post_in_time(endpoint, &body).await.map_err(|error| error.to_string())
+        self.post_in_time(endpoint, &body).await
     }
 
     async fn post_in_time(&self, endpoint: &Endpoint, body: &str) -> Result<(), DeliveryError> {

@@ -53,7 +53,7 @@ impl Notifier {
 
     /// Returns the host by which an endpoint is named in logs. The rest of its URL may be a secret.
     pub fn host_of(&self, endpoint: &Endpoint) -> String {
-        match self.policy.webhook_target(endpoint) {
+        match self.policy.webhook_destination(endpoint) {
             Ok((destination, _)) => destination.origin.authority(),
             Err(_) => "a webhook".into(),
         }
@@ -80,6 +80,7 @@ impl Notifier {
             return Ok(Told::Passed(lease));
         }
         let outcome = self.deliver(endpoint, self.body_for(news, &notice)).await;
+        let outcome = outcome.map_err(|error| error.to_string());
         self.store.run(Finish { notice, outcome: outcome.clone() }).await?;
         Ok(match outcome {
             Ok(()) => Told::Sent,

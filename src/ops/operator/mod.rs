@@ -31,4 +31,3 @@ pub mod python;
 mod probe_command;
 mod unsettled;
 
-pub use python::import as python_import;

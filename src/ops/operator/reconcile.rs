@@ -21,7 +21,7 @@ use crate::ledger::{Command, Draft};
 use crate::model::action::{Action, Cause, Verdict};
 use crate::model::authority::Consumed;
 use crate::policy::Policy;
-use crate::policy::outcomes::probe::{CommandProbe, Finding, HttpProbe, Probe, read_output};
+use crate::policy::outcomes::probe::{ProbeRequestError, CommandProbe, Finding, HttpProbe, Probe, read_output};
 use crate::policy::rules::rule::Route;
 use crate::protocol::response::UpstreamResponse;
 use crate::store::{AccessError, Store};
@@ -55,14 +55,14 @@ pub enum Reconciled {
 
 /// Why a probe gave no answer.
 #[derive(Debug, thiserror::Error)]
-enum ProbeError {
+pub enum ProbeError {
     #[error(transparent)]
     Command(#[from] ProbeCommandError),
     #[error("the command's last line is not {field}=true or {field}=false")]
     UnreadableOutput { field: &'static str },
     /// The policy could not build the probe's request.
-    #[error("{0}")]
-    NoRequest(String),
+    #[error(transparent)]
+    NoRequest(ProbeRequestError),
     #[error(transparent)]
     BadHeader(#[from] InvalidHeaderValue),
     #[error("{origin} was not reached: {reason}")]
@@ -112,7 +112,7 @@ impl Prober {
 
     /// Asks a command probe whether a consumed authority is still valid, and records the answer. The
     /// inner error is the reason, for people to read, why no answer was recorded.
-    pub async fn revalidate(&self, seen: Consumed) -> Result<Result<bool, String>, AccessError> {
+    pub async fn revalidate(&self, seen: Consumed) -> Result<Result<bool, ProbeError>, AccessError> {
         let probes = &self.policy.reconcilers;
         let Some(probe) = probes.get(seen.authority_id.as_str()).or(probes.get("authority")) else {
             let reason = "reconcilers.json has no probe under its id or under `authority`";
@@ -120,7 +120,7 @@ impl Prober {
         };
         let valid = match self.ask_command(probe, "valid", &json!(seen)).await {
             Ok((valid, _)) => valid,
-            Err(error) => return Ok(Err(error.to_string())),
+            Err(error) => return Ok(Err(error)),
         };
         let is_recorded = self.run_or_rehearse(Revalidate { seen, valid }).await?;
         if !is_recorded {
@@ -169,7 +169,7 @@ impl Prober {
         action: &Action,
     ) -> Result<Finding, ProbeError> {
         let (destination, request) =
-            self.policy.probe_request(route, probe, action).map_err(ProbeError::NoRequest)?;
+            self.policy.build_probe(route, probe, action).map_err(ProbeError::NoRequest)?;
         let mut request = request.map(|()| whole(""));
         for (name, default) in [
             (header::HOST, destination.origin.authority().as_str()),

@@ -20,8 +20,8 @@ pub enum RunError {
     #[error(transparent)]
     Mistaken(Box<dyn Error + Send + Sync>),
     /// The input is sound, but the present state of the run or its files does not allow the operation.
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Refused(Box<dyn Error + Send + Sync>),
     /// An action is in doubt, and a probe or a person must settle it first.
     #[error(transparent)]
     InDoubt(Box<dyn Error + Send + Sync>),
@@ -52,7 +52,7 @@ impl RunError {
     }
 
     pub fn refused(cause: impl Error + Send + Sync + 'static) -> Self {
-        Self::Refused(cause.to_string())
+        Self::Refused(Box::new(cause))
     }
 
     pub fn in_doubt(cause: impl Error + Send + Sync + 'static) -> Self {

@@ -6,7 +6,6 @@
 
 pub mod assess;
 pub mod checkpoint;
-pub mod course;
 pub mod family;
 pub mod record;
 pub mod restore;

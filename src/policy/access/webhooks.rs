@@ -70,11 +70,6 @@ fn parse_url(url: &str) -> Option<(WebOrigin, Uri)> {
 }
 
 impl Policy {
-    /// Calls [`Self::webhook_destination`], and returns its error as text.
-    pub fn webhook_target(&self, endpoint: &Endpoint) -> Result<(Destination, Uri), String> {
-        self.webhook_destination(endpoint).map_err(|error| error.to_string())
-    }
-
     /// Returns where to send a notification, and the path to post it to. The operator wrote the URL,
     /// so it needs no allow rule and may be a private address. Deny rules still apply.
     pub fn webhook_destination(

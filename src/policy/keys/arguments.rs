@@ -9,7 +9,7 @@ use crate::model::digest::{Parts, Salt};
 use crate::model::ids::Key;
 use crate::model::limits::Limits;
 use crate::protocol::body::document::{Document, Scalar, hash_json, is_given};
-use crate::protocol::body::json::{self, Json};
+use crate::protocol::body::json::{self, Json, JsonError};
 
 pub use super::path_spellings::Places;
 
@@ -89,9 +89,8 @@ fn respellings(count: usize) -> impl Iterator<Item = Respelling> {
 
 impl Arguments {
     /// Parses JSON text, within the limits of a request's body.
-    pub fn parse(text: &str, limits: &Limits) -> Result<Self, String> {
-        let json = json::parse(text, limits).map_err(|error| error.to_string())?;
-        Ok(Self(Document::Json(json)))
+    pub fn parse(text: &str, limits: &Limits) -> Result<Self, JsonError> {
+        Ok(Self(Document::Json(json::parse(text, limits)?)))
     }
 
     pub(in crate::policy) fn to_json(&self) -> Json {
@@ -99,11 +98,6 @@ impl Arguments {
             Document::Json(json) => json.clone(),
             Document::Form(_) | Document::Opaque(_) => Json::Null,
         }
-    }
-
-    /// Calls [`Self::key_from`], and returns its error as text.
-    pub fn render(&self, template: &Template) -> Result<Key, String> {
-        self.key_from(template).map_err(|error| error.to_string())
     }
 
     /// Fills a key template from the arguments, as if they were the body of a request.

@@ -53,13 +53,21 @@ pub fn from_words(kind_name: &str, words: &[String]) -> Result<Fact, Mistake> {
     kind.read(kind_name, &table_node(entries), true).map_err(|problem| problem.mistake)
 }
 
+/// A line of facts that cannot be read.
+#[derive(Debug)]
+pub struct BadLine {
+    /// The number of the line, from 1.
+    pub line: usize,
+    pub mistake: Mistake,
+}
+
 /// Parses JSON Lines, skipping blank lines and comments. Each fact comes with its line number, and
 /// so does the error. If any line is bad, no facts are returned.
-pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, (usize, Mistake)> {
+pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, BadLine> {
     let (text, undecodable_at) = decode(bytes);
     if let Some(at) = undecodable_at {
         let number = text[..at].matches('\n').count() + 1;
-        return Err((number, Mistake::new("this is not UTF-8", "save the file as UTF-8")));
+        return Err(BadLine { line: number, mistake: Mistake::new("this is not UTF-8", "save the file as UTF-8") });
     }
     let mut facts = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
@@ -68,14 +76,14 @@ pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, (usize, Mistake)> 
         if line.is_empty() || line.starts_with('#') || line.starts_with("//") {
             continue;
         }
-        let too_much = |cause| (number, Mistake::new(cause, "split it"));
+        let too_much = |cause| BadLine { line: number, mistake: Mistake::new(cause, "split it") };
         if facts.len() == MAX_FACTS {
             return Err(too_much(format!("at most {MAX_FACTS} facts are recorded at once")));
         }
         if line.len() > MAX_LINE_BYTES {
             return Err(too_much(format!("a line can be {MAX_LINE_BYTES} bytes at most")));
         }
-        facts.push((number, from_object(line).map_err(|mistake| (number, mistake))?));
+        facts.push((number, from_object(line).map_err(|mistake| BadLine { line: number, mistake })?));
     }
     Ok(facts)
 }

@@ -24,18 +24,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::Request;
-use axum::response::Response;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use self::sessions::Sessions;
 use self::verifier::BackgroundVerifier;
 use super::api::call_target::{Opener, open};
-use super::http_server::serve_router;
+use super::http_server;
 use crate::gateway::Monitor;
 use crate::model::refusal::Refusal;
 use crate::ops::agent::calls::{CallerKind, Context};
@@ -62,23 +58,14 @@ impl Dashboard {
     }
 
     /// Serves the dashboard on a port of its own, until this future is dropped.
-    #[expect(dead_code, reason = "`continuum dashboard` still calls `answer`")]
     pub async fn serve(self, listener: TcpListener, opener: Opener) {
         let load_context = move || {
             let opener = opener.clone();
             async move { open(&opener).await }.boxed()
         };
-        serve_router(listener, routes::router(self, Arc::new(load_context))).await
+        http_server::serve(listener, routes::router(self, Arc::new(load_context))).await
     }
 
-    /// Answers one request with a context that is already open. Prefer [`Self::serve`].
-    pub async fn answer(&self, request: Request, context: Result<Context, Refusal>) -> Response {
-        let load_context =
-            move || ready(context.as_ref().map(as_person).map_err(Refusal::clone)).boxed();
-        let router = routes::router(self.clone(), Arc::new(load_context));
-        let Ok(response) = TowerToHyperService::new(router).call(request).await;
-        response
-    }
 }
 
 /// The dashboard as a gateway serves it on its admin port, with the gateway's own store.
@@ -109,14 +96,3 @@ impl OnGateway {
     }
 }
 
-/// Copies a context, with a person as its caller. People have their own limit on concurrent calls,
-/// so that a busy agent cannot keep them out.
-fn as_person(context: &Context) -> Context {
-    Context {
-        store: context.store.clone(),
-        policy: context.policy.clone(),
-        workspace: context.workspace.clone(),
-        program: context.program.clone(),
-        seat: CallerKind::Person,
-    }
-}

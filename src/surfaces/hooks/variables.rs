@@ -33,16 +33,11 @@ pub trait Variables {
         self.get(name).is_none() || self.is_owned(name)
     }
 
-    /// Calls [`Self::try_install`], and returns its error as text.
-    fn install(&mut self, wanted: &[(&str, String)]) -> Result<(), String> {
-        self.try_install(wanted).map_err(|error| error.to_string())
-    }
-
     /// Sets all of `wanted`, and fails if the user has given any of them a different value.
     ///
     /// Setting only some would send part of the traffic around the gateway. After an error the
     /// table may be partly changed, so the caller must not save it.
-    fn try_install(&mut self, wanted: &[(&str, String)]) -> Result<(), SettingsEditError> {
+    fn install(&mut self, wanted: &[(&str, String)]) -> Result<(), SettingsEditError> {
         let mut owned_names = self.owned_names();
         for &(name, ref value) in wanted {
             if owned_names.iter().any(|owned| owned == name) {

@@ -125,7 +125,7 @@ fn revalidate_authority(prober: &Prober, id: AuthorityId, out: &mut Output) -> C
         "authority_id": id,
         "dry_run": prober.is_dry_run,
         "valid": validity.as_ref().ok(),
-        "detail": validity.as_ref().err(),
+        "detail": validity.as_ref().err().map(ToString::to_string),
     });
     out.json_or_line(&report, format!("the authority '{id}' {state}"))?;
     Ok(if matches!(validity, Ok(true)) { Exit::Success } else { Exit::Wait })

@@ -1,7 +1,6 @@
 //! `continuum dashboard`: serves the dashboard from a process of its own, with no gateway.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use crate::app::call_context::{ProcessKind, opener};
 use crate::app::home::Home;
@@ -12,9 +11,7 @@ use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{say, warn};
 use crate::policy::access::binding::{self, ServerAccess};
 use crate::store::{Access, blocking};
-use crate::surfaces::api::call_target;
 use crate::surfaces::dashboard::Dashboard;
-use crate::surfaces::http_server;
 
 /// Makes a dashboard for `address` and, on loopback, prints a link that logs its reader in. On any
 /// other address there is no link, since it would put a credential in a server's log.
@@ -43,13 +40,9 @@ pub fn run(home: &Home, args: &DashboardArgs) -> CliResult {
     let address = listener.local_addr()?;
     let mut stop_signals = StopSignals::new()?;
     let opener = opener(home, ProcessKind::Dashboard);
-    let dashboard = Arc::new(create_and_print_link(address)?);
+    let dashboard = create_and_print_link(address)?;
     say(format!("listening on {address}"));
-    let serving = http_server::serve(listener, move |request| {
-        let dashboard = dashboard.clone();
-        let opener = opener.clone();
-        async move { dashboard.answer(request, call_target::open(&opener).await).await }
-    });
+    let serving = dashboard.serve(listener, opener);
     blocking::wait(async {
         tokio::select! {
             () = serving => {}

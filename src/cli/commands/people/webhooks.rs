@@ -76,10 +76,10 @@ pub fn test(home: &Home, args: &WebhooksArgs, out: &mut Output) -> CliResult {
     let mut results = Vec::new();
     for (endpoint, outcome) in endpoints.iter().zip(&outcomes) {
         let host = notifier.host_of(endpoint);
-        let why = outcome.as_ref().err();
+        let why = outcome.as_ref().err().map(ToString::to_string);
         results.push(json!({"host": host, "ok": why.is_none(), "reason": why}));
         if !out.is_json {
-            out.line(format!("{host}: {}", why.map_or("delivered", String::as_str)))?;
+            out.line(format!("{host}: {}", why.as_deref().unwrap_or("delivered")))?;
         }
     }
     if out.is_json {

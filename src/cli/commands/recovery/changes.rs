@@ -5,6 +5,9 @@ use std::path::Path;
 use serde_json::json;
 
 use super::dependency_versions;
+use crate::recovery::facts::BadLine;
+use crate::ops::operator::close::close;
+use crate::ops::operator::fork::{self, ForkRequest};
 use crate::app::home::Home;
 use crate::cli::args::recovery::{CheckpointArgs, CompleteArgs, ForkArgs, RecordArgs, RewindArgs};
 use crate::cli::exit::{CliError, CliResult, Exit};
@@ -15,7 +18,7 @@ use crate::model::run::RunStatus;
 use crate::model::text::{counted, printable};
 use crate::ops::operator::rewind;
 use crate::ops::recovery::family::gather;
-use crate::ops::recovery::{checkpoint, course, record};
+use crate::ops::recovery::{checkpoint, record};
 use crate::recovery::facts;
 use crate::recovery::state::Counters;
 use crate::store::Access;
@@ -26,8 +29,8 @@ pub fn record(home: &Home, args: RecordArgs, out: &mut Output) -> CliResult {
     let facts = match file {
         Some(path) => {
             let facts = facts::from_lines(&read_input(&path, facts::MAX_INPUT_BYTES)?);
-            let facts = facts.map_err(|(line, why)| {
-                CliError::usage(format!("{}{why} (nothing was recorded)", line_prefix(&path, line)))
+            let facts = facts.map_err(|BadLine { line, mistake }| {
+                CliError::usage(format!("{}{mistake} (nothing was recorded)", line_prefix(&path, line)))
             })?;
             facts.into_iter().map(|(line, fact)| (line_prefix(&path, line), fact)).collect()
         }
@@ -78,7 +81,7 @@ pub fn complete(home: &Home, args: CompleteArgs, out: &mut Output) -> CliResult 
     let CompleteArgs { run, summary, abort } = args;
     let status = if abort { RunStatus::Aborted } else { RunStatus::Completed };
     let store = home.store(Access::Write)?;
-    course::close(&store, &run, status, summary.clone())?;
+    close(&store, &run, status, summary.clone())?;
     let family = gather(&*store.ledger().snapshot()?, &run).unwrap_or_default();
     let open = family.iter().filter(|member| member.case.run.is_open()).count();
     if open > 0 {
@@ -94,9 +97,9 @@ pub fn complete(home: &Home, args: CompleteArgs, out: &mut Output) -> CliResult 
 
 pub fn fork(home: &Home, args: ForkArgs, out: &mut Output) -> CliResult {
     let ForkArgs { run, reason, child, carry_forward } = args;
-    let fork =
-        course::Fork { parent: run.clone(), child, reason: reason.clone(), carried: carry_forward };
-    let child = course::fork(&home.store(Access::Write)?, fork)?;
+    let request =
+        ForkRequest { parent: run.clone(), child, reason: reason.clone(), carried: carry_forward };
+    let child = fork::fork(&home.store(Access::Write)?, request)?;
     out.json_or_line(
         &json!({"parent": run, "child": child, "reason": reason}),
         format!("forked '{child}' from '{run}'"),

@@ -16,7 +16,8 @@ use crate::cli::progress::StderrProgress;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::ops::recovery::assess::{Depth, Question, Relative, Verdict};
-use crate::ops::recovery::course;
+use crate::ops::operator::confirm;
+use crate::ops::operator::note_repair::note_repair;
 use crate::ops::recovery::resume_report::{ResumeReport, relative};
 use crate::recovery::cautions::near_misses;
 use crate::recovery::validation::{Validity, World};
@@ -96,7 +97,7 @@ pub fn resume(home: &Home, args: ResumeArgs, out: &mut Output) -> CliResult {
         && root.mode() != Mode::Resume
         && root.case.run.is_open()
     {
-        course::note_repair(&home.store(Access::Write)?, root.mode(), contract)?;
+        note_repair(&home.store(Access::Write)?, root.mode(), contract)?;
         say("logged this attempt at repair; run `resume` again once it is made");
     }
     let exit = print_report(&report, home, out)?;
@@ -147,9 +148,9 @@ pub fn show_contract(home: &Home, args: AssessArgs, out: &mut Output) -> CliResu
 pub fn confirm(home: &Home, args: ConfirmArgs, out: &mut Output) -> CliResult {
     let ConfirmArgs { assess: AssessArgs { run, world }, scope, through } = args;
     let options = AssessOptions::from_args(world)?;
-    let scope = if scope.is_empty() { course::REPORTS.into() } else { scope };
+    let scope = if scope.is_empty() { confirm::FULL_REVIEW.into() } else { scope };
     let names: Vec<_> = scope.iter().map(ToString::to_string).collect();
-    course::confirm(&home.store(Access::Write)?, &run, scope, through)?;
+    confirm::confirm(&home.store(Access::Write)?, &run, scope, through)?;
     say(format!("confirmed: {}", names.join(", ")));
     print_report(&assess(home, &run, options)?, home, out)
 }

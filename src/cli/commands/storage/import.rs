@@ -8,7 +8,7 @@ use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say, warn};
 use crate::cli::progress::StderrProgress;
 use crate::model::text::{counted, printable};
-use crate::ops::operator::python_import::{self, SourceError};
+use crate::ops::operator::python::import::{self as python_import, SourceError};
 use crate::store::Access;
 
 const MAX_WARNINGS: usize = 20;

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 
 use super::params::MalformedParams;
+use crate::protocol::body::json::JsonError;
+use crate::policy::keys::template::KeyError;
 use crate::ledger::StoreError;
 use crate::ledger::actions::report::no_such_action;
 use crate::ledger::operator::resolve::Rejected;
@@ -61,13 +63,13 @@ pub enum InvalidParam {
     #[error("The summary has {chars} characters as JSON, and can have {limit}; shorten it")]
     SummaryTooLong { chars: usize, limit: usize },
     #[error("`arguments`: {0}")]
-    Arguments(String),
+    Arguments(#[source] JsonError),
     #[error(transparent)]
     Key(BadId),
     #[error("Give a `key`")]
     NoKey,
     #[error("Give the `key` of this {action_type}: {reason}")]
-    UnfilledTemplate { action_type: ActionType, reason: String },
+    UnfilledTemplate { action_type: ActionType, reason: KeyError },
     #[error(
         "Give the `key` of this {0}: its key has a template that is not known here, or more than one"
     )]

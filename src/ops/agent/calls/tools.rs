@@ -12,6 +12,8 @@ use serde_json::value::RawValue;
 
 use super::state::record_facts;
 use super::{AnswerError, Call, Context, python};
+use crate::protocol::body::json::JsonError;
+use crate::policy::keys::template::KeyError;
 use crate::ledger::actions::gate::{Admit, Conclude, GatedCall};
 use crate::ledger::actions::withdraw::Withdraw;
 use crate::model::action::{Status, ToolCall};
@@ -39,9 +41,9 @@ pub struct GatedAs {
 #[derive(Debug, thiserror::Error)]
 pub enum ToolKeyError {
     #[error("{0}")]
-    UnreadableInput(String),
+    UnreadableInput(#[source] JsonError),
     #[error("{0}")]
-    UnfilledTemplate(String),
+    UnfilledTemplate(#[source] KeyError),
 }
 
 impl GatedAs {
@@ -50,7 +52,7 @@ impl GatedAs {
         let input = Arguments::parse(input, limits).map_err(ToolKeyError::UnreadableInput)?;
         Ok(Self {
             action_type: gate.action_type.clone(),
-            key: input.render(&gate.key_template).map_err(ToolKeyError::UnfilledTemplate)?,
+            key: input.key_from(&gate.key_template).map_err(ToolKeyError::UnfilledTemplate)?,
             timeout_ms: u64::try_from(gate.timeout.as_millis()).unwrap_or(u64::MAX),
         })
     }
@@ -87,7 +89,7 @@ enum ToolDenial {
     )]
     NoOpenRun,
     #[error("the tool's input cannot be read: {0}")]
-    UnreadableInput(String),
+    UnreadableInput(#[source] JsonError),
     /// The ledger has no claim that this call can use. The text is the ledger's explanation.
     #[error("{0}")]
     NoUsableClaim(String),

@@ -111,16 +111,6 @@ impl Policy {
         http.or_else(|| self.reconcilers.get(action_type.as_str()).map(Probe::Command))
     }
 
-    /// Calls [`Self::build_probe`], and returns its error as text.
-    pub fn probe_request(
-        &self,
-        route: &Route,
-        probe: &HttpProbe,
-        action: &Action,
-    ) -> Result<(Destination, Request<()>), String> {
-        self.build_probe(route, probe, action).map_err(|error| error.to_string())
-    }
-
     /// Builds the request that asks about `action`, and says where to send it. Deny rules and the
     /// address guard apply as they do to the route.
     pub fn build_probe(

@@ -19,7 +19,7 @@ use crate::model::text::{clipped, closest};
 use crate::ops::agent::calls::{Method, Params, methods};
 use crate::policy::access::agents::Token;
 use crate::policy::access::call_permissions::SidecarClearance;
-use crate::surfaces::http_server::serve_router;
+use crate::surfaces::http_server::serve;
 
 const PROTOCOL_VERSION: &str = "1.0";
 
@@ -49,7 +49,7 @@ impl Sidecar {
 
     /// Answers calls over HTTP until this future is dropped.
     pub async fn on_http(self, listener: TcpListener) {
-        serve_router(listener, routes::router(Arc::new(self))).await
+        serve(listener, routes::router(Arc::new(self))).await
     }
 
     /// Checks the caller's token, makes the call, and returns the JSON of its result.

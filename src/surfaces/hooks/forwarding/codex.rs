@@ -26,14 +26,9 @@ fn listed_names(server: &Item) -> Vec<String> {
     names.map(|name| name.as_str().unwrap_or_default().into()).collect()
 }
 
-/// Calls [`try_install`], and returns its error as text.
-pub fn install(config: &mut DocumentMut, forwarded: &Forwarded<'_>) -> Result<(), String> {
-    try_install(config, forwarded).map_err(|error| error.to_string())
-}
-
 /// Adds the variables to each server's `env_vars`. If their values are known, this also sets them in
 /// the server's `env`, except where the user has set a value or a proxy there.
-pub fn try_install(
+pub fn install(
     config: &mut DocumentMut,
     forwarded: &Forwarded<'_>,
 ) -> Result<(), SettingsEditError> {
@@ -47,13 +42,13 @@ pub fn try_install(
         {
             let free: Vec<_> =
                 values.iter().filter(|(name, _)| env.is_free(name)).cloned().collect();
-            env.try_install(&free)?;
+            env.install(&free)?;
         }
     }
     Ok(())
 }
 
-/// Undoes [`try_install`], and returns whether there was anything to remove.
+/// Undoes [`install`], and returns whether there was anything to remove.
 pub fn remove(config: &mut DocumentMut, forwarded: &Forwarded<'_>) -> bool {
     let mut had_any = false;
     for (_, server) in stdio_servers(config) {

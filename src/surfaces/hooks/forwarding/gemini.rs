@@ -69,7 +69,7 @@ pub fn install(settings: &CstObject, forwarded: &Forwarded<'_>) -> Result<(), Se
             .filter(|name| needs_reference(name) && env.is_free(name))
             .map(|name| (*name, format!("${name}")))
             .collect();
-        env.try_install(&references)?;
+        env.install(&references)?;
     }
     Ok(())
 }

@@ -103,7 +103,7 @@ impl InterceptAction {
             [template] => {
                 // The effect may have been claimed under the digest before its type had a template.
                 options.respellings.push(digest_key);
-                arguments.render(template).map_err(|reason| InvalidParam::UnfilledTemplate {
+                arguments.key_from(template).map_err(|reason| InvalidParam::UnfilledTemplate {
                     action_type: action_type.clone(),
                     reason,
                 })?
