@@ -74,11 +74,6 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, CertificateFil
     Ok(certificates)
 }
 
-/// Calls [`read_certificates`], and returns its error as text.
-pub fn read_roots(path: &Path) -> Result<Vec<Certificate>, String> {
-    read_certificates(path).map_err(|error| error.to_string())
-}
-
 /// Returns the crypto provider for all TLS, towards clients and towards servers.
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())

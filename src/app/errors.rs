@@ -19,7 +19,9 @@ use crate::policy::access::agents::TokenError;
 use crate::policy::access::binding::ExposedServer;
 use crate::policy::access::webhooks::WebhookTargetError;
 use crate::policy::rules::secret::SecretError;
+use crate::store::AddressError;
 use crate::store::{AccessError, OpenError};
+use crate::trust::CertificateFileError;
 
 /// Why the home could not be found, or the ledger or the CA in it could not be opened.
 #[derive(Debug, Error)]
@@ -60,7 +62,7 @@ pub enum HomeError {
 /// The text that names a ledger is neither a file's path nor a valid PostgreSQL URL.
 #[derive(Debug, Error)]
 #[error("{0}")]
-pub struct InvalidLocation(pub String);
+pub struct InvalidLocation(#[source] pub AddressError);
 
 /// Why the config, or a file or secret that it names, could not be loaded.
 #[derive(Debug, Error)]
@@ -94,7 +96,7 @@ pub enum SettingsError {
         "{}: upstream_ca: {}: {why} (paths are relative to the config)",
         config.display(), file.display()
     )]
-    UpstreamCa { config: PathBuf, file: PathBuf, why: crate::trust::CertificateFileError },
+    UpstreamCa { config: PathBuf, file: PathBuf, why: CertificateFileError },
     #[error("{}: there is no [agents.{name}] table", config.display())]
     NoSuchAgent { config: PathBuf, name: AgentName },
     #[error("the config has agents, so say which this is with --agent: {}", .0.join(", "))]

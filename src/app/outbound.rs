@@ -38,7 +38,8 @@ impl Home {
             options;
         // SSL_CERT_FILE may name our own bundle, which would put our CA among the system's roots.
         // Our CA must never vouch for an upstream.
-        let own_ca = trust::read_roots(&own_files(&self.directory).certificate).unwrap_or_default();
+        let own_ca =
+            trust::read_certificates(&own_files(&self.directory).certificate).unwrap_or_default();
         let mut roots = configured_roots;
         roots.extend(system_roots.into_iter().filter(|root| !own_ca.contains(root)));
         let tls = trust::client_config(roots)?;

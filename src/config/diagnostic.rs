@@ -32,7 +32,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(at: usize, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { at, mistake: Mistake::new(cause, fix) }
+        Self { at, mistake: Mistake::new(cause, fix.into()) }
     }
 }
 

@@ -95,7 +95,7 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
     tokio::select! {
         () = serve_then_drain => {}
         () = housekeeping::run(&gateway) => {}
-        () = gateway.keep_halts() => {}
+        () = gateway.halts.poll(&gateway.store) => {}
         () = webhooks::run(&gateway) => {}
         () = probes::run(&gateway) => {}
         () = gateway.journal.flush_forever(&gateway.store) => {}

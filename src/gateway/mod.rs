@@ -25,8 +25,7 @@
 //!
 //! # Imports
 //!
-//! A module imports only from those declared before it below. The one exception is
-//! `request/halts.rs`, which both defines a part of the shared state and adds methods to it.
+//! A module imports only from those declared before it below.
 
 pub mod ca;
 
@@ -54,4 +53,3 @@ pub use admin::{AdminServer, Monitor};
 pub use api::{API_HOST, Api, ApiReply, Sender};
 pub use lifecycle::{Wiring, run};
 pub use setup::Setup;
-use state::Gateway;

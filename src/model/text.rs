@@ -108,8 +108,8 @@ pub trait WireName: Copy + 'static {
     fn from_wire_name(name: &str) -> Result<Self, UnknownName> {
         let is_named = |variant: &&Self| variant.wire_name().eq_ignore_ascii_case(name.trim());
         Self::ALL.iter().find(is_named).copied().ok_or_else(|| UnknownName {
- choices: Self::ALL.iter().map(|variant| variant.wire_name()).collect(),
-})
+            choices: Self::ALL.iter().map(|variant| variant.wire_name()).collect(),
+        })
     }
 }
 

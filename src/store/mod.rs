@@ -33,7 +33,7 @@ pub use backend::{Access, Database, Location, OpenError};
 use health::RecentError;
 use integrity::BackgroundChecker;
 pub use integrity::{catch_panic, repair};
-pub use postgres::Address;
+pub use postgres::{Address, AddressError};
 pub use presence::{Lease, Presence};
 pub use progress::Progress;
 use queue::{CommandResult, CommitTicket, ResultReceiver, Writer};

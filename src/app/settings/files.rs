@@ -108,7 +108,8 @@ impl Home {
         policy.liveness = companion(LIVENESS)?.compile(&mut warnings, companions::liveness)?;
         policy.risks = companion(RISK_POLICY)?.compile(&mut warnings, companions::risk_policy)?;
         policy.gates = companion(GATE)?.compile(&mut warnings, companions::gates)?;
-        policy.webhooks = companion(WEBHOOKS)?.compile(&mut warnings, config::companions::webhooks)?;
+        policy.webhooks =
+            companion(WEBHOOKS)?.compile(&mut warnings, config::companions::webhooks)?;
         Ok(Config { path: main.path, policy, warnings })
     }
 

@@ -71,7 +71,7 @@ impl Config {
         let mut roots = Vec::new();
         for name in &self.policy.upstream_ca {
             let file = self.resolve(name);
-            match trust::read_roots(&file) {
+            match trust::read_certificates(&file) {
                 Ok(certificates) => roots.extend(certificates),
                 Err(why) => {
                     return Err(SettingsError::UpstreamCa { config: self.path.clone(), file, why });

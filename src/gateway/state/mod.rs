@@ -1,5 +1,6 @@
 //! The state that all connections and background tasks of a running gateway share.
 
+pub mod halts;
 mod throttle;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,9 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::runtime::Handle;
 use tokio::sync::{RwLock, watch};
 
+use self::halts::Halts;
 use self::throttle::Throttle;
 use super::api::Api;
-use super::request::halts::Halts;
 use super::setup::Setup;
 use super::telemetry::journal::Journal;
 use super::telemetry::metrics::Metrics;

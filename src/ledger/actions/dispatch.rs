@@ -12,7 +12,7 @@ use super::duplicates::{Duplicate, DuplicateAnswer};
 use super::repeats::may_repeat;
 use super::tenancy::Tenancy;
 use super::types::{KeyingMatch, compare_keying, declare};
-use crate::ledger::operator::approval::{self, Clearance};
+use crate::ledger::operator::approval::{self, ApprovalCandidate, Clearance};
 use crate::ledger::refusals::subject_of;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Flight, Keying, Signature, Status, UpstreamKey};
@@ -127,8 +127,16 @@ impl Command for Dispatch {
 
         // A repeat that is meant is a new effect, which no earlier approval covers.
         let earlier = action.filter(|action| !may_repeat(route, action, now));
-        let approval = match approval::clear(self, (&subject, tenant, earlier), (view, now), draft)?
-        {
+        let candidate = ApprovalCandidate {
+            dispatch_id: self.id,
+            policy,
+            effect,
+            subject: &subject,
+            tenant,
+            action: earlier,
+            held: self.held,
+        };
+        let approval = match approval::clear(&candidate, view, now, draft)? {
             Clearance::Go(approval) => approval,
             Clearance::Hold(refusal) => return Ok(DispatchOutcome::Hold(refusal.about(subject))),
             Clearance::Refuse(refusal) => {

@@ -3,23 +3,37 @@
 
 use std::sync::Arc;
 
-use crate::ledger::actions::dispatch::Dispatch;
 use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus, Asking, Rejection, Sanction, Vote};
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
-use crate::model::ids::{ApprovalId, OperatorName, Role, RunId, Tenant};
+use crate::model::ids::{ApprovalId, Nonce, OperatorName, Role, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::access::agents::Token;
 use crate::policy::access::approvals::proof;
+use crate::policy::keys::effect::Effect;
 
 /// Returns the approval with exactly this id. It may be rejected, or past its expiry.
 pub fn find(id: ApprovalId, view: &dyn View) -> StoreResult<Option<Approval>> {
     view.approval(id)
+}
+
+/// A request that has passed every other check, and may need an approval.
+pub struct ApprovalCandidate<'a> {
+    /// The id of the dispatch, which makes the id of a new approval unique.
+    pub dispatch_id: Nonce,
+    pub policy: &'a Policy,
+    pub effect: &'a Effect,
+    pub subject: &'a Subject,
+    pub tenant: Option<&'a Tenant>,
+    /// The key's action, if an approval that it has used could still cover this request.
+    pub action: Option<&'a Action>,
+    /// Whether the request has already been held for an approval. It then asks for no other.
+    pub held: bool,
 }
 
 /// What the rules of approval say about a request.
@@ -37,12 +51,13 @@ pub enum Clearance {
 /// Call this last, once nothing else stops the request, so that people are never asked to approve a
 /// request that would be refused anyway.
 pub fn clear(
-    dispatch: &Dispatch,
-    (subject, tenant, action): (&Subject, Option<&Tenant>, Option<&Action>),
-    (view, now): (&dyn View, Timestamp),
+    candidate: &ApprovalCandidate<'_>,
+    view: &dyn View,
+    now: Timestamp,
     draft: &mut Draft,
 ) -> StoreResult<Clearance> {
-    let Dispatch { policy, effect, run, .. } = dispatch;
+    let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held } =
+        *candidate;
     let Some(review) = &effect.review else { return Ok(Clearance::Go(None)) };
     let request = effect.binding(subject.action_id, tenant, view.salt());
     let roles = policy.approvals.roles_for(review.risk);
@@ -62,7 +77,7 @@ pub fn clear(
         _ => {}
     }
 
-    let approval_id = ApprovalId::new(request, dispatch.id);
+    let approval_id = ApprovalId::new(request, dispatch_id);
     let earlier = view.get::<ApprovalRow>(&approval_id)?;
     if let Some(open) = earlier
         .as_ref()
@@ -83,7 +98,7 @@ pub fn clear(
                     approved_by,
                 })));
             }
-            (_, ApprovalStatus::Pending) if open.asked.roles == roles || dispatch.held => {
+            (_, ApprovalStatus::Pending) if open.asked.roles == roles || held => {
                 return Ok(Clearance::Hold(required(subject, &open.asked)));
             }
             // The approval's voters or roles do not satisfy this config, so a new one is asked for.
@@ -91,7 +106,7 @@ pub fn clear(
         }
     }
     // A request that is already waiting does not ask again. The agent has to send it anew.
-    if dispatch.held {
+    if held {
         return Ok(Clearance::Refuse(lapsed(subject)));
     }
     let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
@@ -119,7 +134,7 @@ pub fn clear(
     }
     draft.previews.push((asked.approval_id, Some(review.preview.clone())));
     let refusal = required(subject, &asked);
-    draft.log(run, Origin::Deterministic, Fact::RequestHeld(asked));
+    draft.log(&subject.run_id, Origin::Deterministic, Fact::RequestHeld(asked));
     Ok(Clearance::Hold(refusal))
 }
 

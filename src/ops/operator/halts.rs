@@ -8,7 +8,7 @@ use crate::ledger::operator::halt::{HaltOutcome, SetHalt};
 use crate::ledger::rows::HaltRow;
 use crate::model::halt::{Halt, HaltKind, Halted, Order};
 use crate::ops::recovery::restore::restore;
-use crate::ops::recovery::{Error, Result};
+use crate::ops::recovery::{RunError, RunResult};
 use crate::store::{Snapshot, Store};
 
 /// A gateway judges allowed traffic by a list of halts that is at most this old.
@@ -23,17 +23,17 @@ pub fn all(snapshot: &Snapshot) -> StoreResult<Vec<Halt>> {
 ///
 /// Returns the targets that changed. It first waits for [`LEASE`], so that by the time it returns,
 /// every gateway that can read the ledger obeys the order.
-pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<Halted>> {
+pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> RunResult<Vec<Halted>> {
     let mut waiting = VecDeque::from([order]);
     let mut changed = Vec::new();
     while let Some(order) = waiting.pop_front() {
         match (store.run_blocking(SetHalt { order: order.clone(), kind })?, &order) {
             (HaltOutcome::Changed, _) => changed.push(order.target.clone()),
             (HaltOutcome::NoSuchRun, Order { target: Halted::Run(run), .. }) => {
-                return Err(Error::NoSuchRun(run.clone()));
+                return Err(RunError::NoSuchRun(run.clone()));
             }
             (HaltOutcome::Stays(halt), Order { with: None, .. }) => {
-                return Err(Error::Refused(why_it_stays(&halt, &order)));
+                return Err(RunError::refused(StaysHalted::because_of(&halt, &order)));
             }
             // A descendant that stays halted keeps its own descendants halted too.
             (HaltOutcome::Stays(_), _) => continue,
@@ -55,11 +55,21 @@ pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> Result<Vec<H
     Ok(changed)
 }
 
-fn why_it_stays(halt: &Halt, order: &Order) -> String {
-    match (halt.kind, &halt.order.target) {
-        (HaltKind::Revoked, target) => format!("{target} is revoked, which is for good"),
-        (HaltKind::Frozen, parent) => {
-            format!("{} stays frozen while its parent, {parent}, is; thaw that", order.target)
+/// Why an order leaves its target halted as it is.
+#[derive(Debug, thiserror::Error)]
+enum StaysHalted {
+    #[error("{0} is revoked, which is for good")]
+    Revoked(Halted),
+    #[error("{target} stays frozen while its parent, {parent}, is; thaw that")]
+    ParentFrozen { target: Halted, parent: Halted },
+}
+
+impl StaysHalted {
+    fn because_of(halt: &Halt, order: &Order) -> Self {
+        let halted = halt.order.target.clone();
+        match halt.kind {
+            HaltKind::Revoked => Self::Revoked(halted),
+            HaltKind::Frozen => Self::ParentFrozen { target: order.target.clone(), parent: halted },
         }
     }
 }

@@ -30,4 +30,3 @@ pub mod python;
 
 mod probe_command;
 mod unsettled;
-

@@ -21,7 +21,9 @@ use crate::ledger::{Command, Draft};
 use crate::model::action::{Action, Cause, Verdict};
 use crate::model::authority::Consumed;
 use crate::policy::Policy;
-use crate::policy::outcomes::probe::{ProbeRequestError, CommandProbe, Finding, HttpProbe, Probe, read_output};
+use crate::policy::outcomes::probe::{
+    CommandProbe, Finding, HttpProbe, Probe, ProbeRequestError, read_output,
+};
 use crate::policy::rules::rule::Route;
 use crate::protocol::response::UpstreamResponse;
 use crate::store::{AccessError, Store};
@@ -71,6 +73,10 @@ pub enum ProbeError {
     NoResponse(Cause),
     #[error("the probe had no answer within {0:?}")]
     TimedOut(Duration),
+    #[error("reconcilers.json has no probe under its id or under `authority`")]
+    NoAuthorityProbe,
+    #[error("it changed while the probe ran")]
+    AuthorityChanged,
 }
 
 impl Prober {
@@ -112,11 +118,13 @@ impl Prober {
 
     /// Asks a command probe whether a consumed authority is still valid, and records the answer. The
     /// inner error is the reason, for people to read, why no answer was recorded.
-    pub async fn revalidate(&self, seen: Consumed) -> Result<Result<bool, ProbeError>, AccessError> {
+    pub async fn revalidate(
+        &self,
+        seen: Consumed,
+    ) -> Result<Result<bool, ProbeError>, AccessError> {
         let probes = &self.policy.reconcilers;
         let Some(probe) = probes.get(seen.authority_id.as_str()).or(probes.get("authority")) else {
-            let reason = "reconcilers.json has no probe under its id or under `authority`";
-            return Ok(Err(reason.into()));
+            return Ok(Err(ProbeError::NoAuthorityProbe));
         };
         let valid = match self.ask_command(probe, "valid", &json!(seen)).await {
             Ok((valid, _)) => valid,
@@ -124,7 +132,7 @@ impl Prober {
         };
         let is_recorded = self.run_or_rehearse(Revalidate { seen, valid }).await?;
         if !is_recorded {
-            return Ok(Err("it changed while the probe ran".into()));
+            return Ok(Err(ProbeError::AuthorityChanged));
         }
         Ok(Ok(valid))
     }

@@ -17,7 +17,6 @@ mod error;
 mod references;
 
 pub use error::{RunError, RunResult};
-pub use error::{RunError as Error, RunResult as Result};
 
 use crate::ledger::runs::recording::{Append, Unrecorded};
 use crate::model::event::{Fact, Origin};

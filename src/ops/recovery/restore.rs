@@ -209,7 +209,7 @@ fn fold<'a>(list_events: impl Fn() -> Listing<'a, Event>, through: u64) -> Store
 /// Encodes a state as a checkpoint stores it. The state's fingerprint is the digest of these bytes.
 pub fn encode(state: &State) -> StoreResult<Vec<u8>> {
     serde_json::to_vec(state).map_err(|error| {
-        StoreError::Unavailable(format!("the state could not be encoded: {error}"))
+        StoreError::caused_by(format!("the state could not be encoded: {error}"), error)
     })
 }
 

@@ -345,7 +345,8 @@ fn component_named(name: &str) -> Result<Component, Problem> {
         "step" => Ok(Component::Plan),
         "task" => Ok(Component::PendingWork),
         "assumption" => Ok(Component::Assumption),
-        other => Component::from_wire_name(other)
-            .map_err(|fix| Problem::new(0, format!("`{name}` is no part of a run's state"), fix.to_string())),
+        other => Component::from_wire_name(other).map_err(|fix| {
+            Problem::new(0, format!("`{name}` is no part of a run's state"), fix.to_string())
+        }),
     }
 }

@@ -67,7 +67,10 @@ pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, BadLine> {
     let (text, undecodable_at) = decode(bytes);
     if let Some(at) = undecodable_at {
         let number = text[..at].matches('\n').count() + 1;
-        return Err(BadLine { line: number, mistake: Mistake::new("this is not UTF-8", "save the file as UTF-8") });
+        return Err(BadLine {
+            line: number,
+            mistake: Mistake::new("this is not UTF-8", "save the file as UTF-8"),
+        });
     }
     let mut facts = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
@@ -83,7 +86,10 @@ pub fn from_lines(bytes: &[u8]) -> Result<Vec<(usize, Fact)>, BadLine> {
         if line.len() > MAX_LINE_BYTES {
             return Err(too_much(format!("a line can be {MAX_LINE_BYTES} bytes at most")));
         }
-        facts.push((number, from_object(line).map_err(|mistake| BadLine { line: number, mistake })?));
+        facts.push((
+            number,
+            from_object(line).map_err(|mistake| BadLine { line: number, mistake })?,
+        ));
     }
     Ok(facts)
 }

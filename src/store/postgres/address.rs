@@ -87,17 +87,9 @@ fn name_and_value(pair: &str) -> (&str, &str) {
 }
 
 impl Address {
-    /// Does the same as [`Self::from_text`], but gives the error as its message.
-    pub fn parse(
-        text: &str,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Option<Self>, String> {
-        Self::from_text(text, variable).map_err(|error| error.to_string())
-    }
-
     /// Parses a URL, or returns `None` if `text` is a file's path. `variable` reads libpq's
     /// environment variables, such as `PGPASSWORD`, which fill in what the URL leaves out.
-    pub fn from_text(
+    pub fn parse(
         text: &str,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, AddressError> {

@@ -42,6 +42,7 @@ use driver::Driver;
 use listing::DatabaseSnapshot;
 use liveness::{Connectivity, Registration};
 use locks::Locks;
+pub use settings_error::AddressError;
 use status::read_status;
 
 use errors::{FailureKind, SqlError, SqlResult};

@@ -125,7 +125,7 @@ impl Tls {
 }
 
 fn read_certificates(setting: &'static str, path: &Path) -> Result<Vec<Certificate>, TlsFileError> {
-    trust::read_roots(path).map_err(|error| TlsFileError::Certificates {
+    trust::read_certificates(path).map_err(|error| TlsFileError::Certificates {
         setting,
         path: path.into(),
         source: error.into(),

@@ -61,11 +61,10 @@ impl Dashboard {
     pub async fn serve(self, listener: TcpListener, opener: Opener) {
         let load_context = move || {
             let opener = opener.clone();
-            async move { open(&opener).await }.boxed()
+            async move { Ok(Context { seat: CallerKind::Person, ..open(&opener).await? }) }.boxed()
         };
         http_server::serve(listener, routes::router(self, Arc::new(load_context))).await
     }
-
 }
 
 /// The dashboard as a gateway serves it on its admin port, with the gateway's own store.
@@ -95,4 +94,3 @@ impl OnGateway {
         routes::router(self.dashboard.clone(), Arc::new(load_context))
     }
 }
-

@@ -8,9 +8,9 @@ use axum::extract::FromRequestParts;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
+use super::Dashboard;
 use super::fields::FormFields;
 use super::sessions::BrowserSession;
-use super::{Dashboard, as_person};
 use crate::model::refusal::Refusal;
 use crate::ops::agent::calls::Context;
 
@@ -36,7 +36,7 @@ impl Visit {
         self: Arc<Self>,
         work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        as_person(&self.context).work(move |_| work(&self)).await
+        Context::clone(&self.context).work(move |_| work(&self)).await
     }
 
     /// Returns what was typed into the search box.

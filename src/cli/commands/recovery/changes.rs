@@ -5,9 +5,6 @@ use std::path::Path;
 use serde_json::json;
 
 use super::dependency_versions;
-use crate::recovery::facts::BadLine;
-use crate::ops::operator::close::close;
-use crate::ops::operator::fork::{self, ForkRequest};
 use crate::app::home::Home;
 use crate::cli::args::recovery::{CheckpointArgs, CompleteArgs, ForkArgs, RecordArgs, RewindArgs};
 use crate::cli::exit::{CliError, CliResult, Exit};
@@ -16,10 +13,13 @@ use crate::cli::output::{Output, say, warn};
 use crate::model::event::Origin;
 use crate::model::run::RunStatus;
 use crate::model::text::{counted, printable};
+use crate::ops::operator::close::close;
+use crate::ops::operator::fork::{self, ForkRequest};
 use crate::ops::operator::rewind;
 use crate::ops::recovery::family::gather;
 use crate::ops::recovery::{checkpoint, record};
 use crate::recovery::facts;
+use crate::recovery::facts::BadLine;
 use crate::recovery::state::Counters;
 use crate::store::Access;
 
@@ -30,7 +30,10 @@ pub fn record(home: &Home, args: RecordArgs, out: &mut Output) -> CliResult {
         Some(path) => {
             let facts = facts::from_lines(&read_input(&path, facts::MAX_INPUT_BYTES)?);
             let facts = facts.map_err(|BadLine { line, mistake }| {
-                CliError::usage(format!("{}{mistake} (nothing was recorded)", line_prefix(&path, line)))
+                CliError::usage(format!(
+                    "{}{mistake} (nothing was recorded)",
+                    line_prefix(&path, line)
+                ))
             })?;
             facts.into_iter().map(|(line, fact)| (line_prefix(&path, line), fact)).collect()
         }

@@ -28,6 +28,7 @@ static AGENT_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
 static DASHBOARD_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
 
 /// How a call arrived, which decides what its caller may use.
+#[derive(Clone)]
 pub enum CallerKind {
     /// Through MCP, the sidecar or a hook, in a process that has opened the ledger itself.
     Local,
@@ -42,6 +43,7 @@ pub enum CallerKind {
 }
 
 /// Everything that one call works with.
+#[derive(Clone)]
 pub struct Context {
     pub store: Arc<Store>,
     pub policy: Arc<Policy>,

@@ -3,8 +3,6 @@
 use std::fmt::Display;
 
 use super::params::MalformedParams;
-use crate::protocol::body::json::JsonError;
-use crate::policy::keys::template::KeyError;
 use crate::ledger::StoreError;
 use crate::ledger::actions::report::no_such_action;
 use crate::ledger::operator::resolve::Rejected;
@@ -15,6 +13,8 @@ use crate::model::text::clipped;
 use crate::ops::actions::MAX_PAGE;
 use crate::ops::agent::claim::InvalidClaim;
 use crate::ops::recovery::RunError;
+use crate::policy::keys::template::KeyError;
+use crate::protocol::body::json::JsonError;
 use crate::recovery::facts::MAX_FACTS;
 use crate::store::AccessError;
 

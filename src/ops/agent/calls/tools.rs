@@ -12,8 +12,6 @@ use serde_json::value::RawValue;
 
 use super::state::record_facts;
 use super::{AnswerError, Call, Context, python};
-use crate::protocol::body::json::JsonError;
-use crate::policy::keys::template::KeyError;
 use crate::ledger::actions::gate::{Admit, Conclude, GatedCall};
 use crate::ledger::actions::withdraw::Withdraw;
 use crate::model::action::{Status, ToolCall};
@@ -23,7 +21,9 @@ use crate::model::ids::{ActionId, ActionType, Key, Name, RunId};
 use crate::model::limits::Limits;
 use crate::model::report::{ObservedFile, ToolUse, Via};
 use crate::policy::keys::arguments::Arguments;
+use crate::policy::keys::template::KeyError;
 use crate::policy::rules::gates;
+use crate::protocol::body::json::JsonError;
 use crate::store::new_nonce;
 
 const MAX_FILES: usize = 100;

@@ -153,7 +153,7 @@ fn check_ca(
         .ok()?;
     let validity =
         format!("{} is valid until {}", files.certificate.display(), authority.expires_at);
-    let bundle = trust::read_roots(&home.bundle()).unwrap_or_default();
+    let bundle = trust::read_certificates(&home.bundle()).unwrap_or_default();
     if clock::now().until(authority.expires_at) < EXPIRY_NOTICE {
         report.warn("ca", validity, renew);
     } else if !authority.chain.iter().all(|certificate| bundle.contains(certificate)) {
