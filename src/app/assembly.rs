@@ -14,12 +14,12 @@ use super::signals::Hangups;
 use crate::gateway::listen::listener::Listeners;
 use crate::gateway::listen::shards::Shards;
 use crate::gateway::telemetry::metrics::Metrics;
-use crate::gateway::telemetry::tally::Tally;
+use crate::gateway::telemetry::tally::RequestTally;
 use crate::gateway::{self, AdminServer, Setup, Wiring};
-use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::ids::RunId;
-use crate::model::run::Opening;
-use crate::ops::agent::runs::{self, Runs};
+use crate::model::run::RunOpening;
+use crate::ops::agent::runs::{self, RunResolver};
 use crate::policy::Policy;
 use crate::policy::access::agents::Agent;
 use crate::store::{Access, Lease, Store, blocking};
@@ -42,7 +42,7 @@ pub struct Assembly {
     /// The run that every request is put in, if there is one.
     pinned_run: Option<RunId>,
     /// Counts requests for the summary that `exec` prints.
-    pub tally: Option<Arc<Tally>>,
+    pub tally: Option<Arc<RequestTally>>,
     /// Answers requests on the admin port.
     pub admin: Option<Box<dyn AdminServer>>,
 }
@@ -69,7 +69,7 @@ impl Assembly {
         warnings.iter().for_each(warn);
 
         let presence = loader.home.presence();
-        let lease = store.ledger().announce(&presence, address).map_err(AppError::Announce)?;
+        let lease = store.database().announce(&presence, address).map_err(AppError::Announce)?;
         let shards = Shards::start(loader.shard_count());
         Ok(Self {
             loader,
@@ -91,10 +91,10 @@ impl Assembly {
     /// Puts every request in `run`, and starts that run if it does not exist.
     pub fn pin(&mut self, run: &RunId) -> Result<(), AppError> {
         let tenant = self.setup().policy.bound_tenant.clone();
-        let opening = Opening { tenant, ..Opening::of("Work through a pinned gateway") };
+        let opening = RunOpening { tenant, ..RunOpening::of("Work through a pinned gateway") };
         match self.store.run_blocking(StartRun::by_hand(run.clone(), opening))? {
-            Start::Started => say(format!("started the run '{run}'")),
-            Start::Reserved => return Err(AppError::ReservedRun(run.clone())),
+            StartOutcome::Started => say(format!("started the run '{run}'")),
+            StartOutcome::Reserved => return Err(AppError::ReservedRun(run.clone())),
             _ => {}
         }
         self.pinned_run = Some(run.clone());
@@ -119,7 +119,7 @@ impl Assembly {
             self.pin(&run)?;
         }
         let caller = agent.map(|agent| policy.caller(agent));
-        let runs = Runs::new(self.store.clone(), None, None);
+        let runs = RunResolver::new(self.store.clone(), None, None);
         let checked = blocking::wait(runs.check(run.as_str(), caller.as_ref(), &policy))
             .map_err(|refusal| AppError::RunRefused(Box::new(refusal)))?;
         self.pinned_run = Some(checked);
@@ -149,7 +149,7 @@ impl Assembly {
     ) {
         let Self { mut loader, store, setups, lease, shards, pinned_run, tally, admin } = self;
         let tenant = setups.borrow().policy.bound_tenant.clone();
-        let runs = Arc::new(Runs::new(store.clone(), pinned_run, tenant));
+        let runs = Arc::new(RunResolver::new(store.clone(), pinned_run, tenant));
         let metrics = Arc::new(Metrics::default());
         let wiring = Wiring {
             setups: setups.subscribe(),

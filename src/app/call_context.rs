@@ -1,7 +1,7 @@
 //! Connects the hooks, the MCP server, the sidecar and the dashboard to a ledger.
 //!
 //! A server outlives edits of the config, and may start before `continuum init` has run. So it is
-//! not given a config and a store, but an [`Opener`] that it calls for each request.
+//! not given a config and a store, but an [`ContextOpener`] that it calls for each request.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -10,10 +10,10 @@ use super::home::Home;
 use super::variables::{named_gateway, run_or_inherited};
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
-use crate::ops::agent::calls::{CallerKind, Context};
+use crate::ops::agent::calls::{CallContext, CallerKind};
 use crate::policy::Policy;
 use crate::store::{Access, Store};
-use crate::surfaces::api::call_target::{CallTarget, Opener, Way};
+use crate::surfaces::api::call_target::{CallRoute, CallTarget, ContextOpener};
 
 /// The kind of process that makes the calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,15 +34,15 @@ pub fn call_target(
     kind: ProcessKind,
 ) -> Result<CallTarget, VariableError> {
     let way = match named_gateway()? {
-        Some(gateway) => Way::Gateway(gateway),
-        None => Way::Ledger(opener(home, kind)),
+        Some(gateway) => CallRoute::Gateway(gateway),
+        None => CallRoute::Ledger(opener(home, kind)),
     };
-    Ok(CallTarget { way, run: run_or_inherited(run)? })
+    Ok(CallTarget { route: way, run: run_or_inherited(run)? })
 }
 
 /// Returns a function that loads the config afresh each time, and opens the store the first time
 /// that it can.
-pub fn opener(home: &Home, kind: ProcessKind) -> Opener {
+pub fn opener(home: &Home, kind: ProcessKind) -> ContextOpener {
     let source = ContextSource { home: home.clone(), kind, store: Mutex::new(None) };
     Arc::new(move || {
         source.open().map_err(|error| Refusal::new(Code::StoreUnavailable, error.to_string(), ""))
@@ -57,17 +57,17 @@ struct ContextSource {
 }
 
 impl ContextSource {
-    fn open(&self) -> Result<Context, AppError> {
+    fn open(&self) -> Result<CallContext, AppError> {
         let config = self.home.config()?;
         if self.kind == ProcessKind::Dashboard {
             config.fill_readable_secrets();
         }
-        Ok(Context {
+        Ok(CallContext {
             store: self.store(&config.policy)?,
             policy: Arc::new(config.policy),
             workspace: self.home.workspace()?,
             program: self.home.program.clone(),
-            seat: CallerKind::Local,
+            caller_kind: CallerKind::Local,
         })
     }
 

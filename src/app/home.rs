@@ -129,14 +129,14 @@ impl Home {
         system_roots: &[Certificate],
     ) -> Result<CertificateAuthority, HomeError> {
         let authority = match users_ca {
-            Some(files) => CertificateAuthority::open_users(files)?,
+            Some(files) => CertificateAuthority::open_configured(files)?,
             None => CertificateAuthority::open_own(&self.directory)?,
         };
         if authority.is_new {
             let certificate = own_files(&self.directory).certificate;
             say(format!("created a local CA at {}", certificate.display()));
         }
-        authority.write_trust(&self.directory, system_roots)?;
+        authority.write_trust_files(&self.directory, system_roots)?;
         Ok(authority)
     }
 }

@@ -51,7 +51,7 @@ pub fn confinement(
         shown.push((path, content));
     }
     // The gateway also listens on the rules' own ports, so the proxy needs a port that is not one.
-    let ports = setup.policy.landing_ports();
+    let ports = setup.policy.transparent_ports();
     let proxy_port =
         (DEFAULT_PORT..=u16::MAX).find(|port| !ports.contains(port)).unwrap_or(DEFAULT_PORT);
     Ok(Confinement {
@@ -61,7 +61,7 @@ pub fn confinement(
         bundle,
         proxy_port,
         ports,
-        networks: setup.policy.landing_networks(),
+        networks: setup.policy.transparent_networks(),
     })
 }
 

@@ -199,7 +199,7 @@ impl Loader {
         };
         let upstreams = self.home.upstreams(&policy, options)?;
         if let Some(proxy) = &policy.upstream_proxy
-            && upstreams.own.has_named(&proxy.origin.endpoint)
+            && upstreams.own_ports.has_endpoint(&proxy.origin.endpoint)
         {
             return Err(AppError::ProxyLoop);
         }

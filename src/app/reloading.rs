@@ -52,7 +52,7 @@ impl Loader {
             match self.reload(store, current).await {
                 Ok(setup) => {
                     setups.send_replace(Arc::new(setup));
-                    metrics.reloaded(true);
+                    metrics.count_reload(true);
                     last_error = None;
                     tracing::info!("reloaded the config");
                 }
@@ -61,7 +61,7 @@ impl Loader {
                     if is_retry && last_error.as_ref() == Some(&why) {
                         continue;
                     }
-                    metrics.reloaded(false);
+                    metrics.count_reload(false);
                     setups.borrow().is_outdated.store(true, Ordering::Relaxed);
                     tracing::error!(
                         why,

@@ -95,7 +95,7 @@ impl Home {
     /// Marks the ledger as damaged, so that no process sends anything until it is repaired.
     pub fn mark_damaged(&self, why: &str) {
         if let Ok(database) = Database::open(&self.db, Access::Read) {
-            database.note(&StoreError::Damaged(why.into()));
+            database.mark_if_damaged(&StoreError::Damaged(why.into()));
         }
     }
 

@@ -174,7 +174,7 @@ impl From<RunError> for CliError {
     fn from(error: RunError) -> Self {
         match error {
             RunError::NoSuchRun(run) => Self::no_such_run(&run),
-            RunError::Mistaken(message) => Self::usage(message),
+            RunError::BadInput(message) => Self::usage(message),
             RunError::Refused(message) => Self::error(message),
             RunError::InDoubt(message) => Self::new(Exit::NeedsPerson, message),
             RunError::InFlight(message) => Self::new(Exit::Wait, message),

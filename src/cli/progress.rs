@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::say;
-use crate::store::Progress;
+use crate::store::ProgressReporter;
 
 /// A progress bar, which is drawn only if stderr is a terminal.
 pub struct StderrProgress {
@@ -30,7 +30,7 @@ impl StderrProgress {
     }
 }
 
-impl Progress for StderrProgress {
+impl ProgressReporter for StderrProgress {
     fn begin(&self, stage: &'static str, total: Option<u64>) {
         let template = match total {
             Some(_) => "{msg:17}{wide_bar} {human_pos} of {human_len}, {eta} left",

@@ -16,7 +16,7 @@ use crate::policy::CaFiles;
 use crate::policy::access::agents::Agent;
 use crate::policy::rules::parent_proxy::ParentProxy;
 use crate::policy::rules::secret::Secret;
-use crate::protocol::host::{HostPattern, Scheme, Site, WebOrigin};
+use crate::protocol::host::{HostPattern, OriginPattern, Scheme, WebOrigin};
 
 pub const AGENT: TableSpec = TableSpec {
     noun: "an agent",
@@ -128,8 +128,8 @@ pub fn upstream_proxy(node: &Node) -> Result<ParentProxy, Problem> {
     }
     // NO_PROXY spells `*.example.com` as `.example.com`, and people copy their lists from there.
     let site = |text: &str| match text.strip_prefix('.') {
-        Some(domain) => Site::parse(&format!("*.{domain}")),
-        None => Site::parse(text),
+        Some(domain) => OriginPattern::parse(&format!("*.{domain}")),
+        None => OriginPattern::parse(text),
     };
     proxy.except = fields.read_or("except", Vec::new(), |node| node.words(site))?;
     proxy.check_addresses = fields.read_or("check_addresses", true, Node::flag)?;
@@ -143,8 +143,8 @@ fn proxy_at(url: &str) -> Result<ParentProxy, Mistake> {
         Some((login, address)) => (Some(login), address),
         None => (None, rest),
     };
-    let Ok(Site { scheme, pattern: HostPattern::Exact(host), port }) =
-        Site::parse(&format!("{scheme}://{address}"))
+    let Ok(OriginPattern { scheme, pattern: HostPattern::Exact(host), port }) =
+        OriginPattern::parse(&format!("{scheme}://{address}"))
     else {
         return Err(Mistake::new(
             "this is not the URL of an HTTP proxy",

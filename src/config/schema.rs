@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::fields::Shape;
 use super::top_level::TOP_LEVEL;
-use crate::model::limits::{Limits, Slot};
+use crate::model::limits::{LimitSlot, Limits};
 
 /// Returns what `continuum generate schema` prints.
 pub fn schema() -> Value {
@@ -49,16 +49,18 @@ fn of_shape(shape: &Shape) -> Value {
     }
 }
 
-fn of_limit(slot: Slot<'_>) -> Value {
+fn of_limit(slot: LimitSlot<'_>) -> Value {
     match slot {
-        Slot::Bytes(default, ..) => {
+        LimitSlot::Bytes(default, ..) => {
             json!({"type": ["string", "integer"], "default": default, "examples": ["64KiB"]})
         }
-        Slot::Count(default, least, most) => {
+        LimitSlot::Count(default, least, most) => {
             json!({"type": "integer", "default": default, "minimum": least, "maximum": most})
         }
-        Slot::Time(default) => json!({"type": ["string", "number"], "default": default.as_secs()}),
-        Slot::Rate(_) => json!({"type": "string", "examples": ["10/s"]}),
+        LimitSlot::Time(default) => {
+            json!({"type": ["string", "number"], "default": default.as_secs()})
+        }
+        LimitSlot::Rate(_) => json!({"type": "string", "examples": ["10/s"]}),
     }
 }
 

@@ -14,7 +14,7 @@ use super::rules::{self, DENY};
 use super::tree::Node;
 use super::{LineIndex, Problem, checks, python};
 use crate::model::ids::Tenant;
-use crate::model::limits::{Limits, Slot};
+use crate::model::limits::{LimitSlot, Limits};
 use crate::model::mistake::Mistake;
 use crate::model::rate::Rate;
 use crate::policy::Policy;
@@ -110,10 +110,10 @@ fn limits(node: &Node) -> Result<Limits, Problem> {
     for (name, slot) in limits.slots() {
         let Some(node) = fields.get(name) else { continue };
         match slot {
-            Slot::Bytes(limit, least, most) => *limit = node.bytes(least, most)?,
-            Slot::Count(limit, least, most) => *limit = node.count(least, most)?,
-            Slot::Time(limit) => *limit = node.positive_duration()?,
-            Slot::Rate(limit) => *limit = Some(node.parse_with(Rate::parse)?),
+            LimitSlot::Bytes(limit, least, most) => *limit = node.bytes(least, most)?,
+            LimitSlot::Count(limit, least, most) => *limit = node.count(least, most)?,
+            LimitSlot::Time(limit) => *limit = node.positive_duration()?,
+            LimitSlot::Rate(limit) => *limit = Some(node.parse_with(Rate::parse)?),
         }
     }
     Ok(limits)

@@ -19,7 +19,7 @@ pub type ApiReply<'a> = Pin<Box<dyn Future<Output = Result<Response<Bytes>, Refu
 
 /// The agent and the run that an API call is attributed to.
 #[derive(Default)]
-pub struct Sender {
+pub struct ApiAttribution {
     /// The authenticated agent. `None` if the config names no agents, or the path is public.
     pub caller: Option<Caller>,
     /// `None` if the call names no run and the gateway has not chosen its fallback run yet.
@@ -40,7 +40,7 @@ pub trait Api: Send + Sync {
     fn call<'a>(
         &'a self,
         request: Request<Bytes>,
-        attribution: Sender,
+        attribution: ApiAttribution,
         setup: &'a Setup,
     ) -> ApiReply<'a>;
 }

@@ -16,8 +16,8 @@ use super::listen::listener::{self, Listeners};
 use super::setup::Setup;
 use super::state::Gateway;
 use super::telemetry::metrics::Metrics;
-use super::telemetry::tally::Tally;
-use crate::ops::agent::runs::Runs;
+use super::telemetry::tally::RequestTally;
+use crate::ops::agent::runs::RunResolver;
 use crate::store::{Lease, Store};
 use crate::upstream::gauge::Gauge;
 
@@ -34,12 +34,12 @@ pub struct Wiring {
     /// The config in force. The application sends a new value at each reload.
     pub setups: watch::Receiver<Arc<Setup>>,
     pub store: Arc<Store>,
-    pub runs: Arc<Runs>,
+    pub runs: Arc<RunResolver>,
     pub api: Box<dyn Api>,
     pub admin: Option<Box<dyn AdminServer>>,
     pub lease: Arc<Lease>,
     pub metrics: Arc<Metrics>,
-    pub tally: Option<Arc<Tally>>,
+    pub tally: Option<Arc<RequestTally>>,
     /// Whether the gateway, when told to stop, first serves the requests that clients have already
     /// written. `exec` needs this, because its command has exited and cannot try again.
     pub lingers: bool,

@@ -50,6 +50,6 @@ pub mod listen;
 mod lifecycle;
 
 pub use admin::{AdminServer, Monitor};
-pub use api::{API_HOST, Api, ApiReply, Sender};
+pub use api::{API_HOST, Api, ApiAttribution, ApiReply};
 pub use lifecycle::{Wiring, run};
 pub use setup::Setup;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::model::action::Action;
-use crate::model::event::{Fact, Origin, Step};
+use crate::model::event::{ActionStep, Fact, Origin};
 use crate::model::ids::{ActionId, ApprovalId, RunId};
 use crate::model::response::StoredResponse;
 
@@ -53,8 +53,8 @@ impl Steps {
     }
 
     /// Wraps `change` as the action's next step.
-    pub(super) fn next<T>(&mut self, change: T) -> Step<T> {
+    pub(super) fn next<T>(&mut self, change: T) -> ActionStep<T> {
         self.version += 1;
-        Step { action_id: self.action_id, version: self.version, change }
+        ActionStep { action_id: self.action_id, version: self.version, change }
     }
 }

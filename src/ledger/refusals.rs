@@ -1,12 +1,12 @@
 //! The wording of the ledger's refusals. Each has a reason, and advice that a model can follow.
 
 use crate::model::action::{Action, Cause, Grant, Keying, Status};
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key};
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::run::Run;
 use crate::model::text::{counted, shell_word};
-use crate::policy::keys::template::Source;
+use crate::policy::keys::template::ValueSource;
 use crate::policy::rules::rule::OnDuplicate;
 
 /// Returns what a refusal says it is about: a key in a run, with its action's receipt if any.
@@ -88,7 +88,7 @@ pub(super) fn claim_required(subject: Subject, status: Option<Status>) -> Refusa
         None => "has no ledger claim".into(),
     };
     let advice = format!("Nothing was sent. Claim it, then send the request again: {command}");
-    refusal(Code::ClaimRequired, subject, &predicate, advice).then_run(command)
+    refusal(Code::ClaimRequired, subject, &predicate, advice).with_next_command(command)
 }
 
 /// A model follows advice to the letter, so none of it may suggest a way to get the request sent.
@@ -100,7 +100,7 @@ fn with_receipt(subject: &Subject) -> String {
 
 /// Refuses a duplicate of a completed action. `unused_name` is an optional part of the key that the
 /// request left out, such as `metadata[capture_id]`, and that would tell two equal effects apart.
-pub(super) fn completed(subject: Subject, unused_name: Option<&Source>) -> Refusal {
+pub(super) fn completed(subject: Subject, unused_name: Option<&ValueSource>) -> Refusal {
     let receipt = with_receipt(&subject);
     let advice = match unused_name {
         None => format!("It was not sent again. Treat it as done{receipt}."),
@@ -184,7 +184,7 @@ pub(super) fn outcome_unknown(
         no_resend.map(|why| format!(": {why}")).unwrap_or_default()
     );
     refusal(Code::OutcomeUnknown, Subject { action_id: holder.id, ..subject }, &predicate, advice)
-        .then_run(format!("continuum actions --status {}", holder.status))
+        .with_next_command(format!("continuum actions --status {}", holder.status))
 }
 
 /// Refuses a duplicate that cannot wait any longer for the request that is in flight.
@@ -277,12 +277,12 @@ pub(super) fn budget_exhausted(action: &Action) -> Refusal {
         reason,
         format!("Nothing was sent. An operator can allow another: {command}"),
     )
-    .then_run(command)
+    .with_next_command(command)
 }
 
-pub(super) fn authority_consumed(identity: &Identity, spent: &Consumed) -> Refusal {
+pub(super) fn authority_consumed(identity: &Identity, spent: &ConsumedAuthority) -> Refusal {
     // The refusal does not name the run that consumed the authority, which may be another agent's.
-    let Consumed { authority_id, sequence, .. } = spent;
+    let ConsumedAuthority { authority_id, sequence, .. } = spent;
     let reason =
         format!("{identity} carries the authority '{authority_id}', consumed at seq {sequence}");
     Refusal::new(Code::AuthorityConsumed, reason, "Nothing was sent. Get a new authority.")

@@ -5,7 +5,7 @@ use super::rows::erased::{RowFormat, RowValue, group_name, row_name};
 use super::rows::{ActionTypeRow, ApprovalRow, AuthorityRow, GrantRow, KeyPart, Row};
 use crate::model::action::{Action, TypeRecord};
 use crate::model::approval::Approval;
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::chain::Head;
 use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, ActionType, ApprovalId, AuthorityId, GatewayId, Label, RunId};
@@ -68,7 +68,7 @@ pub trait View {
     }
 
     /// Returns the record of an authority's use, if it is consumed.
-    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<Consumed>> {
+    fn authority(&self, id: &AuthorityId) -> StoreResult<Option<ConsumedAuthority>> {
         get::<AuthorityRow>(self, id)
     }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::approval::Sanction;
+use super::approval::UsedApproval;
 use super::digest::Digest;
 use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
 use super::text::schema_of_names;
@@ -56,7 +56,7 @@ impl Status {
     }
 
     /// Returns the status's place in the one ranking of statuses.
-    pub fn weight(self) -> Rank {
+    pub fn rank(self) -> Rank {
         match self {
             Self::Failed => Rank::Failed,
             Self::Compensated => Rank::Compensated,
@@ -166,7 +166,7 @@ pub enum Verdict {
 }
 
 /// Salted digests of the values that a claim pins, by body field.
-pub type Expected = BTreeMap<String, Digest>;
+pub type ExpectedValues = BTreeMap<String, Digest>;
 
 /// What a dispatch sent, and how it was measured. A later request is measured the same way,
 /// whatever the config says by then.
@@ -187,12 +187,12 @@ pub struct Signature {
     pub headers: Vec<String>,
     /// Signatures that were recorded in format 1 have no details.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub details: Option<Details>,
+    pub details: Option<SignatureDetails>,
 }
 
 /// What a signature keeps of a request beside its fingerprint.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Details {
+pub struct SignatureDetails {
     /// A digest of the headers that choose the operation, such as `X-Amz-Target`, if there were any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<Digest>,
@@ -237,7 +237,7 @@ pub type Pinning = BTreeMap<Pin, Label>;
 
 /// Names a response that is stored beside the chain, and says since when it has been kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kept {
+pub struct ResponseRef {
     pub digest: Digest,
     pub since: Timestamp,
 }
@@ -312,13 +312,13 @@ pub struct Action {
     pub pinning: Pinning,
     /// How many duplicates were answered with the stored response.
     pub replays: u64,
-    #[serde(default, skip_serializing_if = "Expected::is_empty")]
-    pub expect: Expected,
+    #[serde(default, skip_serializing_if = "ExpectedValues::is_empty")]
+    pub expect: ExpectedValues,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flight: Option<Flight>,
     /// The approval of the latest dispatch, which holds for as long as nothing is performed under it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub approval: Option<Sanction>,
+    pub approval: Option<UsedApproval>,
     /// The positions in the log of the action's first events and of its newest ones.
     pub trail: Vec<u64>,
     /// The call that the gate let through on the current claim.
@@ -340,7 +340,7 @@ pub struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_by: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub response: Option<Kept>,
+    pub response: Option<ResponseRef>,
     /// The receipt: the upstream's own id for the effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,

@@ -35,7 +35,7 @@ pub enum ApprovalStatus {
 
 /// A request for approval: the payload of `REQUEST_HELD`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Asking {
+pub struct ApprovalRequest {
     /// The id by which operators approve or reject the request.
     pub approval_id: ApprovalId,
     /// The action that the request would perform.
@@ -86,7 +86,7 @@ pub struct Rejection {
 /// The row for a held request. The row exists until the request is sent or its approval expires.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
-    pub asked: Asking,
+    pub asked: ApprovalRequest,
     pub run_id: RunId,
     pub agent: Option<AgentName>,
     pub requested_at: Timestamp,
@@ -98,9 +98,9 @@ pub struct Approval {
 
 impl Approval {
     /// Returns each required role, with the vote that fills it if there is one.
-    pub fn seats(&self) -> Vec<(&Role, Option<&Vote>)> {
+    pub fn role_assignments(&self) -> Vec<(&Role, Option<&Vote>)> {
         let voters: Vec<_> = self.votes.iter().map(|vote| vote.roles.as_slice()).collect();
-        let assigned = seat(&self.asked.roles, &voters);
+        let assigned = assign_roles(&self.asked.roles, &voters);
         let votes = assigned.into_iter().map(|voter| self.votes.get(voter?));
         self.asked.roles.iter().zip(votes).collect()
     }
@@ -108,7 +108,7 @@ impl Approval {
     pub fn status(&self) -> ApprovalStatus {
         if self.rejection.is_some() {
             ApprovalStatus::Rejected
-        } else if self.seats().iter().all(|(_, vote)| vote.is_some()) {
+        } else if self.role_assignments().iter().all(|(_, vote)| vote.is_some()) {
             ApprovalStatus::Approved
         } else {
             ApprovalStatus::Pending
@@ -121,7 +121,7 @@ impl Approval {
 ///
 /// For example, `lead` and `finance` are needed, and Ada, who has both, approves first as `lead`.
 /// When Bob, who is only a `lead`, approves too, Ada moves to `finance`.
-pub fn seat(roles: &[Role], people: &[&[Role]]) -> Vec<Option<usize>> {
+pub fn assign_roles(roles: &[Role], people: &[&[Role]]) -> Vec<Option<usize>> {
     let mut matching = RoleMatching { roles, people, filled_by: vec![None; roles.len()] };
     for person in 0..people.len() {
         matching.assign(person, &mut vec![false; roles.len()]);
@@ -157,7 +157,7 @@ impl RoleMatching<'_> {
 
 /// What a dispatch records of the approval that it used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sanction {
+pub struct UsedApproval {
     /// The approval that was used.
     pub approval_id: ApprovalId,
     /// The digest of the request that was approved.
@@ -176,14 +176,14 @@ pub struct Preview {
     pub url: String,
     /// The fields of the body, and those of the query with a `?` before their names. The fields
     /// that set the risk come first.
-    pub fields: Vec<Field>,
+    pub fields: Vec<PreviewField>,
     /// Notes that tell the approver what is not shown, such as how many values were masked.
     pub omissions: Vec<String>,
 }
 
 /// One field of a request, as an approver sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Field {
+pub struct PreviewField {
     pub name: String,
     pub value: String,
 }

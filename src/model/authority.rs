@@ -7,7 +7,7 @@ use super::time::Timestamp;
 
 /// The row for an authority that has been used. A request or a claim that carries it is refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Consumed {
+pub struct ConsumedAuthority {
     pub authority_id: AuthorityId,
     pub consumer_run_id: RunId,
     /// The action that used the authority, if one was named.

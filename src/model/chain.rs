@@ -30,12 +30,12 @@ pub fn next_link(head: Option<Head>) -> (u64, Option<Digest>) {
 /// An event's stored bytes and their hash. The hash is of these exact bytes, so JSON needs no
 /// canonical form, and an event must never be serialised again to check it.
 #[derive(Clone, Debug)]
-pub struct Sealed {
+pub struct SealedEvent {
     pub hash: Digest,
     pub bytes: Vec<u8>,
 }
 
-impl Sealed {
+impl SealedEvent {
     /// Serialises and hashes an event.
     pub fn new(event: &Event) -> serde_json::Result<Self> {
         let mut bytes = Vec::with_capacity(1024);
@@ -74,14 +74,15 @@ impl Sealed {
     pub fn open(&self) -> Result<Event, Violation> {
         let event = serde_json::from_slice::<Event>(&self.bytes);
         if Digest::of(&self.bytes) != self.hash {
-            let violation = Violation::new(Flaw::TamperedContent, "it does not match its hash");
+            let violation =
+                Violation::new(ViolationKind::TamperedContent, "it does not match its hash");
             return Err(match event {
                 Ok(event) => violation.at(&event.run_id, event.sequence),
                 Err(_) => violation,
             });
         }
         event.map_err(|error| {
-            Violation::new(Flaw::UnreadableRecord, format!("it is not an event: {error}"))
+            Violation::new(ViolationKind::UnreadableRecord, format!("it is not an event: {error}"))
         })
     }
 }
@@ -91,18 +92,22 @@ pub fn check_link(head: Option<Head>, event: &Event) -> Result<(), Violation> {
     let (sequence, prev_hash) = next_link(head);
     if event.sequence != sequence {
         let detail = format!("event {} stands in its place", event.sequence);
-        return Err(Violation::new(Flaw::SequenceGap, detail).at(&event.run_id, sequence));
+        return Err(Violation::new(ViolationKind::SequenceGap, detail).at(&event.run_id, sequence));
     }
     if event.prev_hash != prev_hash {
         let detail = "it does not follow from the event before it; one of the two was replaced";
-        return Err(Violation::new(Flaw::BrokenChain, detail).at(&event.run_id, sequence));
+        return Err(Violation::new(ViolationKind::BrokenChain, detail).at(&event.run_id, sequence));
     }
     Ok(())
 }
 
 /// Checks and parses the event that must come after `head` in `run`'s chain, and advances `head` to
 /// that event.
-pub fn follow(run: &RunId, head: &mut Option<Head>, sealed: &Sealed) -> Result<Event, Violation> {
+pub fn follow(
+    run: &RunId,
+    head: &mut Option<Head>,
+    sealed: &SealedEvent,
+) -> Result<Event, Violation> {
     let (sequence, _) = next_link(*head);
     let event = sealed.open().map_err(|violation| violation.at(run, sequence))?;
     check_link(*head, &event)?;
@@ -122,15 +127,15 @@ pub fn check_end(
     let expected = length(recorded);
     if found < expected {
         let detail = format!("it is missing: the chain stops at {found} of {expected} events");
-        return Err(Violation::new(Flaw::Truncated, detail).at(run, found + 1));
+        return Err(Violation::new(ViolationKind::Truncated, detail).at(run, found + 1));
     }
     if found > expected {
         let detail = format!("the chain's head says that it has only {expected} events");
-        return Err(Violation::new(Flaw::BrokenChain, detail).at(run, expected + 1));
+        return Err(Violation::new(ViolationKind::BrokenChain, detail).at(run, expected + 1));
     }
     if walked != recorded {
         let detail = "it is not the event that the chain's head names";
-        return Err(Violation::new(Flaw::BrokenChain, detail).at(run, found));
+        return Err(Violation::new(ViolationKind::BrokenChain, detail).at(run, found));
     }
     Ok(())
 }
@@ -140,7 +145,7 @@ pub fn check_end(
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-pub enum Flaw {
+pub enum ViolationKind {
     /// An event is missing or out of order.
     SequenceGap,
     /// An event does not match its hash.
@@ -159,7 +164,7 @@ pub enum Flaw {
     TamperedCheckpoint,
 }
 
-impl Flaw {
+impl ViolationKind {
     /// Whether this damage could make a performed effect look unperformed. Damage to a stored
     /// response or state cannot, since each is checked against the log whenever it is used.
     pub fn can_free_a_key(self) -> bool {
@@ -170,20 +175,20 @@ impl Flaw {
 /// One piece of damage, with the event at which it was found if that is known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Violation {
-    pub kind: Flaw,
+    pub kind: ViolationKind,
     pub run_id: Option<RunId>,
     pub sequence: Option<u64>,
     pub detail: String,
 }
 
 impl Violation {
-    pub fn new(kind: Flaw, detail: impl Into<String>) -> Self {
+    pub fn new(kind: ViolationKind, detail: impl Into<String>) -> Self {
         Self { kind, run_id: None, sequence: None, detail: detail.into() }
     }
 
     /// Returns the violation for an event that should exist and does not.
     pub fn missing(run: &RunId, sequence: u64) -> Self {
-        Self::new(Flaw::SequenceGap, "it is missing").at(run, sequence)
+        Self::new(ViolationKind::SequenceGap, "it is missing").at(run, sequence)
     }
 
     /// Sets the event at which the damage was found.

@@ -44,9 +44,9 @@ pub(super) fn encode_hex<'a>(bytes: &[u8], buffer: &'a mut [u8]) -> &'a str {
 /// Hashes a sequence of parts. Each part is prefixed with its length, so that `["ab", "c"]` and
 /// `["a", "bc"]` have different digests.
 #[derive(Clone, Debug)]
-pub struct Parts(Sha256);
+pub struct PartsHasher(Sha256);
 
-impl Parts {
+impl PartsHasher {
     /// Starts a digest. `purpose` is hashed first, so that digests made for different uses never
     /// match.
     pub fn new(purpose: &str) -> Self {
@@ -81,6 +81,6 @@ pub struct Salt(#[serde(with = "hex")] pub [u8; 32]);
 impl Salt {
     /// Returns a digest of `digest` that cannot be computed without the salt.
     pub fn conceal(&self, digest: Digest) -> Digest {
-        Parts::new("salted").add(self.0).add(digest.0).finish()
+        PartsHasher::new("salted").add(self.0).add(digest.0).finish()
     }
 }

@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::action::{
-    Cause, Expected, Flight, Grant, GrpcStatus, Keying, Pinning, Settlement, Signature, Status,
-    ToolCall, UpstreamKey, Verdict,
+    Cause, ExpectedValues, Flight, Grant, GrpcStatus, Keying, Pinning, Settlement, Signature,
+    Status, ToolCall, UpstreamKey, Verdict,
 };
-use super::approval::{Asking, Rejection, Sanction, Vote};
+use super::approval::{ApprovalRequest, Rejection, UsedApproval, Vote};
 use super::digest::Digest;
-use super::halt::Order;
+use super::halt::HaltOrder;
 use super::ids::{
     ActionId, ActionType, AgentName, ApprovalId, AuthorityId, Identity, Key, Label, Name, Nonce,
     OperatorName, RunId,
 };
 use super::refusal::Code;
 use super::report;
-use super::run::{Caller, Checkpoint, Imported, Opening};
+use super::run::{Caller, ImportMark, RunOpening, StateCheckpoint};
 use super::time::Timestamp;
 
 /// Who says that an event is true.
@@ -69,7 +69,7 @@ pub struct Event {
 #[serde(tag = "type", content = "payload", rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Fact {
     /// The first event of a run, written when the run is started, forked, imported or first needed.
-    RunStarted(Opening),
+    RunStarted(RunOpening),
     /// Written when a run gets its owner. From then on, only that agent may use the run.
     RunAssigned(Caller),
     /// Written when an action type is first seen, or when the way its keys are made changes. The
@@ -83,31 +83,31 @@ pub enum Fact {
     },
     /// Written when an agent claims a key, or when the gateway claims it for a request. The action
     /// becomes `started`.
-    ActionClaimed(Step<Claimed>),
+    ActionClaimed(ActionStep<ClaimPayload>),
     /// Written before the gateway sends a guarded request. The action becomes `in_flight`.
-    ActionDispatched(Step<Dispatched>),
+    ActionDispatched(ActionStep<DispatchPayload>),
     /// Written when the gateway's attempt ends, with a response or without one.
-    ActionSettled(Step<Settled>),
+    ActionSettled(ActionStep<SettlementPayload>),
     /// Written when nobody is left to settle an attempt, for example because its gateway died or
     /// its deadline passed. The action becomes `unknown`.
-    ActionDoubted(Step<Doubted>),
+    ActionDoubted(ActionStep<DoubtPayload>),
     /// Written when a person or a probe says whether the effect occurred, or a person says that it
     /// was undone.
-    ActionResolved(Step<Resolved>),
+    ActionResolved(ActionStep<ResolutionPayload>),
     /// Written when the gate, a hook in a coding agent, lets a tool call go ahead on a claim.
-    ActionGated(Step<Gated>),
+    ActionGated(ActionStep<GatePayload>),
     /// Written when an agent or its hook reports the outcome of an action that the agent performed
     /// itself.
-    ActionReported(Step<Reported>),
+    ActionReported(ActionStep<ReportPayload>),
     /// Written when the answer to a claim, or to the gate, never reached the agent. That claim or
     /// pass through the gate is cancelled.
-    ActionWithdrawn(Step<Withdrawn>),
+    ActionWithdrawn(ActionStep<WithdrawalPayload>),
     /// Written, in batches, when repeated requests are answered with the stored response.
-    ActionReplayed(Step<Replayed>),
+    ActionReplayed(ActionStep<ReplayPayload>),
     /// Written when an operator gives one action more attempts.
-    BudgetRaised(Step<Raised>),
+    BudgetRaised(ActionStep<BudgetPayload>),
     /// Written when a request is not sent because it needs approval first.
-    RequestHeld(Asking),
+    RequestHeld(ApprovalRequest),
     /// Written when an operator approves a held request. The request may need further approvers.
     RequestApproved {
         /// The approval that the vote is for.
@@ -131,11 +131,11 @@ pub enum Fact {
     },
     /// Written when an operator pauses a run or an agent. Nothing new is sent for it until it is
     /// thawed.
-    Frozen(Order),
+    Frozen(HaltOrder),
     /// Written when an operator lifts a freeze.
-    Thawed(Order),
+    Thawed(HaltOrder),
     /// Written when an operator stops a run or an agent for good.
-    Revoked(Order),
+    Revoked(HaltOrder),
     /// Written before a webhook is called, so that only one process sends the notice.
     NotificationStarted {
         /// The notice that is being sent.
@@ -182,7 +182,7 @@ pub enum Fact {
         valid: bool,
     },
     /// Written, in batches, when the gateway refuses requests.
-    RequestRefused(Counted<Refused>),
+    RequestRefused(Counted<RefusedRequest>),
     /// Written, in batches, when an allow rule lets a write, a tunnel or a WebSocket pass. Allowed
     /// reads are not in the log.
     WriteAllowed(Counted<Traffic>),
@@ -230,14 +230,14 @@ pub enum Fact {
     /// Written when `evidence` is recorded: something that was read from a source.
     EvidenceAdded(report::Evidence),
     /// Written when a `finding` is recorded: a conclusion that is drawn from evidence.
-    FindingAdded(report::Finding),
+    FindingAdded(report::ReportedFinding),
     /// Written when a `decision` is recorded.
     DecisionCreated(report::Decision),
     /// Written when a `dependency` is recorded: an input of the run, with its version.
     DependencyDeclared(report::Dependency),
     /// Written when an `approval` is recorded. This is a note about a sign-off given elsewhere, and
     /// has nothing to do with held requests.
-    ApprovalRecorded(report::Approval),
+    ApprovalRecorded(report::ReportedApproval),
     /// Written when the `model` that does the run's work is recorded.
     ModelChanged(report::Model),
     /// Written when an `assumption` about the current model is recorded.
@@ -249,7 +249,7 @@ pub enum Fact {
     /// Written when an earlier fact is retracted. Whatever cites that fact becomes stale.
     ReportRetracted(report::Retraction),
     /// Written when a `risk` is recorded, such as an agent that is going in a loop.
-    RiskObserved(report::Signal),
+    RiskObserved(report::RiskSignal),
     /// Written when an agent leaves notes for whoever resumes its work.
     ReasoningSummary {
         /// The notes, which replace any earlier ones.
@@ -267,7 +267,7 @@ pub enum Fact {
     /// Written when a person confirms that they have reviewed what the run's agent reported.
     ReviewConfirmed {
         /// The parts of the run's state that were reviewed.
-        scope: Vec<report::Review>,
+        scope: Vec<report::ReviewScope>,
         /// The sequence of the last event that the review covers.
         through: u64,
     },
@@ -281,7 +281,7 @@ pub enum Fact {
         contract_hash: Digest,
     },
     /// Written when a checkpoint of the run's state is taken.
-    StateCheckpointed(Checkpoint),
+    StateCheckpointed(StateCheckpoint),
     /// Written by `continuum rewind`. The run's state goes back to an earlier one, but its actions
     /// do not.
     RunRestored {
@@ -300,7 +300,7 @@ pub enum Fact {
 
     /// Written after part of a run is imported from the Python CONTINUUM, so that the next import
     /// knows where to go on.
-    RunImported(Imported),
+    RunImported(ImportMark),
     /// Written by an import. The Python CONTINUUM kept only a hash of each key and its run, so a
     /// new key must be hashed with each possible run to see whether it was performed there.
     ScopesImported {
@@ -310,7 +310,7 @@ pub enum Fact {
         scopes: Vec<String>,
     },
     /// Written for each action that is imported from the Python CONTINUUM.
-    ActionImported(Step<Carried>),
+    ActionImported(ActionStep<ImportPayload>),
 }
 
 impl Fact {
@@ -321,7 +321,7 @@ impl Fact {
 
     /// Whether a run's state, or its list of checkpoints, depends on this event. The store indexes
     /// such events, so that recovery can load a run without reading its traffic.
-    pub fn is_of_state(&self) -> bool {
+    pub fn affects_run_state(&self) -> bool {
         match self {
             Self::RunStarted(_)
             | Self::AuthorityConsumed { .. }
@@ -391,7 +391,7 @@ impl Fact {
 
 /// The payload of an event about one action.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step<T> {
+pub struct ActionStep<T> {
     /// The action that the event is about.
     pub action_id: ActionId,
     /// The event's number among the action's events, starting at 1. Several runs can touch one
@@ -404,7 +404,7 @@ pub struct Step<T> {
 
 /// The payload of [`Fact::ActionClaimed`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claimed {
+pub struct ClaimPayload {
     /// The tenant, type and key that were claimed.
     #[serde(flatten)]
     pub identity: Identity,
@@ -419,8 +419,8 @@ pub struct Claimed {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permit_id: Option<Nonce>,
     /// Salted digests of the values that the request's body must have.
-    #[serde(default, skip_serializing_if = "Expected::is_empty")]
-    pub expect: Expected,
+    #[serde(default, skip_serializing_if = "ExpectedValues::is_empty")]
+    pub expect: ExpectedValues,
     /// The single-use grant that the claim uses up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
@@ -431,7 +431,7 @@ pub struct Claimed {
 
 /// The payload of [`Fact::ActionDispatched`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dispatched {
+pub struct DispatchPayload {
     /// The number of this attempt, starting at 1.
     pub attempt: u32,
     /// A random id, by which a settlement is matched to this dispatch.
@@ -455,12 +455,12 @@ pub struct Dispatched {
     pub repeatable: bool,
     /// The approval that this dispatch used, if the request needed one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub approval: Option<Sanction>,
+    pub approval: Option<UsedApproval>,
 }
 
 /// The payload of [`Fact::ActionSettled`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settled {
+pub struct SettlementPayload {
     /// The attempt that ended.
     pub attempt: u32,
     /// Whether the effect was performed, as far as the gateway can tell.
@@ -488,7 +488,7 @@ pub struct Settled {
 
 /// The payload of [`Fact::ActionDoubted`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Doubted {
+pub struct DoubtPayload {
     /// The attempt whose outcome is unknown.
     pub attempt: u32,
     /// Why nobody will settle the attempt.
@@ -497,7 +497,7 @@ pub struct Doubted {
 
 /// The payload of [`Fact::ActionResolved`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resolved {
+pub struct ResolutionPayload {
     /// The attempt that the person or the probe looked at.
     pub attempt: u32,
     /// Whether the effect occurred, did not occur, or was undone.
@@ -517,7 +517,7 @@ pub struct Resolved {
 
 /// The payload of [`Fact::ActionGated`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gated {
+pub struct GatePayload {
     /// The attempt that the tool call belongs to.
     pub attempt: u32,
     /// The tool call that was let through.
@@ -533,14 +533,14 @@ pub struct Gated {
 
 /// The payload of [`Fact::ActionWithdrawn`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Withdrawn {
+pub struct WithdrawalPayload {
     /// The attempt that the agent never learned it could make.
     pub attempt: u32,
 }
 
 /// The payload of [`Fact::ActionReported`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reported {
+pub struct ReportPayload {
     /// The attempt that is reported on.
     pub attempt: u32,
     /// The action's status from now on.
@@ -561,7 +561,7 @@ pub struct Reported {
 
 /// The payload of [`Fact::ActionImported`]: an action as the Python CONTINUUM left it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Carried {
+pub struct ImportPayload {
     /// The action's type.
     pub action_type: ActionType,
     /// The hash of the action's key and scope. The Python CONTINUUM did not keep the key itself.
@@ -583,14 +583,14 @@ pub struct Carried {
 
 /// The payload of [`Fact::ActionReplayed`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Replayed {
+pub struct ReplayPayload {
     /// How many requests got the stored response since the last batch.
     pub count: u64,
 }
 
 /// The payload of [`Fact::BudgetRaised`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Raised {
+pub struct BudgetPayload {
     /// How many attempts the action may have in all.
     pub max_attempts: u32,
 }
@@ -685,7 +685,7 @@ pub struct Traffic {
 
 /// What the log keeps of a refused request.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Refused {
+pub struct RefusedRequest {
     /// Why the request was refused.
     pub code: Code,
     /// The request.

@@ -13,13 +13,13 @@ use super::time::Timestamp;
 /// The run or the agent that a halt applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Halted {
+pub enum HaltTarget {
     #[serde(rename = "run_id")]
     Run(RunId),
     Agent(AgentName),
 }
 
-impl Halted {
+impl HaltTarget {
     /// Returns the command-line flag that names this target, such as `--agent=billing`.
     pub fn flag(&self) -> String {
         match self {
@@ -29,7 +29,7 @@ impl Halted {
     }
 }
 
-impl fmt::Display for Halted {
+impl fmt::Display for HaltTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Run(run) => write!(f, "the run '{run}'"),
@@ -52,10 +52,10 @@ pub enum HaltKind {
 
 /// An operator's order to freeze, thaw or revoke: the payload of those three events.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
+pub struct HaltOrder {
     /// The run or the agent that the order applies to.
     #[serde(flatten)]
-    pub target: Halted,
+    pub target: HaltTarget,
     /// Halting a run also halts its descendants. For a descendant, this is the ancestor that the
     /// operator named.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +73,6 @@ pub struct Order {
 pub struct Halt {
     pub kind: HaltKind,
     #[serde(flatten)]
-    pub order: Order,
+    pub order: HaltOrder,
     pub since: Timestamp,
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::digest::{Digest, Parts, encode_hex};
+use super::digest::{Digest, PartsHasher, encode_hex};
 use super::text::normalise;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -238,7 +238,7 @@ impl Identity {
     }
 
     fn id_in(&self, tenant: &Tenant, run: Option<&RunId>) -> ActionId {
-        let digest = Parts::new("action")
+        let digest = PartsHasher::new("action")
             .add(tenant.as_str())
             .add(self.action_type.as_str())
             .add(self.key.as_str())
@@ -312,7 +312,7 @@ impl ApprovalId {
 
     /// Returns the part of the id that comes from the request, in hex. The approval's row is stored
     /// under this.
-    pub fn slot(&self) -> String {
+    pub fn request_prefix(&self) -> String {
         hex::encode(&self.0[..Self::REQUEST_BYTES])
     }
 }

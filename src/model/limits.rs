@@ -93,7 +93,7 @@ impl Default for Limits {
 }
 
 /// A reference to one field of [`Limits`], with the kind of value that it takes.
-pub enum Slot<'a> {
+pub enum LimitSlot<'a> {
     /// A size, followed by the least and the most that it may be.
     Bytes(&'a mut usize, usize, usize),
     /// A number, followed by the least and the most that it may be.
@@ -104,32 +104,35 @@ pub enum Slot<'a> {
 
 impl Limits {
     /// Returns every limit, with its name in the config.
-    pub fn slots(&mut self) -> impl Iterator<Item = (&'static str, Slot<'_>)> {
+    pub fn slots(&mut self) -> impl Iterator<Item = (&'static str, LimitSlot<'_>)> {
         [
-            ("guarded_body", Slot::Bytes(&mut self.guarded_body, 1, 1024 * MIB)),
-            ("stored_response", Slot::Bytes(&mut self.stored_response, 0, 256 * MIB)),
-            ("decompressed_body", Slot::Bytes(&mut self.decompressed_body, 1, 1024 * MIB)),
-            ("header_size", Slot::Bytes(&mut self.header_size, KIB, 256 * KIB)),
+            ("guarded_body", LimitSlot::Bytes(&mut self.guarded_body, 1, 1024 * MIB)),
+            ("stored_response", LimitSlot::Bytes(&mut self.stored_response, 0, 256 * MIB)),
+            ("decompressed_body", LimitSlot::Bytes(&mut self.decompressed_body, 1, 1024 * MIB)),
+            ("header_size", LimitSlot::Bytes(&mut self.header_size, KIB, 256 * KIB)),
             // Bodies are walked recursively; this many levels fit any thread's stack.
-            ("body_depth", Slot::Count(&mut self.body_depth, 1, 256)),
-            ("body_values", Slot::Count(&mut self.body_values, 1, 100_000_000)),
-            ("buffered_bytes", Slot::Bytes(&mut self.buffered_bytes, KIB, usize::MAX / 2)),
-            ("connections", Slot::Count(&mut self.connections, 1, 1_000_000)),
-            ("upstream_connections", Slot::Count(&mut self.upstream_connections, 1, 1_000_000)),
-            ("streams", Slot::Count(&mut self.streams, 1, 10_000)),
-            ("rate", Slot::Rate(&mut self.rate)),
-            ("waiting_duplicates", Slot::Count(&mut self.waiting_duplicates, 0, 1_000_000)),
-            ("held_requests", Slot::Count(&mut self.held_requests, 0, 100_000)),
-            ("approvals", Slot::Count(&mut self.approvals, 1, 100_000)),
-            ("store_queue", Slot::Count(&mut self.store_queue, 1, 1_000_000)),
-            ("header_time", Slot::Time(&mut self.header_time)),
-            ("body_time", Slot::Time(&mut self.body_time)),
-            ("connect_time", Slot::Time(&mut self.connect_time)),
-            ("idle_time", Slot::Time(&mut self.idle_time)),
-            ("duplicate_wait", Slot::Time(&mut self.duplicate_wait)),
-            ("store_wait", Slot::Time(&mut self.store_wait)),
-            ("drain_time", Slot::Time(&mut self.drain_time)),
-            ("response_retention", Slot::Time(&mut self.response_retention)),
+            ("body_depth", LimitSlot::Count(&mut self.body_depth, 1, 256)),
+            ("body_values", LimitSlot::Count(&mut self.body_values, 1, 100_000_000)),
+            ("buffered_bytes", LimitSlot::Bytes(&mut self.buffered_bytes, KIB, usize::MAX / 2)),
+            ("connections", LimitSlot::Count(&mut self.connections, 1, 1_000_000)),
+            (
+                "upstream_connections",
+                LimitSlot::Count(&mut self.upstream_connections, 1, 1_000_000),
+            ),
+            ("streams", LimitSlot::Count(&mut self.streams, 1, 10_000)),
+            ("rate", LimitSlot::Rate(&mut self.rate)),
+            ("waiting_duplicates", LimitSlot::Count(&mut self.waiting_duplicates, 0, 1_000_000)),
+            ("held_requests", LimitSlot::Count(&mut self.held_requests, 0, 100_000)),
+            ("approvals", LimitSlot::Count(&mut self.approvals, 1, 100_000)),
+            ("store_queue", LimitSlot::Count(&mut self.store_queue, 1, 1_000_000)),
+            ("header_time", LimitSlot::Time(&mut self.header_time)),
+            ("body_time", LimitSlot::Time(&mut self.body_time)),
+            ("connect_time", LimitSlot::Time(&mut self.connect_time)),
+            ("idle_time", LimitSlot::Time(&mut self.idle_time)),
+            ("duplicate_wait", LimitSlot::Time(&mut self.duplicate_wait)),
+            ("store_wait", LimitSlot::Time(&mut self.store_wait)),
+            ("drain_time", LimitSlot::Time(&mut self.drain_time)),
+            ("response_retention", LimitSlot::Time(&mut self.response_retention)),
         ]
         .into_iter()
     }

@@ -173,7 +173,7 @@ impl Refusal {
     }
 
     /// Adds a shell command that a person can run to unblock the request.
-    pub fn then_run(mut self, command: String) -> Self {
+    pub fn with_next_command(mut self, command: String) -> Self {
         self.0.next = Some(command);
         self
     }

@@ -132,7 +132,7 @@ pub struct Evidence {
 
 /// A conclusion that is drawn from evidence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct ReportedFinding {
     /// The id by which other facts cite the finding.
     pub finding_id: Name,
     /// What was concluded.
@@ -178,7 +178,7 @@ pub struct Dependency {
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum ApprovalStatus {
+pub enum ReportedApprovalStatus {
     Pending,
     Granted,
     Revoked,
@@ -187,11 +187,11 @@ pub enum ApprovalStatus {
 /// A sign-off that was given outside the gateway and is reported as a fact. `resume` checks that it
 /// still holds. Held requests use [`super::approval`] instead.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Approval {
+pub struct ReportedApproval {
     /// The sign-off's id. Recording the same id again updates it.
     pub approval_id: Name,
     /// Whether the sign-off has been given.
-    pub status: ApprovalStatus,
+    pub status: ReportedApprovalStatus,
     /// What is signed off. If `None`, the earlier subject is kept.
     pub subject: Option<String>,
     /// Who gave the sign-off. This is not verified.
@@ -256,7 +256,7 @@ pub struct Retraction {
 
 /// A sign that a run is going wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signal {
+pub struct RiskSignal {
     /// The kind of risk, such as `loop`. `risk-policy.json` maps each trigger to a recovery mode.
     pub trigger: Name,
     /// What was seen.
@@ -292,7 +292,7 @@ pub struct Choice {
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Via {
+pub enum ToolUseSource {
     /// A hook in a coding agent reported the call.
     Hook,
     /// An OpenTelemetry span reported the call.
@@ -305,7 +305,7 @@ pub struct ToolUse {
     /// The tool's name.
     pub tool: Name,
     /// How the call was reported.
-    pub via: Via,
+    pub via: ToolUseSource,
     /// Whether the call succeeded.
     pub ok: bool,
     /// The file that the call worked on, if any.
@@ -336,7 +336,7 @@ pub struct SpanId {
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Review {
+pub enum ReviewScope {
     Goal,
     Progress,
     /// Every component other than the goal and the progress.

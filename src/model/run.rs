@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::action::Pinning;
-use super::chain::{Flaw, Head, Violation};
+use super::chain::{Head, Violation, ViolationKind};
 use super::digest::Digest;
 use super::ids::{ActionId, AgentName, Capability, RunId, Tenant};
 use super::text::schema_of_names;
@@ -52,7 +52,7 @@ pub struct Run {
     /// The run's events up to this sequence are in the archive.
     pub archived_through: u64,
     /// Set if the run came from the Python CONTINUUM.
-    pub imported: Option<Imported>,
+    pub imported: Option<ImportMark>,
 }
 
 impl Run {
@@ -72,14 +72,14 @@ impl Run {
             return Ok(());
         }
         let detail = "the stored state is not the one that it seals; `continuum checkpoint` rebuilds it from the log";
-        Err(Violation::new(Flaw::TamperedCheckpoint, detail)
+        Err(Violation::new(ViolationKind::TamperedCheckpoint, detail)
             .at(&self.run_id, self.checkpoint.unwrap_or(1)))
     }
 }
 
 /// What a run starts with: the payload of `RUN_STARTED`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Opening {
+pub struct RunOpening {
     /// What the run is to achieve.
     pub goal: String,
     /// The tenant that the run belongs to.
@@ -99,7 +99,7 @@ pub struct Opening {
     pub capabilities: BTreeSet<Capability>,
 }
 
-impl Opening {
+impl RunOpening {
     /// Returns an opening that has only a goal.
     pub fn of(goal: impl Into<String>) -> Self {
         Self { goal: goal.into(), ..Self::default() }
@@ -108,7 +108,7 @@ impl Opening {
 
 /// How much of a run has been imported from the Python CONTINUUM: the payload of `RUN_IMPORTED`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Imported {
+pub struct ImportMark {
     /// The run's id in the old ledger.
     pub source_run_id: String,
     /// The last event of the old chain that has been read.
@@ -143,7 +143,7 @@ pub enum Trigger {
 
 /// A record of a run's state at one point, by its digest: the payload of `STATE_CHECKPOINTED`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoint {
+pub struct StateCheckpoint {
     /// The checkpoint's number, which rises only if the state has changed.
     pub version: u64,
     /// Why the checkpoint was taken.

@@ -15,7 +15,7 @@ pub const MAX_PAGE: usize = 1000;
 
 /// An action as JSON shows it. `docs/reference/actions.md` describes each field.
 #[derive(Serialize)]
-pub struct Listed {
+pub struct ActionJson {
     action_id: ActionId,
     action_type: ActionType,
     key: Key,
@@ -40,7 +40,7 @@ pub struct Listed {
     pub position: u64,
 }
 
-impl From<Action> for Listed {
+impl From<Action> for ActionJson {
     fn from(action: Action) -> Self {
         Self {
             imported: action.identity.is_imported(),
@@ -71,7 +71,7 @@ impl From<Action> for Listed {
 
 /// Which actions to list. An action must meet every condition that is set.
 #[derive(Clone, Default)]
-pub struct Filter {
+pub struct ActionFilter {
     /// Keeps the actions that this run has touched.
     pub run: Option<RunId>,
     pub tenant: Option<Tenant>,
@@ -88,7 +88,7 @@ pub struct Filter {
 /// example, an action whose attempt is past its deadline is listed as unknown.
 pub fn list<'a>(
     snapshot: &'a Snapshot,
-    filter: &'a Filter,
+    filter: &'a ActionFilter,
 ) -> StoreResult<impl Iterator<Item = StoreResult<Action>> + 'a> {
     // The candidates come from the narrowest index. Only the last index applies the filter's run,
     // so with the others the run is still to be checked.
@@ -98,7 +98,7 @@ pub fn list<'a>(
         }
         (_, Some(status), run) if status.holds_key() => (oldest_first(snapshot.unsettled()?), run),
         (_, Some(status), run) if status.is_dormant() => {
-            (snapshot.dormant(status, filter.after), run)
+            (snapshot.dormant_actions(status, filter.after), run)
         }
         (.., run) => (snapshot.actions(run, filter.after), None),
     };
@@ -107,7 +107,7 @@ pub fn list<'a>(
         let is_wanted = action.position > filter.after
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
             && filter.status.is_none_or(|status| status == action.status)
-            && unchecked_run.map_or(Ok(true), |run| snapshot.has_touched(run, &action))?
+            && unchecked_run.map_or(Ok(true), |run| snapshot.has_claimed_or_sent(run, &action))?
             && (filter.agent.is_none()
                 || snapshot.run(&action.run_id)?.is_some_and(|run| run.agent == filter.agent));
         Ok(is_wanted.then_some(action))
@@ -136,14 +136,14 @@ fn with_key(snapshot: &Snapshot, action_type: &ActionType, key: &Key) -> StoreRe
 }
 
 /// Returns the oldest `limit` actions that meet the filter.
-pub fn page(snapshot: &Snapshot, filter: &Filter, limit: usize) -> StoreResult<Vec<Action>> {
+pub fn page(snapshot: &Snapshot, filter: &ActionFilter, limit: usize) -> StoreResult<Vec<Action>> {
     list(snapshot, filter)?.take(limit).collect()
 }
 
 /// Returns a [`page`] and, if more actions follow, the filter's `after` for the next page.
 pub fn page_and_next(
     snapshot: &Snapshot,
-    filter: &Filter,
+    filter: &ActionFilter,
     limit: usize,
 ) -> StoreResult<(Vec<Action>, Option<u64>)> {
     let mut page = page(snapshot, filter, limit + 1)?;
@@ -155,6 +155,6 @@ pub fn page_and_next(
 
 /// Counts the actions whose outcome is unknown, in one run or in the whole ledger.
 pub fn count_unknown(snapshot: &Snapshot, run: Option<RunId>) -> StoreResult<u64> {
-    let filter = Filter { run, status: Some(Status::Unknown), ..Filter::default() };
+    let filter = ActionFilter { run, status: Some(Status::Unknown), ..ActionFilter::default() };
     Ok(page(snapshot, &filter, usize::MAX)?.len() as u64)
 }

@@ -17,7 +17,7 @@ const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024 * 1024;
 
 /// Returns a file's SHA-256 digest, with its content if that is at most [`MAX_COPY_BYTES`]. Returns
 /// `None` if there is no such file.
-pub fn measure(path: &Path) -> io::Result<Option<(Digest, Option<Vec<u8>>)>> {
+pub fn hash_file(path: &Path) -> io::Result<Option<(Digest, Option<Vec<u8>>)>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     // The file's type is checked before it is opened, because opening a pipe would wait for ever.
     let metadata = match path.metadata() {

@@ -5,7 +5,7 @@ use crate::ledger::{StoreResult, View};
 use crate::model::event::{Fact, Notice, Traffic};
 use crate::model::ids::{ActionId, OperatorName};
 use crate::model::text::counted;
-use crate::recovery::item::Part;
+use crate::recovery::item::ItemContent;
 
 /// Summarizes an event in one line. The line leaves out the event's type, which is shown beside it.
 /// An event about an action starts with the action's type and key, which are looked up in `view`.
@@ -174,7 +174,7 @@ fn action_name(id: ActionId, view: &dyn View) -> StoreResult<String> {
 }
 
 /// Describes an item of a run's state, such as a task or a finding, as `id: text`.
-fn item(item: &impl Part) -> String {
+fn item(item: &impl ItemContent) -> String {
     format!("{}: {}", item.id(), item.words())
 }
 

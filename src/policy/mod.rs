@@ -26,12 +26,12 @@ use crate::model::limits::Limits;
 use crate::protocol::host::Endpoint;
 use access::agents::{Agent, Guest};
 use access::approvals::{Approvals, Operator};
-use access::webhooks::Webhooks;
+use access::webhooks::WebhookSettings;
 use outcomes::budget::Budgets;
 use outcomes::probe::CommandProbe;
-use recovery::{Liveness, Risks};
+use recovery::{SilenceLimits, TriggerModes};
 use rules::by_host::ByHost;
-use rules::gates::Gates;
+use rules::gates::GatedTools;
 use rules::parent_proxy::ParentProxy;
 use rules::rule::{Allow, Route, Rule};
 
@@ -64,12 +64,12 @@ pub struct Policy {
     pub budgets: Budgets,
     /// The commands from `reconcilers.json`, by the name of what each one checks.
     pub reconcilers: BTreeMap<String, CommandProbe>,
-    pub liveness: Liveness,
-    pub risks: Risks,
-    pub gates: Gates,
+    pub liveness: SilenceLimits,
+    pub risks: TriggerModes,
+    pub gates: GatedTools,
     pub operators: Vec<Operator>,
     pub approvals: Approvals,
-    pub webhooks: Webhooks,
+    pub webhooks: WebhookSettings,
     /// The URL at which people reach the dashboard, if that is not the address it listens on.
     pub dashboard_url: Option<url::Url>,
 }

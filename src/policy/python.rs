@@ -4,7 +4,7 @@
 //! recognise a repeat of one, a new call's arguments must be written out exactly as Python wrote
 //! them. The text formats themselves are in [`crate::python`].
 
-use super::keys::arguments::{Arguments, Places, for_each_text};
+use super::keys::arguments::{Arguments, BaseDirectories, for_each_text};
 use super::keys::path_spellings::tidy;
 use crate::python::canonical_json;
 
@@ -13,7 +13,7 @@ impl Arguments {
     ///
     /// Python took every string that has a slash or a backslash, and is not a URL, for a path. It
     /// expanded `~`, normalised the path, and wrote the result as canonical JSON.
-    pub fn as_python(&self, directories: &Places) -> String {
+    pub fn as_python(&self, directories: &BaseDirectories) -> String {
         let mut json = self.to_json();
         for_each_text(&mut json, "", &mut |_, text| {
             if text.contains(['/', '\\']) && !text.contains("://") {

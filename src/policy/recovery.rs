@@ -9,14 +9,14 @@ use crate::model::report::Mode;
 
 /// How long a run may go without a new event before it counts as silent.
 #[derive(Debug)]
-pub struct Liveness {
+pub struct SilenceLimits {
     /// The limit while one of the run's actions is started or in flight.
     pub open_claim: Duration,
     /// The limit at all other times.
     pub otherwise: Duration,
 }
 
-impl Default for Liveness {
+impl Default for SilenceLimits {
     fn default() -> Self {
         Self { open_claim: Duration::from_secs(600), otherwise: Duration::from_secs(3600) }
     }
@@ -36,9 +36,9 @@ const BUILT_IN: [(&str, Option<Mode>); 8] = [
 
 /// The recovery mode that the config gives to each risk trigger. These override the built-in ones.
 #[derive(Debug, Default)]
-pub struct Risks(pub BTreeMap<Name, Option<Mode>>);
+pub struct TriggerModes(pub BTreeMap<Name, Option<Mode>>);
 
-impl Risks {
+impl TriggerModes {
     /// Returns `None` for an unknown trigger, and `Some(None)` for a known one that calls for no
     /// mode.
     fn find(&self, trigger: &Name) -> Option<Option<Mode>> {

@@ -2,7 +2,7 @@
 
 /// Whether the gateway must drop a header before it forwards a message. Those are the hop-by-hop
 /// headers, and the gateway's own such as `X-Continuum-Tenant`. `name` must be in lower case.
-pub fn stops_here(name: &str) -> bool {
+pub fn is_never_forwarded(name: &str) -> bool {
     const HOP_BY_HOP: [&str; 8] = [
         "connection",
         "keep-alive",

@@ -17,7 +17,7 @@ const ADDRESS_IPV6: u8 = 4;
 
 /// How a client authenticates, with the number that the protocol gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
+pub enum AuthMethod {
     Anonymous = 0,
     Password = 2,
     NoneAcceptable = 0xff,
@@ -25,7 +25,7 @@ pub enum Method {
 
 /// The server's answer to a request, with the number that the protocol gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reply {
+pub enum SocksReply {
     Succeeded = 0,
     Failed = 1,
     NotAllowed = 2,
@@ -34,7 +34,7 @@ pub enum Reply {
     UnsupportedAddress = 8,
 }
 
-impl Reply {
+impl SocksReply {
     /// Encodes the reply. Its bound address is left as zeros, so as not to reveal the gateway's
     /// network.
     pub fn bytes(self) -> [u8; 10] {
@@ -44,7 +44,7 @@ impl Reply {
 
 /// Why bytes could not be parsed as a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unread {
+pub enum SocksError {
     /// The message is not complete yet. The caller should read more bytes and parse again.
     #[error("it is cut short")]
     Partial,
@@ -56,37 +56,39 @@ pub enum Unread {
     Address,
 }
 
-impl Unread {
+impl SocksError {
     /// Returns the reply that tells the client of this error.
-    pub fn reply(self) -> Reply {
+    pub fn reply(self) -> SocksReply {
         match self {
-            Self::Partial | Self::Version => Reply::Failed,
-            Self::Command => Reply::UnsupportedCommand,
-            Self::Address => Reply::UnsupportedAddress,
+            Self::Partial | Self::Version => SocksReply::Failed,
+            Self::Command => SocksReply::UnsupportedCommand,
+            Self::Address => SocksReply::UnsupportedAddress,
         }
     }
 }
 
 /// A function that parses one message from the front of a slice, and advances the slice past it.
-pub type Parser<T> = fn(&mut &[u8]) -> Result<T, Unread>;
+pub type Parser<T> = fn(&mut &[u8]) -> Result<T, SocksError>;
 
 /// Parses the client's list of methods, and chooses one. A password is preferred, because the user
 /// name that comes with it may name a run.
-pub fn greeting(rest: &mut &[u8]) -> Result<Method, Unread> {
+pub fn greeting(rest: &mut &[u8]) -> Result<AuthMethod, SocksError> {
     expect_version(rest, VERSION)?;
     let offered = take_with_length(rest)?;
-    let mut known = [Method::Password, Method::Anonymous].into_iter();
-    Ok(known.find(|method| offered.contains(&(*method as u8))).unwrap_or(Method::NoneAcceptable))
+    let mut known = [AuthMethod::Password, AuthMethod::Anonymous].into_iter();
+    Ok(known
+        .find(|method| offered.contains(&(*method as u8)))
+        .unwrap_or(AuthMethod::NoneAcceptable))
 }
 
 /// Parses the user name and the password.
-pub fn login(rest: &mut &[u8]) -> Result<[Vec<u8>; 2], Unread> {
+pub fn login(rest: &mut &[u8]) -> Result<[Vec<u8>; 2], SocksError> {
     expect_version(rest, LOGIN_VERSION)?;
     Ok([take_with_length(rest)?.into(), take_with_length(rest)?.into()])
 }
 
 /// Parses a CONNECT request, and returns where the client wants to connect.
-pub fn request(rest: &mut &[u8]) -> Result<Endpoint, Unread> {
+pub fn request(rest: &mut &[u8]) -> Result<Endpoint, SocksError> {
     expect_version(rest, VERSION)?;
     let [command, _reserved, address_type] = take(rest)?;
     let address = |ip: IpAddr| Host::Ip(ip.to_canonical());
@@ -97,30 +99,30 @@ pub fn request(rest: &mut &[u8]) -> Result<Endpoint, Unread> {
         ADDRESS_NAME => str::from_utf8(take_with_length(rest)?)
             .ok()
             .and_then(|name| name.parse().ok().map(address).or_else(|| Host::parse(name))),
-        _ => return Err(Unread::Address),
+        _ => return Err(SocksError::Address),
     };
     let port = u16::from_be_bytes(take(rest)?);
     if command != CONNECT {
-        return Err(Unread::Command);
+        return Err(SocksError::Command);
     }
     match host {
         Some(host) if port != 0 => Ok(Endpoint { host, port }),
-        _ => Err(Unread::Address),
+        _ => Err(SocksError::Address),
     }
 }
 
-fn take<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], Unread> {
-    let (taken, after) = rest.split_first_chunk().ok_or(Unread::Partial)?;
+fn take<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], SocksError> {
+    let (taken, after) = rest.split_first_chunk().ok_or(SocksError::Partial)?;
     *rest = after;
     Ok(*taken)
 }
 
-fn expect_version(rest: &mut &[u8], version: u8) -> Result<(), Unread> {
-    if take(rest)? == [version] { Ok(()) } else { Err(Unread::Version) }
+fn expect_version(rest: &mut &[u8], version: u8) -> Result<(), SocksError> {
+    if take(rest)? == [version] { Ok(()) } else { Err(SocksError::Version) }
 }
 
 /// Takes a length byte and then that many bytes.
-fn take_with_length<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], Unread> {
+fn take_with_length<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], SocksError> {
     let [length] = take(rest)?;
-    rest.split_off(..usize::from(length)).ok_or(Unread::Partial)
+    rest.split_off(..usize::from(length)).ok_or(SocksError::Partial)
 }

@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 200;
 /// What to do with half of a surrogate pair, such as `\ud800`. A Python string can hold one, and a
 /// Rust string cannot.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Halves {
+pub enum LoneSurrogates {
     /// Writes the surrogate as Python did, so that hashes match.
     Kept,
     /// Writes U+FFFD in its place, so that the result can be parsed into Rust strings.
@@ -25,11 +25,11 @@ pub enum Halves {
 
 /// Serialises a value as canonical JSON.
 pub fn of(value: &impl Serialize) -> serde_json::Result<String> {
-    respelled(&serde_json::to_string(value)?, Halves::Kept)
+    canonicalise(&serde_json::to_string(value)?, LoneSurrogates::Kept)
 }
 
 /// Rewrites JSON text in canonical form.
-pub fn respelled(json: &str, surrogates: Halves) -> serde_json::Result<String> {
+pub fn canonicalise(json: &str, surrogates: LoneSurrogates) -> serde_json::Result<String> {
     let mut out = String::with_capacity(json.len());
     write_value(serde_json::from_str(json)?, surrogates, 0, &mut out)?;
     Ok(out)
@@ -45,7 +45,7 @@ pub fn of_tree(json: &Json) -> String {
 /// Returns `text` as a canonical JSON string, with its quotes.
 pub fn quoted(text: &str) -> String {
     let mut out = String::with_capacity(text.len() + 2);
-    write_text(text.as_bytes(), Halves::Kept, &mut out);
+    write_text(text.as_bytes(), LoneSurrogates::Kept, &mut out);
     out
 }
 
@@ -73,7 +73,7 @@ impl<'de> Deserialize<'de> for PythonString {
 
 fn write_value(
     value: &RawValue,
-    surrogates: Halves,
+    surrogates: LoneSurrogates,
     depth: usize,
     out: &mut String,
 ) -> serde_json::Result<()> {
@@ -138,7 +138,7 @@ fn separator(index: usize) -> &'static str {
 }
 
 /// Writes a quoted string. `bytes` is UTF-8, apart from lone surrogates.
-fn write_text(mut bytes: &[u8], surrogates: Halves, out: &mut String) {
+fn write_text(mut bytes: &[u8], surrogates: LoneSurrogates, out: &mut String) {
     out.push('"');
     while let Some(chunk) = bytes.utf8_chunks().next() {
         for unit in chunk.valid().encode_utf16() {
@@ -149,7 +149,7 @@ fn write_text(mut bytes: &[u8], surrogates: Halves, out: &mut String) {
             break;
         };
         let surrogate = 0xd000 | u16::from(high & 0x3f) << 6 | u16::from(low & 0x3f);
-        write_unit(if surrogates == Halves::Kept { surrogate } else { 0xfffd }, out);
+        write_unit(if surrogates == LoneSurrogates::Kept { surrogate } else { 0xfffd }, out);
         bytes = rest;
     }
     out.push('"');
@@ -179,10 +179,13 @@ mod tests {
     fn it_is_spelled_as_python_spells_it() {
         let json = r#"{"é": [1.0, 1e-07, 123456789012345678901234567890], "b": "\ud800😀/\u007f\n", "a": {}}"#;
         assert_eq!(
-            respelled(json, Halves::Kept).unwrap(),
+            canonicalise(json, LoneSurrogates::Kept).unwrap(),
             r#"{"a":{},"b":"\ud800\ud83d\ude00/\u007f\n","\u00e9":[1.0,1e-07,123456789012345678901234567890]}"#
         );
-        assert_eq!(respelled(r#""a\udfffb""#, Halves::Replaced).unwrap(), r#""a\ufffdb""#);
-        assert!(respelled(&("[".repeat(300) + &"]".repeat(300)), Halves::Kept).is_err());
+        assert_eq!(
+            canonicalise(r#""a\udfffb""#, LoneSurrogates::Replaced).unwrap(),
+            r#""a\ufffdb""#
+        );
+        assert!(canonicalise(&("[".repeat(300) + &"]".repeat(300)), LoneSurrogates::Kept).is_err());
     }
 }

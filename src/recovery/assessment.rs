@@ -7,23 +7,23 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::commands::CommandWriter;
-use super::repair::{self, Kind, Repair};
-use super::state::{RiskState, State};
+use super::repair::{self, Repair, RepairKind};
+use super::state::{RiskState, RunState};
 use super::validation::{FileStates, ValidationContext, ValidityCheck, World, validate};
 use crate::ledger::refusals::why_in_doubt;
 use crate::model::action::{Action, Status};
 use crate::model::halt::{Halt, HaltKind};
 use crate::model::ids::Name;
 use crate::model::report::Mode;
-use crate::model::run::{Checkpoint, Run};
+use crate::model::run::{Run, StateCheckpoint};
 use crate::model::text::shell_word;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 
 /// Everything that was read from the store and the disk in order to assess one run.
-pub struct Case {
+pub struct AssessmentInput {
     pub run: Run,
-    pub state: State,
+    pub state: RunState,
     /// The sequence of the run's newest event.
     pub sequence: u64,
     /// When the run or one of its descendants was last active.
@@ -34,13 +34,13 @@ pub struct Case {
     pub files: FileStates,
     /// The run's checkpoints, oldest first. These are needed only if the run has risks, to suggest
     /// where to rewind to.
-    pub checkpoints: Vec<Checkpoint>,
+    pub checkpoints: Vec<StateCheckpoint>,
     /// The halt on the run or on its agent, if there is one.
     pub halt: Option<Halt>,
 }
 
 /// What is the same for the assessments of a run and of all its descendants.
-pub struct Setting<'a> {
+pub struct AssessmentContext<'a> {
     pub world: &'a World,
     pub policy: &'a Policy,
     pub now: Timestamp,
@@ -75,7 +75,7 @@ pub struct OpenRisk {
 
 /// What was found out about one run.
 pub struct Assessment {
-    pub case: Case,
+    pub case: AssessmentInput,
     pub checks: Vec<ValidityCheck>,
     /// What must be done before the run resumes, in order.
     pub repairs: Vec<Repair>,
@@ -83,7 +83,7 @@ pub struct Assessment {
     pub risks: Vec<OpenRisk>,
 }
 
-impl Case {
+impl AssessmentInput {
     pub fn liveness(&self, policy: &Policy, now: Timestamp) -> LivenessReport {
         let limits = &policy.liveness;
         let has_open_claim =
@@ -136,8 +136,8 @@ impl Case {
 impl Assessment {
     /// Assesses one run. `is_root` is true for the run that is to be resumed, and false for its
     /// descendants.
-    pub fn of(case: Case, setting: &Setting<'_>, is_root: bool) -> Self {
-        let Setting { world, policy, now, .. } = *setting;
+    pub fn of(case: AssessmentInput, setting: &AssessmentContext<'_>, is_root: bool) -> Self {
+        let AssessmentContext { world, policy, now, .. } = *setting;
         let context = ValidationContext { world, files: &case.files, now, checks_model: is_root };
         let checks = if case.run.is_open() { validate(&case.state, &context) } else { Vec::new() };
         let liveness = case.liveness(policy, now);
@@ -159,7 +159,7 @@ impl Assessment {
     }
 
     /// Adds a repair if `child` may not resume. The parent's mode is then at least `request_human`.
-    pub fn heed_child(&mut self, child: &Self) {
+    pub fn add_child_repair(&mut self, child: &Self) {
         let name = &child.case.run.run_id;
         let mode = child.mode();
         if mode != Mode::Resume {
@@ -175,8 +175,8 @@ impl Assessment {
     }
 
     /// Lists everything that keeps the run from resuming, apart from its children.
-    fn needed_repairs(&self, setting: &Setting<'_>, is_root: bool) -> Vec<Repair> {
-        let Case { run, state, sequence, halt, .. } = &self.case;
+    fn needed_repairs(&self, setting: &AssessmentContext<'_>, is_root: bool) -> Vec<Repair> {
+        let AssessmentInput { run, state, sequence, halt, .. } = &self.case;
         let commands =
             CommandWriter { program: setting.program, run: &run.run_id, world: setting.world };
         let mut repairs = self.action_repairs(setting, &commands);
@@ -208,14 +208,14 @@ impl Assessment {
         for part in &unreviewed {
             let reason = format!("no person has confirmed the reported {part}");
             let command = commands.confirm(&scope, *sequence);
-            repairs.push(human_review(part, Mode::RequestHuman, reason).by(command));
+            repairs.push(human_review(part, Mode::RequestHuman, reason).with_command(command));
         }
         for id in state.consumed_authorities.keys() {
             let target = format!("authority:{id}");
             let reason =
                 format!("it has used up the authority '{id}', which it must not use again");
             let command = commands.confirm("risks", *sequence);
-            repairs.push(human_review(target, Mode::RequestHuman, reason).by(command));
+            repairs.push(human_review(target, Mode::RequestHuman, reason).with_command(command));
         }
         for risk in &self.risks {
             repairs.extend(self.risk_repair(risk, setting, &commands));
@@ -226,14 +226,19 @@ impl Assessment {
                 "it has been silent for more than {limit}; make sure that its agent is not still at work"
             );
             repairs.push(
-                human_review("liveness", Mode::Wait, reason).by(commands.record("heartbeat", &[])),
+                human_review("liveness", Mode::Wait, reason)
+                    .with_command(commands.record("heartbeat", &[])),
             );
         }
         repairs
     }
 
     /// Returns a repair for each action that is in doubt or in flight.
-    fn action_repairs(&self, setting: &Setting<'_>, commands: &CommandWriter<'_>) -> Vec<Repair> {
+    fn action_repairs(
+        &self,
+        setting: &AssessmentContext<'_>,
+        commands: &CommandWriter<'_>,
+    ) -> Vec<Repair> {
         let mode = if setting.world.tolerates_unknown { Mode::Wait } else { Mode::RequestHuman };
         let doubts = self.case.in_doubt().map(|action| {
             let reason =
@@ -245,7 +250,7 @@ impl Assessment {
                 Some(_) => commands.write("reconcile", &[], &[]),
                 None => commands.write("actions", &[("status", &action.status.to_string())], &[]),
             };
-            Repair::new(Kind::ReconcileAction, action.id, mode, reason).by(command)
+            Repair::new(RepairKind::ReconcileAction, action.id, mode, reason).with_command(command)
         });
         let flights = self.case.in_flight().map(|action| {
             let activity = if action.is_at_tool() {
@@ -254,7 +259,7 @@ impl Assessment {
                 "a gateway is still sending"
             };
             let reason = format!("{activity} {}", action.identity);
-            Repair::new(Kind::AwaitAction, action.id, Mode::Wait, reason)
+            Repair::new(RepairKind::AwaitAction, action.id, Mode::Wait, reason)
         });
         doubts.chain(flights).collect()
     }
@@ -263,7 +268,7 @@ impl Assessment {
     fn risk_repair(
         &self,
         risk: &OpenRisk,
-        setting: &Setting<'_>,
+        setting: &AssessmentContext<'_>,
         commands: &CommandWriter<'_>,
     ) -> Option<Repair> {
         let OpenRisk { trigger, mode, detail, .. } = risk;
@@ -289,12 +294,12 @@ impl Assessment {
         };
         let reason =
             format!("the risk {}{unmapped} was signalled{detail}", shell_word(trigger.as_str()));
-        Some(human_review(format!("risk:{trigger}"), mode, reason).by(command))
+        Some(human_review(format!("risk:{trigger}"), mode, reason).with_command(command))
     }
 }
 
 fn human_review(target: impl ToString, mode: Mode, reason: String) -> Repair {
-    Repair::new(Kind::HumanReview, target, mode, reason)
+    Repair::new(RepairKind::HumanReview, target, mode, reason)
 }
 
 fn halt_repair(Halt { kind, order, .. }: &Halt, program: &str) -> Repair {
@@ -304,6 +309,6 @@ fn halt_repair(Halt { kind, order, .. }: &Halt, program: &str) -> Repair {
         // The run was frozen along with an ancestor, and that ancestor is the one to thaw.
         HaltKind::Frozen if order.with.is_some() => human_review(kind, Mode::RequestHuman, reason),
         HaltKind::Frozen => human_review(kind, Mode::RequestHuman, reason)
-            .by(format!("{program} thaw {}", order.target.flag())),
+            .with_command(format!("{program} thaw {}", order.target.flag())),
     }
 }

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 
 use super::assessment::Assessment;
 use super::contract::Contract;
-use super::item::Part;
-use super::state::State;
+use super::item::ItemContent;
+use super::state::RunState;
 use crate::model::report::{Mode, StepStatus, Summary};
 use crate::model::text::{clipped, printable};
 
@@ -40,7 +40,7 @@ pub fn briefing(mode: Mode, contract: &Contract, root: Option<&Assessment>) -> S
     ];
     let mut sections = Vec::from(contract_sections(contract, root));
     if let Some(root) = root {
-        let State { goal, progress, .. } = &root.case.state;
+        let RunState { goal, progress, .. } = &root.case.state;
         heading.push(format!("Goal: {}", one_line(&goal.description, MAX_GOAL_CHARS)));
         heading.push(format!("Progress: {progress}"));
         sections.extend(work_sections(root));
@@ -136,12 +136,12 @@ fn work_sections(root: &Assessment) -> [BriefingSection; 4] {
     let steps = state
         .plan
         .current()
-        .map(|item| &item.what)
+        .map(|item| &item.content)
         .filter(|step| step.status != StepStatus::Done)
         .map(|step| format!("{}: {}", step.id, step.words()));
     let mut files: Vec<_> = state.files.current().collect();
-    files.sort_by_key(|item| Reverse(item.standing.provenance.source_sequence));
-    let files = files.into_iter().map(|item| &item.what).map(|file| {
+    files.sort_by_key(|item| Reverse(item.status.provenance.source_sequence));
+    let files = files.into_iter().map(|item| &item.content).map(|file| {
         let is_same = root.case.files.get(&file.path).is_some_and(|now| now.shows(file.sha256));
         format!("{}{}", file.path, if is_same { "" } else { " (changed since)" })
     });

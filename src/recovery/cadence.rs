@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::state::State;
+use super::state::RunState;
 use crate::model::event::Fact;
 use crate::model::run::Trigger;
 
@@ -14,7 +14,7 @@ const MAX_TAIL_FACTS: u64 = 200;
 
 /// What has happened since a run's newest checkpoint, or since its start if it has none.
 #[derive(Clone, Copy, Debug)]
-pub struct Tail {
+pub struct SinceCheckpoint {
     /// How many facts have been recorded since.
     pub facts: u64,
     /// How much time has passed since.
@@ -25,7 +25,7 @@ pub struct Tail {
 
 /// Returns why a checkpoint is due, if one is. `state` and `tail` already include the facts that
 /// were just `recorded`.
-pub fn due(recorded: &[Fact], state: &State, tail: Tail) -> Option<Trigger> {
+pub fn due(recorded: &[Fact], state: &RunState, tail: SinceCheckpoint) -> Option<Trigger> {
     if tail.facts == 0 {
         return None;
     }

@@ -1,8 +1,8 @@
 //! Warnings about facts that are valid but probably mistaken, because they break the chain of
 //! citations along which staleness spreads.
 
-use super::item::Part;
-use super::state::State;
+use super::item::ItemContent;
+use super::state::RunState;
 use super::validation::World;
 use crate::model::event::Fact;
 use crate::model::ids::Name;
@@ -14,7 +14,7 @@ const MAX_NEAR_MISSES: usize = 5;
 const MAX_SOURCES_SEARCHED: usize = 100;
 
 /// Returns a warning about a fact that is about to be folded into `state`, if it deserves one.
-pub fn about(fact: &Fact, state: &State) -> Option<String> {
+pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
     match fact {
         Fact::EvidenceAdded(evidence) => match untracked_source(evidence, state) {
             Some(source) => Some(source.warning + &source.suggestion.unwrap_or_default()),
@@ -88,7 +88,7 @@ pub fn about(fact: &Fact, state: &State) -> Option<String> {
 
 /// Returns warnings about names that look like misspellings of the run's dependencies and files:
 /// first those given with `--env`, and then the sources of evidence.
-pub fn near_misses(state: &State, world: &World) -> Vec<String> {
+pub fn near_misses(state: &RunState, world: &World) -> Vec<String> {
     let declared = &state.external_dependencies.0;
     let in_env = world.env.keys().filter(|name| !declared.contains_key(*name)).filter_map(|name| {
         let not_given = declared.keys().filter(|name| !world.env.contains_key(*name));
@@ -97,16 +97,16 @@ pub fn near_misses(state: &State, world: &World) -> Vec<String> {
     let in_sources = state
         .evidence
         .current()
-        .filter_map(|evidence| untracked_source(&evidence.what, state))
+        .filter_map(|evidence| untracked_source(&evidence.content, state))
         .take(MAX_SOURCES_SEARCHED)
         .filter_map(|source| Some(source.warning + &source.suggestion?));
     in_env.chain(in_sources).take(MAX_NEAR_MISSES).collect()
 }
 
 /// Warns if `new` cites nothing, and replaces a part that did cite something.
-fn lost_citations(component: Component, new: &dyn Part, state: &State) -> Option<String> {
-    let old = state.find(component, new.id()).filter(|old| !old.standing.retracted)?;
-    (new.citations().is_empty() && !old.what.citations().is_empty()).then(|| {
+fn lost_citations(component: Component, new: &dyn ItemContent, state: &RunState) -> Option<String> {
+    let old = state.find(component, new.id()).filter(|old| !old.status.retracted)?;
+    (new.citations().is_empty() && !old.content.citations().is_empty()).then(|| {
         format!("this replaces all of {component}:{}, which no longer cites anything, so nothing will make it stale", new.id())
     })
 }
@@ -119,7 +119,7 @@ struct UntrackedSource {
     suggestion: Option<String>,
 }
 
-fn untracked_source(evidence: &Evidence, state: &State) -> Option<UntrackedSource> {
+fn untracked_source(evidence: &Evidence, state: &RunState) -> Option<UntrackedSource> {
     let source = evidence.source.as_ref()?;
     let dependencies = &state.external_dependencies.0;
     let files = &state.files.0;

@@ -1,7 +1,7 @@
 //! Writes the `continuum` commands that repairs suggest, quoted so that a person can paste them into
 //! a POSIX shell.
 
-use super::state::State;
+use super::state::RunState;
 use super::validation::World;
 use crate::model::ids::{Name, RunId};
 use crate::model::report::{Component, Dependency};
@@ -63,10 +63,10 @@ impl CommandWriter<'_> {
 
     /// Writes a `resume` that fills in the recorded value for each version, and for the model, that
     /// the caller did not give. A person runs this after checking that those have not changed.
-    pub fn resume_as_recorded(&self, state: &State) -> String {
+    pub fn resume_as_recorded(&self, state: &RunState) -> String {
         let mut world = self.world.clone();
         for item in state.external_dependencies.current() {
-            let Dependency { resource, version, checksum, path, .. } = &item.what;
+            let Dependency { resource, version, checksum, path, .. } = &item.content;
             if path.is_none()
                 && let Some(recorded) = version.as_ref().or(checksum.as_ref())
             {
@@ -75,7 +75,7 @@ impl CommandWriter<'_> {
         }
         let has_assumptions = state.model_assumptions.current().next().is_some();
         if world.model.is_none() && has_assumptions {
-            world.model = state.model.as_ref().map(|item| item.what.model.clone());
+            world.model = state.model.as_ref().map(|item| item.content.model.clone());
         }
         CommandWriter { world: &world, ..*self }.write_with_world("resume", &[])
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::assessment::{Assessment, LivenessReport, OpenRisk};
 use super::repair::{Repair, most_severe_mode};
 use super::state::Recoveries;
-use super::validation::{Sight, Validity, ValidityCheck, World};
+use super::validation::{FileOnDisk, Validity, ValidityCheck, World};
 use crate::ledger::refusals::evidence;
 use crate::model::action::{Action, Status};
 use crate::model::digest::Digest;
@@ -45,9 +45,9 @@ pub struct Contract {
     /// The commands for a person to run, for this run and its descendants.
     pub human_steps: Vec<String>,
     /// The actions that are in doubt or in flight.
-    pub uncertain_actions: Vec<Effect>,
+    pub uncertain_actions: Vec<ContractAction>,
     /// The routed claims that were never sent.
-    pub unsent_claims: Vec<Effect>,
+    pub unsent_claims: Vec<ContractAction>,
     /// What went wrong before, if anything did.
     pub informed_retry: Option<RetryAdvice>,
     /// The most recently observed files, and whether each is still as it was.
@@ -62,7 +62,7 @@ pub struct Contract {
 
 /// An action, as a contract lists it.
 #[derive(Serialize)]
-pub struct Effect {
+pub struct ContractAction {
     pub action_id: ActionId,
     pub action_type: ActionType,
     pub key: Key,
@@ -76,7 +76,7 @@ pub struct Effect {
     pub detail: Option<String>,
 }
 
-impl From<&Action> for Effect {
+impl From<&Action> for ContractAction {
     fn from(action: &Action) -> Self {
         Self {
             action_id: action.id,
@@ -97,9 +97,9 @@ pub struct RetryAdvice {
     #[serde(flatten)]
     pub recoveries: Recoveries,
     /// The actions that were tried and not performed, or were performed and undone.
-    pub failed_attempts: Vec<Effect>,
+    pub failed_attempts: Vec<ContractAction>,
     /// The actions that went wrong at first, but were performed in the end.
-    pub settled_effects: Vec<Effect>,
+    pub settled_effects: Vec<ContractAction>,
     /// How many actions were performed and undone.
     compensations: usize,
     /// The checks that block the run now.
@@ -202,8 +202,12 @@ impl Contract {
                 .map(|check| format!("{}: {}", check.name(), check.detail))
                 .collect(),
             human_steps: distinct_commands(family.flat_map(|member| &member.repairs)),
-            uncertain_actions: case.in_doubt().chain(case.in_flight()).map(Effect::from).collect(),
-            unsent_claims: case.unsent().map(Effect::from).collect(),
+            uncertain_actions: case
+                .in_doubt()
+                .chain(case.in_flight())
+                .map(ContractAction::from)
+                .collect(),
+            unsent_claims: case.unsent().map(ContractAction::from).collect(),
             informed_retry: retry_advice(root, troubled, world),
             post_checkpoint_observations: observations(root),
             liveness: Some(liveness.clone()),
@@ -244,8 +248,8 @@ fn distinct_commands<'a>(repairs: impl Iterator<Item = &'a Repair>) -> Vec<Strin
 /// Returns `None` if the run has never been repaired, and has no failed or settled actions.
 fn retry_advice(root: &Assessment, troubled: &[Action], world: &World) -> Option<RetryAdvice> {
     let recoveries = root.case.state.recoveries.clone();
-    let effects_where = |test: fn(&Action) -> bool| -> Vec<Effect> {
-        troubled.iter().filter(|action| test(action)).map(Effect::from).collect()
+    let effects_where = |test: fn(&Action) -> bool| -> Vec<ContractAction> {
+        troubled.iter().filter(|action| test(action)).map(ContractAction::from).collect()
     };
     let failed_attempts =
         effects_where(|action| action.status.is_dormant() && !action.is_in_doubt());
@@ -254,7 +258,7 @@ fn retry_advice(root: &Assessment, troubled: &[Action], world: &World) -> Option
         return None;
     }
     let advice = failed_attempts.iter().chain(&settled_effects).map(|effect| {
-        let Effect { action_type, key, status, detail, attempts, .. } = effect;
+        let ContractAction { action_type, key, status, detail, attempts, .. } = effect;
         match (status, detail) {
             (Status::Completed, _) => {
                 format!("{action_type} '{key}' was performed after all; treat it as done if it gets already_completed")
@@ -283,14 +287,14 @@ fn retry_advice(root: &Assessment, troubled: &[Action], world: &World) -> Option
 /// Returns the last [`MAX_OBSERVATIONS`] files that were observed, oldest first.
 fn observations(root: &Assessment) -> Vec<FileObservation> {
     let files = root.case.state.files.current().map(|file| FileObservation {
-        sequence: file.standing.provenance.source_sequence,
-        tool: file.what.tool.clone(),
-        path: file.what.path.clone(),
-        status: match root.case.files.get(&file.what.path) {
-            Some(sight) if sight.shows(file.what.sha256) => "verified",
-            Some(Sight::Has(_)) => "changed",
-            Some(Sight::Gone) => "missing",
-            Some(Sight::Unreadable(_)) | None => "unresolvable",
+        sequence: file.status.provenance.source_sequence,
+        tool: file.content.tool.clone(),
+        path: file.content.path.clone(),
+        status: match root.case.files.get(&file.content.path) {
+            Some(sight) if sight.shows(file.content.sha256) => "verified",
+            Some(FileOnDisk::Has(_)) => "changed",
+            Some(FileOnDisk::Gone) => "missing",
+            Some(FileOnDisk::Unreadable(_)) | None => "unresolvable",
         },
     });
     let mut files: Vec<_> = files.collect();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::state::State;
+use super::state::RunState;
 use crate::model::report::Component;
 
 /// How something differs between the two states.
@@ -41,8 +41,8 @@ struct Comparable {
 }
 
 /// Flattens a state into its fields and items, each under its component and id.
-fn comparables(state: &State) -> IndexMap<(Component, String), Comparable> {
-    let State { goal, progress, .. } = state;
+fn comparables(state: &RunState) -> IndexMap<(Component, String), Comparable> {
+    let RunState { goal, progress, .. } = state;
     let fields = [
         (Component::Goal, "description", json!(goal.description)),
         (Component::Goal, "constraints", json!(goal.constraints)),
@@ -59,11 +59,11 @@ fn comparables(state: &State) -> IndexMap<(Component, String), Comparable> {
     });
     let items = state.entries().map(|item| {
         let comparable = Comparable {
-            value: item.what.json(),
-            words: item.what.words(),
-            is_retracted: item.standing.retracted,
+            value: item.content.json(),
+            words: item.content.words(),
+            is_retracted: item.status.retracted,
         };
-        ((item.component, item.what.id().to_string()), comparable)
+        ((item.component, item.content.id().to_string()), comparable)
     });
     fields.into_iter().chain(items).collect()
 }
@@ -80,7 +80,7 @@ fn describe_change(old: &Value, new: &Value) -> String {
 }
 
 /// Returns what differs between two states: first in the order of `to`, then what only `from` has.
-pub fn diff(from: &State, to: &State) -> Vec<Difference> {
+pub fn diff(from: &RunState, to: &RunState) -> Vec<Difference> {
     let from = comparables(from);
     let to = comparables(to);
     let keys = to.keys().chain(from.keys().filter(|key| !to.contains_key(*key)));

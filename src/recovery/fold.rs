@@ -1,12 +1,12 @@
 //! Builds a run's state by applying its events in order.
 
-use super::item::{AnyItems, ItemStatus, Items, Part};
-use super::state::{Goal, Progress, Recoveries, RiskState, State};
+use super::item::{AnyItems, ItemContent, ItemStatus, Items};
+use super::state::{Goal, Progress, Recoveries, RiskState, RunState};
 use crate::model::event::{Event, Fact};
 use crate::model::ids::Name;
 use crate::model::report::{
-    Approval, Component, Model, ObservedFile, PlanStep, Retraction, Review, Signal, TaskUpdate,
-    WorkDone,
+    Component, Model, ObservedFile, PlanStep, ReportedApproval, Retraction, ReviewScope,
+    RiskSignal, TaskUpdate, WorkDone,
 };
 use crate::model::text::WireName;
 
@@ -23,12 +23,12 @@ impl Progress {
         self.pending =
             self.total.map_or(self.pending, |total| total.saturating_sub(self.finished()));
         if self.counters() != before {
-            self.standing.amend(event);
+            self.status.amend(event);
         }
     }
 }
 
-impl State {
+impl RunState {
     /// Folds one event into the state. This cannot fail, so no event can make a run unreadable.
     pub fn apply(&mut self, event: &Event) {
         match &event.fact {
@@ -37,7 +37,7 @@ impl State {
                     description: opening.goal.clone(),
                     constraints: Vec::new(),
                     version: 1,
-                    standing: ItemStatus::of(event),
+                    status: ItemStatus::of(event),
                 };
                 self.carried_actions = opening.carried.clone();
             }
@@ -144,7 +144,7 @@ impl State {
     fn inputs_changed(&self, component: Component, id: &Name) -> bool {
         let Some(item) = self.find(component, id) else { return false };
         let cited = self.cited_by(item).found;
-        cited.iter().any(|input| item.standing.predates_change_of(input.standing))
+        cited.iter().any(|input| item.status.predates_change_of(input.status))
     }
 
     fn observe_file(&mut self, file: &ObservedFile, event: &Event) {
@@ -156,10 +156,10 @@ impl State {
     }
 
     /// Records a sign-off. If the new report has no subject, the earlier subject is kept.
-    fn record_approval(&mut self, approval: &Approval, event: &Event) {
+    fn record_approval(&mut self, approval: &ReportedApproval, event: &Event) {
         let earlier = self.approvals.get(&approval.approval_id);
         let subject = approval.subject.clone().or_else(|| earlier?.subject.clone());
-        self.approvals.put(Approval { subject, ..approval.clone() }, event, false);
+        self.approvals.put(ReportedApproval { subject, ..approval.clone() }, event, false);
     }
 
     fn change_model(&mut self, model: &Model, event: &Event) {
@@ -181,7 +181,7 @@ impl State {
         }
     }
 
-    fn observe_risk(&mut self, signal: &Signal, event: &Event) {
+    fn observe_risk(&mut self, signal: &RiskSignal, event: &Event) {
         let earlier = self.risks.get(&signal.trigger);
         let risk = RiskState {
             detail: signal.detail.clone(),
@@ -202,7 +202,7 @@ impl State {
             goal.description = description.clone();
             goal.constraints = constraints.clone();
             goal.version += 1;
-            goal.standing.amend(event);
+            goal.status.amend(event);
         }
         self.progress.change(event, |progress| {
             progress.total = update.total.or(progress.total);
@@ -221,7 +221,7 @@ impl State {
         if let Some(task_id) = &done.task_id
             && self.pending_work.0.shift_remove(task_id).is_some()
         {
-            self.progress.standing.amend(event);
+            self.progress.status.amend(event);
         }
     }
 
@@ -255,13 +255,13 @@ impl State {
     }
 
     /// Marks one part of the state as reviewed, up to and including the event `through`.
-    fn confirm(&mut self, review: Review, through: u64) {
+    fn confirm(&mut self, review: ReviewScope, through: u64) {
         match review {
-            Review::Goal => self.goal.standing.confirm(through),
-            Review::Progress => self.progress.standing.confirm(through),
-            Review::Facts => {
+            ReviewScope::Goal => self.goal.status.confirm(through),
+            ReviewScope::Progress => self.progress.status.confirm(through),
+            ReviewScope::Facts => {
                 if let Some(model) = &mut self.model {
-                    model.standing.confirm(through);
+                    model.status.confirm(through);
                 }
                 for component in Component::ALL {
                     if let Some(items) = self.items_mut(*component) {
@@ -269,7 +269,7 @@ impl State {
                     }
                 }
             }
-            Review::Risks => {
+            ReviewScope::Risks => {
                 self.risks.retain(|_, risk| risk.latest > through);
                 self.consumed_authorities.retain(|_, sequence| *sequence > through);
             }

@@ -1,4 +1,4 @@
-//! The items that a run's state is made of. An item is a [`Part`], such as a finding, together with
+//! The items that a run's state is made of. An item is a [`ItemContent`], such as a finding, together with
 //! who recorded it, when it last changed, and whether a person has reviewed it.
 
 use indexmap::IndexMap;
@@ -75,7 +75,7 @@ pub struct Citation<'a> {
 }
 
 /// The content of an item, such as a finding or a file. `parts.rs` has the implementations.
-pub trait Part {
+pub trait ItemContent {
     /// Returns the name that identifies the part within its component.
     fn id(&self) -> &Name;
 
@@ -100,12 +100,12 @@ pub trait Part {
     }
 }
 
-/// A [`Part`] that can be turned into JSON behind `dyn`.
-pub trait AnyPart: Part {
+/// A [`ItemContent`] that can be turned into JSON behind `dyn`.
+pub trait AnyPart: ItemContent {
     fn json(&self) -> serde_json::Value;
 }
 
-impl<T: Part + Serialize> AnyPart for T {
+impl<T: ItemContent + Serialize> AnyPart for T {
     fn json(&self) -> serde_json::Value {
         serde_json::json!(self)
     }
@@ -115,17 +115,17 @@ impl<T: Part + Serialize> AnyPart for T {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item<T> {
     #[serde(flatten)]
-    pub what: T,
+    pub content: T,
     #[serde(flatten)]
-    pub standing: ItemStatus,
+    pub status: ItemStatus,
 }
 
 /// A reference to an item of any component.
 #[derive(Clone, Copy)]
 pub struct ItemRef<'a> {
     pub component: Component,
-    pub what: &'a dyn AnyPart,
-    pub standing: &'a ItemStatus,
+    pub content: &'a dyn AnyPart,
+    pub status: &'a ItemStatus,
 }
 
 /// The items of one component by id, in the order in which they were first recorded. In JSON, a
@@ -142,16 +142,16 @@ impl<T> Default for Items<T> {
 impl<T> Items<T> {
     /// Returns the items that are not retracted.
     pub fn current(&self) -> impl Iterator<Item = &Item<T>> {
-        self.0.values().filter(|item| !item.standing.retracted)
+        self.0.values().filter(|item| !item.status.retracted)
     }
 
     /// Returns the part with this id, unless it is retracted.
     pub fn get(&self, id: &Name) -> Option<&T> {
-        self.0.get(id).filter(|item| !item.standing.retracted).map(|item| &item.what)
+        self.0.get(id).filter(|item| !item.status.retracted).map(|item| &item.content)
     }
 }
 
-impl<T: Part + PartialEq> Items<T> {
+impl<T: ItemContent + PartialEq> Items<T> {
     /// Adds a part, or replaces the part with the same id. `inputs_changed` says whether anything
     /// that the old part cited has changed since it was recorded.
     ///
@@ -160,16 +160,16 @@ impl<T: Part + PartialEq> Items<T> {
     pub fn put(&mut self, part: T, event: &Event, inputs_changed: bool) {
         let mut status = ItemStatus::of(event);
         if let Some(old) = self.0.get(part.id()) {
-            let is_current = !old.standing.retracted;
-            let confirms_old = old.standing.unreviewed.is_some() && event.origin.is_trusted();
-            if is_current && old.what == part && !inputs_changed && !confirms_old {
+            let is_current = !old.status.retracted;
+            let confirms_old = old.status.unreviewed.is_some() && event.origin.is_trusted();
+            if is_current && old.content == part && !inputs_changed && !confirms_old {
                 return;
             }
-            let is_equivalent = is_current && part.is_equivalent_to(&old.what, inputs_changed);
+            let is_equivalent = is_current && part.is_equivalent_to(&old.content, inputs_changed);
             status.changed_at =
-                if is_equivalent { old.standing.changed_at } else { Some(event.sequence) };
+                if is_equivalent { old.status.changed_at } else { Some(event.sequence) };
         }
-        self.0.insert(part.id().clone(), Item { what: part, standing: status });
+        self.0.insert(part.id().clone(), Item { content: part, status });
     }
 }
 
@@ -184,20 +184,20 @@ pub trait AnyItems {
 
 impl<T: AnyPart> AnyItems for Items<T> {
     fn find(&self, id: &Name) -> Option<(&dyn AnyPart, &ItemStatus)> {
-        self.0.get(id).map(|item| (&item.what as _, &item.standing))
+        self.0.get(id).map(|item| (&item.content as _, &item.status))
     }
 
     fn all(&self) -> Box<dyn Iterator<Item = (&dyn AnyPart, &ItemStatus)> + '_> {
-        Box::new(self.0.values().map(|item| (&item.what as _, &item.standing)))
+        Box::new(self.0.values().map(|item| (&item.content as _, &item.status)))
     }
 
     fn status_mut(&mut self, id: &Name) -> Option<&mut ItemStatus> {
-        self.0.get_mut(id).map(|item| &mut item.standing)
+        self.0.get_mut(id).map(|item| &mut item.status)
     }
 
     fn confirm(&mut self, through: u64) {
         for item in self.0.values_mut() {
-            item.standing.confirm(through);
+            item.status.confirm(through);
         }
     }
 }
@@ -208,9 +208,9 @@ impl<T: Serialize> Serialize for Items<T> {
     }
 }
 
-impl<'de, T: Part + Deserialize<'de>> Deserialize<'de> for Items<T> {
+impl<'de, T: ItemContent + Deserialize<'de>> Deserialize<'de> for Items<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let items = Vec::<Item<T>>::deserialize(deserializer)?;
-        Ok(Self(items.into_iter().map(|item| (item.what.id().clone(), item)).collect()))
+        Ok(Self(items.into_iter().map(|item| (item.content.id().clone(), item)).collect()))
     }
 }

@@ -1,7 +1,7 @@
 //! Answers "is it safe to resume this run?". Nothing here does I/O or reads a clock.
 //!
 //! 1. [`facts`] parses what people and agents record about a run, and the ledger logs it as events.
-//! 2. [`fold`] applies those events in order, giving a [`state::State`] that is made of [`item`]s.
+//! 2. [`fold`] applies those events in order, giving a [`state::RunState`] that is made of [`item`]s.
 //! 3. [`validation`] compares that state with the world as it is now, and finds what is stale.
 //! 4. [`assessment`] adds the run's open actions, risks and halts. Each problem becomes a [`repair`],
 //!    and the most severe repair decides the mode.

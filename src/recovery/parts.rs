@@ -1,11 +1,11 @@
-//! Implements [`Part`] for each kind of fact: its id, what it cites, and which changes to it
+//! Implements [`ItemContent`] for each kind of fact: its id, what it cites, and which changes to it
 //! matter.
 
-use super::item::{Citation, Part};
+use super::item::{Citation, ItemContent};
 use crate::model::ids::Name;
 use crate::model::report::{
-    Approval, Assumption, Component, Constraint, Decision, Dependency, Evidence, Finding, Model,
-    ObservedFile, PlanStep, Task,
+    Assumption, Component, Constraint, Decision, Dependency, Evidence, Model, ObservedFile,
+    PlanStep, ReportedApproval, ReportedFinding, Task,
 };
 
 /// What a decision or a step of the plan can cite.
@@ -28,7 +28,7 @@ fn cite<'a>(names: &'a [Name], among: &'static [Component]) -> impl Iterator<Ite
     names.iter().map(move |name| Citation { name, among, must_exist: true })
 }
 
-impl Part for Dependency {
+impl ItemContent for Dependency {
     fn id(&self) -> &Name {
         &self.resource
     }
@@ -45,7 +45,7 @@ impl Part for Dependency {
     }
 }
 
-impl Part for ObservedFile {
+impl ItemContent for ObservedFile {
     fn id(&self) -> &Name {
         &self.path
     }
@@ -59,7 +59,7 @@ impl Part for ObservedFile {
     }
 }
 
-impl Part for Evidence {
+impl ItemContent for Evidence {
     fn id(&self) -> &Name {
         &self.evidence_id
     }
@@ -81,7 +81,7 @@ impl Part for Evidence {
     }
 }
 
-impl Part for Finding {
+impl ItemContent for ReportedFinding {
     fn id(&self) -> &Name {
         &self.finding_id
     }
@@ -95,7 +95,7 @@ impl Part for Finding {
     }
 }
 
-impl Part for Decision {
+impl ItemContent for Decision {
     fn id(&self) -> &Name {
         &self.decision_id
     }
@@ -109,7 +109,7 @@ impl Part for Decision {
     }
 }
 
-impl Part for PlanStep {
+impl ItemContent for PlanStep {
     fn id(&self) -> &Name {
         &self.id
     }
@@ -128,7 +128,7 @@ impl Part for PlanStep {
     }
 }
 
-impl Part for Task {
+impl ItemContent for Task {
     fn id(&self) -> &Name {
         &self.task_id
     }
@@ -138,7 +138,7 @@ impl Part for Task {
     }
 }
 
-impl Part for Approval {
+impl ItemContent for ReportedApproval {
     fn id(&self) -> &Name {
         &self.approval_id
     }
@@ -148,7 +148,7 @@ impl Part for Approval {
     }
 }
 
-impl Part for Model {
+impl ItemContent for Model {
     fn id(&self) -> &Name {
         &self.model
     }
@@ -166,7 +166,7 @@ impl Part for Model {
     }
 }
 
-impl Part for Assumption {
+impl ItemContent for Assumption {
     fn id(&self) -> &Name {
         &self.item_id
     }
@@ -176,7 +176,7 @@ impl Part for Assumption {
     }
 }
 
-impl Part for Constraint {
+impl ItemContent for Constraint {
     fn id(&self) -> &Name {
         &self.constraint_id
     }

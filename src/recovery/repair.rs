@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::commands::CommandWriter;
-use super::state::State;
+use super::state::RunState;
 use super::validation::{Validity, ValidityCheck};
 use crate::model::ids::Name;
 use crate::model::report::{Component, Mode};
@@ -15,7 +15,7 @@ use crate::model::report::{Component, Mode};
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum RepairKind {
     /// The log is damaged.
     RepairLog,
     /// An action is in doubt, and someone must find out whether it was performed.
@@ -36,7 +36,7 @@ pub enum Kind {
 /// One thing that must be done before a run may resume.
 #[derive(Clone, Debug, Serialize)]
 pub struct Repair {
-    pub kind: Kind,
+    pub kind: RepairKind,
     /// What is to be repaired, such as an item's id or an action's.
     pub target: String,
     /// Why the repair is needed, for people.
@@ -49,12 +49,17 @@ pub struct Repair {
 }
 
 impl Repair {
-    pub fn new(kind: Kind, target: impl ToString, mode: Mode, reason: impl Into<String>) -> Self {
+    pub fn new(
+        kind: RepairKind,
+        target: impl ToString,
+        mode: Mode,
+        reason: impl Into<String>,
+    ) -> Self {
         Self { kind, target: target.to_string(), reason: reason.into(), mode, command: None }
     }
 
     /// Adds the command that makes this repair.
-    pub fn by(self, command: String) -> Self {
+    pub fn with_command(self, command: String) -> Self {
         Self { command: Some(command), ..self }
     }
 
@@ -73,7 +78,7 @@ pub(super) fn most_severe_mode(repairs: &[Repair]) -> Mode {
 /// turns a recorded path into one that works from any directory.
 pub(super) fn for_check(
     check: &ValidityCheck,
-    state: &State,
+    state: &RunState,
     commands: &CommandWriter<'_>,
     full_path: &dyn Fn(&Name) -> String,
 ) -> Repair {
@@ -86,34 +91,36 @@ pub(super) fn for_check(
     let Some(id) = &check.component_id else {
         // The only check with no id that can fail is the progress, by exceeding its total.
         let total = state.progress.finished().to_string();
-        return repair(Kind::HumanReview, Mode::RequestHuman)
-            .by(commands.record("progress", &[("total", Some(&total))]));
+        return repair(RepairKind::HumanReview, Mode::RequestHuman)
+            .with_command(commands.record("progress", &[("total", Some(&total))]));
     };
     let is_unknown = check.status == Validity::Unknown;
     match check.component {
         Component::Approval => {
             let fields = [("id", Some(id.as_str())), ("status", Some("granted"))];
-            repair(Kind::RenewApproval, Mode::RequestHuman).by(commands.record("approval", &fields))
+            repair(RepairKind::RenewApproval, Mode::RequestHuman)
+                .with_command(commands.record("approval", &fields))
         }
         Component::Dependency => {
             let mode = if is_unknown { Mode::RequestHuman } else { Mode::RepairAndResume };
             let command = dependency_command(id, check.status, state, commands, full_path);
-            repair(Kind::RevalidateDependency, mode).by(command)
+            repair(RepairKind::RevalidateDependency, mode).with_command(command)
         }
-        Component::File if is_unknown => {
-            for_agent(Kind::RevalidateFile).by(commands.retract(Component::File, id))
+        Component::File if is_unknown => for_agent(RepairKind::RevalidateFile)
+            .with_command(commands.retract(Component::File, id)),
+        Component::File => for_agent(RepairKind::RevalidateFile)
+            .with_command(commands.record("file", &[("path", Some(&full_path(id)))])),
+        Component::Model => {
+            for_agent(RepairKind::RevalidateModelState).with_command(match &commands.world.model {
+                Some(model) => commands.record("model", &[("id", Some(model.as_str()))]),
+                None => commands.resume_as_recorded(state),
+            })
         }
-        Component::File => for_agent(Kind::RevalidateFile)
-            .by(commands.record("file", &[("path", Some(&full_path(id)))])),
-        Component::Model => for_agent(Kind::RevalidateModelState).by(match &commands.world.model {
-            Some(model) => commands.record("model", &[("id", Some(model.as_str()))]),
-            None => commands.resume_as_recorded(state),
-        }),
-        Component::Assumption => for_agent(Kind::RevalidateModelState),
-        Component::Evidence => for_agent(Kind::RederiveEvidence),
-        Component::Finding => for_agent(Kind::RederiveFinding),
-        Component::Decision => for_agent(Kind::ReviewDecision),
-        _ => for_agent(Kind::RevisePlan),
+        Component::Assumption => for_agent(RepairKind::RevalidateModelState),
+        Component::Evidence => for_agent(RepairKind::RederiveEvidence),
+        Component::Finding => for_agent(RepairKind::RederiveFinding),
+        Component::Decision => for_agent(RepairKind::ReviewDecision),
+        _ => for_agent(RepairKind::RevisePlan),
     }
 }
 
@@ -121,7 +128,7 @@ pub(super) fn for_check(
 fn dependency_command(
     id: &Name,
     validity: Validity,
-    state: &State,
+    state: &RunState,
     commands: &CommandWriter<'_>,
     full_path: &dyn Fn(&Name) -> String,
 ) -> String {

@@ -12,20 +12,20 @@ use serde::{Deserialize, Serialize};
 use super::item::{AnyItems, Item, ItemRef, ItemStatus, Items};
 use crate::model::ids::{ActionId, AuthorityId, Name, RunId};
 use crate::model::report::{
-    Approval, Assumption, Component, Constraint, Decision, Dependency, Evidence, Finding, Mode,
-    Model, ObservedFile, PlanStep, Review, Summary, Task,
+    Assumption, Component, Constraint, Decision, Dependency, Evidence, Mode, Model, ObservedFile,
+    PlanStep, ReportedApproval, ReportedFinding, ReviewScope, Summary, Task,
 };
 use crate::model::text::WireName;
 
 /// Everything that has been recorded about one run's work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct State {
+pub struct RunState {
     pub goal: Goal,
     pub progress: Progress,
     pub external_dependencies: Items<Dependency>,
     pub files: Items<ObservedFile>,
     pub evidence: Items<Evidence>,
-    pub findings: Items<Finding>,
+    pub findings: Items<ReportedFinding>,
     pub decisions: Items<Decision>,
     pub plan: Items<PlanStep>,
     pub pending_work: Items<Task>,
@@ -37,7 +37,7 @@ pub struct State {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
     // A rewind keeps the fields below. They describe the outside world, which a rewind cannot undo.
-    pub approvals: Items<Approval>,
+    pub approvals: Items<ReportedApproval>,
     /// The risks that no person has confirmed, by trigger.
     pub risks: BTreeMap<Name, RiskState>,
     /// The authorities that the run has used and no person has confirmed, each with its event's
@@ -58,7 +58,7 @@ pub struct Goal {
     /// Starts at 1, and rises whenever the description or the constraints change.
     pub version: u64,
     #[serde(flatten)]
-    pub standing: ItemStatus,
+    pub status: ItemStatus,
 }
 
 /// Counts of a run's units of work.
@@ -70,7 +70,7 @@ pub struct Progress {
     pub pending: u64,
     pub failed: u64,
     #[serde(flatten)]
-    pub standing: ItemStatus,
+    pub status: ItemStatus,
 }
 
 /// A summary of the signals for one risk trigger.
@@ -166,7 +166,7 @@ macro_rules! items_of {
     };
 }
 
-impl State {
+impl RunState {
     fn items(&self, component: Component) -> Option<&dyn AnyItems> {
         items_of!(self, component, &)
     }
@@ -177,7 +177,11 @@ impl State {
 
     fn model_ref(&self) -> Option<ItemRef<'_>> {
         let model = self.model.as_ref()?;
-        Some(ItemRef { component: Component::Model, what: &model.what, standing: &model.standing })
+        Some(ItemRef {
+            component: Component::Model,
+            content: &model.content,
+            status: &model.status,
+        })
     }
 
     /// Returns every item, including the retracted ones. The goal and the progress are not items.
@@ -185,15 +189,14 @@ impl State {
         Component::ALL.iter().flat_map(|&component| {
             let all = self.items(component).into_iter().flat_map(AnyItems::all);
             let model = self.model_ref().filter(|_| component == Component::Model);
-            all.map(move |(part, status)| ItemRef { component, what: part, standing: status })
-                .chain(model)
+            all.map(move |(part, status)| ItemRef { component, content: part, status }).chain(model)
         })
     }
 
     /// Returns an item even if it is retracted. The model is not found this way.
     pub fn find(&self, component: Component, id: &Name) -> Option<ItemRef<'_>> {
         let (part, status) = self.items(component)?.find(id)?;
-        Some(ItemRef { component, what: part, standing: status })
+        Some(ItemRef { component, content: part, status })
     }
 
     /// Looks up everything that `item` cites. An assumption always relies on the model.
@@ -202,11 +205,11 @@ impl State {
         if item.component == Component::Assumption {
             cited.found.extend(self.model_ref());
         }
-        for citation in item.what.citations() {
+        for citation in item.content.citations() {
             let found_before = cited.found.len();
             for &component in citation.among {
                 // The finding `x` may cite the evidence `x`, and that is not a citation of itself.
-                let is_itself = component == item.component && citation.name == item.what.id();
+                let is_itself = component == item.component && citation.name == item.content.id();
                 if !is_itself {
                     cited.found.extend(self.find(component, citation.name));
                 }
@@ -220,12 +223,12 @@ impl State {
 
     /// Returns the parts of the state in which an agent has reported something that no person has
     /// confirmed.
-    pub fn unreviewed(&self) -> Vec<Review> {
-        let facts = self.entries().find_map(|item| item.standing.unreviewed);
+    pub fn unreviewed(&self) -> Vec<ReviewScope> {
+        let facts = self.entries().find_map(|item| item.status.unreviewed);
         [
-            (Review::Goal, self.goal.standing.unreviewed),
-            (Review::Progress, self.progress.standing.unreviewed),
-            (Review::Facts, facts),
+            (ReviewScope::Goal, self.goal.status.unreviewed),
+            (ReviewScope::Progress, self.progress.status.unreviewed),
+            (ReviewScope::Facts, facts),
         ]
         .into_iter()
         .filter_map(|(review, since)| since.map(|_| review))
@@ -236,7 +239,7 @@ impl State {
     /// file.
     pub fn paths(&self) -> impl Iterator<Item = &Name> {
         let dependencies =
-            self.external_dependencies.current().filter_map(|item| item.what.path.as_ref());
-        dependencies.chain(self.files.current().map(|file| &file.what.path))
+            self.external_dependencies.current().filter_map(|item| item.content.path.as_ref());
+        dependencies.chain(self.files.current().map(|file| &file.content.path))
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::facts::from_words;
-use super::state::State;
+use super::state::RunState;
 use super::validation::{FileStates, ValidationContext, Validity, World, validate};
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::RunId;
-use crate::model::report::Review;
+use crate::model::report::ReviewScope;
 use crate::model::time::Timestamp;
 
 fn fact(line: &str) -> Fact {
@@ -26,8 +26,8 @@ fn event(sequence: u64, origin: Origin, fact: Fact) -> Event {
     }
 }
 
-fn fold(lines: impl IntoIterator<Item: AsRef<str>>) -> State {
-    let mut state = State::default();
+fn fold(lines: impl IntoIterator<Item: AsRef<str>>) -> RunState {
+    let mut state = RunState::default();
     for (sequence, line) in (1..).zip(lines) {
         state.apply(&event(sequence, Origin::Human, fact(line.as_ref())));
     }
@@ -36,7 +36,11 @@ fn fold(lines: impl IntoIterator<Item: AsRef<str>>) -> State {
 
 /// Validates `state` with the versions in `env`, and returns the ids of the items that have
 /// `status`.
-fn ids_with_validity(state: &State, env: &[(String, &str)], status: Validity) -> BTreeSet<String> {
+fn ids_with_validity(
+    state: &RunState,
+    env: &[(String, &str)],
+    status: Validity,
+) -> BTreeSet<String> {
     let env =
         env.iter().map(|(name, version)| (name.parse().unwrap(), (*version).into())).collect();
     let world = World { env, ..World::default() };
@@ -54,8 +58,8 @@ fn ids_with_validity(state: &State, env: &[(String, &str)], status: Validity) ->
 fn a_state_that_was_stored_at_any_point_folds_on_to_the_same_bytes() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut whole = State::default();
-        let mut stored = State::default();
+        let mut whole = RunState::default();
+        let mut stored = RunState::default();
         for sequence in 1..=60 {
             let a = random.u8(..3);
             let b = random.u8(..3);
@@ -78,7 +82,7 @@ fn a_state_that_was_stored_at_any_point_folds_on_to_the_same_bytes() {
             let fact = match lines.get(random.usize(..=lines.len())) {
                 Some(line) => fact(line),
                 None => Fact::ReviewConfirmed {
-                    scope: vec![Review::Facts],
+                    scope: vec![ReviewScope::Facts],
                     through: random.u64(..sequence),
                 },
             };

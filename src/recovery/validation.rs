@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::item::{ItemRef, ItemStatus};
-use super::state::State;
+use super::state::RunState;
 use crate::model::action::Pinning;
 use crate::model::digest::Digest;
 use crate::model::ids::Name;
-use crate::model::report::{Approval, ApprovalStatus, Component, Dependency};
+use crate::model::report::{Component, Dependency, ReportedApproval, ReportedApprovalStatus};
 use crate::model::time::Timestamp;
 
 /// What the caller of `resume` says about the world as it is now.
@@ -32,7 +32,7 @@ pub struct World {
 
 /// What was found when a file was read from disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sight {
+pub enum FileOnDisk {
     /// The file exists, and its content has this digest.
     Has(Digest),
     Gone,
@@ -40,7 +40,7 @@ pub enum Sight {
     Unreadable(String),
 }
 
-impl Sight {
+impl FileOnDisk {
     /// Whether the file has the content `digest`, where `None` means that it should not exist.
     pub fn shows(&self, digest: Option<Digest>) -> bool {
         *self == digest.map_or(Self::Gone, Self::Has)
@@ -48,7 +48,7 @@ impl Sight {
 }
 
 /// The files that were read from disk, by their recorded paths.
-pub type FileStates = HashMap<Name, Sight>;
+pub type FileStates = HashMap<Name, FileOnDisk>;
 
 /// Whether something that a run recorded still holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -124,20 +124,20 @@ pub struct ValidationContext<'a> {
 
 /// Returns a check for the goal, the progress and each item. A retracted item is left out, unless
 /// its retraction has yet to be reviewed.
-pub fn validate(state: &State, context: &ValidationContext<'_>) -> Vec<ValidityCheck> {
-    let State { goal, progress, .. } = state;
+pub fn validate(state: &RunState, context: &ValidationContext<'_>) -> Vec<ValidityCheck> {
+    let RunState { goal, progress, .. } = state;
     let excess = progress.excess().map(|why| Invalidity::new(Validity::Conflicted, why));
     let completed = format!("{} completed", progress.completed);
     let mut checks = vec![
-        check(Component::Goal, None, None, &goal.standing, format!("v{}", goal.version)),
-        check(Component::Progress, None, excess, &progress.standing, completed),
+        check(Component::Goal, None, None, &goal.status, format!("v{}", goal.version)),
+        check(Component::Progress, None, excess, &progress.status, completed),
     ];
     let items: Vec<_> = state.entries().collect();
     for (item, invalidity) in items.iter().zip(invalidities(state, &items, context)) {
-        let status = item.standing;
+        let status = item.status;
         if !status.retracted || status.unreviewed.is_some() {
             let note = if status.retracted { "retracted".into() } else { String::new() };
-            checks.push(check(item.component, Some(item.what.id()), invalidity, status, note));
+            checks.push(check(item.component, Some(item.content.id()), invalidity, status, note));
         }
     }
     if context.checks_model
@@ -183,26 +183,26 @@ fn check(
 /// therefore reaches any depth without recursion, and an item that is never reached is in a cycle or
 /// relies on one.
 fn invalidities(
-    state: &State,
+    state: &RunState,
     items: &[ItemRef<'_>],
     context: &ValidationContext<'_>,
 ) -> Vec<Option<Invalidity>> {
     let index_of: HashMap<_, _> = items
         .iter()
         .enumerate()
-        .map(|(index, item)| ((item.component, item.what.id()), index))
+        .map(|(index, item)| ((item.component, item.content.id()), index))
         .collect();
     let mut found: Vec<Option<Invalidity>> = vec![None; items.len()];
     let mut unvisited_inputs = vec![0_usize; items.len()];
     let mut dependants = vec![Vec::new(); items.len()];
-    for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.standing.retracted) {
+    for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.status.retracted) {
         let cited = state.cited_by(*item);
         found[index] = against_world(state, item, context).or_else(|| {
             let detail = format!("it cites '{}', which was never recorded", cited.missing.first()?);
             Some(Invalidity::new(Validity::Unknown, detail))
         });
         for input in &cited.found {
-            if let Some(&input_index) = index_of.get(&(input.component, input.what.id())) {
+            if let Some(&input_index) = index_of.get(&(input.component, input.content.id())) {
                 dependants[input_index].push(index);
                 unvisited_inputs[index] += 1;
             }
@@ -238,24 +238,24 @@ fn staleness(
     input_validity: Option<Validity>,
 ) -> Option<Invalidity> {
     let why = match input_validity {
-        _ if input.standing.retracted => "was retracted".into(),
+        _ if input.status.retracted => "was retracted".into(),
         Some(broken @ (Validity::Stale | Validity::Conflicted | Validity::Invalid)) => {
             format!("is {broken}")
         }
-        _ if dependant.standing.predates_change_of(input.standing) => "has changed since".into(),
+        _ if dependant.status.predates_change_of(input.status) => "has changed since".into(),
         _ => return None,
     };
-    let detail = format!("it rests on {}:{}, which {why}", input.component, input.what.id());
+    let detail = format!("it rests on {}:{}, which {why}", input.component, input.content.id());
     Some(Invalidity::new(Validity::Stale, detail))
 }
 
 /// Compares one item with the world, without regard to what it cites.
 fn against_world(
-    state: &State,
+    state: &RunState,
     item: &ItemRef<'_>,
     context: &ValidationContext<'_>,
 ) -> Option<Invalidity> {
-    let id = item.what.id();
+    let id = item.content.id();
     match item.component {
         Component::Dependency => check_dependency(state.external_dependencies.get(id)?, context),
         Component::File => {
@@ -268,7 +268,7 @@ fn against_world(
     }
 }
 
-fn check_model(recorded: &Name, state: &State, world: &World) -> Option<Invalidity> {
+fn check_model(recorded: &Name, state: &RunState, world: &World) -> Option<Invalidity> {
     let has_assumptions = state.model_assumptions.current().next().is_some();
     match &world.model {
         Some(model) if model != recorded => Some(Invalidity::new(
@@ -290,13 +290,13 @@ fn check_file(
     context: &ValidationContext<'_>,
 ) -> Option<Invalidity> {
     let (status, detail) = match (context.files.get(path), recorded) {
-        (Some(Sight::Has(digest)), Some(recorded)) if digest.to_string() == recorded => {
+        (Some(FileOnDisk::Has(digest)), Some(recorded)) if digest.to_string() == recorded => {
             return None;
         }
-        (Some(Sight::Gone), None) => return None,
-        (Some(Sight::Has(_)), _) => (Validity::Conflicted, format!("{path} has changed")),
-        (Some(Sight::Gone), Some(_)) => (Validity::Invalid, format!("{path} is gone")),
-        (Some(Sight::Unreadable(why)), _) => {
+        (Some(FileOnDisk::Gone), None) => return None,
+        (Some(FileOnDisk::Has(_)), _) => (Validity::Conflicted, format!("{path} has changed")),
+        (Some(FileOnDisk::Gone), Some(_)) => (Validity::Invalid, format!("{path} is gone")),
+        (Some(FileOnDisk::Unreadable(why)), _) => {
             (Validity::Unknown, format!("{path} cannot be read: {why}"))
         }
         (None, _) => (Validity::Unknown, format!("{path} was not looked at")),
@@ -326,10 +326,10 @@ fn check_dependency(declared: &Dependency, context: &ValidationContext<'_>) -> O
     Some(Invalidity { status, detail })
 }
 
-fn check_approval(approval: &Approval, now: Timestamp) -> Option<Invalidity> {
+fn check_approval(approval: &ReportedApproval, now: Timestamp) -> Option<Invalidity> {
     let (status, detail) = match (approval.status, approval.expires_at) {
-        (ApprovalStatus::Revoked, _) => (Validity::Invalid, "it was revoked".into()),
-        (ApprovalStatus::Pending, _) => {
+        (ReportedApprovalStatus::Revoked, _) => (Validity::Invalid, "it was revoked".into()),
+        (ReportedApprovalStatus::Pending, _) => {
             (Validity::RequiresReview, "it has not been granted".into())
         }
         (_, Some(end)) if end <= now => (Validity::Expired, format!("it ran out at {end}")),

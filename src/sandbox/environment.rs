@@ -97,7 +97,7 @@ impl Environment<'_> {
 
     /// Returns the existing Java options, followed by the properties for the proxy and the CA.
     fn merged_java_options(&self) -> String {
-        let host = self.gateway.host.bare();
+        let host = self.gateway.host.without_brackets();
         let port = self.gateway.port.to_string();
         let ours = [
             ("http.proxyHost", host.clone()),

@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::io;
 use std::process::ExitStatus;
 
-use super::isolation::Cell;
+use super::isolation::IsolatedProcess;
 use crate::model::text::printable;
 
 /// A running command.
 pub enum Process {
     Plain(tokio::process::Child),
-    Isolated(Cell),
+    Isolated(IsolatedProcess),
 }
 
 impl Process {
@@ -61,7 +61,7 @@ pub(super) fn exit_code(status: ExitStatus) -> u8 {
 
 /// Describes a program that could not be started. Returns the exit code that a shell would give,
 /// and the message for the user.
-pub fn not_started(program: &OsStr, error: &io::Error) -> (u8, String) {
+pub fn describe_spawn_failure(program: &OsStr, error: &io::Error) -> (u8, String) {
     let name = program.to_string_lossy();
     let (code, why) = match error.kind() {
         io::ErrorKind::NotFound if name.contains(' ') => {
@@ -75,7 +75,7 @@ pub fn not_started(program: &OsStr, error: &io::Error) -> (u8, String) {
 
 /// Stops other processes of the same user from reading this process's memory and environment, which
 /// hold secrets. This works only on Linux.
-pub fn keep_private() -> io::Result<()> {
+pub fn forbid_inspection() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     Ok(())

@@ -17,20 +17,20 @@ const LIST_PYTHON_PACKAGES: &str = "import sys; del sys.path[0]; from importlib.
                                     print(*filter(find_spec, ['aiohttp', 'stripe']))";
 
 /// The result of checking one runtime or library.
-pub struct Runtime {
+pub struct RuntimeCheck {
     pub name: &'static str,
     /// A note that says why the runtime will use the gateway, or else the problem and its fix.
     pub finding: Result<String, Mistake>,
 }
 
-impl Runtime {
+impl RuntimeCheck {
     fn with_problem(name: &'static str, cause: &str, fix: &str) -> Self {
         Self { name, finding: Err(Mistake::new(cause, fix)) }
     }
 }
 
 /// Checks each runtime that is on `PATH`.
-pub async fn installed() -> Vec<Runtime> {
+pub async fn check_installed() -> Vec<RuntimeCheck> {
     let (node_version, python_packages, java, go) = tokio::join!(
         output_of("node", &["--version"]),
         output_of("python3", &["-c", LIST_PYTHON_PACKAGES]),
@@ -46,32 +46,36 @@ pub async fn installed() -> Vec<Runtime> {
     }
     if has_package("aiohttp") {
         let fix = format!("pass trust_env=True to ClientSession, or {ISOLATE_ADVICE}");
-        runtimes.push(Runtime::with_problem("aiohttp", "it ignores the proxy by default", &fix));
+        runtimes.push(RuntimeCheck::with_problem(
+            "aiohttp",
+            "it ignores the proxy by default",
+            &fix,
+        ));
     }
     if has_package("stripe") {
         let cause = "its Python SDK takes no CA from the environment";
         let fix = "set stripe.ca_bundle_path = os.environ[\"SSL_CERT_FILE\"]";
-        runtimes.push(Runtime::with_problem("stripe", cause, fix));
+        runtimes.push(RuntimeCheck::with_problem("stripe", cause, fix));
     }
     if java.is_some() {
         let cause = "it reads only JAVA_TOOL_OPTIONS, which is set for it, but sends no token, and some of its HTTP libraries ignore that too";
-        runtimes.push(Runtime::with_problem("java", cause, ISOLATE_ADVICE));
+        runtimes.push(RuntimeCheck::with_problem("java", cause, ISOLATE_ADVICE));
     }
     if go.is_some() {
         let cause = "its programs skip the proxy for localhost";
-        runtimes.push(Runtime::with_problem("go", cause, ISOLATE_ADVICE));
+        runtimes.push(RuntimeCheck::with_problem("go", cause, ISOLATE_ADVICE));
     }
     runtimes
 }
 
-fn check_node(version: &str) -> Runtime {
+fn check_node(version: &str) -> RuntimeCheck {
     if node_obeys_proxy_variables(version) {
         let note = format!("{version} obeys NODE_USE_ENV_PROXY, which is set for it");
-        return Runtime { name: "node", finding: Ok(note) };
+        return RuntimeCheck { name: "node", finding: Ok(note) };
     }
     let cause = format!("{version} ignores the proxy in fetch or http.request");
     let fix = format!("use Node 22.21, 24.5 or later, or {ISOLATE_ADVICE}");
-    Runtime::with_problem("node", &cause, &fix)
+    RuntimeCheck::with_problem("node", &cause, &fix)
 }
 
 /// Node's `fetch` has obeyed the variables since 24.0, and `http.request` since 24.5. Both changes

@@ -10,7 +10,7 @@ use super::file::FileLedger;
 use super::meta::{Meta, MoveState};
 use super::postgres::{Address, PostgresLedger};
 use super::presence::{Lease, Presence};
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::queue::Writer;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
@@ -49,7 +49,12 @@ pub(super) trait Backend: Send + Sync {
 
     /// Replaces everything in the store by a copy of `source`, in one commit. Returns false, and
     /// changes nothing, if the store's metadata is no longer `meta`.
-    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool>;
+    fn fill(
+        &self,
+        meta: &Meta,
+        source: &Snapshot,
+        progress: &dyn ProgressReporter,
+    ) -> StoreResult<bool>;
 
     /// Closes the ledger to every writer, as far as this process is able to.
     fn mark_damaged(&self, why: &str);

@@ -15,7 +15,7 @@ use crate::ledger::rows::erased::{RowFormat, RowValue};
 use crate::ledger::rows::json::encoding_error;
 use crate::ledger::{Draft, StoreError, StoreResult, View};
 use crate::model::action::Action;
-use crate::model::chain::{Head, Sealed, Violation, check_link, next_link};
+use crate::model::chain::{Head, SealedEvent, Violation, check_link, next_link};
 use crate::model::digest::{Digest, Salt};
 use crate::model::event::Event;
 use crate::model::ids::{ActionId, GatewayId, RunId};
@@ -73,7 +73,7 @@ impl<'a> Batch<'a> {
                 origin: entry.origin,
                 fact: entry.fact,
             };
-            let sealed = Sealed::new(&event).map_err(encoding_error)?;
+            let sealed = SealedEvent::new(&event).map_err(encoding_error)?;
             self.apply(&event, sealed.hash, position)?;
             self.writes.events.push(LogEntry { position, run: event.run_id, sequence, sealed });
         }
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
     /// The event is not added to [`Writes::events`].
     pub fn reapply<E: From<StoreError> + From<Violation>>(
         &mut self,
-        sealed: &Sealed,
+        sealed: &SealedEvent,
         position: u64,
     ) -> Result<Event, E> {
         let event = sealed.open()?;

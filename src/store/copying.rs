@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use strum::VariantArray;
 
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::snapshot::Snapshot;
 use super::writes::{ActionEdit, ArchivedRange, Writes};
 use crate::ledger::StoreResult;
@@ -18,7 +18,7 @@ const MAX_CHUNK_BYTES: usize = 8 * 1024 * 1024;
 /// Passes everything in `source` to `write`, a chunk at a time. Returns the last event's position.
 pub fn copy(
     source: &Snapshot,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
     write: &mut dyn FnMut(Writes) -> StoreResult<()>,
 ) -> StoreResult<u64> {
     // A new field of `Writes` stops this from compiling, as a reminder to copy that field below.
@@ -94,7 +94,7 @@ pub fn copy(
 
 /// Gathers rows into chunks, and writes each chunk when it is full.
 struct Chunker<'a> {
-    progress: &'a dyn Progress,
+    progress: &'a dyn ProgressReporter,
     write: &'a mut dyn FnMut(Writes) -> StoreResult<()>,
 }
 

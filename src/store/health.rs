@@ -48,19 +48,19 @@ impl Store {
     /// Fails if the ledger is out of reach, damaged, replaced or full. This takes no lock, so the
     /// metrics still answer while another process holds up every commit.
     pub async fn check_usable(&self) -> Result<(), AccessError> {
-        self.consult(|database| {
+        self.with_database(|database| {
             database.snapshot()?.meta()?.check_writable(&database.meta.salt)?;
             database.backend.check_room()
         })
         .await?;
-        match self.recent_fault() {
+        match self.recent_error() {
             Some(full @ StoreError::Full(_)) => Err(full.into()),
             _ => Ok(()),
         }
     }
 
     /// Says whether the ledger was lately found damaged, replaced or full, without touching it.
-    pub fn recent_fault(&self) -> Option<StoreError> {
+    pub fn recent_error(&self) -> Option<StoreError> {
         let (error, since) = self.recent_error.lock().clone()?;
         (since.elapsed() < ERROR_LIFETIME).then_some(error)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{StoreError, StoreResult};
-use crate::model::digest::{Digest, Parts, Salt};
+use crate::model::digest::{Digest, PartsHasher, Salt};
 
 /// The metadata that every commit checks before it writes.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ impl StoredMeta {
 }
 
 fn salt_check(salt: &Salt) -> Digest {
-    Parts::new("salt check").add(salt.0).finish()
+    PartsHasher::new("salt check").add(salt.0).finish()
 }
 
 impl Meta {

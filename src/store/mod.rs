@@ -35,7 +35,7 @@ use integrity::BackgroundChecker;
 pub use integrity::{catch_panic, repair};
 pub use postgres::{Address, AddressError};
 pub use presence::{Lease, Presence};
-pub use progress::Progress;
+pub use progress::ProgressReporter;
 use queue::{CommandResult, CommitTicket, ResultReceiver, Writer};
 pub use snapshot::{Listing, Snapshot};
 use tokio::sync::watch;
@@ -134,7 +134,7 @@ impl Store {
         })
     }
 
-    pub fn ledger(&self) -> &Database {
+    pub fn database(&self) -> &Database {
         &self.database
     }
 
@@ -214,7 +214,7 @@ impl Store {
         loop {
             if let Ok(result) = self.submit(command.clone(), CommitTicket::default()).await {
                 failed_writes += usize::from(result.decided.is_some());
-                match result.outcome().inspect_err(|error| self.note(error)) {
+                match result.outcome().inspect_err(|error| self.record_error(error)) {
                     Ok((status, _)) => return status,
                     Err(error) if error.needs_operator() => {
                         let outcome = command.outcome.to_string();
@@ -242,7 +242,7 @@ impl Store {
         &self,
         read: impl FnOnce(&Snapshot) -> StoreResult<R> + Send + 'static,
     ) -> Result<R, AccessError> {
-        self.consult(|database| read(&*database.snapshot()?)).await
+        self.with_database(|database| read(&*database.snapshot()?)).await
     }
 
     /// Does the same as [`Self::read`], for callers on the blocking side of [`blocking`]. Unlike a
@@ -261,20 +261,20 @@ impl Store {
 
     /// Runs `work` on the database, and gives up after `limits.store_wait`. The work runs off the
     /// async threads, because even a read can have to wait for another process.
-    pub async fn consult<R: Send + 'static>(
+    pub async fn with_database<R: Send + 'static>(
         &self,
         work: impl FnOnce(&Database) -> StoreResult<R> + Send + 'static,
     ) -> Result<R, AccessError> {
         let database = self.database.clone();
         let task = blocking::run(move || database.contain_panic(|| work(&database)));
         let joined = timeout(self.wait, task).await.map_err(|_| AccessError::Busy(self.wait))?;
-        Ok(joined.flatten().inspect_err(|error| self.note(error))?)
+        Ok(joined.flatten().inspect_err(|error| self.record_error(error))?)
     }
 
     /// Remembers an error for the health checks, and marks the ledger as damaged if the error says
     /// so.
-    pub fn note(&self, error: &StoreError) {
-        self.database.note(error);
+    pub fn record_error(&self, error: &StoreError) {
+        self.database.mark_if_damaged(error);
         self.recent_error.note(error);
     }
 
@@ -304,7 +304,7 @@ impl Store {
             return Err(Unanswered::without_reply(stopped.into()));
         };
         if let (Err(error), _) | (_, Some(Err(error))) = (&result.commit, &result.decided) {
-            self.note(error);
+            self.record_error(error);
         }
         Ok(result)
     }

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 
 use super::meta::Meta;
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::writes::LogEntry;
 use crate::ledger::rows::erased::decode_row;
 use crate::ledger::rows::{ActionTypeRow, AuthorityRow, Row, RowTable};
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status, TypeRecord};
-use crate::model::authority::Consumed;
-use crate::model::chain::{Audit, Head, Sealed};
+use crate::model::authority::ConsumedAuthority;
+use crate::model::chain::{Audit, Head, SealedEvent};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
@@ -20,11 +20,11 @@ use crate::model::time::Timestamp;
 pub type Listing<'a, T> = Box<dyn Iterator<Item = StoreResult<T>> + 'a>;
 
 /// A consistent, read-only view of the whole ledger, which later commits do not change.
-pub type Snapshot = dyn Reader;
+pub type Snapshot = dyn SnapshotReader;
 
 /// What a backend's snapshot can do beyond the lookups of a [`View`]: listing, counting and
 /// checking.
-pub trait Reader: View {
+pub trait SnapshotReader: View {
     /// Returns the ledger's time when the snapshot was taken.
     fn now(&self) -> Timestamp;
 
@@ -50,11 +50,11 @@ pub trait Reader: View {
     /// Lists the events whose number is above `after`, each with its number. With a `run`, the
     /// number is the sequence in that run's chain. Without one, it is the position in the whole
     /// log.
-    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)>;
+    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, SealedEvent)>;
 
     /// Lists, by sequence, only the events that the run's state is computed from. See
-    /// [`Fact::is_of_state`](crate::model::event::Fact::is_of_state).
-    fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)>;
+    /// [`Fact::affects_run_state`](crate::model::event::Fact::affects_run_state).
+    fn state_events_of(&self, run: &RunId, after: u64) -> Listing<'_, (u64, SealedEvent)>;
 
     /// Returns the state that was stored with the run's newest checkpoint.
     fn state(&self, run: &RunId) -> StoreResult<Option<Bytes>>;
@@ -68,13 +68,13 @@ pub trait Reader: View {
 
     /// Lists the actions in `status` that began after the position `after`, oldest first. The
     /// status must be one that [is dormant](Status::is_dormant), since only those are indexed.
-    fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action>;
+    fn dormant_actions(&self, status: Status, after: u64) -> Listing<'_, Action>;
 
     /// Returns the actions that are in flight or unknown, in no particular order.
     fn unsettled(&self) -> StoreResult<Vec<Action>>;
 
     /// Whether the run claimed or sent the action.
-    fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool>;
+    fn has_claimed_or_sent(&self, run: &RunId, action: &Action) -> StoreResult<bool>;
 
     /// Returns the actions that the log records as in flight, even if their gateway has since died.
     fn in_flight(&self) -> StoreResult<Vec<Action>>;
@@ -90,7 +90,7 @@ pub trait Reader: View {
     /// The whole store is checked even when `run` is given, because an action's events cross runs:
     /// a key that another chain has lost is lost to this run too. `run` only limits which events
     /// are counted in [`Audit::checked`].
-    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit>;
+    fn verify(&self, run: Option<&RunId>, progress: &dyn ProgressReporter) -> StoreResult<Audit>;
 
     /// Closes the ledger to every writer, because of damage that was found in this snapshot.
     fn mark_damaged(&self, why: &str);
@@ -123,7 +123,7 @@ impl Snapshot {
     }
 
     /// Lists the authorities that are consumed.
-    pub fn authorities(&self) -> Listing<'_, Consumed> {
+    pub fn authorities(&self) -> Listing<'_, ConsumedAuthority> {
         self.list::<AuthorityRow>()
     }
 }

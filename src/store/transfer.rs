@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use super::backend::{Access, Database, Location, OpenError};
 use super::meta::{Meta, MoveState};
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::Violation;
@@ -82,7 +82,11 @@ pub(super) fn sync_name(path: &Path) -> io::Result<()> {
 
 /// Writes a verified copy of the ledger to a new file, and returns the number of events. The file
 /// gets its name only once it is complete.
-pub fn backup(source: &Database, path: &Path, progress: &dyn Progress) -> TransferResult<u64> {
+pub fn backup(
+    source: &Database,
+    path: &Path,
+    progress: &dyn ProgressReporter,
+) -> TransferResult<u64> {
     if path.symlink_metadata().is_ok() {
         return refused(format!("{} exists; name a new file", path.display()));
     }
@@ -104,7 +108,11 @@ pub fn backup(source: &Database, path: &Path, progress: &dyn Progress) -> Transf
 /// The source is closed to writers before the target is opened to them. So wherever the move stops,
 /// there are never two stores that could each let the same key through. Running it again finishes
 /// it.
-pub fn migrate(from: &Location, to: &Location, progress: &dyn Progress) -> TransferResult<u64> {
+pub fn migrate(
+    from: &Location,
+    to: &Location,
+    progress: &dyn ProgressReporter,
+) -> TransferResult<u64> {
     if store_name(from) == store_name(to) {
         return refused(format!("{to} is this ledger already; name the one to move with --db"));
     }
@@ -220,7 +228,7 @@ fn copy_and_verify(
     target: CopyTarget<'_>,
     source: Box<Snapshot>,
     source_name: String,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> TransferResult<(Database, u64)> {
     let CopyTarget { database, location, events: held } = target;
     let standing = MoveState::ArrivingFrom(source_name);

@@ -8,8 +8,8 @@ use strum::VariantArray;
 
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::erased::{RowValue, RowWrite};
-use crate::model::action::{Action, Kept, Status};
-use crate::model::chain::{Head, Sealed};
+use crate::model::action::{Action, ResponseRef, Status};
+use crate::model::chain::{Head, SealedEvent};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
@@ -45,7 +45,7 @@ pub struct LogEntry {
     pub position: u64,
     pub run: RunId,
     pub sequence: u64,
-    pub sealed: Sealed,
+    pub sealed: SealedEvent,
 }
 
 /// The stored events of `run` with a sequence in `after + 1..=through`, which move to the archive.
@@ -99,7 +99,7 @@ pub struct IndexedFields {
     pub hold: Option<(ActionId, Status)>,
     /// The status, if it [is dormant](Status::is_dormant).
     pub dormant: Option<Status>,
-    pub response: Option<Kept>,
+    pub response: Option<ResponseRef>,
 }
 
 impl IndexedFields {

@@ -11,7 +11,7 @@ use http::StatusCode;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::dashboard::OnGateway;
+use super::dashboard::GatewayDashboard;
 use super::http_server::{JSON, normalize_paths, respond, restore_uris, serve};
 use crate::gateway::{AdminServer, Monitor};
 
@@ -19,11 +19,11 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// The server that a gateway runs on its admin port.
 pub struct AdminPort {
-    dashboard: OnGateway,
+    dashboard: GatewayDashboard,
 }
 
 impl AdminPort {
-    pub fn new(dashboard: OnGateway) -> Self {
+    pub fn new(dashboard: GatewayDashboard) -> Self {
         Self { dashboard }
     }
 }

@@ -5,9 +5,9 @@ use std::fmt::Debug;
 
 use crate::policy::keys::template::{Dialect, Template};
 use crate::protocol::body::document::Scalar;
-use crate::protocol::host::{Endpoint, Host, HostPattern, Site};
-use crate::protocol::path::{PathPattern, Reading, RequestPath};
-use crate::protocol::socks::{self, Parser, Unread};
+use crate::protocol::host::{Endpoint, Host, HostPattern, OriginPattern};
+use crate::protocol::path::{PathPattern, PathReading, RequestPath};
+use crate::protocol::socks::{self, Parser, SocksError};
 
 /// Checks that a template puts a value into the key unchanged, at each placeholder, and that
 /// doubled braces are plain text. `input` is a line with a template and then a line with a value.
@@ -41,7 +41,8 @@ pub fn template(input: &str) {
 pub fn path(input: &str) {
     let (sent, written) = input.split_once('\n').unwrap_or((input, "/a/{id}"));
     let Ok(path) = RequestPath::parse(sent) else { return };
-    let fits = |pattern: &PathPattern| Reading::ALL.map(|reading| pattern.fits(&path, reading));
+    let fits =
+        |pattern: &PathPattern| PathReading::ALL.map(|reading| pattern.matches(&path, reading));
     assert!(path.masked().bytes().all(|b| b.is_ascii_alphanumeric() || b"/*-_.".contains(&b)));
 
     // A path that matches the prefix /a in every reading is also under /a by the URL standard.
@@ -79,10 +80,13 @@ pub fn host(input: &str) {
         ));
         assert_eq!(Host::parse(&shown).as_ref(), Some(&host));
         assert_eq!(Host::parse_authority(&input.to_ascii_uppercase()), Some((host.clone(), port)));
-        assert_eq!(Site::parse(&shown).map(|site| site.pattern), Ok(HostPattern::Exact(host)));
+        assert_eq!(
+            OriginPattern::parse(&shown).map(|site| site.pattern),
+            Ok(HostPattern::Exact(host))
+        );
     }
-    if let Ok(site) = Site::parse(input) {
-        let again = Site::parse(&site.to_string()).expect("a site reads as it is shown");
+    if let Ok(site) = OriginPattern::parse(input) {
+        let again = OriginPattern::parse(&site.to_string()).expect("a site reads as it is shown");
         assert_eq!(
             (again.scheme, again.pattern, again.port),
             (site.scheme, site.pattern, site.port)
@@ -96,12 +100,12 @@ pub fn socks(input: &[u8]) {
     fn check<T: PartialEq + Debug>(parse: Parser<T>, input: &[u8]) -> Option<T> {
         let mut rest = input;
         let parsed = parse(&mut rest);
-        assert!(parsed != Err(Unread::Partial) || input.len() < socks::MAX_MESSAGE_BYTES);
+        assert!(parsed != Err(SocksError::Partial) || input.len() < socks::MAX_MESSAGE_BYTES);
         let message = &input[..input.len() - rest.len()];
         if parsed.is_ok() {
             assert_eq!(parse(&mut &*message), parsed);
             assert!(
-                (0..message.len()).all(|end| parse(&mut &input[..end]) == Err(Unread::Partial))
+                (0..message.len()).all(|end| parse(&mut &input[..end]) == Err(SocksError::Partial))
             );
         }
         parsed.ok()

@@ -6,7 +6,7 @@ use crate::config::{Format, compile};
 use crate::model::refusal::Refusal;
 use crate::model::text::WireName;
 use crate::policy::Policy;
-use crate::policy::keys::effect::{Effect, Guarded};
+use crate::policy::keys::effect::{Effect, RoutedRequest};
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 
@@ -16,7 +16,7 @@ pub fn policy(toml: &str) -> Policy {
 }
 
 /// Builds the head of a request for an absolute URL.
-pub fn asked(method: &str, url: &str, headers: &HeaderMap) -> Result<RequestHead, Refusal> {
+pub fn request_head(method: &str, url: &str, headers: &HeaderMap) -> Result<RequestHead, Refusal> {
     let url: Uri = url.parse().unwrap();
     let (host, port) = Host::parse_authority(url.authority().unwrap().as_str()).unwrap();
     let origin =
@@ -35,7 +35,7 @@ pub fn effect(
         .iter()
         .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
         .collect();
-    let head = asked("POST", url, &headers)?;
+    let head = request_head("POST", url, &headers)?;
     let Ruling::Guard(route, destination) = policy.rule_on(&head)? else {
         panic!("{url} meets no route")
     };
@@ -43,8 +43,8 @@ pub fn effect(
     Effect::derive(
         policy,
         route,
-        &Guarded {
-            asked: &head,
+        &RoutedRequest {
+            head: &head,
             origin: &destination.origin,
             query,
             headers: &headers,

@@ -3,12 +3,12 @@
 
 use http::HeaderMap;
 
-use super::samples::{asked, effect, policy};
-use crate::model::chain::Sealed;
+use super::samples::{effect, policy, request_head};
+use crate::model::chain::SealedEvent;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::RunId;
-use crate::model::run::Opening;
+use crate::model::run::RunOpening;
 use crate::model::time::Timestamp;
 use crate::policy::rules::matching::Ruling;
 
@@ -23,7 +23,7 @@ pub fn matching(rules: usize, hosts: usize) -> impl Fn() {
     let policy = policy(&(0..rules).map(route).collect::<String>());
     let url = format!("https://api{}.test/v1/things{}/th_42", rules / 2 % hosts, rules / 2);
     move || {
-        let head = asked("POST", &url, &HeaderMap::new()).unwrap();
+        let head = request_head("POST", &url, &HeaderMap::new()).unwrap();
         assert!(matches!(policy.rule_on(&head), Ok(Ruling::Guard(..))));
     }
 }
@@ -48,7 +48,7 @@ pub fn sealing(bytes: usize) -> impl Fn() {
         prev_hash: Some(Digest::of(b"")),
         timestamp: Timestamp(1 << 40),
         origin: Origin::Human,
-        fact: Fact::RunStarted(Opening::of("x".repeat(bytes.saturating_sub(200)))),
+        fact: Fact::RunStarted(RunOpening::of("x".repeat(bytes.saturating_sub(200)))),
     };
-    move || assert_ne!(Some(Sealed::new(&event).unwrap().hash), event.prev_hash)
+    move || assert_ne!(Some(SealedEvent::new(&event).unwrap().hash), event.prev_hash)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::policy::access::address::{AddressGuard, Barred, OwnPorts};
+use crate::policy::access::address::{AddressGuard, ForbiddenAddress, OwnPorts};
 use crate::protocol::host::{Endpoint, Host};
 
 /// How long a connection attempt runs alone before the next address is tried too (RFC 8305).
@@ -19,7 +19,7 @@ const MAX_ADDRESSES: usize = 8;
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error("it resolves to {0}")]
-    Barred(#[from] Barred),
+    Barred(#[from] ForbiddenAddress),
     #[error("its name could not be resolved")]
     Dns,
     #[error("connecting failed: {0}")]

@@ -29,7 +29,7 @@ pub mod tasks;
 mod upstreams;
 mod wire;
 
-pub use body::{Body, BufferedBody, whole};
+pub use body::{Body, BufferedBody, full_body};
 pub use dial::Unreachable;
 pub use pool::ResponseBody;
 pub use send::SendError;

@@ -14,7 +14,7 @@ use super::parent;
 use super::stream::Stream;
 use super::upstreams::Upstreams;
 use super::wire::{Wire, WireControl};
-use crate::policy::access::address::{AddressGuard, Class};
+use crate::policy::access::address::{AddressClass, AddressGuard};
 use crate::policy::rules::matching::Destination;
 use crate::protocol::host::{Endpoint, Host, Scheme};
 
@@ -79,8 +79,11 @@ impl Upstreams {
         let slot = self.reserve_slot().await?;
         let through_parent = async {
             // The operator chose the parent proxy, so it may have a private address.
-            let guard =
-                AddressGuard { reach: Class::Private, denied: Vec::new(), is_loopback_only: false };
+            let guard = AddressGuard {
+                reach: AddressClass::Private,
+                denied: Vec::new(),
+                is_loopback_only: false,
+            };
             let mut socket = self.dial(&proxy.origin.endpoint, &guard, slot).await?;
             if proxy.origin.scheme == Scheme::Https {
                 (socket.io, _) =
@@ -109,7 +112,7 @@ impl Upstreams {
         let looked_up = timeout(MAX_LOOKUP_BEHIND_PARENT, dial::resolve(&destination.dial)).await;
         let peers = looked_up.ok().and_then(Result::ok).unwrap_or_default();
         for peer in &peers {
-            destination.guard.check(*peer, &self.own)?;
+            destination.guard.check(*peer, &self.own_ports)?;
         }
         Ok(peers)
     }
@@ -133,7 +136,7 @@ impl Upstreams {
         guard: &AddressGuard,
         slot: Share,
     ) -> Result<OpenSocket, Unreachable> {
-        let (socket, peer) = dial::dial(endpoint, guard, &self.own).await?;
+        let (socket, peer) = dial::dial(endpoint, guard, &self.own_ports).await?;
         let control = WireControl::default();
         let wire = Wire::new(socket, control.clone(), slot);
         let io = Box::new(IdleTimeout::new(wire, self.idle_time));
@@ -147,7 +150,7 @@ impl Upstreams {
         host: &Host,
         offers_http2: bool,
     ) -> Result<(Stream, bool), Unreachable> {
-        let name = ServerName::try_from(host.bare())
+        let name = ServerName::try_from(host.without_brackets())
             .map_err(|error| Unreachable::Tls(std::io::Error::other(error)))?;
         let protocols = offers_http2.then_some("h2").into_iter().chain(["http/1.1"]);
         let connector = self.tls.with_alpn(protocols.map(Into::into).collect());

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::body::{Body, BufferedBody, whole};
+use super::body::{Body, BufferedBody, full_body};
 use super::connection::{Connection, PoolKey, ProxyMode};
 use super::dial::Unreachable;
 use super::parent;
@@ -144,7 +144,7 @@ impl Upstreams {
                 (Some(unsent), _) if is_reused => unsent,
                 (Some(_), _) => return Err(SendError::NotSent(Unreachable::Closed)),
                 (None, Some(head)) if cause == Cause::ConnectionLost => {
-                    Request::from_parts(head, whole(""))
+                    Request::from_parts(head, full_body(""))
                 }
                 (None, _) => return Err(SendError::MaybeSent(cause)),
             };
@@ -160,7 +160,10 @@ impl Upstreams {
         max_idle: Duration,
     ) -> Option<Connection> {
         self.pool.take(key, max_idle, |connection| {
-            connection.peers.iter().all(|peer| destination.guard.check(*peer, &self.own).is_ok())
+            connection
+                .peers
+                .iter()
+                .all(|peer| destination.guard.check(*peer, &self.own_ports).is_ok())
         })
     }
 

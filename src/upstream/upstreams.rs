@@ -15,7 +15,7 @@ pub struct Upstreams {
     pub(super) tls: tokio_rustls::TlsConnector,
     pub(super) pool: Arc<ConnectionPool>,
     /// The gateway's own ports. They are never dialled, so that no request loops back.
-    pub own: OwnPorts,
+    pub own_ports: OwnPorts,
     /// Counts open upstream connections, which may include those made under an earlier policy.
     pub connections: Gauge,
     /// How long a connection may be silent. This is at least the longest timeout of any route.
@@ -31,7 +31,14 @@ impl Upstreams {
     ) -> Self {
         let timeouts = policy.routes.iter().map(|route| route.timeout);
         let idle_time = timeouts.fold(policy.limits.idle_time, Duration::max);
-        Self { policy, tls: tls.into(), pool: Arc::default(), own, connections, idle_time }
+        Self {
+            policy,
+            tls: tls.into(),
+            pool: Arc::default(),
+            own_ports: own,
+            connections,
+            idle_time,
+        }
     }
 
     /// Closes the pooled connections that have been idle for too long.

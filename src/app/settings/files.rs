@@ -15,7 +15,7 @@ use crate::config::companions::{
 };
 use crate::config::{self, Compiled, Diagnostic, Format};
 use crate::policy::Policy;
-use crate::policy::rules::gates::Gates;
+use crate::policy::rules::gates::GatedTools;
 
 const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
 const MAIN_NAMES: [&str; 2] = ["gateway.toml", "gateway.json"];
@@ -130,7 +130,7 @@ impl Home {
 
     /// Loads the gate file alone, or returns `None` if there is none. Anything that might be a
     /// damaged gate file is an error, since reading it as "no gates" would let every tool through.
-    pub fn gates(&self) -> Result<Option<Gates>, SettingsError> {
+    pub fn gates(&self) -> Result<Option<GatedTools>, SettingsError> {
         let mut named = self.read_named()?;
         // A gate file that does not parse looks like a main config, so a named config must load.
         if let Some(NamedFile { companion: None, file }) = &named {

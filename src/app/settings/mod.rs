@@ -17,7 +17,7 @@ use crate::model::ids::{AgentName, RunId};
 use crate::model::run::Caller;
 use crate::policy::access::agents::Agent;
 use crate::policy::access::webhooks::SECRET_VARIABLE;
-use crate::policy::rules::secret::{Secret, Source};
+use crate::policy::rules::secret::{Secret, SecretSource};
 use crate::policy::{CaFiles, Policy};
 use crate::trust::{self, Certificate};
 
@@ -54,8 +54,8 @@ impl Config {
     pub fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
         let sources = self.policy.secrets().flat_map(Secret::sources);
         let files = sources.filter_map(|source| match source {
-            Source::File(name) => Some(name),
-            Source::Variable(_) => None,
+            SecretSource::File(name) => Some(name),
+            SecretSource::Variable(_) => None,
         });
         files.chain(self.policy.ca.iter().map(|ca| &ca.key)).map(|name| self.resolve(name))
     }
@@ -129,12 +129,12 @@ impl Config {
         })
     }
 
-    fn read_source(&self, source: &Source) -> Result<String, SecretSourceError> {
+    fn read_source(&self, source: &SecretSource) -> Result<String, SecretSourceError> {
         let bytes = match source {
-            Source::Variable(name) => {
+            SecretSource::Variable(name) => {
                 std::env::var_os(name).ok_or(SecretSourceError::Unset)?.into_encoded_bytes()
             }
-            Source::File(name) => {
+            SecretSource::File(name) => {
                 files::read(&self.resolve(name))?.ok_or(SecretSourceError::NoSuchFile)?
             }
         };

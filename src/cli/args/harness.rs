@@ -10,7 +10,7 @@ use super::recovery::VersionArgs;
 use crate::app::gateways::DEFAULT_PORT;
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
-use crate::surfaces::hooks::clients::Client;
+use crate::surfaces::hooks::clients::HookClient;
 
 #[derive(Subcommand)]
 pub enum HarnessCommand {
@@ -63,8 +63,8 @@ pub enum HooksCommand {
 #[derive(Args)]
 pub struct HookTargetArgs {
     /// claude-code, gemini or codex
-    #[arg(value_parser = Client::from_wire_name)]
-    pub client: Client,
+    #[arg(value_parser = HookClient::from_wire_name)]
+    pub client: HookClient,
     /// The file to edit [default: the client's own, in the project]
     #[arg(long, value_name = "FILE")]
     pub settings: Option<PathBuf>,

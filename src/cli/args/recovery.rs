@@ -9,10 +9,10 @@ use super::{ProseError, pinning, prose};
 use crate::model::action::Pinning;
 use crate::model::event::Origin;
 use crate::model::ids::{ActionId, Name, RunId};
-use crate::model::report::Review;
+use crate::model::report::ReviewScope;
 use crate::model::run::Trigger;
 use crate::model::text::WireName;
-use crate::ops::operator::rewind::Target;
+use crate::ops::operator::rewind::RewindTarget;
 use crate::recovery::facts;
 
 #[derive(Subcommand)]
@@ -123,8 +123,8 @@ pub struct ConfirmArgs {
     #[command(flatten)]
     pub assess: AssessArgs,
     /// What to confirm: any of goal, progress, facts and risks [default: all but risks]
-    #[arg(long, value_name = "WHAT", num_args = 1.., value_delimiter = ',', value_parser = Review::from_wire_name)]
-    pub scope: Vec<Review>,
+    #[arg(long, value_name = "WHAT", num_args = 1.., value_delimiter = ',', value_parser = ReviewScope::from_wire_name)]
+    pub scope: Vec<ReviewScope>,
     /// The last event that you looked at [default: the newest]
     #[arg(long = "upto", value_name = "SEQUENCE")]
     pub through: Option<u64>,
@@ -217,7 +217,7 @@ pub struct RewindArgs {
     pub run: RunId,
     /// Where to go back to: a version (v3), a checkpoint's id, or an event (event:17)
     #[arg(long, value_name = "POINT")]
-    pub to: Target,
+    pub to: RewindTarget,
     /// Why the run is rewound, for the log
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,

@@ -15,7 +15,7 @@ use crate::cli::exit::{CliResult, Exit};
 use crate::cli::output::say;
 use crate::store::blocking;
 use crate::surfaces::admin::AdminPort;
-use crate::surfaces::dashboard::OnGateway;
+use crate::surfaces::dashboard::GatewayDashboard;
 
 pub fn run(home: &Home, args: GatewayArgs, is_json: bool) -> CliResult {
     let ServingArgs { run_id, tenant, learn } = args.serving;
@@ -48,7 +48,7 @@ pub fn run(home: &Home, args: GatewayArgs, is_json: bool) -> CliResult {
     let hangups = Hangups::new()?;
     if let Some(admin) = admin {
         say(format!("admin on {admin}"));
-        assembly.admin = Some(Box::new(AdminPort::new(OnGateway {
+        assembly.admin = Some(Box::new(AdminPort::new(GatewayDashboard {
             dashboard: dashboard::create_and_print_link(admin)?,
             store: assembly.store.clone(),
             program: home.program.clone(),

@@ -13,8 +13,10 @@ pub fn missing(policy: &Policy, lines: &LineIndex) -> Vec<Problem> {
 }
 
 fn missing_for(risk: Risk, policy: &Policy, lines: &LineIndex) -> Option<Problem> {
-    let route =
-        policy.routes.iter().find(|route| route.stakes.possible().any(|own| own == risk))?;
+    let route = policy
+        .routes
+        .iter()
+        .find(|route| route.risk_rules.possible_risks().any(|own| own == risk))?;
     let roles = policy.approvals.roles_for(risk);
     if policy.can_fill(roles) {
         return None;

@@ -77,7 +77,7 @@ fn check_tunnels_hide_no_rule(policy: &Policy, lines: &LineIndex) -> Result<(), 
 }
 
 fn check_agents_exist(policy: &Policy, lines: &LineIndex) -> Result<(), Problem> {
-    for rule in policy.denies.iter().chain(policy.exits()) {
+    for rule in policy.denies.iter().chain(policy.egress_rules()) {
         if let Some(name) = rule.agents.iter().find(|name| policy.agent(name.as_str()).is_none()) {
             let known = policy.agents.iter().map(|agent| agent.name.as_str());
             let fix = match closest(name.as_str(), known) {
@@ -93,7 +93,7 @@ fn check_agents_exist(policy: &Policy, lines: &LineIndex) -> Result<(), Problem>
 
 /// `set_headers` usually holds a secret, so it may go only to a named host, and not in cleartext.
 fn check_secrets_stay_private(policy: &Policy, lines: &LineIndex) -> Result<(), Problem> {
-    for (rule, _) in policy.passages().filter(|(_, egress)| !egress.set_headers.is_empty()) {
+    for (rule, _) in policy.egress_options().filter(|(_, egress)| !egress.set_headers.is_empty()) {
         if rule.site.pattern == HostPattern::Any {
             let cause = "`set_headers` here would go to any host that an agent names";
             return Err(problem_with(rule, lines, cause, "name the host"));

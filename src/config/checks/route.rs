@@ -4,7 +4,7 @@ use crate::config::Problem;
 use crate::config::read::Fields;
 use crate::config::tree::Node;
 use crate::model::action::Scope;
-use crate::policy::keys::template::Source;
+use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::probe::HttpProbe;
 use crate::policy::rules::rule::{OnDuplicate, Route};
 use crate::protocol::body::field::FieldPath;
@@ -45,9 +45,10 @@ pub fn check(
         ));
     }
     if let Some(node) = fields.get("risk_when")
-        && route.stakes.raised.iter().any(|(_, risk)| *risk <= route.stakes.risk)
+        && route.risk_rules.raised.iter().any(|(_, risk)| *risk <= route.risk_rules.risk)
     {
-        let cause = format!("this would not raise the risk, which is {} anyway", route.stakes.risk);
+        let cause =
+            format!("this would not raise the risk, which is {} anyway", route.risk_rules.risk);
         return Err(node.problem(cause, "give it a higher one, as in risk = \"critical\""));
     }
     if let Some(node) = fields.get("set_headers") {
@@ -62,12 +63,12 @@ pub fn check(
 }
 
 fn is_body_field(field: &FieldPath) -> bool {
-    matches!(Source::of_condition(field.as_str()), Ok(Source::Body(_)))
+    matches!(ValueSource::parse_condition_field(field.as_str()), Ok(ValueSource::Body(_)))
 }
 
 fn check_set_headers(node: &Node, route: &Route) -> Result<(), Problem> {
-    for (name, _) in &route.passage.set_headers {
-        let header = Source::Header(name.clone());
+    for (name, _) in &route.egress.set_headers {
+        let header = ValueSource::Header(name.clone());
         let is_in_key = route.key_template.sources().any(|source| *source == header);
         if is_in_key || route.match_headers.contains(name) {
             let cause = format!("the key reads {name}, which would put its value in the log");
@@ -87,7 +88,7 @@ fn check_probe(
     route: &Route,
     warnings: &mut Vec<Problem>,
 ) -> Result<(), Problem> {
-    if !route.passage.set_headers.is_empty() && !probe.url.is_at(&route.rule.site) {
+    if !route.egress.set_headers.is_empty() && !probe.url.is_at(&route.rule.site) {
         warnings.push(node.problem(
             "the probe is not at the route's host, so it goes without `set_headers`",
             "if it needs them, use the route's scheme, host and port",

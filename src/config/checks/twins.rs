@@ -33,18 +33,18 @@ pub fn share_safeguards(routes: &mut [Route], lines: &LineIndex) -> Vec<Problem>
 }
 
 fn share(twins: &mut [&mut Route]) {
-    let highest_base = twins.iter().map(|route| route.stakes.risk).fold(Risk::Low, Risk::max);
+    let highest_base = twins.iter().map(|route| route.risk_rules.risk).fold(Risk::Low, Risk::max);
     let highest_possible =
-        twins.iter().flat_map(|route| route.stakes.possible()).fold(Risk::Low, Risk::max);
+        twins.iter().flat_map(|route| route.risk_rules.possible_risks()).fold(Risk::Low, Risk::max);
     let capabilities: BTreeSet<_> =
-        twins.iter().flat_map(|route| route.passage.capabilities.clone()).collect();
+        twins.iter().flat_map(|route| route.egress.capabilities.clone()).collect();
     for route in twins {
         // Another twin's `risk_when` reads fields that this route's requests do not have. So unless
         // this route has a `risk_when` of its own, assume that the other twin's conditions are met.
-        let risk = if route.stakes.raised.is_empty() { highest_possible } else { highest_base };
-        route.stakes.risk = risk;
-        route.stakes.raised.retain(|(_, raised)| *raised > risk);
-        route.passage.capabilities = capabilities.iter().cloned().collect();
+        let risk = if route.risk_rules.raised.is_empty() { highest_possible } else { highest_base };
+        route.risk_rules.risk = risk;
+        route.risk_rules.raised.retain(|(_, raised)| *raised > risk);
+        route.egress.capabilities = capabilities.iter().cloned().collect();
     }
 }
 
@@ -55,7 +55,7 @@ fn unshared(twins: &[&mut Route], lines: &LineIndex) -> Option<Problem> {
         let differences = [
             ("agents", other.rule.agents != first.rule.agents),
             ("claim", other.claim != first.claim),
-            ("rate", other.passage.rate != first.passage.rate),
+            ("rate", other.egress.rate != first.egress.rate),
         ];
         let (field, _) = differences.into_iter().find(|(_, differs)| *differs)?;
         Some(problem_with(&other.rule, lines,

@@ -16,11 +16,11 @@ use crate::model::mistake::Mistake;
 use crate::model::report::Mode;
 use crate::model::text::WireName;
 use crate::policy::access::call_permissions::names;
-use crate::policy::keys::template::{Dialect, Source, Template};
+use crate::policy::keys::template::{Dialect, Template, ValueSource};
 use crate::policy::outcomes::budget::Budgets;
 use crate::policy::outcomes::probe::{CommandProbe, DEFAULT_TIMEOUT};
-use crate::policy::recovery::{Liveness, Risks};
-use crate::policy::rules::gates::{self, Gate, Gates};
+use crate::policy::recovery::{SilenceLimits, TriggerModes};
+use crate::policy::rules::gates::{self, GatedTool, GatedTools};
 
 pub const BUDGETS: &str = "budgets.json";
 pub const RECONCILERS: &str = "reconcilers.json";
@@ -109,17 +109,17 @@ fn command_probe(
 
 /// Reads `liveness.json`: how long a run may be silent. `max_silence_seconds` applies to both
 /// phases, and `phase_scopes` overrides it for either.
-pub fn liveness(file_name: &str, bytes: &[u8]) -> Result<Compiled<Liveness>, Diagnostic> {
+pub fn liveness(file_name: &str, bytes: &[u8]) -> Result<Compiled<SilenceLimits>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, _| {
         let fields = Fields::of(root, "the liveness file")?
             .only(&["max_silence_seconds", "phase_scopes"])?;
         let base = match fields.optional("max_silence_seconds", Node::positive_duration)? {
-            Some(limit) => Liveness { open_claim: limit, otherwise: limit },
-            None => Liveness::default(),
+            Some(limit) => SilenceLimits { open_claim: limit, otherwise: limit },
+            None => SilenceLimits::default(),
         };
         let Some(phases) = fields.get("phase_scopes") else { return Ok(base) };
         let phases = Fields::of(phases, "`phase_scopes`")?.only(&["open_claim", "otherwise"])?;
-        Ok(Liveness {
+        Ok(SilenceLimits {
             open_claim: phases.read_or("open_claim", base.open_claim, Node::positive_duration)?,
             otherwise: phases.read_or("otherwise", base.otherwise, Node::positive_duration)?,
         })
@@ -127,10 +127,10 @@ pub fn liveness(file_name: &str, bytes: &[u8]) -> Result<Compiled<Liveness>, Dia
 }
 
 /// Reads `risk-policy.json`: the recovery mode that each risk trigger calls for.
-pub fn risk_policy(file_name: &str, bytes: &[u8]) -> Result<Compiled<Risks>, Diagnostic> {
+pub fn risk_policy(file_name: &str, bytes: &[u8]) -> Result<Compiled<TriggerModes>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, _| {
-        let built_in = Risks::default();
-        let mut risks = Risks::default();
+        let built_in = TriggerModes::default();
+        let mut risks = TriggerModes::default();
         for (trigger, node) in Fields::of(root, "the risk policy")?.iter() {
             let trigger: Name = trigger
                 .parse()
@@ -164,19 +164,20 @@ fn risk_mode(text: &str) -> Result<Option<Mode>, Mistake> {
 }
 
 /// Reads `gate.json`: the tools of a coding agent that need a claim.
-pub fn gates(file_name: &str, bytes: &[u8]) -> Result<Compiled<Gates>, Diagnostic> {
+pub fn gates(file_name: &str, bytes: &[u8]) -> Result<Compiled<GatedTools>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, _| {
         let fields = Fields::of(root, "the gate file")?.only(&["tools"])?;
         by_name(fields.get("tools"), |tool, node| gate(tool, node).map(Some))
     })
 }
 
-fn gate(tool: &str, node: &Node) -> Result<Gate, Problem> {
+fn gate(tool: &str, node: &Node) -> Result<GatedTool, Problem> {
     let fields =
         Fields::of(node, "a gated tool")?.only(&["key_template", "action_type", "timeout"])?;
     let template_node = fields.required("key_template", "invoice:{invoice_id}")?;
     let key_template = template_node.parse_with(|text| Template::parse(text, Dialect::Python))?;
-    let reads_only_input = key_template.sources().all(|source| matches!(source, Source::Body(_)));
+    let reads_only_input =
+        key_template.sources().all(|source| matches!(source, ValueSource::Body(_)));
     if template_node.text()?.is_empty() || !reads_only_input {
         return Err(template_node.problem(
             "a tool's key is made of the fields of its input",
@@ -190,7 +191,7 @@ fn gate(tool: &str, node: &Node) -> Result<Gate, Problem> {
             .map_err(|error: BadId| node.problem(error.to_string(), "give it an `action_type`"))?,
     };
     let timeout = fields.read_or("timeout", gates::DEFAULT_TIMEOUT, Node::positive_duration)?;
-    Ok(Gate { action_type, key_template, timeout })
+    Ok(GatedTool { action_type, key_template, timeout })
 }
 
 /// Reads `mcp-policy.json`: the names of the MCP clients that may change the ledger. The names are

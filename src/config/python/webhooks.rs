@@ -9,18 +9,18 @@ use crate::config::{Compiled, Diagnostic, Problem, compile_with};
 use crate::model::event::Topic;
 use crate::model::mistake::Mistake;
 use crate::model::text::WireName;
-use crate::policy::access::webhooks::{Endpoint, Webhooks, split};
+use crate::policy::access::webhooks::{WebhookEndpoint, WebhookSettings, split};
 use crate::policy::rules::secret::Secret;
 
 const MAX_ENDPOINTS: usize = 32;
 
 /// Compiles the file. No error quotes a line of it, since a webhook's URL is often a secret.
-pub fn webhooks(file_name: &str, bytes: &[u8]) -> Result<Compiled<Webhooks>, Diagnostic> {
+pub fn webhooks(file_name: &str, bytes: &[u8]) -> Result<Compiled<WebhookSettings>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, _| read(root))
         .map_err(Diagnostic::without_excerpt)
 }
 
-fn read(root: &Node) -> Result<Webhooks, Problem> {
+fn read(root: &Node) -> Result<WebhookSettings, Problem> {
     let fields =
         Fields::of(root, "the webhooks file")?.only(&["dashboard_base_url", "endpoints"])?;
     if let Some(surplus) = fields.get("endpoints").and_then(|list| list.items().get(MAX_ENDPOINTS))
@@ -28,13 +28,13 @@ fn read(root: &Node) -> Result<Webhooks, Problem> {
         let cause = format!("there can be {MAX_ENDPOINTS} endpoints");
         return Err(surplus.problem(cause, "remove some"));
     }
-    Ok(Webhooks {
+    Ok(WebhookSettings {
         dashboard_base_url: fields.optional("dashboard_base_url", dashboard_url)?,
         endpoints: fields.list("endpoints", endpoint)?,
     })
 }
 
-fn endpoint(node: &Node) -> Result<Endpoint, Problem> {
+fn endpoint(node: &Node) -> Result<WebhookEndpoint, Problem> {
     let known = ["url", "secret", "events", "re_notify_seconds", "retries", "timeout"];
     let fields = Fields::of(node, "an endpoint")?.only(&known)?;
     let url_node = fields.required("url", "https://hooks.example.com/continuum")?;
@@ -44,7 +44,7 @@ fn endpoint(node: &Node) -> Result<Endpoint, Problem> {
         split(url_node.text()?).map_err(|why| url_node.problem(why.to_string(), "correct it"))?;
     }
     let default_topics = vec![Topic::ActionUnknown, Topic::ApprovalPending, Topic::RequestHuman];
-    Ok(Endpoint {
+    Ok(WebhookEndpoint {
         url,
         secret: fields.optional("secret", |node| node.parse_with(Secret::parse))?,
         events: fields.read_or("events", default_topics, |node| node.words(topic))?,

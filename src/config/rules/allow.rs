@@ -43,5 +43,5 @@ pub fn read(node: &Node, lines: &LineIndex) -> Result<Allow, Problem> {
         let cause = "a WebSocket begins with a GET";
         return Err(node.problem(cause, "add it to `methods`, or remove `websocket`"));
     }
-    Ok(Allow { rule, passage: egress::read(&fields, false)?, tunnel, websocket })
+    Ok(Allow { rule, egress: egress::read(&fields, false)?, tunnel, websocket })
 }

@@ -12,11 +12,11 @@ use crate::config::read::Fields;
 use crate::config::tree::{Node, NodeValue};
 use crate::model::approval::Risk;
 use crate::model::mistake::Mistake;
-use crate::policy::keys::template::{Source, is_credential};
-use crate::policy::rules::condition::{Condition, Statuses, Test};
+use crate::policy::keys::template::{ValueSource, is_credential};
+use crate::policy::rules::condition::{Condition, FieldTest, StatusPattern};
 use crate::protocol::body::document::Scalar;
-use crate::protocol::graphql::Operation;
-use crate::protocol::headers::stops_here;
+use crate::protocol::graphql::OperationType;
+use crate::protocol::headers::is_never_forwarded;
 use crate::protocol::path::PathPattern;
 
 /// A condition that has `field` has exactly one of these.
@@ -35,7 +35,11 @@ const SOURCE_FIELD: &[FieldSpec] = &[field(
 )];
 
 const REQUEST_FIELDS: &[FieldSpec] = &[
-    field("graphql", Choice(names_of::<Operation>), "Every operation in `query` is of this kind"),
+    field(
+        "graphql",
+        Choice(names_of::<OperationType>),
+        "Every operation in `query` is of this kind",
+    ),
     field("graphql_field", TEXTS, "The operation selects only these top-level fields"),
 ];
 
@@ -93,7 +97,7 @@ pub fn on_response(node: &Node) -> Result<Condition, Problem> {
     let fields = Fields::read(node, &RESPONSE_CONDITION)?;
     Ok(Condition {
         field: field_test(&fields, RESPONSE_FIELDS, None)?,
-        statuses: non_empty_words(&fields, "status", Statuses::parse)?,
+        statuses: non_empty_words(&fields, "status", StatusPattern::parse)?,
         graphql_errors: non_empty_words(&fields, "graphql_error", |kind| Ok(kind.into()))?,
         graphql: None,
         graphql_fields: Vec::new(),
@@ -106,14 +110,14 @@ fn field_test(
     fields: &Fields<'_>,
     alternatives: &[FieldSpec],
     path: Option<&PathPattern>,
-) -> Result<Option<(Source, Test)>, Problem> {
+) -> Result<Option<(ValueSource, FieldTest)>, Problem> {
     let tests: Vec<_> =
         TEST_FIELDS.iter().filter_map(|test| Some((test.name, fields.get(test.name)?))).collect();
     let alternatives: Vec<_> = alternatives.iter().map(|field| field.name).collect();
     match (fields.get("field"), tests.as_slice()) {
         (None, []) if alternatives.iter().any(|name| fields.get(name).is_some()) => Ok(None),
         (Some(field), [(test_name, test_node)]) => {
-            let source = field.parse_with(Source::of_condition)?;
+            let source = field.parse_with(ValueSource::parse_condition_field)?;
             let test = test(test_name, test_node)?;
             check_source(&source, &test, path)
                 .map_err(|mistake| Problem { at: field.at, mistake })?;
@@ -156,27 +160,31 @@ fn graphql_name(name: &str) -> Result<String, Mistake> {
 
 /// Refuses a test that could never hold, or that would put a credential in the log. `path` is `None`
 /// for a condition on a response.
-fn check_source(source: &Source, test: &Test, path: Option<&PathPattern>) -> Result<(), Mistake> {
+fn check_source(
+    source: &ValueSource,
+    test: &FieldTest,
+    path: Option<&PathPattern>,
+) -> Result<(), Mistake> {
     let (cause, fix) = match (source, test, path) {
-        (Source::Body(_), ..) => return Ok(()),
-        (_, Test::EmptyList, _) => (format!("{source} is never a list"), "use exists = false"),
-        (Source::Path(_) | Source::Query(_), _, None) => {
+        (ValueSource::Body(_), ..) => return Ok(()),
+        (_, FieldTest::EmptyList, _) => (format!("{source} is never a list"), "use exists = false"),
+        (ValueSource::Path(_) | ValueSource::Query(_), _, None) => {
             ("a response has no path and no query".into(), "test its body or @header.NAME")
         }
-        (Source::Path(name), _, Some(path)) if path.place(name).is_none() => (
+        (ValueSource::Path(name), _, Some(path)) if path.parameter_index(name).is_none() => (
             format!("the rule's path has no parameter {{{name}}}"),
             "put it in `path`, or correct the name",
         ),
-        (Source::Path(_), Test::Exists(false), _) => {
+        (ValueSource::Path(_), FieldTest::Exists(false), _) => {
             (format!("{source} is always there"), "test its value")
         }
-        (Source::Header(name), ..) if stops_here(name.as_str()) => {
+        (ValueSource::Header(name), ..) if is_never_forwarded(name.as_str()) => {
             (format!("{name} stops at the gateway, before any rule sees it"), "test another header")
         }
-        (Source::Header(name), _, Some(_)) if name == http::header::HOST => {
+        (ValueSource::Header(name), _, Some(_)) if name == http::header::HOST => {
             ("an HTTP/2 request has no Host header".into(), "use the rule's `host`")
         }
-        (Source::Header(name), Test::OneOf(_), Some(_)) if is_credential(name) => (
+        (ValueSource::Header(name), FieldTest::OneOf(_), Some(_)) if is_credential(name) => (
             format!("a rule is logged with its condition, which would put {name} in the log"),
             "use `exists`, or give each caller an [agents.NAME] table",
         ),
@@ -186,28 +194,28 @@ fn check_source(source: &Source, test: &Test, path: Option<&PathPattern>) -> Res
 }
 
 /// Reads the value of one of [`TEST_FIELDS`]. `equals = []` tests for an empty list.
-fn test(name: &str, node: &Node) -> Result<Test, Problem> {
+fn test(name: &str, node: &Node) -> Result<FieldTest, Problem> {
     let value = |node: &Node| match &node.value {
         NodeValue::Bool(flag) => Ok(flag.to_string()),
         _ => Ok(Scalar::text(node.text()?)
-            .map(|value| value.loosely().to_owned())
+            .map(|value| value.comparable_text().to_owned())
             .unwrap_or_default()),
     };
     match (name, node.items()) {
-        ("exists", _) => node.flag().map(Test::Exists),
+        ("exists", _) => node.flag().map(FieldTest::Exists),
         ("above" | "below", _) => {
             let bound = Scalar::number(&node.text()?.replace('_', ""));
             let bound = bound.map_err(|_| {
                 node.problem("this must be a plain number", "write it like 10000 or 99.5")
             })?;
             let order = if name == "above" { Ordering::Greater } else { Ordering::Less };
-            Ok(Test::Compares(order, bound.as_str().into()))
+            Ok(FieldTest::Compares(order, bound.as_str().into()))
         }
-        ("equals", []) => Ok(Test::EmptyList),
-        ("equals", _) => Ok(Test::OneOf(vec![value(node)?])),
+        ("equals", []) => Ok(FieldTest::EmptyList),
+        ("equals", _) => Ok(FieldTest::OneOf(vec![value(node)?])),
         (_, []) => {
             Err(node.problem("`one_of` is empty, so it could never hold", "list some values"))
         }
-        (_, items) => items.iter().map(value).collect::<Result<_, _>>().map(Test::OneOf),
+        (_, items) => items.iter().map(value).collect::<Result<_, _>>().map(FieldTest::OneOf),
     }
 }

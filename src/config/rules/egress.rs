@@ -13,7 +13,7 @@ use crate::model::rate::Rate;
 use crate::policy::rules::matching::METHOD_OVERRIDES;
 use crate::policy::rules::rule::EgressOptions;
 use crate::policy::rules::secret::Secret;
-use crate::protocol::headers::stops_here;
+use crate::protocol::headers::is_never_forwarded;
 
 pub const EGRESS_FIELDS: &[FieldSpec] = &[
     field("allow_private", Flag, "Let the host's name resolve to a private address"),
@@ -52,7 +52,7 @@ fn set_headers(node: &Node) -> Result<Vec<(HeaderName, Secret)>, Problem> {
     for entry in node.entries("`set_headers`")? {
         let name =
             header_name(entry.name.trim()).map_err(|mistake| Problem { at: entry.at, mistake })?;
-        let shapes_the_request = stops_here(name.as_str())
+        let shapes_the_request = is_never_forwarded(name.as_str())
             || name == "host"
             || name.as_str().starts_with("content-")
             || METHOD_OVERRIDES.contains(&name.as_str());

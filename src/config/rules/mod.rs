@@ -21,7 +21,7 @@ use crate::model::mistake::Mistake;
 use crate::model::text::closest;
 use crate::policy::rules::rule::{Methods, Rule};
 use crate::policy::rules::when::When;
-use crate::protocol::host::Site;
+use crate::protocol::host::OriginPattern;
 use crate::protocol::path::PathPattern;
 use conditions::REQUEST_CONDITION;
 
@@ -61,7 +61,7 @@ pub fn matching(
         Ok(When { id: node.at, condition: conditions::on_request(node, &path)? })
     })?;
     Ok(Rule {
-        site: fields.required("host", "api.example.com")?.parse_with(Site::parse)?,
+        site: fields.required("host", "api.example.com")?.parse_with(OriginPattern::parse)?,
         path,
         methods: fields.read_or("methods", default_methods, methods)?,
         when,

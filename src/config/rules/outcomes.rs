@@ -10,19 +10,19 @@ use crate::config::tree::Node;
 use crate::model::action::GrpcStatus;
 use crate::model::mistake::Mistake;
 use crate::model::text::WireName;
-use crate::policy::keys::template::{Dialect, Source, Template};
+use crate::policy::keys::template::{Dialect, Template, ValueSource};
 use crate::policy::outcomes::probe::{DEFAULT_TIMEOUT, HttpProbe, ProbeUrl};
-use crate::policy::outcomes::settlement::Outcomes;
-use crate::policy::rules::condition::Statuses;
+use crate::policy::outcomes::settlement::SettlementRules;
+use crate::policy::rules::condition::StatusPattern;
 
 /// Reads how a route's responses are interpreted. `fields` are those of the route.
-pub fn read(fields: &Fields<'_>) -> Result<Outcomes, Problem> {
-    let mut outcomes = Outcomes {
+pub fn read(fields: &Fields<'_>) -> Result<SettlementRules, Problem> {
+    let mut outcomes = SettlementRules {
         retry_when: fields.optional("retry_when", on_response)?,
         failure_when: fields.optional("failure_when", on_response)?,
         success_when: fields.optional("success_when", on_response)?,
         external_id: fields.optional("external_id", receipt)?,
-        ..Outcomes::default()
+        ..SettlementRules::default()
     };
     let Some(settle) = fields.get("settle") else { return Ok(outcomes) };
     for entry in settle.entries("`settle`")? {
@@ -30,10 +30,11 @@ pub fn read(fields: &Fields<'_>) -> Result<Outcomes, Problem> {
         let earlier = if let Ok(status) = GrpcStatus::from_wire_name(&entry.name) {
             outcomes.by_grpc_status.insert(status, settlement)
         } else {
-            let statuses = Statuses::parse(&entry.name).map_err(|Mistake { cause, fix }| {
-                let fix = format!("{fix}, or a gRPC status like \"already_exists\"");
-                Problem::new(entry.at, cause, fix)
-            })?;
+            let statuses =
+                StatusPattern::parse(&entry.name).map_err(|Mistake { cause, fix }| {
+                    let fix = format!("{fix}, or a gRPC status like \"already_exists\"");
+                    Problem::new(entry.at, cause, fix)
+                })?;
             outcomes.by_status.insert(statuses, settlement)
         };
         if earlier.is_some() {
@@ -79,7 +80,9 @@ pub fn probe(node: &Node) -> Result<HttpProbe, Problem> {
 fn receipt(node: &Node) -> Result<Template, Problem> {
     let template = node.parse_with(|text| Template::parse(text, Dialect::Native))?;
     if template.sources().next().is_none()
-        || template.sources().any(|source| !matches!(source, Source::Body(_) | Source::Header(_)))
+        || template
+            .sources()
+            .any(|source| !matches!(source, ValueSource::Body(_) | ValueSource::Header(_)))
     {
         return Err(node.problem(
             "`external_id` must read the response's body or headers",

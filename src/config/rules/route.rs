@@ -18,8 +18,8 @@ use crate::config::tree::Node;
 use crate::config::{LineIndex, Problem, checks};
 use crate::model::action::{Scope, Settlement};
 use crate::model::approval::Risk;
-use crate::policy::access::approvals::Stakes;
-use crate::policy::keys::template::{Dialect, Source, Template, is_credential};
+use crate::policy::access::approvals::RiskRules;
+use crate::policy::keys::template::{Dialect, Template, ValueSource, is_credential};
 use crate::policy::rules::rule::{
     ClaimMode, EgressOptions, Idempotency, Methods, OnDuplicate, Route, Rule,
 };
@@ -108,12 +108,12 @@ pub fn build(
             .unwrap_or_else(|| default_account_headers(&egress)),
         compared_fields,
         match_headers: fields.read_or("match_headers", Vec::new(), match_headers)?,
-        passage: egress,
+        egress,
         max_attempts: fields.optional("max_attempts", Node::attempts)?,
         idempotency: idempotency(fields)?,
         outcomes: outcomes::read(fields)?,
         probe: fields.optional("probe", outcomes::probe)?,
-        stakes: Stakes { risk: fields.read_or("risk", Risk::Low, Node::choice)?, raised },
+        risk_rules: RiskRules { risk: fields.read_or("risk", Risk::Low, Node::choice)?, raised },
     };
     checks::route::check(fields, &route, warnings)?;
     Ok(route)
@@ -139,8 +139,8 @@ pub fn key_template(
     }
     let template = node.parse_with(|text| Template::parse(text, dialect))?;
     for source in template.sources() {
-        if let Source::Path(name) = source
-            && rule.path.place(name).is_none()
+        if let ValueSource::Path(name) = source
+            && rule.path.parameter_index(name).is_none()
         {
             return Err(node.problem(
                 format!("the route's path has no parameter {{{name}}}"),

@@ -13,7 +13,7 @@ use crate::model::action::{Action, Status};
 use crate::model::ids::ActionId;
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
-use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, Reconciled};
+use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, ReconcileOutcome};
 use crate::store::Snapshot;
 
 /// How often the ledger is searched for unknown actions.
@@ -121,11 +121,13 @@ async fn probe(prober: &Prober, id: ActionId, schedule: ProbeSchedule) -> ProbeS
     let action_type = action.identity.action_type.as_str();
     let key = action.identity.key.as_str();
     match prober.reconcile(&action).await {
-        Ok(Reconciled::Settled(verdict)) => {
+        Ok(ReconcileOutcome::Settled(verdict)) => {
             tracing::info!(action_id = %id, action_type, key, verdict = verdict.wire_name(), "a probe settled an unknown action");
             return ProbeSchedule::IMMEDIATELY;
         }
-        Ok(Reconciled::Unresolved(reason)) if is_first_probe || schedule.pause == MAX_PAUSE => {
+        Ok(ReconcileOutcome::Unresolved(reason))
+            if is_first_probe || schedule.pause == MAX_PAUSE =>
+        {
             tracing::warn!(action_id = %id, action_type, key, reason, "a probe left an action unknown, and will be tried again");
         }
         _ => {}

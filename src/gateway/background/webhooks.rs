@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::gateway::setup::Setup;
 use crate::gateway::state::Gateway;
-use crate::ledger::runs::notice::Taken;
+use crate::ledger::runs::notice::NoticeReservation;
 use crate::model::digest::Digest;
 use crate::model::event::Topic;
-use crate::ops::notify::Told;
-use crate::ops::notify::news::{self, News, Watch};
+use crate::ops::notify::NotifyOutcome;
+use crate::ops::notify::news::{self, Notification, RunWatcher};
 use crate::store::{AccessError, Snapshot};
 
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(500);
@@ -54,9 +54,9 @@ struct Outbox<'a> {
     setup: &'a Arc<Setup>,
     /// The endpoint's position in the policy's list of endpoints.
     index: usize,
-    run_watch: Watch,
+    run_watch: RunWatcher,
     /// `run_watch` reports each piece of news about a run only once, so it is kept here until sent.
-    run_news: Vec<News>,
+    run_news: Vec<Notification>,
     /// When to try each notice next, by its identity. `None` means that it has been sent.
     next_try: HashMap<Digest, Option<Instant>>,
 }
@@ -66,7 +66,7 @@ impl<'a> Outbox<'a> {
         Self {
             setup,
             index,
-            run_watch: Watch::default(),
+            run_watch: RunWatcher::default(),
             run_news: Vec::new(),
             next_try: HashMap::new(),
         }
@@ -92,7 +92,7 @@ impl<'a> Outbox<'a> {
         let now = Instant::now();
         let mut next_try: HashMap<_, _> = notices
             .iter()
-            .map(News::identity)
+            .map(Notification::identity)
             .map(|id| (id, self.next_try.get(&id).copied().unwrap_or(Some(now))))
             .collect();
         notices
@@ -101,16 +101,16 @@ impl<'a> Outbox<'a> {
 
         // Each send has its own task, so that a reload cannot cancel it between sending the notice
         // and recording that in the ledger.
-        let send = |news: News| {
+        let send = |news: Notification| {
             let setup = setup.clone();
             tokio::spawn(async move {
                 let endpoint = &setup.policy.webhooks.endpoints[index];
-                (setup.notifier.tell(&news, endpoint).await, news)
+                (setup.notifier.notify(&news, endpoint).await, news)
             })
         };
         let mut results = stream::iter(notices).map(send).buffer_unordered(MAX_SENDS_AT_ONCE);
         while let Some(Ok((result, news))) = results.next().await {
-            if let Ok(Told::Failed(why)) = &result {
+            if let Ok(NotifyOutcome::Failed(why)) = &result {
                 let host = setup.notifier.host_of(&setup.policy.webhooks.endpoints[index]);
                 tracing::warn!(
                     host,
@@ -119,7 +119,10 @@ impl<'a> Outbox<'a> {
                     "a webhook failed, and will be tried again"
                 );
             }
-            let is_sent = matches!(result, Ok(Told::Sent | Told::Passed(Taken::Sent)));
+            let is_sent = matches!(
+                result,
+                Ok(NotifyOutcome::Sent | NotifyOutcome::Skipped(NoticeReservation::Sent))
+            );
             next_try.insert(news.identity(), (!is_sent).then(|| Instant::now() + RETRY_PAUSE));
         }
         self.next_try = next_try;
@@ -127,7 +130,7 @@ impl<'a> Outbox<'a> {
     }
 
     /// Returns the current news on the topics that the endpoint subscribes to.
-    async fn collect_news(&mut self) -> Result<Vec<News>, AccessError> {
+    async fn collect_news(&mut self) -> Result<Vec<Notification>, AccessError> {
         let topics = &self.setup.policy.webhooks.endpoints[self.index].events;
         let watches_runs =
             topics.iter().any(|topic| matches!(topic, Topic::RequestHuman | Topic::RequiresReview));
@@ -135,7 +138,7 @@ impl<'a> Outbox<'a> {
         let setup = self.setup.clone();
         let read = move |snapshot: &Snapshot| {
             let new_run_news = if watches_runs {
-                run_watch.look(snapshot, &setup.policy, &setup.workspace)?
+                run_watch.poll(snapshot, &setup.policy, &setup.workspace)?
             } else {
                 Vec::new()
             };
@@ -146,10 +149,10 @@ impl<'a> Outbox<'a> {
 
         self.run_news.retain(|old| {
             let is_sent = self.next_try.get(&old.identity()) == Some(&None);
-            let supersedes = |new: &News| new.topic == old.topic && new.about == old.about;
+            let supersedes = |new: &Notification| new.topic == old.topic && new.about == old.about;
             !is_sent && !new_run_news.iter().any(supersedes)
         });
-        let is_subscribed = |news: &News| topics.contains(&news.topic);
+        let is_subscribed = |news: &Notification| topics.contains(&news.topic);
         self.run_news.extend(new_run_news.into_iter().filter(is_subscribed));
         all_news.retain(is_subscribed);
         all_news.extend(self.run_news.iter().cloned());

@@ -127,7 +127,7 @@ impl CertificateAuthority {
     }
 
     fn sign_leaf(&self, host: &Host) -> Result<Certificate, CertificateError> {
-        let name = host.bare();
+        let name = host.without_brackets();
         let common_name =
             if name.len() <= MAX_COMMON_NAME_CHARS { &name } else { "continuum leaf" };
         let mut params = base_params(vec![name.clone()], common_name, LEAF_DAYS)?;

@@ -39,7 +39,7 @@ impl CertificateAuthority {
     }
 
     /// Opens the CA that the user has named in the config.
-    pub fn open_users(files: &CaFiles) -> Result<Self, CaError> {
+    pub fn open_configured(files: &CaFiles) -> Result<Self, CaError> {
         Self::read(files)
             .map_err(|error| CaError::ConfiguredUnusable(files.certificate.clone(), error.into()))
     }

@@ -28,7 +28,11 @@ const OID_ANY_USE: &[u64] = &[2, 5, 29, 37, 0];
 
 impl CertificateAuthority {
     /// Brings [`BUNDLE`], [`TRUST_STORE`] and [`WGETRC`] in `directory` up to date.
-    pub fn write_trust(&self, directory: &Path, roots: &[Certificate]) -> Result<(), CaError> {
+    pub fn write_trust_files(
+        &self,
+        directory: &Path,
+        roots: &[Certificate],
+    ) -> Result<(), CaError> {
         let others = roots.iter().filter(|root| !self.chain.contains(root));
         let all: Vec<_> = self.chain.iter().chain(others).collect();
         let bundle = directory.join(BUNDLE);
@@ -46,7 +50,7 @@ impl CertificateAuthority {
             return Err(CaError::NotPublic(files.key));
         }
         std::fs::create_dir_all(directory).map_err(file_error(directory))?;
-        self.write_trust(directory, roots)?;
+        self.write_trust_files(directory, roots)?;
         replace_if_changed(&files.certificate, self.pem())
     }
 }

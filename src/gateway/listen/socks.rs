@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use http::Method as HttpMethod;
+use http::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -17,11 +17,11 @@ use crate::model::refusal::{Code, Refusal};
 use crate::policy::Policy;
 use crate::protocol::host::Endpoint;
 use crate::protocol::socks::{
-    self, LOGIN_VERSION, MAX_MESSAGE_BYTES, Method, Parser, Reply, Unread, VERSION,
+    self, AuthMethod, LOGIN_VERSION, MAX_MESSAGE_BYTES, Parser, SocksError, SocksReply, VERSION,
 };
 use crate::upstream::stream::{Stream, rewind};
 
-const NO_ACCEPTABLE_METHOD: [u8; 2] = [VERSION, Method::NoneAcceptable as u8];
+const NO_ACCEPTABLE_METHOD: [u8; 2] = [VERSION, AuthMethod::NoneAcceptable as u8];
 const LOGIN_SUCCEEDED: [u8; 2] = [LOGIN_VERSION, 0];
 const LOGIN_FAILED: [u8; 2] = [LOGIN_VERSION, 1];
 
@@ -44,7 +44,7 @@ impl SocksRefusal {
         Self { refusal, reply: reply.into() }
     }
 
-    fn malformed(why: Unread) -> Self {
+    fn malformed(why: SocksError) -> Self {
         let reason = format!("the SOCKS request is refused: {why}");
         Self::new(Refusal::bad_request(reason, "Send a SOCKS5 CONNECT."), why.reply().bytes())
     }
@@ -58,11 +58,11 @@ pub async fn accept(
     io: Stream,
 ) -> io::Result<Option<(AdmittedTunnel, Stream)>> {
     let mut handshake = Handshake { io, buffer: Vec::with_capacity(MAX_MESSAGE_BYTES) };
-    let mut record = AccessRecord::new(gateway, &HttpMethod::CONNECT);
+    let mut record = AccessRecord::new(gateway, &Method::CONNECT);
     match handshake.admit(gateway, client, &mut record).await {
         Ok(admitted) => {
             record.finish(200, None);
-            handshake.io.write_all(&Reply::Succeeded.bytes()).await?;
+            handshake.io.write_all(&SocksReply::Succeeded.bytes()).await?;
             Ok(Some((admitted, rewind(handshake.buffer, handshake.io))))
         }
         Err(SocksRefusal { refusal, reply }) => {
@@ -85,13 +85,13 @@ impl Handshake {
         let time_limit = client.header_timeout(&setup.policy.limits);
         let (credentials, target) = timeout(time_limit, self.negotiate(&setup.policy, client))
             .await
-            .map_err(|_| SocksRefusal::malformed(Unread::Partial))??;
+            .map_err(|_| SocksRefusal::malformed(SocksError::Partial))??;
         let admitted = connect::admit(gateway, &setup, client, credentials, target, record).await;
         admitted.map_err(|refusal| {
             let reply = match refusal.code {
-                Code::UpstreamUnreachable => Reply::HostUnreachable,
-                code if code.is_final() => Reply::NotAllowed,
-                _ => Reply::Failed,
+                Code::UpstreamUnreachable => SocksReply::HostUnreachable,
+                code if code.is_final() => SocksReply::NotAllowed,
+                _ => SocksReply::Failed,
             };
             SocksRefusal::new(refusal, reply.bytes())
         })
@@ -104,20 +104,20 @@ impl Handshake {
         client: &ClientConnection,
     ) -> Result<(Credentials, Endpoint), SocksRefusal> {
         let credentials = match self.read(socks::greeting).await? {
-            Method::NoneAcceptable => {
+            AuthMethod::NoneAcceptable => {
                 let reason = "the SOCKS client offers neither a password nor none";
                 let refusal = Refusal::bad_request(reason, "Offer one of the two.");
                 return Err(SocksRefusal::new(refusal, NO_ACCEPTABLE_METHOD));
             }
-            Method::Anonymous => {
+            AuthMethod::Anonymous => {
                 policy
                     .authenticate(None, client.peer())
                     .map_err(|refusal| SocksRefusal::new(refusal, NO_ACCEPTABLE_METHOD))?;
-                self.write([VERSION, Method::Anonymous as u8]).await?;
+                self.write([VERSION, AuthMethod::Anonymous as u8]).await?;
                 Credentials::default()
             }
-            Method::Password => {
-                self.write([VERSION, Method::Password as u8]).await?;
+            AuthMethod::Password => {
+                self.write([VERSION, AuthMethod::Password as u8]).await?;
                 let [user, password] = self.read(socks::login).await?;
                 let credentials = Credentials::new(&user, &password);
                 policy
@@ -140,10 +140,10 @@ impl Handshake {
                     self.buffer.drain(..self.buffer.len() - rest.len());
                     return Ok(message);
                 }
-                Err(Unread::Partial) => {
+                Err(SocksError::Partial) => {
                     let has_read_more = matches!(self.io.read_buf(&mut self.buffer).await, Ok(1..));
                     if !has_read_more {
-                        return Err(SocksRefusal::malformed(Unread::Partial));
+                        return Err(SocksRefusal::malformed(SocksError::Partial));
                     }
                 }
                 Err(why) => return Err(SocksRefusal::malformed(why)),
@@ -152,6 +152,6 @@ impl Handshake {
     }
 
     async fn write(&mut self, bytes: [u8; 2]) -> Result<(), SocksRefusal> {
-        self.io.write_all(&bytes).await.map_err(|_| SocksRefusal::malformed(Unread::Partial))
+        self.io.write_all(&bytes).await.map_err(|_| SocksRefusal::malformed(SocksError::Partial))
     }
 }

@@ -9,7 +9,7 @@ use crate::gateway::state::Gateway;
 use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::runs::journal::Note;
 use crate::model::action::Status;
-use crate::model::event::{Refused, Traffic};
+use crate::model::event::{RefusedRequest, Traffic};
 use crate::model::ids::{AgentName, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::text::WireName;
@@ -67,7 +67,7 @@ impl<'a> AccessRecord<'a> {
     /// Records the request's path, with the segments masked that could be ids or secrets.
     pub fn set_request(&mut self, request: &RequestHead, headers: &HeaderMap) {
         self.traffic.path = if grpc::is_grpc(headers) {
-            request.path.masked_past(MAX_GRPC_SEGMENT_BYTES)
+            request.path.masked_with_limit(MAX_GRPC_SEGMENT_BYTES)
         } else {
             request.path.masked()
         };
@@ -126,7 +126,7 @@ impl<'a> AccessRecord<'a> {
         let traffic = std::mem::take(&mut self.traffic);
         let refusal_code = code.filter(|_| verdict == Handling::Refused);
         let note = match (refusal_code, self.handling, subject) {
-            (Some(code), ..) => Note::Refused(Refused {
+            (Some(code), ..) => Note::Refused(RefusedRequest {
                 code,
                 action_type: identity.map(|identity| identity.action_type.clone()),
                 key: identity.map(|identity| identity.key.clone()),

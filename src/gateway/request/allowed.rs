@@ -10,7 +10,7 @@ use hyper::upgrade::OnUpgrade;
 
 use super::credentials::Credentials;
 use super::exchange::Exchange;
-use super::halts::Whose;
+use super::halts::Attribution;
 use super::headers::{self, NextHop};
 use super::tunnel::{self, TunnelEnds};
 use super::{body, identify, reply};
@@ -19,7 +19,7 @@ use crate::model::action::Cause;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::policy::rules::matching::{Destination, RequestHead};
-use crate::upstream::{Body, SendError, whole};
+use crate::upstream::{Body, SendError, full_body};
 
 impl Exchange<'_> {
     /// Sends the request to `destination`, and returns the response as soon as its head arrives.
@@ -29,7 +29,7 @@ impl Exchange<'_> {
         next_hop: NextHop,
         request: RequestHead,
         credentials: Credentials,
-        attribution: Whose,
+        attribution: Attribution,
         destination: &Destination,
     ) -> Result<Response<Body>, Refusal> {
         let body = self.take_body(&attribution)?;
@@ -68,17 +68,17 @@ impl Exchange<'_> {
             tunnel::copy_while_allowed(&gateway, &client, attribution, ends, is_allowed).await
         });
         headers::set_websocket_upgrade(&mut head.headers);
-        Ok(Response::from_parts(head, whole("")))
+        Ok(Response::from_parts(head, full_body("")))
     }
 
     /// Returns the body to send: the buffered body if it has been read, or else a stream that
     /// breaks off if the agent or the run is halted.
-    fn take_body(&mut self, attribution: &Whose) -> Result<Body, Refusal> {
+    fn take_body(&mut self, attribution: &Attribution) -> Result<Body, Refusal> {
         let Some(incoming) = self.incoming_body.take() else {
             return Ok(self.buffered_body.take().ok_or_else(reply::internal_error)?.boxed());
         };
         if incoming.is_end_stream() {
-            return Ok(whole(""));
+            return Ok(full_body(""));
         }
         let stream = incoming.map_frame(body::strip_trailers).map_err(Into::into);
         Ok(self.gateway.until_halted(stream, attribution.clone()))

@@ -1,7 +1,7 @@
 //! Checks a client's credentials, and attributes its request to an agent and a run.
 //!
 //! Three types mark the steps. [`Credentials`] are what the client claims. A [`Caller`] is the agent
-//! that they prove. [`Whose`] adds the run, which is all that halts and capabilities depend on.
+//! that they prove. [`Attribution`] adds the run, which is all that halts and capabilities depend on.
 //!
 //! The steps are methods of [`AccessRecord`], so that a request which is refused halfway is logged
 //! with whatever was known about it by then.
@@ -9,7 +9,7 @@
 use super::access_log::AccessRecord;
 use super::client::ClientConnection;
 use super::credentials::Credentials;
-use super::halts::Whose;
+use super::halts::Attribution;
 use crate::model::ids::{Capability, RunId};
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
@@ -54,13 +54,13 @@ impl AccessRecord<'_> {
         credentials: &Credentials,
         caller: Option<Caller>,
         needed: &[Capability],
-    ) -> Result<Whose, Refusal> {
+    ) -> Result<Attribution, Refusal> {
         let run = if needed.is_empty() {
             self.run.clone().or_else(|| credentials.run_name.as_ref()?.parse().ok())
         } else {
             self.checked_run()?
         };
-        let mut attribution = Whose { caller, run };
+        let mut attribution = Attribution { caller, run };
         self.gateway.admit(&mut attribution, needed).await?;
         Ok(attribution)
     }

@@ -11,7 +11,7 @@ use super::access_log::AccessRecord;
 use super::client::ClientConnection;
 use super::credentials::Credentials;
 use super::exchange::Exchange;
-use super::halts::Whose;
+use super::halts::Attribution;
 use super::{identify, reply};
 use crate::gateway::setup::Setup;
 use crate::gateway::state::Gateway;
@@ -20,7 +20,7 @@ use crate::model::refusal::Refusal;
 use crate::policy::rules::matching::ConnectRuling;
 use crate::protocol::host::{Endpoint, Scheme, WebOrigin};
 use crate::upstream::stream::Stream;
-use crate::upstream::{Body, whole};
+use crate::upstream::{Body, full_body};
 
 /// A tunnel that the rules allow. It lacks only the client's end, which is free once the client
 /// has been told that the tunnel is open.
@@ -28,7 +28,7 @@ pub struct AdmittedTunnel {
     pub gateway: Arc<Gateway>,
     /// The client's connection, as the requests inside the tunnel will see it.
     pub client: ClientConnection,
-    pub attribution: Whose,
+    pub attribution: Attribution,
     pub target: Endpoint,
     /// The open connection to the target. `None` if the tunnel is to be intercepted.
     pub upstream: Option<Stream>,
@@ -57,7 +57,7 @@ pub(super) async fn answer(
     let credentials = Credentials::default().with_headers(&head.headers, false)?;
     let admitted = admit(gateway, setup, client, credentials, target, record).await?;
     spawn_tunnel(admitted, upgrade);
-    Ok(Response::new(whole("")))
+    Ok(Response::new(full_body("")))
 }
 
 /// Checks a tunnel to `target` against the policy. If its bytes are to be copied unread, this also
@@ -83,13 +83,13 @@ pub async fn admit(
         // Halts, capabilities and rates are checked for each request inside the tunnel.
         ConnectRuling::Intercept => {
             record.handling = Handling::Intercepted;
-            (Whose { caller, run: None }, None)
+            (Attribution { caller, run: None }, None)
         }
         ConnectRuling::Tunnel(allow, destination) => {
             record.rule_line = Some(allow.rule.line);
-            let needed = &allow.passage.capabilities;
+            let needed = &allow.egress.capabilities;
             let attribution = record.admit_unguarded(&credentials, caller, needed).await?;
-            gateway.throttle.admit(policy, &allow.rule, &allow.passage)?;
+            gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
             let opened = setup.upstreams.tunnel(&destination).await;
             let upstream = opened.map_err(|why| reply::unreachable(&destination.origin, &why))?;
             record.handling = Handling::Tunnelled;

@@ -28,7 +28,7 @@ use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::response::StoredResponse;
 use crate::model::text::WireName;
 use crate::policy::Policy;
-use crate::policy::outcomes::settlement::Sent;
+use crate::policy::outcomes::settlement::SentRequest;
 use crate::policy::rules::matching::Destination;
 use crate::policy::rules::rule::OnDuplicate;
 use crate::protocol::body::coding;
@@ -46,7 +46,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The response to a guarded request, with the facts that the access log needs.
 pub struct GuardedResponse {
     pub response: Response<Body>,
-    /// Either `Sent` or `Replayed`.
+    /// Either `SentRequest` or `Replayed`.
     pub handling: Handling,
     pub subject: Subject,
     pub status: Status,
@@ -227,7 +227,7 @@ impl GuardedTask {
         let deadline = Instant::now() + clock::now().until(permit.deadline());
         let method = request.method().clone();
         let uri = request.uri().clone();
-        let sent = Sent {
+        let sent = SentRequest {
             method: &method,
             origin: &self.destination.origin,
             path: uri.path(),
@@ -291,7 +291,7 @@ impl GuardedTask {
     fn settlement_for(
         &self,
         attempt: Attempt,
-        sent: &Sent,
+        sent: &SentRequest,
         head: &response::Parts,
         body: &BufferedBody,
         is_complete: bool,
@@ -316,11 +316,11 @@ impl GuardedTask {
 
         // An upstream may echo a secret that the gateway added to the request, such as an API key.
         // A receipt or a response that contains such a secret is not stored.
-        let has_secret = |bytes: &[u8]| route.passage.has_secret_in(bytes);
+        let has_secret = |bytes: &[u8]| route.egress.has_secret_in(bytes);
         let may_have_encoded_secret = || {
             let limit = policy.limits.decompressed_body;
             body::run_parser(&head.headers, &body.bytes, || {
-                route.passage.may_be_encoded_in(&head.headers, &body.bytes, limit)
+                route.egress.may_be_encoded_in(&head.headers, &body.bytes, limit)
             })
         };
         let is_replayable = is_complete && route.on_duplicate == OnDuplicate::Replay;

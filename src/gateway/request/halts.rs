@@ -16,7 +16,7 @@ use hyper::body::{Frame, SizeHint};
 use crate::gateway::state::Gateway;
 use crate::gateway::state::halts::HaltList;
 use crate::ledger::operator::halt;
-use crate::model::halt::{Halt, Halted};
+use crate::model::halt::{Halt, HaltTarget};
 use crate::model::ids::{Capability, RunId};
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
@@ -24,18 +24,18 @@ use crate::upstream::Body;
 
 /// The agent and the run that some traffic belongs to, as far as they are known.
 #[derive(Clone)]
-pub struct Whose {
+pub struct Attribution {
     pub caller: Option<Caller>,
     pub run: Option<RunId>,
 }
 
-impl Whose {
+impl Attribution {
     /// Returns the halt on the agent or on the run. A revocation outranks a freeze.
     fn halt_in<'l>(&self, list: &'l HaltList) -> Option<&'l Halt> {
-        let agent = self.caller.as_ref().map(|caller| Halted::Agent(caller.agent.clone()));
+        let agent = self.caller.as_ref().map(|caller| HaltTarget::Agent(caller.agent.clone()));
         let halts = agent
             .into_iter()
-            .chain(self.run.clone().map(Halted::Run))
+            .chain(self.run.clone().map(HaltTarget::Run))
             .filter_map(|target| list.get(&target));
         halts.max_by_key(|halt| halt.kind)
     }
@@ -45,7 +45,7 @@ impl Gateway {
     /// Fails if the traffic's agent or run is halted, or its run lacks one of `needed`.
     pub async fn admit(
         &self,
-        attribution: &mut Whose,
+        attribution: &mut Attribution,
         needed: &[Capability],
     ) -> Result<(), Refusal> {
         self.halts.wait_until_fresh().await;
@@ -66,11 +66,11 @@ impl Gateway {
             return Ok(());
         };
         let needed = needed.to_vec();
-        self.store.read(move |view| halt::objection(&run, &needed, view)).await?.map_or(Ok(()), Err)
+        self.store.read(move |view| halt::check_run(&run, &needed, view)).await?.map_or(Ok(()), Err)
     }
 
     /// Waits until the traffic's agent or run is halted.
-    pub async fn halted(&self, mut attribution: Whose) {
+    pub async fn wait_for_halt(&self, mut attribution: Attribution) {
         let mut list = self.halts.list.subscribe();
         loop {
             let is_any = !list.borrow_and_update().is_empty();
@@ -85,12 +85,12 @@ impl Gateway {
 
     /// Wraps a request body so that it fails at a halt. Checking only at the start of the request
     /// would not do, because a gRPC stream can go on sending for as long as it likes.
-    pub fn until_halted<B>(self: &Arc<Self>, body: B, attribution: Whose) -> Body
+    pub fn until_halted<B>(self: &Arc<Self>, body: B, attribution: Attribution) -> Body
     where
         B: hyper::body::Body<Data = Bytes, Error = BodyError> + Unpin + Send + Sync + 'static,
     {
         let gateway = self.clone();
-        let halt = Box::pin(async move { gateway.halted(attribution).await });
+        let halt = Box::pin(async move { gateway.wait_for_halt(attribution).await });
         Upload { body, halt: Some(Mutex::new(halt)) }.boxed()
     }
 }

@@ -6,9 +6,9 @@ use http::{Method, Uri, Version, request, response};
 use hyper::body::Body;
 
 use crate::model::refusal::Refusal;
-use crate::protocol::body::document::{Unusable, sole};
+use crate::protocol::body::document::{FieldError, sole};
 use crate::protocol::grpc;
-use crate::protocol::headers::stops_here;
+use crate::protocol::headers::is_never_forwarded;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 
 /// Whether the comma-separated header `name` contains `token`, ignoring case.
@@ -23,10 +23,10 @@ pub(super) fn single_text<'a>(
     name: &str,
 ) -> Result<Option<&'a str>, Refusal> {
     let text = sole(headers.get_all(name).iter())
-        .and_then(|value| str::from_utf8(value.as_bytes()).map_err(|_| Unusable::NotText));
+        .and_then(|value| str::from_utf8(value.as_bytes()).map_err(|_| FieldError::NotText));
     match text {
         Ok(text) => Ok(Some(text)),
-        Err(Unusable::Missing) => Ok(None),
+        Err(FieldError::Missing) => Ok(None),
         Err(why) => {
             Err(Refusal::bad_request(format!("the {name} header {why}"), "Send it once, as text."))
         }
@@ -42,7 +42,7 @@ pub fn strip(headers: &mut HeaderMap) {
     let is_removed = |name: &&HeaderName| match name.as_str() {
         "content-length" => is_chunked,
         name => {
-            stops_here(name)
+            is_never_forwarded(name)
                 || (connection_names_headers && has_token(headers, header::CONNECTION, name))
         }
     };

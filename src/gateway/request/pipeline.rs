@@ -17,17 +17,17 @@ use super::guarded::GuardedTask;
 use super::headers::NextHop;
 use super::identify;
 use super::reply::{self, RefusalFormat};
-use crate::gateway::api::Sender;
+use crate::gateway::api::ApiAttribution;
 use crate::gateway::framing::Defect;
 use crate::gateway::state::Gateway;
 use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::actions::dispatch::Dispatch;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
-use crate::policy::keys::effect::{Effect, Guarded};
+use crate::policy::keys::effect::{Effect, RoutedRequest};
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::store::new_nonce;
-use crate::upstream::{Body, whole};
+use crate::upstream::{Body, full_body};
 
 /// Answers one request, and logs it. A refusal becomes a response too, so this cannot fail. If the
 /// request is a CONNECT that the rules admit, its tunnel is handed to `spawn_tunnel`.
@@ -133,10 +133,10 @@ impl Exchange<'_> {
             Ok(Ruling::Guard(route, destination)) => (route, destination),
             Ok(Ruling::Pass(allow, destination)) => {
                 self.record.set_rule(&allow.rule);
-                let needed = &allow.passage.capabilities;
+                let needed = &allow.egress.capabilities;
                 let attribution = self.record.admit_unguarded(&credentials, caller, needed).await?;
-                gateway.throttle.admit(policy, &allow.rule, &allow.passage)?;
-                allow.passage.set_headers(&head.method, &mut head.headers)?;
+                gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
+                allow.egress.set_headers(&head.method, &mut head.headers)?;
                 self.record.handling = Handling::Allowed;
                 return self
                     .forward(head, next_hop, request, credentials, attribution, &destination)
@@ -152,7 +152,7 @@ impl Exchange<'_> {
                     .await;
             }
             Err(refusal) => {
-                if policy.is_silent_on(&request) {
+                if policy.matches_no_rule(&request) {
                     self.sample_body_if_ready(&head).await;
                     self.record_unmatched(&head);
                 }
@@ -160,15 +160,15 @@ impl Exchange<'_> {
             }
         };
         self.record.set_rule(&route.rule);
-        gateway.throttle.admit(policy, &route.rule, &route.passage)?;
+        gateway.throttle.admit(policy, &route.rule, &route.egress)?;
 
         // Derive the effect: the key that identifies the action, its fingerprint and its risk.
         let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?;
         // The route's headers are set first, because the effect includes the account, which must be
         // read from the headers that the upstream will see.
-        route.passage.set_headers(&head.method, &mut head.headers)?;
-        let guarded = Guarded {
-            asked: &request,
+        route.egress.set_headers(&head.method, &mut head.headers)?;
+        let guarded = RoutedRequest {
+            head: &request,
             origin: &destination.origin,
             query,
             headers: &head.headers,
@@ -222,9 +222,10 @@ impl Exchange<'_> {
         let body = self.buffer_body(limit, "Send less.").await?.bytes;
         let is_run_its_own =
             credentials.run_name.is_some() || caller.is_some() || gateway.runs.pinned().is_some();
-        let attribution = Sender { caller, run: self.record.checked_run()?, is_run_its_own };
+        let attribution =
+            ApiAttribution { caller, run: self.record.checked_run()?, is_run_its_own };
         let response =
             gateway.api.call(Request::from_parts(head, body), attribution, setup).await?;
-        Ok(response.map(whole))
+        Ok(response.map(full_body))
     }
 }

@@ -10,10 +10,10 @@ use crate::ledger::refusals::evidence;
 use crate::model::action::{Cause, GrpcStatus};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::{WireName, printable};
-use crate::policy::access::address::Barred;
+use crate::policy::access::address::ForbiddenAddress;
 use crate::protocol::grpc;
 use crate::protocol::host::WebOrigin;
-use crate::upstream::{Body, SendError, Unreachable, whole};
+use crate::upstream::{Body, SendError, Unreachable, full_body};
 
 const MAX_PHRASE_CHARS: usize = 200;
 /// The bytes that `grpc-message` must percent-encode, besides those outside ASCII.
@@ -48,7 +48,7 @@ pub fn refuse(refusal: &Refusal, format: RefusalFormat) -> Response<Body> {
         RefusalFormat::Text => ("text/plain; charset=utf-8", in_words() + "\n"),
         RefusalFormat::Grpc => ("application/grpc", String::new()),
     };
-    let mut response = Response::new(whole(body));
+    let mut response = Response::new(full_body(body));
     let mut set = |name, value: &str| {
         if let Ok(value) = HeaderValue::try_from(value) {
             response.headers_mut().insert(HeaderName::from_static(name), value);
@@ -147,7 +147,7 @@ pub fn internal_error() -> Refusal {
 /// Returns the refusal for a request of which no byte reached `origin`.
 pub fn unreachable(origin: &WebOrigin, why: &Unreachable) -> Refusal {
     let (code, advice) = match why {
-        Unreachable::Barred(Barred::NotPublic) => {
+        Unreachable::Barred(ForbiddenAddress::NotPublic) => {
             (Code::AddressDenied, "If that is intended, it needs a rule with allow_private = true.")
         }
         Unreachable::Barred(_) => (Code::AddressDenied, "The gateway does not connect there."),

@@ -6,7 +6,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
 use super::client::ClientConnection;
-use super::halts::Whose;
+use super::halts::Attribution;
 use super::server_name;
 use crate::gateway::framing::TLS_HANDSHAKE;
 use crate::gateway::state::Gateway;
@@ -27,7 +27,7 @@ pub struct TunnelEnds<'a> {
 pub async fn copy_while_allowed(
     gateway: &Gateway,
     client: &ClientConnection,
-    attribution: Whose,
+    attribution: Attribution,
     ends: TunnelEnds<'_>,
     is_allowed: impl Fn(&Policy) -> bool,
 ) -> io::Result<()> {
@@ -41,7 +41,7 @@ pub async fn copy_while_allowed(
             tracing::info!("closed a tunnel or a WebSocket that the config no longer allows");
             Ok(())
         }
-        () = gateway.halted(attribution.clone()) => {
+        () = gateway.wait_for_halt(attribution.clone()) => {
             tracing::info!("closed a tunnel or a WebSocket of a run or an agent that is halted");
             Ok(())
         }

@@ -9,14 +9,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::ledger::rows::HaltVersionRow;
 use crate::ledger::{StoreError, StoreResult};
-use crate::model::halt::{Halt, Halted};
+use crate::model::halt::{Halt, HaltTarget};
 use crate::ops::operator::halts::{self, LEASE};
 use crate::store::{Snapshot, Store};
 
 const PAUSE: Duration = Duration::from_millis(200);
 const MAX_READ_TIME: Duration = Duration::from_secs(1);
 
-pub type HaltList = HashMap<Halted, Halt>;
+pub type HaltList = HashMap<HaltTarget, Halt>;
 
 /// The gateway's copy of the ledger's halts.
 #[derive(Default)]
@@ -96,7 +96,7 @@ fn start_reader(store: Weak<Store>) -> mpsc::Sender<ListRequest> {
     std::thread::spawn(move || {
         let mut version = None;
         while let (Ok(reply), Some(store)) = (requests.recv(), store.upgrade()) {
-            let database = store.ledger();
+            let database = store.database();
             let list = database
                 .contain_panic(|| read_if_changed(&*database.priority_snapshot()?, &mut version));
             // This poll is the first to notice a replaced ledger, so it warns the other processes.
@@ -105,7 +105,7 @@ fn start_reader(store: Weak<Store>) -> mpsc::Sender<ListRequest> {
                 Err(StoreError::Replaced(_)) => database.set_replaced(true),
                 Err(_) => {}
             }
-            drop(reply.send(list.inspect_err(|error| store.note(error))));
+            drop(reply.send(list.inspect_err(|error| store.record_error(error))));
         }
     });
     reader

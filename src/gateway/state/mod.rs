@@ -14,10 +14,10 @@ use super::api::Api;
 use super::setup::Setup;
 use super::telemetry::journal::Journal;
 use super::telemetry::metrics::Metrics;
-use super::telemetry::tally::Tally;
-use crate::ops::agent::runs::Runs;
+use super::telemetry::tally::RequestTally;
+use crate::ops::agent::runs::RunResolver;
 use crate::policy::Policy;
-use crate::policy::rules::transparent::Names;
+use crate::policy::rules::transparent::StandInNames;
 use crate::store::{Lease, Store};
 use crate::upstream::gauge::Gauge;
 
@@ -26,7 +26,7 @@ pub struct Gateway {
     /// The config in force. The value changes at each reload.
     pub setups: watch::Receiver<Arc<Setup>>,
     pub store: Arc<Store>,
-    pub runs: Arc<Runs>,
+    pub runs: Arc<RunResolver>,
     pub api: Box<dyn Api>,
     /// Shows other processes that this gateway is alive, and so that its sends are still in flight.
     pub lease: Arc<Lease>,
@@ -35,13 +35,13 @@ pub struct Gateway {
 
     pub metrics: Arc<Metrics>,
     /// Counts requests for the summary of `exec`. `None` in a standalone gateway.
-    pub tally: Option<Arc<Tally>>,
+    pub tally: Option<Arc<RequestTally>>,
     pub journal: Journal,
 
     pub throttle: Throttle,
     pub halts: Halts,
     /// The names that an isolated command has looked up, and the address that each was given.
-    pub dns_names: Mutex<Names>,
+    pub dns_names: Mutex<StandInNames>,
 
     /// Open connections from clients.
     pub connections: Gauge,
@@ -67,7 +67,7 @@ impl Gateway {
         self.setups.borrow().clone()
     }
 
-    pub fn dns_names(&self) -> MutexGuard<'_, Names> {
+    pub fn dns_names(&self) -> MutexGuard<'_, StandInNames> {
         self.dns_names.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::runs::journal::{Note, RecordNotes};
-use crate::model::event::{Refused, Traffic};
+use crate::model::event::{RefusedRequest, Traffic};
 use crate::model::ids::RunId;
 use crate::store::Store;
 
@@ -46,9 +46,9 @@ impl Journal {
         if counts.len() >= MAX_DETAILED_NOTES && !counts.contains_key(&key) {
             let traffic = Traffic::default();
             key = match key {
-                (_, Note::Refused(Refused { code, .. })) => (
+                (_, Note::Refused(RefusedRequest { code, .. })) => (
                     Some(RunId::system()),
-                    Note::Refused(Refused { code, traffic, action_type: None, key: None }),
+                    Note::Refused(RefusedRequest { code, traffic, action_type: None, key: None }),
                 ),
                 (_, Note::Allowed(_)) => (Some(RunId::system()), Note::Allowed(traffic)),
                 (_, Note::Learned(_)) => (Some(RunId::system()), Note::Learned(traffic)),

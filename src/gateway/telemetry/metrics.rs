@@ -56,7 +56,7 @@ impl Metrics {
     }
 
     /// Counts an attempt to reload the config.
-    pub fn reloaded(&self, is_applied: bool) {
+    pub fn count_reload(&self, is_applied: bool) {
         self.reloads
             .get_or_create(&[("result", if is_applied { "applied" } else { "refused" })])
             .inc();

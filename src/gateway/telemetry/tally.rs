@@ -12,11 +12,11 @@ const MAX_REASONS: usize = 5;
 
 /// The running counts, shared between the gateway and `exec`.
 #[derive(Default)]
-pub struct Tally(Mutex<Counts>);
+pub struct RequestTally(Mutex<RequestCounts>);
 
 /// How many of a command's requests ended in each way.
 #[derive(Clone, Default, Serialize)]
-pub struct Counts {
+pub struct RequestCounts {
     /// Guarded requests that were sent, or may have been.
     pub sent: u64,
     /// The requests among `sent` that have no outcome yet.
@@ -27,24 +27,24 @@ pub struct Counts {
     /// Requests and tunnels that passed unguarded.
     pub allowed: u64,
     /// The first few distinct reasons for refusal.
-    pub refusals: Vec<Reason>,
+    pub refusals: Vec<RefusalCount>,
 }
 
 /// A reason for refusal, and how many requests were refused for it.
 #[derive(Clone, Serialize)]
-pub struct Reason {
+pub struct RefusalCount {
     pub code: Code,
     pub reason: String,
     pub count: u64,
 }
 
-impl Tally {
-    fn lock(&self) -> MutexGuard<'_, Counts> {
+impl RequestTally {
+    fn lock(&self) -> MutexGuard<'_, RequestCounts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns a copy of the counts so far.
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> RequestCounts {
         self.lock().clone()
     }
 
@@ -80,13 +80,13 @@ impl Tally {
     }
 }
 
-impl Counts {
+impl RequestCounts {
     fn count_refusal(&mut self, refusal: &Refusal) {
         self.refused += 1;
         if let Some(known) = self.refusals.iter_mut().find(|known| known.reason == refusal.reason) {
             known.count += 1;
         } else if self.refusals.len() < MAX_REASONS {
-            self.refusals.push(Reason {
+            self.refusals.push(RefusalCount {
                 code: refusal.code,
                 reason: refusal.reason.clone(),
                 count: 1,

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::admission::{Candidate, Intent, Obstacle, admit};
-pub use super::claim_request::{ClaimReply, ClaimRequest, Denial, Particulars};
+pub use super::claim_request::{ClaimReply, ClaimRequest, Denial, UnroutedOptions};
 use super::doubt::log_lapse;
-use super::lookup::Sought;
+use super::lookup::ActionSearch;
 use super::tenancy::Tenancy;
 use super::types::{declare_for_claim, routed_scope};
 use crate::ledger::refusals::subject_of;
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
-use crate::model::action::{Action, Cause, Expected, Scope, Status};
+use crate::model::action::{Action, Cause, ExpectedValues, Scope, Status};
 use crate::model::digest::Salt;
-use crate::model::event::{Claimed, Doubted, Fact, GrantDenied, Origin};
+use crate::model::event::{ClaimPayload, DoubtPayload, Fact, GrantDenied, Origin};
 use crate::model::ids::{Identity, Nonce, RunId, Tenant};
 use crate::model::refusal::Code;
 use crate::model::time::Timestamp;
@@ -46,8 +46,7 @@ impl Command for Claim {
         };
         let route_scope = routed_scope(&request.action_type, policy, view)?;
         let has_route = route_scope.is_some();
-        let asked_scope =
-            if request.particulars.is_run_scoped { Scope::Run } else { Scope::Global };
+        let asked_scope = if request.unrouted.is_run_scoped { Scope::Run } else { Scope::Global };
         let scope = route_scope.unwrap_or(asked_scope);
         let is_hidden = scope == Scope::Run || is_digest(&request.key);
         declare_for_claim(&request.action_type, is_hidden, policy, view, draft)?;
@@ -93,12 +92,12 @@ impl Claiming<'_> {
                 return Ok(self.denied(None, Some(Denial::TenantMismatch), refusal.message()));
             }
         };
-        let sought = Sought {
+        let sought = ActionSearch {
             tenancy: &tenancy,
             run,
             action_type: &request.action_type,
             key: &request.key,
-            respellings: &request.particulars.respellings,
+            respellings: &request.unrouted.respellings,
             scope,
             has_route,
         };
@@ -148,7 +147,7 @@ impl Claiming<'_> {
     /// Makes an unreported action `unknown`. Its key is being claimed again, so the agent that held
     /// it has probably crashed, before or after the effect.
     fn put_in_doubt(&self, action: &Action, draft: &mut Draft) -> ClaimReply {
-        let doubted = Doubted { attempt: action.attempt, cause: Cause::ClaimedAgain };
+        let doubted = DoubtPayload { attempt: action.attempt, cause: Cause::ClaimedAgain };
         let step = Steps::after(action.id, Some(action)).next(doubted);
         draft.log(&self.run, Origin::Deterministic, Fact::ActionDoubted(step));
         ClaimReply { status: Some(Status::Unknown), ..self.stop(Some(action)) }
@@ -208,7 +207,7 @@ impl Claiming<'_> {
             action.filter(|action| action.status == Status::Started || action.blocks_nothing());
         let earlier_expect = || action.map(|action| action.expect.clone());
         let earlier_pinning = || action.map(|action| action.pinning.clone());
-        let claimed = Claimed {
+        let claimed = ClaimPayload {
             identity,
             routed: self.routed,
             route_known: self.has_route && !self.routed,
@@ -233,13 +232,13 @@ impl Claiming<'_> {
         }
     }
 
-    fn expected_digests(&self, salt: &Salt) -> Option<Expected> {
+    fn expected_digests(&self, salt: &Salt) -> Option<ExpectedValues> {
         let values = self.claim.request.expect.as_ref()?.iter();
         Some(values.map(|(field, value)| (field.to_string(), pin(field, value, salt))).collect())
     }
 
     /// Whether the claim only repeats a routed claim that is still open, and so needs no event.
-    fn changes_nothing(&self, open: &Action, claimed: &Claimed) -> bool {
+    fn changes_nothing(&self, open: &Action, claimed: &ClaimPayload) -> bool {
         self.routed
             && open.tool_call.is_none()
             && open.run_id == self.run

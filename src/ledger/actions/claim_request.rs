@@ -22,12 +22,12 @@ pub struct ClaimRequest {
     pub expect: Option<Vec<(FieldPath, Scalar)>>,
     pub grant: Option<Grant>,
     pub pinning: Option<Pinning>,
-    pub particulars: Particulars,
+    pub unrouted: UnroutedOptions,
 }
 
 /// What a claim can add for an action that the agent performs itself.
 #[derive(Debug, Default)]
-pub struct Particulars {
+pub struct UnroutedOptions {
     pub is_run_scoped: bool,
     /// The keys that the same arguments give with their file paths spelled in other ways, such as
     /// `./a.txt` for `a.txt`.
@@ -44,7 +44,7 @@ impl ClaimRequest {
         let expected = self.expect.iter().flatten().map(|(_, value)| value.as_str());
         expected
             .chain([self.key.as_str()])
-            .chain(self.particulars.texts.iter().map(String::as_str))
+            .chain(self.unrouted.texts.iter().map(String::as_str))
             .chain(self.grant.as_ref().map(|grant| grant.id.as_str()))
             .collect()
     }

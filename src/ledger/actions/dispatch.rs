@@ -16,9 +16,9 @@ use crate::ledger::operator::approval::{self, ApprovalCandidate, Clearance};
 use crate::ledger::refusals::subject_of;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Flight, Keying, Signature, Status, UpstreamKey};
-use crate::model::approval::Sanction;
+use crate::model::approval::UsedApproval;
 use crate::model::digest::Salt;
-use crate::model::event::{Claimed, Dispatched, Fact, Origin};
+use crate::model::event::{ClaimPayload, DispatchPayload, Fact, Origin};
 use crate::model::ids::{GatewayId, Nonce, RunId, Tenant};
 use crate::model::refusal::{Refusal, Subject};
 use crate::model::response::StoredResponse;
@@ -136,7 +136,7 @@ impl Command for Dispatch {
             action: earlier,
             held: self.held,
         };
-        let approval = match approval::clear(&candidate, view, now, draft)? {
+        let approval = match approval::check_approval(&candidate, view, now, draft)? {
             Clearance::Go(approval) => approval,
             Clearance::Hold(refusal) => return Ok(DispatchOutcome::Hold(refusal.about(subject))),
             Clearance::Refuse(refusal) => {
@@ -162,7 +162,7 @@ struct AdmittedRequest<'a> {
     subject: Subject,
     tenant: Option<&'a Tenant>,
     action: Option<&'a Action>,
-    approval: Option<Sanction>,
+    approval: Option<UsedApproval>,
 }
 
 impl AdmittedRequest<'_> {
@@ -200,7 +200,7 @@ impl AdmittedRequest<'_> {
             is_resend: unknown.is_some(),
             subject: self.subject,
         };
-        let dispatched = Dispatched {
+        let dispatched = DispatchPayload {
             attempt: attempt.number,
             dispatch_id: *id,
             rule: route.rule.to_string(),
@@ -218,8 +218,8 @@ impl AdmittedRequest<'_> {
     }
 
     /// Returns the claim that `claim = "auto"` makes. It keeps what an earlier claim expected.
-    fn automatic_claim(&self) -> Claimed {
-        Claimed {
+    fn automatic_claim(&self) -> ClaimPayload {
+        ClaimPayload {
             identity: self.subject.identity.clone(),
             routed: true,
             route_known: false,

@@ -3,7 +3,7 @@
 
 use crate::ledger::{Command, Draft, MAX_ACTIONS_PER_COMMAND, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Status};
-use crate::model::event::{Doubted, Fact, Origin};
+use crate::model::event::{DoubtPayload, Fact, Origin};
 use crate::model::ids::{ActionId, Identity};
 use crate::model::time::Timestamp;
 
@@ -52,7 +52,7 @@ pub fn other_holder(
 /// Logs the lapse that [`as_of`] found, if it found one.
 pub fn log_lapse(action: &Action, steps: &mut Steps, draft: &mut Draft) {
     if let (Status::Unknown, Some(_), Some(cause)) = (action.status, action.flight, action.cause) {
-        let doubt = steps.next(Doubted { attempt: action.attempt, cause });
+        let doubt = steps.next(DoubtPayload { attempt: action.attempt, cause });
         draft.log(&action.run_id, Origin::Deterministic, Fact::ActionDoubted(doubt));
     }
 }

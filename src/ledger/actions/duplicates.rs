@@ -10,7 +10,7 @@ use crate::model::refusal::{Refusal, Subject};
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
-use crate::policy::keys::effect::{Effect, Likeness};
+use crate::policy::keys::effect::{Comparison, Effect};
 use crate::policy::rules::rule::OnDuplicate;
 
 /// A request, with the action that an earlier request or a claim has made for its key.
@@ -92,7 +92,7 @@ impl Duplicate<'_> {
         let sent = self.action.signature.as_ref();
         let likeness = sent.map(|sent| self.effect.compare(sent, self.tenant, self.view.salt()));
         let may_replay = self.effect.route.on_duplicate == OnDuplicate::Replay
-            && likeness == Some(Likeness::Same);
+            && likeness == Some(Comparison::Same);
         if may_replay && let Some(response) = self.stored_response()? {
             return Ok(DuplicateAnswer::Replay(response));
         }
@@ -113,20 +113,20 @@ impl Duplicate<'_> {
     }
 
     /// Words the refusal for a completed action by how this request differs from the one sent.
-    fn already_done(&self, likeness: Option<Likeness>) -> Refusal {
+    fn already_done(&self, likeness: Option<Comparison>) -> Refusal {
         let subject = self.subject.clone();
         let effect = self.effect;
         match likeness.zip(self.action.signature.as_ref()) {
-            Some((Likeness::OtherPayload, sent)) => {
+            Some((Comparison::OtherPayload, sent)) => {
                 let differences = effect.differences(sent, self.tenant, self.view.salt());
                 refusals::done_differently(subject, &differences, effect.route.on_duplicate)
             }
-            Some((Likeness::OtherOperation, _)) => {
+            Some((Comparison::OtherOperation, _)) => {
                 refusals::done_as_another_operation(subject, &effect.operation_headers())
             }
-            Some((Likeness::OtherAccount, _)) => refusals::done_by_another_account(subject),
-            Some((Likeness::Same, _)) | None => {
-                refusals::completed(subject, effect.unused_name.as_ref())
+            Some((Comparison::OtherAccount, _)) => refusals::done_by_another_account(subject),
+            Some((Comparison::Same, _)) | None => {
+                refusals::completed(subject, effect.omitted_key_source.as_ref())
             }
         }
     }

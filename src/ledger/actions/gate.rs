@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::admission::{Candidate, Intent, Obstacle, admit};
 use super::doubt::as_of;
-use super::lookup::{Sought, in_runs};
+use super::lookup::{ActionSearch, run_scoped_actions};
 use super::repeats::may_claim_again;
 use super::report;
 use super::tenancy::Tenancy;
@@ -14,7 +14,7 @@ use super::types::routed_scope;
 use crate::ledger::refusals::{claim_command, subject_of, why_in_doubt};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
-use crate::model::event::{Fact, Gated, Origin, Reported};
+use crate::model::event::{Fact, GatePayload, Origin, ReportPayload};
 use crate::model::ids::{ActionId, ActionType, Identity, Key, Nonce, RunId, Tenant};
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
@@ -47,9 +47,17 @@ impl GatedCall {
         let route_scope = routed_scope(action_type, policy, view)?;
         let scope = route_scope.unwrap_or(Scope::Run);
         let has_route = route_scope.is_some();
-        Sought { tenancy: &tenancy, run, action_type, key, respellings: &[], scope, has_route }
-            .find(view, now)
-            .map(Ok)
+        ActionSearch {
+            tenancy: &tenancy,
+            run,
+            action_type,
+            key,
+            respellings: &[],
+            scope,
+            has_route,
+        }
+        .find(view, now)
+        .map(Ok)
     }
 
     fn how_to_claim(&self) -> String {
@@ -108,7 +116,7 @@ impl GatedCall {
 }
 
 /// The command that decides whether a tool may be called.
-pub struct Admit {
+pub struct PassGate {
     /// Names this go-ahead, so that it can be withdrawn if the agent never hears of it.
     pub id: Nonce,
     pub gated: GatedCall,
@@ -119,7 +127,7 @@ pub struct Admit {
     pub timeout: Duration,
 }
 
-impl Command for Admit {
+impl Command for PassGate {
     /// The error says why the call may not go ahead, and what to do.
     type Outcome = Result<ActionId, String>;
 
@@ -152,7 +160,7 @@ impl Command for Admit {
         }
         let Some(action) = action else { return Ok(Err(gated.explain_status(&identity, None))) };
 
-        let passed = Gated {
+        let passed = GatePayload {
             attempt: action.attempt,
             call: gated.call.clone(),
             deadline: (!action.routed).then(|| now.plus(*timeout)),
@@ -170,12 +178,12 @@ impl Command for Admit {
 
 /// The command that reports the end of a tool call. It settles the action only if the gate let
 /// this very call through.
-pub struct Conclude {
+pub struct EndToolCall {
     pub gated: GatedCall,
     pub is_ok: bool,
 }
 
-impl Command for Conclude {
+impl Command for EndToolCall {
     /// The action's new status, or `None` if nothing has changed.
     type Outcome = Option<Status>;
 
@@ -188,7 +196,7 @@ impl Command for Conclude {
         let call = &self.gated.call;
         let Ok((identity, found)) = self.gated.find(view, now)? else { return Ok(None) };
         // A newer run may have started while the tool was at work.
-        let in_other_runs = in_runs(&identity, view)?;
+        let in_other_runs = run_scoped_actions(&identity, view)?;
         let in_other_runs = in_other_runs.into_iter().map(|action| as_of(action, view, now));
         let is_current_call = |action: &Action| action.tool_call.as_ref() == Some(call);
         let let_call_through = |action: &Action| {
@@ -208,7 +216,7 @@ impl Command for Conclude {
         };
         let attempt = action.attempt;
         let report =
-            Reported { attempt, status, cause, external_id: None, result: None, note: None };
+            ReportPayload { attempt, status, cause, external_id: None, result: None, note: None };
         report::log_report(&action, report, draft);
         Ok(Some(status))
     }

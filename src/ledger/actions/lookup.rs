@@ -13,7 +13,7 @@ use crate::model::time::Timestamp;
 use crate::policy::keys::arguments::is_digest;
 
 /// Describes the key that a claim or a tool call is looking for.
-pub struct Sought<'a> {
+pub struct ActionSearch<'a> {
     pub tenancy: &'a Tenancy,
     pub run: &'a RunId,
     pub action_type: &'a ActionType,
@@ -26,7 +26,7 @@ pub struct Sought<'a> {
     pub has_route: bool,
 }
 
-impl Sought<'_> {
+impl ActionSearch<'_> {
     /// Returns the key's identity in `scope` under each spelling, starting with `key` itself.
     pub fn identities(&self, scope: Scope) -> impl Iterator<Item = Identity> {
         let keys = [self.key].into_iter().chain(self.respellings);
@@ -39,7 +39,7 @@ impl Sought<'_> {
         let other = if self.scope == Scope::Run { Scope::Global } else { Scope::Run };
         let scopes = [self.scope].into_iter().chain((!self.has_route).then_some(other));
         // A failed action and a compensated one both leave the key free, so they rank equally here.
-        let rank = |action: &Action| action.status.weight().max(Rank::Compensated);
+        let rank = |action: &Action| action.status.rank().max(Rank::Compensated);
         let mut best: Option<Action> = None;
         for scope in scopes {
             for identity in self.identities(scope) {
@@ -68,7 +68,7 @@ impl Sought<'_> {
 
 /// Returns the run-scoped actions that any run has claimed under this key: the earlier ones that
 /// were completed, and then the latest.
-pub fn in_runs(identity: &Identity, view: &dyn View) -> StoreResult<Vec<Action>> {
+pub fn run_scoped_actions(identity: &Identity, view: &dyn View) -> StoreResult<Vec<Action>> {
     let claims = view.get::<RunClaimsRow>(&identity.global_id())?;
     let ids = claims.into_iter().flat_map(RunClaims::into_ids);
     ids.filter_map(|id| view.action(id).transpose()).collect()

@@ -8,7 +8,7 @@ use super::types::routed_scope;
 use crate::ledger::refusals::{verdict_commands, why_in_doubt};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Status};
-use crate::model::event::{Fact, Origin, Reported};
+use crate::model::event::{Fact, Origin, ReportPayload};
 use crate::model::ids::{ActionId, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::response::StoredResponse;
@@ -17,7 +17,7 @@ use crate::policy::Policy;
 
 /// What the agent says happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Said {
+pub enum ReportedOutcome {
     Completed,
     /// Unless the failure is `certain`, the effect may have happened all the same.
     Failed {
@@ -29,7 +29,7 @@ pub enum Said {
     },
 }
 
-impl Said {
+impl ReportedOutcome {
     fn status(self) -> Status {
         match self {
             Self::Completed | Self::Reconciled { occurred: true } => Status::Completed,
@@ -45,7 +45,7 @@ pub struct Report {
     /// The run that reports, which need not be the one that claimed.
     pub run: RunId,
     pub policy: Arc<Policy>,
-    pub said: Said,
+    pub outcome: ReportedOutcome,
     /// If given, the report is refused once there has been another attempt.
     pub attempt: Option<u32>,
     pub external_id: Option<String>,
@@ -93,7 +93,7 @@ impl Command for Report {
             return Ok(self.check_agrees_with_gateway(&action));
         }
         let has_route = routed_scope(&action.identity.action_type, &self.policy, view)?.is_some();
-        let status = self.said.status();
+        let status = self.outcome.status();
         let is_news = status != action.status
             || self.external_id.is_some() && self.external_id != action.external_id
             || self.result.as_ref().is_some_and(|result| {
@@ -105,10 +105,11 @@ impl Command for Report {
         if let Some(refusal) = self.objection(&action, has_route, now) {
             return Ok(Err(refusal));
         }
-        let report = Reported {
+        let report = ReportPayload {
             attempt: action.attempt,
             status,
-            cause: matches!(self.said, Said::Failed { .. }).then_some(Cause::Reported),
+            cause: matches!(self.outcome, ReportedOutcome::Failed { .. })
+                .then_some(Cause::Reported),
             external_id: self.external_id.clone(),
             result: self.result.as_ref().map(StoredResponse::digest),
             note: self.note.clone(),
@@ -124,7 +125,7 @@ impl Command for Report {
 }
 
 /// Logs a report, after the lapse of the action's attempt if the log lacks that.
-pub(super) fn log_report(action: &Action, report: Reported, draft: &mut Draft) {
+pub(super) fn log_report(action: &Action, report: ReportPayload, draft: &mut Draft) {
     let mut steps = Steps::after(action.id, Some(action));
     log_lapse(action, &mut steps, draft);
     draft.log(&action.run_id, Origin::ExternalAgent, Fact::ActionReported(steps.next(report)));
@@ -144,7 +145,7 @@ impl Report {
     /// Accepts a report on a routed action only if it says what the gateway has already recorded.
     fn check_agrees_with_gateway(&self, action: &Action) -> Result<(), Refusal> {
         let receipts = self.external_id.as_ref().zip(action.external_id.as_ref());
-        let (state, advice) = match (action.status, self.said.status()) {
+        let (state, advice) = match (action.status, self.outcome.status()) {
             (Status::Completed, Status::Completed) => match receipts {
                 Some((said, seen)) if said != seen => (
                     format!("it saw the receipt '{seen}'"),
@@ -174,8 +175,8 @@ impl Report {
     /// Returns a refusal if the report could free a key wrongly, or does not fit the action's status.
     fn objection(&self, action: &Action, has_route: bool, now: Timestamp) -> Option<Refusal> {
         let refuse = |predicate: &str, advice: &str| Some(refused(action, predicate, advice));
-        let is_success = self.said.status() == Status::Completed;
-        let frees_key = self.said.status() == Status::Failed;
+        let is_success = self.outcome.status() == Status::Completed;
+        let frees_key = self.outcome.status() == Status::Failed;
         let id = action.id;
 
         if action.status == Status::Completed && !is_success {
@@ -197,7 +198,8 @@ impl Report {
         }
         // Only the run that was told to perform the effect can know that it did not. The refusal
         // does not name that run, which would invite a model to try again under its name.
-        if self.said == (Said::Failed { certain: true }) && action.run_id != self.run {
+        if self.outcome == (ReportedOutcome::Failed { certain: true }) && action.run_id != self.run
+        {
             let advice =
                 format!("Only that run can be certain that it failed. {}", ask_operator(action));
             return refuse("was claimed by another run, which may still perform it", &advice);
@@ -206,13 +208,13 @@ impl Report {
         if frees_key && has_route {
             return refuse("is of a type that now has a route", &ask_operator(action));
         }
-        match (self.said, action.status) {
-            (Said::Reconciled { occurred: false }, Status::Compensated) => {
+        match (self.outcome, action.status) {
+            (ReportedOutcome::Reconciled { occurred: false }, Status::Compensated) => {
                 refuse("was performed and undone", "Claim it again to repeat it.")
             }
-            (Said::Reconciled { .. }, _)
-            | (Said::Completed, Status::Completed)
-            | (Said::Failed { certain: false }, Status::Failed)
+            (ReportedOutcome::Reconciled { .. }, _)
+            | (ReportedOutcome::Completed, Status::Completed)
+            | (ReportedOutcome::Failed { certain: false }, Status::Failed)
             | (_, Status::Started | Status::InFlight) => None,
             (_, status) => refuse(
                 &format!("is {status}, and has no open claim"),

@@ -4,7 +4,7 @@ use super::dispatch::Attempt;
 use super::doubt::as_of;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Cause, GrpcStatus, Settlement, Status};
-use crate::model::event::{Fact, Origin, Settled};
+use crate::model::event::{Fact, Origin, SettlementPayload};
 use crate::model::ids::RunId;
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
@@ -79,7 +79,7 @@ impl Command for Settle {
             && !action.has_outlived(*number)
             && matches!(status, Status::Completed | Status::Failed);
         let response = self.response.as_ref().filter(|_| is_kept);
-        let settled = Settled {
+        let settled = SettlementPayload {
             attempt: *number,
             outcome,
             cause: self.cause,

@@ -3,7 +3,7 @@
 
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Cause, Status};
-use crate::model::event::{Fact, Origin, Withdrawn};
+use crate::model::event::{Fact, Origin, WithdrawalPayload};
 use crate::model::ids::{ActionId, Nonce};
 use crate::model::time::Timestamp;
 
@@ -33,8 +33,8 @@ impl Command for Withdraw {
             Status::Completed | Status::Failed | Status::Compensated => false,
         };
         if is_untouched {
-            let step =
-                Steps::after(action.id, Some(&action)).next(Withdrawn { attempt: action.attempt });
+            let step = Steps::after(action.id, Some(&action))
+                .next(WithdrawalPayload { attempt: action.attempt });
             draft.log(&action.run_id, Origin::Deterministic, Fact::ActionWithdrawn(step));
         }
         Ok(())

@@ -5,11 +5,12 @@ use super::run_claims;
 use crate::ledger::rows::{ActionTypeRow, GrantRow};
 use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::{
-    Action, Cause, Expected, Flight, Kept, Pinning, Settlement, Status, TypeRecord, Verdict,
+    Action, Cause, ExpectedValues, Flight, Pinning, ResponseRef, Settlement, Status, TypeRecord,
+    Verdict,
 };
 use crate::model::event::{
-    Carried, Claimed, Dispatched, Doubted, Event, Fact, Gated, Reported, Resolved, Settled, Step,
-    Withdrawn,
+    ActionStep, ClaimPayload, DispatchPayload, DoubtPayload, Event, Fact, GatePayload,
+    ImportPayload, ReportPayload, ResolutionPayload, SettlementPayload, WithdrawalPayload,
 };
 use crate::model::ids::{ActionId, Identity};
 use crate::model::time::Timestamp;
@@ -22,10 +23,10 @@ const MAX_EARLIER_CALLS: usize = 8;
 pub fn claim(
     event: &Event,
     position: u64,
-    step: &Step<Claimed>,
+    step: &ActionStep<ClaimPayload>,
     view: &dyn View,
 ) -> StoreResult<Vec<Change>> {
-    let Claimed { identity, grant, .. } = &step.change;
+    let ClaimPayload { identity, grant, .. } = &step.change;
     let (action, mut changes) = stored_or_blank(event, position, identity, view)?;
     if action.version == 0
         && let Some(record) = view.action_type(&identity.action_type)?
@@ -49,10 +50,10 @@ pub fn claim(
 pub fn import(
     event: &Event,
     position: u64,
-    step: &Step<Carried>,
+    step: &ActionStep<ImportPayload>,
     view: &dyn View,
 ) -> StoreResult<Vec<Change>> {
-    let Carried { action_type, key_hash, grants, .. } = &step.change;
+    let ImportPayload { action_type, key_hash, grants, .. } = &step.change;
     let identity = Identity::imported(action_type, *key_hash);
     let (action, mut changes) = stored_or_blank(event, position, &identity, view)?;
     // The type's row is written back unchanged to take its lock, which `View::imported_among`
@@ -120,7 +121,7 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
         grant: None,
         pinning: Pinning::new(),
         replays: 0,
-        expect: Expected::new(),
+        expect: ExpectedValues::new(),
         flight: None,
         tool_call: None,
         approval: None,
@@ -142,7 +143,7 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
 /// Applies one step to the stored action. `change` makes the edits that are particular to the step.
 pub fn advance<T>(
     event: &Event,
-    step: &Step<T>,
+    step: &ActionStep<T>,
     view: &dyn View,
     change: impl FnOnce(&mut Action, &T),
 ) -> StoreResult<Vec<Change>> {
@@ -154,7 +155,7 @@ pub fn advance<T>(
 fn advance_from<T>(
     action: Option<Action>,
     event: &Event,
-    step: &Step<T>,
+    step: &ActionStep<T>,
     change: impl FnOnce(&mut Action, &T),
 ) -> StoreResult<Vec<Change>> {
     let Some(mut action) = action.filter(|action| action.version + 1 == step.version) else {
@@ -193,7 +194,7 @@ fn reset_to(action: &mut Action, status: Status) {
     action.response = None;
 }
 
-fn on_claimed(action: &mut Action, claim: &Claimed) {
+fn on_claimed(action: &mut Action, claim: &ClaimPayload) {
     action.expect = claim.expect.clone();
     action.grant = claim.grant.clone();
     action.pinning = claim.pinning.clone();
@@ -231,7 +232,7 @@ fn on_claimed(action: &mut Action, claim: &Claimed) {
 }
 
 /// A gateway is about to send the request. Sending an action that is unknown counts as a resend.
-pub fn on_dispatched(action: &mut Action, dispatch: &Dispatched) {
+pub fn on_dispatched(action: &mut Action, dispatch: &DispatchPayload) {
     action.resends = if action.status == Status::Unknown { action.resends + 1 } else { 0 };
     reset_to(action, Status::InFlight);
     action.routed = true;
@@ -250,7 +251,7 @@ pub fn on_dispatched(action: &mut Action, dispatch: &Dispatched) {
 
 /// The gate lets a tool call through. With a deadline, the action is in flight until the tool
 /// reports.
-pub fn on_gated(action: &mut Action, gate: &Gated) {
+pub fn on_gated(action: &mut Action, gate: &GatePayload) {
     action.tool_call = Some(gate.call.clone());
     action.permit_id = gate.permit_id;
     if let Some(deadline) = gate.deadline {
@@ -262,7 +263,7 @@ pub fn on_gated(action: &mut Action, gate: &Gated) {
 
 /// Takes back a permission that the agent never received. Withdrawing a pass through the gate
 /// leaves the claim open. Withdrawing a claim fails the action, and gives the attempt back.
-pub fn on_withdrawn(action: &mut Action, _: &Withdrawn) {
+pub fn on_withdrawn(action: &mut Action, _: &WithdrawalPayload) {
     action.permit_id = None;
     if action.tool_call.take().is_some() {
         reset_to(action, Status::Started);
@@ -277,13 +278,13 @@ pub fn on_withdrawn(action: &mut Action, _: &Withdrawn) {
 }
 
 /// Nobody will settle the attempt, so its outcome is unknown.
-pub fn on_doubted(action: &mut Action, doubt: &Doubted) {
+pub fn on_doubted(action: &mut Action, doubt: &DoubtPayload) {
     action.status = Status::Unknown;
     action.cause = Some(doubt.cause);
 }
 
 /// The agent or its hook says what came of an action that the agent performed itself.
-pub fn on_reported(action: &mut Action, report: &Reported, now: Timestamp) {
+pub fn on_reported(action: &mut Action, report: &ReportPayload, now: Timestamp) {
     if action.status != report.status {
         reset_to(action, report.status);
         action.external_id = None;
@@ -297,18 +298,19 @@ pub fn on_reported(action: &mut Action, report: &Reported, now: Timestamp) {
         action.quiet_at = None;
     }
     action.external_id = report.external_id.clone().or(action.external_id.take());
-    action.response = report.result.map(|digest| Kept { digest, since: now }).or(action.response);
+    action.response =
+        report.result.map(|digest| ResponseRef { digest, since: now }).or(action.response);
 }
 
 /// A gateway records the outcome of its send. The outcome is ignored if an attempt has already
 /// completed the action, or if the action has since been repeated on purpose.
-pub fn on_settled(action: &mut Action, settlement: &Settled, now: Timestamp) {
+pub fn on_settled(action: &mut Action, settlement: &SettlementPayload, now: Timestamp) {
     if action.completed_by.is_some() || action.has_outlived(settlement.attempt) {
         return;
     }
     action.cause = Some(settlement.cause);
     action.http_status = settlement.http_status;
-    action.response = settlement.response.map(|digest| Kept { digest, since: now });
+    action.response = settlement.response.map(|digest| ResponseRef { digest, since: now });
     action.status = match settlement.outcome {
         Settlement::Completed => {
             action.completed_by = Some(settlement.attempt);
@@ -326,7 +328,7 @@ pub fn on_settled(action: &mut Action, settlement: &Settled, now: Timestamp) {
 }
 
 /// A person or a probe has looked at the upstream, and gives a verdict.
-pub fn on_resolved(action: &mut Action, resolution: &Resolved) {
+pub fn on_resolved(action: &mut Action, resolution: &ResolutionPayload) {
     let status = match resolution.verdict {
         Verdict::Occurred => Status::Completed,
         Verdict::NotOccurred => Status::Failed,
@@ -347,7 +349,7 @@ pub fn on_resolved(action: &mut Action, resolution: &Resolved) {
     action.external_id = resolution.external_id.clone().or(action.external_id.take());
 }
 
-fn on_imported(action: &mut Action, carried: &Carried) {
+fn on_imported(action: &mut Action, carried: &ImportPayload) {
     reset_to(action, carried.status);
     action.cause = (carried.status == Status::Unknown).then_some(Cause::Imported);
     action.attempt += 1;

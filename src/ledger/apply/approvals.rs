@@ -3,7 +3,7 @@
 use super::change::Change;
 use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
 use crate::ledger::{StoreResult, View};
-use crate::model::approval::{Approval, Asking, Rejection, Vote};
+use crate::model::approval::{Approval, ApprovalRequest, Rejection, Vote};
 use crate::model::event::Event;
 use crate::model::ids::ApprovalId;
 
@@ -11,7 +11,7 @@ use crate::model::ids::ApprovalId;
 pub fn open(
     event: &Event,
     position: u64,
-    request: &Asking,
+    request: &ApprovalRequest,
     view: &dyn View,
 ) -> StoreResult<Vec<Change>> {
     let approval = Approval {

@@ -19,7 +19,7 @@ pub enum Change {
     /// Records that the run claimed or sent the action whose first event is at `position`.
     RunAction { run: RunId, position: u64 },
     /// Indexes the event as one that its run's state is computed from. See
-    /// [`Fact::is_of_state`](crate::model::event::Fact::is_of_state).
+    /// [`Fact::affects_run_state`](crate::model::event::Fact::affects_run_state).
     StateEvent,
     /// Moves the run's events with a sequence in `after + 1..=through` to the archive.
     Archive { after: u64, through: u64 },

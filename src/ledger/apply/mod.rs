@@ -17,7 +17,7 @@ pub use change::Change;
 use super::rows::{ActionTypeRow, AuthorityRow, SpanRow};
 use super::{StoreResult, View};
 use crate::model::action::TypeRecord;
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::event::{Event, Fact};
 use crate::model::halt::HaltKind;
 use crate::model::ids::ActionType;
@@ -44,7 +44,7 @@ pub fn apply(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<C
         }
     }
     changes.extend(completions);
-    if event.fact.is_of_state() {
+    if event.fact.affects_run_state() {
         changes.push(Change::StateEvent);
     }
     Ok(changes)
@@ -115,7 +115,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         Fact::ResponsesExpired { action_ids } => actions::expire_responses(action_ids, view),
 
         Fact::AuthorityConsumed { authority_id, consumer_run_id, consumed_at, via_action_id } => {
-            let consumed = Consumed {
+            let consumed = ConsumedAuthority {
                 authority_id: authority_id.clone(),
                 consumer_run_id: consumer_run_id.clone(),
                 via_action_id: *via_action_id,

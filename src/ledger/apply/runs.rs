@@ -4,9 +4,9 @@ use super::change::Change;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::Pinning;
 use crate::model::event::{Event, Origin};
-use crate::model::run::{Opening, Run, RunStatus};
+use crate::model::run::{Run, RunOpening, RunStatus};
 
-pub fn start(event: &Event, position: u64, opening: &Opening) -> Vec<Change> {
+pub fn start(event: &Event, position: u64, opening: &RunOpening) -> Vec<Change> {
     vec![Change::Run(Box::new(Run {
         run_id: event.run_id.clone(),
         goal: opening.goal.clone(),

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::action::{Action, Status};
-use crate::model::approval::{Approval, ApprovalStatus, Asking, Rejection, Sanction, Vote};
+use crate::model::approval::{
+    Approval, ApprovalRequest, ApprovalStatus, Rejection, UsedApproval, Vote,
+};
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ApprovalId, Nonce, OperatorName, Role, RunId, Tenant};
@@ -39,7 +41,7 @@ pub struct ApprovalCandidate<'a> {
 /// What the rules of approval say about a request.
 pub enum Clearance {
     /// The request may be sent: under this approval, or with none because it needs none.
-    Go(Option<Sanction>),
+    Go(Option<UsedApproval>),
     /// The request waits for approvers. The refusal is what the agent gets if it cannot wait any
     /// longer.
     Hold(Refusal),
@@ -50,7 +52,7 @@ pub enum Clearance {
 ///
 /// Call this last, once nothing else stops the request, so that people are never asked to approve a
 /// request that would be refused anyway.
-pub fn clear(
+pub fn check_approval(
     candidate: &ApprovalCandidate<'_>,
     view: &dyn View,
     now: Timestamp,
@@ -59,7 +61,7 @@ pub fn clear(
     let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held } =
         *candidate;
     let Some(review) = &effect.review else { return Ok(Clearance::Go(None)) };
-    let request = effect.binding(subject.action_id, tenant, view.salt());
+    let request = effect.approval_binding(subject.action_id, tenant, view.salt());
     let roles = policy.approvals.roles_for(review.risk);
     match action.map(|action| (action.status, &action.approval)) {
         // A resend needs no new approval. It repeats the approved request under the same
@@ -83,7 +85,7 @@ pub fn clear(
         .as_ref()
         .filter(|earlier| earlier.asked.request == request && now <= earlier.asked.expires_at)
     {
-        let Asking { approval_id, expires_at, .. } = open.asked;
+        let ApprovalRequest { approval_id, expires_at, .. } = open.asked;
         match (&open.rejection, open.status()) {
             (Some(rejection), _) => {
                 return Ok(Clearance::Refuse(rejected(subject, &open.asked, rejection)));
@@ -91,7 +93,7 @@ pub fn clear(
             _ if policy.honours(open, roles, view.salt()) => {
                 draft.previews.push((approval_id, None));
                 let approved_by = open.votes.iter().map(|vote| vote.operator.clone()).collect();
-                return Ok(Clearance::Go(Some(Sanction {
+                return Ok(Clearance::Go(Some(UsedApproval {
                     approval_id,
                     request,
                     expires_at,
@@ -118,7 +120,7 @@ pub fn clear(
             "approvals",
         )));
     }
-    let asked = Asking {
+    let asked = ApprovalRequest {
         approval_id,
         action_id: subject.action_id,
         identity: subject.identity.clone(),
@@ -139,8 +141,8 @@ pub fn clear(
 }
 
 /// Returns the refusal that tells the agent which approval its request is waiting for.
-fn required(subject: &Subject, asked: &Asking) -> Refusal {
-    let Asking { approval_id, risk, roles, expires_at, .. } = asked;
+fn required(subject: &Subject, asked: &ApprovalRequest) -> Refusal {
+    let ApprovalRequest { approval_id, risk, roles, expires_at, .. } = asked;
     let roles = roles.iter().map(Role::as_str).collect::<Vec<_>>().join(" and ");
     let reason =
         format!("{} has a {risk} risk, and needs the approval of {roles}", subject.identity);
@@ -149,7 +151,7 @@ fn required(subject: &Subject, asked: &Asking) -> Refusal {
     );
     Refusal::new(Code::ApprovalRequired, reason, advice)
         .of_approval(*approval_id)
-        .then_run(format!("continuum approvals {approval_id}"))
+        .with_next_command(format!("continuum approvals {approval_id}"))
 }
 
 /// Returns the refusal for a waiting request whose approval has expired or no longer fits the
@@ -164,7 +166,7 @@ fn lapsed(subject: &Subject) -> Refusal {
 
 fn rejected(
     subject: &Subject,
-    asked: &Asking,
+    asked: &ApprovalRequest,
     Rejection { operator, note }: &Rejection,
 ) -> Refusal {
     let note = note.as_ref().map(|note| format!(" Their note: {note}")).unwrap_or_default();
@@ -178,7 +180,7 @@ fn rejected(
 }
 
 /// An operator's vote to approve or reject a held request. `token` identifies the operator.
-pub struct Decide {
+pub struct CastVote {
     pub approval_id: ApprovalId,
     pub policy: Arc<Policy>,
     pub token: Token,
@@ -188,7 +190,7 @@ pub struct Decide {
 
 /// Why an operator's vote was not counted.
 #[derive(Debug, thiserror::Error)]
-pub enum Undecided {
+pub enum VoteError {
     #[error("the token is not that of any [operators.NAME] in the config")]
     NoOperator,
     #[error(
@@ -206,7 +208,7 @@ pub enum Undecided {
 }
 
 /// Describes an approval's state as the rest of a sentence, such as "still needs: finance".
-pub fn standing(approval: &Approval) -> String {
+pub fn describe_state(approval: &Approval) -> String {
     match (&approval.rejection, missing(approval).as_str()) {
         (Some(rejection), _) => format!("is rejected by '{}', and is not sent", rejection.operator),
         (None, "") => "is approved, and is sent once: now if it is still held, or else when the agent sends it again".into(),
@@ -216,13 +218,13 @@ pub fn standing(approval: &Approval) -> String {
 
 /// Returns the roles that nobody fills yet, separated by commas.
 fn missing(approval: &Approval) -> String {
-    let empty = approval.seats().into_iter().filter(|(_, vote)| vote.is_none());
+    let empty = approval.role_assignments().into_iter().filter(|(_, vote)| vote.is_none());
     empty.map(|(role, _)| role.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-impl Command for Decide {
+impl Command for CastVote {
     /// The approval as it is after the vote.
-    type Outcome = Result<Approval, Undecided>;
+    type Outcome = Result<Approval, VoteError>;
 
     fn decide(
         &self,
@@ -232,25 +234,25 @@ impl Command for Decide {
     ) -> StoreResult<Self::Outcome> {
         let Self { approval_id, token, .. } = *self;
         let Some(person) = self.policy.operator(token) else {
-            return Ok(Err(Undecided::NoOperator));
+            return Ok(Err(VoteError::NoOperator));
         };
         let Some(mut approval) = view.approval(approval_id)? else {
-            return Ok(Err(Undecided::Gone));
+            return Ok(Err(VoteError::Gone));
         };
         let tenant = &approval.asked.identity.tenant;
         let is_other_tenant = self.policy.bound_tenant.as_ref().is_some_and(|own| own != tenant);
         if now > approval.asked.expires_at || is_other_tenant {
-            return Ok(Err(Undecided::Gone));
+            return Ok(Err(VoteError::Gone));
         }
         let operator = person.name.clone();
         let roles = person.roles_among(&approval.asked.roles);
         if roles.is_empty() {
             let all: Vec<_> = approval.asked.roles.iter().map(Role::as_str).collect();
-            return Ok(Err(Undecided::NoRole(operator, all.join(", "))));
+            return Ok(Err(VoteError::NoRole(operator, all.join(", "))));
         }
         if let Some(rejection) = &approval.rejection {
             if self.approves {
-                return Ok(Err(Undecided::Rejected(rejection.operator.clone())));
+                return Ok(Err(VoteError::Rejected(rejection.operator.clone())));
             }
             return Ok(Ok(approval));
         }
@@ -262,15 +264,16 @@ impl Command for Decide {
                 return Ok(Ok(approval));
             }
             if approval.votes.iter().any(|vote| vote.operator == operator) {
-                return Ok(Err(Undecided::Twice(operator, needed)));
+                return Ok(Err(VoteError::Twice(operator, needed)));
             }
             let proof = proof(token, approval_id, view.salt());
             let vote = Vote { operator, roles, proof, note };
             approval.votes.push(vote.clone());
             // Every vote must fill a role of its own.
-            let filled = approval.seats().iter().filter(|(_, vote)| vote.is_some()).count();
+            let filled =
+                approval.role_assignments().iter().filter(|(_, vote)| vote.is_some()).count();
             if filled < approval.votes.len() {
-                return Ok(Err(Undecided::Filled(vote.operator, needed)));
+                return Ok(Err(VoteError::Filled(vote.operator, needed)));
             }
             Fact::RequestApproved { approval_id, vote }
         } else {

@@ -3,7 +3,7 @@
 
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, StoreResult, View};
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, AuthorityId, RunId};
 use crate::model::time::Timestamp;
@@ -11,11 +11,11 @@ use crate::model::time::Timestamp;
 /// Returns the first consumed authority whose id is one of `texts`. An authority that was consumed
 /// for the action `open` is skipped, since that action may still use it. `texts` is called only if
 /// some authority is consumed, which spares most requests the work.
-pub fn spent_among<'a>(
+pub fn consumed_among<'a>(
     texts: impl FnOnce() -> Vec<&'a str>,
     open: Option<ActionId>,
     view: &dyn View,
-) -> StoreResult<Option<Consumed>> {
+) -> StoreResult<Option<ConsumedAuthority>> {
     if !view.has_consumed_authorities()? {
         return Ok(None);
     }
@@ -29,7 +29,7 @@ pub fn spent_among<'a>(
 }
 
 /// Marks an authority as used up.
-pub struct Consume {
+pub struct ConsumeAuthority {
     pub authority_id: AuthorityId,
     /// The run that used the authority. Without one, the newest open run is chosen.
     pub run: Option<RunId>,
@@ -37,9 +37,9 @@ pub struct Consume {
     pub via_action_id: Option<ActionId>,
 }
 
-impl Command for Consume {
+impl Command for ConsumeAuthority {
     /// The authority's earlier use if it was already consumed, in which case nothing is written.
-    type Outcome = Result<Option<Consumed>, NoSuchRun>;
+    type Outcome = Result<Option<ConsumedAuthority>, NoSuchRun>;
 
     fn decide(
         &self,
@@ -66,13 +66,13 @@ impl Command for Consume {
 }
 
 /// Records what a probe found out about a consumed authority. If it is still `valid`, it is freed.
-pub struct Revalidate {
+pub struct RevalidateAuthority {
     /// The authority's row as it was when the probe began.
-    pub seen: Consumed,
+    pub seen: ConsumedAuthority,
     pub valid: bool,
 }
 
-impl Command for Revalidate {
+impl Command for RevalidateAuthority {
     /// False if the authority was freed or consumed again since the probe began. Nothing is written
     /// then.
     type Outcome = bool;

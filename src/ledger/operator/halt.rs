@@ -4,21 +4,22 @@
 use crate::ledger::rows::HaltRow;
 use crate::ledger::{Command, Draft, StoreResult, View, refusals};
 use crate::model::event::{Fact, Origin};
-use crate::model::halt::{Halt, HaltKind, Halted, Order};
+use crate::model::halt::{Halt, HaltKind, HaltOrder, HaltTarget};
 use crate::model::ids::{Capability, RunId};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
 /// Returns the halt on exactly this run or agent. [`on_run`] also considers a run's agent.
-pub fn find(target: &Halted, view: &dyn View) -> StoreResult<Option<Halt>> {
+pub fn find(target: &HaltTarget, view: &dyn View) -> StoreResult<Option<Halt>> {
     view.get::<HaltRow>(target)
 }
 
 /// Returns the halt that applies to a run: its own or its agent's. A revocation outranks a freeze.
 pub fn on_run(run: &Run, view: &dyn View) -> StoreResult<Option<Halt>> {
-    let own = find(&Halted::Run(run.run_id.clone()), view)?;
-    let agents = run.agent.clone().map_or(Ok(None), |agent| find(&Halted::Agent(agent), view))?;
+    let own = find(&HaltTarget::Run(run.run_id.clone()), view)?;
+    let agents =
+        run.agent.clone().map_or(Ok(None), |agent| find(&HaltTarget::Agent(agent), view))?;
     Ok(own.into_iter().chain(agents).max_by_key(|halt| halt.kind))
 }
 
@@ -36,7 +37,7 @@ pub fn refusal(Halt { kind, order, .. }: &Halt) -> Refusal {
 
 /// Returns why the run may not begin something that needs these capabilities: it is halted, it is
 /// closed, or it lacks one of them. Returns `None` if it may.
-pub fn objection(
+pub fn check_run(
     run: &RunId,
     needed: &[Capability],
     view: &dyn View,
@@ -66,7 +67,7 @@ pub fn objection(
 
 /// Freezes or revokes one run or agent, or thaws it if `kind` is `None`.
 pub struct SetHalt {
-    pub order: Order,
+    pub order: HaltOrder,
     pub kind: Option<HaltKind>,
 }
 
@@ -88,12 +89,12 @@ impl Command for SetHalt {
         let order = self.order.clone();
         // An agent has no chain of its own, so its halts are logged in the system's.
         let mut chain = RunId::system();
-        if let Halted::Run(name) = &order.target {
+        if let HaltTarget::Run(name) = &order.target {
             let Some(run) = view.run(name)? else { return Ok(HaltOutcome::NoSuchRun) };
             // A run cannot be thawed while its parent is halted.
             if self.kind.is_none()
                 && let Some(parent) = run.parent_run_id
-                && let Some(halt) = find(&Halted::Run(parent), view)?
+                && let Some(halt) = find(&HaltTarget::Run(parent), view)?
             {
                 return Ok(HaltOutcome::Stays(Box::new(halt)));
             }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use crate::ledger::actions::doubt::{current, log_lapse};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Status, Verdict};
-use crate::model::event::{Fact, Origin, Resolved};
+use crate::model::event::{Fact, Origin, ResolutionPayload};
 use crate::model::ids::{ActionId, OperatorName};
 use crate::model::time::Timestamp;
-use crate::policy::outcomes::probe::Sight;
+use crate::policy::outcomes::probe::ProbeScope;
 
 /// Who gives a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Witness {
     /// With `force`, the verdict is taken although the upstream could still act.
     Person { force: bool },
     /// An automatic probe, with whether its query can tell tenants and runs apart.
-    Probe(Sight),
+    Probe(ProbeScope),
 }
 
 /// Records a verdict on an action, unless it could wrongly free the key or wrongly complete it.
@@ -36,7 +36,7 @@ pub struct Resolve {
 
 /// Why a verdict was not recorded.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejected {
+pub enum VerdictError {
     #[error("there is no such action; `continuum actions` lists them")]
     NoSuchAction,
     #[error(
@@ -61,7 +61,7 @@ pub enum Rejected {
 }
 
 impl Command for Resolve {
-    type Outcome = Result<(), Rejected>;
+    type Outcome = Result<(), VerdictError>;
 
     fn decide(
         &self,
@@ -70,10 +70,10 @@ impl Command for Resolve {
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
         let Some(action) = current(self.action_id, view, now)? else {
-            return Ok(Err(Rejected::NoSuchAction));
+            return Ok(Err(VerdictError::NoSuchAction));
         };
         if action.attempt != self.attempt {
-            return Ok(Err(Rejected::OtherAttempt {
+            return Ok(Err(VerdictError::OtherAttempt {
                 looked_at: self.attempt,
                 latest: action.attempt,
             }));
@@ -83,19 +83,19 @@ impl Command for Resolve {
         // user declined is never reported, and only that user knows.
         let in_doubt = action.is_in_doubt() || action.is_at_tool() && !is_probe;
         match (self.verdict, action.status) {
-            (_, Status::InFlight) if !in_doubt => return Ok(Err(Rejected::InFlight)),
+            (_, Status::InFlight) if !in_doubt => return Ok(Err(VerdictError::InFlight)),
             (_, status) if is_probe && !in_doubt => {
-                return Ok(Err(Rejected::NothingToResolve(status)));
+                return Ok(Err(VerdictError::NothingToResolve(status)));
             }
             (Verdict::Occurred, _) if self.could_mistake(&action, view)? => {
-                return Ok(Err(Rejected::PerformedBefore));
+                return Ok(Err(VerdictError::PerformedBefore));
             }
             // The action already says what the verdict says.
             (Verdict::NotOccurred, Status::Failed)
             | (Verdict::Compensated, Status::Compensated) => return Ok(Ok(())),
-            (Verdict::NotOccurred, Status::Completed) => return Ok(Err(Rejected::Completed)),
+            (Verdict::NotOccurred, Status::Completed) => return Ok(Err(VerdictError::Completed)),
             (Verdict::Occurred, _) | (Verdict::Compensated, Status::Completed) => {}
-            (_, status) if !in_doubt => return Ok(Err(Rejected::NothingToResolve(status))),
+            (_, status) if !in_doubt => return Ok(Err(VerdictError::NothingToResolve(status))),
             _ => {}
         }
         // `NotOccurred` and `Compensated` free the key. That is safe only if the look began after
@@ -105,12 +105,12 @@ impl Command for Resolve {
         if let Some(quiet_at) = wait
             && self.witness != (Witness::Person { force: true })
         {
-            return Ok(Err(Rejected::TooEarly(now.until(quiet_at))));
+            return Ok(Err(VerdictError::TooEarly(now.until(quiet_at))));
         }
 
         let mut steps = Steps::after(action.id, Some(&action));
         log_lapse(&action, &mut steps, draft);
-        let resolved = Resolved {
+        let resolved = ResolutionPayload {
             attempt: self.attempt,
             verdict: self.verdict,
             forced: wait.is_some(),

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Status};
-use crate::model::event::{Carried, Fact, Origin};
+use crate::model::event::{Fact, ImportPayload, Origin};
 use crate::model::ids::{ActionType, Identity, RunId};
-use crate::model::run::{Imported, Opening};
+use crate::model::run::{ImportMark, RunOpening};
 use crate::model::time::Timestamp;
 
 /// Records the runs that a type's imported keys may be scoped to. This must come before the type's
@@ -37,19 +37,19 @@ impl Command for ImportScopes {
 /// Imports one stretch of a run's history, which is small enough for one commit.
 pub struct ImportPart {
     pub run: RunId,
-    pub begins: Begins,
+    pub begins: PartStart,
     pub facts: Vec<Fact>,
-    pub actions: Vec<Carried>,
+    pub actions: Vec<ImportPayload>,
     /// How far into the source's history the run is once this part is imported.
-    pub reaches: Imported,
+    pub reaches: ImportMark,
 }
 
 /// The state that the run must be in for a part to be imported.
-pub enum Begins {
+pub enum PartStart {
     /// This is the first part. The run must not exist, and is started with this opening.
-    Run(Opening),
+    Run(RunOpening),
     /// The run must have been imported up to exactly this point.
-    After(Imported),
+    After(ImportMark),
 }
 
 impl Command for ImportPart {
@@ -58,14 +58,14 @@ impl Command for ImportPart {
 
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<bool> {
         match (&self.begins, view.run(&self.run)?) {
-            (Begins::Run(opening), None) => {
+            (PartStart::Run(opening), None) => {
                 if let Some(parent) = &opening.parent_run_id {
                     let fact = Fact::ChildStarted { child_run_id: self.run.clone() };
                     draft.log(parent, Origin::Imported, fact);
                 }
                 draft.log(&self.run, Origin::Imported, Fact::RunStarted(opening.clone()));
             }
-            (Begins::After(mark), Some(run)) if run.imported.as_ref() == Some(mark) => {}
+            (PartStart::After(mark), Some(run)) if run.imported.as_ref() == Some(mark) => {}
             _ => return Ok(false),
         }
         for carried in &self.actions {
@@ -92,24 +92,23 @@ impl Command for ImportPart {
 /// Two source runs, or two files, can each have an action with one hash, and the status that ranks
 /// higher wins. Only a later state of the very same source action may lower the status, for example
 /// from unknown to failed. Even that action can undo a completion only by being compensated.
-fn merged(carried: &Carried, stored: Option<&Action>) -> Carried {
+fn merged(carried: &ImportPayload, stored: Option<&Action>) -> ImportPayload {
     let Some(stored) = stored else { return carried.clone() };
     let is_same =
         stored.source_action_id.is_some() && stored.source_action_id == carried.source_action_id;
     let may_lower =
         is_same && (stored.status != Status::Completed || carried.status == Status::Compensated);
-    if may_lower || stored.status.is_dormant() && carried.status.weight() >= stored.status.weight()
-    {
+    if may_lower || stored.status.is_dormant() && carried.status.rank() >= stored.status.rank() {
         return carried.clone();
     }
     // If two different source actions are both done or in doubt, the id is dropped, so that neither
     // can later lower the status by itself.
     let source_action_id =
         stored.source_action_id.clone().filter(|_| is_same || carried.status.is_dormant());
-    if carried.status.weight() > stored.status.weight() {
-        return Carried { source_action_id, ..carried.clone() };
+    if carried.status.rank() > stored.status.rank() {
+        return ImportPayload { source_action_id, ..carried.clone() };
     }
-    Carried {
+    ImportPayload {
         status: stored.status,
         external_id: stored.external_id.clone(),
         source_action_id,

@@ -75,7 +75,7 @@ fn find_in_all_scopes(
 /// preferred, then an unknown one, then a compensated one. Failed ones are ignored.
 ///
 /// An action that has no key of its own is found by its `arguments`, given as canonical JSON.
-pub fn forebear(
+pub fn find_imported(
     identity: &Identity,
     arguments: Option<&str>,
     view: &dyn View,
@@ -110,7 +110,7 @@ pub fn forebear(
         matches!(action.status, Status::Completed | Status::Unknown | Status::Compensated)
     });
     // Of equals, `min_by_key` returns the first, whereas `max_by_key` would return the last.
-    Ok(relevant.into_iter().min_by_key(|action| Reverse(action.status.weight())))
+    Ok(relevant.into_iter().min_by_key(|action| Reverse(action.status.rank())))
 }
 
 #[cfg(test)]

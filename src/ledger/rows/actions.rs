@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Row, RowKind};
 use crate::model::action::TypeRecord;
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::ids::{ActionId, ActionType, AuthorityId, Label};
 
 /// What the ledger knows about an action type, such as how its keys are made.
@@ -32,7 +32,7 @@ pub struct AuthorityRow;
 impl Row for AuthorityRow {
     const KIND: RowKind = RowKind::Authority;
     type Key = AuthorityId;
-    type Value = Consumed;
+    type Value = ConsumedAuthority;
 }
 
 /// The run-scoped actions that agents have claimed under one key, found by the key's global id.

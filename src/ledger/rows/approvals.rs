@@ -21,7 +21,7 @@ impl Row for ApprovalRow {
 
 impl KeyPart for ApprovalId {
     fn part_text(&self) -> Cow<'_, str> {
-        self.slot().into()
+        self.request_prefix().into()
     }
 }
 

@@ -14,7 +14,7 @@ use super::key::GROUP_SEPARATOR;
 use super::{KeyPart, Row, RowKey, RowKind, RowTable};
 use crate::ledger::error::{StoreError, StoreResult};
 use crate::model::action::TypeRecord;
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::ids::{ActionId, Label};
 
 /// Returns the name that a row is stored under in its table, such as `halt/run/nightly`.
@@ -117,7 +117,7 @@ impl RowWrite {
                 (id.to_string(), RowValue::new(decode::<ActionId>(json)?))
             }
             RowTable::Authorities => {
-                let consumed: Consumed = decode(json)?;
+                let consumed: ConsumedAuthority = decode(json)?;
                 (consumed.authority_id.to_string(), RowValue::new(consumed))
             }
             RowTable::Memos => (name, RowValue::new(decode::<serde_json::Value>(json)?)),

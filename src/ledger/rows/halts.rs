@@ -3,18 +3,18 @@
 use std::borrow::Cow;
 
 use super::{KeyPart, Row, RowKind};
-use crate::model::halt::{Halt, Halted};
+use crate::model::halt::{Halt, HaltTarget};
 
 /// The halt on a run or an agent. Thawing deletes the row.
 pub struct HaltRow;
 
 impl Row for HaltRow {
     const KIND: RowKind = RowKind::Halt;
-    type Key = Halted;
+    type Key = HaltTarget;
     type Value = Halt;
 }
 
-impl KeyPart for Halted {
+impl KeyPart for HaltTarget {
     fn part_text(&self) -> Cow<'_, str> {
         match self {
             Self::Run(run) => ["run/", run.as_str()].concat().into(),

@@ -111,7 +111,7 @@ impl Row for SampleRow {
 mod tests {
     use super::erased::row_name;
     use super::*;
-    use crate::model::halt::Halted;
+    use crate::model::halt::HaltTarget;
     use crate::model::report::SpanId;
 
     #[test]
@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn rows_keep_their_released_names() {
-        assert_eq!(row_name::<HaltRow>(&Halted::Run("a".parse().unwrap())), "halt/run/a");
-        assert_eq!(row_name::<HaltRow>(&Halted::Agent("a".parse().unwrap())), "halt/agent/a");
+        assert_eq!(row_name::<HaltRow>(&HaltTarget::Run("a".parse().unwrap())), "halt/run/a");
+        assert_eq!(row_name::<HaltRow>(&HaltTarget::Agent("a".parse().unwrap())), "halt/agent/a");
         assert_eq!(row_name::<HaltVersionRow>(&()), "halts");
         assert_eq!(row_name::<ApprovalCountRow>(&()), "approvals");
         assert_eq!(row_name::<GrantRow>(&"a".parse().unwrap()), "a");

@@ -7,11 +7,11 @@ use crate::model::chain::Head;
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
-use crate::model::run::{Checkpoint, Trigger};
+use crate::model::run::{StateCheckpoint, Trigger};
 use crate::model::time::Timestamp;
 
 /// Takes a checkpoint: stores a run's state, and logs its digest so that damage to it can be found.
-pub struct Seal {
+pub struct SealCheckpoint {
     pub run: RunId,
     /// The encoded state that results from the run's events up to `source_sequence`.
     pub state: Bytes,
@@ -21,7 +21,7 @@ pub struct Seal {
     pub reason: Option<String>,
 }
 
-impl Command for Seal {
+impl Command for SealCheckpoint {
     /// The checkpoint's sequence, or `None` if another checkpoint was taken since the state was
     /// read.
     type Outcome = Option<u64>;
@@ -32,7 +32,7 @@ impl Command for Seal {
         let fingerprint = Digest::of(&self.state);
         // The version counts distinct states, so a checkpoint of an unchanged state repeats it.
         let has_changed = run.fingerprint != Some(fingerprint);
-        let checkpoint = Checkpoint {
+        let checkpoint = StateCheckpoint {
             version: run.checkpoint_version.map_or(0, |last| last + u64::from(has_changed)),
             trigger: self.trigger,
             reason: self.reason.clone(),
@@ -51,12 +51,12 @@ impl Command for Seal {
 }
 
 /// Moves a run's events up to `through` into the archive.
-pub struct Anchor {
+pub struct ArchiveEvents {
     pub run: RunId,
     pub through: Head,
 }
 
-impl Command for Anchor {
+impl Command for ArchiveEvents {
     /// How many events were newly archived.
     type Outcome = u64;
 

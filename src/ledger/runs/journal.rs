@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
-use crate::model::event::{Counted, Fact, Origin, Refused, Replayed, Traffic};
+use crate::model::event::{Counted, Fact, Origin, RefusedRequest, ReplayPayload, Traffic};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::time::Timestamp;
 
 /// Something that happened to a request. Equal notes are counted together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Note {
-    Refused(Refused),
+    Refused(RefusedRequest),
     /// A write passed without being guarded.
     Allowed(Traffic),
     /// A request matched no rule, and passed because the gateway was learning.
@@ -40,7 +40,7 @@ impl Command for RecordNotes {
                     let Some(action) = view.action(*id)? else { continue };
                     let steps =
                         steps.entry(*id).or_insert_with(|| Steps::after(*id, Some(&action)));
-                    Fact::ActionReplayed(steps.next(Replayed { count }))
+                    Fact::ActionReplayed(steps.next(ReplayPayload { count }))
                 }
             };
             draft.log(run.as_ref().unwrap_or(&fallback), Origin::Deterministic, fact);

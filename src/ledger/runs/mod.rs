@@ -10,9 +10,9 @@ pub mod spans;
 use super::rows::HaltRow;
 use super::{Command, Draft, StoreResult, View};
 use crate::model::event::{Fact, Origin};
-use crate::model::halt::{HaltKind, Halted};
+use crate::model::halt::{HaltKind, HaltTarget};
 use crate::model::ids::{Capability, RunId};
-use crate::model::run::{Caller, Opening, Run, RunStatus};
+use crate::model::run::{Caller, Run, RunOpening, RunStatus};
 use crate::model::time::Timestamp;
 
 /// Starts a run, which may be a child or a fork of another.
@@ -21,7 +21,7 @@ use crate::model::time::Timestamp;
 /// because keys belong to a tenant, and under another one it could repeat the parent's effects.
 pub struct StartRun {
     pub run: RunId,
-    pub opening: Opening,
+    pub opening: RunOpening,
     /// The agent that the run is assigned to from the start.
     pub owner: Option<Caller>,
     /// Who vouches for the goal.
@@ -32,7 +32,7 @@ pub struct StartRun {
 
 /// Whether a run was started, and if not, why.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Start {
+pub enum StartOutcome {
     Started,
     AlreadyExists,
     /// The name is that of the system's own chain.
@@ -42,45 +42,50 @@ pub enum Start {
     /// The tenant is not the parent's.
     OtherTenant,
     /// The run asks for this capability, which its parent lacks.
-    Beyond(Capability),
+    ParentLacksCapability(Capability),
     ParentHalted(HaltKind),
 }
 
 impl StartRun {
     /// Returns the command for a run that a person starts.
-    pub fn by_hand(run: RunId, opening: Opening) -> Self {
+    pub fn by_hand(run: RunId, opening: RunOpening) -> Self {
         Self { run, opening, owner: None, origin: Origin::Human, fork_reason: None }
     }
 }
 
 impl Command for StartRun {
-    type Outcome = Start;
+    type Outcome = StartOutcome;
 
-    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Start> {
+    fn decide(
+        &self,
+        view: &dyn View,
+        _: Timestamp,
+        draft: &mut Draft,
+    ) -> StoreResult<StartOutcome> {
         if self.run.is_system() {
-            return Ok(Start::Reserved);
+            return Ok(StartOutcome::Reserved);
         }
         if view.run(&self.run)?.is_some() {
-            return Ok(Start::AlreadyExists);
+            return Ok(StartOutcome::AlreadyExists);
         }
         let mut opening = self.opening.clone();
         let mut owner = self.owner.clone();
         if let Some(name) = &self.opening.parent_run_id {
-            let Some(parent) = view.run(name)? else { return Ok(Start::NoParent) };
+            let Some(parent) = view.run(name)? else { return Ok(StartOutcome::NoParent) };
             // A finished run may still be branched from.
             if !parent.is_open() && self.fork_reason.is_none() {
-                return Ok(Start::ParentClosed(parent.status));
+                return Ok(StartOutcome::ParentClosed(parent.status));
             }
-            if let Some(halt) = view.get::<HaltRow>(&Halted::Run(name.clone()))? {
-                return Ok(Start::ParentHalted(halt.kind));
+            if let Some(halt) = view.get::<HaltRow>(&HaltTarget::Run(name.clone()))? {
+                return Ok(StartOutcome::ParentHalted(halt.kind));
             }
             if let Some(beyond) = opening.capabilities.difference(&parent.capabilities).next() {
-                return Ok(Start::Beyond(beyond.clone()));
+                return Ok(StartOutcome::ParentLacksCapability(beyond.clone()));
             }
             let Run { tenant, agent, .. } = parent;
             let wanted = owner.as_ref().map(|owner| &owner.tenant).or(opening.tenant.as_ref());
             if wanted.zip(tenant.as_ref()).is_some_and(|(wanted, parents)| wanted != parents) {
-                return Ok(Start::OtherTenant);
+                return Ok(StartOutcome::OtherTenant);
             }
             owner =
                 owner.or(agent.zip(tenant.clone()).map(|(agent, tenant)| Caller { agent, tenant }));
@@ -100,7 +105,7 @@ impl Command for StartRun {
             let origin = if self.origin.is_trusted() { self.origin } else { Origin::Deterministic };
             draft.log(&self.run, origin, Fact::RunAssigned(owner));
         }
-        Ok(Start::Started)
+        Ok(StartOutcome::Started)
     }
 }
 
@@ -113,7 +118,7 @@ pub struct TakeRun {
 
 /// Whether an agent may use the run that it named.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Taken {
+pub enum TakeRunOutcome {
     Yes,
     /// There is no such run, or it belongs to someone else. An agent is not told which, so that it
     /// cannot discover other agents' runs.
@@ -123,25 +128,30 @@ pub enum Taken {
 }
 
 impl Command for TakeRun {
-    type Outcome = Taken;
+    type Outcome = TakeRunOutcome;
 
-    fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<Taken> {
+    fn decide(
+        &self,
+        view: &dyn View,
+        _: Timestamp,
+        draft: &mut Draft,
+    ) -> StoreResult<TakeRunOutcome> {
         let Self { run, caller } = self;
         match view.run(run)?.map(|run| (run.agent, run.tenant)) {
             Some((Some(agent), tenant)) if agent == caller.agent => {
                 let is_same = tenant.as_ref() == Some(&caller.tenant);
-                return Ok(if is_same { Taken::Yes } else { Taken::OtherTenant });
+                return Ok(if is_same { TakeRunOutcome::Yes } else { TakeRunOutcome::OtherTenant });
             }
             Some((None, tenant))
                 if tenant.as_ref().is_none_or(|tenant| *tenant == caller.tenant) => {}
             None if *run == caller.agent.own_run() => {
                 let goal = format!("Work of the agent '{}' that names no run", caller.agent);
-                draft.log(run, Origin::Deterministic, Fact::RunStarted(Opening::of(goal)));
+                draft.log(run, Origin::Deterministic, Fact::RunStarted(RunOpening::of(goal)));
             }
-            _ => return Ok(Taken::No),
+            _ => return Ok(TakeRunOutcome::No),
         }
         draft.log(run, Origin::Deterministic, Fact::RunAssigned(caller.clone()));
-        Ok(Taken::Yes)
+        Ok(TakeRunOutcome::Yes)
     }
 
     fn chain(&self) -> Option<&RunId> {
@@ -170,7 +180,7 @@ impl Command for DefaultRun {
         // If `default` is closed it is still returned, and new work in it is then refused.
         let run = RunId::fallback();
         if view.run(&run)?.is_none() {
-            let opening = Opening::of("Work that names no run");
+            let opening = RunOpening::of("Work that names no run");
             draft.log(&run, Origin::Deterministic, Fact::RunStarted(opening));
         }
         Ok(run)

@@ -10,7 +10,7 @@ use crate::model::ids::RunId;
 use crate::model::time::Timestamp;
 
 /// Reserves a notice for this process to send.
-pub struct Take {
+pub struct ReserveNotice {
     pub notice: Notice,
     /// How long the reservation lasts. If the sender dies, another process takes over after this
     /// time.
@@ -21,7 +21,7 @@ pub struct Take {
 
 /// Whether this process may send a notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Taken {
+pub enum NoticeReservation {
     Yes,
     /// The notice has already been delivered.
     Sent,
@@ -29,33 +29,38 @@ pub enum Taken {
     NotBefore(Timestamp),
 }
 
-impl Command for Take {
-    type Outcome = Taken;
+impl Command for ReserveNotice {
+    type Outcome = NoticeReservation;
 
-    fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> StoreResult<Taken> {
+    fn decide(
+        &self,
+        view: &dyn View,
+        now: Timestamp,
+        draft: &mut Draft,
+    ) -> StoreResult<NoticeReservation> {
         let Delivery { sent_at, busy_until, .. } =
             view.get::<NoticeRow>(&self.notice.notice_id)?.unwrap_or_default();
         if sent_at.is_some_and(|at| self.repeat_after.is_none_or(|pause| now < at.plus(pause))) {
-            return Ok(Taken::Sent);
+            return Ok(NoticeReservation::Sent);
         }
         if let Some(until) = busy_until.filter(|until| now < *until) {
-            return Ok(Taken::NotBefore(until));
+            return Ok(NoticeReservation::NotBefore(until));
         }
         let started =
             Fact::NotificationStarted { notice: self.notice.clone(), until: now.plus(self.lease) };
         draft.log(&RunId::system(), Origin::Deterministic, started);
-        Ok(Taken::Yes)
+        Ok(NoticeReservation::Yes)
     }
 }
 
 /// Records whether a reserved notice was delivered.
-pub struct Finish {
+pub struct FinishNotice {
     pub notice: Notice,
     /// The error's text is stored in the log.
     pub outcome: Result<(), String>,
 }
 
-impl Command for Finish {
+impl Command for FinishNotice {
     type Outcome = ();
 
     fn decide(&self, _: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<()> {

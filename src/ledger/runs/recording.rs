@@ -8,7 +8,7 @@ use crate::model::run::RunStatus;
 use crate::model::time::Timestamp;
 
 /// Adds events to the chain of an open run, such as an agent's reports of its progress.
-pub struct Append {
+pub struct AppendFacts {
     pub run: RunId,
     pub origin: Origin,
     pub facts: Vec<Fact>,
@@ -20,16 +20,16 @@ pub struct Append {
 
 /// Why the facts were not added.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unrecorded {
+pub enum AppendError {
     NoSuchRun,
     Closed(RunStatus),
-    /// The chain has grown since [`Append::seen`].
+    /// The chain has grown since [`AppendFacts::seen`].
     Overtaken,
 }
 
-impl Command for Append {
+impl Command for AppendFacts {
     /// The sequence of the last of the facts.
-    type Outcome = Result<u64, Unrecorded>;
+    type Outcome = Result<u64, AppendError>;
 
     fn decide(
         &self,
@@ -38,13 +38,13 @@ impl Command for Append {
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
         let (Some(run), Some(head)) = (view.run(&self.run)?, view.head(&self.run)?) else {
-            return Ok(Err(Unrecorded::NoSuchRun));
+            return Ok(Err(AppendError::NoSuchRun));
         };
         if !run.is_open() {
-            return Ok(Err(Unrecorded::Closed(run.status)));
+            return Ok(Err(AppendError::Closed(run.status)));
         }
         if self.seen.is_some_and(|seen| seen != head) {
-            return Ok(Err(Unrecorded::Overtaken));
+            return Ok(Err(AppendError::Overtaken));
         }
         for fact in &self.facts {
             draft.log(&self.run, self.origin, fact.clone());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rows::Rows;
 use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
 use crate::ledger::actions::settle::Settle;
-use crate::ledger::operator::resolve::{Rejected, Resolve, Witness};
+use crate::ledger::operator::resolve::{Resolve, VerdictError, Witness};
 use crate::model::action::{Cause, Settlement, Status, Verdict};
 use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::refusal::Code;
@@ -73,7 +73,7 @@ impl Rows {
         attempt: &Attempt,
         verdict: Verdict,
         looked_at: i64,
-    ) -> Result<(), Rejected> {
+    ) -> Result<(), VerdictError> {
         let (action_id, attempt, looked_at) =
             (attempt.subject.action_id, attempt.number, Timestamp(looked_at));
         self.commit(&Resolve {
@@ -163,12 +163,12 @@ fn a_verdict_that_frees_a_key_counts_only_if_the_look_began_once_the_upstream_wa
     for verdict in [Verdict::NotOccurred, Verdict::Compensated] {
         let mut rows = Rows::default();
         let attempt = rows.send(10);
-        assert_eq!(rows.verdict(&attempt, verdict, 0), Err(Rejected::InFlight));
+        assert_eq!(rows.verdict(&attempt, verdict, 0), Err(VerdictError::InFlight));
         rows.settle(&attempt, Settlement::Unknown);
         rows.now = 10 * TIMEOUT;
         assert!(matches!(
             rows.verdict(&attempt, verdict, TIMEOUT + SETTLE_TIME),
-            Err(Rejected::TooEarly(_))
+            Err(VerdictError::TooEarly(_))
         ));
         assert_eq!(rows.verdict(&attempt, verdict, TIMEOUT + SETTLE_TIME + 1), Ok(()));
     }
@@ -182,7 +182,7 @@ fn a_verdict_on_an_earlier_attempt_is_refused() {
     rows.now += 10 * TIMEOUT;
     assert_eq!(
         rows.verdict(&first, Verdict::NotOccurred, rows.now),
-        Err(Rejected::OtherAttempt { looked_at: 1, latest: 2 })
+        Err(VerdictError::OtherAttempt { looked_at: 1, latest: 2 })
     );
     assert_eq!(rows.answer_under("", 10), Err(Code::OutcomeUnknown));
 }

@@ -14,7 +14,7 @@ use crate::model::ids::{ActionType, BadId, RunId, Tenant};
 use crate::model::mistake::Mistake;
 use crate::model::text::without_bom;
 use crate::policy::Policy;
-use crate::protocol::body::document::{Scalar, Unusable};
+use crate::protocol::body::document::{FieldError, Scalar};
 use crate::protocol::body::field::FieldPath;
 use crate::store::{AccessError, Store, new_nonce};
 
@@ -26,13 +26,13 @@ pub enum InvalidClaim {
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error("`key` {0}")]
-    KeyNotScalar(#[source] Unusable),
+    KeyNotScalar(#[source] FieldError),
     #[error(transparent)]
     Key(#[from] BadId),
     #[error("expect `{name}`: {source}")]
     ExpectedField { name: String, source: Mistake },
     #[error("expect `{name}` {source}; give text, a number or a boolean for a field like a.b")]
-    ExpectedValue { name: String, source: Unusable },
+    ExpectedValue { name: String, source: FieldError },
     #[error("a claim can expect up to {MAX_EXPECTED_FIELDS} fields, each once")]
     TooManyOrRepeatedFields,
 }
@@ -79,7 +79,9 @@ pub fn from_json(bytes: &[u8]) -> Result<ClaimRequest, InvalidClaim> {
     let key = key.as_str().parse()?;
     let expect = wire
         .expect
-        .map(|fields| expected(fields.iter().map(|(name, value)| (name.as_str(), scalar(value)))))
+        .map(|fields| {
+            parse_expected_fields(fields.iter().map(|(name, value)| (name.as_str(), scalar(value))))
+        })
         .transpose()?;
     Ok(ClaimRequest {
         action_type: wire.action_type,
@@ -89,7 +91,7 @@ pub fn from_json(bytes: &[u8]) -> Result<ClaimRequest, InvalidClaim> {
         expect,
         grant: wire.grant,
         pinning: wire.pinning,
-        particulars: Default::default(),
+        unrouted: Default::default(),
     })
 }
 
@@ -109,22 +111,22 @@ pub fn to_json(request: &ClaimRequest) -> serde_json::Result<Vec<u8>> {
 }
 
 /// Reads a JSON string, number or boolean. A number is read from its text, so it loses no digit.
-pub(super) fn scalar(value: &RawValue) -> Result<Scalar, Unusable> {
+pub(super) fn scalar(value: &RawValue) -> Result<Scalar, FieldError> {
     match value.get() {
-        "null" => Err(Unusable::Null),
+        "null" => Err(FieldError::Null),
         "true" => Ok(Scalar::Bool(true)),
         "false" => Ok(Scalar::Bool(false)),
         text if text.starts_with('"') => {
-            Scalar::text(&serde_json::from_str::<String>(text).map_err(|_| Unusable::NotText)?)
+            Scalar::text(&serde_json::from_str::<String>(text).map_err(|_| FieldError::NotText)?)
         }
-        text if text.starts_with(['[', '{']) => Err(Unusable::NotScalar),
+        text if text.starts_with(['[', '{']) => Err(FieldError::NotScalar),
         digits => Scalar::number(digits),
     }
 }
 
 /// Checks a claim's `expect`: the fields that the request must have, each with its value.
-pub fn expected<'a>(
-    fields: impl Iterator<Item = (&'a str, Result<Scalar, Unusable>)>,
+pub fn parse_expected_fields<'a>(
+    fields: impl Iterator<Item = (&'a str, Result<Scalar, FieldError>)>,
 ) -> Result<Vec<(FieldPath, Scalar)>, InvalidClaim> {
     let mut expected: Vec<(FieldPath, Scalar)> = Vec::new();
     for (name, value) in fields {

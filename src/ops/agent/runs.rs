@@ -13,7 +13,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::OnceCell;
 
 use super::calls::no_such_run;
-use crate::ledger::runs::{ChooseRun, DefaultRun, TakeRun, Taken};
+use crate::ledger::runs::{ChooseRun, DefaultRun, TakeRun, TakeRunOutcome};
 use crate::ledger::{Command, Draft, StoreResult};
 use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
@@ -51,7 +51,7 @@ pub async fn choose(store: &Store, tenant: Option<Tenant>) -> Result<RunId, Acce
 }
 
 /// Finds the run of each request to one gateway, and remembers what it has learned from the store.
-pub struct Runs {
+pub struct RunResolver {
     store: Arc<Store>,
     pinned: Option<RunId>,
     bound_tenant: Option<Tenant>,
@@ -61,7 +61,7 @@ pub struct Runs {
     known: Cache<RunId, Option<Caller>>,
 }
 
-impl Runs {
+impl RunResolver {
     /// The `pinned` run, if there is one, must already exist.
     pub fn new(store: Arc<Store>, pinned: Option<RunId>, bound_tenant: Option<Tenant>) -> Self {
         Self {
@@ -127,7 +127,7 @@ impl Runs {
     }
 
     /// Does what [`Self::check`] does, and on a pinned gateway also refuses every other run.
-    pub async fn named(
+    pub async fn check_with_pin(
         &self,
         run: &RunId,
         caller: Option<&Caller>,
@@ -204,12 +204,12 @@ impl Runs {
             None => self.store.run(command()).await?,
         };
         Ok(match outcome {
-            Taken::Yes => {
+            TakeRunOutcome::Yes => {
                 self.known.insert(run.clone(), Some(caller.clone()));
                 Ok(run)
             }
-            Taken::No => Err(run_not_allowed(&run, caller)),
-            Taken::OtherTenant => Err(tenant_changed(caller)),
+            TakeRunOutcome::No => Err(run_not_allowed(&run, caller)),
+            TakeRunOutcome::OtherTenant => Err(tenant_changed(caller)),
         })
     }
 }
@@ -223,7 +223,7 @@ fn is_other_agents_name(run: &RunId, caller: &Caller, policy: &Policy) -> bool {
 async fn outcome_without_writing(
     store: &Store,
     command: TakeRun,
-) -> Result<Option<Taken>, AccessError> {
+) -> Result<Option<TakeRunOutcome>, AccessError> {
     store
         .read(move |snapshot| {
             let mut draft = Draft::default();

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::calls::Context;
+use super::calls::CallContext;
 use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::runs::spans::RecordSpans;
 use crate::model::ids::RunId;
@@ -13,24 +13,24 @@ const MAX_RUNS_PER_EXPORT: usize = 100;
 
 /// The spans of an export that can never be logged, which the exporter should not send again.
 #[derive(Default)]
-pub struct Rejected {
+pub struct RejectedSpans {
     pub count: u64,
     /// The reason why the first of them was rejected.
-    pub why: String,
+    pub reason: String,
 }
 
-impl Rejected {
+impl RejectedSpans {
     /// Counts more rejected spans. Only the first reason is kept.
     pub fn add(&mut self, count: u64, reason: &str) {
         if self.count == 0 && count > 0 {
-            self.why = reason.into();
+            self.reason = reason.into();
         }
         self.count += count;
     }
 }
 
 /// An export's tool spans, grouped by the run that they name. The key `None` has those that name none.
-pub type Spans = IndexMap<Option<RunId>, Vec<ToolUse>>;
+pub type SpansByRun = IndexMap<Option<RunId>, Vec<ToolUse>>;
 
 /// Logs the spans, and adds those that cannot be logged to `rejected`. Spans that name no run go to
 /// `default_run`, or else to the newest open run.
@@ -38,10 +38,10 @@ pub type Spans = IndexMap<Option<RunId>, Vec<ToolUse>>;
 /// An error means that the export should be sent again. Some of its spans may have been logged, but
 /// no span is logged twice.
 pub fn record(
-    context: &Context,
-    spans: Spans,
+    context: &CallContext,
+    spans: SpansByRun,
     default_run: Option<&RunId>,
-    rejected: &mut Rejected,
+    rejected: &mut RejectedSpans,
 ) -> Result<(), Refusal> {
     for (index, (named_run, spans)) in spans.into_iter().enumerate() {
         let count = spans.len() as u64;

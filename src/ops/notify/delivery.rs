@@ -10,9 +10,9 @@ use tokio::time::{sleep, timeout};
 use super::Notifier;
 use crate::ledger::refusals::evidence;
 use crate::model::action::Cause;
-use crate::policy::access::webhooks::{Endpoint, WebhookTargetError};
+use crate::policy::access::webhooks::{WebhookEndpoint, WebhookTargetError};
 use crate::store::clock;
-use crate::upstream::{SendError, Unreachable, whole};
+use crate::upstream::{SendError, Unreachable, full_body};
 
 /// The pause before the first retry. It doubles for each retry after that.
 pub const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -39,7 +39,11 @@ pub enum DeliveryError {
 impl Notifier {
     /// Posts `body` to an endpoint, with as many retries as the endpoint allows. The ledger is not
     /// consulted. The error is that of the last try.
-    pub async fn deliver(&self, endpoint: &Endpoint, mut body: Value) -> Result<(), DeliveryError> {
+    pub async fn deliver(
+        &self,
+        endpoint: &WebhookEndpoint,
+        mut body: Value,
+    ) -> Result<(), DeliveryError> {
         body["sent_at"] = json!(clock::now());
         let body = body.to_string();
         for retry in 0..endpoint.retries {
@@ -51,12 +55,16 @@ impl Notifier {
         self.post_in_time(endpoint, &body).await
     }
 
-    async fn post_in_time(&self, endpoint: &Endpoint, body: &str) -> Result<(), DeliveryError> {
+    async fn post_in_time(
+        &self,
+        endpoint: &WebhookEndpoint,
+        body: &str,
+    ) -> Result<(), DeliveryError> {
         let posted = timeout(endpoint.timeout, self.post(endpoint, body)).await;
         posted.map_err(|_| DeliveryError::TimedOut(endpoint.timeout))?
     }
 
-    async fn post(&self, endpoint: &Endpoint, body: &str) -> Result<(), DeliveryError> {
+    async fn post(&self, endpoint: &WebhookEndpoint, body: &str) -> Result<(), DeliveryError> {
         let (destination, target) = self.policy.webhook_destination(endpoint)?;
         let mut request = Request::post(target)
             .header(header::HOST, destination.origin.authority())
@@ -67,7 +75,7 @@ impl Notifier {
             let signature = format!("sha256={}", hex::encode(signature));
             request = request.header("X-Continuum-Signature", signature);
         }
-        let request = request.body(whole(body.to_owned()))?;
+        let request = request.body(full_body(body.to_owned()))?;
         match self.upstreams.forward(&destination, request).await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(DeliveryError::BadStatus(response.status())),
@@ -79,7 +87,7 @@ impl Notifier {
     /// Returns the endpoint's own secret, or else the shared one. With neither, webhooks are unsigned.
     pub(super) fn signing_secret<'a>(
         &'a self,
-        endpoint: &'a Endpoint,
+        endpoint: &'a WebhookEndpoint,
     ) -> Result<Option<&'a [u8]>, DeliveryError> {
         let Some(secret) = &endpoint.secret else { return Ok(self.shared_secret.as_deref()) };
         match secret.value() {

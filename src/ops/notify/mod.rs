@@ -13,12 +13,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::delivery::{DeliveryError, FIRST_RETRY_PAUSE};
-use self::news::News;
-use crate::ledger::runs::notice::{Finish, Take, Taken};
-use crate::model::digest::Parts;
+use self::news::Notification;
+use crate::ledger::runs::notice::{FinishNotice, NoticeReservation, ReserveNotice};
+use crate::model::digest::PartsHasher;
 use crate::model::event::{Notice, Topic};
 use crate::policy::Policy;
-use crate::policy::access::webhooks::Endpoint;
+use crate::policy::access::webhooks::WebhookEndpoint;
 use crate::store::{AccessError, Store};
 use crate::upstream::Upstreams;
 
@@ -35,24 +35,24 @@ pub struct Notifier {
 }
 
 /// The outcome of notifying one endpoint.
-pub enum Told {
+pub enum NotifyOutcome {
     Sent,
     /// This process did not send the notice, because it was sent before, another process is sending
     /// it, or it has failed and is not yet due for another try.
-    Passed(Taken),
+    Skipped(NoticeReservation),
     /// The notice was not delivered, for this reason.
     Failed(String),
 }
 
 impl Notifier {
     /// Lists the endpoints that subscribe to a topic.
-    pub fn endpoints_for(&self, topic: Topic) -> impl Iterator<Item = &Endpoint> {
+    pub fn endpoints_for(&self, topic: Topic) -> impl Iterator<Item = &WebhookEndpoint> {
         let endpoints = self.policy.webhooks.endpoints.iter();
         endpoints.filter(move |endpoint| endpoint.events.contains(&topic))
     }
 
     /// Returns the host by which an endpoint is named in logs. The rest of its URL may be a secret.
-    pub fn host_of(&self, endpoint: &Endpoint) -> String {
+    pub fn host_of(&self, endpoint: &WebhookEndpoint) -> String {
         match self.policy.webhook_destination(endpoint) {
             Ok((destination, _)) => destination.origin.authority(),
             Err(_) => "a webhook".into(),
@@ -60,47 +60,56 @@ impl Notifier {
     }
 
     /// Sends a notification to an endpoint unless it has been sent before, and logs the outcome.
-    pub async fn tell(&self, news: &News, endpoint: &Endpoint) -> Result<Told, AccessError> {
+    pub async fn notify(
+        &self,
+        news: &Notification,
+        endpoint: &WebhookEndpoint,
+    ) -> Result<NotifyOutcome, AccessError> {
         // This check comes before the lease, so that a process which cannot read the endpoint's
         // secrets leaves the notice to one that can.
         if let Err(error) = self.check_usable(endpoint) {
-            return Ok(Told::Failed(error.to_string()));
+            return Ok(NotifyOutcome::Failed(error.to_string()));
         }
         let notice = self.notice_for(news, endpoint).await?;
         let longest_delivery = endpoint.timeout * (endpoint.retries + 1)
             + FIRST_RETRY_PAUSE * 2_u32.pow(endpoint.retries);
         let is_repeated = matches!(news.topic, Topic::RequestHuman | Topic::RequiresReview);
-        let take = Take {
+        let take = ReserveNotice {
             notice: notice.clone(),
             lease: longest_delivery + LEASE_MARGIN,
             repeat_after: is_repeated.then_some(endpoint.re_notify),
         };
         let lease = self.store.run(take).await?;
-        if lease != Taken::Yes {
-            return Ok(Told::Passed(lease));
+        if lease != NoticeReservation::Yes {
+            return Ok(NotifyOutcome::Skipped(lease));
         }
         let outcome = self.deliver(endpoint, self.body_for(news, &notice)).await;
         let outcome = outcome.map_err(|error| error.to_string());
-        self.store.run(Finish { notice, outcome: outcome.clone() }).await?;
+        self.store.run(FinishNotice { notice, outcome: outcome.clone() }).await?;
         Ok(match outcome {
-            Ok(()) => Told::Sent,
-            Err(reason) => Told::Failed(reason),
+            Ok(()) => NotifyOutcome::Sent,
+            Err(reason) => NotifyOutcome::Failed(reason),
         })
     }
 
     /// Checks that this process has the endpoint's URL and its signing secret.
-    fn check_usable(&self, endpoint: &Endpoint) -> Result<(), DeliveryError> {
+    fn check_usable(&self, endpoint: &WebhookEndpoint) -> Result<(), DeliveryError> {
         self.policy.webhook_destination(endpoint)?;
         self.signing_secret(endpoint)?;
         Ok(())
     }
 
     /// Identifies one notification to one endpoint. The id is salted, because it covers the URL.
-    async fn notice_for(&self, news: &News, endpoint: &Endpoint) -> Result<Notice, AccessError> {
+    async fn notice_for(
+        &self,
+        news: &Notification,
+        endpoint: &WebhookEndpoint,
+    ) -> Result<Notice, AccessError> {
         let url = endpoint.url.value().map_or(Vec::new(), |url| url.as_bytes().to_vec());
         let salt = self.store.read(|snapshot| Ok(*snapshot.salt())).await?;
         Ok(Notice {
-            notice_id: salt.conceal(Parts::new("notice").add(news.identity().0).add(url).finish()),
+            notice_id: salt
+                .conceal(PartsHasher::new("notice").add(news.identity().0).add(url).finish()),
             event: news.topic,
             host: self.host_of(endpoint),
             about: news.about.clone(),
@@ -108,7 +117,7 @@ impl Notifier {
     }
 
     /// Returns the notification's own JSON, with the fields that every webhook has.
-    fn body_for(&self, news: &News, notice: &Notice) -> Value {
+    fn body_for(&self, news: &Notification, notice: &Notice) -> Value {
         let page = self.policy.dashboard_base().and_then(|base| base.join(&news.page).ok());
         let link = page.map(String::from);
         let text = format!("continuum: {}. {}", news.text, link.as_deref().unwrap_or_default());

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::ledger::StoreResult;
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus};
-use crate::model::digest::{Digest, Parts};
+use crate::model::digest::{Digest, PartsHasher};
 use crate::model::event::Topic;
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
@@ -18,7 +18,7 @@ use crate::model::run::Run;
 use crate::model::text::WireName;
 use crate::ops::actions;
 use crate::ops::operator::approvals;
-use crate::ops::recovery::assess::{Depth, Question};
+use crate::ops::recovery::assess::{AssessmentRequest, VerificationDepth};
 use crate::ops::recovery::resume_report::ResumeReport;
 use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
@@ -34,7 +34,7 @@ const MAX_WATCHED_RUNS: usize = 200;
 
 /// One thing to tell people, whichever endpoints it goes to.
 #[derive(Clone)]
-pub struct News {
+pub struct Notification {
     pub topic: Topic,
     /// The id of the action, the approval or the run.
     pub about: String,
@@ -49,11 +49,11 @@ pub struct News {
     pub body: Value,
 }
 
-impl News {
+impl Notification {
     /// Returns a digest that two notifications share if they are about the same occurrence.
     pub fn identity(&self) -> Digest {
         let topic = self.topic.wire_name();
-        Parts::new("news").add(topic).add(&self.about).add(&self.occurrence).finish()
+        PartsHasher::new("news").add(topic).add(&self.about).add(&self.occurrence).finish()
     }
 
     fn of_unknown_action(action: Action) -> Self {
@@ -67,7 +67,7 @@ impl News {
             ),
             page: format!("actions/{id}"),
             about: id,
-            body: json!(actions::Listed::from(action)),
+            body: json!(actions::ActionJson::from(action)),
         }
     }
 
@@ -80,7 +80,7 @@ impl News {
             text: format!("a request with a {} risk waits as {id}", approval.asked.risk),
             page: format!("approvals/{id}"),
             about: id,
-            body: json!(approvals::Listed::new(approval, None)),
+            body: json!(approvals::ApprovalJson::new(approval, None)),
         }
     }
 
@@ -114,7 +114,7 @@ impl News {
 
 /// Returns a notification for each pending approval, and for each unknown action that no probe is
 /// about to settle. A gateway that is bound to a tenant sees only that tenant's.
-pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<News>> {
+pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notification>> {
     let tenant = policy.bound_tenant.as_ref();
     let awaits_probe = |action: &Action| {
         action.routed
@@ -128,24 +128,27 @@ pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<News>>
     });
     let open = approvals::open(snapshot, tenant)?.into_iter();
     let pending = open.filter(|approval| approval.status() == ApprovalStatus::Pending);
-    Ok(pending.map(News::of_pending_approval).chain(unknown.map(News::of_unknown_action)).collect())
+    Ok(pending
+        .map(Notification::of_pending_approval)
+        .chain(unknown.map(Notification::of_unknown_action))
+        .collect())
 }
 
 /// Watches the newest open runs, and assesses each one again whenever it has recorded a new fact.
 #[derive(Default)]
-pub struct Watch {
+pub struct RunWatcher {
     /// The sequence that each run's chain had reached when the run was last assessed.
     assessed_through: HashMap<RunId, u64>,
 }
 
-impl Watch {
+impl RunWatcher {
     /// Returns the notifications for the runs that have recorded a fact since the last call.
-    pub fn look(
+    pub fn poll(
         &mut self,
         snapshot: &Snapshot,
         policy: &Policy,
         workspace: &Workspace,
-    ) -> StoreResult<Vec<News>> {
+    ) -> StoreResult<Vec<Notification>> {
         let mut assessed_through = HashMap::new();
         let mut notifications = Vec::new();
         for run in snapshot.runs().take(MAX_WATCHED_RUNS) {
@@ -155,7 +158,7 @@ impl Watch {
             }
             let run = run.run_id;
             let mut sequence = self.assessed_through.get(&run).copied().unwrap_or(0);
-            if snapshot.facts(&run, sequence).next().is_some() {
+            if snapshot.state_events_of(&run, sequence).next().is_some() {
                 sequence = snapshot.head(&run)?.map_or(0, |head| head.sequence);
                 notifications.extend(assess_unasked(snapshot, &run, policy, workspace));
             }
@@ -180,19 +183,19 @@ fn assess_unasked(
     run: &RunId,
     policy: &Policy,
     workspace: &Workspace,
-) -> Vec<News> {
+) -> Vec<Notification> {
     // No caller has given the current versions, so an unknown version is not counted as a problem.
     let world = World { tolerates_unknown: true, ..World::default() };
-    let request = Question {
+    let request = AssessmentRequest {
         run,
         world: &world,
         policy,
         workspace,
         program: "continuum",
-        depth: Depth::Recent,
+        depth: VerificationDepth::Recent,
     };
     let Ok(report) = ResumeReport::new(snapshot, &request, &()) else { return Vec::new() };
-    let mut notifications = News::of_run(&report);
+    let mut notifications = Notification::of_run(&report);
     // Without this, every report from an agent would also be sent as `request_human`.
     if report.root().is_some_and(needs_person_only_routinely) {
         notifications.retain(|notification| notification.topic == Topic::RequiresReview);

@@ -54,7 +54,7 @@ pub async fn expire(store: &Store) -> Result<(), AccessError> {
 
 /// An approval as it is shown in JSON output.
 #[derive(Serialize)]
-pub struct Listed {
+pub struct ApprovalJson {
     approval_id: ApprovalId,
     status: ApprovalStatus,
     risk: Risk,
@@ -79,9 +79,9 @@ struct ListedRole {
     approved_by: Option<OperatorName>,
 }
 
-impl Listed {
+impl ApprovalJson {
     pub fn new(approval: Approval, request: Option<Preview>) -> Self {
-        let seats = approval.seats().into_iter();
+        let seats = approval.role_assignments().into_iter();
         let roles = seats
             .map(|(role, vote)| ListedRole {
                 role: role.clone(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::ledger::StoreResult;
-use crate::ledger::operator::budget::Raise;
+use crate::ledger::operator::budget::RaiseBudget;
 use crate::model::action::Status;
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
 use crate::policy::Policy;
@@ -71,5 +71,5 @@ pub fn raise(
         return Ok(None);
     };
     let configured = policy.type_budget(&action.identity.action_type);
-    store.run_blocking(Raise { action_id, configured, by })
+    store.run_blocking(RaiseBudget { action_id, configured, by })
 }

@@ -2,11 +2,11 @@
 
 use super::confirm::FULL_REVIEW;
 use super::unsettled::check_settled;
-use crate::ledger::runs::recording::Append;
+use crate::ledger::runs::recording::AppendFacts;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
 use crate::model::run::{RunStatus, Trigger};
-use crate::ops::recovery::family::gather;
+use crate::ops::recovery::family::read_family;
 use crate::ops::recovery::restore::find;
 use crate::ops::recovery::{MAX_TRIES, RunError, RunResult, checkpoint, try_append};
 use crate::store::Store;
@@ -22,7 +22,7 @@ pub fn close(
     summary: Option<String>,
 ) -> RunResult<()> {
     for _ in 0..MAX_TRIES {
-        let (row, head) = find(&*store.ledger().snapshot()?, run)?;
+        let (row, head) = find(&*store.database().snapshot()?, run)?;
         if row.status == status {
             return Ok(());
         }
@@ -31,7 +31,7 @@ pub fn close(
         }
         let summary = summary.clone();
         let (facts, seen) = if status == RunStatus::Completed {
-            let family = gather(&*store.ledger().snapshot()?, run)?;
+            let family = read_family(&*store.database().snapshot()?, run)?;
             check_settled(family.iter().flat_map(|member| &member.case.open_actions), &[], "")?;
             let review =
                 Fact::ReviewConfirmed { scope: FULL_REVIEW.into(), through: head.sequence };
@@ -40,7 +40,7 @@ pub fn close(
         } else {
             (vec![Fact::RunAborted { summary }], None)
         };
-        let command = Append { run: run.clone(), origin: Origin::Human, facts, seen };
+        let command = AppendFacts { run: run.clone(), origin: Origin::Human, facts, seen };
         if try_append(store, command)?.is_some() {
             // The run is closed whether or not this last checkpoint succeeds.
             let _ = checkpoint::take(store, run, Trigger::RunCompleted, None);

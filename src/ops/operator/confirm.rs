@@ -2,13 +2,14 @@
 
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
-use crate::model::report::Review;
+use crate::model::report::ReviewScope;
 use crate::ops::recovery::restore::find;
 use crate::ops::recovery::{RunError, RunResult, append};
 use crate::store::Store;
 
 /// The scope that covers everything an agent reports: its goal, its progress and its other facts.
-pub const FULL_REVIEW: [Review; 3] = [Review::Goal, Review::Progress, Review::Facts];
+pub const FULL_REVIEW: [ReviewScope; 3] =
+    [ReviewScope::Goal, ReviewScope::Progress, ReviewScope::Facts];
 
 #[derive(Debug, thiserror::Error)]
 #[error("the run has {newest} events, and {through} is not among them yet")]
@@ -22,10 +23,10 @@ struct EventNotYetLogged {
 pub fn confirm(
     store: &Store,
     run: &RunId,
-    scope: Vec<Review>,
+    scope: Vec<ReviewScope>,
     through: Option<u64>,
 ) -> RunResult<()> {
-    let (_, head) = find(&*store.ledger().snapshot()?, run)?;
+    let (_, head) = find(&*store.database().snapshot()?, run)?;
     let newest = head.sequence;
     let through = through.unwrap_or(newest);
     if through > newest {

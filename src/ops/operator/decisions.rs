@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::ledger::operator::approval::{Decide, Undecided, standing};
+use crate::ledger::operator::approval::{CastVote, VoteError, describe_state};
 use crate::model::approval::Approval;
 use crate::model::ids::ApprovalId;
 use crate::policy::Policy;
@@ -26,7 +26,7 @@ pub struct ApprovalDecision {
 pub enum DecisionError {
     /// The ledger turned the decision down, and nothing was changed.
     #[error(transparent)]
-    Declined(#[from] Undecided),
+    Declined(#[from] VoteError),
     /// The store failed, so the decision may or may not have been recorded.
     #[error(transparent)]
     Store(#[from] AccessError),
@@ -40,12 +40,12 @@ pub fn decide(
     decision: ApprovalDecision,
 ) -> Result<Approval, DecisionError> {
     let ApprovalDecision { approval_id, token, approves, note } = decision;
-    let outcome = store.run_blocking(Decide { approval_id, policy, token, approves, note })?;
+    let outcome = store.run_blocking(CastVote { approval_id, policy, token, approves, note })?;
     Ok(outcome?)
 }
 
 /// Tells an operator where an approval stands, in one sentence without its full stop. The sentence
 /// names the action, and says that it is approved, that it is rejected, or which roles it still needs.
 pub fn describe(approval: &Approval) -> String {
-    format!("{} {}", approval.asked.identity, standing(approval))
+    format!("{} {}", approval.asked.identity, describe_state(approval))
 }

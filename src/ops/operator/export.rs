@@ -11,11 +11,13 @@ use serde_json::value::RawValue;
 use sha2::{Digest as _, Sha256};
 
 use crate::ledger::StoreError;
-use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation, check_end, check_link};
+use crate::model::chain::{
+    Audit, Head, SealedEvent, Violation, ViolationKind, check_end, check_link,
+};
 use crate::model::digest::Digest;
 use crate::model::ids::RunId;
 use crate::model::text::without_bom;
-use crate::store::{Progress, Snapshot};
+use crate::store::{ProgressReporter, Snapshot};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_LINE_BYTES: u64 = 4 * 1024 * 1024;
@@ -76,7 +78,7 @@ pub fn export<E: From<StoreError> + From<io::Error>>(
     snapshot: &Snapshot,
     run: Option<&RunId>,
     out: &mut impl Write,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> Result<(), E> {
     let total = match run {
         Some(run) => snapshot.head(run)?.map_or(0, |head| head.sequence),
@@ -114,7 +116,7 @@ fn write_line(out: &mut impl Write, line: &ExportLine<'_>) -> io::Result<()> {
 /// called with the event's run and the head of that run's chain so far.
 pub fn verify(
     mut input: impl BufRead,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
     on_event: &mut dyn FnMut(&RunId, Head),
 ) -> io::Result<Audit> {
     progress.begin("checking lines", None);
@@ -165,7 +167,10 @@ impl ExportVerifier {
             return Err(unreadable("there is more after the end"));
         }
         if event.is_some() && self.has_heads {
-            return Err(Violation::new(Flaw::BrokenChain, "there is an event after the heads"));
+            return Err(Violation::new(
+                ViolationKind::BrokenChain,
+                "there is an event after the heads",
+            ));
         }
         match (hash, event, head, end) {
             (Some(hash), Some(event), None, None) => self.check_event(hash, event, on_event),
@@ -184,7 +189,7 @@ impl ExportVerifier {
         json: &RawValue,
         on_event: &mut dyn FnMut(&RunId, Head),
     ) -> Result<(), Violation> {
-        let event = Sealed { hash, bytes: json.get().into() }.open()?;
+        let event = SealedEvent { hash, bytes: json.get().into() }.open()?;
         check_link(self.open_chains.get(&event.run_id).copied(), &event)?;
         let head = Head { sequence: event.sequence, hash };
         on_event(&event.run_id, head);
@@ -207,7 +212,7 @@ impl ExportVerifier {
             let events = end.events;
             let detail =
                 format!("{events} events were exported, but these are others or in another order");
-            return Err(Violation::new(Flaw::BrokenChain, detail));
+            return Err(Violation::new(ViolationKind::BrokenChain, detail));
         }
         self.has_ended = true;
         Ok(())
@@ -216,10 +221,10 @@ impl ExportVerifier {
     /// Returns the violation for input that stops before its end line.
     fn truncated(&self) -> Violation {
         let detail = format!("the export stops after {} events, before its end", self.tally.events);
-        Violation::new(Flaw::Truncated, detail)
+        Violation::new(ViolationKind::Truncated, detail)
     }
 }
 
 fn unreadable(detail: &str) -> Violation {
-    Violation::new(Flaw::UnreadableRecord, detail)
+    Violation::new(ViolationKind::UnreadableRecord, detail)
 }

@@ -1,12 +1,12 @@
 //! Forking a run: starting a child that takes up its parent's goal afresh.
 
 use super::unsettled::check_settled;
-use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::event::Origin;
 use crate::model::halt::HaltKind;
 use crate::model::ids::{ActionId, BadId, RunId};
-use crate::model::run::Opening;
-use crate::ops::recovery::family::gather;
+use crate::model::run::RunOpening;
+use crate::ops::recovery::family::read_family;
 use crate::ops::recovery::{MAX_TRIES, RunError, RunResult};
 use crate::store::{Snapshot, Store};
 
@@ -44,13 +44,13 @@ impl From<ForkError> for RunError {
 /// capabilities, and none of the rest of its state.
 pub fn fork(store: &Store, request: ForkRequest) -> RunResult<RunId> {
     for _ in 0..MAX_TRIES {
-        let command = start_command(&*store.ledger().snapshot()?, &request)?;
+        let command = start_command(&*store.database().snapshot()?, &request)?;
         let child = command.run.clone();
         match store.run_blocking(command)? {
-            Start::Started => return Ok(child),
+            StartOutcome::Started => return Ok(child),
             // Another fork took the default name first, so the next free one is tried.
-            Start::AlreadyExists if request.child.is_none() => {}
-            Start::ParentHalted(kind) => {
+            StartOutcome::AlreadyExists if request.child.is_none() => {}
+            StartOutcome::ParentHalted(kind) => {
                 return Err(ForkError::ParentHalted { parent: request.parent, kind }.into());
             }
             _ => return Err(ForkError::NameTaken(child).into()),
@@ -61,7 +61,7 @@ pub fn fork(store: &Store, request: ForkRequest) -> RunResult<RunId> {
 
 /// Checks that the parent may be forked, and builds the command that starts the child.
 fn start_command(snapshot: &Snapshot, request: &ForkRequest) -> RunResult<StartRun> {
-    let root = gather(snapshot, &request.parent)?.into_iter().next();
+    let root = read_family(snapshot, &request.parent)?.into_iter().next();
     let parent = root.ok_or_else(|| RunError::NoSuchRun(request.parent.clone()))?.case;
     let carried = check_settled(
         parent.open_actions.iter(),
@@ -74,14 +74,14 @@ fn start_command(snapshot: &Snapshot, request: &ForkRequest) -> RunResult<StartR
     };
     // Forking is not a review, so a goal that only the agent vouches for stays that way in the child.
     let goal = parent.state.goal;
-    let is_unreviewed = goal.standing.unreviewed.is_some();
+    let is_unreviewed = goal.status.unreviewed.is_some();
     Ok(StartRun {
         run,
-        opening: Opening {
+        opening: RunOpening {
             parent_run_id: Some(request.parent.clone()),
             carried,
             capabilities: parent.run.capabilities,
-            ..Opening::of(goal.description)
+            ..RunOpening::of(goal.description)
         },
         owner: None,
         origin: if is_unreviewed { Origin::ExternalAgent } else { Origin::Human },

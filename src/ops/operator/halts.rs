@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::ledger::StoreResult;
 use crate::ledger::operator::halt::{HaltOutcome, SetHalt};
 use crate::ledger::rows::HaltRow;
-use crate::model::halt::{Halt, HaltKind, Halted, Order};
+use crate::model::halt::{Halt, HaltKind, HaltOrder, HaltTarget};
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::{RunError, RunResult};
 use crate::store::{Snapshot, Store};
@@ -23,16 +23,20 @@ pub fn all(snapshot: &Snapshot) -> StoreResult<Vec<Halt>> {
 ///
 /// Returns the targets that changed. It first waits for [`LEASE`], so that by the time it returns,
 /// every gateway that can read the ledger obeys the order.
-pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> RunResult<Vec<Halted>> {
+pub fn set_halt(
+    store: &Store,
+    order: HaltOrder,
+    kind: Option<HaltKind>,
+) -> RunResult<Vec<HaltTarget>> {
     let mut waiting = VecDeque::from([order]);
     let mut changed = Vec::new();
     while let Some(order) = waiting.pop_front() {
         match (store.run_blocking(SetHalt { order: order.clone(), kind })?, &order) {
             (HaltOutcome::Changed, _) => changed.push(order.target.clone()),
-            (HaltOutcome::NoSuchRun, Order { target: Halted::Run(run), .. }) => {
+            (HaltOutcome::NoSuchRun, HaltOrder { target: HaltTarget::Run(run), .. }) => {
                 return Err(RunError::NoSuchRun(run.clone()));
             }
-            (HaltOutcome::Stays(halt), Order { with: None, .. }) => {
+            (HaltOutcome::Stays(halt), HaltOrder { with: None, .. }) => {
                 return Err(RunError::refused(StaysHalted::because_of(&halt, &order)));
             }
             // A descendant that stays halted keeps its own descendants halted too.
@@ -41,11 +45,11 @@ pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> RunResult<Ve
         }
         // The children are listed after the run is halted. It can then start no more, so none is
         // missed.
-        if let Halted::Run(run) = &order.target {
-            let children = restore(&*store.ledger().snapshot()?, run)?.state.children;
+        if let HaltTarget::Run(run) = &order.target {
+            let children = restore(&*store.database().snapshot()?, run)?.state.children;
             let with = order.with.clone().or(Some(run.clone()));
-            waiting.extend(children.into_iter().map(|child| Order {
-                target: Halted::Run(child),
+            waiting.extend(children.into_iter().map(|child| HaltOrder {
+                target: HaltTarget::Run(child),
                 with: with.clone(),
                 ..order.clone()
             }));
@@ -59,13 +63,13 @@ pub fn rule(store: &Store, order: Order, kind: Option<HaltKind>) -> RunResult<Ve
 #[derive(Debug, thiserror::Error)]
 enum StaysHalted {
     #[error("{0} is revoked, which is for good")]
-    Revoked(Halted),
+    Revoked(HaltTarget),
     #[error("{target} stays frozen while its parent, {parent}, is; thaw that")]
-    ParentFrozen { target: Halted, parent: Halted },
+    ParentFrozen { target: HaltTarget, parent: HaltTarget },
 }
 
 impl StaysHalted {
-    fn because_of(halt: &Halt, order: &Order) -> Self {
+    fn because_of(halt: &Halt, order: &HaltOrder) -> Self {
         let halted = halt.order.target.clone();
         match halt.kind {
             HaltKind::Revoked => Self::Revoked(halted),

@@ -6,6 +6,7 @@
 
 // Settling actions.
 pub mod budget;
+pub mod halt_target;
 pub mod reconcile;
 pub mod resolve;
 

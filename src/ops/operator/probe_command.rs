@@ -100,7 +100,7 @@ fn remove_own_proxy_variables(command: &mut Command, gateway: &OwnPorts) {
     for (name, value) in std::env::vars_os() {
         if name.to_string_lossy().to_lowercase().ends_with("_proxy")
             && let Some(proxy) = proxy_endpoint(&value.to_string_lossy())
-            && gateway.has_named(&proxy)
+            && gateway.has_endpoint(&proxy)
         {
             command.env_remove(name);
         }

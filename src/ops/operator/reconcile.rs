@@ -14,20 +14,20 @@ use tokio::time::timeout;
 
 use super::probe_command::{self, ProbeCommandError};
 use super::python::probe_input;
-use crate::ledger::operator::authority::Revalidate;
+use crate::ledger::operator::authority::RevalidateAuthority;
 use crate::ledger::operator::resolve::{Resolve, Witness};
 use crate::ledger::refusals::evidence;
 use crate::ledger::{Command, Draft};
 use crate::model::action::{Action, Cause, Verdict};
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::policy::Policy;
 use crate::policy::outcomes::probe::{
-    CommandProbe, Finding, HttpProbe, Probe, ProbeRequestError, read_output,
+    CommandProbe, HttpProbe, Probe, ProbeFinding, ProbeRequestError, read_output,
 };
 use crate::policy::rules::rule::Route;
 use crate::protocol::response::UpstreamResponse;
 use crate::store::{AccessError, Store};
-use crate::upstream::{SendError, Unreachable, Upstreams, whole};
+use crate::upstream::{SendError, Unreachable, Upstreams, full_body};
 
 pub const MAX_PROBES_AT_ONCE: usize = 8;
 const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
@@ -47,7 +47,7 @@ pub struct Prober {
 
 /// The outcome of reconciling one action.
 #[derive(Debug)]
-pub enum Reconciled {
+pub enum ReconcileOutcome {
     Settled(Verdict),
     /// The action is still in doubt, for this reason.
     Unresolved(String),
@@ -84,19 +84,21 @@ impl Prober {
     ///
     /// The verdict is about the attempt that `action` has, so `action` must have been read before
     /// this call. If there has been another attempt since, the ledger rejects the verdict.
-    pub async fn reconcile(&self, action: &Action) -> Result<Reconciled, AccessError> {
-        let Some(probe) = self.policy.probe_for(action) else { return Ok(Reconciled::NoProbe) };
+    pub async fn reconcile(&self, action: &Action) -> Result<ReconcileOutcome, AccessError> {
+        let Some(probe) = self.policy.probe_for(action) else {
+            return Ok(ReconcileOutcome::NoProbe);
+        };
         let looked_at = self.store.now().await?;
-        let witness = Witness::Probe(probe.sight());
+        let witness = Witness::Probe(probe.scope());
         let finding = match probe {
             Probe::Http(route, probe) => self.probe_upstream(route, probe, action).await,
             Probe::Command(probe) => self.probe_with_command(probe, action).await,
         };
         let (verdict, external_id) = match finding {
-            Ok(Finding::Occurred { external_id }) => (Verdict::Occurred, external_id),
-            Ok(Finding::Absent) => (Verdict::NotOccurred, None),
-            Ok(Finding::Unclear(reason)) => return Ok(Reconciled::Unresolved(reason)),
-            Err(error) => return Ok(Reconciled::Unresolved(error.to_string())),
+            Ok(ProbeFinding::Occurred { external_id }) => (Verdict::Occurred, external_id),
+            Ok(ProbeFinding::Absent) => (Verdict::NotOccurred, None),
+            Ok(ProbeFinding::Unclear(reason)) => return Ok(ReconcileOutcome::Unresolved(reason)),
+            Err(error) => return Ok(ReconcileOutcome::Unresolved(error.to_string())),
         };
         let resolve = Resolve {
             action_id: action.id,
@@ -109,9 +111,9 @@ impl Prober {
             operator: None,
         };
         Ok(match self.run_or_rehearse(resolve).await? {
-            Ok(()) => Reconciled::Settled(verdict),
+            Ok(()) => ReconcileOutcome::Settled(verdict),
             Err(rejected) => {
-                Reconciled::Unresolved(format!("the probe said {verdict}, but {rejected}"))
+                ReconcileOutcome::Unresolved(format!("the probe said {verdict}, but {rejected}"))
             }
         })
     }
@@ -120,7 +122,7 @@ impl Prober {
     /// inner error is the reason, for people to read, why no answer was recorded.
     pub async fn revalidate(
         &self,
-        seen: Consumed,
+        seen: ConsumedAuthority,
     ) -> Result<Result<bool, ProbeError>, AccessError> {
         let probes = &self.policy.reconcilers;
         let Some(probe) = probes.get(seen.authority_id.as_str()).or(probes.get("authority")) else {
@@ -130,7 +132,7 @@ impl Prober {
             Ok((valid, _)) => valid,
             Err(error) => return Ok(Err(error)),
         };
-        let is_recorded = self.run_or_rehearse(Revalidate { seen, valid }).await?;
+        let is_recorded = self.run_or_rehearse(RevalidateAuthority { seen, valid }).await?;
         if !is_recorded {
             return Ok(Err(ProbeError::AuthorityChanged));
         }
@@ -149,10 +151,10 @@ impl Prober {
         &self,
         probe: &CommandProbe,
         action: &Action,
-    ) -> Result<Finding, ProbeError> {
+    ) -> Result<ProbeFinding, ProbeError> {
         let input = probe_input::describe(action);
         let (occurred, external_id) = self.ask_command(probe, "occurred", &input).await?;
-        Ok(if occurred { Finding::Occurred { external_id } } else { Finding::Absent })
+        Ok(if occurred { ProbeFinding::Occurred { external_id } } else { ProbeFinding::Absent })
     }
 
     /// Runs a command probe, and reads its answer, such as `occurred=true` for the field `occurred`.
@@ -163,7 +165,7 @@ impl Prober {
         field: &'static str,
         input: &serde_json::Value,
     ) -> Result<(bool, Option<String>), ProbeError> {
-        let gateway = &self.upstreams.own;
+        let gateway = &self.upstreams.own_ports;
         let output =
             probe_command::run(probe, &self.directory, input, self.is_attended, gateway).await?;
         read_output(&output, field).ok_or(ProbeError::UnreadableOutput { field })
@@ -175,10 +177,10 @@ impl Prober {
         route: &Route,
         probe: &HttpProbe,
         action: &Action,
-    ) -> Result<Finding, ProbeError> {
+    ) -> Result<ProbeFinding, ProbeError> {
         let (destination, request) =
             self.policy.build_probe(route, probe, action).map_err(ProbeError::NoRequest)?;
-        let mut request = request.map(|()| whole(""));
+        let mut request = request.map(|()| full_body(""));
         for (name, default) in [
             (header::HOST, destination.origin.authority().as_str()),
             (header::USER_AGENT, concat!("continuum/", env!("CARGO_PKG_VERSION"))),

@@ -1,6 +1,6 @@
 //! Resolving an action: a person says whether its effect occurred, or that it was undone.
 
-use crate::ledger::operator::resolve::{Rejected, Resolve, Witness};
+use crate::ledger::operator::resolve::{Resolve, VerdictError, Witness};
 use crate::model::action::{Action, Verdict};
 use crate::model::ids::{ActionId, OperatorName};
 use crate::store::{AccessError, Store};
@@ -25,11 +25,11 @@ pub struct Resolution {
 pub fn resolve(
     store: &Store,
     resolution: Resolution,
-) -> Result<Result<Action, Rejected>, AccessError> {
+) -> Result<Result<Action, VerdictError>, AccessError> {
     let Resolution { action_id, verdict, attempt, force, external_id, note, operator } = resolution;
     let (before, looked_at) =
         store.read_blocking(move |snapshot| Ok((snapshot.action(action_id)?, snapshot.now())))?;
-    let Some(before) = before else { return Ok(Err(Rejected::NoSuchAction)) };
+    let Some(before) = before else { return Ok(Err(VerdictError::NoSuchAction)) };
     let command = Resolve {
         action_id,
         verdict,
@@ -44,5 +44,5 @@ pub fn resolve(
         return Ok(Err(rejected));
     }
     let after = store.read_blocking(move |snapshot| snapshot.action(action_id))?;
-    Ok(after.ok_or(Rejected::NoSuchAction))
+    Ok(after.ok_or(VerdictError::NoSuchAction))
 }

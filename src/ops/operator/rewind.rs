@@ -11,17 +11,17 @@ use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, Name, RunId};
 use crate::model::run::Trigger;
-use crate::ops::recovery::family::gather;
+use crate::ops::recovery::family::read_family;
 use crate::ops::recovery::restore::{history, state_at};
 use crate::ops::recovery::workspace::{Workspace, WorkspaceError};
 use crate::ops::recovery::{RunError, RunResult, append, checkpoint};
 use crate::recovery::rewind::{FileStep, file_steps};
-use crate::recovery::validation::Sight;
+use crate::recovery::validation::FileOnDisk;
 use crate::store::{Snapshot, Store};
 
 /// The point to go back to, as an operator writes it.
 #[derive(Clone)]
-pub enum Target {
+pub enum RewindTarget {
     /// A checkpoint's id, such as `checkpoint_9f86d0...`.
     Checkpoint(String),
     /// A checkpoint's version, such as `v3`.
@@ -38,7 +38,7 @@ pub enum Target {
 #[error("give a version like v3, a checkpoint's id, or an event like event:17")]
 pub struct BadRewindTarget;
 
-impl FromStr for Target {
+impl FromStr for RewindTarget {
     type Err = BadRewindTarget;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -61,9 +61,9 @@ impl FromStr for Target {
 }
 
 /// Which run to rewind, and how.
-pub struct Rewind {
+pub struct RewindRequest {
     pub run: RunId,
-    pub target: Target,
+    pub target: RewindTarget,
     pub reason: Option<String>,
     /// The actions that may stay in doubt or in flight. Any other such action blocks the rewind.
     pub carried: Vec<ActionId>,
@@ -142,9 +142,13 @@ enum FileObstacle {
 
 /// Rewinds a run. The files are put back before the rewind is logged, so a rewind that was
 /// interrupted can simply be run again.
-pub fn rewind(store: &Store, workspace: &Workspace, request: Rewind) -> RunResult<RewindReport> {
+pub fn rewind(
+    store: &Store,
+    workspace: &Workspace,
+    request: RewindRequest,
+) -> RunResult<RewindReport> {
     let RewindPlan { from_sequence, source_sequence, steps } =
-        plan(&*store.ledger().snapshot()?, workspace, &request)?;
+        plan(&*store.database().snapshot()?, workspace, &request)?;
     let mut report = RewindReport { from_sequence, source_sequence, ..RewindReport::default() };
 
     let mut possible_steps = Vec::new();
@@ -160,12 +164,12 @@ pub fn rewind(store: &Store, workspace: &Workspace, request: Rewind) -> RunResul
         return Err(RewindError::NeedsForce(report.left).into());
     }
 
-    let Rewind { run, reason, is_dry_run, .. } = request;
+    let RewindRequest { run, reason, is_dry_run, .. } = request;
     for FileStep { path, wanted, found, is_edited } in possible_steps {
         if !is_dry_run && let Err(source) = workspace.put_back(&path, wanted) {
             return Err(RewindError::NotPutBack { path, source }.into());
         }
-        if is_edited && let Sight::Has(sha256) = found {
+        if is_edited && let FileOnDisk::Has(sha256) = found {
             report.edits_kept.push(OverwrittenEdit { path: path.clone(), sha256 });
         }
         match wanted {
@@ -188,9 +192,13 @@ struct RewindPlan {
 }
 
 /// Checks that the run may be rewound, and works out what that takes.
-fn plan(snapshot: &Snapshot, workspace: &Workspace, request: &Rewind) -> RunResult<RewindPlan> {
-    let Rewind { run, target, carried, .. } = request;
-    let root = gather(snapshot, run)?.into_iter().next();
+fn plan(
+    snapshot: &Snapshot,
+    workspace: &Workspace,
+    request: &RewindRequest,
+) -> RunResult<RewindPlan> {
+    let RewindRequest { run, target, carried, .. } = request;
+    let root = read_family(snapshot, run)?.into_iter().next();
     let case = root.ok_or_else(|| RunError::NoSuchRun(run.clone()))?.case;
     if !case.run.is_open() {
         return Err(RunError::closed(run, case.run.status));
@@ -203,19 +211,24 @@ fn plan(snapshot: &Snapshot, workspace: &Workspace, request: &Rewind) -> RunResu
 }
 
 /// Returns the sequence of the event that `target` names, in a run whose last event is `newest`.
-fn find_target(snapshot: &Snapshot, run: &RunId, target: &Target, newest: u64) -> RunResult<u64> {
+fn find_target(
+    snapshot: &Snapshot,
+    run: &RunId,
+    target: &RewindTarget,
+    newest: u64,
+) -> RunResult<u64> {
     let history = history(snapshot, run)?;
     let checkpoints = || history.iter().map(|sealed| &sealed.checkpoint);
     let with_version = |version| checkpoints().find(|checkpoint| checkpoint.version == version);
     let checkpoint = match *target {
-        Target::Event(sequence) if (1..=newest).contains(&sequence) => return Ok(sequence),
-        Target::Event(_) => None,
-        Target::Checkpoint(ref id) => {
+        RewindTarget::Event(sequence) if (1..=newest).contains(&sequence) => return Ok(sequence),
+        RewindTarget::Event(_) => None,
+        RewindTarget::Checkpoint(ref id) => {
             let sealed = history.iter().find(|sealed| sealed.checkpoint_id == *id);
             sealed.map(|sealed| &sealed.checkpoint)
         }
-        Target::Version(version) => with_version(version),
-        Target::Number(number) => with_version(number)
+        RewindTarget::Version(version) => with_version(version),
+        RewindTarget::Number(number) => with_version(number)
             .or_else(|| checkpoints().find(|checkpoint| checkpoint.source_sequence == number)),
     };
     let checkpoint = checkpoint.ok_or_else(|| RewindError::NoSuchTarget(run.clone()))?;
@@ -224,18 +237,22 @@ fn find_target(snapshot: &Snapshot, run: &RunId, target: &Target, newest: u64) -
 
 /// Checks that a file can be put back. Unless this is a dry run, it also keeps a copy of the content
 /// that would be overwritten, so that a rewind never destroys anything.
-fn prepare(step: &FileStep, workspace: &Workspace, request: &Rewind) -> Result<(), FileObstacle> {
+fn prepare(
+    step: &FileStep,
+    workspace: &Workspace,
+    request: &RewindRequest,
+) -> Result<(), FileObstacle> {
     workspace.check_writable(&step.path)?;
     if let Some(wanted) = step.wanted {
         workspace.read_copy(wanted)?;
     }
     match &step.found {
-        Sight::Unreadable(reason) => return Err(FileObstacle::Unreadable(reason.clone())),
-        Sight::Has(current) if !request.is_dry_run => {
+        FileOnDisk::Unreadable(reason) => return Err(FileObstacle::Unreadable(reason.clone())),
+        FileOnDisk::Has(current) if !request.is_dry_run => {
             workspace.hash_and_copy(&step.path, None)?;
             workspace.read_copy(*current).map_err(FileObstacle::TooLargeToCopy)?;
         }
-        Sight::Has(_) | Sight::Gone => {}
+        FileOnDisk::Has(_) | FileOnDisk::Gone => {}
     }
     if step.is_edited && !request.force {
         return Err(FileObstacle::Edited);

@@ -3,14 +3,12 @@
 //! Each tenant has its own keys: `charge:42` under one tenant is not a repeat of `charge:42` under
 //! another. So an agent that moves to a new tenant could perform all of its effects again.
 
-pub mod halt_target;
-
 use std::collections::BTreeMap;
 
 use crate::ledger::StoreResult;
 use crate::model::ids::{AgentName, RunId, Tenant};
 use crate::model::run::{Caller, Run};
-use crate::ops::actions::{self, Filter};
+use crate::ops::actions::{self, ActionFilter};
 use crate::policy::Policy;
 use crate::store::Snapshot;
 
@@ -105,7 +103,7 @@ fn belongs_to_another(run: &Run, caller: &Caller) -> bool {
 
 /// Returns a warning if the config uses a tenant although the ledger's first action had none.
 fn new_tenant_warning(policy: &Policy, snapshot: &Snapshot) -> StoreResult<Option<String>> {
-    let first = actions::page(snapshot, &Filter::default(), 1)?;
+    let first = actions::page(snapshot, &ActionFilter::default(), 1)?;
     if !first.iter().any(|action| action.identity.tenant == Tenant::default()) {
         return Ok(None);
     }

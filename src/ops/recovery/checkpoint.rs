@@ -2,10 +2,10 @@
 
 use super::restore::{SealedCheckpoint, checkpoint_at, encode, find, restore, state_at};
 use super::{MAX_TRIES, RunError, RunResult};
-use crate::ledger::runs::checkpoint::Seal;
+use crate::ledger::runs::checkpoint::SealCheckpoint;
 use crate::model::ids::RunId;
 use crate::model::run::Trigger;
-use crate::recovery::state::State;
+use crate::recovery::state::RunState;
 use crate::store::{AccessError, Snapshot, Store};
 
 /// Takes a checkpoint of the run's current state, and returns it.
@@ -16,8 +16,8 @@ pub fn take(
     reason: Option<String>,
 ) -> RunResult<SealedCheckpoint> {
     for _ in 0..MAX_TRIES {
-        let (state, source_sequence) = current_state(&*store.ledger().snapshot()?, run)?;
-        let seal = Seal {
+        let (state, source_sequence) = current_state(&*store.database().snapshot()?, run)?;
+        let seal = SealCheckpoint {
             run: run.clone(),
             state: encode(&state)?.into(),
             source_sequence,
@@ -27,7 +27,7 @@ pub fn take(
         };
         // The command does nothing if another checkpoint was taken since the state was read.
         if let Some(sequence) = store.run_blocking(seal)? {
-            return Ok(checkpoint_at(&*store.ledger().snapshot()?, run, sequence)?);
+            return Ok(checkpoint_at(&*store.database().snapshot()?, run, sequence)?);
         }
     }
     Err(RunError::keeps_changing(run))
@@ -35,7 +35,7 @@ pub fn take(
 
 /// Returns the run's state, and the sequence of the last event that it covers. If the stored state
 /// is damaged, the state is rebuilt from the log, so that the new checkpoint replaces the damage.
-fn current_state(snapshot: &Snapshot, run: &RunId) -> RunResult<(State, u64)> {
+fn current_state(snapshot: &Snapshot, run: &RunId) -> RunResult<(RunState, u64)> {
     match restore(snapshot, run) {
         Ok(restored) => Ok((restored.state, restored.head.sequence)),
         Err(RunError::Store(AccessError::Store(error))) if error.is_damage() => {

@@ -18,7 +18,7 @@ pub enum RunError {
     NoSuchRun(RunId),
     /// The caller's input is wrong, or names something that does not exist.
     #[error(transparent)]
-    Mistaken(Box<dyn Error + Send + Sync>),
+    BadInput(Box<dyn Error + Send + Sync>),
     /// The input is sound, but the present state of the run or its files does not allow the operation.
     #[error(transparent)]
     Refused(Box<dyn Error + Send + Sync>),
@@ -48,7 +48,7 @@ enum UnwritableRun {
 
 impl RunError {
     pub fn bad_input(cause: impl Error + Send + Sync + 'static) -> Self {
-        Self::Mistaken(Box::new(cause))
+        Self::BadInput(Box::new(cause))
     }
 
     pub fn refused(cause: impl Error + Send + Sync + 'static) -> Self {

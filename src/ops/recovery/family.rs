@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::restore::{Restored, history, restore};
+use super::restore::{RestoredRun, history, restore};
 use super::{RunError, RunResult, activity};
 use crate::ledger::StoreResult;
 use crate::ledger::actions::doubt::as_of;
@@ -12,20 +12,20 @@ use crate::model::action::{Action, Status};
 use crate::model::chain::{Head, Violation};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::run::Run;
-use crate::recovery::assessment::Case;
-use crate::recovery::cadence::Tail;
-use crate::recovery::state::State;
+use crate::recovery::assessment::AssessmentInput;
+use crate::recovery::cadence::SinceCheckpoint;
+use crate::recovery::state::RunState;
 use crate::store::Snapshot;
 
 /// How many of a run's newest events are read, and have their links checked.
 pub const RECENT_EVENTS: u64 = 2000;
 
 /// One run of a family.
-pub struct Member {
-    pub case: Case,
+pub struct FamilyMember {
+    pub case: AssessmentInput,
     pub head: Head,
     /// What has happened since the run's newest checkpoint.
-    pub tail: Tail,
+    pub tail: SinceCheckpoint,
     /// The index of the run's parent in the family, which is always lower than the run's own.
     pub parent: Option<usize>,
     /// How far the run is below the root: 0 for the root, 1 for its children.
@@ -36,16 +36,16 @@ pub struct Member {
 
 /// Reads a run and its descendants, depth first: the root, and then each child followed by its own
 /// descendants. No project file is read, so each case's `files` is empty.
-pub fn gather(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<Member>> {
+pub fn read_family(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<FamilyMember>> {
     let mut ledger_actions = OpenActions::read(snapshot)?;
-    let mut family = Vec::<Member>::new();
+    let mut family = Vec::<FamilyMember>::new();
     let mut seen = HashSet::new();
     let mut to_visit = vec![(root.clone(), None::<usize>)];
     while let Some((run_id, parent)) = to_visit.pop() {
         if !seen.insert(run_id.clone()) {
             continue;
         }
-        let Restored { run, head, state, tail } = match restore(snapshot, &run_id) {
+        let RestoredRun { run, head, state, tail } = match restore(snapshot, &run_id) {
             // The parent's log names this child, so the child's absence is damage.
             Err(RunError::NoSuchRun(child)) if parent.is_some() => {
                 return Err(Violation::missing(&child, 1).into());
@@ -62,7 +62,7 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<Member>> {
 
         let index = family.len();
         to_visit.extend(state.children.iter().rev().map(|child| (child.clone(), Some(index))));
-        let case = Case {
+        let case = AssessmentInput {
             last_heard: activity.last_heard.unwrap_or(run.created_at),
             checkpoints: checkpoints.into_iter().map(|sealed| sealed.checkpoint).collect(),
             sequence: head.sequence,
@@ -73,14 +73,14 @@ pub fn gather(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<Member>> {
             open_actions,
         };
         let depth = parent.map_or(0, |parent| family[parent].depth + 1);
-        family.push(Member { case, head, tail, parent, depth, setbacks: activity.setbacks });
+        family.push(FamilyMember { case, head, tail, parent, depth, setbacks: activity.setbacks });
     }
     pass_activity_to_parents(&mut family);
     Ok(family)
 }
 
 /// Counts each run as active for as long as any of its descendants was.
-fn pass_activity_to_parents(family: &mut [Member]) {
+fn pass_activity_to_parents(family: &mut [FamilyMember]) {
     for index in (0..family.len()).rev() {
         let last_heard = family[index].case.last_heard;
         if let Some(parent) = family[index].parent {
@@ -103,7 +103,7 @@ impl OpenActions {
     fn read(snapshot: &Snapshot) -> StoreResult<Self> {
         let mut open = Self::default();
         let unsettled = snapshot.unsettled()?.into_iter().map(Ok);
-        for action in unsettled.chain(snapshot.dormant(Status::Started, 0)) {
+        for action in unsettled.chain(snapshot.dormant_actions(Status::Started, 0)) {
             let action = as_of(action?, snapshot, snapshot.now());
             if action.blocks_nothing() {
                 continue;
@@ -123,14 +123,14 @@ impl OpenActions {
         &mut self,
         snapshot: &Snapshot,
         run: &Run,
-        state: &State,
+        state: &RunState,
     ) -> StoreResult<Vec<Action>> {
         let mut actions = self.unsent.remove(&run.run_id).unwrap_or_default();
         for action in &self.unresolved {
             let concerns_run = action.run_id == run.run_id
                 || (run.is_open()
                     && (state.carried_actions.contains(&action.id)
-                        || snapshot.has_touched(&run.run_id, action)?));
+                        || snapshot.has_claimed_or_sent(&run.run_id, action)?));
             if concerns_run {
                 actions.push(action.clone());
             }

@@ -18,7 +18,7 @@ mod references;
 
 pub use error::{RunError, RunResult};
 
-use crate::ledger::runs::recording::{Append, Unrecorded};
+use crate::ledger::runs::recording::{AppendError, AppendFacts};
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
 use crate::store::Store;
@@ -35,17 +35,17 @@ pub fn append(
     origin: Origin,
     facts: Vec<Fact>,
 ) -> RunResult<Option<u64>> {
-    try_append(store, Append { run: run.clone(), origin, facts, seen: None })
+    try_append(store, AppendFacts { run: run.clone(), origin, facts, seen: None })
 }
 
 /// Appends facts to an open run, and returns the sequence of the last one. Returns `None`, and
 /// appends nothing, if the run's chain no longer ends at the head that the command has `seen`.
-pub fn try_append(store: &Store, command: Append) -> RunResult<Option<u64>> {
+pub fn try_append(store: &Store, command: AppendFacts) -> RunResult<Option<u64>> {
     let run = command.run.clone();
     match store.run_blocking(command)? {
         Ok(sequence) => Ok(Some(sequence)),
-        Err(Unrecorded::Overtaken) => Ok(None),
-        Err(Unrecorded::NoSuchRun) => Err(RunError::NoSuchRun(run)),
-        Err(Unrecorded::Closed(status)) => Err(RunError::closed(&run, status)),
+        Err(AppendError::Overtaken) => Ok(None),
+        Err(AppendError::NoSuchRun) => Err(RunError::NoSuchRun(run)),
+        Err(AppendError::Closed(status)) => Err(RunError::closed(&run, status)),
     }
 }

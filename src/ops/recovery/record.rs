@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::references::{self, ReferenceError};
-use super::restore::{Restored, encode, restore};
+use super::restore::{RestoredRun, encode, restore};
 use super::workspace::Workspace;
 use super::{RunError, RunResult, append, checkpoint};
 use crate::model::event::{Event, Fact, Origin};
 use crate::model::ids::{Name, RunId};
 use crate::model::report::Dependency;
-use crate::recovery::state::{Progress, State};
+use crate::recovery::state::{Progress, RunState};
 use crate::recovery::{cadence, cautions};
 use crate::store::Store;
 
@@ -20,7 +20,7 @@ const GROWTH_ALWAYS_ALLOWED_BYTES: usize = 1024;
 const MAX_WARNINGS: usize = 5;
 
 /// The result of recording a batch of facts.
-pub struct Recorded {
+pub struct RecordedBatch {
     /// The sequence of the last fact's event.
     pub sequence: u64,
     /// The run's progress after the batch.
@@ -61,9 +61,9 @@ pub fn record(
     run: &RunId,
     origin: Origin,
     located_facts: Vec<(String, Fact)>,
-) -> RunResult<Recorded> {
-    let snapshot = store.ledger().snapshot()?;
-    let Restored { run: row, head, mut state, mut tail } = restore(&*snapshot, run)?;
+) -> RunResult<RecordedBatch> {
+    let snapshot = store.database().snapshot()?;
+    let RestoredRun { run: row, head, mut state, mut tail } = restore(&*snapshot, run)?;
     let timestamp = snapshot.now();
     drop(snapshot);
     if !row.is_open() {
@@ -91,7 +91,7 @@ pub fn record(
         {
             return Err(RecordError::ExceedsTotal { location, excess }.into());
         }
-        tail.facts += u64::from(event.fact.is_of_state());
+        tail.facts += u64::from(event.fact.affects_run_state());
         facts.push(event.fact);
     }
     if encode(&state)?.len() > MAX_STATE_BYTES.max(size_before + GROWTH_ALWAYS_ALLOWED_BYTES) {
@@ -105,16 +105,16 @@ pub fn record(
         // them again. The next batch tries the checkpoint anew.
         let _ = checkpoint::take(store, run, trigger, None);
     }
-    Ok(Recorded { sequence, progress: state.progress, warnings })
+    Ok(RecordedBatch { sequence, progress: state.progress, warnings })
 }
 
 /// Returns how many units of work are finished, and how many there are in all.
-fn counts(state: &State) -> (u64, Option<u64>) {
+fn counts(state: &RunState) -> (u64, Option<u64>) {
     (state.progress.finished(), state.progress.total)
 }
 
 /// Records the version of each dependency that the run does not yet have at that version.
-pub fn declare(
+pub fn declare_versions(
     store: &Store,
     run: &RunId,
     origin: Origin,
@@ -123,7 +123,7 @@ pub fn declare(
     if versions.is_empty() {
         return Ok(());
     }
-    let state = restore(&*store.ledger().snapshot()?, run)?.state;
+    let state = restore(&*store.database().snapshot()?, run)?.state;
     let facts = versions
         .iter()
         .filter_map(|(resource, version)| changed_dependency(&state, resource, version))
@@ -134,7 +134,7 @@ pub fn declare(
 }
 
 /// Returns the dependency at `version`, unless the state has that as its version or its checksum.
-fn changed_dependency(state: &State, resource: &Name, version: &str) -> Option<Dependency> {
+fn changed_dependency(state: &RunState, resource: &Name, version: &str) -> Option<Dependency> {
     let version = Some(version.to_owned());
     let Some(known) = state.external_dependencies.get(resource).cloned() else {
         let resource = resource.clone();

@@ -6,7 +6,7 @@ use crate::model::event::Fact;
 use crate::model::ids::Name;
 use crate::model::report::{Component, Dependency, ObservedFile, Retraction};
 use crate::model::text::WireName;
-use crate::recovery::state::State;
+use crate::recovery::state::RunState;
 
 /// Why something that a fact refers to cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,7 @@ pub enum ReferenceError {
 /// Checks what a fact refers to, and rewrites the fact with each file's name and digest.
 pub fn resolve(
     fact: &mut Fact,
-    state: &State,
+    state: &RunState,
     workspace: &Workspace,
 ) -> Result<(), ReferenceError> {
     let cite = |citation: &mut Name| resolve_citation(citation, state, workspace);
@@ -111,7 +111,7 @@ pub fn resolve(
 /// A caller writes a path from its working directory, but the state names files from the project's
 /// root: in `docs/`, the citation `a.md` becomes `docs/a.md`. A citation that is the id of another
 /// item, such as a piece of evidence, is left alone.
-fn resolve_citation(citation: &mut Name, state: &State, workspace: &Workspace) {
+fn resolve_citation(citation: &mut Name, state: &RunState, workspace: &Workspace) {
     if state.files.0.is_empty() {
         return;
     }
@@ -132,7 +132,7 @@ fn resolve_citation(citation: &mut Name, state: &State, workspace: &Workspace) {
 /// observed it before, in which case the fact records that it was deleted.
 fn hash_observed_file(
     file: &mut ObservedFile,
-    state: &State,
+    state: &RunState,
     workspace: &Workspace,
 ) -> Result<(), ReferenceError> {
     file.path = workspace.name(file.path.as_str())?;

@@ -14,23 +14,23 @@ use serde::Serialize;
 
 use super::{RunError, RunResult};
 use crate::ledger::{StoreError, StoreResult};
-use crate::model::chain::{Flaw, Head, Sealed, Violation, check_end, follow};
+use crate::model::chain::{Head, SealedEvent, Violation, ViolationKind, check_end, follow};
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Fact};
 use crate::model::ids::RunId;
-use crate::model::run::{Checkpoint, Run};
+use crate::model::run::{Run, StateCheckpoint};
 use crate::model::time::Timestamp;
-use crate::recovery::cadence::Tail;
-use crate::recovery::state::State;
+use crate::recovery::cadence::SinceCheckpoint;
+use crate::recovery::state::RunState;
 use crate::store::{Listing, Snapshot};
 
 /// A run with its current state.
-pub struct Restored {
+pub struct RestoredRun {
     pub run: Run,
     pub head: Head,
-    pub state: State,
+    pub state: RunState,
     /// What has happened since the run's newest checkpoint.
-    pub tail: Tail,
+    pub tail: SinceCheckpoint,
 }
 
 /// A checkpoint with the id, the time and the hash of its event, as it is shown to people.
@@ -38,7 +38,7 @@ pub struct Restored {
 pub struct SealedCheckpoint {
     pub checkpoint_id: String,
     #[serde(flatten)]
-    pub checkpoint: Checkpoint,
+    pub checkpoint: StateCheckpoint,
     pub created_at: Timestamp,
     /// The hash of the checkpoint's event. It covers the state too, through the state's fingerprint.
     pub integrity_hash: Digest,
@@ -61,7 +61,8 @@ pub fn find(snapshot: &Snapshot, run: &RunId) -> RunResult<(Run, Head)> {
         (None, None) => Err(RunError::NoSuchRun(run.clone())),
         _ if run.is_system() => Err(RunError::NoSuchRun(run.clone())),
         _ => {
-            let violation = Violation::new(Flaw::IndexDrift, "the run lacks its row or its head");
+            let violation =
+                Violation::new(ViolationKind::IndexDrift, "the run lacks its row or its head");
             Err(violation.at(run, 1).into())
         }
     }
@@ -69,7 +70,10 @@ pub fn find(snapshot: &Snapshot, run: &RunId) -> RunResult<(Run, Head)> {
 
 /// Decodes an entry of the index of facts, and checks that it is the event that the index names.
 /// Returns the event with its hash.
-fn open_indexed(run: &RunId, entry: StoreResult<(u64, Sealed)>) -> StoreResult<(Event, Digest)> {
+fn open_indexed(
+    run: &RunId,
+    entry: StoreResult<(u64, SealedEvent)>,
+) -> StoreResult<(Event, Digest)> {
     let (sequence, sealed) = entry?;
     let event = sealed.open().map_err(|violation| violation.at(run, sequence))?;
     if event.run_id != *run || event.sequence != sequence {
@@ -80,7 +84,7 @@ fn open_indexed(run: &RunId, entry: StoreResult<(u64, Sealed)>) -> StoreResult<(
 
 /// Lists the events after the sequence `after` that make up the run's state.
 fn state_events<'a>(snapshot: &'a Snapshot, run: &'a RunId, after: u64) -> Listing<'a, Event> {
-    let entries = snapshot.facts(run, after);
+    let entries = snapshot.state_events_of(run, after);
     Box::new(entries.map(move |entry| open_indexed(run, entry).map(|(event, _)| event)))
 }
 
@@ -108,7 +112,7 @@ pub(super) fn checkpoint_at(
     run: &RunId,
     sequence: u64,
 ) -> StoreResult<SealedCheckpoint> {
-    if let Some(entry) = snapshot.facts(run, sequence.saturating_sub(1)).next() {
+    if let Some(entry) = snapshot.state_events_of(run, sequence.saturating_sub(1)).next() {
         let (event, hash) = open_indexed(run, entry)?;
         if event.sequence == sequence
             && let Some(checkpoint) = SealedCheckpoint::from_event(event, hash)
@@ -122,7 +126,7 @@ pub(super) fn checkpoint_at(
 /// Returns all of a run's checkpoints, oldest first.
 pub fn history(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<SealedCheckpoint>> {
     let mut checkpoints = Vec::new();
-    for entry in snapshot.facts(run, 0) {
+    for entry in snapshot.state_events_of(run, 0) {
         let (event, hash) = open_indexed(run, entry)?;
         checkpoints.extend(SealedCheckpoint::from_event(event, hash));
     }
@@ -130,10 +134,11 @@ pub fn history(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<SealedCheckp
 }
 
 /// Returns a run with its current state, from its newest checkpoint and the facts since.
-pub fn restore(snapshot: &Snapshot, run: &RunId) -> RunResult<Restored> {
+pub fn restore(snapshot: &Snapshot, run: &RunId) -> RunResult<RestoredRun> {
     let (run, head) = find(snapshot, run)?;
-    let mut tail = Tail { facts: 0, age: run.created_at.until(snapshot.now()), completed: 0 };
-    let mut state = State::default();
+    let mut tail =
+        SinceCheckpoint { facts: 0, age: run.created_at.until(snapshot.now()), completed: 0 };
+    let mut state = RunState::default();
     let mut covered_through = 0;
     if let Some(sequence) = run.checkpoint {
         let sealed = checkpoint_at(snapshot, &run.run_id, sequence)?;
@@ -153,12 +158,16 @@ pub fn restore(snapshot: &Snapshot, run: &RunId) -> RunResult<Restored> {
     if was_rewound {
         state = state_at(snapshot, &run.run_id, head.sequence)?;
     }
-    Ok(Restored { run, head, state, tail })
+    Ok(RestoredRun { run, head, state, tail })
 }
 
 /// Loads the state that was stored with the run's newest checkpoint. It is checked against the
 /// fingerprint in the checkpoint's event, since no hash covers the one in the run's row.
-fn stored_state(snapshot: &Snapshot, run: &Run, checkpoint: &Checkpoint) -> StoreResult<State> {
+fn stored_state(
+    snapshot: &Snapshot,
+    run: &Run,
+    checkpoint: &StateCheckpoint,
+) -> StoreResult<RunState> {
     let stored = snapshot.state(&run.run_id)?;
     let as_logged = Run { fingerprint: Some(checkpoint.fingerprint), ..run.clone() };
     as_logged.check_state(stored.as_deref())?;
@@ -168,7 +177,7 @@ fn stored_state(snapshot: &Snapshot, run: &Run, checkpoint: &Checkpoint) -> Stor
 }
 
 /// Returns the run's state as it was after the event `sequence`. No checkpoint is used.
-pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<State> {
+pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<RunState> {
     fold(|| state_events(snapshot, run, 0), sequence)
 }
 
@@ -176,7 +185,7 @@ pub fn state_at(snapshot: &Snapshot, run: &RunId, sequence: u64) -> StoreResult<
 ///
 /// The events are listed twice. The first pass finds the sequences that rewinds go back to, so that
 /// the second pass need keep a copy of the state only at those.
-fn fold<'a>(list_events: impl Fn() -> Listing<'a, Event>, through: u64) -> StoreResult<State> {
+fn fold<'a>(list_events: impl Fn() -> Listing<'a, Event>, through: u64) -> StoreResult<RunState> {
     let is_past_end =
         |event: &StoreResult<Event>| event.as_ref().is_ok_and(|event| event.sequence > through);
     let events = || list_events().take_while(|event| !is_past_end(event));
@@ -189,7 +198,7 @@ fn fold<'a>(list_events: impl Fn() -> Listing<'a, Event>, through: u64) -> Store
     }
     rewind_targets.sort_by_key(|target| Reverse(*target));
 
-    let mut state = State::default();
+    let mut state = RunState::default();
     let mut earlier_states = HashMap::new();
     for event in events() {
         let event = event?;
@@ -207,7 +216,7 @@ fn fold<'a>(list_events: impl Fn() -> Listing<'a, Event>, through: u64) -> Store
 }
 
 /// Encodes a state as a checkpoint stores it. The state's fingerprint is the digest of these bytes.
-pub fn encode(state: &State) -> StoreResult<Vec<u8>> {
+pub fn encode(state: &RunState) -> StoreResult<Vec<u8>> {
     serde_json::to_vec(state).map_err(|error| {
         StoreError::caused_by(format!("the state could not be encoded: {error}"), error)
     })
@@ -221,7 +230,7 @@ struct NoSuchVersion {
 }
 
 /// Returns the run's first checkpoint with this version. Checkpoints of an unchanged state share one.
-pub fn version(snapshot: &Snapshot, run: &RunId, version: u64) -> RunResult<Checkpoint> {
+pub fn version(snapshot: &Snapshot, run: &RunId, version: u64) -> RunResult<StateCheckpoint> {
     find(snapshot, run)?;
     history(snapshot, run)?
         .into_iter()
@@ -231,18 +240,18 @@ pub fn version(snapshot: &Snapshot, run: &RunId, version: u64) -> RunResult<Chec
 }
 
 /// A state that was rebuilt from the chain alone.
-pub struct Replay {
-    pub state: State,
+pub struct ReplayedState {
+    pub state: RunState,
     /// How many events were folded.
     pub events: u64,
     /// The newest checkpoint among those events, and whether the events that it covers really fold
     /// to the state that it has the fingerprint of.
-    pub compared: Option<(Checkpoint, bool)>,
+    pub compared: Option<(StateCheckpoint, bool)>,
 }
 
 /// Rebuilds a run's state from its chain, up to the sequence `through` or else to the end. No index
 /// and no stored state is trusted.
-pub fn replay(snapshot: &Snapshot, run: &RunId, through: Option<u64>) -> RunResult<Replay> {
+pub fn replay(snapshot: &Snapshot, run: &RunId, through: Option<u64>) -> RunResult<ReplayedState> {
     let (_, head) = find(snapshot, run)?;
     let events = head.sequence.min(through.unwrap_or(u64::MAX));
     let list_events = || -> Listing<'_, Event> {
@@ -265,5 +274,5 @@ pub fn replay(snapshot: &Snapshot, run: &RunId, through: Option<u64>) -> RunResu
         }
         None => None,
     };
-    Ok(Replay { state, events, compared })
+    Ok(ReplayedState { state, events, compared })
 }

@@ -3,44 +3,44 @@
 use serde_json::{Value, json};
 
 use super::RunResult;
-use super::assess::{AssessmentOutcome, Question, Relative, assess};
+use super::assess::{AssessmentOutcome, AssessmentRequest, MemberAssessment, assess};
 use crate::model::report::Mode;
 use crate::recovery::assessment::Assessment;
 use crate::recovery::contract::{Contract, rationale};
 use crate::recovery::repair::Repair;
-use crate::recovery::state::{Counters, State};
+use crate::recovery::state::{Counters, RunState};
 use crate::recovery::validation::{World, pinning_drift};
-use crate::store::{Progress, Snapshot};
+use crate::store::{ProgressReporter, Snapshot};
 
 /// The outcome of assessing a run, with the versions that it was assessed against.
 pub struct ResumeReport {
     pub world: World,
-    pub answer: AssessmentOutcome,
+    pub outcome: AssessmentOutcome,
 }
 
 impl ResumeReport {
     /// Assesses a run.
     pub fn new(
         snapshot: &Snapshot,
-        request: &Question<'_>,
-        progress: &dyn Progress,
+        request: &AssessmentRequest<'_>,
+        progress: &dyn ProgressReporter,
     ) -> RunResult<Self> {
-        Ok(Self { world: request.world.clone(), answer: assess(snapshot, request, progress)? })
+        Ok(Self { world: request.world.clone(), outcome: assess(snapshot, request, progress)? })
     }
 
     /// Returns the assessment of the run itself, or `None` if the log is damaged.
     pub fn root(&self) -> Option<&Assessment> {
-        self.answer.as_ref().ok().map(|family| &family.root)
+        self.outcome.as_ref().ok().map(|family| &family.root)
     }
 
     /// Returns the run's state, or `None` if the log is damaged.
-    pub fn state(&self) -> Option<&State> {
+    pub fn state(&self) -> Option<&RunState> {
         self.root().map(|root| &root.case.state)
     }
 
     /// Returns the mode, the contract and the repairs, which a report has even if the log is damaged.
     pub fn parts(&self) -> (Mode, &Contract, &[Repair]) {
-        match &self.answer {
+        match &self.outcome {
             Ok(family) => (family.root.mode(), &family.contract, &family.root.repairs),
             Err(damage) => {
                 (damage.repair.mode, &damage.contract, std::slice::from_ref(&damage.repair))
@@ -50,17 +50,20 @@ impl ResumeReport {
 
     pub fn json(&self) -> Value {
         let (mode, contract, repairs) = self.parts();
-        let family = self.answer.as_ref().ok();
+        let family = self.outcome.as_ref().ok();
         let state = self.state();
         let descendants = family.map_or(&[][..], |family| &family.descendants);
-        let children: Vec<_> =
-            descendants.iter().filter(|descendant| descendant.depth == 1).map(relative).collect();
+        let children: Vec<_> = descendants
+            .iter()
+            .filter(|descendant| descendant.depth == 1)
+            .map(member_json)
+            .collect();
         let family_rationale: Vec<_> = descendants
             .iter()
             .filter_map(|descendant| why_blocked(&descendant.assessment))
             .collect();
         let pins: Option<Vec<_>> =
-            state.map(|state| state.pins.current().map(|pin| &pin.what).collect());
+            state.map(|state| state.pins.current().map(|pin| &pin.content).collect());
         json!({
             "run_id": contract.run_id,
             "goal": state.map(|state| &state.goal.description),
@@ -73,7 +76,7 @@ impl ResumeReport {
             "progress": state.map(|state| Counters::from(&state.progress)),
             "children": children,
             "family_rationale": family_rationale,
-            "pinning_drift": self.drift(),
+            "pinning_drift": self.pinning_drift(),
             "constraint_pins": pins,
             "informed_retry": contract.informed_retry,
             "integrity": family.map(|family| family.integrity),
@@ -82,7 +85,7 @@ impl ResumeReport {
     }
 
     /// Describes each difference between the versions that the run pinned and those given now.
-    pub fn drift(&self) -> Vec<String> {
+    pub fn pinning_drift(&self) -> Vec<String> {
         match self.root() {
             Some(root) => pinning_drift(&root.case.run.pinning, &self.world),
             None => Vec::new(),
@@ -101,7 +104,7 @@ fn why_blocked(assessment: &Assessment) -> Option<String> {
 }
 
 /// Returns the JSON for one run of a family.
-pub fn relative(Relative { assessment, depth }: &Relative) -> Value {
+pub fn member_json(MemberAssessment { assessment, depth }: &MemberAssessment) -> Value {
     let case = &assessment.case;
     let mode = assessment.mode();
     json!({

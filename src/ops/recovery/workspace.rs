@@ -12,8 +12,8 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::model::digest::Digest;
 use crate::model::ids::Name;
-use crate::ops::files::{MAX_COPY_BYTES, measure, permissions_of, replace};
-use crate::recovery::validation::Sight;
+use crate::ops::files::{MAX_COPY_BYTES, hash_file, permissions_of, replace};
+use crate::recovery::validation::FileOnDisk;
 
 /// The directory in the home that holds the copies. Each copy is named by its digest, and has the
 /// permissions of its original.
@@ -136,18 +136,18 @@ impl Workspace {
     }
 
     /// Returns the state of a file now: its digest, that it is gone, or that it cannot be read.
-    pub fn inspect(&self, name: &Name) -> Sight {
-        match measure(&self.path(name)) {
-            Ok(Some((digest, _))) => Sight::Has(digest),
-            Ok(None) => Sight::Gone,
-            Err(error) => Sight::Unreadable(error.to_string()),
+    pub fn inspect(&self, name: &Name) -> FileOnDisk {
+        match hash_file(&self.path(name)) {
+            Ok(Some((digest, _))) => FileOnDisk::Has(digest),
+            Ok(None) => FileOnDisk::Gone,
+            Err(error) => FileOnDisk::Unreadable(error.to_string()),
         }
     }
 
     /// Returns a file's digest, or `None` if there is no such file.
     pub fn digest(&self, name: &Name) -> Result<Option<Digest>, WorkspaceError> {
         let measured =
-            measure(&self.path(name)).map_err(|error| WorkspaceError::io(name, error))?;
+            hash_file(&self.path(name)).map_err(|error| WorkspaceError::io(name, error))?;
         Ok(measured.map(|(digest, _)| digest))
     }
 
@@ -162,7 +162,7 @@ impl Workspace {
         expected: Option<Digest>,
     ) -> Result<Option<Digest>, WorkspaceError> {
         let measured =
-            measure(&self.path(name)).map_err(|error| WorkspaceError::io(name, error))?;
+            hash_file(&self.path(name)).map_err(|error| WorkspaceError::io(name, error))?;
         let Some((digest, content)) = measured else { return Ok(None) };
         if let Some(content) = content
             && (!self.is_confined || expected == Some(digest))

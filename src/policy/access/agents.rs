@@ -58,7 +58,7 @@ impl Token {
     }
 
     /// Compares two tokens in constant time.
-    pub fn is(self, other: Self) -> bool {
+    pub fn matches(self, other: Self) -> bool {
         self.0.0.ct_eq(&other.0.0).into()
     }
 }
@@ -117,7 +117,7 @@ impl Policy {
     fn guest_agent(&self, guest: &Guest, token: Option<Token>) -> Option<&Agent> {
         let agent = self.agent(guest.agent.as_str())?;
         let is_admitted =
-            guest.token.is_none_or(|expected| token.is_some_and(|given| given.is(expected)));
+            guest.token.is_none_or(|expected| token.is_some_and(|given| given.matches(expected)));
         is_admitted.then_some(agent)
     }
 
@@ -187,7 +187,7 @@ impl Policy {
                 (None, Some(token)) => token,
                 (None, None) => continue,
             };
-            if let Some((earlier, _)) = seen.iter().find(|(_, other)| other.is(token)) {
+            if let Some((earlier, _)) = seen.iter().find(|(_, other)| other.matches(token)) {
                 return Err(TokenError::Shared((*earlier).into(), name.into()));
             }
             seen.push((name, token));

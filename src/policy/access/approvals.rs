@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::agents::Token;
-use crate::model::approval::{Approval, Risk, seat};
-use crate::model::digest::{Digest, Parts, Salt};
+use crate::model::approval::{Approval, Risk, assign_roles};
+use crate::model::digest::{Digest, PartsHasher, Salt};
 use crate::model::ids::{ApprovalId, OperatorName, Role};
 use crate::policy::Policy;
 use crate::policy::rules::condition::Condition;
@@ -45,7 +45,7 @@ impl Operator {
 /// Returns the digest that a vote stores to show that the voter held `token`. Once an operator's
 /// token changes, its earlier votes no longer count.
 pub fn proof(token: Token, id: ApprovalId, salt: &Salt) -> Digest {
-    salt.conceal(Parts::new("vote").add(token.0.0).add(id.0).finish())
+    salt.conceal(PartsHasher::new("vote").add(token.0.0).add(id.0).finish())
 }
 
 /// The `[approvals]` table.
@@ -86,16 +86,16 @@ impl Approvals {
 
 /// A route's `risk` and `risk_when`.
 #[derive(Debug)]
-pub struct Stakes {
+pub struct RiskRules {
     /// The risk of every request on the route.
     pub risk: Risk,
     /// The conditions that raise a request's risk, each with the risk that it raises it to.
     pub raised: Vec<(Condition, Risk)>,
 }
 
-impl Stakes {
+impl RiskRules {
     /// Lists every risk that the route names.
-    pub fn possible(&self) -> impl Iterator<Item = Risk> {
+    pub fn possible_risks(&self) -> impl Iterator<Item = Risk> {
         self.raised.iter().map(|(_, risk)| *risk).chain([self.risk])
     }
 }
@@ -106,7 +106,7 @@ impl Policy {
     pub fn operator(&self, token: Token) -> Option<&Operator> {
         let mut found = None;
         for operator in &self.operators {
-            if operator.token().is_some_and(|own| own.is(token)) {
+            if operator.token().is_some_and(|own| own.matches(token)) {
                 found = Some(operator);
             }
         }
@@ -143,5 +143,5 @@ fn are_filled<'a>(roles: &[Role], operators: impl Iterator<Item = &'a Operator>)
     let roles_of_each: Vec<Vec<Role>> =
         operators.map(|operator| operator.roles_among(roles)).collect();
     let roles_of_each: Vec<&[Role]> = roles_of_each.iter().map(Vec::as_slice).collect();
-    seat(roles, &roles_of_each).iter().all(Option::is_some)
+    assign_roles(roles, &roles_of_each).iter().all(Option::is_some)
 }

@@ -8,7 +8,7 @@ use crate::model::refusal::{Code, Refusal};
 
 /// What a call does, which decides who may make it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum CallAccess {
     /// The call changes nothing.
     Reads,
     /// The call changes the ledger.
@@ -21,7 +21,7 @@ pub enum Reach {
 }
 
 /// The environment variables of one surface, which all have the same prefix.
-pub struct Settings<'a> {
+pub struct SurfaceVariables<'a> {
     pub prefix: &'static str,
     /// Returns the value of the variable with this full name.
     pub read: &'a dyn Fn(&str) -> Option<String>,
@@ -43,7 +43,7 @@ pub enum PermissionsError {
     PolicyFile(String),
 }
 
-impl Settings<'_> {
+impl SurfaceVariables<'_> {
     /// Returns a variable's trimmed value. A blank variable counts as unset.
     fn get(&self, name: &str) -> Option<String> {
         let value = (self.read)(&format!("{}{name}", self.prefix))?;
@@ -69,7 +69,7 @@ impl Settings<'_> {
         others: impl IntoIterator<Item = Token>,
     ) -> Result<Option<Token>, PermissionsError> {
         match self.optional_token("CONFIRM_TOKEN")? {
-            Some(own) if others.into_iter().any(|other| other.is(own)) => {
+            Some(own) if others.into_iter().any(|other| other.matches(own)) => {
                 Err(PermissionsError::SharedConfirmToken { prefix: self.prefix })
             }
             token => Ok(token),
@@ -83,7 +83,7 @@ fn denied(reason: impl Into<String>, advice: impl Into<String>) -> Refusal {
 
 /// Whether a token is configured, and the client gave that token.
 fn is_expected(expected: Option<Token>, given: Option<Token>) -> bool {
-    expected.zip(given).is_some_and(|(expected, given)| expected.is(given))
+    expected.zip(given).is_some_and(|(expected, given)| expected.matches(given))
 }
 
 fn check_confirm(
@@ -108,7 +108,7 @@ pub fn names(list: &str) -> impl Iterator<Item = String> {
 }
 
 /// The permissions of the MCP server. Any client may read, and only listed clients may write.
-pub struct McpClearance {
+pub struct McpPermissions {
     /// The names of the clients that may change the ledger.
     allowed: Vec<String>,
     /// Each client's own token. If there are any, `shared_token` is not accepted.
@@ -119,12 +119,12 @@ pub struct McpClearance {
     pub is_slim: bool,
 }
 
-impl McpClearance {
+impl McpPermissions {
     pub const PREFIX: &str = "CONTINUUM_MCP_";
 
     /// Reads the permissions. `read_policy_file` supplies the allowlist if no variable has one.
     pub fn new(
-        settings: &Settings<'_>,
+        settings: &SurfaceVariables<'_>,
         read_policy_file: impl FnOnce() -> Result<Vec<String>, String>,
     ) -> Result<Self, PermissionsError> {
         let listed = settings.get("MUTATING_CLIENTS").or_else(|| settings.get("ALLOW"));
@@ -155,8 +155,13 @@ impl McpClearance {
     }
 
     /// Checks that the client with this name and token may make a call.
-    pub fn check(&self, reach: Reach, client: &str, token: Option<Token>) -> Result<(), Refusal> {
-        if reach == Reach::Reads {
+    pub fn check(
+        &self,
+        reach: CallAccess,
+        client: &str,
+        token: Option<Token>,
+    ) -> Result<(), Refusal> {
+        if reach == CallAccess::Reads {
             return Ok(());
         }
         if !self.allowed.iter().any(|name| name == client) {
@@ -165,7 +170,7 @@ impl McpClearance {
                 "An operator can add that name to CONTINUUM_MCP_MUTATING_CLIENTS or .continuum/mcp-policy.json, and restart this server.",
             ));
         }
-        if reach == Reach::Confirms {
+        if reach == CallAccess::Confirms {
             return check_confirm(Self::PREFIX, self.confirm_token, token);
         }
         let is_authenticated = if self.client_tokens.is_empty() {
@@ -184,15 +189,15 @@ impl McpClearance {
 }
 
 /// The permissions of the HTTP sidecar. If any token is set, every call needs one, even a read.
-pub struct SidecarClearance {
+pub struct SidecarPermissions {
     tokens: Vec<Token>,
     confirm_token: Option<Token>,
 }
 
-impl SidecarClearance {
+impl SidecarPermissions {
     pub const PREFIX: &str = "CONTINUUM_SERVE_";
 
-    pub fn new(settings: &Settings<'_>) -> Result<Self, PermissionsError> {
+    pub fn new(settings: &SurfaceVariables<'_>) -> Result<Self, PermissionsError> {
         let mut tokens = Vec::from_iter(settings.optional_token("TOKEN")?);
         let listed = settings.get("CLIENT_TOKENS").unwrap_or_default();
         for secret in listed.split(',').filter(|secret| !secret.trim().is_empty()) {
@@ -207,8 +212,8 @@ impl SidecarClearance {
     }
 
     /// Checks that a client with this token may make a call.
-    pub fn check(&self, reach: Reach, token: Option<Token>) -> Result<(), Refusal> {
-        if reach == Reach::Confirms {
+    pub fn check(&self, reach: CallAccess, token: Option<Token>) -> Result<(), Refusal> {
+        if reach == CallAccess::Confirms {
             return check_confirm(Self::PREFIX, self.confirm_token, token);
         }
         // Every token is compared, so that the time taken does not reveal which one matched.

@@ -6,10 +6,10 @@ use std::borrow::Cow;
 use http::Method;
 
 use super::masking::{MASK, without_secrets, without_tokens};
-use crate::model::approval::{Field, Preview};
+use crate::model::approval::{Preview, PreviewField};
 use crate::model::text::{clipped, counted};
 use crate::policy::Policy;
-use crate::policy::keys::effect::{Guarded, deciding_headers};
+use crate::policy::keys::effect::{RoutedRequest, deciding_headers};
 use crate::policy::rules::request_fields::RequestFields;
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::Document;
@@ -28,10 +28,11 @@ const MAX_UNFOLDED_RATIO: usize = 3;
 pub fn of(
     policy: &Policy,
     route: &Route,
-    request: &Guarded<'_>,
+    request: &RoutedRequest<'_>,
     fields: &RequestFields<'_>,
 ) -> Preview {
-    let risk_fields = route.stakes.raised.iter().flat_map(|(condition, _)| condition.body_fields());
+    let risk_fields =
+        route.risk_rules.raised.iter().flat_map(|(condition, _)| condition.body_fields());
     let risk_fields: Vec<_> = risk_fields.map(|field| folded(field.as_str())).collect();
     let key_fields: Vec<_> =
         route.key_template.body_fields().map(|field| folded(field.as_str())).collect();
@@ -124,12 +125,12 @@ struct PreviewBuilder<'a> {
 
 impl<'a> PreviewBuilder<'a> {
     /// Starts a preview with the request's method and URL.
-    fn new(policy: &'a Policy, request: &Guarded<'_>) -> Self {
-        let segments = request.asked.path.decoded_once();
+    fn new(policy: &'a Policy, request: &RoutedRequest<'_>) -> Self {
+        let segments = request.head.path.decoded_once();
         let path: String =
             segments.map(|segment| format!("/{}", String::from_utf8_lossy(&segment))).collect();
         let url = format!("{}{}", request.origin, clipped(&without_tokens(&path), MAX_VALUE_CHARS));
-        let methods: Vec<_> = request.asked.methods().map(Method::as_str).collect();
+        let methods: Vec<_> = request.head.methods().map(Method::as_str).collect();
         Self {
             policy,
             values_masked: u64::from(url.contains(MASK)),
@@ -155,7 +156,7 @@ impl<'a> PreviewBuilder<'a> {
             self.fields_cut_short += 1;
         }
         self.bytes_shown += name.len() + value.len();
-        self.preview.fields.push(Field { name: name.into(), value: value.into() });
+        self.preview.fields.push(PreviewField { name: name.into(), value: value.into() });
     }
 
     /// Masks a value. Approvers need to see a field that decides the risk, so such a field is masked
@@ -164,7 +165,7 @@ impl<'a> PreviewBuilder<'a> {
         let name = name.trim_start_matches('?');
         let is_listed = |step: &str| self.policy.approvals.mask.iter().any(|listed| listed == step);
         if folded(name).split('.').any(is_listed)
-            || self.policy.secrets().any(|secret| secret.shows_in(value.as_bytes()))
+            || self.policy.secrets().any(|secret| secret.appears_in(value.as_bytes()))
         {
             return MASK.into();
         }

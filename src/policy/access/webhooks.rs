@@ -19,15 +19,15 @@ pub const SECRET_VARIABLE: &str = "CONTINUUM_WEBHOOK_SECRET";
 
 /// The webhook settings.
 #[derive(Debug, Default)]
-pub struct Webhooks {
+pub struct WebhookSettings {
     /// The start of the links in notifications, unless the config has a `dashboard_url`.
     pub dashboard_base_url: Option<url::Url>,
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Vec<WebhookEndpoint>,
 }
 
 /// One receiver of notifications.
 #[derive(Debug)]
-pub struct Endpoint {
+pub struct WebhookEndpoint {
     /// The URL is treated as a secret, because its path often is one.
     pub url: Secret,
     /// The key that signs each notification.
@@ -74,7 +74,7 @@ impl Policy {
     /// so it needs no allow rule and may be a private address. Deny rules still apply.
     pub fn webhook_destination(
         &self,
-        endpoint: &Endpoint,
+        endpoint: &WebhookEndpoint,
     ) -> Result<(Destination, Uri), WebhookTargetError> {
         let Some(url) = endpoint.url.value().and_then(|value| value.to_str().ok()) else {
             return Err(WebhookTargetError::UrlUnavailable { sources: endpoint.url.to_string() });

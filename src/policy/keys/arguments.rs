@@ -4,14 +4,14 @@
 use indexmap::IndexSet;
 
 use super::path_spellings::{Likelihood, SPELLINGS, likelihood, tidy};
-use super::template::{FillError, KeyError, Source, Template};
-use crate::model::digest::{Parts, Salt};
+use super::template::{FillError, KeyError, Template, ValueSource};
+use crate::model::digest::{PartsHasher, Salt};
 use crate::model::ids::Key;
 use crate::model::limits::Limits;
 use crate::protocol::body::document::{Document, Scalar, hash_json, is_given};
 use crate::protocol::body::json::{self, Json, JsonError};
 
-pub use super::path_spellings::Places;
+pub use super::path_spellings::BaseDirectories;
 
 /// Every combination of spellings is tried for this many paths in one call, so `["./a", "/p/b"]` is
 /// recognised as a repeat of `["/p/a", "~/b"]`. Further paths are respelled only together with all
@@ -105,11 +105,11 @@ impl Arguments {
         // The later request may have a header or a query parameter that the arguments cannot show.
         // Such a source counts as present, so that this fails and does not make a different key.
         let template = template.choose(|source| match source {
-            Source::Body(field) => is_given(&self.0.scalar(field)),
+            ValueSource::Body(field) => is_given(&self.0.scalar(field)),
             _ => true,
         });
-        let value_of = |source: &Source| match source {
-            Source::Body(field) => {
+        let value_of = |source: &ValueSource| match source {
+            ValueSource::Body(field) => {
                 self.0.scalar(field).map_err(|why| FillError::UnusableArgument(field.clone(), why))
             }
             _ => Err(FillError::NeedsRequest(source.clone())),
@@ -124,7 +124,7 @@ impl Arguments {
     /// have with its paths spelled differently. For example, with the base directory `/p`, the other
     /// keys of `{"path": "a.pdf"}` include that of `{"path": "/p/a.pdf"}`, but not that of
     /// `{"path": "/q/a.pdf"}`. The ledger looks those up to recognise a repeat.
-    pub fn keys(&self, directories: &Places, salt: &Salt) -> Option<(Key, Vec<Key>)> {
+    pub fn keys(&self, directories: &BaseDirectories, salt: &Salt) -> Option<(Key, Vec<Key>)> {
         let mut json = self.to_json();
         // This has an entry for each string, in the order in which `for_each_text` visits them.
         let mut paths: Vec<Option<PathArgument>> = Vec::new();
@@ -174,7 +174,7 @@ impl Arguments {
 }
 
 fn digest_key(json: &Json, salt: &Salt) -> Option<Key> {
-    let mut parts = Parts::new("arguments");
+    let mut parts = PartsHasher::new("arguments");
     hash_json(&mut parts, json);
     format!("{DIGEST_KEY_PREFIX}{}", salt.conceal(parts.finish())).parse().ok()
 }
@@ -184,7 +184,8 @@ mod tests {
     use super::*;
 
     fn keys(json: &str, base: &str) -> (Key, Vec<Key>) {
-        let directories = Places { base: Some(base.into()), user_home: Some("/home/u".into()) };
+        let directories =
+            BaseDirectories { base: Some(base.into()), user_home: Some("/home/u".into()) };
         Arguments::parse(json, &Limits::default())
             .unwrap()
             .keys(&directories, &Salt([7; 32]))

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::digest::{Parts, Salt};
+use crate::model::digest::{PartsHasher, Salt};
 use crate::model::text::clipped;
 use crate::protocol::body::document::{Document, hash_json};
 use crate::protocol::body::field::FieldPath;
@@ -23,7 +23,7 @@ pub struct FieldDigests {
     salt: Salt,
     /// The unfinished hash of each field's values, by name. One entry beyond [`MAX_FIELDS`] is
     /// accepted, to mark the set as incomplete.
-    values: BTreeMap<String, Parts>,
+    values: BTreeMap<String, PartsHasher>,
 }
 
 impl FieldDigests {
@@ -36,9 +36,9 @@ impl FieldDigests {
     }
 
     /// Returns the hash to add a field's value to, or `None` if there are too many fields.
-    fn entry(&mut self, name: String) -> Option<&mut Parts> {
+    fn entry(&mut self, name: String) -> Option<&mut PartsHasher> {
         let is_overfull = self.is_overfull();
-        (!is_overfull).then(|| self.values.entry(name).or_insert_with(|| Parts::new("field")))
+        (!is_overfull).then(|| self.values.entry(name).or_insert_with(|| PartsHasher::new("field")))
     }
 
     /// Adds a field. The values of a repeated name go into one digest, in order.
@@ -89,13 +89,16 @@ impl FieldDigests {
 
     /// Lists each field's name, with the short digests of that name and of its value.
     fn digests(&self) -> impl Iterator<Item = (&str, [ShortDigest; 2])> {
-        let short = |parts: &Parts| {
+        let short = |parts: &PartsHasher| {
             let digest = self.salt.conceal(parts.finish());
             std::array::from_fn(|index| digest.0[index])
         };
         let values = self.values.iter().filter(|_| !self.is_overfull());
         values.map(move |(name, value)| {
-            (name.as_str(), [short(Parts::new("name").add(name)), short(value.clone().add(name))])
+            (
+                name.as_str(),
+                [short(PartsHasher::new("name").add(name)), short(value.clone().add(name))],
+            )
         })
     }
 

@@ -29,12 +29,12 @@ const NON_PATH_NAMES: [&str; 18] = [
     "url",
 ];
 
-/// How many spellings [`Places::spellings`] returns.
+/// How many spellings [`BaseDirectories::spellings`] returns.
 pub const SPELLINGS: usize = 4;
 
 /// The absolute directories that an agent's paths are resolved against.
 #[derive(Clone, Debug, Default)]
-pub struct Places {
+pub struct BaseDirectories {
     /// The directory that relative paths start from.
     pub base: Option<String>,
     /// The directory that `~` stands for.
@@ -97,7 +97,7 @@ pub fn tidy(path: &str) -> String {
     }
 }
 
-impl Places {
+impl BaseDirectories {
     /// Replaces a leading `~` with the user's home. Returns `None` if there is no `~` or no known
     /// home.
     pub fn expand_tilde(&self, path: &str) -> Option<String> {

@@ -2,7 +2,7 @@
 //! ledger call it `external_id`.
 
 use crate::model::ids::Key;
-use crate::policy::keys::template::{Source, Template};
+use crate::policy::keys::template::{Template, ValueSource};
 use crate::protocol::body::document::{Document, Scalar, sole};
 use crate::protocol::response::UpstreamResponse;
 
@@ -13,14 +13,14 @@ pub fn from_response(
     response: &UpstreamResponse<'_>,
     document: Option<&Document>,
 ) -> Option<String> {
-    let value_of = |source: &Source| match source {
-        Source::Body(field) => document?.scalar(field).ok(),
-        Source::Header(name) => {
+    let value_of = |source: &ValueSource| match source {
+        ValueSource::Body(field) => document?.scalar(field).ok(),
+        ValueSource::Header(name) => {
             let sections = [response.headers].into_iter().chain(response.trailers);
             let value = sole(sections.flat_map(|section| section.get_all(name))).ok()?;
             Scalar::text(value.to_str().ok()?).ok()
         }
-        Source::Path(_) | Source::Query(_) | Source::Fingerprint => None,
+        ValueSource::Path(_) | ValueSource::Query(_) | ValueSource::Fingerprint => None,
     };
     let template = template.choose(|source| value_of(source).is_some());
     let values: Vec<Scalar> = template.sources().map(value_of).collect::<Option<_>>()?;

@@ -13,7 +13,7 @@ use crate::model::ids::AgentName;
 use crate::model::text::WireName;
 use crate::policy::Policy;
 use crate::policy::keys::template::Template;
-use crate::policy::rules::condition::{Condition, Statuses};
+use crate::policy::rules::condition::{Condition, StatusPattern};
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::protocol::body::document::sole;
 use crate::protocol::grpc;
@@ -22,10 +22,10 @@ use crate::protocol::response::UpstreamResponse;
 
 /// The settings with which a route overrides how its responses are settled.
 #[derive(Debug, Default)]
-pub struct Outcomes {
+pub struct SettlementRules {
     /// The HTTP entries of `settle`. A single status such as `409` sorts before a class such as
     /// `4xx`, so it is found first.
-    pub by_status: BTreeMap<Statuses, Settlement>,
+    pub by_status: BTreeMap<StatusPattern, Settlement>,
     /// The gRPC entries of `settle`. A gRPC call that got a 200 uses these and not `by_status`.
     pub by_grpc_status: BTreeMap<GrpcStatus, Settlement>,
     pub retry_when: Option<Condition>,
@@ -36,7 +36,7 @@ pub struct Outcomes {
     pub external_id: Option<Template>,
 }
 
-impl Outcomes {
+impl SettlementRules {
     /// Whether settling may need the response's body.
     pub fn reads_body(&self) -> bool {
         self.retry_when.is_some()
@@ -47,7 +47,7 @@ impl Outcomes {
 }
 
 /// What settling needs to know about the request that was sent.
-pub struct Sent<'a> {
+pub struct SentRequest<'a> {
     pub method: &'a Method,
     pub origin: &'a WebOrigin,
     pub path: &'a str,
@@ -57,7 +57,7 @@ pub struct Sent<'a> {
 
 impl UpstreamResponse<'_> {
     /// Whether the outcome is in `grpc-status`. The 2xx then says only that the call was delivered.
-    pub fn is_grpc(&self, sent: &Sent<'_>) -> bool {
+    pub fn is_grpc(&self, sent: &SentRequest<'_>) -> bool {
         self.status.is_success() && (sent.is_grpc || grpc::is_grpc(self.headers))
     }
 }
@@ -69,8 +69,8 @@ impl Policy {
     /// `failure_when`, and the default for the status.
     pub fn settle(
         &self,
-        outcomes: &Outcomes,
-        sent: &Sent<'_>,
+        outcomes: &SettlementRules,
+        sent: &SentRequest<'_>,
         response: &UpstreamResponse<'_>,
     ) -> (Settlement, Option<String>) {
         let document = outcomes.reads_body().then(|| response.document(&self.limits)).flatten();
@@ -109,7 +109,11 @@ impl Policy {
         (settlement, receipt)
     }
 
-    fn default_for_http(&self, sent: &Sent<'_>, response: &UpstreamResponse<'_>) -> Settlement {
+    fn default_for_http(
+        &self,
+        sent: &SentRequest<'_>,
+        response: &UpstreamResponse<'_>,
+    ) -> Settlement {
         let is_safe_to_follow =
             |method| self.is_redirect_guarded(sent, method, response.headers) == Some(true);
         match response.status.as_u16() {
@@ -133,7 +137,7 @@ impl Policy {
     /// if the `Location` cannot be read, or if the answer depends on a rule's `when`.
     fn is_redirect_guarded(
         &self,
-        sent: &Sent<'_>,
+        sent: &SentRequest<'_>,
         method: &Method,
         headers: &HeaderMap,
     ) -> Option<bool> {

@@ -70,7 +70,8 @@ impl<T: HasRule> ByHost<T> {
         let mut positions = self.anywhere.clone();
         match host {
             Host::Ip(_) => {
-                let fits = |position: &&usize| self.all[**position].rule().site.pattern.fits(host);
+                let fits =
+                    |position: &&usize| self.all[**position].rule().site.pattern.matches(host);
                 positions.extend(self.addressed.iter().filter(fits));
             }
             Host::Name(name) => {
@@ -121,7 +122,7 @@ mod tests {
             ["a.b.test", "c.a.b.test", "b.test", "ab.test", "test", "10.1.1.1", "11.1.1.1", "[::1]"]
         {
             let host = Host::parse(host).unwrap();
-            let scanned = policy.denies.iter().filter(|deny| deny.site.pattern.fits(&host));
+            let scanned = policy.denies.iter().filter(|deny| deny.site.pattern.matches(&host));
             let found = policy.denies.on(&host).into_iter().map(|deny| deny.line);
             let scanned: Vec<_> = scanned.map(|deny| deny.line).collect();
             assert_eq!(found.collect::<Vec<_>>(), scanned, "{host}");

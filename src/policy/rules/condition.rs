@@ -12,21 +12,21 @@ use http::{HeaderMap, StatusCode};
 use serde_json::json;
 
 use crate::model::mistake::Mistake;
-use crate::policy::keys::template::Source;
-use crate::protocol::body::document::{Document, Scalar, Unusable, sole};
+use crate::policy::keys::template::ValueSource;
+use crate::protocol::body::document::{Document, FieldError, Scalar, sole};
 use crate::protocol::body::field::{FieldPath, folded};
 use crate::protocol::body::json::compare_decimals;
-use crate::protocol::graphql::{self, Operation};
+use crate::protocol::graphql::{self, OperationType};
 
 /// One HTTP status, or a class of them such as `4xx`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Statuses {
+pub enum StatusPattern {
     One(u16),
     /// Every status with this first digit.
     Class(u16),
 }
 
-impl Statuses {
+impl StatusPattern {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let text = text.trim().to_ascii_lowercase();
         let parsed = match text.strip_suffix("xx") {
@@ -48,7 +48,7 @@ impl Statuses {
     }
 }
 
-impl fmt::Display for Statuses {
+impl fmt::Display for StatusPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::One(status) => write!(f, "{status}"),
@@ -59,8 +59,8 @@ impl fmt::Display for Statuses {
 
 /// What a condition requires of its field's value.
 #[derive(Clone, Debug)]
-pub enum Test {
-    /// `equals` or `one_of`. The values are in the form that [`Scalar::loosely`] returns.
+pub enum FieldTest {
+    /// `equals` or `one_of`. The values are in the form that [`Scalar::comparable_text`] returns.
     OneOf(Vec<String>),
     /// `equals = []`.
     EmptyList,
@@ -71,21 +71,21 @@ pub enum Test {
     Compares(Ordering, String),
 }
 
-impl Test {
+impl FieldTest {
     /// Tests the value of a header, a query parameter or a path parameter. Returns `None` if the
     /// value is unclear, or is not of a kind that the test can be applied to.
-    pub fn passes(&self, value: Result<Scalar, Unusable>) -> Option<bool> {
+    pub fn passes(&self, value: Result<Scalar, FieldError>) -> Option<bool> {
         match (value, self) {
-            (Err(Unusable::Repeated | Unusable::OpaqueBody | Unusable::Ambiguous), _) => None,
-            (Err(Unusable::Missing | Unusable::Null), _) => {
+            (Err(FieldError::Repeated | FieldError::OpaqueBody | FieldError::Ambiguous), _) => None,
+            (Err(FieldError::Missing | FieldError::Null), _) => {
                 Some(matches!(self, Self::Exists(false)))
             }
             (_, Self::Exists(wanted)) => Some(*wanted),
             (_, Self::EmptyList) => Some(false),
             (Ok(value), Self::OneOf(values)) => {
-                Some(values.iter().any(|listed| listed == value.loosely()))
+                Some(values.iter().any(|listed| listed == value.comparable_text()))
             }
-            (Err(Unusable::Empty), Self::OneOf(values)) => {
+            (Err(FieldError::Empty), Self::OneOf(values)) => {
                 Some(values.iter().any(String::is_empty))
             }
             (Ok(value), Self::Compares(wanted, bound)) => {
@@ -99,10 +99,10 @@ impl Test {
     pub fn passes_in(&self, body: &Document, field: &FieldPath) -> Option<bool> {
         match (body.scalar(field), self) {
             // An error page that has no `data` at all does not prove that `data.0` is absent.
-            (Err(Unusable::Missing), Self::Exists(false)) => {
+            (Err(FieldError::Missing), Self::Exists(false)) => {
                 body.has_parent_of(field).then_some(true)
             }
-            (Err(Unusable::NotScalar), Self::EmptyList) => Some(body.is_empty_list(field)),
+            (Err(FieldError::NotScalar), Self::EmptyList) => Some(body.is_empty_list(field)),
             (value, _) => self.passes(value),
         }
     }
@@ -117,11 +117,11 @@ impl Test {
 #[derive(Clone, Debug, Default)]
 pub struct Condition {
     /// `status`: the response has one of these statuses.
-    pub statuses: Vec<Statuses>,
+    pub statuses: Vec<StatusPattern>,
     /// `field`, with the test of its value.
-    pub field: Option<(Source, Test)>,
+    pub field: Option<(ValueSource, FieldTest)>,
     /// `graphql`: the request is a GraphQL query, or a mutation.
-    pub graphql: Option<Operation>,
+    pub graphql: Option<OperationType>,
     /// `graphql_field`: the request's operation selects only top-level fields with these names.
     pub graphql_fields: Vec<String>,
     /// `graphql_error`: the response rejects the whole operation, with only these kinds of error.
@@ -158,17 +158,17 @@ impl Condition {
         // condition names that status.
         if self.statuses.is_empty()
             && !status.is_success()
-            && matches!(self.field, Some((_, Test::Exists(false))))
+            && matches!(self.field, Some((_, FieldTest::Exists(false))))
         {
             return None;
         }
         let field_holds = self.field.as_ref().map_or(Some(true), |(source, test)| match source {
-            Source::Body(field) => test.passes_in(body?, field),
-            Source::Header(name) => {
+            ValueSource::Body(field) => test.passes_in(body?, field),
+            ValueSource::Header(name) => {
                 let value = sole(headers.get_all(name).iter());
                 test.passes(value.and_then(|value| Scalar::from_bytes(value.as_bytes())))
             }
-            Source::Path(_) | Source::Query(_) | Source::Fingerprint => None,
+            ValueSource::Path(_) | ValueSource::Query(_) | ValueSource::Fingerprint => None,
         });
         let errors_hold = match self.graphql_errors.as_slice() {
             [] => Some(true),
@@ -179,19 +179,19 @@ impl Condition {
 
     /// Whether a body field has one of the listed values, if letter case is ignored.
     pub fn holds_in_any_case(&self, body: &Document) -> bool {
-        let Some((Source::Body(field), test)) = &self.field else { return false };
-        body.scalar(field).is_ok_and(|value| test.lists_in_any_case(value.loosely()))
+        let Some((ValueSource::Body(field), test)) = &self.field else { return false };
+        body.scalar(field).is_ok_and(|value| test.lists_in_any_case(value.comparable_text()))
     }
 
     /// Returns what the condition's `field` names, if it has one.
-    pub fn source(&self) -> Option<&Source> {
+    pub fn source(&self) -> Option<&ValueSource> {
         self.field.as_ref().map(|(source, _)| source)
     }
 
     /// Lists the fields of a request's body that the condition reads.
     pub fn body_fields(&self) -> impl Iterator<Item = FieldPath> {
         let named = match self.source() {
-            Some(Source::Body(field)) => Some(field.clone()),
+            Some(ValueSource::Body(field)) => Some(field.clone()),
             _ => None,
         };
         let reads_graphql = self.graphql.is_some() || !self.graphql_fields.is_empty();
@@ -217,11 +217,11 @@ impl Condition {
         if let Some((source, test)) = &self.field {
             json["field"] = json!(source.name());
             match test {
-                Test::OneOf(values) => json["one_of"] = json!(values),
-                Test::EmptyList => json["equals"] = json!([]),
-                Test::Exists(wanted) => json["exists"] = json!(wanted),
-                Test::Compares(Ordering::Less, bound) => json["below"] = json!(bound),
-                Test::Compares(_, bound) => json["above"] = json!(bound),
+                FieldTest::OneOf(values) => json["one_of"] = json!(values),
+                FieldTest::EmptyList => json["equals"] = json!([]),
+                FieldTest::Exists(wanted) => json["exists"] = json!(wanted),
+                FieldTest::Compares(Ordering::Less, bound) => json["below"] = json!(bound),
+                FieldTest::Compares(_, bound) => json["above"] = json!(bound),
             }
         }
         json
@@ -231,11 +231,11 @@ impl Condition {
     pub fn excludes(&self, other: &Self) -> bool {
         let by_field = match (&self.field, &other.field) {
             (Some((a, ours)), Some((b, theirs))) if a == b => match (ours, theirs) {
-                (Test::OneOf(ours), Test::OneOf(theirs)) => {
+                (FieldTest::OneOf(ours), FieldTest::OneOf(theirs)) => {
                     !ours.iter().any(|value| theirs.contains(value))
                 }
-                (Test::Exists(false), Test::Exists(false)) => false,
-                (Test::Exists(false), _) | (_, Test::Exists(false)) => true,
+                (FieldTest::Exists(false), FieldTest::Exists(false)) => false,
+                (FieldTest::Exists(false), _) | (_, FieldTest::Exists(false)) => true,
                 _ => false,
             },
             _ => false,

@@ -10,11 +10,11 @@ use crate::policy::keys::template::Template;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The gated tools, by name.
-pub type Gates = BTreeMap<Name, Gate>;
+pub type GatedTools = BTreeMap<Name, GatedTool>;
 
 /// How the calls of one tool become actions.
 #[derive(Debug)]
-pub struct Gate {
+pub struct GatedTool {
     pub action_type: ActionType,
     /// The template that makes a key from the tool's arguments.
     pub key_template: Template,
@@ -25,7 +25,7 @@ pub struct Gate {
 /// Finds a tool's gate however its client spells the name. Claude Code's `mcp__billing__send-invoice`
 /// is `mcp__billing__send_invoice` in Codex and `mcp_billing_send-invoice` in Gemini CLI, which also
 /// puts `...` in place of the middle of a long name.
-pub fn find<'g>(gates: &'g Gates, tool: &Name) -> Option<&'g Gate> {
+pub fn find<'g>(gates: &'g GatedTools, tool: &Name) -> Option<&'g GatedTool> {
     let shortened =
         tool.as_str().split_once("...").map(|(start, end)| (normalised(start), normalised(end)));
     let is_same = |name: &Name| {

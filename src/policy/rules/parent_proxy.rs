@@ -2,7 +2,7 @@
 //! through.
 
 use super::secret::Secret;
-use crate::protocol::host::{Endpoint, Host, Scheme, Site, WebOrigin};
+use crate::protocol::host::{Endpoint, Host, OriginPattern, Scheme, WebOrigin};
 
 /// The proxy that connections to upstreams go through.
 #[derive(Debug)]
@@ -11,7 +11,7 @@ pub struct ParentProxy {
     /// The proxy's login, as `user:password`.
     pub credentials: Option<Secret>,
     /// The hosts that are dialled directly.
-    pub except: Vec<Site>,
+    pub except: Vec<OriginPattern>,
     /// Whether the gateway also resolves each name itself, so that the address guard can check it.
     pub check_addresses: bool,
 }
@@ -19,8 +19,9 @@ pub struct ParentProxy {
 impl ParentProxy {
     /// Whether `except` lists this target.
     pub fn is_bypassed_for(&self, scheme: Scheme, target: &Endpoint) -> bool {
-        let fits =
-            |site: &Site| site.pattern.fits(&target.host) && site.covers(scheme, target.port);
+        let fits = |site: &OriginPattern| {
+            site.pattern.matches(&target.host) && site.covers(scheme, target.port)
+        };
         self.except.iter().any(fits)
     }
 

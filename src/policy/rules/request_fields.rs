@@ -10,12 +10,12 @@ use std::collections::{HashMap, HashSet};
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::condition::{Condition, Test, all_hold};
-use crate::model::digest::{Digest, Parts};
+use super::condition::{Condition, FieldTest, all_hold};
+use crate::model::digest::{Digest, PartsHasher};
 use crate::model::limits::Limits;
-use crate::policy::keys::template::Source;
+use crate::policy::keys::template::ValueSource;
 use crate::protocol::body::coding;
-use crate::protocol::body::document::{Document, Scalar, Unusable, is_given, sole};
+use crate::protocol::body::document::{Document, FieldError, Scalar, is_given, sole};
 use crate::protocol::body::field::{FieldPath, folded, lenient_form_name};
 use crate::protocol::body::json::Json;
 use crate::protocol::graphql;
@@ -114,15 +114,15 @@ impl<'a> RequestFields<'a> {
         };
         let field_holds =
             condition.field.as_ref().map_or(Some(true), |(source, test)| match source {
-                Source::Body(field) => {
+                ValueSource::Body(field) => {
                     test.passes_in(self.document, field).filter(|_| self.is_unambiguous(field))
                 }
-                Source::Header(name) => passes_strictly(test, self.header(name)),
-                Source::Query(name) => passes_strictly(test, self.query_parameter(name)),
-                Source::Path(name) => {
+                ValueSource::Header(name) => passes_strictly(test, self.header(name)),
+                ValueSource::Query(name) => passes_strictly(test, self.query_parameter(name)),
+                ValueSource::Path(name) => {
                     passes_strictly(test, Scalar::from_bytes(pattern.parameter(name, path)?))
                 }
-                Source::Fingerprint => None,
+                ValueSource::Fingerprint => None,
             });
         all_hold([kind_holds, selection_holds, field_holds])
     }
@@ -133,9 +133,9 @@ impl<'a> RequestFields<'a> {
             && self.document.is_unambiguous(field)
     }
 
-    fn unambiguous_value(&self, name: &str) -> Result<Scalar, Unusable> {
+    fn unambiguous_value(&self, name: &str) -> Result<Scalar, FieldError> {
         let field = FieldPath::parse(name).ok().filter(|field| self.is_unambiguous(field));
-        self.document.scalar(&field.ok_or(Unusable::Ambiguous)?)
+        self.document.scalar(&field.ok_or(FieldError::Ambiguous)?)
     }
 
     fn selection(&self) -> Option<&graphql::Selection> {
@@ -150,20 +150,20 @@ impl<'a> RequestFields<'a> {
 
     /// Returns a header's value. A server that follows CGI reads `X_Op` as `X-Op`, so a header with
     /// such a lookalike name makes the value unusable.
-    fn header(&self, name: &HeaderName) -> Result<Scalar, Unusable> {
+    fn header(&self, name: &HeaderName) -> Result<Scalar, FieldError> {
         let dashed = |name: &HeaderName| name.as_str().replace(['_', '.'], "-");
         let (sent_name, value) =
             sole(self.headers.iter().filter(|(sent_name, _)| dashed(sent_name) == dashed(name)))?;
         if sent_name == name {
             Scalar::from_bytes(value.as_bytes())
         } else {
-            Err(Unusable::Ambiguous)
+            Err(FieldError::Ambiguous)
         }
     }
 
     /// Returns a query parameter's value, unless a server could find another. Many servers merge a
     /// form's fields with the query's, and some end a parameter at `;`.
-    fn query_parameter(&self, name: &str) -> Result<Scalar, Unusable> {
+    fn query_parameter(&self, name: &str) -> Result<Scalar, FieldError> {
         let is_alike = |other: &str| {
             first_step(other) == first_step(name) && {
                 let other = lenient_form_name(other);
@@ -182,13 +182,13 @@ impl<'a> RequestFields<'a> {
         if form.iter().any(|(sent_name, _)| is_alike(sent_name))
             || !split_at_semicolons.eq(as_sent.iter().cloned())
         {
-            return Err(Unusable::Ambiguous);
+            return Err(FieldError::Ambiguous);
         }
         let (sent_name, value) = sole(as_sent.into_iter())?;
         if sent_name == name.as_bytes() {
             Scalar::from_bytes(&value)
         } else {
-            Err(Unusable::Ambiguous)
+            Err(FieldError::Ambiguous)
         }
     }
 
@@ -196,7 +196,7 @@ impl<'a> RequestFields<'a> {
     /// it too. That is the `Content-Type` without its boundary, and the exact text of the query and
     /// the body if their order or punctuation could decide a field's value.
     pub fn spelling_digest(&self) -> Digest {
-        let mut parts = Parts::new("particulars");
+        let mut parts = PartsHasher::new("particulars");
         let labels = self.headers.get_all(header::CONTENT_TYPE).iter();
         for word in labels.flat_map(|label| label.as_bytes().split(|b| *b == b';')) {
             let word = word.trim_ascii().to_ascii_lowercase();
@@ -238,7 +238,7 @@ impl<'a> RequestFields<'a> {
 /// Tests a value, and treats a near miss as undecided. A near miss differs from a listed value only
 /// in letter case or quotes, or is a list that contains it. Given `equals = "Wipe"`, a server may
 /// well act on `wipe` or on `Read, Wipe`.
-fn passes_strictly(test: &Test, value: Result<Scalar, Unusable>) -> Option<bool> {
+fn passes_strictly(test: &FieldTest, value: Result<Scalar, FieldError>) -> Option<bool> {
     let is_near_miss = value.as_ref().is_ok_and(|value| {
         let items = value.as_str().split(',').chain([value.as_str()]);
         items.map(|item| item.trim().trim_matches('"')).any(|item| test.lists_in_any_case(item))

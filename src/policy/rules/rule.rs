@@ -15,19 +15,19 @@ use crate::model::action::Scope;
 use crate::model::ids::{ActionType, AgentName, Capability};
 use crate::model::rate::Rate;
 use crate::model::refusal::{Code, Refusal};
-use crate::policy::access::approvals::Stakes;
-use crate::policy::keys::template::{Source, Template};
+use crate::policy::access::approvals::RiskRules;
+use crate::policy::keys::template::{Template, ValueSource};
 use crate::policy::outcomes::probe::HttpProbe;
-use crate::policy::outcomes::settlement::Outcomes;
+use crate::policy::outcomes::settlement::SettlementRules;
 use crate::protocol::body::coding;
 use crate::protocol::body::field::FieldPath;
-use crate::protocol::host::Site;
+use crate::protocol::host::OriginPattern;
 use crate::protocol::path::PathPattern;
 
 /// The part that every kind of rule has: which requests it matches. A deny has nothing else.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    pub site: Site,
+    pub site: OriginPattern,
     pub path: PathPattern,
     pub methods: Methods,
     pub when: Option<When>,
@@ -137,7 +137,7 @@ impl EgressOptions {
 
     /// Whether `bytes` contain one of the secrets that the rule sets, as an upstream's echo would.
     pub fn has_secret_in(&self, bytes: &[u8]) -> bool {
-        self.set_headers.iter().any(|(_, secret)| secret.shows_in(bytes))
+        self.set_headers.iter().any(|(_, secret)| secret.appears_in(bytes))
     }
 
     /// Whether a compressed body may contain one of the rule's secrets. A body that cannot be
@@ -157,7 +157,7 @@ impl EgressOptions {
 #[derive(Debug)]
 pub struct Allow {
     pub rule: Rule,
-    pub passage: EgressOptions,
+    pub egress: EgressOptions,
     /// Whether a CONNECT is relayed as it is, without the gateway reading what passes through.
     pub tunnel: bool,
     /// Whether a request may be upgraded to a WebSocket.
@@ -220,17 +220,17 @@ pub struct Route {
     /// The headers that are part of the fingerprint, sorted by name.
     pub match_headers: Vec<HeaderName>,
     /// From `allow_private`, `set_headers`, `rate` and `capability`.
-    pub passage: EgressOptions,
+    pub egress: EgressOptions,
     /// How many times a key may be sent. If `None`, `budgets.json` decides.
     pub max_attempts: Option<u32>,
     /// From `idempotency_header` and `idempotency_window`.
     pub idempotency: Option<Idempotency>,
     /// How to interpret a response: from `settle`, `external_id`, `success_when` and the like.
-    pub outcomes: Outcomes,
+    pub outcomes: SettlementRules,
     /// How to ask the upstream about an action whose outcome is unknown.
     pub probe: Option<HttpProbe>,
     /// From `risk` and `risk_when`.
-    pub stakes: Stakes,
+    pub risk_rules: RiskRules,
 }
 
 /// The upstream's own protection against repeats: it performs a request once for each value of
@@ -255,8 +255,8 @@ impl Route {
     pub fn key_recipe(&self) -> String {
         let mut recipe = self.key_template.recipe();
         for source in self.key_template.sources() {
-            if let Source::Path(name) = source
-                && let Some(place) = self.rule.path.place(name)
+            if let ValueSource::Path(name) = source
+                && let Some(place) = self.rule.path.parameter_index(name)
             {
                 recipe.push_str(&format!(" ({name} is segment {})", place + 1));
             }

@@ -31,14 +31,14 @@ const OPERATOR_ONLY_VARIABLES: [&str; 4] = [
 
 /// Where a part of a secret is read from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum SecretSource {
     /// An environment variable.
     Variable(String),
     /// A file, whose path is relative to the config file.
     File(PathBuf),
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for SecretSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Variable(name) => write!(f, "${{{name}}}"),
@@ -51,16 +51,16 @@ impl fmt::Display for Source {
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError<E> {
     #[error("{0}: {1}")]
-    Unreadable(Source, E),
+    Unreadable(SecretSource, E),
     #[error("{0}: it must hold one line of text")]
-    NotOneLine(Source),
+    NotOneLine(SecretSource),
     #[error("{sources} is not text")]
     NotText { sources: String },
 }
 
 enum SecretPart {
     Text(String),
-    From(Source),
+    From(SecretSource),
 }
 
 /// A secret after its sources have been read.
@@ -114,7 +114,7 @@ impl Secret {
         Ok(Self { parts, filled: OnceLock::new() })
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub fn sources(&self) -> impl Iterator<Item = &SecretSource> {
         self.parts.iter().filter_map(|part| match part {
             SecretPart::From(source) => Some(source),
             SecretPart::Text(_) => None,
@@ -125,7 +125,7 @@ impl Secret {
     /// already, that one stays. No error quotes a value.
     pub fn fill<E>(
         &self,
-        read: impl Fn(&Source) -> Result<String, E>,
+        read: impl Fn(&SecretSource) -> Result<String, E>,
     ) -> Result<(), SecretError<E>> {
         let mut whole = String::new();
         let mut values = Vec::new();
@@ -164,7 +164,7 @@ impl Secret {
     }
 
     /// Whether `bytes` contain what one of the secret's sources held.
-    pub fn shows_in(&self, bytes: &[u8]) -> bool {
+    pub fn appears_in(&self, bytes: &[u8]) -> bool {
         self.recognisable().any(|value| memchr::memmem::find(bytes, value).is_some())
     }
 
@@ -181,12 +181,12 @@ impl Secret {
 }
 
 /// Parses what stands between `${` and `}`.
-fn parse_source(name: &str) -> Option<Source> {
+fn parse_source(name: &str) -> Option<SecretSource> {
     match name.split_once(':') {
         Some((kind, path)) => (kind.trim().eq_ignore_ascii_case("file") && !path.trim().is_empty())
-            .then(|| Source::File(path.trim().into())),
+            .then(|| SecretSource::File(path.trim().into())),
         None => (!name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'))
-            .then(|| Source::Variable(name.into())),
+            .then(|| SecretSource::Variable(name.into())),
     }
 }
 
@@ -210,15 +210,15 @@ impl Policy {
     /// Returns the environment variables that must be kept from agents.
     pub fn secret_variables(&self) -> BTreeSet<&str> {
         let named = self.secrets().flat_map(Secret::sources).filter_map(|source| match source {
-            Source::Variable(name) => Some(name.as_str()),
-            Source::File(_) => None,
+            SecretSource::Variable(name) => Some(name.as_str()),
+            SecretSource::File(_) => None,
         });
         named.chain(OPERATOR_ONLY_VARIABLES).collect()
     }
 
     /// Lists every secret in the config.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.passages()
+        self.egress_options()
             .flat_map(|(_, egress)| &egress.set_headers)
             .map(|(_, secret)| secret)
             .chain(self.agents.iter().filter_map(|agent| agent.token.as_ref()))

@@ -28,9 +28,9 @@ const TTL_SECONDS: u32 = 300;
 /// The names that have been looked up. A name's position in the set determines its stand-in
 /// address.
 #[derive(Default)]
-pub struct Names(IndexSet<Host>);
+pub struct StandInNames(IndexSet<Host>);
 
-impl Names {
+impl StandInNames {
     /// Returns a name's stand-in address, and assigns one if the name is new.
     fn address_of(&mut self, name: Host) -> Ipv4Addr {
         let has_room = self.0.len() < MAX_NAMES;
@@ -76,14 +76,14 @@ impl Names {
 impl Policy {
     /// Returns the ports on which to accept direct connections: 80, 443, and those that routes and
     /// allows send to.
-    pub fn landing_ports(&self) -> BTreeSet<u16> {
-        self.exits().map(|rule| rule.site.outbound().1).chain([80, 443]).collect()
+    pub fn transparent_ports(&self) -> BTreeSet<u16> {
+        self.egress_rules().map(|rule| rule.site.outbound().1).chain([80, 443]).collect()
     }
 
     /// Returns the IP addresses and networks that routes and allows name. A command dials those
     /// with no lookup, so they must lead to the gateway too.
-    pub fn landing_networks(&self) -> BTreeSet<IpNet> {
-        self.exits().filter_map(|rule| rule.site.pattern.addresses()).collect()
+    pub fn transparent_networks(&self) -> BTreeSet<IpNet> {
+        self.egress_rules().filter_map(|rule| rule.site.pattern.addresses()).collect()
     }
 }
 
@@ -101,7 +101,7 @@ mod tests {
         query.build_bytes_vec().unwrap()
     }
 
-    fn look_up(names: &mut Names, name: &str, kind: TYPE) -> (RCODE, Option<IpAddr>) {
+    fn look_up(names: &mut StandInNames, name: &str, kind: TYPE) -> (RCODE, Option<IpAddr>) {
         let reply = names.answer(&query(name, kind)).unwrap();
         let reply = Packet::parse(&reply).unwrap();
         let address = reply.answers.iter().find_map(|answer| match &answer.rdata {
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn each_name_keeps_an_address_of_its_own_until_there_are_too_many() {
-        let mut names = Names::default();
+        let mut names = StandInNames::default();
         let [a, again, b] = ["a.test", "A.Test", "b.test"]
             .map(|name| look_up(&mut names, name, TYPE::A).1.unwrap());
         assert_eq!((a, names.host_at(b)), (again, Host::Name("b.test".into())));
@@ -139,7 +139,7 @@ mod tests {
                 bytes[index] = byte;
             }
             bytes.truncate(length);
-            prop_assert!(Names::default().answer(&bytes).is_none_or(|reply| reply.len() <= 512));
+            prop_assert!(StandInNames::default().answer(&bytes).is_none_or(|reply| reply.len() <= 512));
         }
     }
 }

@@ -9,9 +9,9 @@ use super::request_fields::{RequestFields, may_add_to_query};
 use super::rule::Rule;
 use crate::model::refusal::{Code, Refusal};
 use crate::policy::Policy;
-use crate::policy::keys::template::Source;
+use crate::policy::keys::template::ValueSource;
 use crate::protocol::body::document::Document;
-use crate::protocol::path::Reading;
+use crate::protocol::path::PathReading;
 
 /// A rule's `when`.
 #[derive(Clone, Debug)]
@@ -33,7 +33,8 @@ impl Policy {
     pub fn needs_body(&self, head: &RequestHead, headers: &HeaderMap) -> bool {
         self.conditions_on(head).any(|(_, When { condition, .. })| {
             condition.body_fields().next().is_some()
-                || matches!(condition.source(), Some(Source::Query(_))) && may_add_to_query(headers)
+                || matches!(condition.source(), Some(ValueSource::Query(_)))
+                    && may_add_to_query(headers)
         })
     }
 
@@ -62,7 +63,7 @@ impl Policy {
                 None => return Err(undecided(rule.line, &when.condition)),
             }
         }
-        head.holding = holding;
+        head.met_conditions = holding;
         Ok(())
     }
 
@@ -74,7 +75,7 @@ impl Policy {
         self.rules_on_host(&head.origin.endpoint.host).into_rules().filter_map(|rule| {
             let when = rule.when.as_ref()?;
             let could_apply = head.methods().any(|method| rule.methods.has(method))
-                && Reading::ALL.iter().any(|reading| rule.path.fits(&head.path, *reading));
+                && PathReading::ALL.iter().any(|reading| rule.path.matches(&head.path, *reading));
             could_apply.then_some((rule, when))
         })
     }
@@ -83,7 +84,7 @@ impl Policy {
 /// Refuses a request for which the `when` of the rule on `line` cannot be decided.
 fn undecided(line: usize, condition: &Condition) -> Refusal {
     let (part, advice) = match condition.source() {
-        Some(source @ (Source::Header(_) | Source::Query(_) | Source::Path(_))) => {
+        Some(source @ (ValueSource::Header(_) | ValueSource::Query(_) | ValueSource::Path(_))) => {
             ("request", format!("Send {source} once, with one value, in the rule's spelling and letter case."))
         }
         _ if !condition.graphql_fields.is_empty() => (

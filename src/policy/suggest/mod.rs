@@ -215,7 +215,7 @@ impl<'p> Suggester<'p> {
         let is_connect = traffic.method == Method::CONNECT.as_str();
         let is_covered = is_connect
             && self.policy.rule_on_connect(&head.origin.endpoint, head.agent.as_ref()).is_ok();
-        if is_covered || !self.policy.is_silent_on(&head) {
+        if is_covered || !self.policy.matches_no_rule(&head) {
             return;
         }
         let host = host_field(&head.origin);

@@ -13,7 +13,7 @@ const MAX_ZSTD_WINDOW_LOG: u32 = 25;
 
 /// Why a body could not be decompressed.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Undecodable {
+pub enum DecodeError {
     /// A coding is not supported, or more than [`MAX_CODINGS`] were applied.
     UnknownCoding,
     Corrupt,
@@ -34,10 +34,10 @@ pub fn decode<'a>(
     headers: &HeaderMap,
     body: &'a [u8],
     cap: usize,
-) -> Result<Cow<'a, [u8]>, Undecodable> {
+) -> Result<Cow<'a, [u8]>, DecodeError> {
     let codings = codings(headers);
     if codings.len() > MAX_CODINGS {
-        return Err(Undecodable::UnknownCoding);
+        return Err(DecodeError::UnknownCoding);
     }
     let mut decoded = Cow::Borrowed(body);
     if body.is_empty() {
@@ -49,7 +49,7 @@ pub fn decode<'a>(
     Ok(decoded)
 }
 
-fn undo(coding: &str, bytes: &[u8], cap: usize) -> Result<Vec<u8>, Undecodable> {
+fn undo(coding: &str, bytes: &[u8], cap: usize) -> Result<Vec<u8>, DecodeError> {
     let has_zlib_header =
         matches!(bytes, [a, b, ..] if a & 0x0f == 8 && u16::from_be_bytes([*a, *b]) % 31 == 0);
     let decoder: Box<dyn Read> = match coding {
@@ -60,17 +60,17 @@ fn undo(coding: &str, bytes: &[u8], cap: usize) -> Result<Vec<u8>, Undecodable> 
         "br" => Box::new(brotli_decompressor::Decompressor::new(bytes, 4096)),
         "zstd" => {
             let mut decoder =
-                zstd::Decoder::with_buffer(bytes).map_err(|_| Undecodable::Corrupt)?;
-            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).map_err(|_| Undecodable::Corrupt)?;
+                zstd::Decoder::with_buffer(bytes).map_err(|_| DecodeError::Corrupt)?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).map_err(|_| DecodeError::Corrupt)?;
             Box::new(decoder)
         }
-        _ => return Err(Undecodable::UnknownCoding),
+        _ => return Err(DecodeError::UnknownCoding),
     };
     let mut decoded = Vec::new();
     match decoder.take(cap as u64 + 1).read_to_end(&mut decoded) {
-        Ok(length) if length > cap => Err(Undecodable::TooLarge),
+        Ok(length) if length > cap => Err(DecodeError::TooLarge),
         Ok(_) => Ok(decoded),
-        Err(_) => Err(Undecodable::Corrupt),
+        Err(_) => Err(DecodeError::Corrupt),
     }
 }
 

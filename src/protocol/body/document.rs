@@ -3,7 +3,7 @@
 
 use super::field::{FieldPath, folded, lenient_form_name};
 use super::json::{Json, plain_decimal};
-use crate::model::digest::{Digest, Parts};
+use crate::model::digest::{Digest, PartsHasher};
 use crate::model::text::normalise;
 
 /// The body of a request or a response, or the arguments of a tool call.
@@ -29,17 +29,20 @@ pub enum Scalar {
 
 impl Scalar {
     /// Normalises text, which must not be blank.
-    pub fn text(text: &str) -> Result<Self, Unusable> {
-        Some(normalise(text)).filter(|text| !text.is_empty()).map(Self::Text).ok_or(Unusable::Empty)
+    pub fn text(text: &str) -> Result<Self, FieldError> {
+        Some(normalise(text))
+            .filter(|text| !text.is_empty())
+            .map(Self::Text)
+            .ok_or(FieldError::Empty)
     }
 
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Unusable> {
-        Self::text(str::from_utf8(bytes).map_err(|_| Unusable::NotText)?)
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, FieldError> {
+        Self::text(str::from_utf8(bytes).map_err(|_| FieldError::NotText)?)
     }
 
     /// Normalises the digits of a JSON number, which must have no exponent.
-    pub fn number(digits: &str) -> Result<Self, Unusable> {
-        plain_decimal(digits).map(|digits| Self::Number(digits.into())).ok_or(Unusable::Exponent)
+    pub fn number(digits: &str) -> Result<Self, FieldError> {
+        plain_decimal(digits).map(|digits| Self::Number(digits.into())).ok_or(FieldError::Exponent)
     }
 
     pub fn as_str(&self) -> &str {
@@ -52,7 +55,7 @@ impl Scalar {
 
     /// Returns the text to compare when the value's type must not matter. Forms and command lines
     /// have only text, so text that looks like a number is normalised as one: `"1.50"` gives `1.5`.
-    pub fn loosely(&self) -> &str {
+    pub fn comparable_text(&self) -> &str {
         plain_decimal(self.as_str()).unwrap_or(self.as_str())
     }
 }
@@ -60,7 +63,7 @@ impl Scalar {
 /// Why a field has no single plain value. Each message follows the field's name, as in "`id` is
 /// null".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unusable {
+pub enum FieldError {
     #[error("is missing")]
     Missing,
     #[error("is null")]
@@ -83,21 +86,21 @@ pub enum Unusable {
 
 /// Whether the sender supplied a value, even one that cannot be used. A missing, null or empty
 /// value was not supplied. A repeated value or a list was.
-pub fn is_given(value: &Result<Scalar, Unusable>) -> bool {
-    !matches!(value, Err(Unusable::Missing | Unusable::Null | Unusable::Empty))
+pub fn is_given(value: &Result<Scalar, FieldError>) -> bool {
+    !matches!(value, Err(FieldError::Missing | FieldError::Null | FieldError::Empty))
 }
 
 /// Returns the only item. Having none is `Missing`, and having several is `Repeated`.
-pub fn sole<T>(mut items: impl Iterator<Item = T>) -> Result<T, Unusable> {
-    let first = items.next().ok_or(Unusable::Missing)?;
-    items.next().map_or(Ok(first), |_| Err(Unusable::Repeated))
+pub fn sole<T>(mut items: impl Iterator<Item = T>) -> Result<T, FieldError> {
+    let first = items.next().ok_or(FieldError::Missing)?;
+    items.next().map_or(Ok(first), |_| Err(FieldError::Repeated))
 }
 
 impl Document {
     /// Returns a field's value, which must appear exactly once and be text, a number or a boolean.
-    pub fn scalar(&self, field: &FieldPath) -> Result<Scalar, Unusable> {
+    pub fn scalar(&self, field: &FieldPath) -> Result<Scalar, FieldError> {
         match self {
-            Self::Opaque(_) => Err(Unusable::OpaqueBody),
+            Self::Opaque(_) => Err(FieldError::OpaqueBody),
             Self::Form(pairs) => {
                 let found: Vec<_> = pairs
                     .iter()
@@ -105,17 +108,17 @@ impl Document {
                     .collect();
                 // A form field such as `a[b]` or `a[]` makes `a` an object or a list.
                 if found.iter().any(|(rest, _)| !rest.is_empty()) {
-                    return Err(Unusable::NotScalar);
+                    return Err(FieldError::NotScalar);
                 }
                 let (_, value) = sole(found.iter())?;
                 Scalar::text(value)
             }
             Self::Json(root) => match descend(root, field.steps())? {
-                Json::Null => Err(Unusable::Null),
+                Json::Null => Err(FieldError::Null),
                 Json::Bool(value) => Ok(Scalar::Bool(*value)),
                 Json::Number(digits) => Scalar::number(digits),
                 Json::Text(text) => Scalar::text(text),
-                Json::List(_) | Json::Object(_) => Err(Unusable::NotScalar),
+                Json::List(_) | Json::Object(_) => Err(FieldError::NotScalar),
             },
         }
     }
@@ -221,7 +224,7 @@ impl Document {
 
     /// Adds the body to a digest: only `fields` if they are given, and otherwise all of it. An
     /// opaque body always counts whole.
-    pub fn hash_into(&self, parts: &mut Parts, fields: Option<&[FieldPath]>) {
+    pub fn hash_into(&self, parts: &mut PartsHasher, fields: Option<&[FieldPath]>) {
         match (self, fields) {
             (Self::Opaque(digest), _) => {
                 parts.add("opaque").add(digest.0);
@@ -254,7 +257,7 @@ impl Document {
 fn descend<'a, 's>(
     root: &'a Json,
     mut steps: impl Iterator<Item = &'s str>,
-) -> Result<&'a Json, Unusable> {
+) -> Result<&'a Json, FieldError> {
     steps.try_fold(root, |json, step| sole(children(json, step).into_iter()))
 }
 
@@ -272,7 +275,10 @@ pub fn children<'a>(json: &'a Json, step: &str) -> Vec<&'a Json> {
     }
 }
 
-fn hash_pairs<'a>(parts: &mut Parts, pairs: impl ExactSizeIterator<Item = &'a (String, String)>) {
+fn hash_pairs<'a>(
+    parts: &mut PartsHasher,
+    pairs: impl ExactSizeIterator<Item = &'a (String, String)>,
+) {
     parts.count(pairs.len());
     for (name, value) in pairs {
         parts.add(name).add(value);
@@ -281,7 +287,7 @@ fn hash_pairs<'a>(parts: &mut Parts, pairs: impl ExactSizeIterator<Item = &'a (S
 
 /// Adds a JSON value to a digest. Whitespace, the order of members and trailing zeros in a fraction
 /// make no difference. The value's type does, so `1` and `"1"` differ.
-pub fn hash_json(parts: &mut Parts, json: &Json) {
+pub fn hash_json(parts: &mut PartsHasher, json: &Json) {
     match json {
         Json::Null => {
             parts.add("null");

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use futures_util::{FutureExt, stream};
 
-use crate::model::digest::Parts;
+use crate::model::digest::PartsHasher;
 
 /// Returns the first `max_parts` parts as pairs, or `None` if the body is malformed.
 ///
@@ -26,7 +26,7 @@ pub fn pairs(content_type: &str, body: &[u8], max_parts: usize) -> Option<Vec<(S
             pairs.push(match (str::from_utf8(&content), file_name) {
                 (Ok(text), None) => (name, text.to_owned()),
                 (_, file_name) => {
-                    let digest = Parts::new("file")
+                    let digest = PartsHasher::new("file")
                         .add(file_name.unwrap_or_default())
                         .add(media_type)
                         .add(&content)

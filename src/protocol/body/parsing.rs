@@ -2,8 +2,8 @@
 
 use http::{HeaderMap, header};
 
-use super::coding::{self, Undecodable};
-use super::document::{Document, Unusable, sole};
+use super::coding::{self, DecodeError};
+use super::document::{Document, FieldError, sole};
 use super::json::{self, Json, JsonError};
 use super::multipart;
 use crate::model::digest::Digest;
@@ -32,7 +32,7 @@ impl Document {
     ) -> Result<Self, Refusal> {
         let content_type = match sole(headers.get_all(header::CONTENT_TYPE).iter()) {
             Ok(value) => value.to_str().unwrap_or("?"),
-            Err(Unusable::Missing) => "",
+            Err(FieldError::Missing) => "",
             Err(_) => {
                 return Err(Refusal::bad_request(
                     "the request has several Content-Type headers",
@@ -44,14 +44,14 @@ impl Document {
             content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
         let body = match coding::decode(headers, body, limits.decompressed_body) {
             Ok(decoded) => decoded,
-            Err(Undecodable::UnknownCoding) => return Ok(Self::Opaque(Digest::of(body))),
-            Err(Undecodable::Corrupt) => {
+            Err(DecodeError::UnknownCoding) => return Ok(Self::Opaque(Digest::of(body))),
+            Err(DecodeError::Corrupt) => {
                 return Err(Refusal::bad_request(
                     "the body cannot be decompressed",
                     "Send the Content-Encoding that it really has.",
                 ));
             }
-            Err(Undecodable::TooLarge) => {
+            Err(DecodeError::TooLarge) => {
                 let reason = format!(
                     "the body exceeds {} bytes once decompressed",
                     limits.decompressed_body

@@ -21,7 +21,7 @@ pub const OPERATION_NAME: &str = "operationName";
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Operation {
+pub enum OperationType {
     Query,
     Mutation,
 }
@@ -30,7 +30,7 @@ pub enum Operation {
 ///
 /// This is not a full parser. It tracks brackets, strings and comments only to find the first word
 /// of each definition, so a query is recognised in any dialect that its server accepts.
-pub fn operation(document: &str) -> Option<Operation> {
+pub fn operation(document: &str) -> Option<OperationType> {
     let mut rest = document.as_bytes();
     let mut depth = 0_usize;
     let mut in_definition = false;
@@ -42,8 +42,8 @@ pub fn operation(document: &str) -> Option<Operation> {
             in_definition = true;
             // `Mutation` sorts after `Query`, so one mutation decides the result.
             found = found.max(match token {
-                b"{" | b"query" | b"fragment" => Some(Operation::Query),
-                b"mutation" | b"subscription" => Some(Operation::Mutation),
+                b"{" | b"query" | b"fragment" => Some(OperationType::Query),
+                b"mutation" | b"subscription" => Some(OperationType::Mutation),
                 _ => return None,
             });
         }
@@ -88,7 +88,7 @@ fn after_string(rest: &[u8]) -> Option<&[u8]> {
 
 #[cfg(test)]
 mod tests {
-    use super::Operation::{Mutation, Query};
+    use super::OperationType::{Mutation, Query};
     use super::*;
 
     #[test]

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-pub use pattern::{HostPattern, Site};
+pub use pattern::{HostPattern, OriginPattern};
 
 const MAX_NAME_BYTES: usize = 253;
 
@@ -98,7 +98,7 @@ impl Host {
 
     /// Returns the host with no brackets around an IPv6 address, as certificates and resolvers need
     /// it.
-    pub fn bare(&self) -> String {
+    pub fn without_brackets(&self) -> String {
         match self {
             Self::Name(name) => name.clone(),
             Self::Ip(ip) => ip.to_string(),

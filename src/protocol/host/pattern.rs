@@ -38,7 +38,7 @@ impl HostPattern {
         }
     }
 
-    pub fn fits(&self, host: &Host) -> bool {
+    pub fn matches(&self, host: &Host) -> bool {
         match (self, host) {
             (Self::Any, _) => true,
             (Self::Exact(expected), _) => expected == host,
@@ -52,7 +52,7 @@ impl HostPattern {
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => true,
-            (Self::Exact(host), pattern) | (pattern, Self::Exact(host)) => pattern.fits(host),
+            (Self::Exact(host), pattern) | (pattern, Self::Exact(host)) => pattern.matches(host),
             (Self::Range(a), Self::Range(b)) => a.contains(b) || b.contains(a),
             (Self::Under(a), Self::Under(b)) => a.ends_with(b) || b.ends_with(a),
             _ => false,
@@ -96,13 +96,13 @@ impl fmt::Display for HostPattern {
 /// A route or an allow that leaves out the scheme or the port gets the default, HTTPS on port 443;
 /// see [`Self::serves`]. A deny that leaves one out applies to all of them; see [`Self::covers`].
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct OriginPattern {
     pub scheme: Option<Scheme>,
     pub pattern: HostPattern,
     pub port: Option<u16>,
 }
 
-impl Site {
+impl OriginPattern {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let (scheme, rest) = match text.split_once("://") {
             Some((scheme, rest)) => {
@@ -157,7 +157,7 @@ impl Site {
                         && matches!(requested.endpoint.port, 80 | 443))
             }
         };
-        reaches && self.pattern.fits(&requested.endpoint.host)
+        reaches && self.pattern.matches(&requested.endpoint.host)
     }
 
     /// Whether a CONNECT to `port` can carry a request that a rule with this `host` serves.
@@ -173,7 +173,7 @@ impl Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for OriginPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(scheme) = self.scheme {
             write!(f, "{scheme}://")?;
@@ -189,8 +189,8 @@ mod tests {
 
     #[test]
     fn a_wildcard_takes_subdomains_only() {
-        let pattern = Site::parse("*.Example.com").unwrap().pattern;
-        let fits = |name| pattern.fits(&Host::parse(name).unwrap());
+        let pattern = OriginPattern::parse("*.Example.com").unwrap().pattern;
+        let fits = |name| pattern.matches(&Host::parse(name).unwrap());
         assert!(fits("a.example.com") && fits("a.b.example.com"));
         assert!(!fits("example.com") && !fits("badexample.com"));
     }
@@ -205,7 +205,7 @@ mod tests {
             ("10.1.2.3/8:81", "10.0.0.0/8:81"),
             ("fd00::/8", "fd00::/8"),
         ] {
-            assert_eq!(Site::parse(written).unwrap().to_string(), read);
+            assert_eq!(OriginPattern::parse(written).unwrap().to_string(), read);
         }
     }
 }

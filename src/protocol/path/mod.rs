@@ -28,7 +28,7 @@ type Segment = Vec<u8>;
 
 /// One way to read a path. A request is let through only if every reading matches the same rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum PathReading {
     /// The path as it was sent.
     Raw,
     /// The path is split on `/` and then each segment is decoded. Letter case is ignored, and
@@ -39,11 +39,11 @@ pub enum Reading {
     Normalised,
 }
 
-impl Reading {
+impl PathReading {
     pub const ALL: [Self; 3] = [Self::Raw, Self::Decoded, Self::Normalised];
 }
 
-/// A request's path in every [`Reading`]. One trailing slash is ignored.
+/// A request's path in every [`PathReading`]. One trailing slash is ignored.
 #[derive(Clone, Debug)]
 pub struct RequestPath {
     raw: Vec<Segment>,
@@ -92,28 +92,28 @@ impl RequestPath {
         })
     }
 
-    fn segments(&self, reading: Reading) -> &[Segment] {
+    fn segments(&self, reading: PathReading) -> &[Segment] {
         match (reading, &self.tidied) {
-            (Reading::Decoded, Some([decoded, _])) => decoded,
-            (Reading::Normalised, Some([_, normalised])) => normalised,
+            (PathReading::Decoded, Some([decoded, _])) => decoded,
+            (PathReading::Normalised, Some([_, normalised])) => normalised,
             _ => &self.raw,
         }
     }
 
     /// Returns the segments, percent-decoded once. Fingerprints are made from these.
     pub fn decoded_once(&self) -> impl ExactSizeIterator<Item = Segment> {
-        self.segments(Reading::Raw).iter().map(|segment| percent_decode(segment).collect())
+        self.segments(PathReading::Raw).iter().map(|segment| percent_decode(segment).collect())
     }
 
     /// Returns the path for a log, with `*` for each segment that could be a token or an id. A path
     /// can be a secret, as a webhook's is.
     pub fn masked(&self) -> String {
-        self.masked_past(MAX_SHOWN_SEGMENT_BYTES)
+        self.masked_with_limit(MAX_SHOWN_SEGMENT_BYTES)
     }
 
     /// Masks the path as [`Self::masked`] does, but shows segments of words up to `max_bytes` long.
-    pub fn masked_past(&self, max_bytes: usize) -> String {
-        let segments = self.segments(Reading::Raw);
+    pub fn masked_with_limit(&self, max_bytes: usize) -> String {
+        let segments = self.segments(PathReading::Raw);
         let mut shown: Vec<&str> = segments
             .iter()
             .take(MAX_MASKED_SEGMENTS)

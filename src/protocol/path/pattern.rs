@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Reading, RequestPath, Segment};
+use super::{PathReading, RequestPath, Segment};
 use crate::model::mistake::Mistake;
 use crate::model::text::fold_case;
 
@@ -24,7 +24,7 @@ pub struct PathPattern {
     /// The pattern as it is shown, with needless slashes and spaces removed.
     written: String,
     is_prefix: bool,
-    /// The pattern's segments in each [`Reading`], in the order of [`Reading::ALL`].
+    /// The pattern's segments in each [`PathReading`], in the order of [`PathReading::ALL`].
     readings: [Vec<PatternSegment>; 3],
     /// Each parameter's name and its index in the normalised reading.
     parameters: Vec<(String, usize)>,
@@ -60,13 +60,14 @@ impl PathPattern {
     fn push(&mut self, segment: &str) -> Result<String, Mistake> {
         let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).map(str::trim);
         if let Some(name) = name.filter(|name| !name.is_empty() && !name.contains(['{', '}'])) {
-            if self.place(name).is_some() {
+            if self.parameter_index(name).is_some() {
                 return Err(Mistake::new(
                     format!("the parameter {{{name}}} appears twice"),
                     "rename one of them",
                 ));
             }
-            self.parameters.push((name.into(), self.readings[Reading::Normalised as usize].len()));
+            self.parameters
+                .push((name.into(), self.readings[PathReading::Normalised as usize].len()));
             for pieces in &mut self.readings {
                 pieces.push(PatternSegment::Parameter);
             }
@@ -82,9 +83,9 @@ impl PathPattern {
         let literal = literal.ok_or_else(|| {
             Mistake::new("a rule's path cannot hold `..`", "write where it leads")
         })?;
-        for (reading, pieces) in Reading::ALL.into_iter().zip(&mut self.readings) {
+        for (reading, pieces) in PathReading::ALL.into_iter().zip(&mut self.readings) {
             let spell = |segment: &Segment| {
-                if reading == Reading::Raw { segment.clone() } else { folded(segment) }
+                if reading == PathReading::Raw { segment.clone() } else { folded(segment) }
             };
             pieces.extend(literal.segments(reading).iter().map(spell).map(PatternSegment::Literal));
         }
@@ -92,11 +93,11 @@ impl PathPattern {
     }
 
     /// Whether `path` matches in one reading. Only the raw reading is sensitive to letter case.
-    pub fn fits(&self, path: &RequestPath, reading: Reading) -> bool {
+    pub fn matches(&self, path: &RequestPath, reading: PathReading) -> bool {
         let (pieces, segments) = (&self.readings[reading as usize], path.segments(reading));
         let fits = |(piece, segment): (&PatternSegment, &Segment)| match piece {
             PatternSegment::Parameter => !segment.is_empty(),
-            PatternSegment::Literal(literal) if reading == Reading::Raw => literal == segment,
+            PatternSegment::Literal(literal) if reading == PathReading::Raw => literal == segment,
             PatternSegment::Literal(literal) if segment.is_ascii() => {
                 literal.eq_ignore_ascii_case(segment)
             }
@@ -112,11 +113,11 @@ impl PathPattern {
     }
 
     pub fn is_everything(&self) -> bool {
-        self.is_prefix && self.readings[Reading::Raw as usize].is_empty()
+        self.is_prefix && self.readings[PathReading::Raw as usize].is_empty()
     }
 
     /// Returns the index of the segment that a parameter stands for, counting from 0.
-    pub fn place(&self, name: &str) -> Option<usize> {
+    pub fn parameter_index(&self, name: &str) -> Option<usize> {
         self.parameters.iter().find(|(parameter, _)| parameter == name).map(|(_, place)| *place)
     }
 
@@ -126,8 +127,8 @@ impl PathPattern {
     /// from such a value could be shared by two effects, or differ between two requests for one
     /// effect.
     pub fn parameter<'p>(&self, name: &str, path: &'p RequestPath) -> Option<&'p [u8]> {
-        let place = self.place(name)?;
-        let value = path.segments(Reading::Normalised).get(place)?;
+        let place = self.parameter_index(name)?;
+        let value = path.segments(PathReading::Normalised).get(place)?;
         (path.decoded_once().nth(place)? == *value).then_some(value)
     }
 
@@ -135,7 +136,7 @@ impl PathPattern {
     /// At the first segment that differs, a literal beats a parameter, which beats the end of a
     /// prefix. A `path` beats a `prefix` with the same segments.
     pub fn rank(&self) -> impl Iterator<Item = u8> {
-        let pieces = self.readings[Reading::Normalised as usize].iter();
+        let pieces = self.readings[PathReading::Normalised as usize].iter();
         pieces
             .map(|piece| if *piece == PatternSegment::Parameter { 1 } else { 2 })
             .chain((!self.is_prefix).then_some(3))
@@ -144,7 +145,7 @@ impl PathPattern {
     /// Returns a value that is equal for patterns that no request can tell apart, such as `/a/{x}`
     /// and `/A/{y}`.
     pub fn shape(&self) -> impl std::hash::Hash + Eq + use<> {
-        (self.is_prefix, self.readings[Reading::Normalised as usize].clone())
+        (self.is_prefix, self.readings[PathReading::Normalised as usize].clone())
     }
 }
 
@@ -177,6 +178,6 @@ mod tests {
     fn a_rule_may_be_written_in_unicode() {
         let pattern = PathPattern::parse("/café menu", false).unwrap();
         let path = RequestPath::parse("/caf%c3%A9%20menu").unwrap();
-        assert!(Reading::ALL.iter().all(|reading| pattern.fits(&path, *reading)));
+        assert!(PathReading::ALL.iter().all(|reading| pattern.matches(&path, *reading)));
     }
 }

@@ -8,9 +8,9 @@ use crate::config::read::{Fields, canonical_name};
 use crate::config::tree::Node;
 use crate::model::event::Fact;
 use crate::model::report::{
-    Approval, ApprovalStatus, Assumption, Component, Constraint, Decision, Dependency, Evidence,
-    Finding, Model, ObservedFile, PlanStep, Retraction, Signal, StepStatus, Task, TaskUpdate,
-    WorkDone,
+    Assumption, Component, Constraint, Decision, Dependency, Evidence, Model, ObservedFile,
+    PlanStep, ReportedApproval, ReportedApprovalStatus, ReportedFinding, Retraction, RiskSignal,
+    StepStatus, Task, TaskUpdate, WorkDone,
 };
 use crate::model::text::{WireName, closest};
 
@@ -125,7 +125,7 @@ pub const KINDS: &[FactKind] = &[
         fields: &["finding_id", "claim", "evidence", "confidence"],
         example: "finding f1 claim='We owe 10' evidence=e1,e2 confidence=0.9",
         make: |input| {
-            Ok(Fact::FindingAdded(Finding {
+            Ok(Fact::FindingAdded(ReportedFinding {
                 finding_id: input.id()?,
                 claim: input.text_or_empty("claim")?,
                 evidence: input.names("evidence")?,
@@ -153,13 +153,15 @@ pub const KINDS: &[FactKind] = &[
         fields: &["approval_id", "status", "subject", "granted_by", "expires_at", "reason"],
         example: "approval a1 status=granted subject=Payouts granted_by=NAME expires_at=TIME",
         make: |input| {
-            Ok(Fact::ApprovalRecorded(Approval {
+            Ok(Fact::ApprovalRecorded(ReportedApproval {
                 approval_id: input.id()?,
                 status: match python::approval_status(input.kind_name) {
                     Some(status) => status,
-                    None => {
-                        input.fields.read_or("status", ApprovalStatus::Pending, Node::choice)?
-                    }
+                    None => input.fields.read_or(
+                        "status",
+                        ReportedApprovalStatus::Pending,
+                        Node::choice,
+                    )?,
                 },
                 subject: input.text("subject")?,
                 granted_by: input.text("granted_by")?,
@@ -215,7 +217,7 @@ pub const KINDS: &[FactKind] = &[
         example: "risk loop detail='The same call 40 times'",
         make: |input| {
             let trigger = text_node(&canonical_name(input.id()?.as_str())).name()?;
-            Ok(Fact::RiskObserved(Signal { trigger, detail: input.text("detail")? }))
+            Ok(Fact::RiskObserved(RiskSignal { trigger, detail: input.text("detail")? }))
         },
     },
     FactKind {

@@ -6,7 +6,7 @@ use crate::config::read::canonical_name;
 use crate::config::tree::{self, Format, Node};
 use crate::model::event::Fact;
 use crate::model::mistake::Mistake;
-use crate::model::report::ApprovalStatus;
+use crate::model::report::ReportedApprovalStatus;
 
 /// Event types that only the Python CONTINUUM has, each with the kind of fact that it becomes.
 const PYTHON_EVENT_TYPES: [(&str, &str); 6] = [
@@ -36,11 +36,11 @@ pub(super) fn kind_of_event(event_type: &str) -> Option<&'static FactKind> {
 }
 
 /// Python has an event type for each status of an approval, where we have a `status` field.
-pub(super) fn approval_status(event_type: &str) -> Option<ApprovalStatus> {
+pub(super) fn approval_status(event_type: &str) -> Option<ReportedApprovalStatus> {
     match event_type {
-        "approval_requested" => Some(ApprovalStatus::Pending),
-        "approval_granted" => Some(ApprovalStatus::Granted),
-        "approval_revoked" => Some(ApprovalStatus::Revoked),
+        "approval_requested" => Some(ReportedApprovalStatus::Pending),
+        "approval_granted" => Some(ReportedApprovalStatus::Granted),
+        "approval_revoked" => Some(ReportedApprovalStatus::Revoked),
         _ => None,
     }
 }

@@ -10,9 +10,9 @@ use crate::gateway::listen::listener::Listeners;
 use crate::model::mistake::Mistake;
 
 /// An isolated command. The type has no values, since none can be started here.
-pub enum Cell {}
+pub enum IsolatedProcess {}
 
-impl Cell {
+impl IsolatedProcess {
     pub fn start(
         _: Confinement,
         _: &[OsString],

@@ -40,13 +40,13 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A command that runs in isolation. When this value is dropped, or this process dies, the channel
 /// closes and every process inside is killed.
-pub struct Cell {
+pub struct IsolatedProcess {
     first_stage: tokio::process::Child,
     channel: Channel,
     hidden_paths: HiddenPathWatch,
 }
 
-impl Cell {
+impl IsolatedProcess {
     /// Starts `command` in isolation, and returns the sockets that the gateway must serve for it.
     /// `prepare` sets the command's environment. If this fails, the command has not been run.
     pub fn start(

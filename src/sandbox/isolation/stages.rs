@@ -24,7 +24,7 @@ use super::hardening::HardeningError;
 use super::messages::{Plan, StageReport};
 use super::{hardening, mounts, network};
 use crate::model::mistake::Mistake;
-use crate::sandbox::process::{exit_code, keep_private, not_started, send_signal};
+use crate::sandbox::process::{describe_spawn_failure, exit_code, forbid_inspection, send_signal};
 use crate::sandbox::signals::PASSED_ON;
 
 const NEEDS_NAMESPACES: &str = "it needs Linux 5.12 or later with user namespaces: check the sysctls \
@@ -124,7 +124,7 @@ fn run_init_stage(command: &[OsString]) -> Result<u8, Mistake> {
     let id = match Command::new(program).args(args).stdin(stdin).spawn() {
         Ok(child) => child.id(),
         Err(error) => {
-            let (code, message) = not_started(program, &error);
+            let (code, message) = describe_spawn_failure(program, &error);
             let _ = writeln!(io::stderr(), "error: {message}");
             return Ok(code);
         }
@@ -168,7 +168,7 @@ fn drop_privileges(plan: &Plan) -> Result<(), HardeningError> {
     }
     let (uid, gid) = plan.user;
     enter_user_namespace(uid, gid)?;
-    keep_private()?;
+    forbid_inspection()?;
     hardening::give_up_capabilities()?;
     hardening::block_outside_sockets(&plan.layout.writable)?;
     hardening::filter_system_calls(plan.has_terminal)?;

@@ -5,7 +5,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::ledger::rows::RowTable;
 use crate::ledger::{StoreError, StoreResult};
-use crate::model::chain::Sealed;
+use crate::model::chain::SealedEvent;
 use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::text::WireName;
@@ -149,9 +149,9 @@ pub fn run_id(bytes: &[u8]) -> StoreResult<RunId> {
 }
 
 /// Splits a stored event into its hash and its bytes.
-pub fn sealed(value: &[u8]) -> Sealed {
+pub fn sealed(value: &[u8]) -> SealedEvent {
     // A value that is too short to hold a hash gets a hash of zeros, so checking the event will
     // fail.
     let (hash, bytes) = value.split_first_chunk().unwrap_or((&[0; 32], value));
-    Sealed { hash: Digest(*hash), bytes: bytes.to_vec() }
+    SealedEvent { hash: Digest(*hash), bytes: bytes.to_vec() }
 }

@@ -1,4 +1,4 @@
-//! The [`Reader`] of a redb read transaction: listing a snapshot's runs, actions and events.
+//! The [`SnapshotReader`] of a redb read transaction: listing a snapshot's runs, actions and events.
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -12,15 +12,15 @@ use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status};
-use crate::model::chain::{Audit, Head, Sealed, Violation};
+use crate::model::chain::{Audit, Head, SealedEvent, Violation};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::store::meta::Meta;
-use crate::store::progress::Progress;
-use crate::store::snapshot::{Listing, Reader};
+use crate::store::progress::ProgressReporter;
+use crate::store::snapshot::{Listing, SnapshotReader};
 use crate::store::writes::LogEntry;
 
 /// The two fields of an event's JSON that say where it is in its chain.
@@ -38,7 +38,7 @@ impl ReadTables {
     }
 }
 
-impl Reader for ReadTables {
+impl SnapshotReader for ReadTables {
     fn now(&self) -> Timestamp {
         self.opened_at
     }
@@ -82,7 +82,7 @@ impl Reader for ReadTables {
         })
     }
 
-    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
+    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, SealedEvent)> {
         if run.is_none() {
             return self.logged(after);
         }
@@ -94,7 +94,7 @@ impl Reader for ReadTables {
         Box::new(events.filter_map(Result::transpose))
     }
 
-    fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)> {
+    fn state_events_of(&self, run: &RunId, after: u64) -> Listing<'_, (u64, SealedEvent)> {
         let owner = run.clone();
         self.numbered(Table::Facts, Some(run.as_str()), after, move |sequence, _| {
             let key = name_and_number(owner.as_str(), sequence);
@@ -118,7 +118,7 @@ impl Reader for ReadTables {
         }
     }
 
-    fn dormant(&self, status: Status, after: u64) -> Listing<'_, Action> {
+    fn dormant_actions(&self, status: Status, after: u64) -> Listing<'_, Action> {
         self.numbered(Table::Dormant, Some(status.wire_name()), after, |position, _| {
             self.action_at(position)
         })
@@ -128,7 +128,7 @@ impl Reader for ReadTables {
         self.held(None)
     }
 
-    fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
+    fn has_claimed_or_sent(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
         Ok(self
             .get(Table::RunActions, &name_and_number(run.as_str(), action.position), |_| Ok(()))?
             .is_some())
@@ -150,7 +150,7 @@ impl Reader for ReadTables {
         old.map_while(Result::transpose).take(limit).collect()
     }
 
-    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit> {
+    fn verify(&self, run: Option<&RunId>, progress: &dyn ProgressReporter) -> StoreResult<Audit> {
         verify::verify(self, &self.meta()?, run, progress)
     }
 

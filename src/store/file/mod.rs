@@ -40,7 +40,7 @@ use super::backend::{Access, Backend, Database, OpenError};
 use super::integrity::{LastSeen, catch_panic, panic_cause};
 use super::meta::{Meta, MoveState};
 use super::presence::Presence;
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::queue::Writer;
 use super::snapshot::Snapshot;
 use super::transfer::sync_name;
@@ -317,7 +317,12 @@ impl Backend for FileLedger {
         self.context.check_disk(OnDisk::check_room)
     }
 
-    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool> {
+    fn fill(
+        &self,
+        meta: &Meta,
+        source: &Snapshot,
+        progress: &dyn ProgressReporter,
+    ) -> StoreResult<bool> {
         self.write(|transaction| {
             if self.meta_in(transaction)? != *meta {
                 return Ok(false);

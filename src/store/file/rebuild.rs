@@ -11,13 +11,13 @@ use super::tables::{FileContext, Tables};
 use super::writing::WriteTables;
 use crate::ledger::actions::expiry::discard_responses;
 use crate::ledger::{Draft, StoreError, StoreResult};
-use crate::model::chain::{Flaw, Violation};
+use crate::model::chain::{Violation, ViolationKind};
 use crate::model::ids::{ActionId, RunId};
 use crate::store::batch::Batch;
 use crate::store::integrity::catch_panic;
 use crate::store::meta::{Meta, MoveState};
-use crate::store::progress::Progress;
-use crate::store::snapshot::{Reader, Snapshot};
+use crate::store::progress::ProgressReporter;
+use crate::store::snapshot::{Snapshot, SnapshotReader};
 use crate::store::writes::{LogEntry, Writes};
 
 // These keep each transaction small, because its memory grows with its rows and a response can be
@@ -52,7 +52,7 @@ pub fn rebuild(
     source: &Snapshot,
     meta: &Meta,
     path: &Path,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> StoreResult<Rebuilt> {
     let mut rebuilder = Rebuilder {
         source,
@@ -95,13 +95,17 @@ impl Rebuilder<'_> {
         transaction.commit().map_err(redb_error)
     }
 
-    fn snapshot(&self) -> StoreResult<impl Reader + use<>> {
+    fn snapshot(&self) -> StoreResult<impl SnapshotReader + use<>> {
         Tables::of(self.database.begin_read().map_err(redb_error)?, &self.context, None)
     }
 
     /// Copies and applies the next events. Returns the position of the last one, or `None` if none
     /// was left.
-    fn copy_events(&mut self, after: u64, progress: &dyn Progress) -> StoreResult<Option<u64>> {
+    fn copy_events(
+        &mut self,
+        after: u64,
+        progress: &dyn ProgressReporter,
+    ) -> StoreResult<Option<u64>> {
         let mut last = after;
         let mut count = 0;
         let mut mended = 0;
@@ -110,7 +114,7 @@ impl Rebuilder<'_> {
                 let (position, mut sealed) = logged?;
                 if position <= last || self.meta.lacks_events_between(last, position) {
                     let detail = format!("the event after position {last} is missing");
-                    return Err(Violation::new(Flaw::SequenceGap, detail).into());
+                    return Err(Violation::new(ViolationKind::SequenceGap, detail).into());
                 }
                 mended += u64::from(sealed.mend());
                 let event = batch.reapply::<StoreError>(&sealed, position)?;
@@ -130,7 +134,7 @@ impl Rebuilder<'_> {
 
     /// Copies each response that still has the digest that the log names, and records the others as
     /// lost.
-    fn copy_responses(&mut self, progress: &dyn Progress) -> StoreResult<()> {
+    fn copy_responses(&mut self, progress: &dyn ProgressReporter) -> StoreResult<()> {
         let snapshot = self.snapshot()?;
         let mut actions = snapshot.actions(None, 0).peekable();
         let mut lost = Vec::new();

@@ -17,7 +17,7 @@ use super::tail::{ChainLink, IndexTail, PendingRows};
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{Action, Status};
-use crate::model::chain::Sealed;
+use crate::model::chain::SealedEvent;
 use crate::model::digest::Salt;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::text::WireName;
@@ -283,12 +283,12 @@ impl<S: AnyTransaction> Tables<S> {
 
     /// Lists the events of `Events` or of `Archive` above the position `after`, with their
     /// positions.
-    fn events_in(&self, table: Table, after: u64) -> Listing<'_, (u64, Sealed)> {
+    fn events_in(&self, table: Table, after: u64) -> Listing<'_, (u64, SealedEvent)> {
         self.numbered(table, None, after, |position, value| Ok((position, sealed(value))))
     }
 
     /// Lists the live and archived events above the position `after`, merged in order of position.
-    pub fn logged(&self, after: u64) -> Listing<'_, (u64, Sealed)> {
+    pub fn logged(&self, after: u64) -> Listing<'_, (u64, SealedEvent)> {
         let mut live = self.events_in(Table::Events, after).peekable();
         let mut archived = self.events_in(Table::Archive, after).peekable();
         Box::new(std::iter::from_fn(move || match (live.peek(), archived.peek()) {
@@ -317,7 +317,7 @@ impl<S: AnyTransaction> Tables<S> {
     }
 
     /// Returns the live or archived event at a position, which is given as its 8-byte key.
-    pub fn event_at(&self, position: &[u8]) -> StoreResult<Option<Sealed>> {
+    pub fn event_at(&self, position: &[u8]) -> StoreResult<Option<SealedEvent>> {
         let find = |table| self.get(table, position, |value| Ok(sealed(value)));
         find(Table::Events)?.map_or_else(|| find(Table::Archive), |event| Ok(Some(event)))
     }

@@ -13,15 +13,15 @@ use super::writing::WriteTables;
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::Action;
-use crate::model::chain::{Audit, Flaw, Sealed, Violation, check_end};
+use crate::model::chain::{Audit, SealedEvent, Violation, ViolationKind, check_end};
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
 use crate::store::batch::Batch;
 use crate::store::copying::copy;
 use crate::store::integrity::{catch_panic, panic_cause};
 use crate::store::meta::Meta;
-use crate::store::progress::Progress;
-use crate::store::snapshot::{Reader, Snapshot};
+use crate::store::progress::ProgressReporter;
+use crate::store::snapshot::{Snapshot, SnapshotReader};
 
 const EVENTS_PER_COMMIT: usize = 20_000;
 const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
@@ -43,7 +43,9 @@ impl From<Violation> for VerifyError {
 impl From<StoreError> for VerifyError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Damaged(why) => Self::Found(Violation::new(Flaw::UnreadableRecord, why)),
+            StoreError::Damaged(why) => {
+                Self::Found(Violation::new(ViolationKind::UnreadableRecord, why))
+            }
             other => Self::Store(other),
         }
     }
@@ -93,9 +95,9 @@ impl<'a> Scratch<'a> {
 }
 
 /// Reports a copy's stages as "reading", because a user who runs `verify` did not ask for a copy.
-struct ReadingProgress<'a>(&'a dyn Progress);
+struct ReadingProgress<'a>(&'a dyn ProgressReporter);
 
-impl Progress for ReadingProgress<'_> {
+impl ProgressReporter for ReadingProgress<'_> {
     fn begin(&self, _: &'static str, total: Option<u64>) {
         self.0.begin(if total.is_some() { "reading events" } else { "reading rows" }, total);
     }
@@ -109,7 +111,7 @@ impl Progress for ReadingProgress<'_> {
 pub fn verify_copy(
     stored: &Snapshot,
     run: Option<&RunId>,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> StoreResult<Audit> {
     let context = FileContext::detached(*stored.salt());
     let scratch = Scratch::new(&context)?;
@@ -119,12 +121,12 @@ pub fn verify_copy(
     verify(&scratch.tables()?, &stored.meta()?, run, progress)
 }
 
-/// Checks a redb snapshot. See [`Reader::verify`].
+/// Checks a redb snapshot. See [`SnapshotReader::verify`].
 pub fn verify(
     stored: &ReadTables,
     meta: &Meta,
     run: Option<&RunId>,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> StoreResult<Audit> {
     let mut checked = 0;
     let result = catch_panic(|| {
@@ -160,9 +162,9 @@ fn rebuild(
     for event in events.take(EVENTS_PER_COMMIT) {
         // An event that is missing or unreadable is blamed on the position after the last good one.
         let mut current = done + 1;
-        let apply = |(position, sealed): (u64, Sealed)| {
+        let apply = |(position, sealed): (u64, SealedEvent)| {
             if meta.lacks_events_between(done, position) {
-                return Err(Violation::new(Flaw::SequenceGap, "it is missing").into());
+                return Err(Violation::new(ViolationKind::SequenceGap, "it is missing").into());
             }
             current = position;
             batch.reapply::<VerifyError>(&sealed, position)
@@ -187,7 +189,8 @@ fn rebuild(
 /// event cannot be trusted to name itself.
 fn locate(mut violation: Violation, position: u64, stored: &ReadTables) -> StoreResult<Violation> {
     violation.detail.push_str(&format!(" (position {position} in the store)"));
-    if stored.tail.is_err() || (violation.kind == Flaw::SequenceGap && violation.sequence.is_some())
+    if stored.tail.is_err()
+        || (violation.kind == ViolationKind::SequenceGap && violation.sequence.is_some())
     {
         return Ok(violation);
     }
@@ -207,7 +210,7 @@ fn locate(mut violation: Violation, position: u64, stored: &ReadTables) -> Store
 fn compare(
     stored: &ReadTables,
     rebuilt: &ReadTables,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> Result<(), VerifyError> {
     for head in stored.all(Table::Heads, |run, head| Ok((run_id(run)?, decode(head)?))) {
         let (run, head) = head?;
@@ -249,7 +252,7 @@ fn compare(
                 "the stored response of {} ({}) is not the one that the log names",
                 action.id, action.identity
             );
-            return Err(Violation::new(Flaw::TamperedResponse, detail).into());
+            return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());
         }
     }
     Ok(())
@@ -259,7 +262,7 @@ fn compare(
 fn drift(table: Table, key: &[u8], value: &[u8]) -> Violation {
     let differs = |what: &str| {
         Violation::new(
-            Flaw::IndexDrift,
+            ViolationKind::IndexDrift,
             format!("the `{table}` index differs from the log at {what}"),
         )
     };

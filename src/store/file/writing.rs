@@ -13,7 +13,7 @@ use crate::ledger::StoreResult;
 use crate::model::response::StoredResponse;
 use crate::model::text::WireName;
 use crate::store::copying::copy;
-use crate::store::progress::Progress;
+use crate::store::progress::ProgressReporter;
 use crate::store::snapshot::Snapshot;
 use crate::store::writes::{ArchivedRange, LogEntry, Writes};
 
@@ -35,7 +35,7 @@ impl WriteTables<'_> {
     }
 
     /// Copies all of `source` into these empty tables. Returns the last event's position.
-    pub fn fill(&mut self, source: &Snapshot, progress: &dyn Progress) -> StoreResult<u64> {
+    pub fn fill(&mut self, source: &Snapshot, progress: &dyn ProgressReporter) -> StoreResult<u64> {
         self.create_all()?;
         copy(source, progress, &mut |chunk| {
             self.store_writes(&chunk)?;

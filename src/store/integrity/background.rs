@@ -52,7 +52,7 @@ fn keep_checking(
         // Only damage matters here. Other errors are reported by the requests and tasks that meet
         // them.
         if let Err(error) = &checked {
-            database.note(error);
+            database.mark_if_damaged(error);
         }
         drop(database);
         if let Some(report) = report.take() {

@@ -14,10 +14,10 @@ pub(super) use background::BackgroundChecker;
 pub(super) use last_seen::{LastSeen, SeenEvent};
 
 use super::backend::Database;
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
-use crate::model::chain::{Audit, Flaw, Violation};
+use crate::model::chain::{Audit, Violation, ViolationKind};
 use crate::model::ids::RunId;
 
 /// Runs `work`, and returns `None` if it panicked. redb trusts its pages, and may panic on one
@@ -37,7 +37,7 @@ pub(super) fn panic_cause(checksums: StoreResult<()>) -> StoreError {
 
 impl Database {
     /// IndexedFields the ledger if `error` is damage that could free a key.
-    pub fn note(&self, error: &StoreError) {
+    pub fn mark_if_damaged(&self, error: &StoreError) {
         if let StoreError::Damaged(why) = error {
             self.backend.mark_damaged(why);
         }
@@ -51,7 +51,7 @@ impl Database {
     /// Checks the pages after a panic, and marks the ledger if they explain it.
     pub fn explain_panic(&self) -> StoreError {
         let error = panic_cause(self.backend.check_pages());
-        self.note(&error);
+        self.mark_if_damaged(&error);
         error
     }
 
@@ -69,13 +69,14 @@ impl Database {
         &self,
         snapshot: &Snapshot,
         run: Option<&RunId>,
-        progress: &dyn Progress,
+        progress: &dyn ProgressReporter,
     ) -> StoreResult<Audit> {
         let mut audit = self.audit(snapshot, run, progress)?;
         if let Some(violation) = &audit.violation {
-            self.note(&violation.clone().into());
+            self.mark_if_damaged(&violation.clone().into());
         } else if let Err(marked) = snapshot.meta()?.check_undamaged() {
-            audit.violation = Some(Violation::new(Flaw::UnreadableRecord, marked.to_string()));
+            audit.violation =
+                Some(Violation::new(ViolationKind::UnreadableRecord, marked.to_string()));
         }
         Ok(audit)
     }
@@ -86,13 +87,13 @@ impl Database {
         &self,
         snapshot: &Snapshot,
         run: Option<&RunId>,
-        progress: &dyn Progress,
+        progress: &dyn ProgressReporter,
     ) -> StoreResult<Audit> {
         let mut audit = snapshot.verify(run, progress)?;
         if audit.violation.as_ref().is_none_or(|violation| !violation.kind.can_free_a_key()) {
             match self.backend.check_pages() {
                 Err(StoreError::Damaged(why)) => {
-                    audit.violation = Some(Violation::new(Flaw::UnreadableRecord, why));
+                    audit.violation = Some(Violation::new(ViolationKind::UnreadableRecord, why));
                 }
                 checked => checked?,
             }

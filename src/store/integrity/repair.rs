@@ -9,14 +9,14 @@ use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::{Access, Database, Location};
 use crate::store::file::{Rebuilt, rebuild};
 use crate::store::meta::{Meta, MoveState};
-use crate::store::progress::Progress;
+use crate::store::progress::ProgressReporter;
 use crate::store::snapshot::Snapshot;
 use crate::store::transfer::{
     TransferError, TransferResult, open, refused, sync_name, temporary_file_beside,
 };
 
 /// What a repair found, and what it did.
-pub enum Repair {
+pub enum RepairOutcome {
     /// Nothing was wrong with the data. A mark of earlier damage, if there was one, is gone.
     Intact { events: u64 },
     Rebuilt {
@@ -34,8 +34,8 @@ pub enum Repair {
 pub fn repair(
     location: &Location,
     accept_loss: bool,
-    progress: &dyn Progress,
-) -> TransferResult<Repair> {
+    progress: &dyn ProgressReporter,
+) -> TransferResult<RepairOutcome> {
     let database = open(location, Access::Read)?;
     if let Some(moved) = database.meta.standing.write_error().filter(|_| database.is_closed()) {
         return refused(moved.to_string());
@@ -50,7 +50,7 @@ pub fn repair(
         Ok(audit) if audit.violation.is_none() => {
             drop((snapshot, database));
             reopen_for_writers(location, audit.checked)?;
-            return Ok(Repair::Intact { events: audit.checked });
+            return Ok(RepairOutcome::Intact { events: audit.checked });
         }
         // The mark keeps other processes from adding events that the rebuilt ledger would lack.
         Ok(_) | Err(StoreError::Damaged(_)) => {
@@ -74,7 +74,7 @@ pub fn repair(
         }
     };
     reopen_for_writers(location, rebuilt.events)?;
-    Ok(Repair::Rebuilt { rebuilt, damaged_file })
+    Ok(RepairOutcome::Rebuilt { rebuilt, damaged_file })
 }
 
 /// Waits for any commit that began before the ledger was marked as damaged, by taking the write
@@ -96,7 +96,7 @@ fn rebuild_checked(
     damaged: &Database,
     path: &Path,
     accept_loss: bool,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> TransferResult<Rebuilt> {
     let source = damaged.snapshot()?;
     let rebuilt =
@@ -162,7 +162,7 @@ fn replace_file(path: &Path, draft: tempfile::NamedTempFile) -> TransferResult<P
 fn refill_database(
     location: &Location,
     rebuilt: &Path,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> TransferResult<()> {
     let database = open(location, Access::Write)?;
     let source = open(&Location::File(rebuilt.into()), Access::Read)?;

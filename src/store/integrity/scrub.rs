@@ -8,8 +8,8 @@ use std::collections::HashMap;
 
 use crate::ledger::StoreResult;
 use crate::model::action::{Action, Settlement, Status, Verdict};
-use crate::model::chain::{Flaw, Head, Violation, check_link};
-use crate::model::event::{Fact, Step};
+use crate::model::chain::{Head, Violation, ViolationKind, check_link};
+use crate::model::event::{ActionStep, Fact};
 use crate::model::ids::ActionId;
 use crate::store::snapshot::Snapshot;
 
@@ -34,7 +34,7 @@ pub fn scrub(snapshot: &Snapshot, after: u64, count: usize) -> StoreResult<Optio
     for (id, (step, event)) in newest_steps {
         if !is_indexed(snapshot, &step)? {
             let detail = format!("the rows of {id} differ from the log");
-            return Err(Violation::new(Flaw::IndexDrift, detail)
+            return Err(Violation::new(ViolationKind::IndexDrift, detail)
                 .at(&event.run_id, event.sequence)
                 .into());
         }
@@ -75,7 +75,7 @@ impl ExpectedStatus {
 }
 
 impl KeyStep {
-    fn new<T>(step: &Step<T>, expected: ExpectedStatus) -> Self {
+    fn new<T>(step: &ActionStep<T>, expected: ExpectedStatus) -> Self {
         Self { action_id: step.action_id, version: step.version, expected }
     }
 

@@ -11,7 +11,7 @@ use tokio_postgres::config::{Host, SslMode};
 use super::libpq::LibpqSettings;
 use super::settings_error::AddressError;
 use super::tls::Tls;
-use crate::model::digest::Parts;
+use crate::model::digest::PartsHasher;
 
 const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
 /// Text that has one of these was meant as a database's address, and so is never taken for a path.
@@ -143,7 +143,7 @@ impl Address {
 
     /// Returns a name for the files that this machine keeps about the database.
     pub fn file_name(&self) -> String {
-        let digest = Parts::new("database").add(self.to_string()).finish();
+        let digest = PartsHasher::new("database").add(self.to_string()).finish();
         format!("postgres-{}", hex::encode(&digest.0[..6]))
     }
 
@@ -178,6 +178,7 @@ mod tests {
 
     fn parse(text: &str) -> Result<Option<Address>, String> {
         Address::parse(text, |name| (name == "PGPASSWORD").then(|| "inherited".into()))
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -20,7 +20,7 @@ use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{self, Action};
-use crate::model::chain::{Audit, Flaw, Head, Sealed, Violation};
+use crate::model::chain::{Audit, Head, SealedEvent, Violation, ViolationKind};
 use crate::model::digest::{Digest, Salt};
 use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
@@ -30,8 +30,8 @@ use crate::model::time::Timestamp;
 use crate::store::backend::Backend;
 use crate::store::file::verify_copy;
 use crate::store::meta::Meta;
-use crate::store::progress::Progress;
-use crate::store::snapshot::{Listing, Reader};
+use crate::store::progress::ProgressReporter;
+use crate::store::snapshot::{Listing, SnapshotReader};
 use crate::store::writes::LogEntry;
 
 const FIRST_PAGE_ROWS: usize = 16;
@@ -69,10 +69,10 @@ fn parsed<T: DeserializeOwned>(row: &Row) -> StoreResult<T> {
 }
 
 /// Reads the hash and the event in the row's first two columns.
-fn sealed(row: &Row) -> StoreResult<Sealed> {
+fn sealed(row: &Row) -> StoreResult<SealedEvent> {
     // A hash of the wrong length becomes zeros, so checking the event will fail.
     let hash = Digest(cell::<&[u8]>(row, 0)?.try_into().unwrap_or([0; 32]));
-    Ok(Sealed { hash, bytes: cell::<&str>(row, 1)?.into() })
+    Ok(SealedEvent { hash, bytes: cell::<&str>(row, 1)?.into() })
 }
 
 impl DatabaseSnapshot {
@@ -152,7 +152,7 @@ impl DatabaseSnapshot {
             if let Some(row) = self.query(&drifted(&page)?)?.first() {
                 let action: &str = cell(row, 0)?;
                 let detail = format!("the columns of `actions` differ from the log at {action}");
-                return Ok(Some(Violation::new(Flaw::IndexDrift, detail)));
+                return Ok(Some(Violation::new(ViolationKind::IndexDrift, detail)));
             }
         }
     }
@@ -231,7 +231,7 @@ impl RowSource for DatabaseSnapshot {
     }
 }
 
-impl Reader for DatabaseSnapshot {
+impl SnapshotReader for DatabaseSnapshot {
     fn now(&self) -> Timestamp {
         self.status.now
     }
@@ -290,7 +290,7 @@ impl Reader for DatabaseSnapshot {
         }))
     }
 
-    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, Sealed)> {
+    fn events(&self, run: Option<&RunId>, after: u64) -> Listing<'_, (u64, SealedEvent)> {
         let (select, bound) = match run {
             Some(run) => (
                 "SELECT hash, event::text, sequence FROM continuum.all_events
@@ -306,7 +306,7 @@ impl Reader for DatabaseSnapshot {
         self.list(select, [param(signed(after)), bound], |row| Ok((number(row, 2)?, sealed(row)?)))
     }
 
-    fn facts(&self, run: &RunId, after: u64) -> Listing<'_, (u64, Sealed)> {
+    fn state_events_of(&self, run: &RunId, after: u64) -> Listing<'_, (u64, SealedEvent)> {
         let select = "SELECT hash, event::text, sequence FROM continuum.facts it LEFT JOIN LATERAL
                 (SELECT hash, event FROM continuum.all_events
                 WHERE run_id = it.run_id AND sequence = it.sequence LIMIT 1) found ON true
@@ -344,7 +344,7 @@ impl Reader for DatabaseSnapshot {
         }
     }
 
-    fn dormant(&self, status: action::Status, after: u64) -> Listing<'_, Action> {
+    fn dormant_actions(&self, status: action::Status, after: u64) -> Listing<'_, Action> {
         self.list(
             "SELECT state::text FROM continuum.actions WHERE held_key IS NULL AND status <> 'completed'
                 AND status = ? AND position > ? AND position <= ? ORDER BY status, position",
@@ -360,7 +360,7 @@ impl Reader for DatabaseSnapshot {
         Ok(actions)
     }
 
-    fn has_touched(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
+    fn has_claimed_or_sent(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
         let select = "SELECT FROM continuum.run_actions WHERE run_id = ? AND position = ?";
         let sql = Sql::of(select, [param(run.as_str()), param(signed(action.position))]);
         Ok(!self.query(&sql)?.is_empty())
@@ -388,7 +388,7 @@ impl Reader for DatabaseSnapshot {
         self.collect(sql, |row| id(row, 0))
     }
 
-    fn verify(&self, run: Option<&RunId>, progress: &dyn Progress) -> StoreResult<Audit> {
+    fn verify(&self, run: Option<&RunId>, progress: &dyn ProgressReporter) -> StoreResult<Audit> {
         match verify_copy(self, run, progress)? {
             Audit { checked, violation: None } => {
                 Ok(Audit { checked, violation: self.column_drift()? })

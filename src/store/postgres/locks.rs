@@ -10,7 +10,7 @@ use super::lookup::{Lookup, Query};
 use super::sql::{Sql, column};
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::erased::group_of;
-use crate::model::digest::Parts;
+use crate::model::digest::PartsHasher;
 use crate::store::writes::{ActionEdit, Writes};
 
 /// The server has room for only so many locks. A transaction that needs more locks the whole
@@ -101,7 +101,7 @@ impl Locks {
             | Query::LiveGateways
             | Query::ListedGateways => return,
         };
-        let digest = Parts::new("lock").add(space).add(name).finish();
+        let digest = PartsHasher::new("lock").add(space).add(name).finish();
         let number = i64::from_be_bytes(std::array::from_fn(|place| digest.0[place]));
         *self.0.entry(number).or_default() |= is_exclusive;
     }

@@ -53,7 +53,7 @@ use super::backend::{Access, Backend, Database, OpenError};
 use super::copying::copy;
 use super::integrity::LastSeen;
 use super::meta::Meta;
-use super::progress::Progress;
+use super::progress::ProgressReporter;
 use super::queue::Writer;
 use super::snapshot::Snapshot;
 use crate::ledger::StoreResult;
@@ -193,7 +193,12 @@ impl Backend for PostgresLedger {
         })
     }
 
-    fn fill(&self, meta: &Meta, source: &Snapshot, progress: &dyn Progress) -> StoreResult<bool> {
+    fn fill(
+        &self,
+        meta: &Meta,
+        source: &Snapshot,
+        progress: &dyn ProgressReporter,
+    ) -> StoreResult<bool> {
         let Some(mut session) = self.driver.wait(self.exclusive(meta))? else { return Ok(false) };
         let empty = format!("TRUNCATE {}", writing::TABLES);
         self.driver.wait(session.run(&[Statement::Plain(&empty)]))?;

@@ -8,15 +8,15 @@ use futures_util::future::join_all;
 use super::*;
 use crate::ledger::actions::claim::{Claim, ClaimRequest};
 use crate::ledger::actions::expiry::ExpireResponses;
-use crate::ledger::operator::authority::{Consume, Revalidate};
-use crate::ledger::operator::budget::Raise;
+use crate::ledger::operator::authority::{ConsumeAuthority, RevalidateAuthority};
+use crate::ledger::operator::budget::RaiseBudget;
 use crate::ledger::runs::journal::Note;
 use crate::ledger::runs::journal::RecordNotes;
-use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::ledger::{Draft, View};
 use crate::model::action::{Action, Grant};
 use crate::model::ids::ActionId;
-use crate::model::run::Opening;
+use crate::model::run::RunOpening;
 use crate::store::meta::{Meta, MoveState};
 
 macro_rules! on_each_backend {
@@ -97,7 +97,7 @@ fn run(number: usize) -> RunId {
 }
 
 fn start(number: usize) -> StartRun {
-    StartRun::by_hand(run(number), Opening::of("a \"goal\" \\ \u{1f600}"))
+    StartRun::by_hand(run(number), RunOpening::of("a \"goal\" \\ \u{1f600}"))
 }
 
 fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
@@ -109,7 +109,7 @@ fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
         expect: None,
         grant: grant.map(|id| Grant { id: id.parse().unwrap(), scope: "mail".parse().unwrap() }),
         pinning: None,
-        particulars: Default::default(),
+        unrouted: Default::default(),
     };
     Claim { id: new_nonce().unwrap(), request, policy: Arc::new(policy("")) }
 }
@@ -120,12 +120,12 @@ fn all<T>(listing: impl Iterator<Item = StoreResult<T>>) -> Vec<T> {
 
 impl TestGateway {
     fn snapshot(&self) -> Box<Snapshot> {
-        self.store.ledger().snapshot().unwrap()
+        self.store.database().snapshot().unwrap()
     }
 
     async fn start_runs(&self, count: usize) {
         for started in join_all((0..count).map(|number| self.store.run(start(number)))).await {
-            assert_eq!(started.unwrap(), Start::Started);
+            assert_eq!(started.unwrap(), StartOutcome::Started);
         }
     }
 
@@ -189,7 +189,7 @@ async fn no_update_is_lost_however_many_rows_a_command_has(place: TestLocation) 
     let few = (0..60).map(|racer| gateways[racer % 3].store.run(replays(racer, &ids[..1])));
     let many = (0..3).map(|racer| gateways[racer].store.run(replays(racer, &ids)));
     let raises = (0..30).map(|racer| {
-        gateways[racer % 3].store.run(Raise { action_id: ids[0], configured: 1, by: 1 })
+        gateways[racer % 3].store.run(RaiseBudget { action_id: ids[0], configured: 1, by: 1 })
     });
     let (recorded, raised) =
         tokio::join!(join_all(few.collect::<Vec<_>>().into_iter().chain(many)), join_all(raises));
@@ -215,7 +215,7 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     complete(&gateway.store, &permits[0], 100_000).await;
     gateway.store.settle(Settle::unanswered(permits[1].attempt().clone(), Cause::Timeout)).await;
     let authority_id = "token".parse().unwrap();
-    let consume = Consume { authority_id, run: None, via_action_id: Some(done) };
+    let consume = ConsumeAuthority { authority_id, run: None, via_action_id: Some(done) };
     gateway.store.run(consume).await.unwrap().unwrap();
 
     let reader = Database::open(&place.location, Access::Read).unwrap();
@@ -233,7 +233,7 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     let unsettled = ids(stored.unsettled().unwrap());
     assert!(unsettled == [doubted, flying] || unsettled == [flying, doubted]);
     assert_eq!(
-        [0, 1].map(|number| stored.has_touched(&run(number), &actions[1]).unwrap()),
+        [0, 1].map(|number| stored.has_claimed_or_sent(&run(number), &actions[1]).unwrap()),
         [false, true]
     );
     assert_eq!(
@@ -251,13 +251,13 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     assert_eq!([before(kept.since.0), before(kept.since.0 + 1)], [vec![], vec![done]]);
 
     gateway.store.settle(Settle::unanswered(permits[2].attempt().clone(), Cause::Unsent)).await;
-    let started = |after| ids(all(gateway.snapshot().dormant(Status::Started, after)));
+    let started = |after| ids(all(gateway.snapshot().dormant_actions(Status::Started, after)));
     assert_eq!([started(0), started(actions[2].position)], [vec![flying], vec![]]);
     gateway.send(2, "run", run(0)).await.unwrap();
     assert_eq!(started(0), []);
 
     let seen = all(stored.authorities()).remove(0);
-    assert!(gateway.store.run(Revalidate { seen, valid: true }).await.unwrap());
+    assert!(gateway.store.run(RevalidateAuthority { seen, valid: true }).await.unwrap());
     let expire = || ExpireResponses { candidates: vec![done, doubted], retention: Duration::ZERO };
     while !gateway.store.run(expire()).await.unwrap() {}
     let stored = reader.snapshot().unwrap();
@@ -330,7 +330,7 @@ async fn a_command_that_its_sender_gave_up_on_is_never_committed(place: TestLoca
     drop(release);
     stalled.await.unwrap().outcome().unwrap();
     let started = gateway.store.submit(start(0), CommitTicket::default()).await.unwrap();
-    assert_eq!(started.outcome().unwrap().0, Start::Started);
+    assert_eq!(started.outcome().unwrap().0, StartOutcome::Started);
 }
 
 async fn a_gateway_is_dead_only_once_its_lease_is_gone(place: TestLocation) {
@@ -348,7 +348,7 @@ async fn a_gateway_is_dead_only_once_its_lease_is_gone(place: TestLocation) {
 /// Runs a callback when a move begins to check its copy, to interfere at that moment.
 struct Meddler<'a>(Cell<Option<&'a dyn Fn()>>);
 
-impl Progress for Meddler<'_> {
+impl ProgressReporter for Meddler<'_> {
     fn begin(&self, stage: &'static str, _: Option<u64>) {
         if stage == "checking events"
             && let Some(meddle) = self.0.take()
@@ -371,7 +371,7 @@ async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place
             tokio::task::block_in_place(|| reply.blocking_recv()).unwrap().outcome().unwrap();
         };
         let old = TestLocation::file();
-        transfer::backup(store.ledger(), old.location.file().unwrap(), &()).unwrap();
+        transfer::backup(store.database(), old.location.file().unwrap(), &()).unwrap();
         let overtaken =
             transfer::migrate(&from.location, &to.location, &Meddler(Cell::new(Some(&write))));
         assert!(overtaken.unwrap_err().to_string().contains("written to during the move"));

@@ -57,13 +57,13 @@ impl TestGateway {
     }
 
     fn hashes(&self) -> Vec<Digest> {
-        let snapshot = self.store.ledger().snapshot().unwrap();
+        let snapshot = self.store.database().snapshot().unwrap();
         snapshot.events(None, 0).map(|event| event.unwrap().1.hash).collect()
     }
 
     fn assert_intact(&self) {
         assert_eq!(
-            self.store.ledger().snapshot().unwrap().verify(None, &()).unwrap().violation,
+            self.store.database().snapshot().unwrap().verify(None, &()).unwrap().violation,
             None
         );
     }
@@ -154,7 +154,7 @@ async fn rows_that_are_not_written_yet_are_seen_by_readers_and_after_a_crash() {
     }
     let remains = disk.state().now.remains(|| false);
     let crashed = TestGateway::on(&remains);
-    for database in [gateway.store.ledger(), crashed.store.ledger()] {
+    for database in [gateway.store.database(), crashed.store.database()] {
         let stored = database.snapshot().unwrap();
         assert_eq!(
             (stored.actions(None, 0).count(), stored.in_flight().unwrap().len()),

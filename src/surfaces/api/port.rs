@@ -14,15 +14,15 @@ use http::{Method, Request, Response, StatusCode};
 use serde_json::json;
 
 use super::{operators_only, refuse_web_pages};
-use crate::gateway::{Api, ApiReply, Sender, Setup};
+use crate::gateway::{Api, ApiAttribution, ApiReply, Setup};
 use crate::ledger::StoreError;
 use crate::model::action::Status;
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::WireName;
-use crate::ops::actions::{self, Filter, Listed, MAX_PAGE};
-use crate::ops::agent::calls::{self, CallerKind, Context, MAX_CALL_BYTES, Params};
+use crate::ops::actions::{self, ActionFilter, ActionJson, MAX_PAGE};
+use crate::ops::agent::calls::{self, CallContext, CallerKind, MAX_CALL_BYTES, Params};
 use crate::ops::agent::claim;
-use crate::ops::agent::runs::Runs;
+use crate::ops::agent::runs::RunResolver;
 use crate::policy::Policy;
 use crate::protocol::path::form_pairs;
 use crate::store::{Database, Store};
@@ -34,7 +34,7 @@ const MAX_CLAIM_BYTES: usize = 64 * 1024;
 /// Answers the requests that are addressed to the gateway itself, and not to an upstream.
 pub struct AgentApi {
     pub store: Arc<Store>,
-    pub runs: Arc<Runs>,
+    pub runs: Arc<RunResolver>,
 }
 
 impl Api for AgentApi {
@@ -53,7 +53,7 @@ impl Api for AgentApi {
     fn call<'a>(
         &'a self,
         request: Request<Bytes>,
-        sender: Sender,
+        sender: ApiAttribution,
         setup: &'a Setup,
     ) -> ApiReply<'a> {
         Box::pin(self.route(request, sender, setup))
@@ -61,15 +61,15 @@ impl Api for AgentApi {
 }
 
 /// Returns the agent's call that a path such as `/v1/resume` names.
-fn method_at(path: &str) -> Option<&'static calls::Method> {
-    calls::Method::named(path.strip_prefix("/v1/")?)
+fn method_at(path: &str) -> Option<&'static calls::CallMethod> {
+    calls::CallMethod::named(path.strip_prefix("/v1/")?)
 }
 
 impl AgentApi {
     async fn route(
         &self,
         request: Request<Bytes>,
-        sender: Sender,
+        sender: ApiAttribution,
         setup: &Setup,
     ) -> Result<Response<Bytes>, Refusal> {
         refuse_web_pages(request.headers())?;
@@ -88,7 +88,7 @@ impl AgentApi {
                 if !method.is_on_port() {
                     return Err(operators_only());
                 }
-                let params = Params::parse(request.body())?.or("run_id", own_run);
+                let params = Params::parse(request.body())?.with_default("run_id", own_run);
                 (JSON, method.call(self.context(sender, setup), params).await?)
             }
             (&Method::GET, "/v1/actions") => {
@@ -107,7 +107,7 @@ impl AgentApi {
     /// Returns the JSON of `/healthz`. `ok` is always true, and the other fields report trouble.
     fn health(&self, setup: &Setup) -> String {
         let config_refused = setup.is_outdated.load(Ordering::Relaxed);
-        let store = match self.store.recent_fault() {
+        let store = match self.store.recent_error() {
             None => "ok",
             Some(StoreError::Full(_)) => "full",
             Some(StoreError::Replaced(_)) => "replaced",
@@ -116,13 +116,13 @@ impl AgentApi {
         json!({"ok": true, "config_refused": config_refused, "store": store}).to_string()
     }
 
-    fn context(&self, Sender { caller, .. }: Sender, setup: &Setup) -> Context {
-        Context {
+    fn context(&self, ApiAttribution { caller, .. }: ApiAttribution, setup: &Setup) -> CallContext {
+        CallContext {
             store: self.store.clone(),
             policy: setup.policy.clone(),
             workspace: setup.workspace.clone(),
             program: "continuum".into(),
-            seat: CallerKind::Port { runs: self.runs.clone(), caller },
+            caller_kind: CallerKind::Port { runs: self.runs.clone(), caller },
         }
     }
 
@@ -130,7 +130,7 @@ impl AgentApi {
     async fn claim(
         &self,
         body: &[u8],
-        Sender { caller, run, .. }: Sender,
+        ApiAttribution { caller, run, .. }: ApiAttribution,
         policy: &Arc<Policy>,
     ) -> Result<String, Refusal> {
         let mut request = claim::from_json(body).map_err(|why| {
@@ -140,7 +140,7 @@ impl AgentApi {
             )
         })?;
         request.run = Some(match request.run {
-            Some(named) => self.runs.named(&named, caller.as_ref(), policy).await?,
+            Some(named) => self.runs.check_with_pin(&named, caller.as_ref(), policy).await?,
             None => self.runs.or_fallback(run, caller.as_ref()).await?,
         });
         let reply = claim::claim(&self.store, policy.clone(), request)
@@ -153,7 +153,7 @@ impl AgentApi {
     async fn list_actions(
         &self,
         query: &str,
-        Sender { caller, .. }: Sender,
+        ApiAttribution { caller, .. }: ApiAttribution,
         policy: &Policy,
     ) -> Result<String, Refusal> {
         let (filter, limit) = parse_actions_query(query).ok_or_else(invalid_query)?;
@@ -164,20 +164,23 @@ impl AgentApi {
         // An agent sees only the actions that are now in its own runs. If it names a run, which was
         // checked above, it sees all of that run's actions, even those that moved to another run.
         let agent = agent.filter(|_| filter.run.is_none());
-        let filter =
-            Filter { tenant: tenant.or_else(|| policy.bound_tenant.clone()), agent, ..filter };
+        let filter = ActionFilter {
+            tenant: tenant.or_else(|| policy.bound_tenant.clone()),
+            agent,
+            ..filter
+        };
         let read = move |database: &Database| {
             actions::page_and_next(&*database.ordered_snapshot()?, &filter, limit)
         };
-        let (page, next) = self.store.consult(read).await?;
-        let page: Vec<Listed> = page.into_iter().map(Into::into).collect();
+        let (page, next) = self.store.with_database(read).await?;
+        let page: Vec<ActionJson> = page.into_iter().map(Into::into).collect();
         Ok(json!({"actions": page, "next_after": next}).to_string())
     }
 }
 
 /// Returns the filter and the page size, or `None` if any parameter is unknown or invalid.
-fn parse_actions_query(query: &str) -> Option<(Filter, usize)> {
-    let mut filter = Filter::default();
+fn parse_actions_query(query: &str) -> Option<(ActionFilter, usize)> {
+    let mut filter = ActionFilter::default();
     let mut limit = MAX_PAGE;
     for (name, value) in form_pairs(query) {
         let value = str::from_utf8(&value).ok()?;

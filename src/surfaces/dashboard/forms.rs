@@ -12,9 +12,9 @@ use super::fields::FormFields;
 use super::responses::{HandlerResult, not_found, redirect};
 use super::sessions::Flash;
 use super::visit::{CurrentVisit, LastSegment, Visit};
-use crate::ledger::operator::resolve::Rejected;
+use crate::ledger::operator::resolve::VerdictError;
 use crate::model::action::Verdict;
-use crate::model::halt::{HaltKind, Halted, Order};
+use crate::model::halt::{HaltKind, HaltOrder, HaltTarget};
 use crate::model::ids::Name;
 use crate::model::refusal::Refusal;
 use crate::model::report::MAX_PROSE_BYTES;
@@ -105,7 +105,7 @@ fn record_verdict(visit: &Visit, id: &str) -> Result<Flash, Refusal> {
     };
     Ok(match resolve(&context.store, resolution)? {
         Ok(action) => Flash::Success(format!("{} is now {}.", action.identity, action.status)),
-        Err(why @ Rejected::TooEarly(_)) => {
+        Err(why @ VerdictError::TooEarly(_)) => {
             nothing_changed(format!("{why}, or tick that you are certain"))
         }
         Err(why) => nothing_changed(why),
@@ -114,17 +114,17 @@ fn record_verdict(visit: &Visit, id: &str) -> Result<Flash, Refusal> {
 
 fn record_halt(visit: &Visit) -> Result<Flash, Refusal> {
     let Visit { context, session, form, .. } = visit;
-    let agent = form.parsed("agent").map(Halted::Agent);
-    let run = form.parsed("run_id").map(Halted::Run);
+    let agent = form.parsed("agent").map(HaltTarget::Agent);
+    let run = form.parsed("run_id").map(HaltTarget::Run);
     let target = agent.or(run).ok_or_else(incomplete_form)?;
     let freezes: bool = form.parsed("freezes").ok_or_else(incomplete_form)?;
-    let order = Order {
+    let order = HaltOrder {
         target: target.clone(),
         with: None,
         reason: note(form),
         operator: session.operator_name(),
     };
-    match halts::rule(&context.store, order, freezes.then_some(HaltKind::Frozen)) {
+    match halts::set_halt(&context.store, order, freezes.then_some(HaltKind::Frozen)) {
         Ok(_) if freezes => Ok(Flash::Success(format!("Froze {target}."))),
         Ok(_) => Ok(Flash::Success(format!("Thawed {target}."))),
         Err(RunError::Refused(why)) => Ok(nothing_changed(why)),

@@ -18,7 +18,7 @@ use super::responses::ErrorPage;
 use super::visit::{CurrentVisit, Visit};
 use super::{ContextLoader, Dashboard};
 use crate::model::refusal::{Code, Refusal};
-use crate::ops::agent::calls::Context;
+use crate::ops::agent::calls::CallContext;
 use crate::policy::Policy;
 use crate::protocol::host::Host;
 use crate::surfaces::http_server::read_body;
@@ -58,7 +58,7 @@ pub async fn read_form(mut head: Parts, body: Body) -> Result<Request, ErrorPage
 /// What is known of a request that has passed [`require_same_site`].
 #[derive(Clone)]
 pub struct SameSiteRequest {
-    pub context: Arc<Context>,
+    pub context: Arc<CallContext>,
     /// Whether the browser used HTTPS, through a reverse proxy. Its cookie is then marked `Secure`.
     pub is_https: bool,
 }

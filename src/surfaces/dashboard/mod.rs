@@ -30,16 +30,17 @@ use tokio::net::TcpListener;
 
 use self::sessions::Sessions;
 use self::verifier::BackgroundVerifier;
-use super::api::call_target::{Opener, open};
+use super::api::call_target::{ContextOpener, open};
 use super::http_server;
 use crate::gateway::Monitor;
 use crate::model::refusal::Refusal;
-use crate::ops::agent::calls::{CallerKind, Context};
+use crate::ops::agent::calls::{CallContext, CallerKind};
 use crate::store::Store;
 
 /// Returns the store and the config as they are now. The dashboard calls this for each request, so
 /// that an edit of the config takes effect without a restart.
-type ContextLoader = Arc<dyn Fn() -> BoxFuture<'static, Result<Context, Refusal>> + Send + Sync>;
+type ContextLoader =
+    Arc<dyn Fn() -> BoxFuture<'static, Result<CallContext, Refusal>> + Send + Sync>;
 
 /// What the dashboard remembers between requests. Clones share it.
 #[derive(Clone)]
@@ -58,36 +59,36 @@ impl Dashboard {
     }
 
     /// Serves the dashboard on a port of its own, until this future is dropped.
-    pub async fn serve(self, listener: TcpListener, opener: Opener) {
+    pub async fn serve(self, listener: TcpListener, opener: ContextOpener) {
         let load_context = move || {
             let opener = opener.clone();
-            async move { Ok(Context { seat: CallerKind::Person, ..open(&opener).await? }) }.boxed()
+            async move { Ok(CallContext { caller_kind: CallerKind::Person, ..open(&opener).await? }) }.boxed()
         };
         http_server::serve(listener, routes::router(self, Arc::new(load_context))).await
     }
 }
 
 /// The dashboard as a gateway serves it on its admin port, with the gateway's own store.
-pub struct OnGateway {
+pub struct GatewayDashboard {
     pub dashboard: Dashboard,
     pub store: Arc<Store>,
     /// How the commands that pages suggest begin, such as `continuum`.
     pub program: String,
 }
 
-impl OnGateway {
+impl GatewayDashboard {
     /// Builds the dashboard's router, which gets the config that is in force from `monitor`.
     pub(super) fn router(&self, monitor: Monitor) -> Router {
         let store = self.store.clone();
         let program = self.program.clone();
         let load_context = move || {
             let setup = monitor.setup();
-            let context = Context {
+            let context = CallContext {
                 store: store.clone(),
                 policy: setup.policy.clone(),
                 workspace: setup.workspace.clone(),
                 program: program.clone(),
-                seat: CallerKind::Person,
+                caller_kind: CallerKind::Person,
             };
             ready(Ok(context)).boxed()
         };

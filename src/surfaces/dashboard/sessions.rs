@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use http::{HeaderMap, HeaderValue, header};
 
-use crate::model::digest::{Digest, Parts};
+use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::OperatorName;
 use crate::policy::Policy;
 use crate::policy::access::agents::Token;
@@ -62,14 +62,14 @@ impl BrowserSession {
     /// Returns the token that every form of this session must carry. It is derived from the
     /// cookie, which another site cannot read.
     pub fn csrf_token(&self) -> String {
-        Parts::new("csrf").add(self.id.0).finish().to_string()
+        PartsHasher::new("csrf").add(self.id.0).finish().to_string()
     }
 
     /// Compares `given` with this session's CSRF token, in constant time.
     pub fn is_csrf_token(&self, given: &str) -> bool {
         let given = Token::of(given.as_bytes());
         let expected = Token::of(self.csrf_token().as_bytes());
-        given.zip(expected).is_some_and(|(given, expected)| given.is(expected))
+        given.zip(expected).is_some_and(|(given, expected)| given.matches(expected))
     }
 
     pub fn operator_name(&self) -> Option<OperatorName> {
@@ -97,7 +97,7 @@ impl Sessions {
     /// Starts a session if `given` is the login link's token, and returns the cookie to set.
     /// An operator's token is not accepted here, because URLs end up in logs and histories.
     pub fn follow_link(&self, given: &str, is_https: bool) -> Option<HeaderValue> {
-        if !self.link_token?.is(Token::of(given.as_bytes())?) {
+        if !self.link_token?.matches(Token::of(given.as_bytes())?) {
             return None;
         }
         self.start(None, is_https)

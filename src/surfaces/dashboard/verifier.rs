@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::ledger::StoreResult;
 use crate::model::time::Timestamp;
-use crate::ops::recovery::assess::MAX_EVENTS_VERIFIED_UNASKED;
+use crate::ops::recovery::assess::MAX_EVENTS_VERIFIED_BY_DEFAULT;
 use crate::store::{Store, clock};
 
 /// A small ledger is verified again once its last result is older than this.
@@ -33,7 +33,7 @@ impl BackgroundVerifier {
     pub fn status(self: &Arc<Self>, store: &Arc<Store>, event_count: u64) -> VerifierStatus {
         let ended_at = self.lock().last.as_ref().map(|(ended_at, _)| *ended_at);
         let is_stale = ended_at.is_none_or(|time| time.until(clock::now()) > MAX_RESULT_AGE);
-        if is_stale && event_count <= MAX_EVENTS_VERIFIED_UNASKED {
+        if is_stale && event_count <= MAX_EVENTS_VERIFIED_BY_DEFAULT {
             self.start(store);
         }
         self.lock().clone()
@@ -57,7 +57,7 @@ impl BackgroundVerifier {
 
 /// Verifies the whole ledger, and returns the number of events that were checked.
 fn verify(store: &Store) -> StoreResult<u64> {
-    let database = store.ledger();
+    let database = store.database();
     database.contain_panic(|| {
         let audit = database.verify(&*database.snapshot()?, None, &())?;
         match audit.violation {

@@ -12,12 +12,12 @@ use super::Dashboard;
 use super::fields::FormFields;
 use super::sessions::BrowserSession;
 use crate::model::refusal::Refusal;
-use crate::ops::agent::calls::Context;
+use crate::ops::agent::calls::CallContext;
 
 /// One request from a person who is logged in.
 pub struct Visit {
     pub dashboard: Dashboard,
-    pub context: Arc<Context>,
+    pub context: Arc<CallContext>,
     pub session: BrowserSession,
     /// The request's path and query. A form on the page sends the browser back here.
     pub current_url: String,
@@ -36,7 +36,7 @@ impl Visit {
         self: Arc<Self>,
         work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        Context::clone(&self.context).work(move |_| work(&self)).await
+        CallContext::clone(&self.context).run_off_thread(move |_| work(&self)).await
     }
 
     /// Returns what was typed into the search box.

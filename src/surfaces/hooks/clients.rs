@@ -8,7 +8,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 #[serde(rename_all = "kebab-case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Client {
+pub enum HookClient {
     ClaudeCode,
     Gemini,
     Codex,
@@ -19,7 +19,7 @@ pub enum Client {
 #[serde(rename_all = "snake_case")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum HookKind {
     /// After a tool call, logs how it ended and which files it wrote.
     Observe,
     /// When a session starts, tells the model where its run stands.
@@ -32,7 +32,7 @@ pub enum Kind {
 
 /// One hook to install, in a particular client's terms.
 pub struct Hook {
-    pub kind: Kind,
+    pub kind: HookKind,
     /// The client's name for the moment at which the hook runs, such as `PreToolUse`.
     pub event: &'static str,
     /// A pattern for the names of the tools that trigger the hook. Empty if the event has no tool.
@@ -47,7 +47,7 @@ struct ToolVocabulary {
     writing_tools: &'static str,
 }
 
-impl Client {
+impl HookClient {
     /// Returns the path of the file that holds the hooks, relative to the project's directory.
     pub fn settings_file(self) -> &'static str {
         match self {
@@ -87,26 +87,26 @@ impl Client {
         // Any tool may be gated, and the ledger must hear how each gated call ended.
         let observed_tools = if has_gate { every_tool } else { writing_tools };
         let mut hooks = vec![
-            Hook { kind: Kind::Observe, event: after_tool, matcher: observed_tools },
-            Hook { kind: Kind::Briefing, event: "SessionStart", matcher: "" },
+            Hook { kind: HookKind::Observe, event: after_tool, matcher: observed_tools },
+            Hook { kind: HookKind::Briefing, event: "SessionStart", matcher: "" },
         ];
         if has_gate {
-            hooks.push(Hook { kind: Kind::Gate, event: before_tool, matcher: every_tool });
+            hooks.push(Hook { kind: HookKind::Gate, event: before_tool, matcher: every_tool });
         }
         if has_gate && self == Self::ClaudeCode {
             // Claude Code reports a failed call as an event of its own.
             let event = "PostToolUseFailure";
-            hooks.push(Hook { kind: Kind::Observe, event, matcher: every_tool });
+            hooks.push(Hook { kind: HookKind::Observe, event, matcher: every_tool });
         }
         if has_precompact && self == Self::ClaudeCode {
-            hooks.push(Hook { kind: Kind::Precompact, event: "PreCompact", matcher: "" });
+            hooks.push(Hook { kind: HookKind::Precompact, event: "PreCompact", matcher: "" });
         }
         hooks
     }
 
     /// Returns whether a hook must print JSON. Gemini CLI gives its model a briefing only in that form.
-    pub fn wants_json(self, kind: Kind) -> bool {
-        (self, kind) == (Self::Gemini, Kind::Briefing)
+    pub fn wants_json(self, kind: HookKind) -> bool {
+        (self, kind) == (Self::Gemini, HookKind::Briefing)
     }
 
     /// Returns whether the client can be told to block a tool call if its hook crashes or times out.

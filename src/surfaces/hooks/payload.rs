@@ -59,7 +59,7 @@ pub struct InvalidPayload(#[from] serde_json::Error);
 
 /// One tool call, as a client describes it before or after the call.
 #[derive(Deserialize)]
-pub struct Payload {
+pub struct HookPayload {
     pub tool_name: Name,
     tool_input: Option<Box<RawValue>>,
     /// The client's id for the call, which links the hook before it to the hook after it.
@@ -92,7 +92,7 @@ fn members(json: Option<&RawValue>) -> BTreeMap<String, &RawValue> {
     json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
 }
 
-impl Payload {
+impl HookPayload {
     pub fn parse(bytes: &[u8]) -> Result<Self, InvalidPayload> {
         Ok(serde_json::from_slice(without_bom(bytes))?)
     }

@@ -18,7 +18,7 @@ use jsonc_parser::{ParseOptions, json};
 use serde::Serialize;
 use strum::Display;
 
-use super::clients::{Client, Hook, Kind};
+use super::clients::{Hook, HookClient, HookKind};
 use super::error::SettingsEditError;
 use super::json_edit::{objects_in, remove_if_empty, set_text, text_of};
 use super::python;
@@ -44,7 +44,7 @@ pub enum InstallStatus {
 /// One hook, as `continuum hooks install` reports it.
 #[derive(Serialize)]
 pub struct InstalledHook {
-    pub kind: Kind,
+    pub kind: HookKind,
     pub event: &'static str,
     matcher: &'static str,
     command: String,
@@ -52,7 +52,7 @@ pub struct InstalledHook {
 }
 
 /// A client's settings file. The edits change it in place, and `to_string` returns its new text.
-pub struct Settings {
+pub struct ClientSettings {
     document: CstRootNode,
     pub root: CstObject,
     /// The path of the running program. A hook that runs it is ours, even if it has been renamed.
@@ -61,7 +61,7 @@ pub struct Settings {
 
 /// One of our hooks that is already in the settings, with the nodes that contain it.
 struct ExistingHook {
-    kind: Kind,
+    kind: HookKind,
     event: String,
     /// All the groups of the event.
     groups: CstArray,
@@ -79,7 +79,7 @@ impl ExistingHook {
     }
 }
 
-impl Settings {
+impl ClientSettings {
     /// Parses JSON, which may have comments and trailing commas. Empty text is an empty object.
     pub fn parse(text: &str, program: &str) -> Result<Self, SettingsEditError> {
         let options = ParseOptions {
@@ -103,7 +103,7 @@ impl Settings {
     /// Returns which of our hooks a shell command runs, provided that it runs nothing else.
     ///
     /// `continuum --home /x gate` is our gate. `continuum gate && echo done` is the user's own hook.
-    fn kind_of(&self, command: &str) -> Option<Kind> {
+    fn kind_of(&self, command: &str) -> Option<HookKind> {
         let words = shlex::split(command)?;
         let arguments = python::cli_arguments(&words).or_else(|| self.our_arguments(&words))?;
         let mut arguments = arguments.iter().map(String::as_str);
@@ -114,7 +114,7 @@ impl Settings {
                 flag if flag.starts_with("--") => {}
                 subcommand => {
                     let is_last = arguments.next().is_none();
-                    return Kind::from_wire_name(subcommand).ok().filter(|_| is_last);
+                    return HookKind::from_wire_name(subcommand).ok().filter(|_| is_last);
                 }
             }
         }
@@ -152,14 +152,14 @@ impl Settings {
     }
 
     /// Returns whether one of our hooks of this kind is installed.
-    pub fn has(&self, kind: Kind) -> bool {
+    pub fn has(&self, kind: HookKind) -> bool {
         self.existing_hooks().iter().any(|hook| hook.kind == kind)
     }
 
     /// Makes the settings run `command` for `hook`, exactly once. Any duplicates are removed.
     pub fn install(
         &self,
-        client: Client,
+        client: HookClient,
         hook: &Hook,
         command: String,
     ) -> Result<InstalledHook, SettingsEditError> {
@@ -180,7 +180,8 @@ impl Settings {
             .or_else(|| append_handler(&groups, matcher))
             .ok_or(SettingsEditError::HooksNotEditable)?;
         set_text(&handler, "command", &command);
-        if kind == Kind::Gate && client.can_fail_closed() && handler.get("onFailure").is_none() {
+        if kind == HookKind::Gate && client.can_fail_closed() && handler.get("onFailure").is_none()
+        {
             handler.append("onFailure", CstInputValue::from("block"));
         }
         for duplicate in existing {
@@ -198,7 +199,7 @@ impl Settings {
     }
 
     /// Removes our hooks of the kinds that `is_unwanted` accepts, and returns how many there were.
-    pub fn remove(&self, is_unwanted: impl Fn(Kind) -> bool) -> usize {
+    pub fn remove(&self, is_unwanted: impl Fn(HookKind) -> bool) -> usize {
         let mut unwanted = self.existing_hooks();
         unwanted.retain(|hook| is_unwanted(hook.kind));
         let count = unwanted.len();
@@ -223,7 +224,7 @@ impl Settings {
     }
 }
 
-impl fmt::Display for Settings {
+impl fmt::Display for ClientSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.document.fmt(f)
     }

@@ -14,7 +14,7 @@ pub(super) const OWNED_NAMES: &str = "CONTINUUM_HOOKS_SET";
 
 /// A table of environment variables in a client's file. Each file format implements the first three
 /// methods, and the others are built on those.
-pub trait Variables {
+pub trait VariableTable {
     fn get(&self, name: &str) -> Option<String>;
     fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsEditError>;
     fn unset(&mut self, name: &str);
@@ -76,9 +76,9 @@ pub trait Variables {
 
 /// The variables in the `env` member of a JSON object. The object is the root of Claude Code's
 /// settings, or one MCP server in Gemini CLI's.
-pub struct InSettings<'a>(pub &'a CstObject);
+pub struct JsonVariables<'a>(pub &'a CstObject);
 
-impl Variables for InSettings<'_> {
+impl VariableTable for JsonVariables<'_> {
     fn get(&self, name: &str) -> Option<String> {
         let env = self.0.object_value("env")?;
         // A value that is not a string still counts as set.
@@ -101,13 +101,13 @@ impl Variables for InSettings<'_> {
 }
 
 /// The variables in one table of Codex's `config.toml`. The table need not exist yet.
-pub struct InToml<'a> {
+pub struct TomlVariables<'a> {
     pub(super) parent: &'a mut Item,
     /// The table's key in `parent`.
     pub(super) table: &'static str,
 }
 
-impl<'a> InToml<'a> {
+impl<'a> TomlVariables<'a> {
     /// Returns `[shell_environment_policy.set]`, the variables of the commands that Codex runs.
     pub fn for_shell(config: &'a mut DocumentMut) -> Self {
         // An implicit table gets no header in the file for as long as it has no values of its own.
@@ -129,7 +129,7 @@ impl<'a> InToml<'a> {
     }
 }
 
-impl Variables for InToml<'_> {
+impl VariableTable for TomlVariables<'_> {
     fn get(&self, name: &str) -> Option<String> {
         let value = self.parent.get(self.table)?.get(name)?;
         Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
@@ -155,12 +155,12 @@ impl Variables for InToml<'_> {
 }
 
 /// The variables in Gemini CLI's `.env` file.
-pub struct InDotenv {
+pub struct DotenvVariables {
     /// Each line keeps its line ending, so that the lines we do not touch are saved as they were.
     lines: Vec<String>,
 }
 
-impl InDotenv {
+impl DotenvVariables {
     pub fn parse(text: &str) -> Self {
         Self { lines: text.split_inclusive('\n').map(Into::into).collect() }
     }
@@ -177,7 +177,7 @@ fn assigned_value<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     (variable.trim() == name).then(|| value.trim().trim_matches(['"', '\'']))
 }
 
-impl Variables for InDotenv {
+impl VariableTable for DotenvVariables {
     /// If a variable is assigned twice, the last assignment counts.
     fn get(&self, name: &str) -> Option<String> {
         self.lines.iter().rev().find_map(|line| assigned_value(line, name)).map(Into::into)

@@ -17,9 +17,9 @@ use self::transport::{CallExtras, StdioTransport};
 use super::api::call_target::CallTarget;
 use crate::model::refusal::Refusal;
 use crate::model::text::clipped;
-use crate::ops::agent::calls::{Method, Params, TOOLS};
+use crate::ops::agent::calls::{CallMethod, Params, TOOLS};
 use crate::policy::access::agents::Token;
-use crate::policy::access::call_permissions::{McpClearance, Reach};
+use crate::policy::access::call_permissions::{CallAccess, McpPermissions};
 
 const TOOL_PREFIX: &str = "continuum_";
 /// The text that a client gives its model, to say how the tools are meant to be used.
@@ -37,13 +37,13 @@ pub enum McpError {
 }
 
 /// An MCP server for the one client that started this process.
-pub struct Server {
-    pub desk: CallTarget,
+pub struct McpServer {
+    pub target: CallTarget,
     /// Decides which clients may make which calls.
-    pub clearance: McpClearance,
+    pub clearance: McpPermissions,
 }
 
-impl Server {
+impl McpServer {
     /// Serves the client until stdin ends.
     pub async fn run(self) -> Result<(), McpError> {
         let running = match self.serve(StdioTransport::open()).await {
@@ -56,22 +56,22 @@ impl Server {
     }
 
     /// Returns the calls that are offered as tools. In slim mode, those are only the ones that read.
-    fn offered(&self) -> impl Iterator<Item = &'static Method> {
-        TOOLS.iter().filter(|method| !self.clearance.is_slim || method.reach == Reach::Reads)
+    fn offered(&self) -> impl Iterator<Item = &'static CallMethod> {
+        TOOLS.iter().filter(|method| !self.clearance.is_slim || method.access == CallAccess::Reads)
     }
 
     /// Checks that the client may make this call, makes it, and returns the JSON of its result.
     async fn call(
         &self,
-        method: &'static Method,
+        method: &'static CallMethod,
         context: &RequestContext<RoleServer>,
     ) -> Result<String, Refusal> {
         let extras = context.extensions.get::<CallExtras>();
         let client_name = context.client_info().map(|client| client.name).unwrap_or_default();
         let token = auth_token(&context.meta).or(extras.and_then(|extras| extras.session_token));
-        self.clearance.check(method.reach, &clipped(&client_name, 128), token)?;
+        self.clearance.check(method.access, &clipped(&client_name, 128), token)?;
         let arguments = extras.map_or("", |extras| &extras.raw_arguments);
-        self.desk.call(method, Params::parse(arguments.as_bytes())?).await
+        self.target.call(method, Params::parse(arguments.as_bytes())?).await
     }
 }
 
@@ -81,10 +81,10 @@ fn auth_token(meta: &RequestMetaObject) -> Option<Token> {
 }
 
 /// Describes one call as an MCP tool.
-fn tool(method: &Method) -> Tool {
+fn tool(method: &CallMethod) -> Tool {
     let (description, schema) = method.params_schema();
     let hints = ToolAnnotations::new()
-        .read_only(method.reach == Reach::Reads)
+        .read_only(method.access == CallAccess::Reads)
         .destructive(false)
         .open_world(false);
     Tool::new(
@@ -95,7 +95,7 @@ fn tool(method: &Method) -> Tool {
     .with_annotations(hints)
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("continuum", env!("CARGO_PKG_VERSION")))

@@ -12,9 +12,9 @@ use crate::model::action::GrpcStatus;
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::without_bom;
-use crate::ops::agent::calls::Context;
-use crate::ops::agent::spans::{Rejected, record};
-use crate::protocol::body::coding::{self, Undecodable};
+use crate::ops::agent::calls::CallContext;
+use crate::ops::agent::spans::{RejectedSpans, record};
+use crate::protocol::body::coding::{self, DecodeError};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode, header};
 use prost::Message;
@@ -73,16 +73,17 @@ struct RpcStatus {
 /// sent in the format that an OTLP exporter expects.
 pub async fn receive(
     request: Request<Bytes>,
-    context: Result<Context, Refusal>,
+    context: Result<CallContext, Refusal>,
     default_run: Option<RunId>,
 ) -> Response<Bytes> {
     let Some(encoding) = OtlpEncoding::of(request.headers()) else {
         let message = format!("the Content-Type must be {PROTOBUF} or {JSON}");
         return failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, message, OtlpEncoding::Json);
     };
-    let work = move |context: &Context| export(context, &request, encoding, default_run.as_ref());
+    let work =
+        move |context: &CallContext| export(context, &request, encoding, default_run.as_ref());
     let outcome = match context {
-        Ok(context) => context.work(work).await,
+        Ok(context) => context.run_off_thread(work).await,
         Err(refusal) => Err(refusal),
     };
     match outcome {
@@ -93,14 +94,14 @@ pub async fn receive(
 
 /// Decodes the request and logs its tool spans. Returns the spans that could not be logged.
 fn export(
-    context: &Context,
+    context: &CallContext,
     request: &Request<Bytes>,
     encoding: OtlpEncoding,
     default_run: Option<&RunId>,
-) -> Result<Rejected, Refusal> {
+) -> Result<RejectedSpans, Refusal> {
     let body = coding::decode(request.headers(), request.body(), MAX_BODY_BYTES).map_err(
         |why| match why {
-            Undecodable::TooLarge => too_large(MAX_BODY_BYTES),
+            DecodeError::TooLarge => too_large(MAX_BODY_BYTES),
             _ => Refusal::bad_request(
                 "the body cannot be decompressed",
                 "Send it plain, or with gzip.",
@@ -111,7 +112,7 @@ fn export(
         OtlpEncoding::Protobuf => WireValue::Protobuf(&body),
         OtlpEncoding::Json => WireValue::Json(without_bom(&body)),
     };
-    let mut rejected = Rejected::default();
+    let mut rejected = RejectedSpans::default();
     let spans = spans::find_tool_spans(root, &mut rejected).map_err(|why| {
         Refusal::new(Code::BadRequest, format!("this is not an export of traces: {why}"), "")
     })?;
@@ -120,7 +121,10 @@ fn export(
 }
 
 /// Builds the response to an export that was accepted, even if some of its spans were not.
-fn success(Rejected { count, why }: Rejected, encoding: OtlpEncoding) -> Response<Bytes> {
+fn success(
+    RejectedSpans { count, reason: why }: RejectedSpans,
+    encoding: OtlpEncoding,
+) -> Response<Bytes> {
     match encoding {
         OtlpEncoding::Json if count == 0 => respond(StatusCode::OK, JSON, "{}"),
         OtlpEncoding::Json => {

@@ -5,9 +5,9 @@
 
 use super::wire::{ProtoField, WireResult, WireValue};
 use crate::model::ids::RunId;
-use crate::model::report::{SpanId, ToolUse, Via};
+use crate::model::report::{SpanId, ToolUse, ToolUseSource};
 use crate::model::text::clipped;
-use crate::ops::agent::spans::{Rejected, Spans};
+use crate::ops::agent::spans::{RejectedSpans, SpansByRun};
 use crate::policy::access::masking::without_tokens;
 
 const MAX_TOOL_SPANS: usize = 10_000;
@@ -38,8 +38,11 @@ const STRING_VALUE: ProtoField = ProtoField::new(1, "stringValue");
 /// Returns a request's tool calls, grouped by the run that they name.
 ///
 /// A tool span that cannot be logged is counted in `rejected`. Only a malformed request is an error.
-pub fn find_tool_spans(request: WireValue<'_>, rejected: &mut Rejected) -> WireResult<Spans> {
-    let mut collector = SpanCollector { spans: Spans::new(), tool_spans_seen: 0, rejected };
+pub fn find_tool_spans(
+    request: WireValue<'_>,
+    rejected: &mut RejectedSpans,
+) -> WireResult<SpansByRun> {
+    let mut collector = SpanCollector { spans: SpansByRun::new(), tool_spans_seen: 0, rejected };
     request.for_each(RESOURCE_SPANS, &mut |resource_spans| {
         let resource_run = match resource_spans.get(RESOURCE)? {
             Some(resource) => attribute(resource, RESOURCE_ATTRIBUTES, &RUN_NAMES)?,
@@ -53,9 +56,9 @@ pub fn find_tool_spans(request: WireValue<'_>, rejected: &mut Rejected) -> WireR
 }
 
 struct SpanCollector<'a> {
-    spans: Spans,
+    spans: SpansByRun,
     tool_spans_seen: usize,
-    rejected: &'a mut Rejected,
+    rejected: &'a mut RejectedSpans,
 }
 
 impl SpanCollector<'_> {
@@ -97,7 +100,7 @@ fn read_tool_use(span: WireValue<'_>, tool: &str) -> WireResult<Option<ToolUse>>
     };
     Ok(Some(ToolUse {
         tool,
-        via: Via::Otel,
+        via: ToolUseSource::Otel,
         ok: !code.is_some_and(|code| code.is_variant(2, "STATUS_CODE_ERROR")),
         path: path.and_then(|path| without_tokens(&path).parse().ok()),
         bytes: None,

@@ -17,8 +17,8 @@ use crate::cli::output::warn;
 use crate::gateway::listen::listener::{Listener, Listeners};
 use crate::model::ids::RunId;
 use crate::sandbox::environment::{Environment, ISOLATED, JAVA_OPTIONS};
-use crate::sandbox::isolation::Cell;
-use crate::sandbox::process::{Process, not_started};
+use crate::sandbox::isolation::IsolatedProcess;
+use crate::sandbox::process::{Process, describe_spawn_failure};
 use crate::sandbox::secrets;
 use crate::store::Location;
 
@@ -75,7 +75,7 @@ impl Launch<'_> {
         let mut command = Command::new(program);
         self.set_environment(command.args(args), listener.local_addr()?.port());
         let child = tokio::process::Command::from(command).spawn().map_err(|error| {
-            let (code, message) = not_started(program, &error);
+            let (code, message) = describe_spawn_failure(program, &error);
             CliError::new(Exit::Child(code), message)
         })?;
         let listeners = Listeners { agents: vec![Listener::Tcp(listener)], ..Listeners::default() };
@@ -93,8 +93,8 @@ impl Launch<'_> {
             command.env_remove("CONTINUUM_DB").env_remove("CONTINUUM_CONFIG").env_remove("TMPDIR");
             command.env(ISOLATED, &self.home.directory);
         };
-        let (cell, listeners) =
-            Cell::start(confinement, &self.args.command, prepare).map_err(|why| {
+        let (cell, listeners) = IsolatedProcess::start(confinement, &self.args.command, prepare)
+            .map_err(|why| {
                 CliError::error(format!(
                     "the command was not run, since it cannot be isolated: {}\n  fix: {}",
                     why.cause, why.fix

@@ -19,9 +19,9 @@ use crate::cli::args::ExecArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::say;
 use crate::gateway::listen::listener::Listeners;
-use crate::gateway::telemetry::tally::Tally;
+use crate::gateway::telemetry::tally::RequestTally;
 use crate::policy::access::agents::{Guest, Token};
-use crate::sandbox::process::{Process, keep_private};
+use crate::sandbox::process::{Process, forbid_inspection};
 use crate::sandbox::signals::{INTERRUPT, Signals};
 use crate::store::blocking;
 
@@ -30,7 +30,7 @@ use crate::store::blocking;
 const SIGNAL_LAG: Duration = Duration::from_millis(500);
 
 pub fn run(home: &Home, args: &ExecArgs, is_json: bool) -> CliResult {
-    keep_private()?;
+    forbid_inspection()?;
     let link = GatewayLink::choose(home, args.isolate)?;
     // The gateway's own copy of the config drops the agents' tokens. This copy keeps them, so that
     // they can be removed from the command's environment.
@@ -56,7 +56,7 @@ pub fn run(home: &Home, args: &ExecArgs, is_json: bool) -> CliResult {
     loader.set_own_addresses(link.address()?.into_iter().collect());
     let mut assembly = Assembly::new(loader, loaded, None)?;
     let run = assembly.pin_for_command(run_or_inherited(args.serving.run_id.clone())?, agent)?;
-    let tally = Arc::new(Tally::default());
+    let tally = Arc::new(RequestTally::default());
     assembly.tally = Some(tally.clone());
     let store = assembly.store.clone();
     // The lease is held until the summary has been printed. Without it the ledger would count the

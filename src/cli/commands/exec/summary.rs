@@ -3,14 +3,14 @@
 use serde_json::json;
 
 use crate::cli::output::say;
-use crate::gateway::telemetry::tally::{Counts, Reason};
+use crate::gateway::telemetry::tally::{RefusalCount, RequestCounts};
 use crate::model::ids::RunId;
 use crate::model::text::{counted, printable, shell_word};
 use crate::ops::actions::count_unknown;
 use crate::store::Store;
 
 /// Prints how many requests were sent, replayed and refused, and how many outcomes are unknown.
-pub fn print(counts: &Counts, run: &RunId, store: &Store, is_json: bool) {
+pub fn print(counts: &RequestCounts, run: &RunId, store: &Store, is_json: bool) {
     let only_run = Some(run.clone());
     let unknown = store.read_blocking(move |snapshot| count_unknown(snapshot, only_run)).ok();
     // A request that is still in flight becomes unknown as soon as this process has gone.
@@ -21,12 +21,12 @@ pub fn print(counts: &Counts, run: &RunId, store: &Store, is_json: bool) {
         summary["run_id"] = json!(run);
         return say(summary);
     }
-    let Counts { sent, replayed, refused, allowed, refusals, .. } = counts;
+    let RequestCounts { sent, replayed, refused, allowed, refusals, .. } = counts;
     let in_doubt = unknown.map_or("?".into(), |count| count.to_string());
     say(printable(&format!(
         "continuum: {sent} sent, {replayed} replayed, {refused} refused, {in_doubt} unknown, {allowed} allowed (run '{run}')"
     )));
-    for Reason { code, reason, count } in refusals {
+    for RefusalCount { code, reason, count } in refusals {
         say(printable(&format!("  refused {}: {reason} ({code})", counted(*count, "time"))));
     }
     if unknown != Some(0) {

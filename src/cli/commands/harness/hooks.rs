@@ -18,18 +18,18 @@ use crate::cli::input::read_input;
 use crate::cli::output::{Output, printable_lines, say};
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
-use crate::ops::agent::calls::{self, Admission, GatedAs, Method, Params, Written};
-use crate::ops::files::measure;
-use crate::policy::rules::gates::{self, Gates};
+use crate::ops::agent::calls::{self, CallMethod, GateReply, GatedAs, Params, WrittenFile};
+use crate::ops::files::hash_file;
+use crate::policy::rules::gates::{self, GatedTools};
 use crate::store::blocking;
-use crate::surfaces::api::call_target::{CallTarget, Way};
-use crate::surfaces::hooks::payload::{MAX_PAYLOAD_BYTES, Payload};
+use crate::surfaces::api::call_target::{CallRoute, CallTarget};
+use crate::surfaces::hooks::payload::{HookPayload, MAX_PAYLOAD_BYTES};
 
 /// `continuum gate`: decides whether a tool call may go ahead. Any failure denies the call.
 pub fn gate(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Output) -> CliResult {
     let payload = read_payload(&args.payload_file);
     let tool = payload.as_ref().ok().map(|payload| payload.tool_name.clone());
-    let admission = admit(home, args.in_run, payload).unwrap_or_else(|error| Admission {
+    let admission = admit(home, args.in_run, payload).unwrap_or_else(|error| GateReply {
         allow: false,
         reason: error.message,
         tool,
@@ -50,15 +50,15 @@ pub fn gate(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Output)
 fn admit(
     home: Result<Home, HomeError>,
     args: HookRunArgs,
-    payload: Result<Payload, CliError>,
-) -> Result<Admission, CliError> {
+    payload: Result<HookPayload, CliError>,
+) -> Result<GateReply, CliError> {
     let home = home?;
     let gates = home.gates()?;
     let target = call_target(&home, args.run_id, ProcessKind::Hook)?;
     let tool = payload.as_ref().ok().map(|payload| payload.tool_name.clone());
-    let ungated = Admission { allow: true, reason: "the tool needs no claim".into(), tool };
+    let ungated = GateReply { allow: true, reason: "the tool needs no claim".into(), tool };
     // Where nothing is gated, even a payload that cannot be read is no reason to deny the call.
-    if is_local(&target) && gates.as_ref().is_none_or(Gates::is_empty) {
+    if is_local(&target) && gates.as_ref().is_none_or(GatedTools::is_empty) {
         return Ok(ungated);
     }
     let payload = payload?;
@@ -83,9 +83,9 @@ pub fn observe(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Outp
     let files: Vec<_> =
         payload.written_paths().iter().filter_map(|path| describe_written(path)).collect();
     let params = tool_call_params(&payload, gated_as.as_ref())
-        .or("ok", payload.is_ok())
-        .or("files", files)
-        .or("only_reads", payload.only_reads());
+        .with_default("ok", payload.is_ok())
+        .with_default("files", files)
+        .with_default("only_reads", payload.only_reads());
     print_if_json(out, &call(&target, &calls::OBSERVE, params)?)
 }
 
@@ -122,14 +122,15 @@ pub fn precompact(
     if has_no_ledger(&home, &target) {
         return print_if_json(out, &json!({"checkpoint": null}));
     }
-    let params = Params::default().or("reason", args.reason).or("env", versions);
+    let params =
+        Params::default().with_default("reason", args.reason).with_default("env", versions);
     print_if_json(out, &call(&target, &calls::PRECOMPACT, params)?)
 }
 
 /// Makes one call, to the gateway or to the ledger, and parses the reply.
 fn call<R: DeserializeOwned>(
     target: &CallTarget,
-    method: &'static Method,
+    method: &'static CallMethod,
     params: Params,
 ) -> Result<R, CliError> {
     let failed = |refusal: Refusal| CliError::error(refusal.message());
@@ -141,7 +142,7 @@ fn call<R: DeserializeOwned>(
 
 /// Returns whether calls go straight to the ledger, and not through a gateway.
 fn is_local(target: &CallTarget) -> bool {
-    matches!(target.way, Way::Ledger(_))
+    matches!(target.route, CallRoute::Ledger(_))
 }
 
 /// Returns whether there is neither a gateway nor a ledger to call. The hooks then do nothing, since
@@ -150,32 +151,35 @@ fn has_no_ledger(home: &Home, target: &CallTarget) -> bool {
     is_local(target) && home.db.file().is_some_and(|path| !path.exists())
 }
 
-fn read_payload(path: &Path) -> Result<Payload, CliError> {
-    Payload::parse(&read_input(path, MAX_PAYLOAD_BYTES)?).map_err(CliError::error)
+fn read_payload(path: &Path) -> Result<HookPayload, CliError> {
+    HookPayload::parse(&read_input(path, MAX_PAYLOAD_BYTES)?).map_err(CliError::error)
 }
 
 /// Returns the action type and key that a tool call needs a claim for, if its tool is gated.
-fn gated_as(gates: Option<&Gates>, payload: &Payload) -> Result<Option<GatedAs>, CliError> {
+fn gated_as(
+    gates: Option<&GatedTools>,
+    payload: &HookPayload,
+) -> Result<Option<GatedAs>, CliError> {
     let Some(gate) = gates.and_then(|gates| gates::find(gates, &payload.tool_name)) else {
         return Ok(None);
     };
     GatedAs::of(gate, payload.input(), &Limits::default()).map(Some).map_err(CliError::error)
 }
 
-fn tool_call_params(payload: &Payload, gated_as: Option<&GatedAs>) -> Params {
+fn tool_call_params(payload: &HookPayload, gated_as: Option<&GatedAs>) -> Params {
     Params::default()
-        .or("tool_name", &payload.tool_name)
-        .or("tool_input", payload.abridged_input())
-        .or("tool_use_id", &payload.tool_use_id)
-        .or("gated_as", gated_as)
+        .with_default("tool_name", &payload.tool_name)
+        .with_default("tool_input", payload.abridged_input())
+        .with_default("tool_use_id", &payload.tool_use_id)
+        .with_default("gated_as", gated_as)
 }
 
 /// Describes a file that the tool wrote. A file that cannot be read gets no size and no digest.
-fn describe_written(path: &Path) -> Option<Written> {
+fn describe_written(path: &Path) -> Option<WrittenFile> {
     let path = std::path::absolute(path).ok()?;
-    let sha256 = measure(&path).ok().flatten().map(|(digest, _)| digest);
+    let sha256 = hash_file(&path).ok().flatten().map(|(digest, _)| digest);
     let bytes = sha256.and_then(|_| path.metadata().ok()).map(|metadata| metadata.len());
-    Some(Written { path: path.to_str()?.parse().ok()?, bytes, sha256 })
+    Some(WrittenFile { path: path.to_str()?.parse().ok()?, bytes, sha256 })
 }
 
 fn print_if_json(out: &mut Output, reply: &Value) -> CliResult {

@@ -16,19 +16,21 @@ use crate::cli::output::{Output, say};
 use crate::model::text::{counted, shell_word};
 use crate::sandbox::environment::{Environment, variable_names};
 use crate::store::Location;
-use crate::surfaces::hooks::clients::{Client, Kind};
-use crate::surfaces::hooks::forwarding::{Forwarded, codex, gemini};
-use crate::surfaces::hooks::settings::Settings;
-use crate::surfaces::hooks::variables::{InDotenv, InSettings, InToml, Variables};
+use crate::surfaces::hooks::clients::{HookClient, HookKind};
+use crate::surfaces::hooks::forwarding::{ForwardedVariables, codex, gemini};
+use crate::surfaces::hooks::settings::ClientSettings;
+use crate::surfaces::hooks::variables::{
+    DotenvVariables, JsonVariables, TomlVariables, VariableTable,
+};
 use crate::trust;
 
 pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
     let files = ClientFiles::open(home, &args.target)?;
     let ClientFiles { client, ref file, ref settings, ref program } = files;
-    let has_gate = args.with_gate || settings.has(Kind::Gate);
+    let has_gate = args.with_gate || settings.has(HookKind::Gate);
     let gates_nothing = has_gate && home.gates()?.is_none_or(|gates| gates.is_empty());
     let program_with_flags = format!("{}{}", shell_word(program), home_flags(home)?);
-    settings.remove(|kind| kind == Kind::Precompact && args.no_precompact);
+    settings.remove(|kind| kind == HookKind::Precompact && args.no_precompact);
     let mut hooks = Vec::new();
     for hook in client.hooks(has_gate, !args.no_precompact) {
         let json_flag = if client.wants_json(hook.kind) { " --json" } else { "" };
@@ -36,7 +38,7 @@ pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
         hooks.push(settings.install(client, &hook, command).map_err(|why| file.cannot_edit(why))?);
     }
     let values = args.with_gateway.then(|| proxy_variables(home, args.port)).transpose()?;
-    let forwarded = Forwarded { names: &variable_names(), values: values.as_deref() };
+    let forwarded = ForwardedVariables { names: &variable_names(), values: values.as_deref() };
     let edited = files.edit_variables(VariablesEdit::Install, &forwarded)?;
     edited.write_second_file()?;
     file.write(&settings.to_string())?;
@@ -69,7 +71,7 @@ fn print_next_steps(home: &Home, args: &InstallArgs, gates_nothing: bool) {
     if home.db.file().is_some_and(|path| !path.exists()) {
         say("note: there is no ledger yet; run `continuum init`");
     }
-    if client != Client::ClaudeCode {
+    if client != HookClient::ClaudeCode {
         say(
             "note: run this again after adding an MCP server; `continuum doctor` names those that would go around the gateway",
         );
@@ -77,7 +79,7 @@ fn print_next_steps(home: &Home, args: &InstallArgs, gates_nothing: bool) {
     if gates_nothing {
         say("note: no tool is gated until .continuum/gate.json lists it");
     }
-    if client == Client::Codex {
+    if client == HookClient::Codex {
         say(
             "note: Codex runs a hook only in a trusted project, and once you have approved it with /hooks",
         );
@@ -85,14 +87,14 @@ fn print_next_steps(home: &Home, args: &InstallArgs, gates_nothing: bool) {
     if !args.with_gateway {
         return;
     }
-    if client == Client::Codex {
+    if client == HookClient::Codex {
         say("note: Codex's sandbox must let commands use the network to reach the gateway");
     } else {
         say(
             "note: the client's own calls to its model now go through the gateway, which must run and allow them",
         );
     }
-    if client == Client::Gemini {
+    if client == HookClient::Gemini {
         say(
             "note: Gemini CLI reads only the first .env that it finds, so move what others set into this one",
         );
@@ -104,7 +106,7 @@ pub fn remove(home: &Home, target: &HookTargetArgs, out: &mut Output) -> CliResu
     let ClientFiles { client, ref file, ref settings, .. } = files;
     let hook_count = settings.remove(|_| true);
     let before = settings.to_string();
-    let forwarded = Forwarded { names: &variable_names(), values: None };
+    let forwarded = ForwardedVariables { names: &variable_names(), values: None };
     let edited = files.edit_variables(VariablesEdit::Remove, &forwarded)?;
     edited.write_second_file()?;
     if hook_count > 0 || settings.to_string() != before {
@@ -122,10 +124,10 @@ pub fn remove(home: &Home, target: &HookTargetArgs, out: &mut Output) -> CliResu
 
 /// A client's settings file, open for editing.
 struct ClientFiles {
-    client: Client,
+    client: HookClient,
     file: UserFile,
     /// The parsed content of `file`, which the edits change in place.
-    settings: Settings,
+    settings: ClientSettings,
     /// The path of this binary, which the hooks run.
     program: String,
 }
@@ -165,7 +167,7 @@ impl ClientFiles {
         let file = UserFile::read(path)?;
         let program = std::env::current_exe()?.to_string_lossy().into_owned();
         let settings =
-            Settings::parse(&file.text, &program).map_err(|why| file.cannot_edit(why))?;
+            ClientSettings::parse(&file.text, &program).map_err(|why| file.cannot_edit(why))?;
         Ok(Self { client, file, settings, program })
     }
 
@@ -177,21 +179,21 @@ impl ClientFiles {
     fn edit_variables(
         &self,
         edit: VariablesEdit,
-        forwarded: &Forwarded<'_>,
+        forwarded: &ForwardedVariables<'_>,
     ) -> Result<EditedVariables, CliError> {
         let Self { file, settings, .. } = self;
-        let apply = |variables: &mut dyn Variables| match (edit, forwarded.values) {
+        let apply = |variables: &mut dyn VariableTable| match (edit, forwarded.values) {
             (VariablesEdit::Remove, _) => Ok(variables.remove()),
             (VariablesEdit::Install, Some(values)) => variables.install(values).map(|()| false),
             (VariablesEdit::Install, None) => Ok(false),
         };
         match self.client {
-            Client::ClaudeCode => {
-                let removed_any =
-                    apply(&mut InSettings(&settings.root)).map_err(|why| file.cannot_edit(why))?;
+            HookClient::ClaudeCode => {
+                let removed_any = apply(&mut JsonVariables(&settings.root))
+                    .map_err(|why| file.cannot_edit(why))?;
                 Ok(EditedVariables { removed_any, second_file: None })
             }
-            Client::Gemini => {
+            HookClient::Gemini => {
                 let mut removed_any = false;
                 match edit {
                     VariablesEdit::Install => gemini::install(&settings.root, forwarded)
@@ -201,18 +203,18 @@ impl ClientFiles {
                     }
                 }
                 let dotenv = file.read_sibling(".env")?;
-                let mut lines = InDotenv::parse(&dotenv.text);
+                let mut lines = DotenvVariables::parse(&dotenv.text);
                 removed_any |= apply(&mut lines).map_err(|why| dotenv.cannot_edit(why))?;
                 let text = lines.text();
                 Ok(EditedVariables { removed_any, second_file: Some((dotenv, text)) })
             }
-            Client::Codex => {
+            HookClient::Codex => {
                 let toml = file.read_sibling("config.toml")?;
                 let mut config = toml.text.parse::<DocumentMut>().map_err(|error| {
                     toml.cannot_edit(format!("it is not TOML: {}", error.message()))
                 })?;
                 let before = config.to_string();
-                let mut removed_any = apply(&mut InToml::for_shell(&mut config))
+                let mut removed_any = apply(&mut TomlVariables::for_shell(&mut config))
                     .map_err(|why| toml.cannot_edit(why))?;
                 match edit {
                     VariablesEdit::Install => codex::install(&mut config, forwarded)

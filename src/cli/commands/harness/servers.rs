@@ -13,28 +13,31 @@ use crate::cli::args::harness::{ServeArgs, Transport};
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{say, warn};
 use crate::policy::access::binding::{self, ServerAccess};
-use crate::policy::access::call_permissions::{McpClearance, Settings, SidecarClearance};
+use crate::policy::access::call_permissions::{
+    McpPermissions, SidecarPermissions, SurfaceVariables,
+};
 use crate::store::blocking;
 use crate::surfaces::api::sidecar::Sidecar;
 use crate::surfaces::mcp;
 
 pub fn mcp(home: &Home) -> CliResult {
-    let settings = Settings { prefix: McpClearance::PREFIX, read: &text_variable };
+    let settings = SurfaceVariables { prefix: McpPermissions::PREFIX, read: &text_variable };
     let read_allowlist = || home.mcp_allowlist().map_err(|error| error.to_string());
-    let clearance = McpClearance::new(&settings, read_allowlist).map_err(CliError::error)?;
+    let clearance = McpPermissions::new(&settings, read_allowlist).map_err(CliError::error)?;
     if !clearance.allows_anyone() {
         say(
             "note: clients may only read, until one is named in CONTINUUM_MCP_MUTATING_CLIENTS or .continuum/mcp-policy.json",
         );
     }
-    let server = mcp::Server { desk: call_target(home, None, ProcessKind::Server)?, clearance };
+    let server =
+        mcp::McpServer { target: call_target(home, None, ProcessKind::Server)?, clearance };
     blocking::wait(server.run()).map_err(CliError::error)?;
     Ok(Exit::Success)
 }
 
 pub fn serve(home: &Home, args: &ServeArgs) -> CliResult {
-    let settings = Settings { prefix: SidecarClearance::PREFIX, read: &text_variable };
-    let clearance = SidecarClearance::new(&settings).map_err(CliError::error)?;
+    let settings = SurfaceVariables { prefix: SidecarPermissions::PREFIX, read: &text_variable };
+    let clearance = SidecarPermissions::new(&settings).map_err(CliError::error)?;
     let sidecar = Sidecar {
         opener: opener(home, ProcessKind::Server),
         clearance,
@@ -54,7 +57,7 @@ pub fn serve(home: &Home, args: &ServeArgs) -> CliResult {
 }
 
 fn serve_stdio(sidecar: &Sidecar) -> CliResult {
-    match blocking::wait(sidecar.on_stdio()) {
+    match blocking::wait(sidecar.serve_stdio()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(Exit::Success),
     }
@@ -68,7 +71,7 @@ fn serve_http(sidecar: Sidecar, args: &ServeArgs) -> CliResult {
     say(format!("listening on {}", listener.local_addr()?));
     blocking::wait(async {
         tokio::select! {
-            () = sidecar.on_http(listener) => {}
+            () = sidecar.serve_http(listener) => {}
             () = stop_signals.next() => {}
         }
     });

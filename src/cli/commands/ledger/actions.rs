@@ -8,12 +8,12 @@ use crate::cli::args::{ActionsArgs, ResolveArgs, VerdictFlags};
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output, say};
-use crate::ledger::operator::resolve::Rejected;
+use crate::ledger::operator::resolve::VerdictError;
 use crate::ledger::refusals::{verdict_commands, why_in_doubt};
 use crate::model::action::{Action, Status, Verdict};
 use crate::model::text::printable;
 use crate::model::time::Timestamp;
-use crate::ops::actions::{self, Filter, Listed};
+use crate::ops::actions::{self, ActionFilter, ActionJson};
 use crate::ops::operator::resolve::{self, Resolution};
 use crate::store::Access;
 
@@ -28,12 +28,12 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     let is_paging = args.after.is_some() || args.limit.is_some();
     let snapshot = if is_paging { database.ordered_snapshot()? } else { database.snapshot()? };
     require_run(&*snapshot, args.filter.run.as_ref())?;
-    let filter = Filter {
+    let filter = ActionFilter {
         run: args.filter.run,
         status: args.status,
         key: args.action_type.zip(args.key),
         after: args.after.unwrap_or(0),
-        ..Filter::default()
+        ..ActionFilter::default()
     };
 
     let mut list = ListPrinter::new(
@@ -42,7 +42,7 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     );
     for action in actions::list(&*snapshot, &filter)?.take(args.limit.unwrap_or(usize::MAX)) {
         let action = action?;
-        if list.push(out, &Listed::from(action.clone()), || cells(action))?.is_break() {
+        if list.push(out, &ActionJson::from(action.clone()), || cells(action))?.is_break() {
             break;
         }
     }
@@ -50,7 +50,7 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     out.flush()?;
 
     // Unknown actions set the exit code even if --status or the page left them out of the list.
-    let with_status = |status| Filter { status: Some(status), after: 0, ..filter.clone() };
+    let with_status = |status| ActionFilter { status: Some(status), after: 0, ..filter.clone() };
     let unknown = actions::page(&*snapshot, &with_status(Status::Unknown), MAX_EXPLAINED)?;
     let started = if filter.status == Some(Status::Started) {
         actions::page(&*snapshot, &with_status(Status::Started), MAX_SEARCHED)?
@@ -115,7 +115,7 @@ pub fn resolve(home: &Home, args: ResolveArgs, out: &mut Output) -> CliResult {
         .map_err(|rejected| rejection_error(rejected).about(action_id))?;
     let text = format!("{} is now {}", action.identity, action.status);
     let has_no_response = action.routed && action.status == Status::Completed;
-    out.json_or_line(&Listed::from(action), text)?;
+    out.json_or_line(&ActionJson::from(action), text)?;
     if has_no_response && !out.is_json {
         say(
             "note: no response is stored, so a repeat gets 403 already_completed, which means done",
@@ -124,10 +124,10 @@ pub fn resolve(home: &Home, args: ResolveArgs, out: &mut Output) -> CliResult {
     Ok(Exit::Success)
 }
 
-fn rejection_error(rejected: Rejected) -> CliError {
+fn rejection_error(rejected: VerdictError) -> CliError {
     match rejected {
-        Rejected::NoSuchAction => CliError::usage(rejected),
-        Rejected::TooEarly(_) => {
+        VerdictError::NoSuchAction => CliError::usage(rejected),
+        VerdictError::TooEarly(_) => {
             CliError::error(format!("{rejected}, or add --force if you are certain"))
         }
         _ => CliError::error(rejected),

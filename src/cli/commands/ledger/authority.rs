@@ -8,20 +8,20 @@ use crate::app::variables::run_or_inherited;
 use crate::cli::args::AuthorityCommand;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output};
-use crate::ledger::operator::authority::Consume;
+use crate::ledger::operator::authority::ConsumeAuthority;
 use crate::store::Access;
 
 pub fn run(home: &Home, command: AuthorityCommand, out: &mut Output) -> CliResult {
     match command {
         AuthorityCommand::Consume { id, via, run_id } => {
             let run = run_or_inherited(run_id)?;
-            consume(home, Consume { authority_id: id, run, via_action_id: via }, out)
+            consume(home, ConsumeAuthority { authority_id: id, run, via_action_id: via }, out)
         }
         AuthorityCommand::List => list(home, out),
     }
 }
 
-fn consume(home: &Home, command: Consume, out: &mut Output) -> CliResult {
+fn consume(home: &Home, command: ConsumeAuthority, out: &mut Output) -> CliResult {
     let id = command.authority_id.clone();
     let earlier = home
         .store(Access::Write)?

@@ -7,7 +7,7 @@ use crate::cli::args::BudgetArgs;
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output};
-use crate::ledger::operator::resolve::Rejected;
+use crate::ledger::operator::resolve::VerdictError;
 use crate::model::ids::{ActionId, RunId};
 use crate::ops::operator::budget;
 use crate::policy::Policy;
@@ -31,7 +31,7 @@ fn raise(
 ) -> CliResult {
     let store = home.store_for(Access::Write, policy)?;
     let max_attempts = budget::raise(&store, policy, action_id, by)?
-        .ok_or_else(|| CliError::usage(Rejected::NoSuchAction).about(action_id))?;
+        .ok_or_else(|| CliError::usage(VerdictError::NoSuchAction).about(action_id))?;
     out.json_or_line(
         &json!({"action_id": action_id, "max_attempts": max_attempts}),
         format!("{action_id} may now have {max_attempts} attempts in all"),

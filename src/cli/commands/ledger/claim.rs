@@ -10,7 +10,7 @@ use crate::cli::output::{Output, say};
 use crate::ledger::actions::claim::{ClaimReply, ClaimRequest};
 use crate::model::action::{Grant, Status};
 use crate::model::text::closest;
-use crate::ops::agent::claim::{claim, expected};
+use crate::ops::agent::claim::{claim, parse_expected_fields};
 use crate::ops::agent::runs;
 use crate::ops::operator::tenants;
 use crate::protocol::body::document::Scalar;
@@ -20,7 +20,7 @@ use crate::surfaces::api::client::{self, CallError, GatewayUrl};
 pub fn run(home: &Home, args: ClaimArgs, out: &mut Output) -> CliResult {
     let subject = format!("{} '{}'", args.action_type, args.key);
     let fields = args.expect.iter().map(|(field, value)| (field.as_str(), Scalar::text(value)));
-    let expect = expected(fields).map_err(CliError::usage)?;
+    let expect = parse_expected_fields(fields).map_err(CliError::usage)?;
     let request = ClaimRequest {
         action_type: args.action_type,
         key: args.key,
@@ -29,7 +29,7 @@ pub fn run(home: &Home, args: ClaimArgs, out: &mut Output) -> CliResult {
         expect: (!expect.is_empty()).then_some(expect),
         grant: args.grant.zip(args.grant_scope).map(|(id, scope)| Grant { id, scope }),
         pinning: args.pinning,
-        particulars: Default::default(),
+        unrouted: Default::default(),
     };
 
     let reply = match named_gateway()? {

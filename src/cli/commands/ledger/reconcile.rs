@@ -12,8 +12,8 @@ use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
 use crate::model::action::{Action, Verdict};
 use crate::model::ids::{AuthorityId, RunId};
-use crate::ops::actions::{self, Filter};
-use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, Reconciled};
+use crate::ops::actions::{self, ActionFilter};
+use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, ReconcileOutcome};
 use crate::store::{Access, blocking};
 
 pub fn run(home: &Home, args: ReconcileArgs, out: &mut Output) -> CliResult {
@@ -42,9 +42,9 @@ pub fn run(home: &Home, args: ReconcileArgs, out: &mut Output) -> CliResult {
 }
 
 fn actions_in_doubt(prober: &Prober, run: Option<RunId>) -> Result<Vec<Action>, CliError> {
-    let snapshot = prober.store.ledger().snapshot()?;
+    let snapshot = prober.store.database().snapshot()?;
     require_run(&*snapshot, run.as_ref())?;
-    let filter = Filter { run, ..Filter::default() };
+    let filter = ActionFilter { run, ..ActionFilter::default() };
     let mut in_doubt = Vec::new();
     for action in actions::list(&*snapshot, &filter)? {
         let action = action?;
@@ -68,7 +68,7 @@ fn reconcile_actions(prober: &Prober, run: Option<RunId>, out: &mut Output) -> C
     while let Some((action, reconciled)) = blocking::wait(results.next()) {
         let action_type = &action.identity.action_type;
         let finding = match reconciled? {
-            Reconciled::Settled(verdict) => {
+            ReconcileOutcome::Settled(verdict) => {
                 let label = format!("{action_type}:{}", action.id);
                 if verdict == Verdict::Occurred {
                     occurred.push(label);
@@ -77,13 +77,13 @@ fn reconcile_actions(prober: &Prober, run: Option<RunId>, out: &mut Output) -> C
                 }
                 verdict.to_string()
             }
-            Reconciled::Unresolved(detail) => {
+            ReconcileOutcome::Unresolved(detail) => {
                 unresolved.push(
                     json!({"action_type": action_type, "detail": detail, "action_id": action.id}),
                 );
                 format!("left in doubt: {detail}")
             }
-            Reconciled::NoProbe => {
+            ReconcileOutcome::NoProbe => {
                 no_probe.push(action.id);
                 "left in doubt: it has no probe; add one to its route or to reconcilers.json, or use `continuum resolve`".into()
             }
@@ -109,7 +109,7 @@ fn reconcile_actions(prober: &Prober, run: Option<RunId>, out: &mut Output) -> C
 
 /// Asks a consumed authority's probe whether the authority is still valid, and frees it if so.
 fn revalidate_authority(prober: &Prober, id: AuthorityId, out: &mut Output) -> CliResult {
-    let consumed = prober.store.ledger().snapshot()?.authority(&id)?;
+    let consumed = prober.store.database().snapshot()?.authority(&id)?;
     let consumed = consumed.ok_or_else(|| {
         CliError::usage(format!(
             "the authority '{id}' is not consumed; `continuum authority list` shows those that are"

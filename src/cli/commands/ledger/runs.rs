@@ -8,9 +8,9 @@ use crate::cli::args::{RunsArgs, StartArgs};
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output, say};
 use crate::ledger::operator::halt;
-use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::ids::{Capability, RunId};
-use crate::model::run::Opening;
+use crate::model::run::RunOpening;
 use crate::model::text::closest;
 use crate::store::Access;
 
@@ -22,36 +22,36 @@ pub fn start(home: &Home, args: StartArgs, out: &mut Output) -> CliResult {
     };
     // A child needs its parent, so only a run with none may create the ledger.
     let store = home.store(if parent.is_some() { Access::Write } else { Access::Create })?;
-    let opening = Opening {
+    let opening = RunOpening {
         tenant,
         parent_run_id: parent.clone(),
         a2a_task_id: a2a_task,
         capabilities: capability.iter().cloned().collect(),
-        ..Opening::of(&goal)
+        ..RunOpening::of(&goal)
     };
     let parent = parent.unwrap_or_else(RunId::system);
     match store.run_blocking(StartRun { owner, ..StartRun::by_hand(run.clone(), opening) })? {
-        Start::Started => {
+        StartOutcome::Started => {
             let json = json!({"run_id": run, "goal": goal, "capabilities": capability});
             out.json_or_line(&json, format!("started the run '{run}'"))?;
             note_unused_capabilities(home, &capability);
             Ok(Exit::Success)
         }
-        Start::Beyond(capability) => Err(CliError::usage(format!(
+        StartOutcome::ParentLacksCapability(capability) => Err(CliError::usage(format!(
             "the run '{parent}' lacks {capability}, and a child never has more than its parent"
         ))),
-        Start::ParentHalted(kind) => {
+        StartOutcome::ParentHalted(kind) => {
             Err(CliError::error(format!("the run '{parent}' is {kind}, and can have no new child")))
         }
-        Start::AlreadyExists => Err(CliError::error(format!(
+        StartOutcome::AlreadyExists => Err(CliError::error(format!(
             "the run '{run}' already exists; go on using it, or choose another name"
         ))),
-        Start::Reserved => Err(AppError::ReservedRun(run).into()),
-        Start::NoParent => Err(CliError::no_such_run(&parent)),
-        Start::ParentClosed(status) => Err(CliError::error(format!(
+        StartOutcome::Reserved => Err(AppError::ReservedRun(run).into()),
+        StartOutcome::NoParent => Err(CliError::no_such_run(&parent)),
+        StartOutcome::ParentClosed(status) => Err(CliError::error(format!(
             "the run '{parent}' is {status}; `continuum fork` branches from it"
         ))),
-        Start::OtherTenant => Err(CliError::usage(format!(
+        StartOutcome::OtherTenant => Err(CliError::usage(format!(
             "the run '{parent}' is another tenant's, and a child has its parent's"
         ))),
     }
@@ -64,7 +64,7 @@ fn note_unused_capabilities(home: &Home, granted: &[Capability]) {
     }
     let Ok(config) = home.config() else { return };
     let needed: Vec<_> =
-        config.policy.passages().flat_map(|(_, egress)| &egress.capabilities).collect();
+        config.policy.egress_options().flat_map(|(_, egress)| &egress.capabilities).collect();
     for capability in granted.iter().filter(|capability| !needed.contains(capability)) {
         let meant = closest(capability.as_str(), needed.iter().map(|needed| needed.as_str()));
         let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();

@@ -14,10 +14,10 @@ use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::input::read_input;
 use crate::cli::output::{Output, say};
 use crate::config::decode;
-use crate::ledger::operator::approval::{Undecided, standing};
+use crate::ledger::operator::approval::{VoteError, describe_state};
 use crate::model::approval::{Approval, ApprovalStatus, Preview};
 use crate::model::ids::ApprovalId;
-use crate::ops::operator::approvals::{self, Listed};
+use crate::ops::operator::approvals::{self, ApprovalJson};
 use crate::ops::operator::decisions::{self, ApprovalDecision, DecisionError};
 use crate::policy::Policy;
 use crate::policy::access::agents::Token;
@@ -35,7 +35,7 @@ pub fn list(home: &Home, only: Option<ApprovalId>, out: &mut Output) -> CliResul
     if let Some(id) = only {
         open.retain(|approval| approval.asked.approval_id == id);
         if open.is_empty() {
-            return Err(CliError::usage(Undecided::Gone).about(id));
+            return Err(CliError::usage(VoteError::Gone).about(id));
         }
     }
     if open.is_empty() && !out.is_json {
@@ -45,7 +45,7 @@ pub fn list(home: &Home, only: Option<ApprovalId>, out: &mut Output) -> CliResul
     for approval in open {
         let preview = approvals::preview(&*snapshot, &approval)?;
         if out.is_json {
-            listed.push(Listed::new(approval, preview));
+            listed.push(ApprovalJson::new(approval, preview));
         } else {
             print_approval(&approval, preview, &home.program, out)?;
         }
@@ -83,7 +83,7 @@ fn print_approval(
         }
         None => {}
     }
-    out.line(format!("  It {}", standing(approval)))?;
+    out.line(format!("  It {}", describe_state(approval)))?;
     if approval.status() == ApprovalStatus::Pending {
         out.line(format!("  {program} approve {}", asked.approval_id))?;
     }
@@ -105,7 +105,7 @@ pub fn decide(home: &Home, args: DecisionArgs, approves: bool, out: &mut Output)
         Err(DecisionError::Store(error)) => return Err(error.into()),
     };
     let text = decisions::describe(&approval);
-    out.json_or_line(&Listed::new(approval, None), text)?;
+    out.json_or_line(&ApprovalJson::new(approval, None), text)?;
     Ok(Exit::Success)
 }
 
@@ -124,9 +124,9 @@ fn read_token(file: Option<PathBuf>) -> Result<Token, CliError> {
 }
 
 /// Makes the error for a decision that the ledger turned down.
-fn declined(why: Undecided, approval_id: ApprovalId, policy: &Policy) -> CliError {
+fn declined(why: VoteError, approval_id: ApprovalId, policy: &Policy) -> CliError {
     // A right token matches nobody if the secret that it is compared with is not set in this shell.
-    if matches!(why, Undecided::NoOperator)
+    if matches!(why, VoteError::NoOperator)
         && let Some(operator) = policy.operators.iter().find(|operator| operator.token().is_none())
         && let Some(secret) = &operator.secret
     {
@@ -135,6 +135,6 @@ fn declined(why: Undecided, approval_id: ApprovalId, policy: &Policy) -> CliErro
             operator.name
         ));
     }
-    let exit = if matches!(why, Undecided::Gone) { Exit::Usage } else { Exit::Error };
+    let exit = if matches!(why, VoteError::Gone) { Exit::Usage } else { Exit::Error };
     CliError::new(exit, why).about(approval_id)
 }

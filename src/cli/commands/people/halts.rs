@@ -7,18 +7,19 @@ use crate::cli::args::people::{HaltArgs, HaltTargetArgs};
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
 use crate::ledger::operator::halt;
-use crate::model::halt::{HaltKind, Halted, Order};
+use crate::model::halt::{HaltKind, HaltOrder, HaltTarget};
 use crate::model::text::counted;
+use crate::ops::operator::halt_target;
 use crate::ops::operator::halts;
-use crate::ops::operator::tenants::halt_target;
 use crate::store::{Access, Snapshot};
 
 /// Freezes or revokes the target, or thaws it if `kind` is `None`.
 pub fn set(home: &Home, args: HaltArgs, kind: Option<HaltKind>, out: &mut Output) -> CliResult {
     let store = home.store(Access::Write)?;
-    let target = find_target(home, args.target, &*store.ledger().snapshot()?)?;
-    let order = Order { target: target.clone(), with: None, reason: args.reason, operator: None };
-    let changed = halts::rule(&store, order, kind)?;
+    let target = find_target(home, args.target, &*store.database().snapshot()?)?;
+    let order =
+        HaltOrder { target: target.clone(), with: None, reason: args.reason, operator: None };
+    let changed = halts::set_halt(&store, order, kind)?;
 
     let with_descendants = match changed.iter().filter(|halted| **halted != target).count() {
         0 => String::new(),
@@ -34,8 +35,8 @@ pub fn set(home: &Home, args: HaltArgs, kind: Option<HaltKind>, out: &mut Output
     json["changed"] = json!(changed);
     out.json_or_line(&json, text)?;
 
-    let snapshot = store.ledger().snapshot()?;
-    let Halted::Run(run) = target else { return Ok(Exit::Success) };
+    let snapshot = store.database().snapshot()?;
+    let HaltTarget::Run(run) = target else { return Ok(Exit::Success) };
     match (snapshot.run(&run)?, kind) {
         // A run that was thawed may still be stopped by a halt on its agent.
         (Some(run), None) => {
@@ -48,12 +49,16 @@ pub fn set(home: &Home, args: HaltArgs, kind: Option<HaltKind>, out: &mut Output
     Ok(Exit::Success)
 }
 
-fn find_target(home: &Home, args: HaltTargetArgs, snapshot: &Snapshot) -> Result<Halted, CliError> {
+fn find_target(
+    home: &Home,
+    args: HaltTargetArgs,
+    snapshot: &Snapshot,
+) -> Result<HaltTarget, CliError> {
     // A broken config must not keep an operator from stopping an agent.
     let policy = home.config().map(|config| config.policy).unwrap_or_default();
     let target = match args {
         HaltTargetArgs { agent: Some(agent), .. } => halt_target::agent(agent, &policy, snapshot),
-        HaltTargetArgs { run_id: Some(run), .. } => Some(Halted::Run(run)),
+        HaltTargetArgs { run_id: Some(run), .. } => Some(HaltTarget::Run(run)),
         HaltTargetArgs { name, .. } => {
             name.map(|name| halt_target::agent_or_run(name, &policy, snapshot))
         }

@@ -10,10 +10,10 @@ use crate::app::outbound;
 use crate::cli::args::people::WebhooksArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, warn};
-use crate::ops::notify::news::News;
-use crate::ops::notify::{Notifier, Told};
+use crate::ops::notify::news::Notification;
+use crate::ops::notify::{Notifier, NotifyOutcome};
 use crate::ops::recovery::resume_report::ResumeReport;
-use crate::policy::access::webhooks::Endpoint;
+use crate::policy::access::webhooks::WebhookEndpoint;
 use crate::store::{Access, blocking};
 
 /// Builds the notifier, or returns `None` if there are no endpoints.
@@ -36,7 +36,7 @@ fn open_notifier(home: &Home, args: &WebhooksArgs) -> Result<Option<Notifier>, C
 /// Sends the webhooks that a report calls for, such as one that asks for a person. A failure is
 /// only a warning, since the exit code of `resume` must stay the verdict.
 pub fn notify_of_report(home: &Home, args: &WebhooksArgs, report: &ResumeReport) {
-    let all_news = News::of_run(report);
+    let all_news = Notification::of_run(report);
     if all_news.is_empty() {
         return;
     }
@@ -54,9 +54,9 @@ pub fn notify_of_report(home: &Home, args: &WebhooksArgs, report: &ResumeReport)
     blocking::wait(join_all(deliveries));
 }
 
-async fn send_or_warn(notifier: &Notifier, news: &News, endpoint: &Endpoint) {
-    let why = match notifier.tell(news, endpoint).await {
-        Ok(Told::Failed(why)) => why,
+async fn send_or_warn(notifier: &Notifier, news: &Notification, endpoint: &WebhookEndpoint) {
+    let why = match notifier.notify(news, endpoint).await {
+        Ok(NotifyOutcome::Failed(why)) => why,
         Err(error) => error.to_string(),
         Ok(_) => return,
     };

@@ -16,7 +16,7 @@ use crate::model::text::{counted, printable};
 use crate::ops::operator::close::close;
 use crate::ops::operator::fork::{self, ForkRequest};
 use crate::ops::operator::rewind;
-use crate::ops::recovery::family::gather;
+use crate::ops::recovery::family::read_family;
 use crate::ops::recovery::{checkpoint, record};
 use crate::recovery::facts;
 use crate::recovery::facts::BadLine;
@@ -44,7 +44,7 @@ pub fn record(home: &Home, args: RecordArgs, out: &mut Output) -> CliResult {
         }
     };
     let count = facts.len() as u64;
-    let record::Recorded { sequence, progress, warnings } =
+    let record::RecordedBatch { sequence, progress, warnings } =
         record::record(&home.store(Access::Write)?, &home.workspace()?, &run, origin, facts)?;
     for warning in &warnings {
         warn(printable(warning));
@@ -70,7 +70,7 @@ fn line_prefix(path: &Path, line: usize) -> String {
 pub fn checkpoint(home: &Home, args: CheckpointArgs, out: &mut Output) -> CliResult {
     let store = home.store(Access::Write)?;
     let versions = dependency_versions(args.versions)?;
-    record::declare(&store, &args.run, Origin::Human, &versions)?;
+    record::declare_versions(&store, &args.run, Origin::Human, &versions)?;
     let sealed = checkpoint::take(&store, &args.run, args.trigger, args.reason)?;
     let text = format!(
         "sealed version {} as {}, with {} completed",
@@ -85,7 +85,7 @@ pub fn complete(home: &Home, args: CompleteArgs, out: &mut Output) -> CliResult 
     let status = if abort { RunStatus::Aborted } else { RunStatus::Completed };
     let store = home.store(Access::Write)?;
     close(&store, &run, status, summary.clone())?;
-    let family = gather(&*store.ledger().snapshot()?, &run).unwrap_or_default();
+    let family = read_family(&*store.database().snapshot()?, &run).unwrap_or_default();
     let open = family.iter().filter(|member| member.case.run.is_open()).count();
     if open > 0 {
         say(format!(
@@ -115,7 +115,7 @@ pub fn fork(home: &Home, args: ForkArgs, out: &mut Output) -> CliResult {
 
 pub fn rewind(home: &Home, args: RewindArgs, out: &mut Output) -> CliResult {
     let RewindArgs { run, to, reason, force, dry_run, carry_forward } = args;
-    let rewind = rewind::Rewind {
+    let rewind = rewind::RewindRequest {
         run: run.clone(),
         target: to,
         reason,

@@ -11,11 +11,11 @@ use crate::cli::output::{ListPrinter, Output, say};
 use crate::model::ids::RunId;
 use crate::model::report::Component;
 use crate::model::text::counted;
-use crate::ops::recovery::family::{Member, gather};
-use crate::ops::recovery::restore::{self, Restored, restore, state_at};
+use crate::ops::recovery::family::{FamilyMember, read_family};
+use crate::ops::recovery::restore::{self, RestoredRun, restore, state_at};
 use crate::recovery::diff;
 use crate::recovery::item::ItemStatus;
-use crate::recovery::state::{Counters, State};
+use crate::recovery::state::{Counters, RunState};
 use crate::store::{Access, Snapshot};
 
 fn open_snapshot(home: &Home) -> Result<Box<Snapshot>, CliError> {
@@ -27,7 +27,7 @@ fn state_of_version(
     snapshot: &Snapshot,
     run: &RunId,
     version: u64,
-) -> Result<(State, u64), CliError> {
+) -> Result<(RunState, u64), CliError> {
     let sequence = restore::version(snapshot, run, version)?.source_sequence;
     Ok((state_at(snapshot, run, sequence)?, sequence))
 }
@@ -79,30 +79,30 @@ impl StatePart<'_> {
     }
 }
 
-fn state_parts(state: &State) -> impl Iterator<Item = StatePart<'_>> {
+fn state_parts(state: &RunState) -> impl Iterator<Item = StatePart<'_>> {
     let goal = StatePart {
         component: Component::Goal,
         id: format!("v{}", state.goal.version),
         description: state.goal.description.clone(),
-        status: &state.goal.standing,
+        status: &state.goal.status,
     };
     let progress = StatePart {
         component: Component::Progress,
         id: String::new(),
         description: state.progress.to_string(),
-        status: &state.progress.standing,
+        status: &state.progress.status,
     };
     let facts = state.entries().map(|entry| StatePart {
         component: entry.component,
-        id: entry.what.id().to_string(),
-        description: entry.what.words(),
-        status: entry.standing,
+        id: entry.content.id().to_string(),
+        description: entry.content.words(),
+        status: entry.status,
     });
     [goal, progress].into_iter().chain(facts)
 }
 
 /// Prints every part of the state as a table. It is not used with `--json`.
-fn print_parts(state: &State, out: &mut Output) -> io::Result<()> {
+fn print_parts(state: &RunState, out: &mut Output) -> io::Result<()> {
     let mut list = ListPrinter::new("facts", ["PART", "ID", "EVENT", "ORIGIN", "TRUST", "WHAT"]);
     for part in state_parts(state) {
         if list.push(out, &(), || part.cells())?.is_break() {
@@ -118,9 +118,9 @@ fn join_or_none(items: impl Iterator<Item = String>) -> String {
 }
 
 pub fn status(home: &Home, args: &StatusArgs, out: &mut Output) -> CliResult {
-    let Restored { run, head, state, .. } = restore(&*open_snapshot(home)?, &args.run)?;
+    let RestoredRun { run, head, state, .. } = restore(&*open_snapshot(home)?, &args.run)?;
     let mut counts = indexmap::IndexMap::<Component, u64>::new();
-    for entry in state.entries().filter(|entry| !entry.standing.retracted) {
+    for entry in state.entries().filter(|entry| !entry.status.retracted) {
         *counts.entry(entry.component).or_default() += 1;
     }
     if out.is_json {
@@ -166,7 +166,7 @@ pub fn inspect(home: &Home, args: &InspectArgs, out: &mut Output) -> CliResult {
             (state, sequence, Some(version))
         }
         None => {
-            let Restored { run, head, state, .. } = restore(&*snapshot, &args.run)?;
+            let RestoredRun { run, head, state, .. } = restore(&*snapshot, &args.run)?;
             (state, head.sequence, run.checkpoint_version)
         }
     };
@@ -185,8 +185,8 @@ pub fn inspect(home: &Home, args: &InspectArgs, out: &mut Output) -> CliResult {
 pub fn health(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
     let policy = home.config()?.policy;
     let snapshot = open_snapshot(home)?;
-    let family = gather(&*snapshot, run)?;
-    let Some(Member { case, tail, .. }) = family.first() else {
+    let family = read_family(&*snapshot, run)?;
+    let Some(FamilyMember { case, tail, .. }) = family.first() else {
         return Err(CliError::no_such_run(run));
     };
     let liveness = case.liveness(&policy, snapshot.now());
@@ -281,7 +281,7 @@ pub fn diff(home: &Home, DiffArgs { run, from, to }: &DiffArgs, out: &mut Output
 }
 
 pub fn replay(home: &Home, ReplayArgs { run, upto }: &ReplayArgs, out: &mut Output) -> CliResult {
-    let restore::Replay { state, events, compared } =
+    let restore::ReplayedState { state, events, compared } =
         restore::replay(&*open_snapshot(home)?, run, *upto)?;
     let verified = compared.as_ref().map(|(_, is_same)| *is_same);
     let verification = match compared {

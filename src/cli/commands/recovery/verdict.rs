@@ -17,8 +17,10 @@ use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::ops::operator::confirm;
 use crate::ops::operator::note_repair::note_repair;
-use crate::ops::recovery::assess::{Depth, Question, Relative, Verdict};
-use crate::ops::recovery::resume_report::{ResumeReport, relative};
+use crate::ops::recovery::assess::{
+    AssessmentRequest, FamilyAssessment, MemberAssessment, VerificationDepth,
+};
+use crate::ops::recovery::resume_report::{ResumeReport, member_json};
 use crate::recovery::cautions::near_misses;
 use crate::recovery::validation::{Validity, World};
 use crate::store::Access;
@@ -29,7 +31,7 @@ const MAX_INDENT: usize = 40;
 /// What a run is judged against, and how much of the log is verified first.
 struct AssessOptions {
     world: World,
-    depth: Depth,
+    depth: VerificationDepth,
 }
 
 impl AssessOptions {
@@ -41,7 +43,10 @@ impl AssessOptions {
             pinning: None,
             tolerates_unknown: tolerate_unknown,
         };
-        Ok(Self { world, depth: if verify { Depth::Whole } else { Depth::WholeIfSmall } })
+        Ok(Self {
+            world,
+            depth: if verify { VerificationDepth::Whole } else { VerificationDepth::WholeIfSmall },
+        })
     }
 }
 
@@ -49,7 +54,7 @@ fn assess(home: &Home, run: &RunId, options: AssessOptions) -> Result<ResumeRepo
     let policy = home.config()?.policy;
     let workspace = home.workspace()?;
     let database = home.database(Access::Read)?;
-    let question = Question {
+    let question = AssessmentRequest {
         run,
         world: &options.world,
         policy: &policy,
@@ -62,7 +67,7 @@ fn assess(home: &Home, run: &RunId, options: AssessOptions) -> Result<ResumeRepo
 
 /// Returns the exit code for the report's mode, or 3 if the log is too damaged to be judged.
 fn exit_for(report: &ResumeReport) -> Exit {
-    if report.answer.is_err() {
+    if report.outcome.is_err() {
         return Exit::Integrity;
     }
     let (mode, ..) = report.parts();
@@ -71,13 +76,17 @@ fn exit_for(report: &ResumeReport) -> Exit {
 
 /// Prints the whole report, and returns its exit code.
 fn print_report(report: &ResumeReport, home: &Home, out: &mut Output) -> CliResult {
-    match &report.answer {
+    match &report.outcome {
         _ if out.is_json => out.json(&report.json())?,
         Ok(verdict) => {
             wording::verdict(out, verdict, &home.program)?;
             let misspelt = near_misses(&verdict.root.case.state, &report.world);
             wording::section(out, "Perhaps misspelt:", misspelt)?;
-            wording::section(out, "Pins that have drifted, which stops nothing:", report.drift())?;
+            wording::section(
+                out,
+                "Pins that have drifted, which stops nothing:",
+                report.pinning_drift(),
+            )?;
         }
         Err(damage) => wording::damaged_log(out, damage)?,
     }
@@ -92,7 +101,7 @@ pub fn resume(home: &Home, args: ResumeArgs, out: &mut Output) -> CliResult {
         None => newest_open_run(home)?,
     };
     let report = assess(home, &run, options)?;
-    if let Ok(Verdict { root, contract, .. }) = &report.answer
+    if let Ok(FamilyAssessment { root, contract, .. }) = &report.outcome
         && args.repair
         && root.mode() != Mode::Resume
         && root.case.run.is_open()
@@ -114,7 +123,7 @@ fn newest_open_run(home: &Home) -> Result<RunId, CliError> {
 
 pub fn validate(home: &Home, args: AssessArgs, out: &mut Output) -> CliResult {
     let report = assess(home, &args.run, AssessOptions::from_args(args.world)?)?;
-    let checks = report.answer.as_ref().map_or(&[][..], |verdict| &verdict.root.checks);
+    let checks = report.outcome.as_ref().map_or(&[][..], |verdict| &verdict.root.checks);
     if out.is_json {
         let mut json = report.json();
         json["components"] = json!(checks);
@@ -157,13 +166,13 @@ pub fn confirm(home: &Home, args: ConfirmArgs, out: &mut Output) -> CliResult {
 
 pub fn tree(home: &Home, args: TreeArgs, out: &mut Output) -> CliResult {
     let report = assess(home, &args.assess.run, AssessOptions::from_args(args.assess.world)?)?;
-    let Ok(Verdict { root, descendants, .. }) = &report.answer else {
+    let Ok(FamilyAssessment { root, descendants, .. }) = &report.outcome else {
         return print_report(&report, home, out);
     };
     let shown = &descendants[..args.limit.unwrap_or(usize::MAX).min(descendants.len())];
     if out.is_json {
-        let is_child = |descendant: &&Relative| descendant.depth == 1;
-        let children: Vec<_> = shown.iter().filter(is_child).map(relative).collect();
+        let is_child = |descendant: &&MemberAssessment| descendant.depth == 1;
+        let children: Vec<_> = shown.iter().filter(is_child).map(member_json).collect();
         let children_total = descendants.iter().filter(is_child).count();
         out.json(&json!({
             "parent": root.case.run.run_id,
@@ -172,7 +181,7 @@ pub fn tree(home: &Home, args: TreeArgs, out: &mut Output) -> CliResult {
             "children_total": children_total,
             "children_hidden": children_total - children.len(),
             "children": children,
-            "descendants": shown.iter().map(relative).collect::<Vec<_>>(),
+            "descendants": shown.iter().map(member_json).collect::<Vec<_>>(),
         }))?;
         return Ok(Exit::Success);
     }

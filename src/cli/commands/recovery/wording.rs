@@ -7,7 +7,7 @@ use crate::cli::output::Output;
 use crate::ledger::refusals::verdict_commands;
 use crate::model::report::Mode;
 use crate::model::text::counted;
-use crate::ops::recovery::assess::{Unbelievable, Verdict};
+use crate::ops::recovery::assess::{DamagedLog, FamilyAssessment};
 
 /// A section shows this many lines, and then only says how many more there are.
 const MAX_LINES: usize = 20;
@@ -33,15 +33,15 @@ pub fn section(
 }
 
 /// Prints what to do about a run whose log is too damaged to be judged.
-pub fn damaged_log(out: &mut Output, damage: &Unbelievable) -> io::Result<()> {
+pub fn damaged_log(out: &mut Output, damage: &DamagedLog) -> io::Result<()> {
     out.line(format!("{}: {}", damage.repair.mode, damage.repair.reason))?;
     section(out, "For a person:", &damage.contract.human_steps)
 }
 
 /// Prints whether the run may resume, and what must be done first. `program` starts each command
 /// that is suggested.
-pub fn verdict(out: &mut Output, verdict: &Verdict, program: &str) -> io::Result<()> {
-    let Verdict { contract, root, descendants, integrity } = verdict;
+pub fn verdict(out: &mut Output, verdict: &FamilyAssessment, program: &str) -> io::Result<()> {
+    let FamilyAssessment { contract, root, descendants, integrity } = verdict;
     let state = &root.case.state;
     let events = counted(integrity.events, "event");
     out.line(format!("{}: {}", root.mode(), contract.reason))?;

@@ -18,9 +18,11 @@ use crate::cli::output::Output;
 use crate::cli::progress::StderrProgress;
 use crate::config::decode;
 use crate::ledger::StoreError;
-use crate::model::chain::{Flaw, Violation};
+use crate::model::chain::{Violation, ViolationKind};
 use crate::model::text::counted;
-use crate::ops::operator::attest::{Attestation, Finding, PublicKey, Signer, Witnessed};
+use crate::ops::operator::attest::{
+    Attestation, AttestationVerdict, ObservedChain, PublicKey, Signer,
+};
 use crate::ops::operator::export;
 use crate::ops::recovery::restore::chain;
 use crate::store::Access;
@@ -153,29 +155,33 @@ pub fn verify(home: &Home, args: &AttestVerifyArgs, out: &mut Output) -> CliResu
     for path in &args.trusted_key {
         trusted.extend(parse_file(path, PublicKey::all_in)?);
     }
-    let mut witnessed = Witnessed::default();
+    let mut witnessed = ObservedChain::default();
     witnessed.violation = match &args.file {
         Some(path) => {
-            let mut see = |run: &_, head| attestation.witness(&mut witnessed, run, head);
+            let mut see = |run: &_, head| attestation.observe_event(&mut witnessed, run, head);
             let audit = export::verify(open_input(path)?, &StderrProgress::on_terminal(), &mut see);
             audit.map_err(|error| CliError::error(error).about(path.display()))?.violation
         }
         None => match witness_store(home, &attestation, &mut witnessed) {
             // A ledger that is too damaged to read gets a verdict too, and not an error.
             Err(CliError { exit: Exit::Integrity | Exit::Damaged, message }) => {
-                Some(Violation::new(Flaw::UnreadableRecord, message))
+                Some(Violation::new(ViolationKind::UnreadableRecord, message))
             }
             other => other?,
         },
     };
-    let judgement = attestation.judge(&witnessed, &trusted);
+    let judgement = attestation.check(&witnessed, &trusted);
     // The signer's name is shown only if the signature vouches for it.
     let by = match &attestation.signer {
-        Some(signer) if judgement.verdict == Finding::Signed => format!(" by {signer}"),
+        Some(signer) if judgement.verdict == AttestationVerdict::Signed => format!(" by {signer}"),
         _ => String::new(),
     };
     out.json_or_line(&judgement, format!("{}{by}: {}", judgement.verdict, judgement.reason))?;
-    Ok(if judgement.verdict == Finding::Signed { Exit::Success } else { Exit::Integrity })
+    Ok(if judgement.verdict == AttestationVerdict::Signed {
+        Exit::Success
+    } else {
+        Exit::Integrity
+    })
 }
 
 /// Verifies the attested run in the ledger, and shows `witnessed` each link of its chain. Returns
@@ -183,7 +189,7 @@ pub fn verify(home: &Home, args: &AttestVerifyArgs, out: &mut Output) -> CliResu
 fn witness_store(
     home: &Home,
     attestation: &Attestation,
-    witnessed: &mut Witnessed,
+    witnessed: &mut ObservedChain,
 ) -> Result<Option<Violation>, CliError> {
     let no_ledger =
         || CliError::usage("there is no ledger here; give the run's export with --file");
@@ -193,7 +199,7 @@ fn witness_store(
     let violation =
         database.verify(&*snapshot, Some(run), &StderrProgress::on_terminal())?.violation;
     for (_, head) in chain(&*snapshot, run).map_while(Result::ok) {
-        attestation.witness(witnessed, run, head);
+        attestation.observe_event(witnessed, run, head);
     }
     Ok(violation)
 }

@@ -11,18 +11,18 @@ use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::input::open_input;
 use crate::cli::output::{Output, say};
 use crate::cli::progress::StderrProgress;
-use crate::model::chain::{Audit, Flaw, Violation};
+use crate::model::chain::{Audit, Violation, ViolationKind};
 use crate::model::ids::RunId;
 use crate::model::text::counted;
 use crate::ops::operator::{compact, export};
-use crate::store::{Access, Progress};
+use crate::store::{Access, ProgressReporter};
 
 pub fn export(home: &Home, args: &RunFilterArgs, out: &mut Output) -> CliResult {
     let database = home.database(Access::Read)?;
     let snapshot = database.snapshot()?;
     require_run(&*snapshot, args.run.as_ref())?;
     // If the export goes to the terminal, a progress bar would be drawn over its lines.
-    let progress: &dyn Progress =
+    let progress: &dyn ProgressReporter =
         if io::stdout().is_terminal() { &() } else { &StderrProgress::on_terminal() };
     export::export::<CliError>(&*snapshot, args.run.as_ref(), out, progress)?;
     Ok(Exit::Success)
@@ -38,9 +38,10 @@ pub fn verify(home: &Home, args: &VerifyArgs, out: &mut Output) -> CliResult {
     };
     let Audit { checked, violation } = match audit {
         // A ledger that is too damaged to read is a finding of this command, and not its failure.
-        Err(CliError { exit: Exit::Integrity | Exit::Damaged, message }) => {
-            Audit { checked: 0, violation: Some(Violation::new(Flaw::UnreadableRecord, message)) }
-        }
+        Err(CliError { exit: Exit::Integrity | Exit::Damaged, message }) => Audit {
+            checked: 0,
+            violation: Some(Violation::new(ViolationKind::UnreadableRecord, message)),
+        },
         other => other?,
     };
     let text = match &violation {

@@ -11,14 +11,14 @@ use crate::model::run::Trigger;
 use crate::model::text::counted;
 use crate::ops::recovery::checkpoint;
 use crate::store::Access;
-use crate::store::repair::{Repair, repair};
+use crate::store::repair::{RepairOutcome, repair};
 
 pub fn run(home: &Home, args: &RepairArgs, out: &mut Output) -> CliResult {
     home.check_not_isolated()?;
     let (rebuilt, damaged_file) =
         match repair(&home.db, args.force, &StderrProgress::bar_or_lines())? {
-            Repair::Rebuilt { rebuilt, damaged_file } => (rebuilt, damaged_file),
-            Repair::Intact { events } => {
+            RepairOutcome::Rebuilt { rebuilt, damaged_file } => (rebuilt, damaged_file),
+            RepairOutcome::Intact { events } => {
                 out.json_or_line(
                     &json!({"rebuilt": false, "events": events}),
                     format!(

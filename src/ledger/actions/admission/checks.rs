@@ -2,11 +2,11 @@
 
 use super::candidate::{Candidate, Intent};
 use crate::ledger::actions::types::KeyingMatch;
-use crate::ledger::operator::authority::spent_among;
+use crate::ledger::operator::authority::consumed_among;
 use crate::ledger::operator::halt;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Cause, Grant, Keying, Status};
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::ids::Capability;
 use crate::model::refusal::Refusal;
 use crate::policy::rules::rule::ClaimMode;
@@ -14,11 +14,11 @@ use crate::policy::rules::rule::ClaimMode;
 /// Returns a refusal if the run is frozen, revoked or closed, or lacks a capability of the route.
 pub fn barred_run(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Refusal>> {
     let capabilities: &[Capability] = match candidate.intent {
-        Intent::Send { effect, .. } => &effect.route.passage.capabilities,
+        Intent::Send { effect, .. } => &effect.route.egress.capabilities,
         // Only a request says which route it takes.
         Intent::Claim { .. } | Intent::CallTool { .. } => &[],
     };
-    halt::objection(candidate.run, capabilities, view)
+    halt::check_run(candidate.run, capabilities, view)
 }
 
 /// Returns the ledger's keying of the type, if the route makes its keys in another way. Under such
@@ -34,7 +34,7 @@ pub fn conflicting_keying<'a>(candidate: &Candidate<'a>) -> Option<&'a Keying> {
 pub fn consumed_authority(
     candidate: &Candidate<'_>,
     view: &dyn View,
-) -> StoreResult<Option<Consumed>> {
+) -> StoreResult<Option<ConsumedAuthority>> {
     // An authority that was consumed for an open action may still be used to perform that action.
     let open = candidate.open_action();
     let open_id = open.map(|action| action.id);
@@ -42,10 +42,10 @@ pub fn consumed_authority(
         Intent::Send { effect, .. } => {
             let grant = open.and_then(|action| action.grant.as_ref());
             let grant_id = grant.map(|grant| grant.id.as_str());
-            spent_among(|| effect.texts().chain(grant_id).collect(), open_id, view)
+            consumed_among(|| effect.texts().chain(grant_id).collect(), open_id, view)
         }
-        Intent::Claim { request, .. } => spent_among(|| request.texts(), None, view),
-        Intent::CallTool { input, .. } => spent_among(|| input.0.texts(), open_id, view),
+        Intent::Claim { request, .. } => consumed_among(|| request.texts(), None, view),
+        Intent::CallTool { input, .. } => consumed_among(|| input.0.texts(), open_id, view),
     }
 }
 
@@ -91,12 +91,12 @@ pub fn lacks_claim(candidate: &Candidate<'_>, last_status: Option<Status>) -> bo
 pub fn unexpected_field<'a>(candidate: &Candidate<'a>, view: &dyn View) -> Option<&'a str> {
     let action = candidate.action?;
     match candidate.intent {
-        Intent::Send { effect, .. } => effect.breaks(&action.expect, view.salt()),
+        Intent::Send { effect, .. } => effect.first_broken_pin(&action.expect, view.salt()),
         // A claim sets the expected values.
         Intent::Claim { .. } => None,
         // A routed claim's values are those of the request, which the gateway checks.
         Intent::CallTool { .. } if action.routed => None,
-        Intent::CallTool { input, .. } => input.0.breaks(&action.expect, view.salt()),
+        Intent::CallTool { input, .. } => input.0.first_broken_pin(&action.expect, view.salt()),
     }
 }
 

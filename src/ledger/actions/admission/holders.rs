@@ -7,8 +7,8 @@ use std::slice;
 
 use super::candidate::{Candidate, Intent};
 use crate::ledger::actions::doubt::other_holder;
-use crate::ledger::actions::lookup::in_runs;
-use crate::ledger::python::imported_keys::forebear;
+use crate::ledger::actions::lookup::run_scoped_actions;
+use crate::ledger::python::imported_keys::find_imported;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Scope, Status};
 use crate::model::ids::Identity;
@@ -24,7 +24,7 @@ pub fn find(
     let (spellings, python_arguments) = match candidate.intent {
         Intent::Send { .. } => (own_spelling, None),
         Intent::Claim { request, spellings, .. } => {
-            (spellings, request.particulars.python_arguments.as_deref())
+            (spellings, request.unrouted.python_arguments.as_deref())
         }
         Intent::CallTool { python_arguments, .. } => (own_spelling, Some(python_arguments)),
     };
@@ -43,7 +43,7 @@ pub fn find(
     if python_arguments.is_none() {
         return Ok(None);
     }
-    Ok(forebear(candidate.identity, python_arguments, view)?.filter(blocks))
+    Ok(find_imported(candidate.identity, python_arguments, view)?.filter(blocks))
 }
 
 /// Looks among the actions that agents performed themselves under this key, each scoped to a run.
@@ -53,7 +53,7 @@ fn run_scoped_holder(
     view: &dyn View,
 ) -> StoreResult<Option<Action>> {
     let first = |blocks: &dyn Fn(&Action) -> bool| {
-        Ok(in_runs(identity, view)?.into_iter().find(|action| blocks(action)))
+        Ok(run_scoped_actions(identity, view)?.into_iter().find(|action| blocks(action)))
     };
     let is_completed = |action: &Action| action.status == Status::Completed;
     match candidate.intent {

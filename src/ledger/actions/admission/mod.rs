@@ -15,12 +15,12 @@ pub use candidate::{Candidate, Intent};
 pub use checks::is_out_of_attempts;
 pub use obstacle::Obstacle;
 
-use crate::ledger::python::imported_keys::forebear;
+use crate::ledger::python::imported_keys::find_imported;
 use crate::ledger::{StoreResult, View};
 
 /// Returns the first thing that stands in the candidate's way, or `None` if it may go ahead.
 pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Obstacle>> {
-    let imported = forebear(candidate.identity, None, view)?;
+    let imported = find_imported(candidate.identity, None, view)?;
 
     if let Some(holder) = holders::find(candidate, imported.as_ref(), view)? {
         return Ok(Some(Obstacle::HeldBy(Box::new(holder))));

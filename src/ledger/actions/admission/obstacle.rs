@@ -2,7 +2,7 @@
 
 use crate::ledger::refusals;
 use crate::model::action::{Action, Grant, Keying, Status};
-use crate::model::authority::Consumed;
+use crate::model::authority::ConsumedAuthority;
 use crate::model::refusal::{Refusal, Subject};
 
 /// What stands in a key's way. The variants are in the order in which they are checked.
@@ -13,7 +13,7 @@ pub enum Obstacle {
     RunBarred(Refusal),
     /// The ledger has this keying for the type, and the route has another.
     Rekeyed(Keying),
-    AuthorityConsumed(Consumed),
+    AuthorityConsumed(ConsumedAuthority),
     OutOfAttempts(Box<Action>),
     /// The key needs an open claim, and has none.
     Unclaimed {

@@ -12,7 +12,7 @@ use crate::ledger::actions::claim::{Claim, ClaimRequest};
 use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
 use crate::ledger::actions::doubt::as_of;
 use crate::ledger::actions::settle::Settle;
-use crate::ledger::operator::budget::Raise;
+use crate::ledger::operator::budget::RaiseBudget;
 use crate::ledger::operator::resolve::{Resolve, Witness};
 use crate::ledger::tests::rows::Rows;
 use crate::ledger::{Command, Draft, View};
@@ -20,14 +20,14 @@ use crate::model::action::{Action, Cause, Status, Verdict};
 use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
-use crate::policy::outcomes::probe::{Finding, Sight};
-use crate::policy::outcomes::settlement::Sent;
+use crate::policy::outcomes::probe::{ProbeFinding, ProbeScope};
+use crate::policy::outcomes::settlement::SentRequest;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 use crate::protocol::response::UpstreamResponse;
 
 const FAULTY_STEPS: usize = 120;
 const CALM_ROUNDS: usize = 4;
-const PROBE: Witness = Witness::Probe(Sight { tenants: false, runs: false });
+const PROBE: Witness = Witness::Probe(ProbeScope { tenants: false, runs: false });
 
 #[derive(Clone, Copy)]
 struct Gateway<'a> {
@@ -118,7 +118,7 @@ impl<'a> Simulation<'a> {
             self.begin_inspection(PROBE);
             self.finish_all()?;
             if let Some(action) = self.action() {
-                self.rows.commit(&Raise { action_id: action.id, configured: 1, by: 1 });
+                self.rows.commit(&RaiseBudget { action_id: action.id, configured: 1, by: 1 });
             }
             self.claim(0);
             self.request(0, 0)?;
@@ -262,7 +262,7 @@ impl<'a> Simulation<'a> {
             expect: None,
             grant: None,
             pinning: None,
-            particulars: Default::default(),
+            unrouted: Default::default(),
         };
         self.commit(
             &Claim { id: Nonce::from_random([0; 16]), request, policy: policy.clone() },
@@ -397,7 +397,13 @@ impl<'a> Simulation<'a> {
                 };
                 let (outcome, external_id) = policy.settle(
                     &effect.route.outcomes,
-                    &Sent { method: &Method::POST, origin, path: "/", agent: None, is_grpc: false },
+                    &SentRequest {
+                        method: &Method::POST,
+                        origin,
+                        path: "/",
+                        agent: None,
+                        is_grpc: false,
+                    },
                     &answer,
                 );
                 let response =
@@ -469,9 +475,9 @@ impl<'a> Simulation<'a> {
             today.effects[0].route.probe.as_ref().unwrap(),
             &answer,
         ) {
-            Finding::Occurred { .. } => Verdict::Occurred,
-            Finding::Absent => Verdict::NotOccurred,
-            Finding::Unclear(_) => return,
+            ProbeFinding::Occurred { .. } => Verdict::Occurred,
+            ProbeFinding::Absent => Verdict::NotOccurred,
+            ProbeFinding::Unclear(_) => return,
         };
         let attempt = if self.is_without(RemovedRule::VerdictNamesAttempt) {
             action.attempt

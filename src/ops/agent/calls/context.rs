@@ -8,18 +8,18 @@ use tokio::time::timeout;
 
 use super::error::{AnswerError, InvalidParam};
 use crate::ledger::StoreResult;
-use crate::ledger::runs::{Start, StartRun};
+use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::event::Origin;
 use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
-use crate::model::run::{Caller, Opening};
-use crate::ops::agent::runs::{self, Runs};
+use crate::model::run::{Caller, RunOpening};
+use crate::ops::agent::runs::{self, RunResolver};
 use crate::ops::recovery::RunError;
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
-use crate::policy::keys::arguments::Places;
-use crate::recovery::state::State;
+use crate::policy::keys::arguments::BaseDirectories;
+use crate::recovery::state::RunState;
 use crate::store::{Snapshot, Store, blocking};
 
 const MAX_CALLS_AT_ONCE: usize = 16;
@@ -36,7 +36,7 @@ pub enum CallerKind {
     Person,
     /// On the gateway's port.
     Port {
-        runs: Arc<Runs>,
+        runs: Arc<RunResolver>,
         /// The agent that has logged in, if one has.
         caller: Option<Caller>,
     },
@@ -44,23 +44,23 @@ pub enum CallerKind {
 
 /// Everything that one call works with.
 #[derive(Clone)]
-pub struct Context {
+pub struct CallContext {
     pub store: Arc<Store>,
     pub policy: Arc<Policy>,
     pub workspace: Workspace,
     /// The start of each command that a reply suggests, such as `continuum`.
     pub program: String,
-    pub seat: CallerKind,
+    pub caller_kind: CallerKind,
 }
 
-impl Context {
+impl CallContext {
     /// Runs `work` on a thread of its own, because calls read files and hold snapshots. If too many
     /// calls are under way for longer than `limits.store_wait`, the call is refused as overloaded.
-    pub async fn work<R: Send + 'static>(
+    pub async fn run_off_thread<R: Send + 'static>(
         self,
         work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        let limit = match self.seat {
+        let limit = match self.caller_kind {
             CallerKind::Person => &DASHBOARD_CALLS,
             CallerKind::Local | CallerKind::Port { .. } => &AGENT_CALLS,
         };
@@ -72,7 +72,7 @@ impl Context {
         blocking::run(move || {
             // The thread holds the permit, since it runs on even if the caller disconnects.
             let _permit = permit;
-            self.store.ledger().contain_panic(|| work(&self))
+            self.store.database().contain_panic(|| work(&self))
         })
         .await?
     }
@@ -90,22 +90,22 @@ impl Context {
     }
 
     pub(super) fn is_local(&self) -> bool {
-        matches!(self.seat, CallerKind::Local)
+        matches!(self.caller_kind, CallerKind::Local)
     }
 
     pub fn snapshot(&self) -> StoreResult<Box<Snapshot>> {
-        self.store.ledger().snapshot()
+        self.store.database().snapshot()
     }
 
     /// Returns a run's current state.
-    pub(super) fn state_of(&self, run: &RunId) -> Result<State, AnswerError> {
+    pub(super) fn state_of(&self, run: &RunId) -> Result<RunState, AnswerError> {
         Ok(restore(&*self.snapshot()?, run)?.state)
     }
 
     /// Returns the directories that `./` and `~/` stand for in a path among a call's arguments.
-    pub(super) fn base_directories(&self) -> Places {
+    pub(super) fn base_directories(&self) -> BaseDirectories {
         let text = |path: PathBuf| path.into_os_string().into_string().ok();
-        Places {
+        BaseDirectories {
             base: text(self.workspace.bounds.clone()),
             user_home: std::env::home_dir().and_then(text),
         }
@@ -113,7 +113,7 @@ impl Context {
 
     /// Returns the only tenant whose actions the caller may see, or `None` if it may see all.
     pub(super) fn tenant(&self) -> Option<&Tenant> {
-        match &self.seat {
+        match &self.caller_kind {
             CallerKind::Port { caller: Some(caller), .. } => Some(&caller.tenant),
             _ => self.policy.bound_tenant.as_ref(),
         }
@@ -121,9 +121,9 @@ impl Context {
 
     /// Checks that a run exists, and that the caller may use it.
     pub(super) fn check_run(&self, run: &RunId) -> Result<(), AnswerError> {
-        match &self.seat {
+        match &self.caller_kind {
             CallerKind::Port { runs, caller: Some(caller) } => {
-                let checked = blocking::wait(runs.named(run, Some(caller), &self.policy));
+                let checked = blocking::wait(runs.check_with_pin(run, Some(caller), &self.policy));
                 return checked.map(drop).map_err(AnswerError::Refused);
             }
             CallerKind::Port { runs, caller: None } => {
@@ -152,19 +152,20 @@ impl Context {
     /// Starts a run that belongs to the caller. If a run has that name already, nothing is changed.
     pub(super) fn start_run(&self, run: &RunId, goal: String) -> Result<(), AnswerError> {
         let mut owner = None;
-        if let CallerKind::Port { runs, caller } = &self.seat {
+        if let CallerKind::Port { runs, caller } = &self.caller_kind {
             runs.check_may_start(run, caller.as_ref(), &self.policy)
                 .map_err(AnswerError::Refused)?;
             owner = caller.clone();
         }
-        let opening = Opening { tenant: self.policy.bound_tenant.clone(), ..Opening::of(goal) };
+        let opening =
+            RunOpening { tenant: self.policy.bound_tenant.clone(), ..RunOpening::of(goal) };
         let command = StartRun {
             owner,
             origin: Origin::ExternalAgent,
             ..StartRun::by_hand(run.clone(), opening)
         };
         match self.store.run_blocking(command)? {
-            Start::Reserved => Err(InvalidParam::ReservedRunName(run.clone()).into()),
+            StartOutcome::Reserved => Err(InvalidParam::ReservedRunName(run.clone()).into()),
             _ => Ok(()),
         }
     }

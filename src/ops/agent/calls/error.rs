@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::params::MalformedParams;
 use crate::ledger::StoreError;
 use crate::ledger::actions::report::no_such_action;
-use crate::ledger::operator::resolve::Rejected;
+use crate::ledger::operator::resolve::VerdictError;
 use crate::model::ids::{ActionType, BadId, RunId};
 use crate::model::mistake::Mistake;
 use crate::model::refusal::{Code, Refusal};
@@ -36,7 +36,7 @@ pub enum AnswerError {
     #[error("{0}")]
     BudgetExhausted(String),
     #[error(transparent)]
-    VerdictRejected(#[from] Rejected),
+    VerdictRejected(#[from] VerdictError),
     #[error(transparent)]
     Run(#[from] RunError),
     #[error(transparent)]
@@ -112,7 +112,7 @@ impl From<RunError> for Refusal {
     fn from(error: RunError) -> Self {
         match error {
             RunError::NoSuchRun(run) => no_such_run(&run),
-            RunError::Mistaken(cause) => invalid_params(cause),
+            RunError::BadInput(cause) => invalid_params(cause),
             RunError::Refused(_) | RunError::InDoubt(_) => {
                 Self::new(Code::ReportRefused, error.to_string(), "")
             }

@@ -25,13 +25,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::context::{CallerKind, Context};
+pub use self::context::{CallContext, CallerKind};
 use self::error::AnswerError;
 pub use self::error::no_such_run;
 pub use self::params::Params;
-pub use self::tools::{Admission, GatedAs, Written};
+pub use self::tools::{GateReply, GatedAs, WrittenFile};
 use crate::model::refusal::Refusal;
-use crate::policy::access::call_permissions::Reach;
+use crate::policy::access::call_permissions::CallAccess;
 
 /// The largest size of a call's parameters, on any surface.
 pub const MAX_CALL_BYTES: usize = 1024 * 1024;
@@ -41,24 +41,24 @@ trait Call: DeserializeOwned + JsonSchema {
     type Reply: Serialize + JsonSchema;
 
     /// Carries out the call. This runs on a thread of its own, and may block.
-    fn answer(self, context: &Context) -> Result<Self::Reply, AnswerError>;
+    fn answer(self, context: &CallContext) -> Result<Self::Reply, AnswerError>;
 }
 
 /// A call under its public name, with its types erased so that all calls fit in one table.
-pub struct Method {
+pub struct CallMethod {
     pub name: &'static str,
     /// The access that a caller needs.
-    pub reach: Reach,
+    pub access: CallAccess,
     params: fn(SchemaGenerator) -> Schema,
     reply: fn(SchemaGenerator) -> Schema,
     /// Answers the call, from the JSON of its parameters to the JSON of its reply.
-    answer: fn(&Context, &str) -> Result<String, AnswerError>,
+    answer: fn(&CallContext, &str) -> Result<String, AnswerError>,
 }
 
-const fn method<C: Call>(name: &'static str, access: Reach) -> Method {
-    Method {
+const fn method<C: Call>(name: &'static str, access: CallAccess) -> CallMethod {
+    CallMethod {
         name,
-        reach: access,
+        access,
         params: SchemaGenerator::into_root_schema_for::<C>,
         reply: SchemaGenerator::into_root_schema_for::<C::Reply>,
         answer: |context, json| {
@@ -69,40 +69,40 @@ const fn method<C: Call>(name: &'static str, access: Reach) -> Method {
 }
 
 /// The calls that MCP offers as tools.
-pub static TOOLS: [Method; 12] = [
-    method::<state::RecordProgress>("record_progress", Reach::Writes),
-    method::<state::TakeCheckpoint>("checkpoint", Reach::Writes),
-    method::<state::RecordSummary>("record_summary", Reach::Writes),
-    method::<state::RecordPlan>("record_plan", Reach::Writes),
-    method::<resume::ValidateRun>("validate", Reach::Reads),
-    method::<resume::ResumeRun>("resume", Reach::Reads),
-    method::<person::ConfirmRun>("confirm", Reach::Confirms),
-    method::<actions::InterceptAction>("intercept_action", Reach::Writes),
-    method::<actions::CompleteAction>("complete_action", Reach::Writes),
-    method::<actions::FailAction>("fail_action", Reach::Writes),
-    method::<actions::ReconcileAction>("reconcile_action", Reach::Reconciles),
-    method::<actions::ListActions>("list_actions", Reach::Reads),
+pub static TOOLS: [CallMethod; 12] = [
+    method::<state::RecordProgress>("record_progress", CallAccess::Writes),
+    method::<state::TakeCheckpoint>("checkpoint", CallAccess::Writes),
+    method::<state::RecordSummary>("record_summary", CallAccess::Writes),
+    method::<state::RecordPlan>("record_plan", CallAccess::Writes),
+    method::<resume::ValidateRun>("validate", CallAccess::Reads),
+    method::<resume::ResumeRun>("resume", CallAccess::Reads),
+    method::<person::ConfirmRun>("confirm", CallAccess::Confirms),
+    method::<actions::InterceptAction>("intercept_action", CallAccess::Writes),
+    method::<actions::CompleteAction>("complete_action", CallAccess::Writes),
+    method::<actions::FailAction>("fail_action", CallAccess::Writes),
+    method::<actions::ReconcileAction>("reconcile_action", CallAccess::Reconciles),
+    method::<actions::ListActions>("list_actions", CallAccess::Reads),
 ];
 
 // These four are the calls that a coding agent's hooks make.
-pub static GATE: Method = method::<tools::GateTool>("gate", Reach::Writes);
-pub static OBSERVE: Method = method::<tools::ObserveTool>("observe", Reach::Writes);
-pub static BRIEFING: Method = method::<resume::GetBriefing>("briefing", Reach::Reads);
-pub static PRECOMPACT: Method =
-    method::<state::CheckpointBeforeCompaction>("precompact", Reach::Writes);
+pub static GATE: CallMethod = method::<tools::GateTool>("gate", CallAccess::Writes);
+pub static OBSERVE: CallMethod = method::<tools::ObserveTool>("observe", CallAccess::Writes);
+pub static BRIEFING: CallMethod = method::<resume::GetBriefing>("briefing", CallAccess::Reads);
+pub static PRECOMPACT: CallMethod =
+    method::<state::CheckpointBeforeCompaction>("precompact", CallAccess::Writes);
 
 /// The calls that are neither MCP tools nor made by a hook.
-static OTHERS: [Method; 2] = [
-    method::<state::RecordFacts>("record", Reach::Writes),
-    method::<person::CompensateAction>("compensate_action", Reach::Confirms),
+static OTHERS: [CallMethod; 2] = [
+    method::<state::RecordFacts>("record", CallAccess::Writes),
+    method::<person::CompensateAction>("compensate_action", CallAccess::Confirms),
 ];
 
 /// Lists every call.
-pub fn methods() -> impl Iterator<Item = &'static Method> {
+pub fn methods() -> impl Iterator<Item = &'static CallMethod> {
     TOOLS.iter().chain(&OTHERS).chain([&GATE, &OBSERVE, &BRIEFING, &PRECOMPACT])
 }
 
-impl Method {
+impl CallMethod {
     pub fn named(name: &str) -> Option<&'static Self> {
         methods().find(|method| method.name == name)
     }
@@ -110,7 +110,7 @@ impl Method {
     /// Whether the gateway's port offers this call. Even a sandboxed agent can reach that port, so no
     /// call there may free a key that is in doubt, or speak for a person.
     pub fn is_on_port(&self) -> bool {
-        matches!(self.reach, Reach::Reads | Reach::Writes)
+        matches!(self.access, CallAccess::Reads | CallAccess::Writes)
     }
 
     /// Returns the call's description on one line, and the schema of its parameters.
@@ -127,11 +127,17 @@ impl Method {
     }
 
     /// Runs the call, and returns the JSON of its reply. The caller has already checked the access.
-    pub async fn call(&'static self, context: Context, params: Params) -> Result<String, Refusal> {
-        context.work(move |context| self.run(context, params).map_err(Refusal::from)).await
+    pub async fn call(
+        &'static self,
+        context: CallContext,
+        params: Params,
+    ) -> Result<String, Refusal> {
+        context
+            .run_off_thread(move |context| self.run(context, params).map_err(Refusal::from))
+            .await
     }
 
-    fn run(&self, context: &Context, params: Params) -> Result<String, AnswerError> {
+    fn run(&self, context: &CallContext, params: Params) -> Result<String, AnswerError> {
         let (_, schema) = self.params_schema();
         (self.answer)(context, &params.fit_to(&schema)?)
     }

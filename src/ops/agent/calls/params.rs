@@ -60,7 +60,7 @@ impl Params {
     }
 
     /// Gives a parameter a default, which is used only if the caller did not give that parameter.
-    pub fn or(mut self, name: &str, default: impl Serialize) -> Self {
+    pub fn with_default(mut self, name: &str, default: impl Serialize) -> Self {
         if let Ok(default) = to_raw_value(&default)
             && default.get() != "null"
         {

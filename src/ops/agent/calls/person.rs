@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::actions::{ActionReply, tidy_note};
 use super::param_types::DependencyVersions;
 use super::resume::{self, AssessmentSummary};
-use super::{AnswerError, Call, Context};
+use super::{AnswerError, Call, CallContext};
 use crate::ledger::actions::report::is_of_tenant;
 use crate::model::action::Verdict;
 use crate::model::ids::{ActionId, Name, RunId};
@@ -31,7 +31,7 @@ pub struct ConfirmRun {
 impl Call for ConfirmRun {
     type Reply = AssessmentSummary;
 
-    fn answer(self, context: &Context) -> Result<AssessmentSummary, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<AssessmentSummary, AnswerError> {
         let Self { run_id, upto, env, expected_model } = self;
         context.check_run(&run_id)?;
         confirm(&context.store, &run_id, FULL_REVIEW.into(), upto)?;
@@ -53,7 +53,7 @@ pub struct CompensateAction {
 impl Call for CompensateAction {
     type Reply = ActionReply;
 
-    fn answer(self, context: &Context) -> Result<ActionReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ActionReply, AnswerError> {
         let Self { run_id, action_key: action_id, note, attempt } = self;
         context.check_run(&run_id)?;
         let action = context.snapshot()?.action(action_id)?;

@@ -1,6 +1,6 @@
 //! What the calls do only so that the Python CONTINUUM's callers, and its imported keys, keep working.
 
-use crate::policy::keys::arguments::{Arguments, Places};
+use crate::policy::keys::arguments::{Arguments, BaseDirectories};
 
 /// Whether a parameter is dropped unread. The Python sidecar took `consumed_inputs`, which decides
 /// nothing here. Any other unknown parameter is refused.
@@ -21,6 +21,6 @@ pub fn env_from_list(json: &str) -> Option<Vec<(String, String)>> {
 
 /// Returns the text that the Python CONTINUUM hashed for a call with these arguments and no key. The
 /// ledger uses it to recognize a repeat of an imported action, of which only that hash is known.
-pub fn hashed_arguments(arguments: &Arguments, directories: &Places) -> String {
+pub fn hashed_arguments(arguments: &Arguments, directories: &BaseDirectories) -> String {
     arguments.as_python(directories)
 }

@@ -6,38 +6,38 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::param_types::DependencyVersions;
-use super::{AnswerError, Call, Context};
+use super::{AnswerError, Call, CallContext};
 use crate::model::ids::{Name, RunId};
 use crate::model::report::{Dependency, Mode};
-use crate::ops::recovery::assess::{Depth, Question};
+use crate::ops::recovery::assess::{AssessmentRequest, VerificationDepth};
 use crate::ops::recovery::resume_report::ResumeReport;
 use crate::recovery::briefing::{ONLY_UNCONFIRMED, briefing};
 use crate::recovery::contract::rationale;
 use crate::recovery::repair::Repair;
-use crate::recovery::state::{Counters, State};
+use crate::recovery::state::{Counters, RunState};
 use crate::recovery::validation::World;
 
 const MAX_TAIL_EVIDENCE: usize = 10;
 
 /// Assesses a run against the dependency versions and the model that the caller has now.
 pub fn assess(
-    context: &Context,
+    context: &CallContext,
     run: &RunId,
     versions: Option<DependencyVersions>,
     model: Option<Name>,
 ) -> Result<ResumeReport, AnswerError> {
     let world = World { env: versions.unwrap_or_default().0, model, ..World::default() };
-    assess_to_depth(context, run, &world, Depth::WholeIfSmall)
+    assess_to_depth(context, run, &world, VerificationDepth::WholeIfSmall)
 }
 
 fn assess_to_depth(
-    context: &Context,
+    context: &CallContext,
     run: &RunId,
     world: &World,
-    depth: Depth,
+    depth: VerificationDepth,
 ) -> Result<ResumeReport, AnswerError> {
-    let Context { policy, workspace, program, .. } = context;
-    let request = Question { run, world, policy, workspace, program, depth };
+    let CallContext { policy, workspace, program, .. } = context;
+    let request = AssessmentRequest { run, world, policy, workspace, program, depth };
     Ok(ResumeReport::new(&*context.snapshot()?, &request, &())?)
 }
 
@@ -72,7 +72,9 @@ impl AssessmentSummary {
 fn environment_changes(report: &ResumeReport) -> Vec<String> {
     let Some(state) = report.state() else { return Vec::new() };
     let dependencies = state.external_dependencies.current();
-    dependencies.filter_map(|dependency| version_change(&dependency.what, &report.world)).collect()
+    dependencies
+        .filter_map(|dependency| version_change(&dependency.content, &report.world))
+        .collect()
 }
 
 /// A dependency has changed if the caller gives it a version that is neither its recorded version nor
@@ -118,7 +120,7 @@ pub struct ValidateReply {
 impl Call for ValidateRun {
     type Reply = ValidateReply;
 
-    fn answer(self, context: &Context) -> Result<ValidateReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ValidateReply, AnswerError> {
         context.check_run(&self.run_id)?;
         let report = assess(context, &self.run_id, self.env, self.expected_model)?;
         let (_, contract, _) = report.parts();
@@ -130,7 +132,7 @@ impl Call for ValidateRun {
             reason: contract.reason.clone(),
             components: checks.map(|check| json!(check)).collect(),
             environment_changes: environment_changes(&report),
-            constraint_pins: pins.map(|pin| json!(pin.what)).collect(),
+            constraint_pins: pins.map(|pin| json!(pin.content)).collect(),
             liveness: json!(report.root().map(|root| &root.liveness)),
         })
     }
@@ -187,7 +189,7 @@ pub struct ResumeDetails {
 impl Call for ResumeRun {
     type Reply = ResumeReply;
 
-    fn answer(self, context: &Context) -> Result<ResumeReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ResumeReply, AnswerError> {
         let Some(run) = context.run_or_newest(self.run_id)? else {
             return Ok(ResumeReply::NoRun {
                 run_id: (),
@@ -243,9 +245,9 @@ fn repair_json(repair: &Repair) -> Value {
     })
 }
 
-fn newest_evidence(state: &State) -> Vec<Value> {
+fn newest_evidence(state: &RunState) -> Vec<Value> {
     let older = state.evidence.current().count().saturating_sub(MAX_TAIL_EVIDENCE);
-    state.evidence.current().skip(older).map(|evidence| json!(evidence.what)).collect()
+    state.evidence.current().skip(older).map(|evidence| json!(evidence.content)).collect()
 }
 
 /// Get the run's contract in words, for the start of a conversation. To be quick, this verifies only
@@ -270,11 +272,11 @@ pub struct BriefingReply {
 impl Call for GetBriefing {
     type Reply = BriefingReply;
 
-    fn answer(self, context: &Context) -> Result<BriefingReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<BriefingReply, AnswerError> {
         let Some(run) = context.run_or_newest(self.run_id)? else {
             return Ok(BriefingReply::default());
         };
-        let report = assess_to_depth(context, &run, &World::default(), Depth::Recent)?;
+        let report = assess_to_depth(context, &run, &World::default(), VerificationDepth::Recent)?;
         let (mode, contract, _) = report.parts();
         Ok(BriefingReply {
             active_run: Some(run),

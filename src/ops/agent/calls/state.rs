@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::error::InvalidParam;
 use super::param_types::{DependencyVersions, RawObject};
-use super::{AnswerError, Call, Context};
+use super::{AnswerError, Call, CallContext};
 use crate::model::action::Pinning;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{Name, RunId};
 use crate::model::report::{Choice, Summary};
 use crate::model::run::Trigger;
 use crate::ops::recovery::checkpoint;
-use crate::ops::recovery::record::{self, Recorded};
+use crate::ops::recovery::record::{self, RecordedBatch};
 use crate::recovery::facts::{self, MAX_FACTS};
 use crate::recovery::state::{Counters, Progress};
 
@@ -28,10 +28,10 @@ fn parse_fact(json: &Value) -> Result<Fact, InvalidParam> {
 /// Records facts as the agent's own reports, which count as unreviewed until a person confirms them.
 /// If there are several, an error or a warning gives the number of the fact that it is about.
 pub fn record_facts(
-    context: &Context,
+    context: &CallContext,
     run: &RunId,
     facts: Vec<Fact>,
-) -> Result<Recorded, AnswerError> {
+) -> Result<RecordedBatch, AnswerError> {
     let is_single = facts.len() == 1;
     let location = |number| if is_single { String::new() } else { format!("fact {number}: ") };
     let facts = (1..).zip(facts).map(|(number, fact)| (location(number), fact)).collect();
@@ -64,7 +64,7 @@ pub struct ProgressReply {
 impl Call for RecordProgress {
     type Reply = ProgressReply;
 
-    fn answer(self, context: &Context) -> Result<ProgressReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ProgressReply, AnswerError> {
         let Self { run_id, completed, total, goal, failed } = self;
         let update = parse_fact(
             &json!({"type": "progress", "completed": completed, "total": total, "failed": failed}),
@@ -80,7 +80,8 @@ impl Call for RecordProgress {
             context.start_run(&run_id, checked.goal.unwrap_or_default())?;
         }
         context.check_run(&run_id)?;
-        let Recorded { sequence, progress, .. } = record_facts(context, &run_id, vec![update])?;
+        let RecordedBatch { sequence, progress, .. } =
+            record_facts(context, &run_id, vec![update])?;
         Ok(ProgressReply { run_id, counters: Counters::from(&progress), source_sequence: sequence })
     }
 }
@@ -112,18 +113,18 @@ pub struct CheckpointReply {
 
 impl TakeCheckpoint {
     /// Records the model and the versions that were given, and then takes the checkpoint.
-    fn take(self, trigger: Trigger, context: &Context) -> Result<CheckpointReply, AnswerError> {
+    fn take(self, trigger: Trigger, context: &CallContext) -> Result<CheckpointReply, AnswerError> {
         let Self { run_id, reason, env, model_id, provider } = self;
         if let Some(model) = model_id.filter(|model| !model.trim().is_empty()) {
             let change = parse_fact(&json!({"type": "model", "id": model, "provider": provider}))?;
             // Recording the same model again would undo a person's confirmation of it.
             let known = context.state_of(&run_id)?.model;
-            if known.is_none_or(|known| Fact::ModelChanged(known.what) != change) {
+            if known.is_none_or(|known| Fact::ModelChanged(known.content) != change) {
                 record_facts(context, &run_id, vec![change])?;
             }
         }
         let versions = env.unwrap_or_default().0;
-        record::declare(&context.store, &run_id, Origin::ExternalAgent, &versions)?;
+        record::declare_versions(&context.store, &run_id, Origin::ExternalAgent, &versions)?;
         let reason = reason
             .filter(|reason| !reason.is_empty())
             .map(|reason| reason.chars().take(MAX_REASON_CHARS).collect());
@@ -135,7 +136,7 @@ impl TakeCheckpoint {
             version: sealed.checkpoint.version,
             trigger,
             integrity_hash: sealed.integrity_hash.to_string(),
-            model: model.map(|model| model.what.model),
+            model: model.map(|model| model.content.model),
             completed: sealed.checkpoint.completed,
             source_sequence: sealed.checkpoint.source_sequence,
         })
@@ -145,7 +146,7 @@ impl TakeCheckpoint {
 impl Call for TakeCheckpoint {
     type Reply = CheckpointReply;
 
-    fn answer(self, context: &Context) -> Result<CheckpointReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<CheckpointReply, AnswerError> {
         context.check_run(&self.run_id)?;
         self.take(Trigger::Manual, context)
     }
@@ -170,7 +171,7 @@ pub struct PrecompactReply {
 impl Call for CheckpointBeforeCompaction {
     type Reply = PrecompactReply;
 
-    fn answer(self, context: &Context) -> Result<PrecompactReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<PrecompactReply, AnswerError> {
         let Self { run_id, reason, env } = self;
         let Some(run_id) = context.run_or_newest(run_id)? else {
             return Ok(PrecompactReply { checkpoint: None });
@@ -214,7 +215,7 @@ pub struct SummaryReply {
 impl Call for RecordSummary {
     type Reply = SummaryReply;
 
-    fn answer(self, context: &Context) -> Result<SummaryReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<SummaryReply, AnswerError> {
         let Self { run_id, plan_stack, decisions, open_questions, working_set, note, pinning } =
             self;
         let summary = Summary { plan_stack, decisions, open_questions, working_set, note };
@@ -254,7 +255,7 @@ pub struct PlanReply {
 impl Call for RecordPlan {
     type Reply = PlanReply;
 
-    fn answer(self, context: &Context) -> Result<PlanReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<PlanReply, AnswerError> {
         let Self { run_id, plan_id, units } = self;
         // The fact is put together as text, so that each step reaches the parser as it was written.
         let steps = units.iter().map(RawObject::json).collect::<Vec<_>>().join(",");
@@ -266,7 +267,7 @@ impl Call for RecordPlan {
         context.check_run(&run_id)?;
         let sequence = record_facts(context, &run_id, vec![upsert])?.sequence;
         let state = context.state_of(&run_id)?;
-        let plan = state.plan.current().map(|step| json!(step.what)).collect();
+        let plan = state.plan.current().map(|step| json!(step.content)).collect();
         Ok(PlanReply { run_id, plan_id, units: units.len(), sequence, plan })
     }
 }
@@ -292,7 +293,7 @@ pub struct FactsReply {
 impl Call for RecordFacts {
     type Reply = FactsReply;
 
-    fn answer(self, context: &Context) -> Result<FactsReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<FactsReply, AnswerError> {
         let Self { run_id, facts: objects } = self;
         if objects.len() > MAX_FACTS {
             return Err(InvalidParam::TooManyFacts.into());
@@ -303,7 +304,8 @@ impl Call for RecordFacts {
             parsed.push(fact.map_err(|source| InvalidParam::FactInList { number, source })?);
         }
         context.check_run(&run_id)?;
-        let Recorded { sequence, progress, warnings } = record_facts(context, &run_id, parsed)?;
+        let RecordedBatch { sequence, progress, warnings } =
+            record_facts(context, &run_id, parsed)?;
         let progress = Counters::from(&progress);
         Ok(FactsReply { run_id, recorded: objects.len(), sequence, progress, warnings })
     }

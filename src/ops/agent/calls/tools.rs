@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::state::record_facts;
-use super::{AnswerError, Call, Context, python};
-use crate::ledger::actions::gate::{Admit, Conclude, GatedCall};
+use super::{AnswerError, Call, CallContext, python};
+use crate::ledger::actions::gate::{EndToolCall, GatedCall, PassGate};
 use crate::ledger::actions::withdraw::Withdraw;
 use crate::model::action::{Status, ToolCall};
 use crate::model::digest::Digest;
 use crate::model::event::Fact;
 use crate::model::ids::{ActionId, ActionType, Key, Name, RunId};
 use crate::model::limits::Limits;
-use crate::model::report::{ObservedFile, ToolUse, Via};
+use crate::model::report::{ObservedFile, ToolUse, ToolUseSource};
 use crate::policy::keys::arguments::Arguments;
 use crate::policy::keys::template::KeyError;
 use crate::policy::rules::gates;
@@ -48,7 +48,7 @@ pub enum ToolKeyError {
 
 impl GatedAs {
     /// Works out the claim that a gated tool needs for the JSON `input`.
-    pub fn of(gate: &gates::Gate, input: &str, limits: &Limits) -> Result<Self, ToolKeyError> {
+    pub fn of(gate: &gates::GatedTool, input: &str, limits: &Limits) -> Result<Self, ToolKeyError> {
         let input = Arguments::parse(input, limits).map_err(ToolKeyError::UnreadableInput)?;
         Ok(Self {
             action_type: gate.action_type.clone(),
@@ -73,7 +73,7 @@ pub struct GateTool {
 
 /// Whether the tool may be called, and why.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Admission {
+pub struct GateReply {
     pub allow: bool,
     pub reason: String,
     pub tool: Option<Name>,
@@ -101,14 +101,17 @@ impl GateTool {
     }
 
     /// Returns the claim that this tool call needs, or `None` if the tool is not gated.
-    fn take_required_claim(&mut self, context: &Context) -> Result<Option<GatedAs>, ToolKeyError> {
+    fn take_required_claim(
+        &mut self,
+        context: &CallContext,
+    ) -> Result<Option<GatedAs>, ToolKeyError> {
         match gates::find(&context.policy.gates, &self.tool_name) {
             Some(gate) => GatedAs::of(gate, self.input(), &context.policy.limits).map(Some),
             None => Ok(self.gated_as.take()),
         }
     }
 
-    fn gated_call(&self, claim: GatedAs, run: RunId, context: &Context) -> GatedCall {
+    fn gated_call(&self, claim: GatedAs, run: RunId, context: &CallContext) -> GatedCall {
         GatedCall {
             run,
             policy: context.policy.clone(),
@@ -118,19 +121,19 @@ impl GateTool {
         }
     }
 
-    fn allow(&self, reason: String) -> Admission {
-        Admission { allow: true, reason, tool: Some(self.tool_name.clone()) }
+    fn allow(&self, reason: String) -> GateReply {
+        GateReply { allow: true, reason, tool: Some(self.tool_name.clone()) }
     }
 
-    fn deny(&self, denial: ToolDenial) -> Admission {
-        Admission { allow: false, reason: denial.to_string(), tool: Some(self.tool_name.clone()) }
+    fn deny(&self, denial: ToolDenial) -> GateReply {
+        GateReply { allow: false, reason: denial.to_string(), tool: Some(self.tool_name.clone()) }
     }
 }
 
 impl Call for GateTool {
-    type Reply = Admission;
+    type Reply = GateReply;
 
-    fn answer(mut self, context: &Context) -> Result<Admission, AnswerError> {
+    fn answer(mut self, context: &CallContext) -> Result<GateReply, AnswerError> {
         let claim = match self.take_required_claim(context) {
             Ok(Some(claim)) => claim,
             Ok(None) => return Ok(self.allow("the tool needs no claim".into())),
@@ -146,7 +149,7 @@ impl Call for GateTool {
         let reason_if_allowed =
             format!("{} '{}' had a claim, which this call has used", claim.action_type, claim.key);
         let permit_id = new_nonce()?;
-        let command = Admit {
+        let command = PassGate {
             id: permit_id,
             timeout: Duration::from_millis(claim.timeout_ms),
             gated: self.gated_call(claim, run, context),
@@ -168,7 +171,7 @@ impl Call for GateTool {
 /// A file as the caller found it after the tool call.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "struct Written")]
-pub struct Written {
+pub struct WrittenFile {
     pub path: Name,
     pub bytes: Option<u64>,
     /// The file's SHA-256 in hex, or null if the file is gone.
@@ -189,7 +192,7 @@ pub struct ObserveTool {
     ok: bool,
     /// The files that the tool wrote. Only the first 100 are logged.
     #[serde(default)]
-    files: Vec<Written>,
+    files: Vec<WrittenFile>,
     /// True for a tool that changes nothing, which is logged only if it is gated.
     #[serde(default)]
     only_reads: bool,
@@ -213,7 +216,7 @@ pub struct ObserveReply {
 impl Call for ObserveTool {
     type Reply = ObserveReply;
 
-    fn answer(self, context: &Context) -> Result<ObserveReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ObserveReply, AnswerError> {
         let Self {
             run_id,
             tool_name,
@@ -234,7 +237,7 @@ impl Call for ObserveTool {
         match claim {
             Some(claim) => {
                 let gated = gate.gated_call(claim, run.clone(), context);
-                reply.settled = context.store.run_blocking(Conclude { gated, is_ok: ok })?;
+                reply.settled = context.store.run_blocking(EndToolCall { gated, is_ok: ok })?;
             }
             None if only_reads => return Ok(reply),
             None => {}
@@ -267,11 +270,11 @@ impl Call for ObserveTool {
 }
 
 /// Returns the facts that log a tool call: one for each file, or a single one if it wrote no file.
-fn tool_use_facts(tool: &Name, ok: bool, files: &[Written]) -> Vec<Fact> {
-    let fact = |file: Option<&Written>| {
+fn tool_use_facts(tool: &Name, ok: bool, files: &[WrittenFile]) -> Vec<Fact> {
+    let fact = |file: Option<&WrittenFile>| {
         Fact::of_tool(ToolUse {
             tool: tool.clone(),
-            via: Via::Hook,
+            via: ToolUseSource::Hook,
             ok,
             path: file.map(|file| file.path.clone()),
             bytes: file.and_then(|file| file.bytes),
@@ -289,7 +292,11 @@ fn tool_use_facts(tool: &Name, ok: bool, files: &[Written]) -> Vec<Fact> {
 ///
 /// The file must be in the project, and must have the same content here as the caller reports, since
 /// the caller may be on another machine. A deleted file counts only if the run had observed it.
-fn is_trackable(file: &Written, run: &RunId, context: &Context) -> Result<bool, AnswerError> {
+fn is_trackable(
+    file: &WrittenFile,
+    run: &RunId,
+    context: &CallContext,
+) -> Result<bool, AnswerError> {
     let workspace = &context.workspace;
     let Ok(name) = workspace.name(file.path.as_str()) else { return Ok(false) };
     if workspace.check_writable(&name).is_err() {

@@ -67,7 +67,7 @@ impl Signer {
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-pub enum Finding {
+pub enum AttestationVerdict {
     /// A trusted key signed the attestation, and the log has the events that were signed.
     Signed,
     /// A trusted key signed the attestation, but the log is damaged or has other events.
@@ -78,7 +78,7 @@ pub enum Finding {
 
 /// What a store or an export was found to hold of the attested run.
 #[derive(Default)]
-pub struct Witnessed {
+pub struct ObservedChain {
     /// How many intact events the run has.
     pub length: u64,
     /// The hash of the event that the attestation names, if the run has that many events.
@@ -90,7 +90,7 @@ pub struct Witnessed {
 /// The outcome of checking an attestation, with each check that led to it.
 #[derive(Serialize)]
 pub struct AttestationReport {
-    pub verdict: Finding,
+    pub verdict: AttestationVerdict,
     pub reason: String,
     run_id: RunId,
     signer: Option<String>,
@@ -114,7 +114,7 @@ impl Attestation {
 
     /// Adds one event of a log to what is known of the attested chain. Call this for each event whose
     /// link has been checked, in order. The events of other runs are ignored.
-    pub fn witness(&self, chain: &mut Witnessed, run: &RunId, head: Head) {
+    pub fn observe_event(&self, chain: &mut ObservedChain, run: &RunId, head: Head) {
         if *run != self.run_id {
             return;
         }
@@ -132,12 +132,12 @@ impl Attestation {
 
     /// Checks the attestation against a chain. The key inside the attestation must be one of the
     /// `trusted` keys, because anyone can sign a rewritten chain with a key of their own.
-    pub fn judge(&self, chain: &Witnessed, trusted: &[PublicKey]) -> AttestationReport {
+    pub fn check(&self, chain: &ObservedChain, trusted: &[PublicKey]) -> AttestationReport {
         let key = PublicKey::all_in(&self.public_key).ok().and_then(|keys| keys.into_iter().next());
         let signature_valid = key.as_ref().is_some_and(|key| self.is_signed_by(key));
         let key_trusted = key.is_some_and(|key| trusted.contains(&key));
         let (verdict, reason) = match why_untrusted(signature_valid, key_trusted, trusted) {
-            Some(reason) => (Finding::Untrusted, reason.to_owned()),
+            Some(reason) => (AttestationVerdict::Untrusted, reason.to_owned()),
             None => self.compare_with(chain),
         };
         AttestationReport {
@@ -155,26 +155,29 @@ impl Attestation {
     }
 
     /// Says whether the chain begins with the events that were signed, and gives the reason.
-    fn compare_with(&self, chain: &Witnessed) -> (Finding, String) {
+    fn compare_with(&self, chain: &ObservedChain) -> (AttestationVerdict, String) {
         let run = &self.run_id;
         let signed = self.trusted_through_seq;
         let live = chain.length;
         if let Some(violation) = &chain.violation {
-            return (Finding::Altered, format!("the log is not intact: {violation}"));
+            return (AttestationVerdict::Altered, format!("the log is not intact: {violation}"));
         }
         if live < signed {
             let reason = format!("the run '{run}' has {live} events, and {signed} were signed");
-            return (Finding::Altered, reason);
+            return (AttestationVerdict::Altered, reason);
         }
         let events = format!("the first {signed} events of the run '{run}'");
         if chain.hash != Some(self.chain_hash) {
-            return (Finding::Altered, format!("{events} are not those that were signed"));
+            return (
+                AttestationVerdict::Altered,
+                format!("{events} are not those that were signed"),
+            );
         }
         let mut reason = format!("{events} are as they were signed at {}", self.timestamp);
         if live > signed {
             reason.push_str(&format!("; the {} after them are not covered", live - signed));
         }
-        (Finding::Signed, reason)
+        (AttestationVerdict::Signed, reason)
     }
 }
 

@@ -10,12 +10,12 @@ use super::fingerprint::Coverage;
 use crate::model::action::Signature;
 use crate::model::digest::Salt;
 use crate::model::ids::Tenant;
-use crate::policy::keys::template::Source;
+use crate::policy::keys::template::ValueSource;
 use crate::protocol::body::field::FieldPath;
 
 /// How a request compares with the one that was sent under its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Likeness {
+pub enum Comparison {
     /// The request is a retry.
     Same,
     /// A header that chooses the operation, such as `X-Amz-Target`, differs or may differ.
@@ -50,23 +50,23 @@ impl StoredCoverage {
 
 impl Effect {
     /// Returns the first way in which this request differs from the one that was `sent`.
-    pub fn compare(&self, sent: &Signature, tenant: Option<&Tenant>, salt: &Salt) -> Likeness {
+    pub fn compare(&self, sent: &Signature, tenant: Option<&Tenant>, salt: &Salt) -> Comparison {
         if self.may_be_other_operation(sent, salt) {
-            return Likeness::OtherOperation;
+            return Comparison::OtherOperation;
         }
         if !self.has_same_payload(sent, salt) {
-            return Likeness::OtherPayload;
+            return Comparison::OtherPayload;
         }
         if !self.has_same_account(sent, tenant, salt) {
-            return Likeness::OtherAccount;
+            return Comparison::OtherAccount;
         }
-        Likeness::Same
+        Comparison::Same
     }
 
     /// Whether this request equals the one that was `sent` in every body field, even those that
     /// `match_fields` leaves out.
     pub fn is_exactly(&self, sent: &Signature, tenant: Option<&Tenant>, salt: &Salt) -> bool {
-        self.compare(sent, tenant, salt) == Likeness::Same
+        self.compare(sent, tenant, salt) == Comparison::Same
             && (sent.fields.is_none() || sent.whole == Some(self.whole_body_digest(salt)))
     }
 
@@ -94,7 +94,7 @@ impl Effect {
         // header may have had a different value.
         let is_in_key = |name: &str| {
             let mut sources = self.route.key_template.sources();
-            sources.any(|source| matches!(source, Source::Header(header) if header == name))
+            sources.any(|source| matches!(source, ValueSource::Header(header) if header == name))
         };
         !self.operation_headers().into_iter().all(is_in_key)
     }

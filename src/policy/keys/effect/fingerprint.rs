@@ -6,9 +6,9 @@
 use http::{HeaderMap, HeaderName};
 
 use super::headers::OPERATION_HEADERS;
-use super::{Effect, Guarded, QueryPair};
-use crate::model::action::{Details, Signature};
-use crate::model::digest::{Digest, Parts, Salt};
+use super::{Effect, QueryPair, RoutedRequest};
+use crate::model::action::{Signature, SignatureDetails};
+use crate::model::digest::{Digest, PartsHasher, Salt};
 use crate::model::ids::Tenant;
 use crate::policy::keys::differences::FieldDigests;
 use crate::policy::rules::rule::Route;
@@ -35,15 +35,15 @@ impl<'a> Coverage<'a> {
 /// Starts a fingerprint with the parts that always count: the headers that are in the key, the
 /// methods, the host and port, the path, and the sorted query.
 pub(super) fn envelope<'h>(
-    request: &Guarded<'_>,
+    request: &RoutedRequest<'_>,
     key_headers: impl Iterator<Item = (&'h HeaderName, &'h str)>,
     query: &[QueryPair],
-) -> Parts {
-    let mut parts = Parts::new("fingerprint");
+) -> PartsHasher {
+    let mut parts = PartsHasher::new("fingerprint");
     for (name, value) in key_headers {
         parts.add("header").add(name).add(value);
     }
-    let head = request.asked;
+    let head = request.head;
     parts.add("request").count(1 + head.other_methods.len());
     for method in head.methods() {
         parts.add(method.as_str());
@@ -61,7 +61,7 @@ pub(super) fn envelope<'h>(
 
 /// Completes the fingerprint that [`envelope`] started, with the covered fields and headers.
 pub(super) fn finish(
-    envelope: &Parts,
+    envelope: &PartsHasher,
     document: &Document,
     headers: &HeaderMap,
     coverage: Coverage<'_>,
@@ -72,7 +72,7 @@ pub(super) fn finish(
     parts.finish()
 }
 
-fn hash_headers(parts: &mut Parts, headers: &HeaderMap, names: &[impl AsRef<str>]) {
+fn hash_headers(parts: &mut PartsHasher, headers: &HeaderMap, names: &[impl AsRef<str>]) {
     for name in names.iter().map(AsRef::as_ref) {
         let values = headers.get_all(name);
         parts.add(name).count(values.iter().count());
@@ -97,7 +97,7 @@ impl Effect {
             account: self.account_digest(&account_headers, tenant, salt),
             account_headers,
             headers: to_strings(&route.match_headers),
-            details: Some(Details {
+            details: Some(SignatureDetails {
                 operation: self.operation_digest(salt),
                 fields: self.field_digests(Coverage::of(route), salt).encode(),
             }),
@@ -122,7 +122,7 @@ impl Effect {
         tenant: Option<&Tenant>,
         salt: &Salt,
     ) -> Digest {
-        let mut parts = Parts::new("account");
+        let mut parts = PartsHasher::new("account");
         parts.add(tenant.map_or("", Tenant::as_str));
         hash_headers(&mut parts, &self.headers, names);
         salt.conceal(parts.finish())
@@ -133,7 +133,7 @@ impl Effect {
         if self.operation_headers().is_empty() {
             return None;
         }
-        let mut parts = Parts::new("operation");
+        let mut parts = PartsHasher::new("operation");
         hash_headers(&mut parts, &self.headers, &OPERATION_HEADERS);
         Some(salt.conceal(parts.finish()))
     }

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::policy::keys::template::Source;
+use crate::policy::keys::template::ValueSource;
 use crate::policy::rules::rule::Route;
 
 /// The headers that choose an operation, or name its source or its target. Two requests that differ
@@ -27,14 +27,14 @@ pub fn deciding_headers<'h>(
     headers: &'h HeaderMap,
 ) -> Vec<(&'h HeaderName, &'h HeaderValue)> {
     let conditions = || {
-        let raising = route.stakes.raised.iter().map(|(condition, _)| condition);
+        let raising = route.risk_rules.raised.iter().map(|(condition, _)| condition);
         raising.chain(route.rule.when.as_ref().map(|when| &when.condition))
     };
     let decides = |name: &HeaderName| {
         OPERATION_HEADERS.contains(&name.as_str())
             || route.match_headers.contains(name)
             || conditions()
-                .any(|condition| condition.source() == Some(&Source::Header(name.clone())))
+                .any(|condition| condition.source() == Some(&ValueSource::Header(name.clone())))
     };
     let mut found: Vec<_> = headers.iter().filter(|(name, _)| decides(name)).collect();
     found.sort_by_key(|(name, _)| name.as_str());

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use http::HeaderName;
 
-use super::{Guarded, QueryPair};
+use super::{QueryPair, RoutedRequest};
 use crate::model::digest::Digest;
 use crate::model::ids::Key;
 use crate::model::refusal::{Code, Refusal};
-use crate::policy::keys::template::{FillError, KeyError, Source, Template};
+use crate::policy::keys::template::{FillError, KeyError, Template, ValueSource};
 use crate::policy::rules::rule::Route;
-use crate::protocol::body::document::{Document, Scalar, Unusable, is_given, sole};
+use crate::protocol::body::document::{Document, FieldError, Scalar, is_given, sole};
 
 /// A key template, and the values that one request has for it.
 pub(super) struct KeyValues<'r> {
@@ -25,22 +25,22 @@ impl<'r> KeyValues<'r> {
     /// Reads the values, and refuses the request if one is missing, repeated or not a plain value.
     pub fn read(
         route: &'r Route,
-        request: &Guarded<'_>,
+        request: &RoutedRequest<'_>,
         document: &Document,
         query: &[QueryPair],
     ) -> Result<Self, Refusal> {
-        let value_of = |source: &Source| match source {
-            Source::Fingerprint => None,
-            Source::Body(field) => Some(document.scalar(field)),
-            Source::Path(name) => {
-                let segment = route.rule.path.parameter(name, &request.asked.path);
-                Some(segment.ok_or(Unusable::Ambiguous).and_then(Scalar::from_bytes))
+        let value_of = |source: &ValueSource| match source {
+            ValueSource::Fingerprint => None,
+            ValueSource::Body(field) => Some(document.scalar(field)),
+            ValueSource::Path(name) => {
+                let segment = route.rule.path.parameter(name, &request.head.path);
+                Some(segment.ok_or(FieldError::Ambiguous).and_then(Scalar::from_bytes))
             }
-            Source::Query(name) => {
+            ValueSource::Query(name) => {
                 let pair = sole(query.iter().filter(|(sent, _)| sent == name.as_bytes()));
                 Some(pair.and_then(|(_, value)| Scalar::from_bytes(value)))
             }
-            Source::Header(name) => {
+            ValueSource::Header(name) => {
                 let header = sole(request.headers.get_all(name).iter());
                 Some(header.and_then(|value| Scalar::from_bytes(value.as_bytes())))
             }
@@ -66,13 +66,13 @@ impl<'r> KeyValues<'r> {
     pub fn normalise(&self, document: &mut Document, query: &mut [QueryPair]) {
         for (source, text) in self.texts() {
             match source {
-                Source::Body(field) => document.set_text(field, text),
-                Source::Query(name) => {
+                ValueSource::Body(field) => document.set_text(field, text),
+                ValueSource::Query(name) => {
                     for (_, value) in query.iter_mut().filter(|(sent, _)| sent == name.as_bytes()) {
                         *value = text.into();
                     }
                 }
-                Source::Header(_) | Source::Path(_) | Source::Fingerprint => {}
+                ValueSource::Header(_) | ValueSource::Path(_) | ValueSource::Fingerprint => {}
             }
         }
     }
@@ -80,12 +80,12 @@ impl<'r> KeyValues<'r> {
     /// Lists the headers that are part of the key, in the template's order, with their values.
     pub fn headers(&self) -> impl Iterator<Item = (&HeaderName, &str)> {
         self.texts().filter_map(|(source, text)| match source {
-            Source::Header(name) => Some((name, text)),
+            ValueSource::Header(name) => Some((name, text)),
             _ => None,
         })
     }
 
-    fn texts(&self) -> impl Iterator<Item = (&Source, &str)> {
+    fn texts(&self) -> impl Iterator<Item = (&ValueSource, &str)> {
         let texts = self.values.iter().map(|value| value.as_ref().map_or("", Scalar::as_str));
         self.template.sources().zip(texts)
     }
@@ -109,7 +109,7 @@ fn memory_tenant_field(template: &Template, values: &[Scalar]) -> Option<String>
     if !template.is_memory() {
         return None;
     }
-    let is_tenant = |source: &Source| matches!(source, Source::Body(field) if matches!(field.as_str(), "tenant" | "tenant_id"));
+    let is_tenant = |source: &ValueSource| matches!(source, ValueSource::Body(field) if matches!(field.as_str(), "tenant" | "tenant_id"));
     let (_, value) =
         template.sources().zip(values).filter(|(source, _)| is_tenant(source)).last()?;
     Some(value.as_str().to_owned())

@@ -18,31 +18,31 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::template::Source;
-use crate::model::digest::{Digest, Parts};
+use super::template::ValueSource;
+use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::{Key, Tenant};
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::policy::rules::matching::RequestHead;
 use crate::policy::rules::rule::Route;
-use crate::protocol::body::document::{Document, Unusable};
+use crate::protocol::body::document::{Document, FieldError};
 use crate::protocol::body::field::FieldPath;
 use crate::protocol::host::WebOrigin;
 use crate::protocol::path::form_pairs;
 use fingerprint::Coverage;
 use key::KeyValues;
 
-pub use comparison::Likeness;
+pub use comparison::Comparison;
 pub use headers::deciding_headers;
 pub use pins::pin;
-pub use review::Review;
+pub use review::ApprovalRequirement;
 
 /// A query parameter's name and value, percent-decoded.
 type QueryPair = (Vec<u8>, Vec<u8>);
 
 /// A request that matched a route, with its whole body and without its hop-by-hop headers.
-pub struct Guarded<'a> {
-    pub asked: &'a RequestHead,
+pub struct RoutedRequest<'a> {
+    pub head: &'a RequestHead,
     /// Where the request will be sent.
     pub origin: &'a WebOrigin,
     pub query: &'a str,
@@ -66,15 +66,15 @@ pub struct Effect {
     /// has one, and otherwise the key's third segment.
     pub memory_tenant: Option<String>,
     /// The approval that the request needs, if any.
-    pub review: Option<Review>,
+    pub review: Option<ApprovalRequirement>,
     /// With a template such as `{a|b}`, this is `a` if the request lacked it. A refusal can then
     /// tell the caller to send `a` to name a new effect.
-    pub unused_name: Option<Source>,
+    pub omitted_key_source: Option<ValueSource>,
     /// The query parameters whose values are UTF-8, sorted by name.
     query: Vec<(String, String)>,
     /// The unfinished hash of all that every fingerprint covers: the method, the URL and the headers
     /// that are in the key.
-    envelope: Parts,
+    envelope: PartsHasher,
     document: Document,
     headers: HeaderMap,
 }
@@ -84,11 +84,11 @@ impl Effect {
     pub fn derive(
         policy: &Policy,
         route: &Arc<Route>,
-        request: &Guarded<'_>,
+        request: &RoutedRequest<'_>,
     ) -> Result<Self, Refusal> {
         let mut document = Document::parse(request.headers, request.body, &policy.limits)?;
         // Approvers see the body as it was sent, so this comes before it is normalised.
-        let review = Review::required_for(policy, route, request, &document);
+        let review = ApprovalRequirement::required_for(policy, route, request, &document);
         let mut query: Vec<QueryPair> = form_pairs(request.query).collect();
         query.sort_by(|a, b| a.0.cmp(&b.0));
 
@@ -107,7 +107,7 @@ impl Effect {
             stated_tenant: request.tenant.cloned(),
             memory_tenant,
             review,
-            unused_name,
+            omitted_key_source: unused_name,
             query: query.into_iter().filter_map(pair_as_text).collect(),
             envelope,
             document,
@@ -134,7 +134,7 @@ impl Effect {
     pub fn absent_fields(&self) -> Vec<&str> {
         let fields = self.route.compared_fields.iter().flatten();
         fields
-            .filter(|field| self.document.scalar(field) == Err(Unusable::Missing))
+            .filter(|field| self.document.scalar(field) == Err(FieldError::Missing))
             .filter(|field| !self.route.key_template.body_fields().any(|in_key| in_key == *field))
             .map(FieldPath::as_str)
             .collect()

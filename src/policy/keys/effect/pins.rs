@@ -2,19 +2,21 @@
 //! ledger keeps a digest of each value, and refuses a request that carries another.
 
 use super::Effect;
-use crate::model::action::Expected;
-use crate::model::digest::{Digest, Parts, Salt};
+use crate::model::action::ExpectedValues;
+use crate::model::digest::{Digest, PartsHasher, Salt};
 use crate::protocol::body::document::{Document, Scalar};
 use crate::protocol::body::field::FieldPath;
 
 /// Returns the digest that a claim stores to pin `field` to `value`.
 pub fn pin(field: &FieldPath, value: &Scalar, salt: &Salt) -> Digest {
-    salt.conceal(Parts::new("expect").add(field.as_str()).add(value.loosely()).finish())
+    salt.conceal(
+        PartsHasher::new("expect").add(field.as_str()).add(value.comparable_text()).finish(),
+    )
 }
 
 impl Document {
     /// Returns the first pinned field that is missing from this body or has another value.
-    pub fn breaks<'p>(&self, pins: &'p Expected, salt: &Salt) -> Option<&'p str> {
+    pub fn first_broken_pin<'p>(&self, pins: &'p ExpectedValues, salt: &Salt) -> Option<&'p str> {
         let digest_of = |name: &str| {
             let field = FieldPath::parse(name).ok()?;
             Some(pin(&field, &self.scalar(&field).ok()?, salt))
@@ -27,7 +29,7 @@ impl Document {
 
 impl Effect {
     /// Returns the first pinned field that is missing from the request's body or has another value.
-    pub fn breaks<'p>(&self, pins: &'p Expected, salt: &Salt) -> Option<&'p str> {
-        self.document.breaks(pins, salt)
+    pub fn first_broken_pin<'p>(&self, pins: &'p ExpectedValues, salt: &Salt) -> Option<&'p str> {
+        self.document.first_broken_pin(pins, salt)
     }
 }

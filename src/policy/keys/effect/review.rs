@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::{Effect, Guarded, deciding_headers};
+use super::{Effect, RoutedRequest, deciding_headers};
 use crate::model::approval::Risk;
-use crate::model::digest::{Digest, Parts, Salt};
+use crate::model::digest::{Digest, PartsHasher, Salt};
 use crate::model::ids::{ActionId, Tenant};
 use crate::policy::Policy;
 use crate::policy::access::preview;
@@ -14,7 +14,7 @@ use crate::protocol::body::document::Document;
 
 /// Why a request must wait for approval, and what the approvers are shown.
 #[derive(Debug)]
-pub struct Review {
+pub struct ApprovalRequirement {
     pub risk: Risk,
     /// The digest from [`RequestFields::spelling_digest`].
     spelling: Digest,
@@ -22,18 +22,18 @@ pub struct Review {
     pub preview: Bytes,
 }
 
-impl Review {
+impl ApprovalRequirement {
     /// Works out the request's risk from the route's `risk` and `risk_when`. Returns `None` if that
     /// risk needs no approver.
     pub(super) fn required_for(
         policy: &Policy,
         route: &Route,
-        request: &Guarded<'_>,
+        request: &RoutedRequest<'_>,
         document: &Document,
     ) -> Option<Self> {
         let needs_approval = |risk| !policy.approvals.roles_for(risk).is_empty();
-        let mut risk = route.stakes.risk;
-        if route.stakes.raised.is_empty() && !needs_approval(risk) {
+        let mut risk = route.risk_rules.risk;
+        if route.risk_rules.raised.is_empty() && !needs_approval(risk) {
             return None;
         }
         let fields = RequestFields::new(
@@ -43,9 +43,9 @@ impl Review {
             request.body,
             &policy.limits,
         );
-        for (condition, raised_risk) in &route.stakes.raised {
+        for (condition, raised_risk) in &route.risk_rules.raised {
             // A condition that cannot be decided counts as met, so a doubt never lowers the risk.
-            let holds = fields.holds(condition, &route.rule.path, &request.asked.path);
+            let holds = fields.holds(condition, &route.rule.path, &request.head.path);
             if holds != Some(false) || condition.holds_in_any_case(document) {
                 risk = risk.max(*raised_risk);
             }
@@ -61,9 +61,14 @@ impl Review {
 impl Effect {
     /// Returns the digest that an approval is bound to. It covers the action, every body field, the
     /// account and the deciding headers, so an approval is of no use to a request that differs in any.
-    pub fn binding(&self, action: ActionId, tenant: Option<&Tenant>, salt: &Salt) -> Digest {
+    pub fn approval_binding(
+        &self,
+        action: ActionId,
+        tenant: Option<&Tenant>,
+        salt: &Salt,
+    ) -> Digest {
         let account = self.signature(tenant, salt).account;
-        let mut parts = Parts::new("approval");
+        let mut parts = PartsHasher::new("approval");
         parts.add(action.0).add(self.whole_body_digest(salt).0).add(account.0);
         if let Some(review) = &self.review {
             parts.add(salt.conceal(review.spelling).0);

@@ -149,9 +149,9 @@ fn an_operation_header_that_format_1_did_not_record_is_never_taken_for_the_same(
     let salt = Salt(Default::default());
     let target = &[("x-amz-target", "DynamoDB_20120810.DeleteItem")];
     for (template, headers, likeness) in [
-        ("{@fingerprint}", JSON, Likeness::Same),
-        ("{@fingerprint}", target, Likeness::OtherOperation),
-        ("{@header.X-Amz-Target}:{@fingerprint}", target, Likeness::Same),
+        ("{@fingerprint}", JSON, Comparison::Same),
+        ("{@fingerprint}", target, Comparison::OtherOperation),
+        ("{@header.X-Amz-Target}:{@fingerprint}", target, Comparison::Same),
     ] {
         let request = effect(&policy_with(template, ""), URL, headers, b"{}").unwrap();
         let recorded = Signature { details: None, ..request.signature(None, &salt) };

@@ -1,9 +1,9 @@
 //! Turns a template and its values into a checked key. Requests and tool calls share this step, so
 //! that the same values give the same key on both paths.
 
-use super::{Source, Template};
+use super::{Template, ValueSource};
 use crate::model::ids::{BadId, Key};
-use crate::protocol::body::document::{Scalar, Unusable};
+use crate::protocol::body::document::{FieldError, Scalar};
 use crate::protocol::body::field::FieldPath;
 
 /// Why a request or a tool call has no key.
@@ -13,21 +13,21 @@ pub enum KeyError {
     Unfilled { template: String, cause: FillError },
     /// Colons separate the parts of a memory key, so a value with one could pose as another tenant.
     #[error("malformed memory key: {0} holds a colon")]
-    ColonInMemoryKey(Source),
+    ColonInMemoryKey(ValueSource),
 }
 
 /// What is wrong with the values for a key template.
 #[derive(Debug, thiserror::Error)]
 pub enum FillError {
     #[error("{0} {1}")]
-    UnusableValue(Source, Unusable),
+    UnusableValue(ValueSource, FieldError),
     #[error("`{0}` {1}")]
-    UnusableArgument(FieldPath, Unusable),
+    UnusableArgument(FieldPath, FieldError),
     /// The template reads a header, the URL or the fingerprint, and a tool call has none of them.
     #[error("only a request has {0}")]
-    NeedsRequest(Source),
+    NeedsRequest(ValueSource),
     #[error("{0} does not fit its format")]
-    WrongFormat(Source),
+    WrongFormat(ValueSource),
     #[error(transparent)]
     InvalidKey(BadId),
 }

@@ -17,7 +17,7 @@ use crate::protocol::body::field::FieldPath;
 use crate::python::str_format::PythonFormat;
 
 pub use key::{FillError, KeyError};
-pub use source::{Source, is_credential};
+pub use source::{ValueSource, is_credential};
 
 /// The syntax that a template is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,10 +33,10 @@ pub enum Dialect {
 #[derive(Clone, Debug)]
 enum Piece {
     Text(String),
-    Value(Source, Option<PythonFormat>),
+    Value(ValueSource, Option<PythonFormat>),
     /// `{a|b}` takes the first source that is present. `{a|b|}` is optional: it may take none.
     Choice {
-        sources: Vec<Source>,
+        sources: Vec<ValueSource>,
         is_optional: bool,
     },
 }
@@ -83,7 +83,7 @@ impl Template {
     }
 
     /// Lists every source that the template may read, in order.
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub fn sources(&self) -> impl Iterator<Item = &ValueSource> {
         self.pieces.iter().flat_map(|piece| match piece {
             Piece::Value(source, _) => std::slice::from_ref(source),
             Piece::Choice { sources, .. } => sources,
@@ -97,7 +97,7 @@ impl Template {
 
     /// Replaces each `{a|b}` by its first source that is present. If none is, the last one stays,
     /// so that filling the template fails and names it.
-    pub fn choose(&self, is_present: impl Fn(&Source) -> bool) -> Cow<'_, Self> {
+    pub fn choose(&self, is_present: impl Fn(&ValueSource) -> bool) -> Cow<'_, Self> {
         if !self.has_choices() {
             return Cow::Borrowed(self);
         }
@@ -116,7 +116,7 @@ impl Template {
 
     /// Returns `a` if the template has `{a|b}` and `chosen`, the result of [`Self::choose`], fell
     /// back to `b`.
-    pub fn passed_over(&self, chosen: &Self) -> Option<&Source> {
+    pub fn passed_over(&self, chosen: &Self) -> Option<&ValueSource> {
         self.pieces.iter().find_map(|piece| match piece {
             Piece::Choice { sources, is_optional: false } => {
                 sources.first().filter(|first| chosen.sources().all(|source| source != *first))
@@ -127,19 +127,19 @@ impl Template {
 
     /// Whether every key holds the fingerprint, so that only the same request gets the same key.
     pub fn always_uses_fingerprint(&self) -> bool {
-        self.pieces.iter().any(|piece| matches!(piece, Piece::Value(Source::Fingerprint, _)))
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Value(ValueSource::Fingerprint, _)))
     }
 
     pub fn body_fields(&self) -> impl Iterator<Item = &FieldPath> {
         self.sources().filter_map(|source| match source {
-            Source::Body(field) => Some(field),
+            ValueSource::Body(field) => Some(field),
             _ => None,
         })
     }
 
     /// Whether a key may hold the fingerprint, if only as one side of a choice.
     pub fn uses_fingerprint(&self) -> bool {
-        self.sources().any(|source| *source == Source::Fingerprint)
+        self.sources().any(|source| *source == ValueSource::Fingerprint)
     }
 
     /// Whether the template makes memory keys, such as `mem:STORE:TENANT:RECORD`. Each names a
@@ -159,7 +159,7 @@ impl Template {
 
     /// Fills in one value for each of [`Self::sources`]. The error is a source whose value does
     /// not fit its format spec. A template with choices must go through [`Self::choose`] first.
-    pub fn fill(&self, values: &[Scalar]) -> Result<String, &Source> {
+    pub fn fill(&self, values: &[Scalar]) -> Result<String, &ValueSource> {
         let mut values = values.iter();
         let mut filled = String::new();
         for piece in &self.pieces {
@@ -200,17 +200,17 @@ fn parse_placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
         }
         Dialect::Python => Some(PythonFormat::parse(suffix)?),
     };
-    Ok(Piece::Value(Source::parse(name)?, format))
+    Ok(Piece::Value(ValueSource::parse(name)?, format))
 }
 
 /// Parses `a|b`, or the optional form `a|b|`.
 fn parse_choice(names: &str) -> Result<Piece, Mistake> {
     let listed = names.strip_suffix('|');
-    let sources = listed.unwrap_or(names).split('|').map(|name| Source::parse(name.trim()));
+    let sources = listed.unwrap_or(names).split('|').map(|name| ValueSource::parse(name.trim()));
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
     let is_optional = listed.is_some();
     let before_last = sources.len() - usize::from(!is_optional);
-    if sources[..before_last].contains(&Source::Fingerprint) {
+    if sources[..before_last].contains(&ValueSource::Fingerprint) {
         return Err(Mistake::new(
             "the fingerprint is always present, so what follows it would never be used",
             "put it last, as in {order_id|@fingerprint}",

@@ -18,7 +18,7 @@ pub fn is_credential(header: &HeaderName) -> bool {
 
 /// Where the value of a placeholder, or of a condition's `field`, comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ValueSource {
     /// A body field, such as `metadata.order_id`.
     Body(FieldPath),
     /// `@path.NAME`, a parameter in the rule's path.
@@ -31,11 +31,11 @@ pub enum Source {
     Fingerprint,
 }
 
-impl Source {
+impl ValueSource {
     /// Parses the `field` of a condition, and rejects likely mistakes, since they would never
     /// match. Unlike in a template, an unknown name that starts with `@` is a body field, as
     /// JSON-LD's `@type` is.
-    pub fn of_condition(name: &str) -> Result<Self, Mistake> {
+    pub fn parse_condition_field(name: &str) -> Result<Self, Mistake> {
         let name = name.trim();
         let (kind, rest) = name.split_once('.').unwrap_or((name, ""));
         let kind = kind.to_ascii_lowercase();
@@ -107,7 +107,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for ValueSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Body(field) => write!(f, "the body field `{field}`"),

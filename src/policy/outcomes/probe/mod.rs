@@ -14,7 +14,7 @@ use crate::model::action::Action;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::policy::keys::template::Template;
-use crate::policy::rules::condition::{Condition, Test};
+use crate::policy::rules::condition::{Condition, FieldTest};
 use crate::policy::rules::matching::{Destination, RequestHead};
 use crate::policy::rules::rule::{EgressOptions, Route};
 use crate::protocol::response::UpstreamResponse;
@@ -26,7 +26,7 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a probe found out about an effect.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Finding {
+pub enum ProbeFinding {
     /// The effect happened. `external_id` is its receipt, if the probe gave one.
     Occurred { external_id: Option<String> },
     /// The effect did not happen.
@@ -62,7 +62,7 @@ pub enum Probe<'p> {
 /// Whether a probe can tell apart actions that have the same key but are in different tenants, or
 /// in different runs. If it cannot, an effect that it finds may be another action's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sight {
+pub struct ProbeScope {
     pub tenants: bool,
     pub runs: bool,
 }
@@ -70,12 +70,12 @@ pub struct Sight {
 impl Probe<'_> {
     /// Works out what the probe can tell apart from what it is given. A command is given
     /// everything.
-    pub fn sight(&self) -> Sight {
+    pub fn scope(&self) -> ProbeScope {
         let can_separate = |name| match self {
             Probe::Http(_, probe) => probe.url.uses(&[name, "action_id", "upstream_key"]),
             Probe::Command(_) => true,
         };
-        Sight { tenants: can_separate("tenant"), runs: can_separate("run_id") }
+        ProbeScope { tenants: can_separate("tenant"), runs: can_separate("run_id") }
     }
 }
 
@@ -133,12 +133,10 @@ impl Policy {
             target.path(),
             &HeaderMap::new(),
         );
-        let without_headers = EgressOptions {
-            allow_private: route.passage.allow_private,
-            ..EgressOptions::default()
-        };
+        let without_headers =
+            EgressOptions { allow_private: route.egress.allow_private, ..EgressOptions::default() };
         let egress =
-            if probe.url.is_at(&route.rule.site) { &route.passage } else { &without_headers };
+            if probe.url.is_at(&route.rule.site) { &route.egress } else { &without_headers };
         let mut request = Request::new(());
         *request.uri_mut() = target;
         egress
@@ -157,13 +155,13 @@ impl Policy {
         route: &Route,
         probe: &HttpProbe,
         response: &UpstreamResponse<'_>,
-    ) -> Finding {
+    ) -> ProbeFinding {
         let document = response.document(&self.limits);
         let holds = |condition: &Option<Condition>| {
             let Some(condition) = condition else { return Some(false) };
             // An error page lacks every field, so it proves nothing unless the condition expects an
             // error: by naming statuses, or by naming a value to find in a 404 or a 410.
-            let names_a_value = matches!(condition.field, Some((_, Test::OneOf(_))));
+            let names_a_value = matches!(condition.field, Some((_, FieldTest::OneOf(_))));
             let is_expected = response.status.is_success()
                 || !condition.statuses.is_empty()
                 || (names_a_value
@@ -176,7 +174,7 @@ impl Policy {
         };
         let status = response.status.as_u16();
         match (holds(&probe.occurred_when), holds(&probe.absent_when)) {
-            (Some(true), Some(true)) => Finding::Unclear(format!(
+            (Some(true), Some(true)) => ProbeFinding::Unclear(format!(
                 "the probe's answer ({status}) meets both occurred_when and absent_when"
             )),
             (Some(true), _) => {
@@ -185,11 +183,11 @@ impl Policy {
                 });
                 // A receipt is logged in clear, so it must not echo one of the route's secrets.
                 let external_id =
-                    receipt.filter(|receipt| !route.passage.has_secret_in(receipt.as_bytes()));
-                Finding::Occurred { external_id }
+                    receipt.filter(|receipt| !route.egress.has_secret_in(receipt.as_bytes()));
+                ProbeFinding::Occurred { external_id }
             }
-            (Some(false), Some(true)) => Finding::Absent,
-            _ => Finding::Unclear(format!(
+            (Some(false), Some(true)) => ProbeFinding::Absent,
+            _ => ProbeFinding::Unclear(format!(
                 "the probe's answer ({status}) meets neither occurred_when nor absent_when"
             )),
         }

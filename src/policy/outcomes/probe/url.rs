@@ -7,9 +7,9 @@ use http::uri::InvalidUri;
 use percent_encoding::utf8_percent_encode;
 
 use crate::model::mistake::Mistake;
-use crate::policy::keys::template::{Dialect, Source, Template};
+use crate::policy::keys::template::{Dialect, Template, ValueSource};
 use crate::protocol::body::document::Scalar;
-use crate::protocol::host::{HostPattern, Site, WebOrigin};
+use crate::protocol::host::{HostPattern, OriginPattern, WebOrigin};
 use crate::protocol::path::ESCAPED;
 
 const PLACEHOLDERS: [&str; 6] =
@@ -23,7 +23,7 @@ pub enum ProbeUrlError {
     #[error("its {{{0}}} cannot stand in a path; put it in the probe's query")]
     UnsafeInPath(String),
     #[error("{0}")]
-    Unfilled(Source),
+    Unfilled(ValueSource),
     #[error("the probe's URL is not valid")]
     Invalid(#[from] InvalidUri),
 }
@@ -51,8 +51,8 @@ impl ProbeUrl {
         let host_length = text[host_start..].find(['/', '?']);
         let (site, target) =
             text.split_at(host_length.map_or(text.len(), |length| host_start + length));
-        let Ok(Site { scheme: Some(scheme), pattern: HostPattern::Exact(host), port }) =
-            Site::parse(site)
+        let Ok(OriginPattern { scheme: Some(scheme), pattern: HostPattern::Exact(host), port }) =
+            OriginPattern::parse(site)
         else {
             return Err(wrong(
                 "a probe's host must be spelled out, with no placeholder and no password",
@@ -82,15 +82,15 @@ impl ProbeUrl {
         Ok(url)
     }
 
-    fn sources(&self) -> impl Iterator<Item = &Source> {
+    fn sources(&self) -> impl Iterator<Item = &ValueSource> {
         self.path.sources().chain(self.query.sources())
     }
 
     /// Whether the probe goes to the same origin as a route with this `host`. Only then may it
     /// carry that route's `set_headers`, which hold credentials.
-    pub fn is_at(&self, site: &Site) -> bool {
+    pub fn is_at(&self, site: &OriginPattern) -> bool {
         let WebOrigin { scheme, endpoint } = &self.origin;
-        site.pattern.fits(&endpoint.host) && site.outbound() == (*scheme, endpoint.port)
+        site.pattern.matches(&endpoint.host) && site.outbound() == (*scheme, endpoint.port)
     }
 
     /// Whether the URL has any of these placeholders.
@@ -136,9 +136,9 @@ fn is_safe_in_path(value: &str) -> bool {
 
 /// Returns a placeholder's name. The template parser takes a plain name such as `{key}` for a body
 /// field. Any other kind, such as `{@query.a}`, gets the empty name and is rejected as unknown.
-fn name_of(source: &Source) -> &str {
+fn name_of(source: &ValueSource) -> &str {
     match source {
-        Source::Body(field) => field.as_str(),
+        ValueSource::Body(field) => field.as_str(),
         _ => "",
     }
 }

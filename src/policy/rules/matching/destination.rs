@@ -1,7 +1,7 @@
 //! Where a request that a rule lets out is sent, and which addresses it may reach.
 
 use crate::policy::Policy;
-use crate::policy::access::address::{AddressGuard, Class};
+use crate::policy::access::address::{AddressClass, AddressGuard};
 use crate::policy::rules::rule::{EgressOptions, Rule};
 use crate::protocol::host::{Endpoint, Host, HostPattern, Scheme, WebOrigin};
 
@@ -38,10 +38,10 @@ impl Policy {
         // `[connect_to]`, or by naming the address in the rule.
         let reach = match host_pattern {
             pattern if allow_private || redirected.is_some() || pattern.addresses().is_some() => {
-                Class::Private
+                AddressClass::Private
             }
-            HostPattern::Exact(Host::Name(name)) if name == "localhost" => Class::Loopback,
-            _ => Class::Public,
+            HostPattern::Exact(Host::Name(name)) if name == "localhost" => AddressClass::Loopback,
+            _ => AddressClass::Public,
         };
         let denied = self
             .denies

@@ -6,7 +6,7 @@ use http::Method;
 
 use super::RequestHead;
 use crate::policy::rules::rule::{Allow, Route, Rule};
-use crate::protocol::path::Reading;
+use crate::protocol::path::PathReading;
 
 /// The rule that a request matches in one reading.
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl<'p> HostRules<'p> {
         &self,
         head: &RequestHead,
         method: &Method,
-        reading: Reading,
+        reading: PathReading,
     ) -> RuleMatch<'p> {
         let deny_at = |(scheme, port)| {
             self.denies.iter().copied().find(|deny| {
@@ -89,7 +89,7 @@ impl<'p> HostRules<'p> {
         &self,
         head: &RequestHead,
         method: &Method,
-        reading: Reading,
+        reading: PathReading,
     ) -> RuleMatch<'p> {
         let on_path = |rule: &Rule| rule.site.serves(&head.origin) && head.fits(rule, reading);
         // Among equally specific rules, prefer the request's own port, then its own scheme, then a

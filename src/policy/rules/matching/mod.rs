@@ -13,7 +13,7 @@ use crate::model::ids::AgentName;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::protocol::host::{Endpoint, Host, HostPattern, Scheme, WebOrigin};
-use crate::protocol::path::{Reading, ambiguous};
+use crate::protocol::path::{PathReading, ambiguous};
 use host_rules::{HostRules, RuleMatch};
 use refusals::{denied, near_miss, unknown_host};
 
@@ -77,10 +77,10 @@ impl Policy {
         };
         match as_sent {
             RuleMatch::Route(route) => {
-                Ok(Ruling::Guard(route, destination(&route.rule, &route.passage)))
+                Ok(Ruling::Guard(route, destination(&route.rule, &route.egress)))
             }
             RuleMatch::Allow(allow) => {
-                Ok(Ruling::Pass(allow, destination(&allow.rule, &allow.passage)))
+                Ok(Ruling::Pass(allow, destination(&allow.rule, &allow.egress)))
             }
             RuleMatch::Nothing if self.is_learning => Ok(Ruling::Learn(self.destination(
                 head.origin.clone(),
@@ -95,7 +95,7 @@ impl Policy {
     }
 
     /// Whether no rule matches the request, however it is read.
-    pub fn is_silent_on(&self, head: &RequestHead) -> bool {
+    pub fn matches_no_rule(&self, head: &RequestHead) -> bool {
         self.match_every_way(head).all(|found| matches!(found, RuleMatch::Nothing))
     }
 
@@ -104,7 +104,7 @@ impl Policy {
     fn match_every_way(&self, head: &RequestHead) -> impl Iterator<Item = RuleMatch<'_>> {
         let rules = self.rules_on_host(&head.origin.endpoint.host);
         head.methods()
-            .flat_map(|method| Reading::ALL.map(|reading| (method, reading)))
+            .flat_map(|method| PathReading::ALL.map(|reading| (method, reading)))
             .map(move |(method, reading)| rules.find_match(head, method, reading))
     }
 
@@ -142,7 +142,7 @@ impl Policy {
                 let destination = self.destination(
                     origin,
                     &allow.rule.site.pattern,
-                    Some(&allow.passage),
+                    Some(&allow.egress),
                     |deny| deny.is_for(agent),
                 );
                 Ok(ConnectRuling::Tunnel(allow, destination))
@@ -170,7 +170,7 @@ impl Policy {
     ) -> Result<Destination, Refusal> {
         let WebOrigin { scheme, endpoint } = &head.origin;
         let covers = |deny: &&Rule| {
-            deny.site.pattern.fits(&endpoint.host)
+            deny.site.pattern.matches(&endpoint.host)
                 && deny.site.covers(*scheme, endpoint.port)
                 && head.could_match_deny(deny)
         };
@@ -184,14 +184,14 @@ impl Policy {
     }
 
     /// Lists the routes and then the allows, each with its egress options.
-    pub fn passages(&self) -> impl Iterator<Item = (&Rule, &EgressOptions)> {
-        let routes = self.routes.iter().map(|route| (&route.rule, &route.passage));
-        routes.chain(self.allows.iter().map(|allow| (&allow.rule, &allow.passage)))
+    pub fn egress_options(&self) -> impl Iterator<Item = (&Rule, &EgressOptions)> {
+        let routes = self.routes.iter().map(|route| (&route.rule, &route.egress));
+        routes.chain(self.allows.iter().map(|allow| (&allow.rule, &allow.egress)))
     }
 
     /// Lists the rules that let requests out: the routes and then the allows.
-    pub fn exits(&self) -> impl Iterator<Item = &Rule> {
-        self.passages().map(|(rule, _)| rule)
+    pub fn egress_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.egress_options().map(|(rule, _)| rule)
     }
 }
 

@@ -5,14 +5,14 @@ use crate::model::refusal::{Code, Refusal};
 use crate::policy::Policy;
 use crate::policy::rules::rule::Rule;
 use crate::protocol::host::{Endpoint, WebOrigin};
-use crate::protocol::path::Reading;
+use crate::protocol::path::PathReading;
 
 impl Policy {
     /// Explains why a request matches no rule, by naming the closest rule if there is one.
     pub(super) fn unmatched(&self, head: &RequestHead) -> Refusal {
         let rules = self.rules_on_host(&head.origin.endpoint.host);
         let on_origin = || rules.egress_rules().filter(|rule| rule.site.serves(&head.origin));
-        let on_path = on_origin().filter(|rule| rule.path.fits(&head.path, Reading::Raw));
+        let on_path = on_origin().filter(|rule| rule.path.matches(&head.path, PathReading::Raw));
         if let Some(rule) = on_path.max_by(|a, b| a.specificity(b)) {
             return near_miss(head, rule);
         }

@@ -6,7 +6,7 @@ use crate::model::ids::AgentName;
 use crate::model::refusal::Refusal;
 use crate::policy::rules::rule::Rule;
 use crate::protocol::host::WebOrigin;
-use crate::protocol::path::{Reading, RequestPath};
+use crate::protocol::path::{PathReading, RequestPath};
 
 /// The headers with which some servers let a client replace the request's method.
 pub const METHOD_OVERRIDES: [&str; 3] =
@@ -25,7 +25,7 @@ pub struct RequestHead {
     pub other_methods: Vec<Method>,
     /// The ids of the `when` conditions that the request meets. `Policy::read_conditions` fills
     /// this in.
-    pub holding: Vec<usize>,
+    pub met_conditions: Vec<usize>,
     /// The authenticated agent, if the config names any.
     pub agent: Option<AgentName>,
     pub is_websocket: bool,
@@ -59,16 +59,16 @@ impl RequestHead {
             path: RequestPath::parse(path)?,
             method: method.clone(),
             other_methods,
-            holding: Vec::new(),
+            met_conditions: Vec::new(),
             agent: None,
             is_websocket: false,
         })
     }
 
     /// Whether the request matches a rule's path, in one reading, and meets its `when`.
-    pub(super) fn fits(&self, rule: &Rule, reading: Reading) -> bool {
-        rule.path.fits(&self.path, reading)
-            && rule.when.as_ref().is_none_or(|when| self.holding.contains(&when.id))
+    pub(super) fn fits(&self, rule: &Rule, reading: PathReading) -> bool {
+        rule.path.matches(&self.path, reading)
+            && rule.when.as_ref().is_none_or(|when| self.met_conditions.contains(&when.id))
     }
 
     /// Whether a deny would cover the request in any reading, if the request were for the deny's
@@ -77,13 +77,17 @@ impl RequestHead {
     /// A `when` is evaluated only for requests that name the rule's host. For another name of the
     /// same address, it counts as met.
     pub(super) fn could_match_deny(&self, deny: &Rule) -> bool {
-        let is_its_host = deny.site.pattern.fits(&self.origin.endpoint.host);
+        let is_its_host = deny.site.pattern.matches(&self.origin.endpoint.host);
         let fits = |reading| {
-            if is_its_host { self.fits(deny, reading) } else { deny.path.fits(&self.path, reading) }
+            if is_its_host {
+                self.fits(deny, reading)
+            } else {
+                deny.path.matches(&self.path, reading)
+            }
         };
         deny.is_for(self.agent.as_ref())
             && self.methods().any(|method| deny.methods.has(method))
-            && Reading::ALL.into_iter().any(fits)
+            && PathReading::ALL.into_iter().any(fits)
     }
 
     /// Lists the method that was sent, and then the others that a server could act on.

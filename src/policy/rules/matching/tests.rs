@@ -5,8 +5,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::refusal::Code;
-use crate::policy::access::address::{Barred, OwnPorts};
-use crate::testing::samples::{asked, policy};
+use crate::policy::access::address::{ForbiddenAddress, OwnPorts};
+use crate::testing::samples::{policy, request_head};
 
 const SHOP: &str = r#"
 routes = [
@@ -26,7 +26,7 @@ deny = [{ host = "shop.test", prefix = "/admin" }, { host = "bad.test" }]
 
 /// Returns the matched route's action type, or `pass`, `learn` or the refusal's code.
 fn verdict_with(policy: &Policy, method: &str, url: &str, headers: &HeaderMap) -> String {
-    match asked(method, url, headers).and_then(|head| policy.rule_on(&head)) {
+    match request_head(method, url, headers).and_then(|head| policy.rule_on(&head)) {
         Ok(Ruling::Guard(route, _)) => route.action_type.to_string(),
         Ok(Ruling::Pass(..)) => "pass".into(),
         Ok(Ruling::Learn(_)) => "learn".into(),
@@ -113,7 +113,7 @@ fn a_method_override_cannot_turn_a_read_into_a_write() {
 }
 
 fn destination(policy: &Policy, url: &str) -> Result<Destination, Code> {
-    match policy.rule_on(&asked(Method::GET.as_str(), url, &HeaderMap::new()).unwrap()) {
+    match policy.rule_on(&request_head(Method::GET.as_str(), url, &HeaderMap::new()).unwrap()) {
         Ok(
             Ruling::Pass(_, destination)
             | Ruling::Learn(destination)
@@ -149,16 +149,16 @@ fn a_name_reaches_private_addresses_only_where_its_rule_says_so() {
     );
     for (url, resolves_to, expected) in [
         ("https://public.test/", "93.184.216.34", Ok(())),
-        ("https://public.test/", "127.0.0.1", Err(Barred::NotPublic)),
-        ("https://public.test/", "169.254.169.254", Err(Barred::NotPublic)),
-        ("https://169.254.169.254/", "169.254.169.254", Err(Barred::NotPublic)),
+        ("https://public.test/", "127.0.0.1", Err(ForbiddenAddress::NotPublic)),
+        ("https://public.test/", "169.254.169.254", Err(ForbiddenAddress::NotPublic)),
+        ("https://169.254.169.254/", "169.254.169.254", Err(ForbiddenAddress::NotPublic)),
         ("https://pinned.test/", "10.1.1.1", Ok(())),
         ("https://localhost/", "127.0.0.1", Ok(())),
-        ("https://localhost/", "10.1.1.1", Err(Barred::NotPublic)),
+        ("https://localhost/", "10.1.1.1", Err(ForbiddenAddress::NotPublic)),
         ("https://10.1.1.1/", "10.1.1.1", Ok(())),
-        ("https://corp.test/", "10.0.0.5", Err(Barred::Denied)),
+        ("https://corp.test/", "10.0.0.5", Err(ForbiddenAddress::Denied)),
         ("https://corp.test/", "10.0.0.6", Ok(())),
-        ("https://corp.test/admin", "10.0.0.6", Err(Barred::Denied)),
+        ("https://corp.test/admin", "10.0.0.6", Err(ForbiddenAddress::Denied)),
     ] {
         let destination = destination(&policy, url).unwrap();
         let answers =

@@ -12,22 +12,22 @@ use std::sync::Arc;
 
 use tokio::net::TcpListener;
 
-use super::call_target::{Opener, open};
+use super::call_target::{ContextOpener, open};
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::{clipped, closest};
-use crate::ops::agent::calls::{Method, Params, methods};
+use crate::ops::agent::calls::{CallMethod, Params, methods};
 use crate::policy::access::agents::Token;
-use crate::policy::access::call_permissions::SidecarClearance;
+use crate::policy::access::call_permissions::SidecarPermissions;
 use crate::surfaces::http_server::serve;
 
 const PROTOCOL_VERSION: &str = "1.0";
 
 /// A server of the agent's calls, over either transport.
 pub struct Sidecar {
-    pub opener: Opener,
+    pub opener: ContextOpener,
     /// Decides which token may make which calls.
-    pub clearance: SidecarClearance,
+    pub clearance: SidecarPermissions,
     /// The run for calls that do not name one.
     pub run: Option<RunId>,
 }
@@ -43,33 +43,33 @@ struct CallDefaults {
 
 impl Sidecar {
     /// Answers calls from stdin, one at a time and in order, until stdin ends.
-    pub async fn on_stdio(&self) -> io::Result<()> {
+    pub async fn serve_stdio(&self) -> io::Result<()> {
         stdio::serve(self).await
     }
 
     /// Answers calls over HTTP until this future is dropped.
-    pub async fn on_http(self, listener: TcpListener) {
+    pub async fn serve_http(self, listener: TcpListener) {
         serve(listener, routes::router(Arc::new(self))).await
     }
 
     /// Checks the caller's token, makes the call, and returns the JSON of its result.
     async fn call(
         &self,
-        method: &'static Method,
+        method: &'static CallMethod,
         params: &[u8],
         defaults: &CallDefaults,
     ) -> Result<String, Refusal> {
         let mut params = Params::parse(params)?;
         let token = params.take_text("auth_token").and_then(|secret| Token::of(secret.as_bytes()));
-        self.clearance.check(method.reach, token.or(defaults.token))?;
+        self.clearance.check(method.access, token.or(defaults.token))?;
         let context = open(&self.opener).await?;
-        method.call(context, params.or("run_id", &defaults.run)).await
+        method.call(context, params.with_default("run_id", &defaults.run)).await
     }
 }
 
 /// Finds a method by its name, such as `resume`, or by its MCP name, such as `continuum_resume`.
-fn find_method(name: &str) -> Result<&'static Method, Refusal> {
-    Method::named(name.strip_prefix("continuum_").unwrap_or(name))
+fn find_method(name: &str) -> Result<&'static CallMethod, Refusal> {
+    CallMethod::named(name.strip_prefix("continuum_").unwrap_or(name))
         .ok_or_else(|| no_such_method(&clipped(name, 64)))
 }
 

@@ -5,12 +5,12 @@ use serde_json::{Map, Value, json};
 use super::PROTOCOL_VERSION;
 use crate::model::refusal::Code;
 use crate::model::text::WireName;
-use crate::ops::agent::calls::{Method, methods};
+use crate::ops::agent::calls::{CallMethod, methods};
 use crate::surfaces::http_server::JSON;
 use crate::surfaces::otlp;
 
 /// Describes one call as an OpenAPI path item.
-fn path_item(method: &Method) -> Value {
+fn path_item(method: &CallMethod) -> Value {
     let (description, params) = method.params_schema();
     let mut params = params.to_value();
     params["properties"]["auth_token"] = json!({"type": ["string", "null"], "description": "The token, in place of the Authorization header."});

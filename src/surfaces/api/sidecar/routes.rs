@@ -18,7 +18,7 @@ use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::ops::agent::calls::MAX_CALL_BYTES;
 use crate::policy::access::agents::Token;
-use crate::policy::access::call_permissions::Reach;
+use crate::policy::access::call_permissions::CallAccess;
 use crate::surfaces::api::call_target::open;
 use crate::surfaces::api::refuse_web_pages;
 use crate::surfaces::http_server::{JSON, normalize_paths, read_body, respond, status_of};
@@ -171,7 +171,7 @@ async fn export_traces(
     Extension(CallBody(body)): Extension<CallBody>,
     head: Parts,
 ) -> Response {
-    let admitted = sidecar.clearance.check(Reach::Writes, defaults.token).and(body);
+    let admitted = sidecar.clearance.check(CallAccess::Writes, defaults.token).and(body);
     let (context, body) = match admitted {
         Ok(body) => (open(&sidecar.opener).await, body),
         Err(refusal) => (Err(refusal), Bytes::new()),

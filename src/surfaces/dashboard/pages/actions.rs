@@ -11,7 +11,7 @@ use crate::model::event::Event;
 use crate::model::ids::Key;
 use crate::model::refusal::Refusal;
 use crate::model::text::WireName;
-use crate::ops::actions::{self, Filter};
+use crate::ops::actions::{self, ActionFilter};
 use crate::ops::summary::summary;
 use crate::store::{Listing, Snapshot};
 use crate::surfaces::dashboard::components::{
@@ -26,7 +26,11 @@ const MAX_TYPES_SEARCHED: usize = 200;
 
 /// Returns the actions whose whole id or key is the search text. These are found through an index,
 /// so their age does not matter.
-fn exact_matches(visit: &Visit, snapshot: &Snapshot, filter: &Filter) -> StoreResult<Vec<Action>> {
+fn exact_matches(
+    visit: &Visit,
+    snapshot: &Snapshot,
+    filter: &ActionFilter,
+) -> StoreResult<Vec<Action>> {
     let mut found = Vec::new();
     if let Some(id) = visit.query.parsed("q")
         && let Some(action) = snapshot.action(id)?
@@ -35,7 +39,8 @@ fn exact_matches(visit: &Visit, snapshot: &Snapshot, filter: &Filter) -> StoreRe
     }
     if let Some(key) = visit.query.parsed::<Key>("q") {
         for record in snapshot.types().take(MAX_TYPES_SEARCHED) {
-            let filter = Filter { key: Some((record?.action_type, key.clone())), ..filter.clone() };
+            let filter =
+                ActionFilter { key: Some((record?.action_type, key.clone())), ..filter.clone() };
             found.extend(actions::page(snapshot, &filter, PAGE_SIZE)?);
         }
     }
@@ -44,7 +49,11 @@ fn exact_matches(visit: &Visit, snapshot: &Snapshot, filter: &Filter) -> StoreRe
 
 /// Returns one page of the actions that match the filter and the search text. The first page
 /// begins with the exact matches.
-fn find_actions(visit: &Visit, snapshot: &Snapshot, filter: &Filter) -> StoreResult<Page<Action>> {
+fn find_actions(
+    visit: &Visit,
+    snapshot: &Snapshot,
+    filter: &ActionFilter,
+) -> StoreResult<Page<Action>> {
     let search = visit.search();
     let exact = exact_matches(visit, snapshot, filter)?;
     let is_wanted = |action: &Action| {
@@ -70,7 +79,7 @@ fn find_actions(visit: &Visit, snapshot: &Snapshot, filter: &Filter) -> StoreRes
                 Box::new(all[start..].iter().cloned().map(Ok))
             }
             (None, Some(status)) if status.is_dormant() && filter.run.is_none() => {
-                snapshot.dormant(status, after)
+                snapshot.dormant_actions(status, after)
             }
             (None, _) => snapshot.actions(filter.run.as_ref(), after),
         };
@@ -88,10 +97,10 @@ fn find_actions(visit: &Visit, snapshot: &Snapshot, filter: &Filter) -> StoreRes
 
 /// Renders the list of actions, narrowed by the query's `q`, `status` and `run`.
 pub fn list_page(visit: &Visit, snapshot: &Snapshot) -> StoreResult<Markup> {
-    let filter = Filter {
+    let filter = ActionFilter {
         run: visit.query.parsed("run"),
         status: Status::from_wire_name(visit.query.get("status")).ok(),
-        ..Filter::default()
+        ..ActionFilter::default()
     };
     let page = find_actions(visit, snapshot, &filter)?;
     Ok(html! {

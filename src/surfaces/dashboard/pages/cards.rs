@@ -6,11 +6,11 @@
 use maud::{Markup, html};
 
 use crate::ledger::StoreResult;
-use crate::ledger::operator::approval::standing;
+use crate::ledger::operator::approval::describe_state;
 use crate::ledger::refusals::why_in_doubt;
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus, Preview};
-use crate::model::halt::{Halt, HaltKind, Halted};
+use crate::model::halt::{Halt, HaltKind, HaltTarget};
 use crate::model::ids::{Identity, Tenant};
 use crate::model::time::Timestamp;
 use crate::ops::operator::approvals;
@@ -59,10 +59,10 @@ pub fn approval(visit: &Visit, snapshot: &Snapshot, approval: &Approval) -> Stor
             @match (&preview, status) {
                 (Some(preview), _) => (request_preview(preview)),
                 (None, ApprovalStatus::Pending) => p.flash.bad { "The request is not in the store as it was kept. Reject it." },
-                (None, _) => p { "It " (text(standing(approval))) "." },
+                (None, _) => p { "It " (text(describe_state(approval))) "." },
             }
             ul.seats aria-label="Approvers" {
-                @for (role, vote) in approval.seats() {
+                @for (role, vote) in approval.role_assignments() {
                     li.filled[vote.is_some()] {
                         (text(role.as_str().replace('_', " "))) " "
                         @match vote {
@@ -157,10 +157,10 @@ pub fn verdict_form(visit: &Visit, now: Timestamp, action: &Action) -> Markup {
 }
 
 /// Renders a button that freezes a run or an agent, or that thaws it if `freezes` is false.
-pub fn halt_button(visit: &Visit, target: &Halted, freezes: bool) -> Markup {
+pub fn halt_button(visit: &Visit, target: &HaltTarget, freezes: bool) -> Markup {
     let (field, value, noun) = match target {
-        Halted::Run(run) => ("run_id", run.as_str(), "run"),
-        Halted::Agent(agent) => ("agent", agent.as_str(), "agent"),
+        HaltTarget::Run(run) => ("run_id", run.as_str(), "run"),
+        HaltTarget::Agent(agent) => ("agent", agent.as_str(), "agent"),
     };
     let content = html! {
         input type="hidden" name=(field) value=(value);
@@ -177,8 +177,8 @@ pub fn halt(visit: &Visit, now: Timestamp, Halt { kind, order, since }: &Halt) -
             (badge(kind))
             p {
                 @match &order.target {
-                    Halted::Run(run) => { "The run " (run_link(run)) }
-                    Halted::Agent(agent) => { "The agent " strong { (text(agent)) } }
+                    HaltTarget::Run(run) => { "The run " (run_link(run)) }
+                    HaltTarget::Agent(agent) => { "The agent " strong { (text(agent)) } }
                 }
                 @if let Some(ancestor) = &order.with { ", with " (run_link(ancestor)) }
                 @if let Some(reason) = &order.reason { ": " (text(reason)) }

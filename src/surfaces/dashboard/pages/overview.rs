@@ -54,7 +54,7 @@ impl Backlog {
 
 /// Renders the overview. The query's `skip` pages through the pending approvals.
 pub fn page(visit: &Visit, snapshot: &Snapshot, backlog: &Backlog) -> StoreResult<Markup> {
-    let filter = actions::Filter { status: Some(Status::Unknown), ..Default::default() };
+    let filter = actions::ActionFilter { status: Some(Status::Unknown), ..Default::default() };
     let unknown: Vec<Action> = actions::page(snapshot, &filter, MAX_CARDS)?;
     let more_unknown = backlog.unknown.len().saturating_sub(unknown.len());
 

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use maud::{Markup, html};
 
 use crate::ledger::StoreResult;
-use crate::model::event::{Event, Fact, Refused, Traffic};
+use crate::model::event::{Event, Fact, RefusedRequest, Traffic};
 use crate::model::text::WireName;
 use crate::policy::Policy;
 use crate::policy::suggest::{Suggester, toml_text};
@@ -23,7 +23,7 @@ struct RefusalGroup<'a> {
     /// The newest event of the group.
     event: &'a Event,
     /// What the newest event says was refused.
-    what: &'a Refused,
+    what: &'a RefusedRequest,
     /// The number of requests in the whole group.
     count: u64,
     /// Works out the rule that would allow these requests.
@@ -34,7 +34,7 @@ fn is_matching_refusal(event: &Event, search: &SearchText) -> bool {
     let Fact::RequestRefused(refused) = &event.fact else {
         return false;
     };
-    let Refused { code, traffic, key, .. } = &refused.what;
+    let RefusedRequest { code, traffic, key, .. } = &refused.what;
     search.matches(&[
         code.wire_name(),
         &traffic.method,

@@ -4,15 +4,17 @@ use maud::{Markup, html};
 
 use super::cards;
 use crate::ledger::StoreResult;
-use crate::model::halt::Halted;
+use crate::model::halt::HaltTarget;
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::run::Run;
-use crate::ops::agent::calls::Context;
-use crate::ops::recovery::assess::{Depth, Question, Relative, Verdict};
+use crate::ops::agent::calls::CallContext;
+use crate::ops::recovery::assess::{
+    AssessmentRequest, FamilyAssessment, MemberAssessment, VerificationDepth,
+};
 use crate::ops::recovery::resume_report::ResumeReport;
 use crate::recovery::assessment::Assessment;
-use crate::recovery::contract::Effect;
+use crate::recovery::contract::ContractAction;
 use crate::recovery::validation::World;
 use crate::store::Snapshot;
 use crate::surfaces::dashboard::components::{
@@ -32,17 +34,17 @@ const MAX_TREE_DEPTH: usize = 12;
 
 /// Assesses a run as `continuum resume` does with no `--env`, but verifies only the newest events.
 fn assess(
-    Context { policy, workspace, program, .. }: &Context,
+    CallContext { policy, workspace, program, .. }: &CallContext,
     snapshot: &Snapshot,
     run: &RunId,
 ) -> Result<ResumeReport, Refusal> {
-    let question = Question {
+    let question = AssessmentRequest {
         run,
         world: &World::default(),
         policy,
         workspace,
         program,
-        depth: Depth::Recent,
+        depth: VerificationDepth::Recent,
     };
     Ok(ResumeReport::new(snapshot, &question, &())?)
 }
@@ -66,7 +68,12 @@ fn status_badges(member: &Assessment) -> Markup {
 /// Renders a run at `depth` in a tree, with its descendants under it.
 ///
 /// `below` lists the descendants depth first, so each child is followed by its own descendants.
-fn branch(member: &Assessment, below: &[Relative], depth: usize, snapshot: &Snapshot) -> Markup {
+fn branch(
+    member: &Assessment,
+    below: &[MemberAssessment],
+    depth: usize,
+    snapshot: &Snapshot,
+) -> Markup {
     let run = &member.case.run;
     let state = &member.case.state;
     html! {
@@ -94,7 +101,10 @@ fn branch(member: &Assessment, below: &[Relative], depth: usize, snapshot: &Snap
 }
 
 /// Renders a run and its descendants as a card, and says how many descendants did not fit.
-fn tree(Verdict { root, descendants, .. }: &Verdict, snapshot: &Snapshot) -> Markup {
+fn tree(
+    FamilyAssessment { root, descendants, .. }: &FamilyAssessment,
+    snapshot: &Snapshot,
+) -> Markup {
     let shown = &descendants[..descendants.len().min(MAX_LISTED)];
     let hidden = descendants.len()
         - shown.iter().filter(|relative| relative.depth <= MAX_TREE_DEPTH).count();
@@ -142,7 +152,7 @@ pub fn list_page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> 
         h1 { "Runs" }
         (search_box(visit, "A run's name, its goal or its agent", html! {}))
         @for run in &page.items {
-            @match &assess(&visit.context, snapshot, run)?.answer {
+            @match &assess(&visit.context, snapshot, run)?.outcome {
                 Ok(verdict) => (tree(verdict, snapshot)),
                 Err(damage) => div.card.strip { (badge("damaged")) p { (run_link(run)) " " (text(&damage.repair.reason)) } },
             }
@@ -169,7 +179,7 @@ fn section(title: &str, items: impl Iterator<Item = Markup>) -> Markup {
     }
 }
 
-fn effect_item(effect: &Effect) -> Markup {
+fn effect_item(effect: &ContractAction) -> Markup {
     let label = html! { (text(&effect.action_type)) " " code { (clipped_text(&effect.key)) } };
     html! { (action_link(effect.action_id, label)) " " (badge(effect.status)) }
 }
@@ -186,7 +196,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
     let root = report.root();
     let goal = root.map_or(&run.goal, |root| &root.case.state.goal.description);
     let halt = root.and_then(|root| root.case.halt.as_ref());
-    let agent = run.agent.clone().map(Halted::Agent);
+    let agent = run.agent.clone().map(HaltTarget::Agent);
     let agent_to_freeze = agent.filter(|agent| halt.is_none_or(|halt| halt.order.target != *agent));
     let query = format!("?run={}", url_encoded(name.as_str()));
     let now = snapshot.now();
@@ -215,7 +225,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
                     }
                 }
                 p.faint { "Judged with no " code { "--env" } ", by the newest of the log. " code { "continuum resume" } " can check more." }
-                @if let Some(verdict) = report.answer.as_ref().ok().filter(|verdict| !verdict.descendants.is_empty()) {
+                @if let Some(verdict) = report.outcome.as_ref().ok().filter(|verdict| !verdict.descendants.is_empty()) {
                     h2 { "Family" } (tree(verdict, snapshot))
                 }
             }
@@ -233,7 +243,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
                 div.controls {
                     a.button href={ "/actions" (query) } { "Its actions" }
                     a.button href={ "/log" (query) } { "Its log" }
-                    @if halt.is_none() { (cards::halt_button(visit, &Halted::Run(name.clone()), true)) }
+                    @if halt.is_none() { (cards::halt_button(visit, &HaltTarget::Run(name.clone()), true)) }
                     @if let Some(agent) = agent_to_freeze {
                         (cards::halt_button(visit, &agent, true))
                     }

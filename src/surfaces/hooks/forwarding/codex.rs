@@ -5,9 +5,9 @@
 
 use toml_edit::{Array, DocumentMut, Item};
 
-use super::{Forwarded, PROXY_VARIABLE, Unreached, check_server, has_own_proxy};
+use super::{ForwardedVariables, GatewayBypass, PROXY_VARIABLE, check_server, has_own_proxy};
 use crate::surfaces::hooks::error::SettingsEditError;
-use crate::surfaces::hooks::variables::{InToml, Variables};
+use crate::surfaces::hooks::variables::{TomlVariables, VariableTable};
 
 /// Returns the servers that Codex starts itself, by name. Those that it reaches by URL are left out.
 fn stdio_servers(config: &mut DocumentMut) -> impl Iterator<Item = (String, &mut Item)> {
@@ -30,13 +30,13 @@ fn listed_names(server: &Item) -> Vec<String> {
 /// the server's `env`, except where the user has set a value or a proxy there.
 pub fn install(
     config: &mut DocumentMut,
-    forwarded: &Forwarded<'_>,
+    forwarded: &ForwardedVariables<'_>,
 ) -> Result<(), SettingsEditError> {
     for (name, server) in stdio_servers(config) {
         let missing = forwarded.missing_from(&listed_names(server));
         let list = server["env_vars"].or_insert(toml_edit::value(Array::new())).as_array_mut();
         list.ok_or(SettingsEditError::EnvVarsNotList { server: name })?.extend(missing);
-        let mut env = InToml { parent: server, table: "env" };
+        let mut env = TomlVariables { parent: server, table: "env" };
         if let Some(values) = forwarded.values
             && !has_own_proxy(&env)
         {
@@ -49,10 +49,10 @@ pub fn install(
 }
 
 /// Undoes [`install`], and returns whether there was anything to remove.
-pub fn remove(config: &mut DocumentMut, forwarded: &Forwarded<'_>) -> bool {
+pub fn remove(config: &mut DocumentMut, forwarded: &ForwardedVariables<'_>) -> bool {
     let mut had_any = false;
     for (_, server) in stdio_servers(config) {
-        had_any |= InToml { parent: server, table: "env" }.remove();
+        had_any |= TomlVariables { parent: server, table: "env" }.remove();
         let is_ours = forwarded.added_by_us(&listed_names(server));
         if !is_ours.contains(&true) {
             continue;
@@ -70,12 +70,12 @@ pub fn remove(config: &mut DocumentMut, forwarded: &Forwarded<'_>) -> bool {
 }
 
 /// Returns the servers that would bypass the gateway, for `continuum doctor`.
-pub fn unreached(config: &mut DocumentMut) -> Vec<Unreached> {
+pub fn unreached(config: &mut DocumentMut) -> Vec<GatewayBypass> {
     stdio_servers(config)
         .filter_map(|(name, server)| {
             let command = server.get("command")?.as_str()?.to_owned();
             let is_listed = listed_names(server).iter().any(|name| name == PROXY_VARIABLE);
-            check_server(name, &command, &InToml { parent: server, table: "env" }, is_listed)
+            check_server(name, &command, &TomlVariables { parent: server, table: "env" }, is_listed)
         })
         .collect()
 }

@@ -6,10 +6,10 @@
 
 use jsonc_parser::cst::{CstNode, CstObject};
 
-use super::{Forwarded, PROXY_VARIABLE, Unreached, check_server, has_own_proxy};
+use super::{ForwardedVariables, GatewayBypass, PROXY_VARIABLE, check_server, has_own_proxy};
 use crate::surfaces::hooks::error::SettingsEditError;
 use crate::surfaces::hooks::json_edit::{remove_if_empty, text_of};
-use crate::surfaces::hooks::variables::{InSettings, Variables};
+use crate::surfaces::hooks::variables::{JsonVariables, VariableTable};
 
 const REDACTION: &str = "environmentVariableRedaction";
 /// The variables whose URL may hold a password. A reference to an unset one is empty, which is harmless.
@@ -44,7 +44,10 @@ fn allowed_names(settings: &CstObject) -> Vec<String> {
 
 /// Adds the variables to the `allowed` list. Each server without a proxy of its own also gets
 /// references to the variables that the client would drop anyway.
-pub fn install(settings: &CstObject, forwarded: &Forwarded<'_>) -> Result<(), SettingsEditError> {
+pub fn install(
+    settings: &CstObject,
+    forwarded: &ForwardedVariables<'_>,
+) -> Result<(), SettingsEditError> {
     let allowed = settings
         .object_value_or_create("security")
         .and_then(|security| security.object_value_or_create(REDACTION))
@@ -59,7 +62,7 @@ pub fn install(settings: &CstObject, forwarded: &Forwarded<'_>) -> Result<(), Se
         MAY_HOLD_PASSWORD.contains(&name) || (name.contains("CERT") && forwarded.values.is_some())
     };
     for (_, server) in stdio_servers(settings) {
-        let mut env = InSettings(&server);
+        let mut env = JsonVariables(&server);
         if has_own_proxy(&env) {
             continue;
         }
@@ -75,7 +78,7 @@ pub fn install(settings: &CstObject, forwarded: &Forwarded<'_>) -> Result<(), Se
 }
 
 /// Undoes [`install`], and returns whether there was anything to remove.
-pub fn remove(settings: &CstObject, forwarded: &Forwarded<'_>) -> bool {
+pub fn remove(settings: &CstObject, forwarded: &ForwardedVariables<'_>) -> bool {
     let is_ours = forwarded.added_by_us(&allowed_names(settings));
     let mut had_any = is_ours.contains(&true);
     if had_any && let Some(redaction) = redaction(settings) {
@@ -91,21 +94,21 @@ pub fn remove(settings: &CstObject, forwarded: &Forwarded<'_>) -> bool {
         remove_if_empty(settings, "security");
     }
     for (_, server) in stdio_servers(settings) {
-        had_any |= InSettings(&server).remove();
+        had_any |= JsonVariables(&server).remove();
     }
     had_any
 }
 
 /// Returns the programs that would bypass the gateway, for `continuum doctor`.
-pub fn unreached(settings: &CstObject) -> Vec<Unreached> {
+pub fn unreached(settings: &CstObject) -> Vec<GatewayBypass> {
     // The `allowed` list is not enough for a server, since the proxy's URL may have a password.
     let mut unreached: Vec<_> = stdio_servers(settings)
         .filter_map(|(name, server)| {
-            check_server(name, &text_of(&server, "command")?, &InSettings(&server), false)
+            check_server(name, &text_of(&server, "command")?, &JsonVariables(&server), false)
         })
         .collect();
     if !allowed_names(settings).iter().any(|name| name.eq_ignore_ascii_case(PROXY_VARIABLE)) {
-        unreached.push(Unreached::Shell);
+        unreached.push(GatewayBypass::Shell);
     }
     unreached
 }

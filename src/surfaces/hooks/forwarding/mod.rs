@@ -14,7 +14,7 @@ pub mod gemini;
 
 use std::path::Path;
 
-use super::variables::{OWNED_NAMES, Variables};
+use super::variables::{OWNED_NAMES, VariableTable};
 
 /// The variable that stands for them all: a server that gets it is assumed to get the others too.
 const PROXY_VARIABLE: &str = "HTTPS_PROXY";
@@ -22,14 +22,14 @@ const PROXY_VARIABLE: &str = "HTTPS_PROXY";
 const CONTAINER_PROGRAMS: [&str; 3] = ["docker", "podman", "nerdctl"];
 
 /// The variables that a client should pass on.
-pub struct Forwarded<'a> {
+pub struct ForwardedVariables<'a> {
     pub names: &'a [&'static str],
     /// Their values, with `--with-gateway`. Otherwise they come from the client's own environment.
     pub values: Option<&'a [(&'static str, String)]>,
 }
 
 /// A program that a client starts, and whose traffic would bypass the gateway.
-pub enum Unreached {
+pub enum GatewayBypass {
     /// The MCP server of this name, because the client would not give it the variables.
     Server(String),
     /// The MCP server of this name, because it runs in a container or sets a proxy of its own.
@@ -38,7 +38,7 @@ pub enum Unreached {
     Shell,
 }
 
-impl Forwarded<'_> {
+impl ForwardedVariables<'_> {
     /// Returns the names to append to a client's list, starting with the marker if it has none yet.
     fn missing_from(&self, listed: &[String]) -> Vec<&'static str> {
         let is_missing = |name: &&str| !listed.iter().any(|entry| entry == name);
@@ -63,20 +63,20 @@ impl Forwarded<'_> {
 fn check_server(
     name: String,
     command: &str,
-    env: &dyn Variables,
+    env: &dyn VariableTable,
     is_listed: bool,
-) -> Option<Unreached> {
+) -> Option<GatewayBypass> {
     let program = Path::new(command).file_stem().unwrap_or_default();
     if has_own_proxy(env) || CONTAINER_PROGRAMS.iter().any(|known| program == *known) {
-        return Some(Unreached::Detached(name));
+        return Some(GatewayBypass::Detached(name));
     }
     let gets_variables = is_listed || env.get(PROXY_VARIABLE).is_some();
-    (!gets_variables).then_some(Unreached::Server(name))
+    (!gets_variables).then_some(GatewayBypass::Server(name))
 }
 
 /// Returns whether the user has given a server a proxy. A reference such as `$HTTPS_PROXY` does not
 /// count, and neither does a value that we set.
-fn has_own_proxy(env: &dyn Variables) -> bool {
+fn has_own_proxy(env: &dyn VariableTable) -> bool {
     let is_literal = env.get(PROXY_VARIABLE).is_some_and(|value| !value.starts_with('$'));
     is_literal && !env.is_owned(PROXY_VARIABLE)
 }

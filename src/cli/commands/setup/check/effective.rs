@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::output::Output;
 use crate::model::approval::Risk;
-use crate::model::limits::Slot;
+use crate::model::limits::LimitSlot;
 use crate::policy::Policy;
 use crate::policy::outcomes::budget::UNLIMITED;
 use crate::policy::rules::condition::Condition;
@@ -117,7 +117,7 @@ fn egress_json(egress: &EgressOptions) -> Value {
 }
 
 fn allow_json(allow: &Allow) -> Value {
-    let Allow { rule, passage, tunnel, websocket } = allow;
+    let Allow { rule, egress: passage, tunnel, websocket } = allow;
     let own = json!({"tunnel": tunnel, "websocket": websocket});
     merge([rule_json(rule), own, egress_json(passage)])
 }
@@ -136,13 +136,13 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         account_headers,
         compared_fields,
         match_headers,
-        passage,
+        egress: passage,
         // The budget that is in force is printed instead, which may come from budgets.json.
         max_attempts: _,
         idempotency,
         outcomes,
         probe,
-        stakes,
+        risk_rules: stakes,
     } = route;
     let account_headers: Vec<_> = account_headers.iter().map(http::HeaderName::as_str).collect();
     let match_fields: Option<Vec<_>> =
@@ -209,7 +209,8 @@ fn agents_json(policy: &Policy) -> Value {
 /// Returns the approval settings, or null if no route can ever need an approval.
 fn approvals_json(policy: &Policy) -> Value {
     let approvals = &policy.approvals;
-    let mut possible_risks = policy.routes.iter().flat_map(|route| route.stakes.possible());
+    let mut possible_risks =
+        policy.routes.iter().flat_map(|route| route.risk_rules.possible_risks());
     if possible_risks.all(|risk| approvals.roles_for(risk).is_empty()) {
         return Value::Null;
     }
@@ -238,9 +239,9 @@ fn gates_json(policy: &Policy) -> Value {
 fn limits_json(policy: &Policy) -> Value {
     let mut limits = policy.limits.clone();
     let fields = limits.slots().map(|(name, slot)| match slot {
-        Slot::Bytes(number, ..) | Slot::Count(number, ..) => (name, json!(number)),
-        Slot::Time(span) => (name, duration(*span)),
-        Slot::Rate(rate) => (name, json!(rate.map(|rate| rate.to_string()))),
+        LimitSlot::Bytes(number, ..) | LimitSlot::Count(number, ..) => (name, json!(number)),
+        LimitSlot::Time(span) => (name, duration(*span)),
+        LimitSlot::Rate(rate) => (name, json!(rate.map(|rate| rate.to_string()))),
     });
     fields.collect()
 }

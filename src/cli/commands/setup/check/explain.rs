@@ -16,7 +16,7 @@ use crate::ledger::refusals::claim_command;
 use crate::model::ids::AgentName;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
-use crate::policy::keys::effect::{Effect, Guarded};
+use crate::policy::keys::effect::{Effect, RoutedRequest};
 use crate::policy::rules::matching::{Destination, RequestHead, Ruling};
 use crate::policy::rules::rule::{ClaimMode, EgressOptions, Rule};
 
@@ -122,14 +122,14 @@ fn explain(
     };
     match policy.rule_on(&request_head)? {
         Ruling::Pass(allow, destination) => {
-            note_match(&allow.rule, &allow.passage, &destination);
+            note_match(&allow.rule, &allow.egress, &destination);
             findings["verdict"] = json!(if allow.tunnel { "tunnelled" } else { "allowed" });
         }
         Ruling::Learn(_) => findings["verdict"] = json!("learned"),
         Ruling::Guard(route, destination) => {
-            note_match(&route.rule, &route.passage, &destination);
-            let request = Guarded {
-                asked: &request_head,
+            note_match(&route.rule, &route.egress, &destination);
+            let request = RoutedRequest {
+                head: &request_head,
                 origin: &destination.origin,
                 query,
                 headers: &head.headers,

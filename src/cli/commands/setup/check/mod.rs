@@ -68,7 +68,7 @@ fn warn_of_missing_secrets(config: &mut Config) {
         config.warnings.push(format!("a gateway would not start here: {error}"));
     }
     if let Some(files) = config.users_ca()
-        && let Err(error) = CertificateAuthority::open_users(&files)
+        && let Err(error) = CertificateAuthority::open_configured(&files)
     {
         config.warnings.push(format!("a gateway would not start here: {error}"));
     }

@@ -8,9 +8,9 @@ use crate::app::home::Home;
 use crate::app::variables::variable;
 use crate::cli::input::read_input;
 use crate::model::text::{shell_word, without_bom};
-use crate::surfaces::hooks::clients::Client;
-use crate::surfaces::hooks::forwarding::{Unreached, codex, gemini};
-use crate::surfaces::hooks::settings::{MAX_SETTINGS_BYTES, Settings};
+use crate::surfaces::hooks::clients::HookClient;
+use crate::surfaces::hooks::forwarding::{GatewayBypass, codex, gemini};
+use crate::surfaces::hooks::settings::{ClientSettings, MAX_SETTINGS_BYTES};
 
 const NAME: &str = "mcp";
 /// A way around the gateway that no settings file shows, and so is always mentioned.
@@ -22,11 +22,11 @@ pub fn check(home: &Home, report: &mut DoctorReport) {
     roots.extend(variable("HOME").map(PathBuf::from));
     roots.dedup();
     for root in &roots {
-        check_file(Client::Gemini, &root.join(".gemini/settings.json"), report);
-        check_file(Client::Codex, &root.join(".codex/config.toml"), report);
+        check_file(HookClient::Gemini, &root.join(".gemini/settings.json"), report);
+        check_file(HookClient::Codex, &root.join(".codex/config.toml"), report);
     }
     if let Some(directory) = variable("CODEX_HOME") {
-        check_file(Client::Codex, &Path::new(&directory).join("config.toml"), report);
+        check_file(HookClient::Codex, &Path::new(&directory).join("config.toml"), report);
     }
     // Gemini CLI drops a URL with a password from its shell, even if the variable is allowed.
     let has_login = variable("HTTPS_PROXY").is_some_and(|url| url.to_string_lossy().contains('@'));
@@ -50,7 +50,7 @@ fn is_in_github_actions() -> bool {
         || variable("SURFACE").is_some_and(|surface| surface == "Github")
 }
 
-fn check_file(client: Client, path: &Path, report: &mut DoctorReport) {
+fn check_file(client: HookClient, path: &Path, report: &mut DoctorReport) {
     if !path.exists() {
         return;
     }
@@ -70,33 +70,33 @@ fn check_file(client: Client, path: &Path, report: &mut DoctorReport) {
     );
     for unreached in found {
         match unreached {
-            Unreached::Server(name) => report.warn(
+            GatewayBypass::Server(name) => report.warn(
                 NAME,
                 format!("the server '{name}' in {file} may not get the proxy's variables, and would go around the gateway"),
                 &install,
             ),
-            Unreached::Detached(name) => report.warn(
+            GatewayBypass::Detached(name) => report.warn(
                 NAME,
                 format!("the server '{name}' in {file} runs in a container or has a proxy of its own, so it goes around the gateway"),
                 "give it what `continuum env --shell docker` prints, or take its own proxy out",
             ),
-            Unreached::Shell if is_in_github_actions() => report.warn(
+            GatewayBypass::Shell if is_in_github_actions() => report.warn(
                 NAME,
                 format!("in GitHub Actions, Gemini CLI hides the proxy's variables from shell commands, since {file} does not allow them"),
                 &install,
             ),
-            Unreached::Shell => {}
+            GatewayBypass::Shell => {}
         }
     }
 }
 
 /// Returns what the variables would not reach, or `None` if the settings cannot be read.
-fn read_unreached(client: Client, path: &Path) -> Option<Vec<Unreached>> {
+fn read_unreached(client: HookClient, path: &Path) -> Option<Vec<GatewayBypass>> {
     let bytes = read_input(path, MAX_SETTINGS_BYTES).ok()?;
     let text = str::from_utf8(without_bom(&bytes)).ok()?;
     Some(match client {
-        Client::Codex => codex::unreached(&mut text.parse().ok()?),
-        Client::Gemini => gemini::unreached(&Settings::parse(text, "").ok()?.root),
-        Client::ClaudeCode => Vec::new(),
+        HookClient::Codex => codex::unreached(&mut text.parse().ok()?),
+        HookClient::Gemini => gemini::unreached(&ClientSettings::parse(text, "").ok()?.root),
+        HookClient::ClaudeCode => Vec::new(),
     })
 }

@@ -73,7 +73,7 @@ fn examine_store(home: &Home, config: Option<&Config>) -> Result<Option<StoreFin
     let Some(store) = home.store_if_any(Access::Write, policy)? else { return Ok(None) };
     blocking::wait(store.keep_checking()?)?;
     blocking::wait(store.check_health())?;
-    let snapshot = store.ledger().snapshot()?;
+    let snapshot = store.database().snapshot()?;
     let config_check = config.map_or(Ok(None), |config| check_policy(&config.policy, &*snapshot));
     let unknown_actions = actions::count_unknown(&*snapshot, None)?;
     Ok(Some(StoreFindings { unknown_actions, config_check }))
@@ -148,7 +148,7 @@ fn check_ca(
         report.warn("ca", "there is none yet", "run `continuum init`");
         return None;
     }
-    let authority = CertificateAuthority::open_users(&files)
+    let authority = CertificateAuthority::open_configured(&files)
         .inspect_err(|error| report.fail("ca", error, renew))
         .ok()?;
     let validity =

@@ -106,7 +106,7 @@ pub fn run(home: &Home, out: &mut Output) -> CliResult {
     // These checks look for ways around the gateway, and an isolated command has none.
     if variable(ISOLATED).is_none() {
         clients::check(home, &mut report);
-        for runtime in blocking::wait(runtimes::installed()) {
+        for runtime in blocking::wait(runtimes::check_installed()) {
             match runtime.finding {
                 Ok(detail) => report.ok(runtime.name, detail),
                 Err(problem) => report.warn(runtime.name, problem.cause, problem.fix),

@@ -10,7 +10,7 @@ use crate::gateway::ca::CertificateAuthority;
 use crate::model::mistake::Mistake;
 use crate::sandbox::Confinement;
 use crate::sandbox::environment::{CLEARED_VARIABLES, PROXY_VARIABLES};
-use crate::sandbox::isolation::Cell;
+use crate::sandbox::isolation::IsolatedProcess;
 use crate::store::blocking;
 use crate::surfaces::api::client::{self, GatewayUrl};
 
@@ -100,7 +100,8 @@ pub fn check_isolation(report: &mut DoctorReport) {
     let quiet = |command: &mut Command| {
         command.stdout(Stdio::null());
     };
-    match Cell::start(confinement, &["/proc/self/exe".into(), "--version".into()], quiet) {
+    match IsolatedProcess::start(confinement, &["/proc/self/exe".into(), "--version".into()], quiet)
+    {
         Err(Mistake { cause, fix }) => report.warn("isolation", cause, fix),
         Ok((mut cell, _)) => match blocking::wait(cell.wait()) {
             Ok(status) if status.success() => {

@@ -8,14 +8,14 @@ use serde_json::value::RawValue;
 
 use super::reported_result;
 use crate::ledger::StoreResult;
-use crate::ledger::actions::claim::{ClaimReply, ClaimRequest, Denial, Particulars};
+use crate::ledger::actions::claim::{ClaimReply, ClaimRequest, Denial, UnroutedOptions};
 use crate::ledger::actions::report::is_within_reach;
 use crate::ledger::actions::types::routed_scope;
 use crate::model::action::{Grant, Pinning, Status};
 use crate::model::ids::{ActionId, ActionType, Key, Label, RunId};
 use crate::ops::agent::calls::error::InvalidParam;
 use crate::ops::agent::calls::param_types::{RawObject, ScalarParam};
-use crate::ops::agent::calls::{AnswerError, Call, Context, python};
+use crate::ops::agent::calls::{AnswerError, Call, CallContext, python};
 use crate::ops::agent::claim;
 use crate::ops::recovery::RunError;
 use crate::policy::Policy;
@@ -77,14 +77,14 @@ impl InterceptAction {
     ///
     /// The key is the `key` parameter, if that is given. Otherwise it is made from the arguments: by
     /// the action type's key template if it has one, and else as a digest of all the arguments.
-    fn derive_key(&self, context: &Context) -> Result<(Key, Particulars), AnswerError> {
+    fn derive_key(&self, context: &CallContext) -> Result<(Key, UnroutedOptions), AnswerError> {
         let policy = &context.policy;
         let json = self.arguments.as_ref().map_or("{}", RawObject::json);
         let arguments = Arguments::parse(json, &policy.limits).map_err(InvalidParam::Arguments)?;
-        let mut options = Particulars {
+        let mut options = UnroutedOptions {
             is_run_scoped: self.scoped_to_run,
             texts: arguments.0.texts().into_iter().map(Into::into).collect(),
-            ..Particulars::default()
+            ..UnroutedOptions::default()
         };
         if let Some(ScalarParam(key)) = &self.key {
             return Ok((key.as_str().parse().map_err(InvalidParam::Key)?, options));
@@ -129,12 +129,14 @@ fn key_templates<'a>(policy: &'a Policy, action_type: &'a ActionType) -> Vec<&'a
 impl Call for InterceptAction {
     type Reply = InterceptReply;
 
-    fn answer(self, context: &Context) -> Result<InterceptReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<InterceptReply, AnswerError> {
         context.check_run(&self.run_id)?;
         let (key, options) = self.derive_key(context)?;
         let Self { run_id, action_type, expect, pinning, grant, .. } = self;
         let expect = expect.map(|fields| {
-            claim::expected(fields.iter().map(|(name, value)| (name.as_str(), Ok(value.0.clone()))))
+            claim::parse_expected_fields(
+                fields.iter().map(|(name, value)| (name.as_str(), Ok(value.0.clone()))),
+            )
         });
         let request = ClaimRequest {
             action_type: action_type.clone(),
@@ -144,7 +146,7 @@ impl Call for InterceptAction {
             expect: expect.transpose().map_err(InvalidParam::Expect)?,
             grant: grant.clone(),
             pinning,
-            particulars: options,
+            unrouted: options,
         };
         let reply = context
             .wait_for_go_ahead(claim::claim(&context.store, context.policy.clone(), request))?
@@ -186,7 +188,7 @@ impl Call for InterceptAction {
 fn previous_result(
     reply: &ClaimReply,
     run: &RunId,
-    context: &Context,
+    context: &CallContext,
 ) -> StoreResult<Option<Box<RawValue>>> {
     let (Some(Status::Completed), Some(action_id)) = (reply.status, reply.action_id) else {
         return Ok(None);

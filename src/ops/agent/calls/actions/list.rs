@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::StoreResult;
 use crate::model::action::{Action, Status};
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
-use crate::ops::actions::{self, Filter, MAX_PAGE};
+use crate::ops::actions::{self, ActionFilter, MAX_PAGE};
 use crate::ops::agent::calls::error::InvalidParam;
-use crate::ops::agent::calls::{AnswerError, Call, Context};
+use crate::ops::agent::calls::{AnswerError, Call, CallContext};
 use crate::store::Snapshot;
 
 /// List a run's actions, oldest first, each with its status and its receipt. It changes nothing.
@@ -77,21 +77,21 @@ impl From<Action> for ActionEntry {
 impl Call for ListActions {
     type Reply = ActionsPage;
 
-    fn answer(self, context: &Context) -> Result<ActionsPage, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ActionsPage, AnswerError> {
         let Self { run_id, status, after, limit } = self;
         let limit = limit.unwrap_or(MAX_PAGE);
         if !(1..=MAX_PAGE).contains(&limit) {
             return Err(InvalidParam::Limit.into());
         }
         context.check_run(&run_id)?;
-        let snapshot = context.store.ledger().ordered_snapshot()?;
-        let whole_run = Filter {
+        let snapshot = context.store.database().ordered_snapshot()?;
+        let whole_run = ActionFilter {
             run: Some(run_id.clone()),
             tenant: context.tenant().cloned(),
-            ..Filter::default()
+            ..ActionFilter::default()
         };
         let unresolved = count_unresolved(&*snapshot, &whole_run)?;
-        let wanted = Filter { status, after: after.unwrap_or(0), ..whole_run };
+        let wanted = ActionFilter { status, after: after.unwrap_or(0), ..whole_run };
         let (page, next_after) = actions::page_and_next(&*snapshot, &wanted, limit)?;
         let actions = page.into_iter().map(ActionEntry::from).collect();
         Ok(ActionsPage { run_id, actions, unresolved, next_after })
@@ -100,10 +100,12 @@ impl Call for ListActions {
 
 /// Counts the actions that are in doubt or under way. Each status is listed by itself, so that an
 /// index is used and the finished actions are not read.
-fn count_unresolved(snapshot: &Snapshot, filter: &Filter) -> StoreResult<usize> {
+fn count_unresolved(snapshot: &Snapshot, filter: &ActionFilter) -> StoreResult<usize> {
     let mut count = 0;
     for status in [Status::Started, Status::InFlight, Status::Unknown] {
-        for action in actions::list(snapshot, &Filter { status: Some(status), ..filter.clone() })? {
+        for action in
+            actions::list(snapshot, &ActionFilter { status: Some(status), ..filter.clone() })?
+        {
             count += usize::from(action?.is_unresolved());
         }
     }

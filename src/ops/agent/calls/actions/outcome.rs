@@ -6,14 +6,14 @@ use serde_json::value::RawValue;
 
 use super::reported_result;
 use crate::ledger::actions::doubt::as_of;
-use crate::ledger::actions::report::{Report, Said};
+use crate::ledger::actions::report::{Report, ReportedOutcome};
 use crate::model::action::Status;
 use crate::model::ids::{ActionId, ActionType, Name, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::text::clipped;
 use crate::ops::agent::calls::error::InvalidParam;
 use crate::ops::agent::calls::param_types::ScalarParam;
-use crate::ops::agent::calls::{AnswerError, Call, Context};
+use crate::ops::agent::calls::{AnswerError, Call, CallContext};
 
 const MAX_NOTE_CHARS: usize = 1024;
 
@@ -31,7 +31,7 @@ pub struct ActionReply {
 
 impl ActionReply {
     pub fn read(
-        context: &Context,
+        context: &CallContext,
         run_id: RunId,
         action_id: ActionId,
     ) -> Result<Self, AnswerError> {
@@ -60,7 +60,7 @@ pub fn tidy_note(note: Option<String>) -> Option<String> {
 struct OutcomeReport {
     run_id: RunId,
     action_id: ActionId,
-    outcome: Said,
+    outcome: ReportedOutcome,
     attempt: Option<u32>,
     external_id: Option<ScalarParam>,
     result: Option<Box<RawValue>>,
@@ -68,7 +68,7 @@ struct OutcomeReport {
 }
 
 impl OutcomeReport {
-    fn submit(self, context: &Context) -> Result<ActionReply, AnswerError> {
+    fn submit(self, context: &CallContext) -> Result<ActionReply, AnswerError> {
         let Self { run_id, action_id, outcome, attempt, external_id, result, note } = self;
         let external_id = external_id
             .map(|ScalarParam(id)| id.as_str().parse::<Name>())
@@ -82,7 +82,7 @@ impl OutcomeReport {
             action_id,
             run: run_id.clone(),
             policy: context.policy.clone(),
-            said: outcome,
+            outcome,
             attempt,
             external_id: external_id.map(|id| id.to_string()),
             result: result.map(|result| StoredResponse::of_result(result.get())),
@@ -110,11 +110,11 @@ pub struct CompleteAction {
 impl Call for CompleteAction {
     type Reply = ActionReply;
 
-    fn answer(self, context: &Context) -> Result<ActionReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ActionReply, AnswerError> {
         let report = OutcomeReport {
             run_id: self.run_id,
             action_id: self.action_key,
-            outcome: Said::Completed,
+            outcome: ReportedOutcome::Completed,
             attempt: None,
             external_id: self.external_id,
             result: self.result,
@@ -143,11 +143,11 @@ pub struct FailAction {
 impl Call for FailAction {
     type Reply = ActionReply;
 
-    fn answer(self, context: &Context) -> Result<ActionReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ActionReply, AnswerError> {
         let report = OutcomeReport {
             run_id: self.run_id,
             action_id: self.action_key,
-            outcome: Said::Failed { certain: self.certain },
+            outcome: ReportedOutcome::Failed { certain: self.certain },
             attempt: self.attempt,
             external_id: None,
             result: None,
@@ -178,12 +178,12 @@ pub struct ReconcileAction {
 impl Call for ReconcileAction {
     type Reply = ActionReply;
 
-    fn answer(self, context: &Context) -> Result<ActionReply, AnswerError> {
+    fn answer(self, context: &CallContext) -> Result<ActionReply, AnswerError> {
         let occurred = self.occurred;
         let report = OutcomeReport {
             run_id: self.run_id,
             action_id: self.action_key,
-            outcome: Said::Reconciled { occurred },
+            outcome: ReportedOutcome::Reconciled { occurred },
             attempt: self.attempt,
             // An effect that did not occur has no receipt and no result.
             external_id: self.external_id.filter(|_| occurred),

@@ -14,7 +14,7 @@ use super::source::SourceEvent;
 use crate::ledger::python::imported_keys::key_hash;
 use crate::model::action::{Grant, Pinning, Status};
 use crate::model::digest::Digest;
-use crate::model::event::Carried;
+use crate::model::event::ImportPayload;
 use crate::model::ids::{ActionType, BadId, Key};
 use crate::python::canonical_json::quoted;
 
@@ -60,7 +60,7 @@ struct ActionDetail {
 /// What the events of one run say about one key.
 pub struct ActionHistory {
     /// The action as it will be imported.
-    pub carried: Carried,
+    pub carried: ImportPayload,
     /// The sequence of the latest event about the action.
     pub last_sequence: u64,
     /// The status that the latest event gave, in the Python CONTINUUM's words.
@@ -91,7 +91,7 @@ impl ActionHistories {
         let normalized_hash = normalized_key_hash(&payload, &action_type, run);
         let is_keyless = is_keyless(&payload, run);
         let history = self.0.entry(payload.key).or_insert_with(|| ActionHistory {
-            carried: Carried {
+            carried: ImportPayload {
                 action_type,
                 key_hash: payload.key,
                 status: Status::Unknown,
@@ -186,7 +186,7 @@ fn is_keyless(payload: &ActionPayload, run: &str) -> bool {
 pub fn unify_across_runs<'a>(runs: impl Iterator<Item = &'a mut ActionHistories>) {
     let mut actions: Vec<_> =
         runs.flat_map(|run| run.0.values_mut()).map(|history| &mut history.carried).collect();
-    actions.sort_by_key(|action| (action.key_hash.0, Reverse(action.status.weight())));
+    actions.sort_by_key(|action| (action.key_hash.0, Reverse(action.status.rank())));
     for same_key in actions.chunk_by_mut(|a, b| a.key_hash == b.key_hash) {
         let Some((strictest, others)) = same_key.split_first_mut() else { continue };
         for other in others {

@@ -6,7 +6,7 @@ use std::io;
 use rusqlite::ErrorCode;
 
 use super::source::{MAX_EVENTS, SCHEMA_VERSION};
-use crate::model::chain::Flaw;
+use crate::model::chain::ViolationKind;
 use crate::model::ids::BadId;
 
 /// Why a Python ledger cannot be read. Its two cases have different exit codes.
@@ -55,7 +55,7 @@ pub enum SourceDamage {
     FailedIntegrityCheck(String),
     #[error("{flaw} at event {sequence} of run '{run}': {detail}")]
     Event {
-        flaw: Flaw,
+        flaw: ViolationKind,
         run: String,
         sequence: u64,
         #[source]
@@ -65,7 +65,7 @@ pub enum SourceDamage {
 
 impl SourceDamage {
     pub(super) fn in_event(
-        flaw: Flaw,
+        flaw: ViolationKind,
         run: &str,
         sequence: u64,
         detail: impl Into<Box<dyn Error + Send + Sync>>,

@@ -17,13 +17,13 @@ pub use self::error::SourceError;
 use self::reading::PythonRun;
 pub use self::reading::{PythonLedger, read};
 use crate::ledger::MAX_ACTIONS_PER_COMMAND;
-use crate::ledger::python::import::{Begins, ImportPart, ImportScopes};
+use crate::ledger::python::import::{ImportPart, ImportScopes, PartStart};
 use crate::model::action::Status;
 use crate::model::chain::Head;
 use crate::model::ids::{ActionType, RunId};
-use crate::model::run::{Imported, Run, Trigger};
+use crate::model::run::{ImportMark, Run, Trigger};
 use crate::ops::recovery::{RunError, RunResult, checkpoint};
-use crate::store::{Progress, Snapshot, Store};
+use crate::store::{ProgressReporter, Snapshot, Store};
 
 const EVENTS_PER_PART: u64 = MAX_ACTIONS_PER_COMMAND as u64;
 const SCOPES_PER_EVENT: usize = 1000;
@@ -71,9 +71,9 @@ impl From<ImportConflict> for RunError {
 pub fn import(
     store: &Store,
     python: &PythonLedger,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> RunResult<ImportReport> {
-    let existing_rows = find_earlier_imports(&*store.ledger().snapshot()?, python)?;
+    let existing_rows = find_earlier_imports(&*store.database().snapshot()?, python)?;
     import_scopes(store, python)?;
     progress.begin("importing runs", Some(python.runs.len() as u64));
     let mut report = ImportReport::default();
@@ -141,7 +141,7 @@ fn find_earlier_imports(snapshot: &Snapshot, python: &PythonLedger) -> RunResult
     let mut imports_by_source = HashMap::<String, Vec<(RunId, Head)>>::new();
     for row in snapshot.runs() {
         let row = row?;
-        if let Some(Imported { source_run_id, through: Some(head) }) = row.imported {
+        if let Some(ImportMark { source_run_id, through: Some(head) }) = row.imported {
             imports_by_source.entry(source_run_id).or_default().push((row.run_id, head));
         }
     }
@@ -183,7 +183,7 @@ fn check_same_history(run: &PythonRun, existing: &Run) -> Result<(), ImportConfl
 /// Returns the parts of a run that are still to be written, each with the number of Python events
 /// that it covers. An action goes in the part that covers its latest event.
 fn missing_parts(run: &PythonRun, existing: Option<&Run>) -> Vec<(u64, ImportPart)> {
-    let imported_through = |sequence| Imported {
+    let imported_through = |sequence| ImportMark {
         source_run_id: run.source_id.clone(),
         through: run.head_at(sequence),
     };
@@ -207,8 +207,8 @@ fn missing_parts(run: &PythonRun, existing: Option<&Run>) -> Vec<(u64, ImportPar
         let mut part = ImportPart {
             run: run.run.clone(),
             begins: match opening.take() {
-                Some(opening) => Begins::Run(opening),
-                None => Begins::After(imported_through(done)),
+                Some(opening) => PartStart::Run(opening),
+                None => PartStart::After(imported_through(done)),
             },
             facts: Vec::new(),
             actions: Vec::new(),

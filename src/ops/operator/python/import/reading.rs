@@ -8,17 +8,17 @@ use serde_json::Value;
 use super::actions::{ActionHistories, unify_across_runs};
 use super::error::{SourceDamage, SourceError, UnusableSource};
 use super::source::{IndexedAction, PythonDatabase, RunRow, SourceEvent};
-use crate::model::chain::{Flaw, Head};
+use crate::model::chain::{Head, ViolationKind};
 use crate::model::digest::Digest;
 use crate::model::event::Fact;
 use crate::model::ids::{AuthorityId, BadId, RunId};
 use crate::model::mistake::Mistake;
 use crate::model::report::{MAX_PROSE_BYTES, ObservedFile};
-use crate::model::run::Opening;
+use crate::model::run::RunOpening;
 use crate::model::time::Timestamp;
 use crate::ops::recovery::workspace::{Workspace, WorkspaceError};
 use crate::recovery::facts;
-use crate::store::Progress;
+use crate::store::ProgressReporter;
 
 /// How much of a run's name is kept when the name cannot be used as it is.
 const SHORTENED_NAME_BYTES: usize = 100;
@@ -37,7 +37,7 @@ pub struct PythonRun {
     pub source_id: String,
     /// The run's name in this ledger.
     pub run: RunId,
-    pub opening: Opening,
+    pub opening: RunOpening,
     /// The hash of each of the run's Python events, in order.
     pub hashes: Vec<Digest>,
     /// The facts to import, each with the sequence of the Python event that it came from.
@@ -76,7 +76,7 @@ pub fn read(
     path: &Path,
     prefix: &str,
     workspace: &Workspace,
-    progress: &dyn Progress,
+    progress: &dyn ProgressReporter,
 ) -> Result<PythonLedger, SourceError> {
     let mut database = PythonDatabase::open(path)?;
     progress.begin("checking events", None);
@@ -114,7 +114,12 @@ fn check_against_index(runs: &[PythonRun], index: Vec<IndexedAction>) -> Result<
                  the Python CONTINUUM's `verify --index --repair-index` mends that"
             );
             let next_sequence = run.hashes.len() as u64 + 1;
-            return Err(SourceDamage::in_event(Flaw::Truncated, &run_id, next_sequence, detail));
+            return Err(SourceDamage::in_event(
+                ViolationKind::Truncated,
+                &run_id,
+                next_sequence,
+                detail,
+            ));
         }
     }
     Ok(())
@@ -172,7 +177,7 @@ impl PythonRun {
     fn from_row(row: &RunRow, prefix: &str) -> Result<Self, UnusableSource> {
         let metadata = |name: &str| row.metadata.get(name)?.as_str();
         let tenant = metadata("tenant_id").or(metadata("tenant"));
-        let opening = Opening {
+        let opening = RunOpening {
             tenant: tenant.and_then(|tenant| tenant.parse().ok()),
             parent_run_id: row
                 .parent
@@ -180,7 +185,7 @@ impl PythonRun {
                 .map(|parent| run_name(parent, prefix))
                 .transpose()?,
             a2a_task_id: metadata("a2a_task_id").map(prose),
-            ..Opening::of(prose(&row.goal))
+            ..RunOpening::of(prose(&row.goal))
         };
         Ok(Self {
             source_id: row.id.clone(),
@@ -221,7 +226,12 @@ impl PythonRun {
         if let "ACTION_RECORDED" | "ACTION_RECONCILED" | "ACTION_COMPENSATED" = event.kind.as_str()
         {
             self.actions.apply(&self.source_id, event).map_err(|error| {
-                SourceDamage::in_event(Flaw::UnreadableRecord, &self.source_id, sequence, error)
+                SourceDamage::in_event(
+                    ViolationKind::UnreadableRecord,
+                    &self.source_id,
+                    sequence,
+                    error,
+                )
             })?;
             return Ok(None);
         }

@@ -6,9 +6,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 use serde_json::Value;
 
 use super::error::{SourceDamage, SourceError, UnusableSource};
-use crate::model::chain::{Flaw, Head, next_link};
+use crate::model::chain::{Head, ViolationKind, next_link};
 use crate::model::digest::Digest;
-use crate::python::canonical_json::{Halves, quoted, respelled};
+use crate::python::canonical_json::{LoneSurrogates, canonicalise, quoted};
 
 pub const SCHEMA_VERSION: &str = "6";
 pub const MAX_EVENTS: u64 = 5_000_000;
@@ -80,7 +80,7 @@ impl<'a> PythonDatabase<'a> {
         let orphans = "SELECT run_id FROM events UNION SELECT run_id FROM events_archive EXCEPT SELECT run_id FROM runs";
         if let Some(run) = self.select_all(orphans, |row| row.get::<_, String>(0))?.first() {
             let detail = "the run has events, but no row in `runs`";
-            return Err(SourceDamage::in_event(Flaw::IndexDrift, run, 1, detail).into());
+            return Err(SourceDamage::in_event(ViolationKind::IndexDrift, run, 1, detail).into());
         }
         let query = "SELECT run_id, goal, status, parent_run_id, metadata FROM runs ORDER BY created_at, run_id";
         Ok(self.select_all(query, |row| {
@@ -172,14 +172,14 @@ enum EventDamage {
 }
 
 impl EventDamage {
-    fn flaw(&self) -> Flaw {
+    fn flaw(&self) -> ViolationKind {
         match self {
             Self::UnreadableColumn(_) | Self::UnreadablePayload(_) | Self::UnreadableBlob(_) => {
-                Flaw::UnreadableRecord
+                ViolationKind::UnreadableRecord
             }
-            Self::WrongSequence(_) => Flaw::SequenceGap,
-            Self::WrongHash => Flaw::TamperedContent,
-            Self::WrongLink => Flaw::BrokenChain,
+            Self::WrongSequence(_) => ViolationKind::SequenceGap,
+            Self::WrongHash => ViolationKind::TamperedContent,
+            Self::WrongLink => ViolationKind::BrokenChain,
         }
     }
 }
@@ -200,7 +200,7 @@ fn check_event(row: &Row<'_>, run: &str, head: Option<Head>) -> Result<SourceEve
         r#"{{"causer_event_id":{},"event_id":{},"payload":{},"prev_hash":{},"run_id":{},"sequence":{sequence},"source":{},"timestamp":{},"type":{}}}"#,
         json("causer_event_id")?,
         json("event_id")?,
-        respelled(&payload, Halves::Kept)?,
+        canonicalise(&payload, LoneSurrogates::Kept)?,
         json("prev_hash")?,
         quoted(run),
         json("source")?,
@@ -229,7 +229,7 @@ fn load_payload(mut event: SourceEvent, database: &Path) -> Result<SourceEvent, 
         let path = database.with_file_name("blobs").join(format!("{digest}.blob"));
         event.payload = read_blob(&path, digest).ok_or(EventDamage::UnreadableBlob(path))?;
     }
-    event.payload = respelled(&event.payload, Halves::Replaced)?;
+    event.payload = canonicalise(&event.payload, LoneSurrogates::Replaced)?;
     Ok(event)
 }
 
