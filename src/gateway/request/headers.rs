@@ -140,7 +140,7 @@ fn set_host(head: &mut request::Parts, origin: &WebOrigin) -> Result<(), Refusal
         && let Some(authority) = head.uri.authority()
         && let Ok(host) = HeaderValue::try_from(authority.as_str())
     {
-        head.headers.append(header::HOST, host);
+        head.headers.insert(header::HOST, host);
     }
     let is_usable = head
         .headers
@@ -173,4 +173,18 @@ fn use_origin_form(head: &mut request::Parts) -> Result<(), Refusal> {
 
 fn invalid_target() -> Refusal {
     Refusal::bad_request("the request target is not a valid URL", "Percent-encode it.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_http2_request_with_an_authority_and_a_host_gets_one_host_header() {
+        let request = http::Request::get("https://pay.test/").version(Version::HTTP_2);
+        let (mut head, ()) = request.header("host", "pay.test").body(()).unwrap().into_parts();
+        let origin = WebOrigin::new(Scheme::Https, Host::Name("pay.test".into()), None);
+        set_host(&mut head, &origin).unwrap();
+        assert_eq!(Vec::from_iter(head.headers.get_all(header::HOST)), ["pay.test"]);
+    }
 }
