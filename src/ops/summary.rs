@@ -103,7 +103,7 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
         }
         Fact::ActionWithdrawn(step) => {
             let name = action(step.action_id)?;
-            format!("{name}withdrawn, since the agent was never told to proceed")
+            format!("{name} withdrawn, since the agent was never told to proceed")
         }
         Fact::ActionReplayed(step) => action(step.action_id)? + &times(step.change.count),
         Fact::BudgetRaised(step) => {
