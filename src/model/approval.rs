@@ -40,7 +40,7 @@ pub struct ApprovalRequest {
     pub approval_id: ApprovalId,
     /// The action that the request would perform.
     pub action_id: ActionId,
-    /// That action's tenant, type and key.
+    /// The action's tenant, type and key.
     #[serde(flatten)]
     pub identity: Identity,
     /// The route that matched the request, as text.

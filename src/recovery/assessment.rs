@@ -84,6 +84,14 @@ pub struct Assessment {
 }
 
 impl AssessmentInput {
+    /// Whether the run needs nobody's attention: it has not been silent for too long, and has no
+    /// action in doubt. A risk with no mode is only noted, and does not make the run unhealthy.
+    pub fn is_healthy(&self, policy: &Policy, now: Timestamp) -> bool {
+        !self.liveness(policy, now).breached
+            && self.in_doubt().next().is_none()
+            && self.risks(policy).iter().all(|risk| risk.mode.is_none())
+    }
+
     pub fn liveness(&self, policy: &Policy, now: Timestamp) -> LivenessReport {
         let limits = &policy.liveness;
         let has_open_claim =

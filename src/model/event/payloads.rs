@@ -231,7 +231,7 @@ pub struct GrantDenied {
     pub scope: Label,
     /// The action that had already used the grant.
     pub prior_action_id: ActionId,
-    /// That earlier action's status at the time.
+    /// The earlier action's status at the time.
     pub prior_status: Status,
     /// The key of the denied claim.
     pub attempted_key: Key,

@@ -4,8 +4,10 @@
 //! - [`claim`] claims an effect before it is performed.
 //! - [`runs`] decides which run a request belongs to, and whether its caller may use that run.
 //! - [`spans`] logs the tool calls that OpenTelemetry reports.
+//! - [`visible_actions`] decides which actions an agent may list.
 
 pub mod calls;
 pub mod claim;
 pub mod runs;
 pub mod spans;
+pub mod visible_actions;

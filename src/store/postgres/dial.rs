@@ -11,8 +11,8 @@ use tokio_postgres::config::Host;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::address::Address;
 use super::errors::{SqlError, SqlResult};
+use super::settings::address::Address;
 use crate::ledger::{StoreError, StoreResult};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);

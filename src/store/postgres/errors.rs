@@ -4,7 +4,7 @@ use std::error::Error;
 
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
-use super::tls;
+use super::settings::tls;
 use crate::ledger::StoreError;
 use crate::store::backend::OpenError;
 

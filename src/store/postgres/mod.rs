@@ -9,14 +9,12 @@
 //!
 //! So commands do not declare their rows, and still never act on a row that they have not locked.
 
-mod address;
 mod commit;
 mod dial;
 mod driver;
 mod errors;
 mod horizon;
 mod lanes;
-mod libpq;
 mod listing;
 mod liveness;
 mod locks;
@@ -25,10 +23,9 @@ mod pool;
 mod rehearsal;
 mod row_tables;
 mod schema;
-mod settings_error;
+pub mod settings;
 mod sql;
 mod status;
-mod tls;
 mod view;
 mod writing;
 
@@ -36,13 +33,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use address::Address;
 use dial::Dialler;
 use driver::Driver;
 use listing::DatabaseSnapshot;
 use liveness::{Connectivity, Registration};
 use locks::Locks;
-pub use settings_error::AddressError;
+pub use settings::address::Address;
+pub use settings::error::AddressError;
 use status::read_status;
 
 use errors::{FailureKind, SqlError, SqlResult};

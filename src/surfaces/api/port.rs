@@ -23,6 +23,7 @@ use crate::ops::actions::{self, ActionFilter, ActionJson, MAX_PAGE};
 use crate::ops::agent::calls::{self, CallContext, CallerKind, MAX_CALL_BYTES, Params};
 use crate::ops::agent::claim;
 use crate::ops::agent::runs::RunResolver;
+use crate::ops::agent::visible_actions;
 use crate::policy::Policy;
 use crate::protocol::path::form_pairs;
 use crate::store::{Database, Store};
@@ -157,18 +158,7 @@ impl AgentApi {
         policy: &Policy,
     ) -> Result<String, Refusal> {
         let (filter, limit) = parse_actions_query(query).ok_or_else(invalid_query)?;
-        if let Some(run) = &filter.run {
-            self.runs.check(run.as_str(), caller.as_ref(), policy).await?;
-        }
-        let (agent, tenant) = caller.map(|caller| (caller.agent, caller.tenant)).unzip();
-        // An agent sees only the actions that are now in its own runs. If it names a run, which was
-        // checked above, it sees all of that run's actions, even those that moved to another run.
-        let agent = agent.filter(|_| filter.run.is_none());
-        let filter = ActionFilter {
-            tenant: tenant.or_else(|| policy.bound_tenant.clone()),
-            agent,
-            ..filter
-        };
+        let filter = visible_actions::restrict(filter, caller, &self.runs, policy).await?;
         let read = move |database: &Database| {
             actions::page_and_next(&*database.ordered_snapshot()?, &filter, limit)
         };

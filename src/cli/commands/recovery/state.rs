@@ -189,14 +189,13 @@ pub fn health(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
     let Some(FamilyMember { case, tail, .. }) = family.first() else {
         return Err(CliError::no_such_run(run));
     };
-    let liveness = case.liveness(&policy, snapshot.now());
+    let now = snapshot.now();
+    let liveness = case.liveness(&policy, now);
     let risks = case.risks(&policy);
     let in_doubt = case.in_doubt().count();
     let in_flight = case.in_flight().count();
     let unsent = case.unsent().count();
-    // A risk with no mode is only noted, and does not make the run unhealthy.
-    let is_healthy =
-        !liveness.breached && in_doubt == 0 && risks.iter().all(|risk| risk.mode.is_none());
+    let is_healthy = case.is_healthy(&policy, now);
     if out.is_json {
         out.json(&json!({
             "run_id": run,

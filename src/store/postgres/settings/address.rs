@@ -8,8 +8,8 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
+use super::error::AddressError;
 use super::libpq::LibpqSettings;
-use super::settings_error::AddressError;
 use super::tls::Tls;
 use crate::model::digest::PartsHasher;
 
@@ -24,8 +24,8 @@ const DEFAULT_PORT: u16 = 5432;
 
 /// Where a PostgreSQL ledger is, and how to log in to it.
 pub struct Address {
-    pub(super) config: Config,
-    pub(super) tls: Tls,
+    pub config: Config,
+    pub tls: Tls,
     /// The URL as it was given, without its password.
     url: String,
 }

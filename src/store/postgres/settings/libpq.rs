@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tokio_postgres::config::ChannelBinding;
 
-use super::settings_error::AddressError;
+use super::error::AddressError;
 use super::tls::{TlsMode, TlsSettings};
 use crate::model::text::WireName;
 

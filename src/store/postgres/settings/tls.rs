@@ -16,7 +16,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::settings_error::{AddressError, TlsFileError};
+use super::error::{AddressError, TlsFileError};
 use crate::model::text::without_bom;
 use crate::trust::{self, Certificate};
 
