@@ -31,7 +31,7 @@ use crate::app::home::{Home, HomeOptions};
 use crate::gateway::listen::shards;
 use crate::ledger::StoreError;
 use crate::sandbox::{isolation, signals};
-use crate::store::catch_panic;
+use crate::store::{catch_panic, wait_for_closes};
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
@@ -118,6 +118,7 @@ fn run(cli: Cli) -> CliResult {
         commands::dispatch(cli.command, || find_home(&cli.global), &mut out)
     };
     runtime.shutdown_timeout(shards::SHUTDOWN_WAIT);
+    wait_for_closes();
     out.flush()?;
     result
 }

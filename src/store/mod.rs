@@ -26,7 +26,7 @@ mod undo;
 mod writes;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, RwLock};
 use std::time::Duration;
 
 pub use backend::{Access, Database, Location, OpenError};
@@ -319,11 +319,21 @@ impl Store {
     }
 }
 
+/// Read-locked by each store while it closes.
+static CLOSING: RwLock<()> = RwLock::new(());
+
+/// Waits for the stores that other threads are closing, so that the process can end without
+/// cutting a close short. A task that holds the last handle on a store closes it on a worker thread.
+pub fn wait_for_closes() {
+    drop(CLOSING.write());
+}
+
 impl Drop for Store {
     /// Lets the backend close cleanly. If commands are still queued, the writer may be stuck behind
     /// another process, so it is not waited for.
     fn drop(&mut self) {
         if let (Some(writer), 0) = (self.writer.take(), self.queued.load(Ordering::Relaxed)) {
+            let _closing = CLOSING.read();
             writer.close();
         }
     }
