@@ -15,7 +15,7 @@ const GROUPS: &[(&str, &str)] = &[
     ("People", "dashboard approvals approve reject freeze thaw revoke notify-test"),
     ("Runs", "start runs record status inspect health tree fork complete"),
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
-    ("Harnesses", "mcp serve hooks gate observe briefing precompact"),
+    ("For agents", "mcp serve hooks gate observe briefing precompact"),
     ("The log", "events export verify compact attest-keygen attest attest-verify"),
     ("Upkeep", "ping ca backup repair migrate import generate"),
 ];

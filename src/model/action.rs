@@ -165,7 +165,7 @@ pub enum Verdict {
     Compensated,
 }
 
-/// Salted digests of the values that a claim pins, by body field.
+/// Salted digests of the values that a claim expects, by body field.
 pub type ExpectedValues = BTreeMap<String, Digest>;
 
 /// What a dispatch sent, and how it was measured. A later request is measured the same way,

@@ -1,5 +1,5 @@
 //! The settings that recovery uses to judge a run: how long it may be silent, and how to respond to
-//! each risk signal that is reported about it.
+//! each risk that a monitor reports about it. A risk is named by its *trigger*, such as `loop`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::FileLedger;
-use super::meta::{Meta, MoveState};
+use super::meta::{Meta, WriteState};
 use super::postgres::{Address, PostgresLedger};
 use super::presence::{Lease, Presence};
 use super::progress::ProgressReporter;
@@ -156,8 +156,8 @@ impl Database {
     /// one that is still being moved here cannot be opened at all.
     pub fn open(location: &Location, access: Access) -> Result<Self, OpenError> {
         let database = Self::open_in_any_state(location, access)?;
-        let state = &database.meta.standing;
-        let is_readable = matches!(state, MoveState::MovedTo(_) | MoveState::Damaged(_));
+        let state = &database.meta.write_state;
+        let is_readable = matches!(state, WriteState::MovedTo(_) | WriteState::Damaged(_));
         if access == Access::Read && is_readable {
             return Ok(database);
         }
@@ -181,13 +181,13 @@ impl Database {
     /// Whether a move, from here or to here, has closed the ledger, so that no new events can
     /// appear.
     pub fn is_closed(&self) -> bool {
-        matches!(self.meta.standing, MoveState::ArrivingFrom(_) | MoveState::MovedTo(_))
+        matches!(self.meta.write_state, WriteState::ArrivingFrom(_) | WriteState::MovedTo(_))
     }
 
     /// Returns a warning for the user: why the ledger is closed, or else an unsafe backend setting.
     pub fn warning(&self) -> Option<String> {
         self.meta
-            .standing
+            .write_state
             .write_error()
             .map(|error| error.to_string())
             .or(self.backend.warning().map(Into::into))

@@ -1,5 +1,6 @@
 //! This machine's wall clock. The ledger's own time comes from its backend, which may run on
-//! another machine.
+//! another machine. A `Permit`'s deadline is set by the ledger's clock and obeyed by this one, so the
+//! offset between the two is measured at each commit.
 
 use crate::model::time::Timestamp;
 
@@ -21,7 +22,7 @@ impl ClockOffset {
     }
 
     /// Converts a time on the ledger's clock to this machine's. The result may be early, but never
-    /// late.
+    /// late, so no request is sent after its deadline.
     pub(super) fn locally(self, time: Timestamp) -> Timestamp {
         Timestamp(time.0.saturating_sub(self.0))
     }

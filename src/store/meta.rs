@@ -12,7 +12,7 @@ pub struct Meta {
     /// ledger has the same salt, and any other ledger has a different one.
     pub salt: Salt,
     #[serde(flatten)]
-    pub standing: MoveState,
+    pub write_state: WriteState,
     /// Above this position the log's positions are consecutive, so a gap means a lost event. It is
     /// `None` in PostgreSQL, where a transaction that rolls back leaves a gap anywhere.
     pub gaps_until: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Meta {
 /// moved between, at most one is open.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "standing", content = "other_store", rename_all = "snake_case")]
-pub enum MoveState {
+pub enum WriteState {
     Open,
     /// The ledger is being copied here from the named store.
     ArrivingFrom(String),
@@ -32,7 +32,7 @@ pub enum MoveState {
     Damaged(String),
 }
 
-impl MoveState {
+impl WriteState {
     /// Returns the error that a write gets in this state, or `None` if the ledger is open.
     pub fn write_error(&self) -> Option<StoreError> {
         Some(match self {
@@ -83,15 +83,15 @@ impl Meta {
     /// its earlier reason.
     pub fn with_damage(self, damage: Option<String>) -> Self {
         match damage {
-            Some(why) if self.standing == MoveState::Open => {
-                Self { standing: MoveState::Damaged(why), ..self }
+            Some(why) if self.write_state == WriteState::Open => {
+                Self { write_state: WriteState::Damaged(why), ..self }
             }
             _ => self,
         }
     }
 
     pub fn check_undamaged(&self) -> StoreResult<()> {
-        self.standing.write_error().filter(StoreError::is_damage).map_or(Ok(()), Err)
+        self.write_state.write_error().filter(StoreError::is_damage).map_or(Ok(()), Err)
     }
 
     /// Whether an event is missing between two that follow each other at these positions.
@@ -101,7 +101,7 @@ impl Meta {
     /// Returns the metadata of a new ledger, with a random salt.
     pub fn fresh() -> StoreResult<Self> {
         let salt = Salt(super::random_bytes()?);
-        Ok(Self { salt, standing: MoveState::Open, gaps_until: Some(0) })
+        Ok(Self { salt, write_state: WriteState::Open, gaps_until: Some(0) })
     }
 
     /// Fails unless this is still the ledger that was opened.
@@ -116,6 +116,6 @@ impl Meta {
     /// commit checks this while it holds its locks.
     pub fn check_writable(&self, opened: &Salt) -> StoreResult<()> {
         self.check_same(opened)?;
-        self.standing.write_error().map_or(Ok(()), Err)
+        self.write_state.write_error().map_or(Ok(()), Err)
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 
 use super::backend::{Access, Database, Location, OpenError};
-use super::meta::{Meta, MoveState};
+use super::meta::{Meta, WriteState};
 use super::progress::ProgressReporter;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
@@ -119,7 +119,7 @@ pub fn migrate(
     let source = open(from, Access::Write)?;
     let snapshot = source.snapshot()?;
     let events = snapshot.event_count()?;
-    if let Some(error) = source.meta.standing.write_error() {
+    if let Some(error) = source.meta.write_state.write_error() {
         if !source.is_closed() {
             return Err(error.into());
         }
@@ -135,7 +135,7 @@ pub fn migrate(
     let held = check_replaceable(&database, &*snapshot, to)?;
     let target = CopyTarget { database, location: to, events: held };
     let (copy, _) = copy_and_verify(target, snapshot, store_name(from), progress)?;
-    let closed = Meta { standing: MoveState::MovedTo(store_name(to)), ..source.meta.clone() };
+    let closed = Meta { write_state: WriteState::MovedTo(store_name(to)), ..source.meta.clone() };
     if !source.backend.replace_meta(&source.meta, events, &closed)? {
         return refused(
             "the ledger was written to during the move, and is still the one to use; stop whatever writes to it, and run this again",
@@ -155,11 +155,11 @@ fn finish_stopped_move(
     why_closed: String,
 ) -> TransferResult<()> {
     let Ok(target) = open(to, Access::Write) else { return refused(why_closed + IF_LOST) };
-    let was_moved_there = source.meta.standing == MoveState::MovedTo(store_name(to));
+    let was_moved_there = source.meta.write_state == WriteState::MovedTo(store_name(to));
     if !was_moved_there || target.meta.salt != source.meta.salt {
         return refused(why_closed + IF_LOST);
     }
-    if target.meta.standing != MoveState::ArrivingFrom(store_name(from)) {
+    if target.meta.write_state != WriteState::ArrivingFrom(store_name(from)) {
         return refused(why_closed);
     }
     open_for_writing(&target, events)
@@ -177,18 +177,18 @@ fn check_replaceable(target: &Database, source: &Snapshot, to: &Location) -> Tra
     let held = target.snapshot()?;
     let events = held.event_count()?;
     let is_same = target.meta.salt == *source.salt();
-    match &target.meta.standing {
-        MoveState::ArrivingFrom(_) if events == 0 => Ok(0),
-        MoveState::ArrivingFrom(_) | MoveState::MovedTo(_)
+    match &target.meta.write_state {
+        WriteState::ArrivingFrom(_) if events == 0 => Ok(0),
+        WriteState::ArrivingFrom(_) | WriteState::MovedTo(_)
             if is_same && is_prefix_of(&*held, source)? =>
         {
             Ok(events)
         }
-        MoveState::Open if is_same => refused(format!(
+        WriteState::Open if is_same => refused(format!(
             "{to} is this ledger, or a copy of it that is open for use; name a new file or an empty database"
         )),
-        MoveState::Open if events == 0 && !held.has_live_gateways()? => Ok(0),
-        MoveState::Open if events == 0 => {
+        WriteState::Open if events == 0 && !held.has_live_gateways()? => Ok(0),
+        WriteState::Open if events == 0 => {
             refused(format!("a gateway is using {to}; stop it first"))
         }
         _ => refused(format!(
@@ -231,8 +231,8 @@ fn copy_and_verify(
     progress: &dyn ProgressReporter,
 ) -> TransferResult<(Database, u64)> {
     let CopyTarget { database, location, events: held } = target;
-    let standing = MoveState::ArrivingFrom(source_name);
-    let arriving = Meta { salt: *source.salt(), standing, ..database.meta.clone() };
+    let write_state = WriteState::ArrivingFrom(source_name);
+    let arriving = Meta { salt: *source.salt(), write_state, ..database.meta.clone() };
     if !database.backend.replace_meta(&database.meta, held, &arriving)?
         || !database.backend.fill(&arriving, &*source, progress)?
     {
@@ -256,7 +256,7 @@ fn copy_and_verify(
 
 /// Opens a verified copy to writers, provided that it still has exactly `events` events.
 fn open_for_writing(copy: &Database, events: u64) -> TransferResult<()> {
-    let open = Meta { standing: MoveState::Open, ..copy.meta.clone() };
+    let open = Meta { write_state: WriteState::Open, ..copy.meta.clone() };
     if !copy.backend.replace_meta(&copy.meta, events, &open)? {
         return refused("the copy has changed since it was checked");
     }

@@ -43,7 +43,7 @@ pub enum RecoveryCommand {
     History { run: RunId },
     /// Show what changed between two versions of a run's state
     Diff(DiffArgs),
-    /// Rebuild a run's state from its log, and compare that with its checkpoint. Exit 3 if they differ
+    /// Rebuild a run's state from its log, and compare that with its checkpoint. Nothing is sent. Exit 3 if they differ
     Replay(ReplayArgs),
     /// Show a run and its descendants, and whether each can resume
     Tree(TreeArgs),

@@ -1,4 +1,5 @@
-//! Accepts connections, on TCP and on a Unix socket, and hands each to a shard.
+//! Accepts connections, on TCP and on a Unix socket, and hands each to a shard, which is one of
+//! the runtimes that serve connections.
 
 use std::io;
 use std::net::SocketAddr;
@@ -127,6 +128,7 @@ pub(in crate::gateway) async fn accept_loop(gateway: Arc<Gateway>, listener: Lis
                     tracing::warn!(%error, "connections cannot be accepted until some close");
                 }
                 is_failing = true;
+                // The usual cause is a lack of file descriptors, which this frees.
                 gateway.setup().upstreams.close_idle();
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;

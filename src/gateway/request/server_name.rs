@@ -34,8 +34,9 @@ pub async fn read_hello(
     }
 }
 
-/// Fails, and logs a refusal, if the hello names a host other than the tunnel's `target`. A hello
-/// without a name passes.
+/// Fails, and logs a refusal, if the hello names a host other than the tunnel's `target`. Both
+/// unread and intercepted tunnels are checked. A hello without a name passes, because it cannot
+/// choose another site on the same server.
 pub fn check(gateway: &Gateway, target: &Endpoint, name: Option<&str>) -> io::Result<()> {
     if name.is_none_or(|name| Host::parse(name).as_ref() == Some(&target.host)) {
         return Ok(());

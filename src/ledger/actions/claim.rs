@@ -19,7 +19,7 @@ use crate::model::refusal::Code;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::is_digest;
-use crate::policy::keys::effect::pin;
+use crate::policy::keys::effect::expected_digest;
 
 /// The command that claims a key.
 pub struct Claim {
@@ -234,7 +234,11 @@ impl Claiming<'_> {
 
     fn expected_digests(&self, salt: &Salt) -> Option<ExpectedValues> {
         let values = self.claim.request.expect.as_ref()?.iter();
-        Some(values.map(|(field, value)| (field.to_string(), pin(field, value, salt))).collect())
+        Some(
+            values
+                .map(|(field, value)| (field.to_string(), expected_digest(field, value, salt)))
+                .collect(),
+        )
     }
 
     /// Whether the claim only repeats a routed claim that is still open, and so needs no event.

@@ -60,9 +60,9 @@ pub fn check_approval(
 ) -> StoreResult<Clearance> {
     let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held } =
         *candidate;
-    let Some(review) = &effect.review else { return Ok(Clearance::Go(None)) };
+    let Some(requirement) = &effect.approval else { return Ok(Clearance::Go(None)) };
     let request = effect.approval_binding(subject.action_id, tenant, view.salt());
-    let roles = policy.approvals.roles_for(review.risk);
+    let roles = policy.approvals.roles_for(requirement.risk);
     match action.map(|action| (action.status, &action.approval)) {
         // A resend needs no new approval. It repeats the approved request under the same
         // idempotency key, so the upstream cannot perform it a second time.
@@ -125,16 +125,16 @@ pub fn check_approval(
         action_id: subject.action_id,
         identity: subject.identity.clone(),
         rule: effect.route.rule.to_string(),
-        risk: review.risk,
+        risk: requirement.risk,
         roles: roles.into(),
         request,
-        preview: view.salt().conceal(Digest::of(&review.preview)),
+        preview: view.salt().conceal(Digest::of(&requirement.preview)),
         expires_at: now.plus(policy.approvals.expires),
     };
     if let Some(earlier) = earlier {
         draft.previews.push((earlier.asked.approval_id, None));
     }
-    draft.previews.push((asked.approval_id, Some(review.preview.clone())));
+    draft.previews.push((asked.approval_id, Some(requirement.preview.clone())));
     let refusal = required(subject, &asked);
     draft.log(&subject.run_id, Origin::Deterministic, Fact::RequestHeld(asked));
     Ok(Clearance::Hold(refusal))

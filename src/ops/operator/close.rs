@@ -1,7 +1,7 @@
 //! Closing a run, as completed or as aborted.
 
 use super::confirm::FULL_REVIEW;
-use super::unsettled::check_settled;
+use super::unresolved::check_resolved;
 use crate::ledger::runs::recording::AppendFacts;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
@@ -32,7 +32,7 @@ pub fn close(
         let summary = summary.clone();
         let (facts, seen) = if status == RunStatus::Completed {
             let family = read_family(&*store.database().snapshot()?, run)?;
-            check_settled(family.iter().flat_map(|member| &member.case.open_actions), &[], "")?;
+            check_resolved(family.iter().flat_map(|member| &member.case.open_actions), &[], "")?;
             let review =
                 Fact::ReviewConfirmed { scope: FULL_REVIEW.into(), through: head.sequence };
             // Naming the head makes the append fail if the run has begun an action since the check.

@@ -1,6 +1,6 @@
 //! Forking a run: starting a child that takes up its parent's goal afresh.
 
-use super::unsettled::check_settled;
+use super::unresolved::check_resolved;
 use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::event::Origin;
 use crate::model::halt::HaltKind;
@@ -63,7 +63,7 @@ pub fn fork(store: &Store, request: ForkRequest) -> RunResult<RunId> {
 fn start_command(snapshot: &Snapshot, request: &ForkRequest) -> RunResult<StartRun> {
     let root = read_family(snapshot, &request.parent)?.into_iter().next();
     let parent = root.ok_or_else(|| RunError::NoSuchRun(request.parent.clone()))?.case;
-    let carried = check_settled(
+    let carried = check_resolved(
         parent.open_actions.iter(),
         &request.carried,
         ", or pass it on with --carry-forward",

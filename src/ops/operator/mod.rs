@@ -30,4 +30,4 @@ pub mod export;
 pub mod python;
 
 mod probe_command;
-mod unsettled;
+mod unresolved;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::unsettled::check_settled;
+use super::unresolved::check_resolved;
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, Name, RunId};
@@ -204,7 +204,7 @@ fn plan(
         return Err(RunError::closed(run, case.run.status));
     }
     let source_sequence = find_target(snapshot, run, target, case.sequence)?;
-    check_settled(case.open_actions.iter(), carried, ", or leave it so with --carry-forward")?;
+    check_resolved(case.open_actions.iter(), carried, ", or leave it so with --carry-forward")?;
     let earlier = state_at(snapshot, run, source_sequence)?;
     let steps = file_steps(&earlier, &case.state, |path| workspace.inspect(path));
     Ok(RewindPlan { from_sequence: case.sequence, source_sequence, steps })

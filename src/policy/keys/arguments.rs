@@ -26,7 +26,9 @@ const AS_GIVEN: usize = SPELLINGS;
 const DIGEST_KEY_PREFIX: &str = "arguments:";
 
 /// A tool call's arguments, parsed from JSON.
-pub struct Arguments(pub Document);
+pub struct Arguments {
+    pub document: Document,
+}
 
 /// Whether the key is a digest from [`Arguments::keys`], and not a name that someone chose.
 pub fn is_digest(key: &Key) -> bool {
@@ -90,11 +92,11 @@ fn respellings(count: usize) -> impl Iterator<Item = Respelling> {
 impl Arguments {
     /// Parses JSON text, within the limits of a request's body.
     pub fn parse(text: &str, limits: &Limits) -> Result<Self, JsonError> {
-        Ok(Self(Document::Json(json::parse(text, limits)?)))
+        Ok(Self { document: Document::Json(json::parse(text, limits)?) })
     }
 
     pub(in crate::policy) fn to_json(&self) -> Json {
-        match &self.0 {
+        match &self.document {
             Document::Json(json) => json.clone(),
             Document::Form(_) | Document::Opaque(_) => Json::Null,
         }
@@ -105,13 +107,14 @@ impl Arguments {
         // The later request may have a header or a query parameter that the arguments cannot show.
         // Such a source counts as present, so that this fails and does not make a different key.
         let template = template.choose(|source| match source {
-            ValueSource::Body(field) => is_given(&self.0.scalar(field)),
+            ValueSource::Body(field) => is_given(&self.document.scalar(field)),
             _ => true,
         });
         let value_of = |source: &ValueSource| match source {
-            ValueSource::Body(field) => {
-                self.0.scalar(field).map_err(|why| FillError::UnusableArgument(field.clone(), why))
-            }
+            ValueSource::Body(field) => self
+                .document
+                .scalar(field)
+                .map_err(|why| FillError::UnusableArgument(field.clone(), why)),
             _ => Err(FillError::NeedsRequest(source.clone())),
         };
         let values: Result<Vec<Scalar>, _> = template.sources().map(value_of).collect();
@@ -162,7 +165,7 @@ impl Arguments {
             });
             digest_key(&respelled, salt)
         };
-        let affordable = (MAX_RESPELLED_BYTES / self.0.weight().max(1)).max(1);
+        let affordable = (MAX_RESPELLED_BYTES / self.document.weight().max(1)).max(1);
         let keys: IndexSet<Key> = respellings(independent.len())
             .take(affordable)
             .map(key_under)

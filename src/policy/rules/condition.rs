@@ -178,7 +178,7 @@ impl Condition {
     }
 
     /// Whether a body field has one of the listed values, if letter case is ignored.
-    pub fn holds_in_any_case(&self, body: &Document) -> bool {
+    pub fn holds_ignoring_case(&self, body: &Document) -> bool {
         let Some((ValueSource::Body(field), test)) = &self.field else { return false };
         body.scalar(field).is_ok_and(|value| test.lists_in_any_case(value.comparable_text()))
     }

@@ -7,7 +7,7 @@ use super::layout::RawBytes;
 use crate::ledger::rows::json::{decode, encode};
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::OpenError;
-use crate::store::meta::{Meta, MoveState, StoredMeta};
+use crate::store::meta::{Meta, StoredMeta, WriteState};
 
 pub const FORMAT_VERSION: u32 = 2;
 
@@ -44,9 +44,9 @@ pub fn read_meta(table: &impl ReadableTable<&'static str, RawBytes>) -> StoreRes
         Ok(stored) if stored.is_intact() => Ok(stored.into_meta()),
         Ok(stored) => Ok(Meta { salt: old_meta()?.salt, ..stored.into_meta() }),
         Err(_) => {
-            let standing =
-                MoveState::Damaged("the row that describes the ledger cannot be read".into());
-            Ok(Meta { standing, gaps_until: None, ..old_meta()? })
+            let write_state =
+                WriteState::Damaged("the row that describes the ledger cannot be read".into());
+            Ok(Meta { write_state, gaps_until: None, ..old_meta()? })
         }
     }
 }
@@ -54,7 +54,7 @@ pub fn read_meta(table: &impl ReadableTable<&'static str, RawBytes>) -> StoreRes
 /// Writes `meta` in this version's format. The other tables are the same in formats 1 and 2.
 pub fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> StoreResult<()> {
     let notice = "format 2, which needs a newer continuum".to_owned();
-    let for_old_processes = Meta { standing: MoveState::MovedTo(notice), ..meta.clone() };
+    let for_old_processes = Meta { write_state: WriteState::MovedTo(notice), ..meta.clone() };
     let mut table = transaction.open_table(META).map_err(redb_error)?;
     table.insert(FORMAT_KEY, FORMAT_VERSION.to_be_bytes().as_slice()).map_err(redb_error)?;
     table.insert(META_KEY, encode(&StoredMeta::of(meta))?.as_bytes()).map_err(redb_error)?;

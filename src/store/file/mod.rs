@@ -38,7 +38,7 @@ use writing::WriteTables;
 
 use super::backend::{Access, Backend, Database, OpenError};
 use super::integrity::{LastSeen, catch_panic, panic_cause};
-use super::meta::{Meta, MoveState};
+use super::meta::{Meta, WriteState};
 use super::presence::Presence;
 use super::progress::ProgressReporter;
 use super::queue::Writer;
@@ -165,7 +165,8 @@ impl FileLedger {
             handle: Mutex::new(Some(Arc::new(handle))),
             last_seen: LastSeen::default(),
         };
-        if format < FORMAT_VERSION && access != Access::Read && meta.standing == MoveState::Open {
+        if format < FORMAT_VERSION && access != Access::Read && meta.write_state == WriteState::Open
+        {
             file.upgrade()?;
         }
         Ok(Database { backend: Arc::new(file), meta, is_new })
@@ -293,7 +294,7 @@ impl Backend for FileLedger {
             }
             Ok(is_unchanged)
         })?;
-        if is_replaced && new.standing == MoveState::Open {
+        if is_replaced && new.write_state == WriteState::Open {
             self.context.check_disk(OnDisk::clear_mark)?;
         }
         Ok(is_replaced)

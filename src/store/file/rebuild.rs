@@ -15,7 +15,7 @@ use crate::model::chain::{Violation, ViolationKind};
 use crate::model::ids::{ActionId, RunId};
 use crate::store::batch::Batch;
 use crate::store::integrity::catch_panic;
-use crate::store::meta::{Meta, MoveState};
+use crate::store::meta::{Meta, WriteState};
 use crate::store::progress::ProgressReporter;
 use crate::store::snapshot::{Snapshot, SnapshotReader};
 use crate::store::writes::{LogEntry, Writes};
@@ -194,7 +194,7 @@ impl Rebuilder<'_> {
 
         let gaps_until = self.meta.gaps_until.or(Some(last));
         let transaction = self.database.begin_write().map_err(redb_error)?;
-        write_meta(&transaction, &Meta { standing: MoveState::Open, gaps_until, ..self.meta })?;
+        write_meta(&transaction, &Meta { write_state: WriteState::Open, gaps_until, ..self.meta })?;
         transaction.commit().map_err(redb_error)?;
         Ok(self.rebuilt)
     }

@@ -8,7 +8,7 @@ use super::catch_panic;
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::{Access, Database, Location};
 use crate::store::file::{Rebuilt, rebuild};
-use crate::store::meta::{Meta, MoveState};
+use crate::store::meta::{Meta, WriteState};
 use crate::store::progress::ProgressReporter;
 use crate::store::snapshot::Snapshot;
 use crate::store::transfer::{
@@ -37,7 +37,8 @@ pub fn repair(
     progress: &dyn ProgressReporter,
 ) -> TransferResult<RepairOutcome> {
     let database = open(location, Access::Read)?;
-    if let Some(moved) = database.meta.standing.write_error().filter(|_| database.is_closed()) {
+    // A ledger that was moved, or is still arriving, is not repaired.
+    if let Some(moved) = database.meta.write_state.write_error().filter(|_| database.is_closed()) {
         return refused(moved.to_string());
     }
     let snapshot = database.contain_panic(|| database.snapshot())?;
@@ -109,6 +110,7 @@ fn rebuild_checked(
     if !accept_loss && has_lost_events(&*source, &*copy)? {
         return Err(TransferError::LostEvents);
     }
+    // A damaged response or checkpoint frees no key, so it does not fail the repair.
     match copy.verify(None, progress)?.violation {
         Some(violation) if violation.kind.can_free_a_key() => {
             Err(TransferError::NotIntact(violation))
@@ -166,7 +168,7 @@ fn refill_database(
 ) -> TransferResult<()> {
     let database = open(location, Access::Write)?;
     let source = open(&Location::File(rebuilt.into()), Access::Read)?;
-    let is_marked = matches!(database.meta.standing, MoveState::Damaged(_));
+    let is_marked = matches!(database.meta.write_state, WriteState::Damaged(_));
     if !is_marked || !database.backend.fill(&database.meta, &*source.snapshot()?, progress)? {
         return refused(format!("something else is writing to {location}"));
     }
@@ -176,9 +178,9 @@ fn refill_database(
 /// Removes the mark of damage, if the ledger has one and still has `events` events.
 fn reopen_for_writers(location: &Location, events: u64) -> TransferResult<()> {
     let database = open(location, Access::Write)?;
-    let open = Meta { standing: MoveState::Open, ..database.meta.clone() };
-    if matches!(database.meta.standing, MoveState::Damaged(_))
-        && !database.backend.replace_meta(&database.meta, events, &open)?
+    let unmarked = Meta { write_state: WriteState::Open, ..database.meta.clone() };
+    if matches!(database.meta.write_state, WriteState::Damaged(_))
+        && !database.backend.replace_meta(&database.meta, events, &unmarked)?
     {
         return refused("the ledger changed while it was being checked; run this again");
     }

@@ -17,7 +17,7 @@ use crate::ledger::{Draft, View};
 use crate::model::action::{Action, Grant};
 use crate::model::ids::ActionId;
 use crate::model::run::RunOpening;
-use crate::store::meta::{Meta, MoveState};
+use crate::store::meta::{Meta, WriteState};
 
 macro_rules! on_each_backend {
     ($($case:ident),+ $(,)?) => {
@@ -383,11 +383,11 @@ async fn a_move_that_was_stopped_or_overtaken_never_leaves_two_stores_open(place
 
         // As if it had been stopped after closing the source.
         let target = to.ledger();
-        let standing = MoveState::ArrivingFrom(from.location.to_string());
+        let write_state = WriteState::ArrivingFrom(from.location.to_string());
         assert!(
             target
                 .backend
-                .replace_meta(&target.meta, events, &Meta { standing, ..target.meta.clone() })
+                .replace_meta(&target.meta, events, &Meta { write_state, ..target.meta.clone() })
                 .unwrap()
         );
         assert!(!is_open(from) && !is_open(to));

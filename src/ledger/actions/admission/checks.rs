@@ -1,4 +1,5 @@
 //! The admission checks, one function each. A check says how it applies to each [`Intent`].
+//! It returns what it found, and `Obstacle::into_refusal` words that for the agent.
 
 use super::candidate::{Candidate, Intent};
 use crate::ledger::actions::types::KeyingMatch;
@@ -21,8 +22,8 @@ pub fn barred_run(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Opt
     halt::check_run(candidate.run, capabilities, view)
 }
 
-/// Returns the ledger's keying of the type, if the route makes its keys in another way. Under such
-/// a route, an effect that is already done would look new.
+/// Returns the type's keying (its scope and key templates) as the ledger has it, if the route's is
+/// different. Under such a route, an effect that is already done would look new.
 pub fn conflicting_keying<'a>(candidate: &Candidate<'a>) -> Option<&'a Keying> {
     match candidate.intent {
         Intent::Send { keying: KeyingMatch::Conflict(stored), .. } => Some(stored),
@@ -30,7 +31,8 @@ pub fn conflicting_keying<'a>(candidate: &Candidate<'a>) -> Option<&'a Keying> {
     }
 }
 
-/// Returns a consumed authority whose id is among the candidate's values.
+/// Returns a consumed authority whose id is among the candidate's values. An authority is a token,
+/// such as an approval code, that an operator has marked as used up.
 pub fn consumed_authority(
     candidate: &Candidate<'_>,
     view: &dyn View,
@@ -45,7 +47,7 @@ pub fn consumed_authority(
             consumed_among(|| effect.texts().chain(grant_id).collect(), open_id, view)
         }
         Intent::Claim { request, .. } => consumed_among(|| request.texts(), None, view),
-        Intent::CallTool { input, .. } => consumed_among(|| input.0.texts(), open_id, view),
+        Intent::CallTool { input, .. } => consumed_among(|| input.document.texts(), open_id, view),
     }
 }
 
@@ -91,16 +93,18 @@ pub fn lacks_claim(candidate: &Candidate<'_>, last_status: Option<Status>) -> bo
 pub fn unexpected_field<'a>(candidate: &Candidate<'a>, view: &dyn View) -> Option<&'a str> {
     let action = candidate.action?;
     match candidate.intent {
-        Intent::Send { effect, .. } => effect.first_broken_pin(&action.expect, view.salt()),
+        Intent::Send { effect, .. } => effect.first_unexpected_field(&action.expect, view.salt()),
         // A claim sets the expected values.
         Intent::Claim { .. } => None,
         // A routed claim's values are those of the request, which the gateway checks.
         Intent::CallTool { .. } if action.routed => None,
-        Intent::CallTool { input, .. } => input.0.first_broken_pin(&action.expect, view.salt()),
+        Intent::CallTool { input, .. } => {
+            input.document.first_unexpected_field(&action.expect, view.salt())
+        }
     }
 }
 
-/// Returns a claim's grant, with the action that has already used it.
+/// Returns a claim's grant, which is a single-use permission, with the action that has used it.
 pub fn used_grant<'a>(
     candidate: &Candidate<'a>,
     view: &dyn View,
@@ -117,5 +121,8 @@ pub fn used_grant<'a>(
     // The action that took the grant may be claimed with it again while nothing has come of that.
     let is_unspent = prior.status == Status::Started || prior.cause == Some(Cause::Withdrawn);
     let is_own = prior.id == candidate.identity.id() && prior.grant.as_ref() == Some(grant);
-    Ok((!(is_own && is_unspent)).then_some((grant, prior)))
+    if is_own && is_unspent {
+        return Ok(None);
+    }
+    Ok(Some((grant, prior)))
 }

@@ -42,7 +42,7 @@ fn describe_mismatch(error: &serde_path_to_error::Error<serde_json::Error>) -> S
     let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
     match error.path().to_string().as_str() {
         "." if cause.contains("`run_id`") => {
-            "Give the `run_id`; resume with none names the newest".into()
+            "Give the `run_id`; call `resume` without one to find the newest run".into()
         }
         "." => format!("The call has a {cause}"),
         path => format!("`{path}`: {cause}"),

@@ -7,12 +7,12 @@
 //! Start at [`Effect::derive`]. Keys and digests are stored, so a change to how they are made would
 //! let an effect that has been performed be performed again.
 
+mod approval;
 mod comparison;
+mod expected;
 mod fingerprint;
 mod headers;
 mod key;
-mod pins;
-mod review;
 
 use std::sync::Arc;
 
@@ -32,10 +32,10 @@ use crate::protocol::path::form_pairs;
 use fingerprint::Coverage;
 use key::KeyValues;
 
+pub use approval::ApprovalRequirement;
 pub use comparison::Comparison;
+pub use expected::expected_digest;
 pub use headers::deciding_headers;
-pub use pins::pin;
-pub use review::ApprovalRequirement;
 
 /// A query parameter's name and value, percent-decoded.
 type QueryPair = (Vec<u8>, Vec<u8>);
@@ -66,7 +66,7 @@ pub struct Effect {
     /// has one, and otherwise the key's third segment.
     pub memory_tenant: Option<String>,
     /// The approval that the request needs, if any.
-    pub review: Option<ApprovalRequirement>,
+    pub approval: Option<ApprovalRequirement>,
     /// With a template such as `{a|b}`, this is `a` if the request lacked it. A refusal can then
     /// tell the caller to send `a` to name a new effect.
     pub omitted_key_source: Option<ValueSource>,
@@ -88,7 +88,7 @@ impl Effect {
     ) -> Result<Self, Refusal> {
         let mut document = Document::parse(request.headers, request.body, &policy.limits)?;
         // Approvers see the body as it was sent, so this comes before it is normalised.
-        let review = ApprovalRequirement::required_for(policy, route, request, &document);
+        let approval = ApprovalRequirement::required_for(policy, route, request, &document);
         let mut query: Vec<QueryPair> = form_pairs(request.query).collect();
         query.sort_by(|a, b| a.0.cmp(&b.0));
 
@@ -106,7 +106,7 @@ impl Effect {
             fingerprint,
             stated_tenant: request.tenant.cloned(),
             memory_tenant,
-            review,
+            approval,
             omitted_key_source: unused_name,
             query: query.into_iter().filter_map(pair_as_text).collect(),
             envelope,

@@ -144,9 +144,9 @@ fn explain(
             findings["claim"] = json!(route.claim);
             findings["on_duplicate"] = json!(route.on_duplicate);
             findings["fingerprint"] = json!(effect.fingerprint);
-            if let Some(review) = &effect.review {
-                findings["risk"] = json!(review.risk);
-                findings["approvers"] = json!(policy.approvals.roles_for(review.risk));
+            if let Some(requirement) = &effect.approval {
+                findings["risk"] = json!(requirement.risk);
+                findings["approvers"] = json!(policy.approvals.roles_for(requirement.risk));
             }
             let fields = effect.absent_fields();
             if !fields.is_empty() {

@@ -83,7 +83,7 @@ impl InterceptAction {
         let arguments = Arguments::parse(json, &policy.limits).map_err(InvalidParam::Arguments)?;
         let mut options = UnroutedOptions {
             is_run_scoped: self.scoped_to_run,
-            texts: arguments.0.texts().into_iter().map(Into::into).collect(),
+            texts: arguments.document.texts().into_iter().map(Into::into).collect(),
             ..UnroutedOptions::default()
         };
         if let Some(ScalarParam(key)) = &self.key {

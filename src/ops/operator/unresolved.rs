@@ -1,5 +1,6 @@
-//! The check that completing, forking and rewinding share: no action whose outcome is still open may
-//! be left behind unnoticed.
+//! The check that completing, forking and rewinding share: no unresolved action may be left behind
+//! unnoticed. An action is unresolved if it is in flight, if it is unknown, or if the agent was told
+//! to perform it and has not reported back.
 
 use std::fmt;
 
@@ -11,7 +12,7 @@ use crate::ops::recovery::{RunError, RunResult};
 /// `carried_forward`. Returns the listed actions that are indeed in doubt or in flight.
 ///
 /// `alternative` ends the error's advice, as in `", or pass it on with --carry-forward"`.
-pub fn check_settled<'a>(
+pub fn check_resolved<'a>(
     actions: impl Iterator<Item = &'a Action>,
     carried_forward: &[ActionId],
     alternative: &'static str,
@@ -24,7 +25,7 @@ pub fn check_settled<'a>(
     let Some(first) = blocking.first() else {
         return Ok(carried.iter().map(|action| action.id).collect());
     };
-    let error = UnsettledActions {
+    let error = UnresolvedActions {
         id: first.id,
         identity: first.identity.clone(),
         run: first.run_id.clone(),
@@ -37,7 +38,7 @@ pub fn check_settled<'a>(
 
 /// The first action that blocks an operation, and how many others do.
 #[derive(Debug, thiserror::Error)]
-struct UnsettledActions {
+struct UnresolvedActions {
     id: ActionId,
     identity: Identity,
     run: RunId,
@@ -46,7 +47,7 @@ struct UnsettledActions {
     alternative: &'static str,
 }
 
-impl fmt::Display for UnsettledActions {
+impl fmt::Display for UnresolvedActions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { id, identity, run, is_in_flight, others, alternative } = self;
         let (state, advice) = if *is_in_flight {

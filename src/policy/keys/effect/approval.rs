@@ -16,7 +16,8 @@ use crate::protocol::body::document::Document;
 #[derive(Debug)]
 pub struct ApprovalRequirement {
     pub risk: Risk,
-    /// The digest from [`RequestFields::spelling_digest`].
+    /// The digest from [`RequestFields::spelling_digest`]. It stops an approval from covering the
+    /// same fields written in another way, which a server might read differently.
     spelling: Digest,
     /// A [`Preview`](crate::model::approval::Preview), as JSON.
     pub preview: Bytes,
@@ -45,8 +46,9 @@ impl ApprovalRequirement {
         );
         for (condition, raised_risk) in &route.risk_rules.raised {
             // A condition that cannot be decided counts as met, so a doubt never lowers the risk.
+            // A value that differs only in letter case counts too, since servers often ignore case.
             let holds = fields.holds(condition, &route.rule.path, &request.head.path);
-            if holds != Some(false) || condition.holds_in_any_case(document) {
+            if holds != Some(false) || condition.holds_ignoring_case(document) {
                 risk = risk.max(*raised_risk);
             }
         }
@@ -70,8 +72,8 @@ impl Effect {
         let account = self.signature(tenant, salt).account;
         let mut parts = PartsHasher::new("approval");
         parts.add(action.0).add(self.whole_body_digest(salt).0).add(account.0);
-        if let Some(review) = &self.review {
-            parts.add(salt.conceal(review.spelling).0);
+        if let Some(approval) = &self.approval {
+            parts.add(salt.conceal(approval.spelling).0);
         }
         for (name, value) in deciding_headers(&self.route, &self.headers) {
             parts.add(name).add(salt.conceal(Digest::of(value.as_bytes())).0);
