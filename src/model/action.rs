@@ -397,8 +397,9 @@ impl Action {
         self.is_in_doubt() || self.status.holds_key()
     }
 
+    /// Whether the budget forbids another attempt. A repeat of a completed key starts a new count.
     pub fn is_out_of_attempts(&self, configured: u32) -> bool {
-        self.attempts >= self.budget(configured)
+        self.status != Status::Completed && self.attempts >= self.budget(configured)
     }
 
     /// Returns the attempt budget: the configured one, unless an operator has raised it.

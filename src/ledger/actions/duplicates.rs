@@ -1,7 +1,6 @@
 //! Answers a request whose key already has an action: with a replay, a wait or a refusal, or by
 //! leaving the way open for it to be sent.
 
-use super::admission::is_out_of_attempts;
 use super::repeats::may_repeat;
 use crate::ledger::{StoreResult, View, refusals};
 use crate::model::action::{Action, Status};
@@ -149,7 +148,7 @@ impl Duplicate<'_> {
         if over_at >= Some(upstream_key.expires_at) {
             return Err(NoResend::KeyMayExpire);
         }
-        if is_out_of_attempts(action, self.policy.route_budget(route)) {
+        if action.is_out_of_attempts(self.policy.route_budget(route)) {
             return Err(NoResend::OutOfAttempts);
         }
         Ok(())

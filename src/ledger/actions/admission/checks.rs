@@ -63,12 +63,7 @@ pub fn exhausted_budget<'a>(candidate: &Candidate<'a>) -> Option<&'a Action> {
         // The call's attempt was counted, and checked, when it was claimed.
         Intent::CallTool { .. } => return None,
     };
-    is_out_of_attempts(action, budget).then_some(action)
-}
-
-/// Whether the budget forbids another attempt. A repeat of a completed key starts a new count.
-pub fn is_out_of_attempts(action: &Action, budget: u32) -> bool {
-    action.status != Status::Completed && action.is_out_of_attempts(budget)
+    action.is_out_of_attempts(budget).then_some(action)
 }
 
 /// Whether the candidate needs an open claim and has none. `last_status` is that of the key's own

@@ -12,7 +12,6 @@ mod holders;
 mod obstacle;
 
 pub use candidate::{Candidate, Intent};
-pub use checks::is_out_of_attempts;
 pub use obstacle::Obstacle;
 
 use crate::ledger::python::imported_keys::find_imported;
