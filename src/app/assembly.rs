@@ -18,6 +18,7 @@ use crate::gateway::telemetry::tally::RequestTally;
 use crate::gateway::{self, AdminServer, Setup, Wiring};
 use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::ids::RunId;
+use crate::model::launch::LaunchRef;
 use crate::model::run::RunOpening;
 use crate::ops::agent::runs::{self, RunResolver};
 use crate::policy::Policy;
@@ -41,6 +42,8 @@ pub struct Assembly {
     shards: Shards,
     /// The run that every request is put in, if there is one.
     pinned_run: Option<RunId>,
+    /// The launch that every request belongs to, if the gateway serves one command.
+    pub launch: Option<LaunchRef>,
     /// Counts requests for the summary that `exec` prints.
     pub tally: Option<Arc<RequestTally>>,
     /// Answers requests on the admin port.
@@ -78,6 +81,7 @@ impl Assembly {
             lease: Arc::new(lease),
             shards,
             pinned_run: None,
+            launch: None,
             tally: None,
             admin: None,
         })
@@ -147,7 +151,8 @@ impl Assembly {
         hangups: Hangups,
         stop: impl Future<Output = ()>,
     ) {
-        let Self { mut loader, store, setups, lease, shards, pinned_run, tally, admin } = self;
+        let Self { mut loader, store, setups, lease, shards, pinned_run, launch, tally, admin } =
+            self;
         let tenant = setups.borrow().policy.bound_tenant.clone();
         let runs = Arc::new(RunResolver::new(store.clone(), pinned_run, tenant));
         let metrics = Arc::new(Metrics::default());
@@ -157,6 +162,7 @@ impl Assembly {
             lease,
             store: store.clone(),
             runs,
+            launch,
             metrics: metrics.clone(),
             lingers: tally.is_some(),
             shards: shards.handles(),

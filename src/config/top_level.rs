@@ -57,7 +57,7 @@ pub fn read(
         (routes(&fields, lines, warnings)?, ["bound_tenant"].as_slice())
     };
     policy.routes = routes.into_iter().map(Arc::new).collect::<Vec<_>>().into();
-    policy.allows = fields.list("allow", |node| allow::read(node, lines))?.into();
+    policy.allows = fields.list("allow", |node| allow::read(node, lines).map(Arc::new))?.into();
     policy.denies = fields.list("deny", |node| rules::deny(node, lines))?.into();
     policy.upstream_ca = fields.list("upstream_ca", |node| node.text().map(Into::into))?;
     policy.limits = fields.read_or("limits", Limits::default(), limits)?;

@@ -26,6 +26,8 @@ pub struct ApiAttribution {
     pub run: Option<RunId>,
     /// False if `run` is only the gateway's fallback, which all anonymous clients share.
     pub is_run_its_own: bool,
+    /// True on the private gateway of `exec`, whose one launch has already begun.
+    pub is_in_exec: bool,
 }
 
 /// Answers requests that are addressed to the gateway itself.

@@ -17,6 +17,7 @@ use super::setup::Setup;
 use super::state::Gateway;
 use super::telemetry::metrics::Metrics;
 use super::telemetry::tally::RequestTally;
+use crate::model::launch::LaunchRef;
 use crate::ops::agent::runs::RunResolver;
 use crate::store::{Lease, Store};
 use crate::upstream::gauge::Gauge;
@@ -35,6 +36,8 @@ pub struct Wiring {
     pub setups: watch::Receiver<Arc<Setup>>,
     pub store: Arc<Store>,
     pub runs: Arc<RunResolver>,
+    /// The launch that every request belongs to, if the gateway serves one command.
+    pub launch: Option<LaunchRef>,
     pub api: Box<dyn Api>,
     pub admin: Option<Box<dyn AdminServer>>,
     pub lease: Arc<Lease>,
@@ -49,11 +52,13 @@ pub struct Wiring {
 
 /// Serves until `stop` completes, and then drains the open connections.
 pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output = ()>) {
-    let Wiring { setups, store, runs, api, admin, lease, metrics, tally, lingers, shards } = wiring;
+    let Wiring { setups, store, runs, launch, api, admin, lease, metrics, tally, lingers, shards } =
+        wiring;
     let gateway = Arc::new(Gateway {
         setups,
         store,
         runs,
+        launch,
         api,
         lease,
         shards,
@@ -62,6 +67,7 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         journal: Default::default(),
         throttle: Default::default(),
         halts: Default::default(),
+        open_replies: Default::default(),
         dns_names: Default::default(),
         connections: Gauge::default(),
         waiting_duplicates: Gauge::default(),
@@ -110,9 +116,13 @@ async fn linger(gateway: &Gateway, accept_loops: &mut JoinSet<()>) {
 }
 
 /// Waits for open traffic to end, then writes the journal and sends the last webhooks. Guarded
-/// requests get as long as they need to settle. Other traffic gets `limits.drain_time`.
+/// requests get as long as they need to settle. Other traffic gets `limits.drain_time`. So do the
+/// replies that are being recorded, except that `exec` gives them `limits.recording_time`.
 async fn drain(gateway: &Gateway) {
-    let deadline = Instant::now() + gateway.setup().policy.limits.drain_time;
+    let setup = gateway.setup();
+    let limits = &setup.policy.limits;
+    let deadline = Instant::now() + limits.drain_time;
+    let recording_deadline = gateway.launch.map(|_| Instant::now() + limits.recording_time);
     gateway.is_stopping.send_replace(true);
     let _no_guarded_requests = gateway.shutdown_lock.write().await;
 
@@ -121,12 +131,20 @@ async fn drain(gateway: &Gateway) {
         let connections = gateway.connections.level();
         tracing::warn!(connections, "closing what is still open after limits.drain_time");
     }
+    let all_recorded = wait_until(|| gateway.open_replies.is_empty());
+    if timeout_at(recording_deadline.unwrap_or(deadline), all_recorded).await.is_err() {
+        tracing::warn!("giving up on the replies that are still being recorded");
+    }
     gateway.journal.flush(&gateway.store).await;
     drop(timeout(MAX_LAST_WEBHOOKS_TIME, webhooks::send_pending(gateway)).await);
 }
 
 async fn all_connections_closed(gateway: &Gateway) {
-    while gateway.connections.level() > 0 {
+    wait_until(|| gateway.connections.level() == 0).await;
+}
+
+async fn wait_until(condition: impl Fn() -> bool) {
+    while !condition() {
         sleep(DRAIN_POLL_INTERVAL).await;
     }
 }

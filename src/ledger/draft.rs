@@ -5,6 +5,7 @@ use bytes::Bytes;
 use crate::model::action::Action;
 use crate::model::event::{ActionStep, Fact, Origin};
 use crate::model::ids::{ActionId, ApprovalId, RunId};
+use crate::model::recording::Attachment;
 use crate::model::response::StoredResponse;
 
 /// The events that one command wants written, and the attachments that go with them.
@@ -20,6 +21,8 @@ pub struct Draft {
     pub state: Option<(RunId, Bytes)>,
     /// The previews of held requests that approvers are shown. `None` erases a preview.
     pub previews: Vec<(ApprovalId, Option<Bytes>)>,
+    /// A recorded reply, or the preview of a possible repeat. It is deleted with the row that names it.
+    pub attachment: Option<Attachment>,
 }
 
 /// An event that has no timestamp and no place in its run's chain yet.

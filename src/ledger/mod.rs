@@ -11,14 +11,15 @@
 //!
 //! `continuum verify` and `continuum repair` run step 3 again over the stored log.
 //!
-//! The commands are in [`actions`], [`runs`], [`operator`] and [`python`]. The commands and
-//! [`apply`] both import the definitions in [`rows`], and neither imports the other.
+//! The commands are in [`actions`], [`runs`], [`launches`], [`operator`] and [`python`]. The
+//! commands and [`apply`] both import the definitions in [`rows`], and neither imports the other.
 
 pub mod actions;
 pub mod apply;
 mod command;
 mod draft;
 mod error;
+pub mod launches;
 pub mod operator;
 pub mod python;
 pub mod refusals;

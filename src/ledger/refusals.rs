@@ -314,3 +314,42 @@ pub(super) fn tenant_mismatch(source: &str) -> Refusal {
         "Nothing was sent. The gateway, the run, X-Continuum-Tenant and a memory key must agree.",
     )
 }
+
+/// Refuses a request that may be an earlier action in other words.
+pub(super) fn possible_repeat(subject: Subject, earlier: &Action) -> Refusal {
+    let receipt = earlier.external_id.as_ref().map(|id| format!(", with the receipt '{id}'"));
+    let predicate = format!(
+        "may be a repeat of {} ({}), which this run has already sent{}",
+        earlier.id,
+        earlier.status,
+        receipt.unwrap_or_default()
+    );
+    let command = format!("continuum resolve {}", subject.action_id);
+    let advice = format!(
+        "Nothing was sent. Do not reword it or try another way. Tell the user, who answers with `{command} --same-as {}` or `{command} --different`. After that, send the very same request again.",
+        earlier.id
+    );
+    refusal(Code::PossibleRepeat, subject, &predicate, advice)
+        .repeating(earlier.id, earlier.external_id.clone())
+        .with_next_command("continuum repeats".into())
+}
+
+pub(super) fn too_many_holds(limit: usize) -> Refusal {
+    Refusal::new(
+        Code::PossibleRepeat,
+        format!("the request may be a repeat, and the run already has {limit} such requests held"),
+        "Nothing was sent. Stop, and tell the user to answer those.",
+    )
+    .with_next_command("continuum repeats".into())
+}
+
+pub(super) fn launch_superseded(subject: &Subject, launch: u64) -> Refusal {
+    Refusal::new(
+        Code::LaunchSuperseded,
+        format!(
+            "launch {launch} is not the present durable launch of the run '{}'",
+            subject.run_id
+        ),
+        "Nothing was sent. A newer launch is doing this work, so stop.",
+    )
+}

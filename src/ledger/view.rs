@@ -2,9 +2,11 @@
 
 use super::error::StoreResult;
 use super::rows::erased::{RowFormat, RowValue, group_name, row_name};
-use super::rows::{ActionTypeRow, ApprovalRow, AuthorityRow, GrantRow, KeyPart, Row};
+use super::rows::{
+    ActionApprovalRow, ActionTypeRow, ApprovalRow, AuthorityRow, GrantRow, KeyPart, Row,
+};
 use crate::model::action::{Action, TypeRecord};
-use crate::model::approval::Approval;
+use crate::model::approval::{Approval, ApprovalRequest};
 use crate::model::authority::ConsumedAuthority;
 use crate::model::chain::Head;
 use crate::model::digest::Salt;
@@ -77,6 +79,16 @@ pub trait View {
     fn approval(&self, id: ApprovalId) -> StoreResult<Option<Approval>> {
         Ok(get::<ApprovalRow>(self, &id)?.filter(|approval| approval.asked.approval_id == id))
     }
+
+    /// Returns the approval that `request` takes the place of: that of a different request for the
+    /// same action. A rejection is never replaced, so that the rejected request stays refused.
+    fn approval_replaced_by(&self, request: &ApprovalRequest) -> StoreResult<Option<ApprovalId>> {
+        let open = get::<ActionApprovalRow>(self, &request.action_id)?.filter(|_| request.replaces);
+        let Some(id) = open else { return Ok(None) };
+        let is_replaced =
+            |other: &Approval| other.asked.request != request.request && other.rejection.is_none();
+        Ok(self.approval(id)?.filter(is_replaced).map(|_| id))
+    }
 }
 
 impl dyn View + '_ {
@@ -90,7 +102,6 @@ impl dyn View + '_ {
     /// rows.
     ///
     /// Only a snapshot can list all rows of a kind, because no lock covers a whole kind.
-    #[allow(dead_code, reason = "no kind of row has a pair as its key yet")]
     pub fn list_group<R, G, M>(&self, group: &G) -> StoreResult<Vec<R::Value>>
     where
         R: Row<Key = (G, M)>,

@@ -56,6 +56,9 @@ pub struct ApprovalRequest {
     pub preview: Digest,
     /// When the approval lapses, whether or not it has been given.
     pub expires_at: Timestamp,
+    /// Whether this takes the place of the open approval of any other request for the same action.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaces: bool,
 }
 
 /// One operator's approval of a held request.

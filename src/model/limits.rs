@@ -18,6 +18,12 @@ pub struct Limits {
     pub guarded_body: usize,
     /// The size of a response that is kept for replays.
     pub stored_response: usize,
+    /// The size of a request on a recording rule, in a durable launch.
+    pub recorded_request: usize,
+    /// The size of a reply that is recorded.
+    pub recorded_reply: usize,
+    /// How many recordings one run may have.
+    pub recordings: usize,
     /// The size of a compressed body once it is decoded to be read.
     pub decompressed_body: usize,
     /// The size of a request's first line and headers.
@@ -58,7 +64,9 @@ pub struct Limits {
     pub store_wait: Duration,
     /// The wait for unguarded traffic to finish when the gateway stops.
     pub drain_time: Duration,
-    /// How long a response is kept for replays.
+    /// How long a reply is still read, to be recorded, after its client has gone.
+    pub recording_time: Duration,
+    /// How long a response or a recording is kept for replays.
     pub response_retention: Duration,
 }
 
@@ -67,6 +75,9 @@ impl Default for Limits {
         Self {
             guarded_body: 10 * MIB,
             stored_response: MIB,
+            recorded_request: 32 * MIB,
+            recorded_reply: 16 * MIB,
+            recordings: 50_000,
             decompressed_body: 10 * MIB,
             header_size: 64 * KIB,
             body_depth: 64,
@@ -87,6 +98,7 @@ impl Default for Limits {
             duplicate_wait: Duration::from_secs(60),
             store_wait: Duration::from_secs(5),
             drain_time: Duration::from_secs(10),
+            recording_time: Duration::from_secs(10 * 60),
             response_retention: Duration::from_secs(30 * 24 * 3600),
         }
     }
@@ -108,6 +120,9 @@ impl Limits {
         [
             ("guarded_body", LimitSlot::Bytes(&mut self.guarded_body, 1, 1024 * MIB)),
             ("stored_response", LimitSlot::Bytes(&mut self.stored_response, 0, 256 * MIB)),
+            ("recorded_request", LimitSlot::Bytes(&mut self.recorded_request, 1, 1024 * MIB)),
+            ("recorded_reply", LimitSlot::Bytes(&mut self.recorded_reply, 1, 256 * MIB)),
+            ("recordings", LimitSlot::Count(&mut self.recordings, 1, 1_000_000)),
             ("decompressed_body", LimitSlot::Bytes(&mut self.decompressed_body, 1, 1024 * MIB)),
             ("header_size", LimitSlot::Bytes(&mut self.header_size, KIB, 256 * KIB)),
             // Bodies are walked recursively; this many levels fit any thread's stack.
@@ -132,6 +147,7 @@ impl Limits {
             ("duplicate_wait", LimitSlot::Time(&mut self.duplicate_wait)),
             ("store_wait", LimitSlot::Time(&mut self.store_wait)),
             ("drain_time", LimitSlot::Time(&mut self.drain_time)),
+            ("recording_time", LimitSlot::Time(&mut self.recording_time)),
             ("response_retention", LimitSlot::Time(&mut self.response_retention)),
         ]
         .into_iter()

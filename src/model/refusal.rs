@@ -51,6 +51,10 @@ pub enum Code {
     ApprovalRequired,
     /// An approver rejected the request.
     ApprovalRejected,
+    /// The request has a new key, and may be an earlier effect in other words.
+    PossibleRepeat,
+    /// A newer durable launch of the run has begun.
+    LaunchSuperseded,
     /// The run lacks a capability that the rule requires.
     CapabilityRequired,
     /// An operator has paused the run or the agent.
@@ -87,6 +91,8 @@ impl Code {
             | Self::ReportRefused
             | Self::ApprovalRequired
             | Self::ApprovalRejected
+            | Self::PossibleRepeat
+            | Self::LaunchSuperseded
             | Self::CapabilityRequired
             | Self::Frozen
             | Self::Revoked
@@ -125,6 +131,8 @@ pub struct RefusalDetails {
     pub advice: String,
     pub subject: Option<Subject>,
     pub approval_id: Option<ApprovalId>,
+    /// The action that the request may be repeating, and that action's receipt.
+    pub earlier: Option<(ActionId, Option<String>)>,
     /// A shell command that a person can run to unblock the request.
     pub next: Option<String>,
     /// The value for the `Retry-After` header.
@@ -151,6 +159,7 @@ impl Refusal {
             advice: advice.into(),
             subject: None,
             approval_id: None,
+            earlier: None,
             next: None,
             retry_after: matches!(code.http_status(), 409 | 503).then_some(Duration::from_secs(1)),
         }))
@@ -169,6 +178,12 @@ impl Refusal {
     /// Says which approval the request is waiting for, or was rejected under.
     pub fn of_approval(mut self, id: ApprovalId) -> Self {
         self.0.approval_id = Some(id);
+        self
+    }
+
+    /// Says which action the request may be repeating.
+    pub fn repeating(mut self, earlier: ActionId, receipt: Option<String>) -> Self {
+        self.0.earlier = Some((earlier, receipt));
         self
     }
 
@@ -196,6 +211,12 @@ impl Refusal {
     /// Changes the HTTP status to 504, and keeps the code.
     pub fn timed_out(mut self) -> Self {
         self.0.http_status = 504;
+        self
+    }
+
+    /// Changes the HTTP status to 426, which tells a client to give up a WebSocket and use HTTP.
+    pub fn needs_plain_http(mut self) -> Self {
+        self.0.http_status = 426;
         self
     }
 

@@ -4,6 +4,8 @@ use crate::ledger::refusals::evidence;
 use crate::ledger::{StoreResult, View};
 use crate::model::event::{Fact, Notice, Traffic};
 use crate::model::ids::{ActionId, OperatorName};
+use crate::model::launch::WentLive;
+use crate::model::repeat::RepeatVerdict;
 use crate::model::text::counted;
 use crate::recovery::item::ItemContent;
 
@@ -112,6 +114,43 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
         Fact::TypeDeclared { action_type, keying } => format!("{action_type}: {keying}"),
         Fact::ResponsesExpired { action_ids } => counted(action_ids.len() as u64, "response"),
 
+        // Launches, their recordings, and possible repeats.
+        Fact::LaunchStarted(start) => format!("launch {} ({})", start.launch, start.kind),
+        Fact::LaunchEnded(end) => {
+            let code = end.exit_code.map(|code| format!("exit code {code}"));
+            format!("launch {} {}{}", end.launch, end.ending, detail(code))
+        }
+        Fact::LaunchWentLive(live) => {
+            format!("launch {} {}", live.launch, went_live(live, live.unused))
+        }
+        Fact::ReplyRecorded(recorded) => {
+            format!("launch {}: {} ({})", recorded.launch, recorded.rule, recorded.kind)
+        }
+        Fact::ReplyReplayed { launch, .. } => format!("to launch {launch}"),
+        Fact::ReplyNotRecorded { rule, why, .. } => format!("{rule}: {}", why.explanation()),
+        Fact::RecordingsDropped(dropped) => {
+            format!("{} to {} ({})", dropped.first, dropped.last, dropped.reason)
+        }
+        Fact::EffectRepeated { launch, action_id } => {
+            format!("{}, by launch {launch}", action(*action_id)?)
+        }
+        Fact::PossibleRepeat(repeat) => {
+            format!("{} may repeat {} ({})", repeat.identity, action(repeat.earlier)?, repeat.then)
+        }
+        Fact::RepeatResolved(resolution) => {
+            let verdict = match resolution.verdict {
+                RepeatVerdict::SameAs(earlier) => format!("the same as {}", action(earlier)?),
+                RepeatVerdict::Different => "a new effect".into(),
+                RepeatVerdict::AllDifferent => "a new effect, as are the rest of its launch".into(),
+            };
+            let operator = by(resolution.operator.iter());
+            format!(
+                "{} is {verdict}{operator}{}",
+                action(resolution.action_id)?,
+                detail(resolution.note.as_ref())
+            )
+        }
+
         // Grants and authorities, which may each be used once.
         Fact::GrantDenied(denied) => format!(
             "'{}' for {} '{}'",
@@ -163,6 +202,17 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
         }
         Fact::ActionImported(step) => format!("{} {}", action(step.action_id)?, step.change.status),
     })
+}
+
+/// Says where a launch went live, as the rest of a sentence. With `unused` recordings, it diverged.
+pub fn went_live(live: &WentLive, unused: u64) -> String {
+    let place = format!("at {}, after {}", live.rule, counted(live.after, "recording"));
+    if unused == 0 {
+        return format!("went live {place}");
+    }
+    let difference =
+        live.differs_at.as_ref().map(|path| format!("; the request differs at `{path}`"));
+    format!("diverged {place}, with {unused} unused{}", difference.unwrap_or_default())
 }
 
 /// Names an action by its type and key, or by its id if `view` does not have it.

@@ -12,6 +12,7 @@ pub mod access;
 pub mod keys;
 pub mod outcomes;
 mod python;
+pub mod recording;
 pub mod recovery;
 pub mod rules;
 pub mod suggest;
@@ -49,7 +50,7 @@ pub struct Policy {
     /// The rules for side effects, which are sent at most once.
     pub routes: ByHost<Arc<Route>>,
     /// The rules for harmless traffic, which passes unguarded.
-    pub allows: ByHost<Allow>,
+    pub allows: ByHost<Arc<Allow>>,
     /// How the keys of each action type are made. The ledger remembers this, to detect a change.
     pub types: BTreeMap<ActionType, Keying>,
     /// Maps an endpoint that requests name to another endpoint that is dialled in its place.

@@ -6,6 +6,7 @@ pub mod graphql;
 pub mod grpc;
 pub mod headers;
 pub mod host;
+pub mod model_reply;
 pub mod path;
 pub mod response;
 pub mod socks;

@@ -50,6 +50,16 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::NotificationSent(_)
         | Fact::NotificationFailed { .. }
         | Fact::ResponsesExpired { .. }
+        | Fact::LaunchStarted(_)
+        | Fact::LaunchEnded(_)
+        | Fact::LaunchWentLive(_)
+        | Fact::ReplyRecorded(_)
+        | Fact::ReplyReplayed { .. }
+        | Fact::ReplyNotRecorded { .. }
+        | Fact::RecordingsDropped(_)
+        | Fact::EffectRepeated { .. }
+        | Fact::PossibleRepeat(_)
+        | Fact::RepeatResolved(_)
         | Fact::GrantDenied(_)
         | Fact::AuthorityConsumed { .. }
         | Fact::AuthorityReconciled { .. }

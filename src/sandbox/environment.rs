@@ -7,6 +7,7 @@ use percent_encoding::percent_encode;
 use crate::gateway::API_HOST;
 use crate::gateway::ca::public::{BUNDLE, TRUST_STORE, WGETRC};
 use crate::model::ids::RunId;
+use crate::model::launch::proxy_user;
 use crate::protocol::host::{Endpoint, Host};
 use crate::protocol::path::ESCAPED;
 
@@ -41,6 +42,8 @@ pub struct Environment<'a> {
     /// Where the client reaches the gateway.
     pub gateway: &'a Endpoint,
     pub run: Option<&'a RunId>,
+    /// The run's durable launch behind a standing gateway, which the proxy's URL names with the run.
+    pub launch: Option<u64>,
     /// The proxy's password. If there is a password and a run, the proxy's URL carries both.
     pub password: Option<&'a [u8]>,
     /// The directory of the CA's public files.
@@ -65,9 +68,11 @@ pub fn variable_names() -> Vec<&'static str> {
 impl Environment<'_> {
     /// Returns every variable to set or unset.
     pub fn variables(&self) -> Vec<Variable<'static>> {
-        let escaped = |bytes| percent_encode(bytes, ESCAPED).to_string();
+        let escaped = |bytes: &[u8]| percent_encode(bytes, ESCAPED).to_string();
         let credentials = self.run.zip(self.password).map(|(run, password)| {
-            format!("{}:{}@", escaped(run.as_str().as_bytes()), escaped(password))
+            let user =
+                self.launch.map_or_else(|| run.to_string(), |launch| proxy_user(run, launch));
+            format!("{}:{}@", escaped(user.as_bytes()), escaped(password))
         });
         let proxy = format!("http://{}{}", credentials.unwrap_or_default(), self.gateway);
         // The gateway recognizes itself only by its address, `localhost` or `API_HOST`. It would take

@@ -6,7 +6,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// SIGINT, which Ctrl-C sends.
 pub const INTERRUPT: i32 = 2;
-/// SIGTERM.
+const HANGUP: i32 = 1;
+const QUIT: i32 = 3;
 const TERMINATE: i32 = 15;
 
 /// A signal that this process has received.
@@ -24,27 +25,44 @@ impl CaughtSignal {
 }
 
 /// The queue of signals that have been caught.
-pub struct Signals(UnboundedReceiver<CaughtSignal>);
+pub struct Signals {
+    queue: UnboundedReceiver<CaughtSignal>,
+    /// Whether a signal that is meant to end a process has been taken from the queue.
+    has_seen_stop: bool,
+}
 
 impl Signals {
     /// Starts catching signals. From then on they no longer end this process.
     pub fn catch() -> io::Result<Self> {
         let (sender, receiver) = unbounded_channel();
         listen(sender)?;
-        Ok(Self(receiver))
+        Ok(Self { queue: receiver, has_seen_stop: false })
     }
 
     /// Waits for the next signal.
     pub async fn next(&mut self) -> CaughtSignal {
-        match self.0.recv().await {
-            Some(caught) => caught,
+        match self.queue.recv().await {
+            Some(caught) => self.note(caught),
             None => std::future::pending().await,
         }
     }
 
     /// Discards the signals that have been caught so far.
     pub fn forget_earlier(&mut self) {
-        while self.0.try_recv().is_ok() {}
+        while let Ok(caught) = self.queue.try_recv() {
+            self.note(caught);
+        }
+    }
+
+    /// Whether any signal so far was meant to end this process. This empties the queue.
+    pub fn has_been_told_to_stop(&mut self) -> bool {
+        self.forget_earlier();
+        self.has_seen_stop
+    }
+
+    fn note(&mut self, caught: CaughtSignal) -> CaughtSignal {
+        self.has_seen_stop |= matches!(caught.number, HANGUP | INTERRUPT | QUIT | TERMINATE);
+        caught
     }
 }
 

@@ -59,7 +59,7 @@ impl<'a> Batch<'a> {
         now: Timestamp,
         positions: &mut impl Iterator<Item = u64>,
     ) -> StoreResult<()> {
-        let Draft { entries, response, state, previews } = draft;
+        let Draft { entries, response, state, previews, attachment } = draft;
         for entry in entries {
             let position = positions
                 .next()
@@ -83,6 +83,9 @@ impl<'a> Batch<'a> {
             self.writes.responses.insert(edit.action.position, Some(response));
         }
         self.writes.states.extend(state);
+        if let Some(attachment) = attachment {
+            self.writes.attachments.insert(attachment.digest().0, Some(attachment.bytes().clone()));
+        }
         for (id, preview) in previews {
             self.writes.previews.insert(id.to_string(), preview);
         }
@@ -117,6 +120,9 @@ impl<'a> Batch<'a> {
                     writes.runs.insert(run.run_id.clone(), *run);
                 }
                 Change::RunAction { run, position } => writes.run_actions.push((run, position)),
+                Change::DeleteAttachment(digest) => {
+                    writes.attachments.insert(digest.0, None);
+                }
                 Change::StateEvent => {
                     writes.state_events.push((event.run_id.clone(), event.sequence));
                 }

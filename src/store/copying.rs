@@ -33,6 +33,7 @@ pub fn copy(
         responses: _,
         states: _,
         previews: _,
+        attachments: _,
         archived: _,
     } = Writes::default();
 
@@ -69,6 +70,16 @@ pub fn copy(
     chunker.copy_large(source.previews(""), |chunk, (id, preview)| {
         let bytes = preview.len();
         chunk.previews.insert(id, Some(preview));
+        bytes
+    })?;
+
+    let attachments = source.attachment_digests().map(|digest| {
+        let digest = digest?;
+        Ok((digest, source.unchecked_attachment(digest)?))
+    });
+    chunker.copy_large(attachments, |chunk, (digest, content)| {
+        let bytes = content.as_ref().map_or(0, Bytes::len);
+        chunk.attachments.insert(digest.0, content);
         bytes
     })?;
 

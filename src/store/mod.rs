@@ -192,6 +192,9 @@ impl Store {
             DispatchOutcome::Replay { subject, status, response } => {
                 DispatchOutcome::Replay { subject, status, response }
             }
+            DispatchOutcome::Recorded { subject, recording, key } => {
+                DispatchOutcome::Recorded { subject, recording, key }
+            }
             DispatchOutcome::Wait(subject) => DispatchOutcome::Wait(subject),
             DispatchOutcome::Hold(refusal) => DispatchOutcome::Hold(refusal),
             DispatchOutcome::Refuse(refusal) => DispatchOutcome::Refuse(refusal),
@@ -344,7 +347,7 @@ pub fn new_nonce() -> StoreResult<Nonce> {
     random_bytes().map(Nonce::from_random)
 }
 
-fn random_bytes<const N: usize>() -> StoreResult<[u8; N]> {
+pub fn random_bytes<const N: usize>() -> StoreResult<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|error| StoreError::caused_by(format!("no randomness: {error}"), error))?;

@@ -6,11 +6,14 @@ use super::meta::Meta;
 use super::progress::ProgressReporter;
 use super::writes::LogEntry;
 use crate::ledger::rows::erased::decode_row;
-use crate::ledger::rows::{ActionTypeRow, AuthorityRow, Row, RowTable};
+use crate::ledger::rows::{
+    ActionTypeRow, AuthorityRow, HeldRepeatRow, RecordingRow, Row, RowTable,
+};
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::ConsumedAuthority;
 use crate::model::chain::{Audit, Head, SealedEvent};
+use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
@@ -58,6 +61,10 @@ pub trait SnapshotReader: View {
 
     /// Returns the state that was stored with the run's newest checkpoint.
     fn state(&self, run: &RunId) -> StoreResult<Option<Bytes>>;
+
+    /// The store's side of `attachment`. A ledger in format 1 has no such table, so this may be
+    /// called only for a digest that a row names.
+    fn unchecked_attachment(&self, digest: Digest) -> StoreResult<Option<Bytes>>;
 
     /// Lists the previews of held requests, for the approvals whose ids begin with `prefix`.
     fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)>;
@@ -115,6 +122,18 @@ impl Snapshot {
             let (name, json) = row?;
             decode_row::<R>(&name, &json)
         }))
+    }
+
+    /// Returns the attachment that a row names, or `None` if it is missing or damaged.
+    pub fn attachment(&self, digest: Digest) -> StoreResult<Option<Bytes>> {
+        Ok(self.unchecked_attachment(digest)?.filter(|bytes| Digest::of(bytes) == digest))
+    }
+
+    /// Lists the digest of every attachment that a row names.
+    pub(super) fn attachment_digests(&self) -> impl Iterator<Item = StoreResult<Digest>> {
+        let replies = self.list::<RecordingRow>().map(|row| Ok(row?.recorded.reply));
+        let previews = self.list::<HeldRepeatRow>().map(|row| row.map(|held| held.repeat.preview));
+        replies.chain(previews.filter_map(Result::transpose))
     }
 
     /// Lists the action types that the ledger knows.

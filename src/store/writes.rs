@@ -37,6 +37,8 @@ pub struct Writes {
     pub states: IndexMap<RunId, Bytes>,
     /// The previews of held requests, by the id of their approval.
     pub previews: BTreeMap<String, Option<Bytes>>,
+    /// Recorded replies, and the previews of possible repeats, by their digests.
+    pub attachments: BTreeMap<[u8; 32], Option<Bytes>>,
     pub archived: Vec<ArchivedRange>,
 }
 

@@ -9,6 +9,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use crate::app::gateways::DEFAULT_PORT;
 use crate::cli::presets::Preset;
 use crate::model::ids::{AgentName, RunId, Tenant};
+use crate::model::launch::LaunchKind;
 use crate::model::text::WireName;
 use crate::protocol::host::Endpoint;
 use crate::sandbox::shells::Shell;
@@ -54,6 +55,23 @@ pub struct ServingArgs {
     pub learn: bool,
 }
 
+// The flags that `exec` and `env` share.
+#[derive(Args)]
+pub struct DurabilityArgs {
+    /// Record the model's replies, and replay those of the run's earlier launches. Needs --run-id
+    #[arg(long)]
+    pub durable: bool,
+    /// Be durable for an agent that resumes from its own checkpoint: replay only model calls
+    #[arg(long)]
+    pub checkpointed: bool,
+}
+
+impl DurabilityArgs {
+    pub fn kind(&self) -> LaunchKind {
+        LaunchKind::of(self.durable, self.checkpointed)
+    }
+}
+
 #[derive(Args)]
 pub struct ExecArgs {
     /// Make the gateway the command's only way out, and hide the gateway's files from it (Linux)
@@ -70,6 +88,11 @@ pub struct ExecArgs {
     pub agent: Option<AgentName>,
     #[command(flatten)]
     pub serving: ServingArgs,
+    #[command(flatten)]
+    pub durability: DurabilityArgs,
+    /// Start the command again after a failure, up to N times, unless the run needs a person
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub restarts: u32,
     /// Print a line for each request
     #[arg(long, short)]
     pub verbose: bool,
@@ -129,6 +152,8 @@ pub struct EnvArgs {
     /// Put the shell's requests and claims in this run
     #[arg(long, value_name = "RUN")]
     pub run_id: Option<RunId>,
+    #[command(flatten)]
+    pub durability: DurabilityArgs,
     /// Log in as this agent. Its token is printed
     #[arg(long, value_name = "NAME")]
     pub agent: Option<AgentName>,

@@ -68,10 +68,13 @@ pub struct ActionsArgs {
 
 #[derive(Args)]
 pub struct ResolveArgs {
-    /// The action, as `continuum actions` lists it
+    /// The action, as `continuum actions` or `continuum repeats` lists it
     pub action_id: ActionId,
     #[command(flatten)]
     pub verdict: VerdictFlags,
+    /// With --different, send the rest of the launch's possible repeats too
+    #[arg(long, conflicts_with_all = ["occurred", "not_occurred", "compensated", "same_as"])]
+    pub all: bool,
     /// The attempt that you looked at; the verdict is refused if there has been another [default: the latest]
     #[arg(long, value_name = "N")]
     pub attempt: Option<u32>,
@@ -86,7 +89,7 @@ pub struct ResolveArgs {
     pub force: bool,
 }
 
-// The verdict of `resolve`. Exactly one of the three is given.
+// The verdict of `resolve`. Exactly one is given.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct VerdictFlags {
@@ -99,6 +102,21 @@ pub struct VerdictFlags {
     /// The effect happened and you undid it, so the key may be claimed again
     #[arg(long)]
     compensated: bool,
+    /// The held request is this earlier action in other words, and gets its response
+    #[arg(long, value_name = "EARLIER_ID", conflicts_with_all = ["attempt", "external_id", "force"])]
+    pub same_as: Option<ActionId>,
+    /// The held request is a new effect, and is sent
+    #[arg(long, conflicts_with_all = ["attempt", "external_id", "force"])]
+    pub different: bool,
+}
+
+#[derive(Args)]
+pub struct RecordingsArgs {
+    /// The durable run
+    pub run: RunId,
+    /// Delete the recordings after number N, so that the next launch asks the model again
+    #[arg(long, value_name = "N")]
+    pub drop_after: Option<u64>,
 }
 
 #[derive(Args)]

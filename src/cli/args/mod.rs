@@ -85,7 +85,7 @@ pub enum CliCommand {
     Claim(ClaimArgs),
     /// List the side effects in the ledger, each with its status. Exit 20 while the outcome of one is unknown
     Actions(ActionsArgs),
-    /// Record whether an action happened, once you have checked at the upstream
+    /// Record whether an action happened, or whether a held request repeats an earlier one
     Resolve(ResolveArgs),
     /// Run probes to find out whether the actions in doubt happened. Exit 20 if any is still in doubt
     Reconcile(ReconcileArgs),
@@ -100,6 +100,8 @@ pub enum CliCommand {
     Start(StartArgs),
     /// List runs, newest first
     Runs(RunsArgs),
+    /// List the replies that a durable run has recorded, or drop the newest
+    Recordings(RecordingsArgs),
     #[command(flatten)]
     Recovery(RecoveryCommand),
     #[command(flatten)]

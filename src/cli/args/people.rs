@@ -21,6 +21,11 @@ pub enum PeopleCommand {
     Approve(DecisionArgs),
     /// Reject a request, or take back its approval before it is sent
     Reject(DecisionArgs),
+    /// List the requests that are held because they may repeat an earlier effect. `resolve` answers them
+    Repeats {
+        /// Show only this run's
+        run: Option<RunId>,
+    },
     /// Block new requests from an agent, or from a run and its descendants, until `thaw`
     Freeze(HaltArgs),
     /// Lift a freeze

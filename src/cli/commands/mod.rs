@@ -10,7 +10,7 @@ mod recovery;
 mod setup;
 mod storage;
 
-use self::ledger::{actions, authority, budget, claim, events, reconcile, runs};
+use self::ledger::{actions, authority, budget, claim, events, reconcile, recordings, runs};
 use self::setup::{ca, check, demo, doctor, env, generate, init, suggest};
 use self::storage::{attest, audit, import, repair, transfer};
 use super::args::audit::AuditCommand;
@@ -46,12 +46,16 @@ pub fn dispatch(
 
         CliCommand::Claim(args) => claim::run(&home()?, args, out),
         CliCommand::Actions(args) => actions::list(&home()?, args, out),
-        CliCommand::Resolve(args) => actions::resolve(&home()?, args, out),
+        CliCommand::Resolve(args) => match people::repeats::resolution_in(&args) {
+            Some(resolution) => people::repeats::resolve(&home()?, resolution, out),
+            None => actions::resolve(&home()?, args, out),
+        },
         CliCommand::Reconcile(args) => reconcile::run(&home()?, args, out),
         CliCommand::Budget(args) => budget::run(&home()?, &args, out),
         CliCommand::Authority(command) => authority::run(&home()?, command, out),
         CliCommand::Start(args) => runs::start(&home()?, args, out),
         CliCommand::Runs(args) => runs::list(&home()?, &args, out),
+        CliCommand::Recordings(args) => recordings::run(&home()?, &args, out),
         CliCommand::Events(args) => events::run(&home()?, &args, out),
 
         CliCommand::Export(args) => audit::export(&home()?, &args, out),

@@ -4,6 +4,7 @@ use crate::config::Problem;
 use crate::config::read::Fields;
 use crate::config::tree::Node;
 use crate::model::action::Scope;
+use crate::model::repeat::OnLookalike;
 use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::probe::HttpProbe;
 use crate::policy::rules::rule::{OnDuplicate, Route};
@@ -26,6 +27,19 @@ pub fn check(
     {
         let cause = "on_duplicate = \"send\" sends every repeat at once";
         return Err(node.problem(cause, "remove one of the two"));
+    }
+    if let Some(node) = fields.get("lookalike")
+        && route.on_duplicate == OnDuplicate::Send
+    {
+        let cause = "on_duplicate = \"send\" says that a repeat is harmless";
+        return Err(node.problem(cause, "remove one of the two"));
+    }
+    if let Some(node) = fields.get("lookalike")
+        && route.on_duplicate == OnDuplicate::Refuse
+        && route.lookalike.as_ref().is_some_and(|lookalike| lookalike.then == OnLookalike::Replay)
+    {
+        let cause = "on_duplicate = \"refuse\" stores no response to replay";
+        return Err(node.problem(cause, "use then = \"hold\""));
     }
     if let Some(node) = fields.get("match_fields")
         && !route.compared_fields.iter().flatten().all(is_body_field)

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use super::similarity;
 pub use super::webhooks::webhooks;
 use crate::config::read::Fields;
 use crate::config::tree::{Format, Node, NodeValue};
@@ -165,15 +166,19 @@ fn risk_mode(text: &str) -> Result<Option<Mode>, Mistake> {
 
 /// Reads `gate.json`: the tools of a coding agent that need a claim.
 pub fn gates(file_name: &str, bytes: &[u8]) -> Result<Compiled<GatedTools>, Diagnostic> {
-    compile_with(file_name, bytes, Format::Json, |root, _, _| {
+    compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
         let fields = Fields::of(root, "the gate file")?.only(&["tools"])?;
-        by_name(fields.get("tools"), |tool, node| gate(tool, node).map(Some))
+        by_name(fields.get("tools"), |tool, node| gate(tool, node, warnings).map(Some))
     })
 }
 
-fn gate(tool: &str, node: &Node) -> Result<GatedTool, Problem> {
-    let fields =
-        Fields::of(node, "a gated tool")?.only(&["key_template", "action_type", "timeout"])?;
+fn gate(tool: &str, node: &Node, warnings: &mut Vec<Problem>) -> Result<GatedTool, Problem> {
+    let fields = Fields::of(node, "a gated tool")?.only(&[
+        "key_template",
+        "action_type",
+        "timeout",
+        "similarity",
+    ])?;
     let template_node = fields.required("key_template", "invoice:{invoice_id}")?;
     let key_template = template_node.parse_with(|text| Template::parse(text, Dialect::Python))?;
     let reads_only_input =
@@ -191,7 +196,9 @@ fn gate(tool: &str, node: &Node) -> Result<GatedTool, Problem> {
             .map_err(|error: BadId| node.problem(error.to_string(), "give it an `action_type`"))?,
     };
     let timeout = fields.read_or("timeout", gates::DEFAULT_TIMEOUT, Node::positive_duration)?;
-    Ok(GatedTool { action_type, key_template, timeout })
+    let similarity =
+        fields.optional("similarity", |node| similarity::read(node, warnings))?.flatten();
+    Ok(GatedTool { action_type, key_template, timeout, similarity })
 }
 
 /// Reads `mcp-policy.json`: the names of the MCP clients that may change the ledger. The names are

@@ -43,7 +43,12 @@ fn endpoint(node: &Node) -> Result<WebhookEndpoint, Problem> {
     if url.sources().next().is_none() {
         split(url_node.text()?).map_err(|why| url_node.problem(why.to_string(), "correct it"))?;
     }
-    let default_topics = vec![Topic::ActionUnknown, Topic::ApprovalPending, Topic::RequestHuman];
+    let default_topics = vec![
+        Topic::ActionUnknown,
+        Topic::ApprovalPending,
+        Topic::PossibleRepeat,
+        Topic::RequestHuman,
+    ];
     Ok(WebhookEndpoint {
         url,
         secret: fields.optional("secret", |node| node.parse_with(Secret::parse))?,

@@ -2,6 +2,7 @@
 
 use http::Method;
 
+use super::durability::{self, RECORD_FIELDS};
 use super::egress::{self, EGRESS_FIELDS};
 use super::{MATCHING_FIELDS, matching, with_outbound_scheme};
 use crate::config::fields::Shape::Flag;
@@ -18,7 +19,7 @@ const ALLOW_FIELDS: &[FieldSpec] = &[
 
 pub const ALLOW: TableSpec = TableSpec {
     noun: "an allow rule",
-    groups: &[MATCHING_FIELDS, ALLOW_FIELDS, EGRESS_FIELDS],
+    groups: &[MATCHING_FIELDS, ALLOW_FIELDS, RECORD_FIELDS, EGRESS_FIELDS],
     required: &["host"],
 };
 
@@ -43,5 +44,11 @@ pub fn read(node: &Node, lines: &LineIndex) -> Result<Allow, Problem> {
         let cause = "a WebSocket begins with a GET";
         return Err(node.problem(cause, "add it to `methods`, or remove `websocket`"));
     }
-    Ok(Allow { rule, egress: egress::read(&fields, false)?, tunnel, websocket })
+    let egress = egress::read(&fields, false)?;
+    let record = durability::record(&fields, &egress)?;
+    if record.is_some() && (tunnel || websocket) {
+        let cause = "the gateway cannot record what passes through a tunnel or a WebSocket";
+        return Err(node.problem(cause, "remove `record`, or `tunnel` and `websocket`"));
+    }
+    Ok(Allow { rule, egress, tunnel, websocket, record })
 }

@@ -5,6 +5,7 @@
 
 pub mod allow;
 mod conditions;
+mod durability;
 mod egress;
 mod outcomes;
 pub mod route;

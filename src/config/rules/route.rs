@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::{HeaderName, Method};
 
 use super::conditions::{self, RESPONSE_CONDITION, RISK_CONDITION};
+use super::durability::{self, LOOKALIKE};
 use super::egress::{self, EGRESS_FIELDS, header_name};
 use super::outcomes::{self, PROBE};
 use super::{MATCHING_FIELDS, with_outbound_scheme};
@@ -32,6 +33,11 @@ const ROUTE_FIELDS: &[FieldSpec] = &[
     field("scope", Choice(names_of::<Scope>), "Whether a key is performed once, or once per run"),
     field("on_duplicate", Choice(names_of::<OnDuplicate>), "What a repeated request gets"),
     field("repeat_after", Shape::Duration, "How long until a completed key may be sent again"),
+    field(
+        "lookalike",
+        Table(&LOOKALIKE),
+        "When a new key may be a crashed launch's effect, reworded",
+    ),
     field("timeout", Shape::Duration, "The longest time from the dispatch to the response"),
     field("settle_time", Shape::Duration, "How long after the timeout the upstream may still act"),
     field("account_headers", TEXTS, "Headers that a repeat must match to get the stored response"),
@@ -93,6 +99,7 @@ pub fn build(
         fields.optional("match_fields", |node| compared_fields(node, &key_template))?;
     let egress = egress::read(fields, defaults.allow_private)?;
     let raised = fields.list("risk_when", |node| conditions::with_risk(node, &rule.path))?;
+    let lookalike = fields.optional("lookalike", |node| durability::lookalike(node, &rule.path))?;
     let route = Route {
         rule: with_outbound_scheme(rule),
         action_type: fields.required("action_type", "charge")?.name()?,
@@ -101,6 +108,7 @@ pub fn build(
         scope: fields.read_or("scope", defaults.scope, Node::choice)?,
         on_duplicate: fields.read_or("on_duplicate", defaults.on_duplicate, Node::choice)?,
         repeat_after: fields.optional("repeat_after", Node::positive_duration)?,
+        lookalike,
         timeout: fields.read_or("timeout", DEFAULT_TIMEOUT, Node::positive_duration)?,
         settle_time: fields.read_or("settle_time", DEFAULT_SETTLE_TIME, Node::duration)?,
         account_headers: fields

@@ -1,15 +1,16 @@
 //! Periodic upkeep: frees memory and idle connections, marks abandoned attempts as unknown, and
-//! expires stored responses and approvals. This loop also logs when the store fails or recovers.
+//! expires stored responses, recordings and approvals. This loop also logs when the store fails or
+//! recovers.
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::gateway::state::Gateway;
 use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::actions::doubt::Sweep;
 use crate::ledger::actions::expiry::{self, ExpireResponses};
-use crate::ops::operator::approvals;
+use crate::ops::operator::{approvals, recordings};
 use crate::store::{AccessError, Snapshot, Store};
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -17,12 +18,13 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// Does one round of upkeep after each [`PAUSE`], forever.
 pub async fn run(gateway: &Gateway) {
     let mut was_healthy = true;
+    let mut recordings_due = Instant::now();
     loop {
         free_unused_resources(gateway);
         // The first round after an outage only checks the store. That gives the settlements which
         // waited for the store time to be written, before their attempts are marked as unknown.
         let result = if was_healthy {
-            maintain_ledger(gateway).await
+            maintain_ledger(gateway, &mut recordings_due).await
         } else {
             gateway.store.check_lock().await
         };
@@ -51,13 +53,28 @@ fn free_unused_resources(gateway: &Gateway) {
 }
 
 /// Runs every step, even after one has failed, and returns the first error.
-async fn maintain_ledger(gateway: &Gateway) -> Result<(), AccessError> {
+async fn maintain_ledger(
+    gateway: &Gateway,
+    recordings_due: &mut Instant,
+) -> Result<(), AccessError> {
     let store = &gateway.store;
     let undamaged = store.read(|snapshot| snapshot.meta()?.check_undamaged()).await;
     let swept = sweep_attempts(store).await;
     let responses_expired = expire_responses(gateway).await;
     let approvals_expired = approvals::expire(store).await;
-    undamaged.and(swept).and(responses_expired).and(approvals_expired)
+    let recordings_expired = expire_recordings(gateway, recordings_due).await;
+    undamaged.and(swept).and(responses_expired).and(approvals_expired).and(recordings_expired)
+}
+
+/// Deletes old recordings. This lists every run that has recordings, so it is not done each round.
+async fn expire_recordings(gateway: &Gateway, due: &mut Instant) -> Result<(), AccessError> {
+    if Instant::now() < *due {
+        return Ok(());
+    }
+    let retention = gateway.setup().policy.limits.response_retention;
+    recordings::expire(&gateway.store, retention).await?;
+    *due = Instant::now() + expiry::slack(retention);
+    Ok(())
 }
 
 /// Marks as unknown each attempt that is overdue or whose gateway has died, and logs it.

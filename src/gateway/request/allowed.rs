@@ -40,10 +40,7 @@ impl Exchange<'_> {
             headers::set_websocket_upgrade(&mut head.headers);
         }
 
-        let failed = |error| {
-            let advice = "No route guards it, so the gateway would not stop a repeat.";
-            reply::send_failed(&destination.origin, &error, advice)
-        };
+        let failed = |error| reply::allowed_send_failed(&destination.origin, &error);
         let sent = self.setup.upstreams.forward(destination, Request::from_parts(head, body)).await;
         let (mut head, response_body) = sent.map_err(failed)?.into_parts();
         let is_websocket_accepted = identify::is_websocket(&head.headers);

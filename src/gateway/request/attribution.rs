@@ -11,6 +11,7 @@ use super::client::ClientConnection;
 use super::credentials::Credentials;
 use super::halts::Attribution;
 use crate::model::ids::{Capability, RunId};
+use crate::model::launch::LaunchRef;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::policy::Policy;
@@ -43,6 +44,33 @@ impl AccessRecord<'_> {
         match self.run_lookup_failure.take() {
             Some(refusal) => Err(refusal),
             None => Ok(self.run.clone()),
+        }
+    }
+
+    /// Whether the request's run is its own, and not the fallback that all anonymous clients share.
+    pub fn is_run_its_own(&self, credentials: &Credentials) -> bool {
+        credentials.run_name.is_some()
+            || self.traffic.agent.is_some()
+            || self.gateway.runs.pinned().is_some()
+    }
+
+    /// Returns how the request refers to its launch. Only a request in a run of its own has one.
+    pub fn launch(&self, credentials: &Credentials) -> Result<LaunchRef, Refusal> {
+        if let Some(launch) = self.gateway.launch {
+            return Ok(launch);
+        }
+        let pinned = self.gateway.runs.pinned().map(RunId::as_str);
+        let is_pinned_elsewhere =
+            pinned.zip(credentials.run_name.as_deref()).is_some_and(|(pin, named)| pin != named);
+        let has_own_run = self.is_run_its_own(credentials);
+        match credentials.launch {
+            Some(_) if !has_own_run || is_pinned_elsewhere => Err(Refusal::bad_request(
+                "the request names a launch, and no run that this gateway serves",
+                "Name the launch's run too, on a gateway that is not pinned to another.",
+            )),
+            Some(number) => Ok(LaunchRef::Durable(number)),
+            None if has_own_run => Ok(LaunchRef::Unnamed),
+            None => Ok(LaunchRef::Outside),
         }
     }
 

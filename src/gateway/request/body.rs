@@ -14,7 +14,7 @@ use super::headers;
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
 use crate::upstream::gauge::{Gauge, Share};
-use crate::upstream::{Body, BufferedBody, ResponseBody};
+use crate::upstream::{Body, BufferedBody};
 
 /// The largest body that is parsed without first moving the thread's other tasks elsewhere.
 const MAX_INLINE_PARSE_BYTES: usize = 64 * 1024;
@@ -153,18 +153,21 @@ pub fn too_large(limit: usize, advice: &str) -> Refusal {
 ///
 /// `rest` is `None` if the upstream's response broke off. The client's response then breaks off
 /// too, so that the client never takes a part for the whole.
-pub(super) fn relay(already_read: Bytes, rest: Option<ResponseBody>) -> Body {
+pub(super) fn relay<B>(already_read: Bytes, rest: Option<B>) -> Body
+where
+    B: HttpBody<Data = Bytes> + Unpin + Send + Sync + 'static,
+{
     RelayedBody { already_read, rest, has_yielded: false }.boxed()
 }
 
-struct RelayedBody {
+struct RelayedBody<B> {
     already_read: Bytes,
-    rest: Option<ResponseBody>,
+    rest: Option<B>,
     /// Whether hyper has had its chance to flush before the body fails.
     has_yielded: bool,
 }
 
-impl HttpBody for RelayedBody {
+impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for RelayedBody<B> {
     type Data = Bytes;
     type Error = <Body as HttpBody>::Error;
 

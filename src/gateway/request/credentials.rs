@@ -5,23 +5,28 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::header::{self, HeaderMap, HeaderValue};
 
 use super::headers::single_text;
+use crate::model::launch::split_proxy_user;
 use crate::model::refusal::Refusal;
 use crate::policy::access::agents::Token;
 
-/// What a client claims about itself, unchecked. A proxy URL carries both parts, as in
-/// `http://RUN:TOKEN@gateway`.
+/// What a client claims about itself, unchecked. A proxy URL carries every part, as in
+/// `http://RUN:TOKEN@gateway` or `http://RUN~launch-3:TOKEN@gateway`.
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub run_name: Option<String>,
+    /// The number of one of the run's durable launches.
+    pub launch: Option<u64>,
     pub token: Option<Token>,
 }
 
 impl Credentials {
     /// Takes the user name as the run's name, and the password as the agent's token.
     pub fn new(user: &[u8], password: &[u8]) -> Self {
-        let run_name = String::from_utf8_lossy(user).trim().to_owned();
+        let user = String::from_utf8_lossy(user);
+        let (run_name, launch) = split_proxy_user(user.trim());
         Self {
-            run_name: Some(run_name).filter(|name| !name.is_empty()),
+            run_name: (!run_name.is_empty()).then(|| run_name.to_owned()),
+            launch,
             token: Token::of(password),
         }
     }
@@ -51,7 +56,17 @@ impl Credentials {
                 "Name the run once.",
             ));
         }
-        Ok(Self { run_name: run_name.map(Into::into), token: self.token.or(from_request.token) })
+        let mut launches =
+            [self.launch, from_request.launch, launch_header(headers)?].into_iter().flatten();
+        let launch = launches.next();
+        if launches.any(|other| Some(other) != launch) {
+            return Err(Refusal::bad_request(
+                "the proxy URL and Continuum-Launch name different launches",
+                "Name the launch once.",
+            ));
+        }
+        let token = self.token.or(from_request.token);
+        Ok(Self { run_name: run_name.map(Into::into), launch, token })
     }
 
     /// Parses `Bearer TOKEN`, or `Basic` followed by `RUN:TOKEN` in base64.
@@ -67,4 +82,14 @@ impl Credentials {
         let mut parts = decoded.splitn(2, |byte| *byte == b':');
         Some(Self::new(parts.next()?, parts.next().unwrap_or_default()))
     }
+}
+
+fn launch_header(headers: &HeaderMap) -> Result<Option<u64>, Refusal> {
+    let number = single_text(headers, "Continuum-Launch")?.map(|text| text.trim().parse());
+    number.transpose().map_err(|_| {
+        Refusal::bad_request(
+            "the Continuum-Launch header is not a number",
+            "Send the `launch` that POST /v1/launch returned.",
+        )
+    })
 }

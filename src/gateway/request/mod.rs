@@ -13,6 +13,8 @@ pub mod halts;
 pub mod headers;
 pub mod identify;
 pub(super) mod pipeline;
+mod recorded;
+mod replay;
 mod reply;
 pub(super) mod server_name;
 pub(super) mod tunnel;

@@ -16,15 +16,17 @@ use super::exchange::Exchange;
 use super::guarded::GuardedTask;
 use super::headers::NextHop;
 use super::identify;
+use super::recorded::RecordedRequest;
 use super::reply::{self, RefusalFormat};
 use crate::gateway::api::ApiAttribution;
 use crate::gateway::framing::Defect;
 use crate::gateway::state::Gateway;
 use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::actions::dispatch::Dispatch;
+use crate::model::launch::LaunchRef;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
-use crate::policy::keys::effect::{Effect, RoutedRequest};
+use crate::policy::keys::effect::{Effect, RequestRemainder, RoutedRequest};
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::store::new_nonce;
 use crate::upstream::{Body, full_body};
@@ -117,6 +119,9 @@ impl Exchange<'_> {
             return self.call_api(head, &credentials, caller).await;
         }
 
+        let launch = self.record.launch(&credentials)?;
+        self.check_recordable(&request, launch).await?;
+
         // A rule may have conditions on the query, the headers or the body.
         let uri = head.uri.clone();
         let query = uri.query().unwrap_or_default();
@@ -135,8 +140,24 @@ impl Exchange<'_> {
                 self.record.set_rule(&allow.rule);
                 let needed = &allow.egress.capabilities;
                 let attribution = self.record.admit_unguarded(&credentials, caller, needed).await?;
-                gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
                 allow.egress.set_headers(&head.method, &mut head.headers)?;
+                if let Some(record) = &allow.record
+                    && let Some(launch) = self.durable_launch(launch).await?
+                {
+                    let recorded = RecordedRequest {
+                        launch,
+                        allow,
+                        record,
+                        request: &request,
+                        tenant: tenant.as_ref(),
+                        destination: &destination,
+                        next_hop: &next_hop,
+                    };
+                    if let Some(response) = self.answer_recorded(&head, recorded).await? {
+                        return Ok(response);
+                    }
+                }
+                gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
                 self.record.handling = Handling::Allowed;
                 return self
                     .forward(head, next_hop, request, credentials, attribution, &destination)
@@ -185,21 +206,21 @@ impl Exchange<'_> {
         self.record.run = Some(run.clone());
         next_hop.prepare(&mut head, &destination.origin, &body)?;
         self.mark_connection_owner(&mut head, &request);
-        let dispatch = Dispatch {
-            id: new_nonce()?,
-            policy: policy.clone(),
-            effect: Arc::new(effect),
-            run,
-            gateway: gateway.lease.id,
-            waited: false,
-            held: false,
-        };
+        let agent = request.agent.clone();
+        let remainder = (launch != LaunchRef::Outside).then(|| {
+            let origin = destination.origin.clone();
+            let body = body.bytes.clone();
+            Arc::new(RequestRemainder { head: request, origin, query: query.into(), body })
+        });
+        let first =
+            Dispatch::new(new_nonce()?, policy.clone(), Arc::new(effect), run, gateway.lease.id);
+        let dispatch = Dispatch { launch, remainder, ..first };
         let task = GuardedTask {
             gateway: gateway.clone(),
             setup: setup.clone(),
             dispatch,
             destination,
-            agent: request.agent,
+            agent,
             _effect_memory: effect_memory,
         };
         let task = task.spawn(Request::from_parts(head, body));
@@ -220,10 +241,12 @@ impl Exchange<'_> {
         self.record.handling = Handling::Api;
         let limit = gateway.api.max_body_bytes(head.uri.path());
         let body = self.buffer_body(limit, "Send less.").await?.bytes;
-        let is_run_its_own =
-            credentials.run_name.is_some() || caller.is_some() || gateway.runs.pinned().is_some();
-        let attribution =
-            ApiAttribution { caller, run: self.record.checked_run()?, is_run_its_own };
+        let attribution = ApiAttribution {
+            caller,
+            run: self.record.checked_run()?,
+            is_run_its_own: self.record.is_run_its_own(credentials),
+            is_in_exec: gateway.launch.is_some(),
+        };
         let response =
             gateway.api.call(Request::from_parts(head, body), attribution, setup).await?;
         Ok(response.map(full_body))

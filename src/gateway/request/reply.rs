@@ -125,6 +125,9 @@ fn to_json(refusal: &Refusal) -> serde_json::Value {
     if let Some(id) = refusal.approval_id {
         body["approval_id"] = json!(id);
     }
+    if let Some((action_id, receipt)) = &refusal.earlier {
+        body["earlier"] = json!({"action_id": action_id, "external_id": receipt});
+    }
     if let Some(next) = &refusal.next {
         body["next"] = json!(next);
     }
@@ -167,6 +170,11 @@ pub fn unreachable(origin: &WebOrigin, why: &Unreachable) -> Refusal {
         format!("{origin} was not reached: {why}"),
         format!("Nothing was sent. {advice}"),
     )
+}
+
+/// Returns the refusal for an allowed request that got no response.
+pub fn allowed_send_failed(origin: &WebOrigin, error: &SendError) -> Refusal {
+    send_failed(origin, error, "No route guards it, so the gateway would not stop a repeat.")
 }
 
 /// Returns the refusal for a request that got no response. `advice_if_sent` is used when the

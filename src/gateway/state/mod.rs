@@ -1,6 +1,7 @@
 //! The state that all connections and background tasks of a running gateway share.
 
 pub mod halts;
+pub mod replies;
 mod throttle;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,12 +10,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{RwLock, watch};
 
 use self::halts::Halts;
+use self::replies::OpenReplies;
 use self::throttle::Throttle;
 use super::api::Api;
 use super::setup::Setup;
 use super::telemetry::journal::Journal;
 use super::telemetry::metrics::Metrics;
 use super::telemetry::tally::RequestTally;
+use crate::model::launch::LaunchRef;
 use crate::ops::agent::runs::RunResolver;
 use crate::policy::Policy;
 use crate::policy::rules::transparent::StandInNames;
@@ -27,6 +30,8 @@ pub struct Gateway {
     pub setups: watch::Receiver<Arc<Setup>>,
     pub store: Arc<Store>,
     pub runs: Arc<RunResolver>,
+    /// The launch that every request belongs to. Only the private gateway of `exec` has one.
+    pub launch: Option<LaunchRef>,
     pub api: Box<dyn Api>,
     /// Shows other processes that this gateway is alive, and so that its sends are still in flight.
     pub lease: Arc<Lease>,
@@ -40,6 +45,7 @@ pub struct Gateway {
 
     pub throttle: Throttle,
     pub halts: Halts,
+    pub open_replies: OpenReplies,
     /// The names that an isolated command has looked up, and the address that each was given.
     pub dns_names: Mutex<StandInNames>,
 
@@ -47,7 +53,7 @@ pub struct Gateway {
     pub connections: Gauge,
     /// Duplicates that are waiting for the outcome of the first request.
     pub waiting_duplicates: Gauge,
-    /// Requests that are waiting for an approval.
+    /// Requests that are waiting for an approval, or for a verdict on a possible repeat.
     pub held_requests: Gauge,
     /// Bytes of bodies in memory.
     pub buffered_bytes: Gauge,

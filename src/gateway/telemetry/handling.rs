@@ -12,6 +12,8 @@ pub enum Handling {
     Sent,
     /// A guarded request was a duplicate, and got the stored response.
     Replayed,
+    /// A durable launch's request was answered with a recording.
+    FromRecording,
     /// An `allow` rule let the request pass.
     Allowed,
     /// No rule matched, and the request passed because the gateway is in learning mode.

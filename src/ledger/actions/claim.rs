@@ -8,6 +8,7 @@ use super::doubt::log_lapse;
 use super::lookup::ActionSearch;
 use super::tenancy::Tenancy;
 use super::types::{declare_for_claim, routed_scope};
+use crate::ledger::launches::RunningLaunch;
 use crate::ledger::refusals::subject_of;
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
@@ -108,7 +109,9 @@ impl Claiming<'_> {
         let candidate = Candidate { intent, policy, run, identity: &identity, action, now };
 
         if let Some(own) = action {
-            if candidate.is_blocked_by(own) {
+            if self.repeats_own_effect(&candidate, own, view, draft)?
+                || candidate.is_blocked_by(own)
+            {
                 return Ok(self.stop(action));
             }
             if is_unreported(own) {
@@ -119,6 +122,29 @@ impl Claiming<'_> {
             Some(obstacle) => self.refuse(obstacle, identity, action, draft),
             None => self.take_key(identity, action, view.salt(), draft),
         })
+    }
+
+    /// Whether the claim is for a completed effect of its own durable run. An agent that is told so
+    /// sends no request, so the claim counts as its launch repeating the effect.
+    fn repeats_own_effect(
+        &self,
+        candidate: &Candidate<'_>,
+        own: &Action,
+        view: &dyn View,
+        draft: &mut Draft,
+    ) -> StoreResult<bool> {
+        if !self.routed || own.status != Status::Completed {
+            return Ok(false);
+        }
+        let Some(launch) = RunningLaunch::durable_of(&self.run, view)? else { return Ok(false) };
+        let Some(sent) = launch.effect(own.id, view)? else { return Ok(false) };
+        let mut routes = candidate.policy.routes_of(&own.identity.action_type);
+        let is_repeat = candidate.is_blocked_by(own)
+            || routes.any(|route| launch.still_means(&sent, route, candidate.now));
+        if is_repeat {
+            launch.log_repeat(&sent, draft);
+        }
+        Ok(is_repeat)
     }
 
     /// Returns the reply "do not proceed", which shows the action that the claim met.
@@ -185,7 +211,9 @@ impl Claiming<'_> {
                 Some(Denial::GrantDenied)
             }
             // These checks do not apply to a claim, so they have no code of their own.
-            Obstacle::Rekeyed(_)
+            Obstacle::Superseded { .. }
+            | Obstacle::Resembles(_)
+            | Obstacle::Rekeyed(_)
             | Obstacle::Unclaimed { .. }
             | Obstacle::UnexpectedValue { .. } => None,
         };

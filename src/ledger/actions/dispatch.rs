@@ -1,77 +1,33 @@
 //! A dispatch: the gateway asks whether to send a guarded request, and the ledger records the
 //! attempt before anything leaves.
 //!
-//! Three things decide, in this order: the key's own action (`duplicates`), the admission checks
-//! (`admission`), and the approvals that the request's risk asks for.
+//! Four things decide, in this order: a durable launch's recordings, the key's own action
+//! (`duplicates`), the admission checks (`admission`), and the approvals that the request's risk
+//! asks for.
 
-use std::sync::Arc;
-
-use super::admission::{Candidate, Intent, admit};
+use super::admission::{Candidate, Intent, Obstacle, admit};
+pub use super::dispatch_types::{Attempt, Dispatch, DispatchOutcome};
 use super::doubt::{current, log_lapse};
 use super::duplicates::{Duplicate, DuplicateAnswer};
+use super::possible_repeat::SuspectRequest;
 use super::repeats::may_repeat;
 use super::tenancy::Tenancy;
 use super::types::{KeyingMatch, compare_keying, declare};
+use crate::ledger::launches::RequestLaunch;
+use crate::ledger::launches::recordings::Miss;
 use crate::ledger::operator::approval::{self, ApprovalCandidate, Clearance};
 use crate::ledger::refusals::subject_of;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
-use crate::model::action::{Action, Flight, Keying, Signature, Status, UpstreamKey};
+use crate::model::action::{Action, Flight, Keying, Status, UpstreamKey};
 use crate::model::approval::UsedApproval;
-use crate::model::digest::Salt;
 use crate::model::event::{ClaimPayload, DispatchPayload, Fact, Origin};
-use crate::model::ids::{GatewayId, Nonce, RunId, Tenant};
-use crate::model::refusal::{Refusal, Subject};
-use crate::model::response::StoredResponse;
+use crate::model::ids::{RunId, Tenant};
+use crate::model::launch::LaunchedEffect;
+use crate::model::refusal::Subject;
+use crate::model::repeat::OnLookalike;
 use crate::model::time::Timestamp;
-use crate::policy::Policy;
-use crate::policy::keys::effect::Effect;
+use crate::policy::recording::RecordingKey;
 use crate::policy::rules::rule::OnDuplicate;
-
-/// The command that decides on one guarded request.
-#[derive(Clone)]
-pub struct Dispatch {
-    pub id: Nonce,
-    pub policy: Arc<Policy>,
-    pub effect: Arc<Effect>,
-    pub run: RunId,
-    pub gateway: GatewayId,
-    /// Whether the request has already waited for another that was in flight. It then shares that
-    /// one's outcome and is never sent, so a crowd of duplicates cannot take turns at a declined card.
-    pub waited: bool,
-    /// Whether the request has already been held for an approval. It then asks for no other.
-    pub held: bool,
-}
-
-/// What the gateway is to do with the request. The ledger gives an [`Attempt`] to send, and the
-/// store turns that into a `Permit` once it is on disk.
-#[derive(Debug)]
-pub enum DispatchOutcome<Send> {
-    Send(Send),
-    /// Answer with the response that an earlier request got.
-    Replay {
-        subject: Subject,
-        status: Status,
-        response: StoredResponse,
-    },
-    /// An earlier request is in flight: wait for it, and then ask again.
-    Wait(Subject),
-    /// An approval is pending. The refusal is the answer if the approval does not come in time.
-    Hold(Refusal),
-    Refuse(Refusal),
-}
-
-/// The record of one attempt, which its settlement hands back to the ledger.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub id: Nonce,
-    pub subject: Subject,
-    pub number: u32,
-    pub deadline: Timestamp,
-    pub signature: Signature,
-    pub upstream_key: Option<UpstreamKey>,
-    /// An earlier attempt may have been performed, so only a success settles the action.
-    pub is_resend: bool,
-}
 
 impl Command for Dispatch {
     type Outcome = DispatchOutcome<Attempt>;
@@ -90,65 +46,31 @@ impl Command for Dispatch {
             Ok(tenancy) => tenancy,
             Err(refusal) => return Ok(DispatchOutcome::Refuse(refusal)),
         };
-        let tenant = tenancy.effective.as_ref();
         let identity = tenancy.identity(&route.action_type, &effect.key, route.scope, run);
         let action = current(identity.id(), view, now)?;
-        let action = action.as_ref();
-        let subject = subject_of(identity, run, action);
-
-        if let Some(action) = action {
-            let waited = self.waited;
-            let duplicate =
-                Duplicate { policy, effect, tenant, subject: &subject, action, waited, view, now };
-            match duplicate.answer()? {
-                Some(DuplicateAnswer::Replay(response)) => {
-                    return Ok(DispatchOutcome::Replay {
-                        subject,
-                        status: action.status,
-                        response,
-                    });
-                }
-                Some(DuplicateAnswer::Wait) => return Ok(DispatchOutcome::Wait(subject)),
-                Some(DuplicateAnswer::Refuse(refusal)) => {
-                    return Ok(DispatchOutcome::Refuse(refusal));
-                }
-                None => {}
-            }
-        }
-
-        let keying = policy.types.get(&route.action_type).unwrap_or(const { &Keying::UNROUTED });
-        let keying_match = compare_keying(&route.action_type, keying, view)?;
-        let intent = Intent::Send { effect, keying: &keying_match };
-        let candidate = Candidate { intent, policy, run, identity: &subject.identity, action, now };
-        if let Some(obstacle) = admit(&candidate, view)? {
-            let refusal = obstacle.into_refusal(subject.clone());
-            return Ok(DispatchOutcome::Refuse(refusal.about(subject)));
-        }
-
-        // A repeat that is meant is a new effect, which no earlier approval covers.
-        let earlier = action.filter(|action| !may_repeat(route, action, now));
-        let candidate = ApprovalCandidate {
-            dispatch_id: self.id,
-            policy,
-            effect,
-            subject: &subject,
-            tenant,
-            action: earlier,
-            held: self.held,
+        let request = KeyedRequest {
+            dispatch: self,
+            subject: subject_of(identity, run, action.as_ref()),
+            tenant: tenancy.effective.as_ref(),
+            action: action.as_ref(),
+            launch: RequestLaunch::find(run, self.launch, view)?,
+            view,
+            now,
         };
-        let approval = match approval::check_approval(&candidate, view, now, draft)? {
-            Clearance::Go(approval) => approval,
-            Clearance::Hold(refusal) => return Ok(DispatchOutcome::Hold(refusal.about(subject))),
-            Clearance::Refuse(refusal) => {
-                return Ok(DispatchOutcome::Refuse(refusal.about(subject)));
-            }
-        };
+        let miss = request.launch.durable().map(|launch| {
+            let binding = effect.binding(request.subject.action_id, request.tenant, view.salt());
+            launch.miss(RecordingKey::new(run, binding, view.salt()))
+        });
 
-        if matches!(keying_match, KeyingMatch::Free) {
-            declare(&route.action_type, keying, Origin::Deterministic, draft);
+        if let Some(miss) = &miss
+            && let Some(answer) = request.answer_from_recording(miss.key, draft)?
+        {
+            return Ok(answer);
         }
-        let admitted = AdmittedRequest { dispatch: self, subject, tenant, action, approval };
-        Ok(DispatchOutcome::Send(admitted.log_attempt(view.salt(), now, draft)))
+        if let Some(answer) = request.answer_as_duplicate(draft)? {
+            return Ok(answer);
+        }
+        request.admit_and_send(miss, draft)
     }
 
     fn chain(&self) -> Option<&RunId> {
@@ -156,18 +78,146 @@ impl Command for Dispatch {
     }
 }
 
-/// A request that nothing stands in the way of.
-struct AdmittedRequest<'a> {
+/// A request whose key, tenant and launch are known.
+struct KeyedRequest<'a> {
     dispatch: &'a Dispatch,
     subject: Subject,
     tenant: Option<&'a Tenant>,
+    /// The key's own action, if it has one yet.
     action: Option<&'a Action>,
-    approval: Option<UsedApproval>,
+    launch: RequestLaunch,
+    view: &'a dyn View,
+    now: Timestamp,
 }
 
-impl AdmittedRequest<'_> {
+type Answer = DispatchOutcome<Attempt>;
+
+impl KeyedRequest<'_> {
+    /// Gives a durable launch the response that an earlier launch got to a write that sets a state,
+    /// or to a request that failed. The key's action would answer neither.
+    fn answer_from_recording(
+        &self,
+        key: RecordingKey,
+        draft: &mut Draft,
+    ) -> StoreResult<Option<Answer>> {
+        let Some(launch) = self.launch.durable() else { return Ok(None) };
+        let retention = self.dispatch.policy.limits.response_retention;
+        let recording = launch.next_recording(key.name, retention, self.view, self.now)?;
+        Ok(recording.map(|recording| {
+            launch.log_replay(&recording, draft);
+            DispatchOutcome::Recorded {
+                subject: self.subject.clone(),
+                recording: Box::new(recording),
+                key,
+            }
+        }))
+    }
+
+    /// Answers from the key's own action, or returns `None` if that leaves the way open.
+    fn answer_as_duplicate(&self, draft: &mut Draft) -> StoreResult<Option<Answer>> {
+        let Self { tenant, view, now, .. } = *self;
+        let Dispatch { effect, policy, waited, .. } = self.dispatch;
+        let Some(action) = self.action else { return Ok(None) };
+        let launch = self.launch.running();
+        let sent = launch.map_or(Ok(None), |launch| launch.effect(action.id, view))?;
+        let own = launch.zip(sent.as_ref());
+        let still_meant = own.filter(|(launch, sent)| launch.still_means(sent, &effect.route, now));
+        let duplicate = Duplicate {
+            policy,
+            effect,
+            tenant,
+            subject: &self.subject,
+            action,
+            waited: *waited,
+            own_attempt: still_meant.map(|(_, sent)| sent.attempt),
+            view,
+            now,
+        };
+        let Some(answer) = duplicate.answer()? else { return Ok(None) };
+        if let Some((launch, sent)) = own
+            && duplicate.is_known_to_be_done()
+        {
+            launch.log_repeat(sent, draft);
+        }
+        let subject = self.subject.clone();
+        Ok(Some(match answer {
+            DuplicateAnswer::Replay(response) => {
+                DispatchOutcome::Replay { subject, status: action.status, response }
+            }
+            DuplicateAnswer::Wait => DispatchOutcome::Wait(subject),
+            DuplicateAnswer::Refuse(refusal) => DispatchOutcome::Refuse(refusal),
+        }))
+    }
+
+    /// Makes the admission checks and the check for an approval, and logs the attempt if all pass.
+    fn admit_and_send(&self, miss: Option<Miss>, draft: &mut Draft) -> StoreResult<Answer> {
+        let Self { dispatch, ref subject, tenant, action, ref launch, view, now } = *self;
+        let Dispatch { effect, policy, run, .. } = dispatch;
+        let route = &effect.route;
+        let keying = policy.types.get(&route.action_type).unwrap_or(const { &Keying::UNROUTED });
+        let keying_match = compare_keying(&route.action_type, keying, view)?;
+        let intent = Intent::Send { effect, keying: &keying_match, launch, tenant };
+        let candidate = Candidate { intent, policy, run, identity: &subject.identity, action, now };
+        let resemblance = match admit(&candidate, view)? {
+            None => None,
+            Some(Obstacle::Resembles(resemblance)) => Some(resemblance),
+            Some(obstacle) => {
+                let refusal = obstacle.into_refusal(subject.clone());
+                return Ok(DispatchOutcome::Refuse(refusal.about(subject.clone())));
+            }
+        };
+        let suspect = launch.running().zip(resemblance.as_deref()).map(|(launch, resemblance)| {
+            SuspectRequest { dispatch, launch, subject, tenant, resemblance, view, now }
+        });
+        if let Some(suspect) = &suspect
+            && let Some(answer) = suspect.answer(draft)?
+        {
+            return Ok(answer);
+        }
+
+        // A repeat that is meant is a new effect, which no earlier approval covers.
+        let earlier = action.filter(|action| !may_repeat(route, action, now));
+        let candidate = ApprovalCandidate {
+            dispatch_id: dispatch.id,
+            policy,
+            effect,
+            subject,
+            tenant,
+            action: earlier,
+            held: dispatch.held,
+        };
+        let approval = match approval::check_approval(&candidate, view, now, draft)? {
+            Clearance::Go(approval) => approval,
+            Clearance::Hold(refusal) => {
+                return Ok(DispatchOutcome::Hold(refusal.about(subject.clone())));
+            }
+            Clearance::Refuse(refusal) => {
+                return Ok(DispatchOutcome::Refuse(refusal.about(subject.clone())));
+            }
+        };
+
+        if let Some(suspect) = suspect {
+            suspect.log_unheld(OnLookalike::Warn, draft);
+        }
+        // A new effect changes the world, so the reads that were recorded may be stale from here on.
+        if let Some(launch) = launch.durable() {
+            launch.go_live(&route.rule.to_string(), None, view, draft)?;
+        }
+        if matches!(keying_match, KeyingMatch::Free) {
+            declare(&route.action_type, keying, Origin::Deterministic, draft);
+        }
+        Ok(DispatchOutcome::Send(self.log_attempt(approval, miss, draft)))
+    }
+
     /// Logs the dispatch, after a claim on the request's behalf if the key has none open.
-    fn log_attempt(self, salt: &Salt, now: Timestamp, draft: &mut Draft) -> Attempt {
+    fn log_attempt(
+        &self,
+        approval: Option<UsedApproval>,
+        miss: Option<Miss>,
+        draft: &mut Draft,
+    ) -> Attempt {
+        let now = self.now;
+        let salt = self.view.salt();
         let Dispatch { id, effect, run, gateway, .. } = self.dispatch;
         let route = &effect.route;
         let mut steps = Steps::after(self.subject.action_id, self.action);
@@ -198,8 +248,10 @@ impl AdmittedRequest<'_> {
                 .unwrap_or_else(|| effect.signature(self.tenant, salt)),
             upstream_key: resent.map_or_else(new_key, |action| action.upstream_key.clone()),
             is_resend: unknown.is_some(),
-            subject: self.subject,
+            subject: self.subject.clone(),
+            miss: miss.map(Box::new),
         };
+        let launch = self.launch.running().filter(|_| route.on_duplicate != OnDuplicate::Send);
         let dispatched = DispatchPayload {
             attempt: attempt.number,
             dispatch_id: *id,
@@ -211,7 +263,11 @@ impl AdmittedRequest<'_> {
             // An effect that was first sent as one that must happen once stays so when it is resent,
             // whatever the route says now.
             repeatable: route.on_duplicate == OnDuplicate::Send && resent.is_none(),
-            approval: self.approval,
+            approval,
+            launched: launch.map(|launch| LaunchedEffect {
+                launch: launch.number(),
+                likeness: effect.likeness(salt),
+            }),
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatched)));
         attempt

@@ -21,6 +21,9 @@ pub struct Duplicate<'a> {
     pub action: &'a Action,
     /// Whether the request has already waited for another that was in flight.
     pub waited: bool,
+    /// The attempt with which the request's own durable run performed the key, if the run must get
+    /// that effect again and not a new one.
+    pub own_attempt: Option<u32>,
     pub view: &'a dyn View,
     pub now: Timestamp,
 }
@@ -55,16 +58,35 @@ impl NoResend {
     }
 }
 
+/// Returns an action's stored response, if it has not expired and is the one that the chain names.
+pub fn stored_response(
+    action: &Action,
+    policy: &Policy,
+    view: &dyn View,
+    now: Timestamp,
+) -> StoreResult<Option<StoredResponse>> {
+    let Some(kept) = action.response else { return Ok(None) };
+    if now > kept.since.plus(policy.limits.response_retention) {
+        return Ok(None);
+    }
+    Ok(view.response(action)?.filter(|response| response.digest() == kept.digest))
+}
+
 impl Duplicate<'_> {
     /// Returns the request's answer, or `None` if the action's status lets it be sent.
     pub fn answer(&self) -> StoreResult<Option<DuplicateAnswer>> {
         let Self { action, effect, .. } = *self;
         // A write that sets a state waits only for its turn, and is then sent like any other.
         let shares_outcome = self.waited && effect.route.on_duplicate != OnDuplicate::Send;
-        if !shares_outcome && may_repeat(&effect.route, action, self.now) {
+        let is_meant_repeat =
+            self.own_attempt.is_none() && may_repeat(&effect.route, action, self.now);
+        if !shares_outcome && is_meant_repeat {
             return Ok(None);
         }
         let subject = || self.subject.clone();
+        if self.was_reopened_since() {
+            return Ok(Some(DuplicateAnswer::Refuse(refusals::completed(subject(), None))));
+        }
         let refusal = match action.status {
             Status::InFlight if action.is_at_tool() => refusals::held_elsewhere(subject(), action),
             Status::InFlight => return Ok(Some(DuplicateAnswer::Wait)),
@@ -86,13 +108,32 @@ impl Duplicate<'_> {
         Ok(Some(DuplicateAnswer::Refuse(refusal)))
     }
 
+    /// Whether the key was opened for a repeat after the run's own effect, and that repeat has not
+    /// completed. The action's status then says nothing of the run's effect, whose response is gone.
+    fn was_reopened_since(&self) -> bool {
+        self.action.status != Status::Completed
+            && self.own_attempt.is_some_and(|attempt| self.action.has_outlived(attempt))
+    }
+
+    /// Whether the answer tells the agent that this very request has been performed. After any
+    /// other refusal, a model may well try again in other words.
+    pub fn is_known_to_be_done(&self) -> bool {
+        let is_same =
+            |sent| self.effect.compare(sent, self.tenant, self.view.salt()) == Comparison::Same;
+        self.was_reopened_since()
+            || (self.action.status == Status::Completed
+                && self.action.signature.as_ref().is_none_or(is_same))
+    }
+
     /// Answers with the earlier request's response if it may, or else says what came of that request.
     fn earlier_outcome(&self) -> StoreResult<DuplicateAnswer> {
         let sent = self.action.signature.as_ref();
         let likeness = sent.map(|sent| self.effect.compare(sent, self.tenant, self.view.salt()));
         let may_replay = self.effect.route.on_duplicate == OnDuplicate::Replay
             && likeness == Some(Comparison::Same);
-        if may_replay && let Some(response) = self.stored_response()? {
+        if may_replay
+            && let Some(response) = stored_response(self.action, self.policy, self.view, self.now)?
+        {
             return Ok(DuplicateAnswer::Replay(response));
         }
         Ok(DuplicateAnswer::Refuse(if self.action.status == Status::Completed {
@@ -100,15 +141,6 @@ impl Duplicate<'_> {
         } else {
             refusals::first_not_performed(self.subject.clone(), self.action)
         }))
-    }
-
-    /// Returns the stored response, if it has not expired and is the one that the chain names.
-    fn stored_response(&self) -> StoreResult<Option<StoredResponse>> {
-        let Some(kept) = self.action.response else { return Ok(None) };
-        if self.now > kept.since.plus(self.policy.limits.response_retention) {
-            return Ok(None);
-        }
-        Ok(self.view.response(self.action)?.filter(|response| response.digest() == kept.digest))
     }
 
     /// Words the refusal for a completed action by how this request differs from the one sent.

@@ -4,19 +4,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission::{Candidate, Intent, Obstacle, admit};
+use super::admission::{Candidate, Intent, Obstacle, Resemblance, WordedInput, admit};
 use super::doubt::as_of;
 use super::lookup::{ActionSearch, run_scoped_actions};
 use super::repeats::may_claim_again;
 use super::report;
 use super::tenancy::Tenancy;
 use super::types::routed_scope;
+use crate::ledger::launches::holds::{HOLD_LIFETIME, Hold, log_hold};
 use crate::ledger::refusals::{claim_command, subject_of, why_in_doubt};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
 use crate::model::event::{Fact, GatePayload, Origin, ReportPayload};
 use crate::model::ids::{ActionId, ActionType, Identity, Key, Nonce, RunId, Tenant};
 use crate::model::refusal::Refusal;
+use crate::model::repeat::{OnLookalike, PossibleRepeat};
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::Arguments;
@@ -104,7 +106,16 @@ impl GatedCall {
             Obstacle::UnexpectedValue { field } => format!(
                 "{identity} was claimed with another value for `{field}`. Call it with that value."
             ),
+            Obstacle::Resembles(resemblance) if resemblance.then.is_none() => {
+                let earlier = &resemblance.earlier;
+                format!(
+                    "{identity} is the same effect as an earlier call: {}",
+                    self.explain_status(&earlier.identity, Some(earlier))
+                )
+            }
             Obstacle::RunBarred(_)
+            | Obstacle::Superseded { .. }
+            | Obstacle::Resembles(_)
             | Obstacle::Rekeyed(_)
             | Obstacle::AuthorityConsumed(_)
             | Obstacle::OutOfAttempts(_)
@@ -125,6 +136,8 @@ pub struct PassGate {
     pub python_arguments: String,
     /// If the call's end is not reported within this time, its action becomes unknown.
     pub timeout: Duration,
+    /// The tool's `similarity`: the percentage of words in common from which a call is held.
+    pub similarity: Option<u8>,
 }
 
 impl Command for PassGate {
@@ -137,7 +150,7 @@ impl Command for PassGate {
         now: Timestamp,
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
-        let Self { id, gated, input, python_arguments, timeout } = self;
+        let Self { id, gated, input, python_arguments, timeout, similarity } = self;
         let (identity, action) = match gated.find(view, now)? {
             Ok(found) => found,
             Err(refusal) => return Ok(Err(refusal.message())),
@@ -147,7 +160,11 @@ impl Command for PassGate {
         let action = action.as_ref().filter(|action| {
             action.status != Status::Completed || !may_claim_again(policy, action, now)
         });
-        let intent = Intent::CallTool { input, python_arguments };
+        let worded = similarity.map(|percent| {
+            let (request, words) = input.digest_and_words(view.salt());
+            WordedInput { request, words, percent }
+        });
+        let intent = Intent::CallTool { input, python_arguments, worded: worded.as_ref() };
         let candidate = Candidate { intent, policy, run, identity: &identity, action, now };
 
         if action.is_some_and(|own| candidate.is_blocked_by(own)) {
@@ -156,6 +173,12 @@ impl Command for PassGate {
         // The claim was admitted too, but since then a ledger may have been imported, a run frozen,
         // or another run's action settled.
         if let Some(obstacle) = admit(&candidate, view)? {
+            if let Obstacle::Resembles(resemblance) = &obstacle
+                && resemblance.then.is_some()
+                && let Err(refusal) = hold_call(run, &identity, resemblance, view, now, draft)?
+            {
+                return Ok(Err(refusal.message()));
+            }
             return Ok(Err(gated.explain(obstacle, identity, action)));
         }
         let Some(action) = action else { return Ok(Err(gated.explain_status(&identity, None))) };
@@ -165,6 +188,7 @@ impl Command for PassGate {
             call: gated.call.clone(),
             deadline: (!action.routed).then(|| now.plus(*timeout)),
             permit_id: Some(*id),
+            words: worded.map(|worded| worded.words).unwrap_or_default(),
         };
         let step = Steps::after(action.id, Some(action)).next(passed);
         draft.log(&action.run_id, Origin::Deterministic, Fact::ActionGated(step));
@@ -174,6 +198,29 @@ impl Command for PassGate {
     fn chain(&self) -> Option<&RunId> {
         Some(&self.gated.run)
     }
+}
+
+/// Lists a tool call among the possible repeats that wait for a person. The call's claim stays open.
+fn hold_call(
+    run: &RunId,
+    identity: &Identity,
+    resemblance: &Resemblance,
+    view: &dyn View,
+    now: Timestamp,
+    draft: &mut Draft,
+) -> StoreResult<Result<(), Refusal>> {
+    let repeat = PossibleRepeat {
+        action_id: identity.id(),
+        identity: identity.clone(),
+        launch: None,
+        earlier: resemblance.earlier.id,
+        request: resemblance.request,
+        then: OnLookalike::Hold,
+        differences: Vec::new(),
+        preview: None,
+        expires_at: now.plus(HOLD_LIFETIME),
+    };
+    log_hold(Hold { run, repeat, is_waiting: false }, || None, view, now, draft)
 }
 
 /// The command that reports the end of a tool call. It settles the action only if the gate let

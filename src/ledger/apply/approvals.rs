@@ -1,13 +1,14 @@
 //! How holding, approving, rejecting and using a request change the rows of approvals.
 
 use super::change::Change;
-use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
+use crate::ledger::rows::{ActionApprovalRow, ApprovalCountRow, ApprovalRow};
 use crate::ledger::{StoreResult, View};
 use crate::model::approval::{Approval, ApprovalRequest, Rejection, Vote};
 use crate::model::event::Event;
 use crate::model::ids::ApprovalId;
 
-/// Opens an approval with no votes. It replaces any earlier approval of the same request.
+/// Opens an approval with no votes. It replaces any earlier approval of the same request, and, if
+/// it says so, that of any other request for the same action.
 pub fn open(
     event: &Event,
     position: u64,
@@ -24,8 +25,18 @@ pub fn open(
         rejection: None,
     };
     let replaced = view.get::<ApprovalRow>(&request.approval_id)?;
-    let added = 1 - replaced.as_ref().map_or(0, share_of_limit);
-    Ok(vec![Change::put::<ApprovalRow>(&request.approval_id, approval), adjust_count(added, view)?])
+    let mut added = 1 - replaced.as_ref().map_or(0, share_of_limit);
+    let mut changes = Vec::new();
+    if request.replaces {
+        if let Some(other) = view.approval_replaced_by(request)? {
+            changes.push(Change::delete::<ApprovalRow>(&other));
+            added -= 1;
+        }
+        changes.push(Change::put::<ActionApprovalRow>(&request.action_id, request.approval_id));
+    }
+    changes.push(Change::put::<ApprovalRow>(&request.approval_id, approval));
+    changes.push(adjust_count(added, view)?);
+    Ok(changes)
 }
 
 pub fn approve(id: ApprovalId, vote: &Vote, view: &dyn View) -> StoreResult<Vec<Change>> {
@@ -55,6 +66,10 @@ pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
         if let Some(approval) = view.approval(*id)? {
             changes.push(Change::delete::<ApprovalRow>(id));
             freed += share_of_limit(&approval);
+            let ApprovalRequest { action_id, replaces, .. } = approval.asked;
+            if replaces && view.get::<ActionApprovalRow>(&action_id)? == Some(*id) {
+                changes.push(Change::delete::<ActionApprovalRow>(&action_id));
+            }
         }
     }
     if freed > 0 {

@@ -1,8 +1,10 @@
 //! The changes to rows that an event can cause.
 
-use crate::ledger::rows::Row;
 use crate::ledger::rows::erased::RowWrite;
+use crate::ledger::rows::{Launches, LaunchesRow, Row};
+use crate::ledger::{StoreResult, View};
 use crate::model::action::Action;
+use crate::model::digest::Digest;
 use crate::model::ids::RunId;
 use crate::model::run::Run;
 
@@ -23,6 +25,8 @@ pub enum Change {
     StateEvent,
     /// Moves the run's events with a sequence in `after + 1..=through` to the archive.
     Archive { after: u64, through: u64 },
+    /// Deletes the [`Attachment`](crate::model::recording::Attachment) that has this digest.
+    DeleteAttachment(Digest),
 }
 
 impl Change {
@@ -35,4 +39,15 @@ impl Change {
     pub fn delete<R: Row>(key: &R::Key) -> Self {
         Self::Row(RowWrite::new::<R>(key, None))
     }
+}
+
+/// Edits the row of a run's launches. There is no change if the run has had no launch.
+pub fn edit_launches(
+    run: &RunId,
+    view: &dyn View,
+    edit: impl FnOnce(&mut Launches),
+) -> StoreResult<Vec<Change>> {
+    let Some(mut all) = view.get::<LaunchesRow>(run)? else { return Ok(Vec::new()) };
+    edit(&mut all);
+    Ok(vec![Change::put::<LaunchesRow>(run, all)])
 }

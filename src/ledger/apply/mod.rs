@@ -7,7 +7,10 @@ mod actions;
 mod approvals;
 mod change;
 mod halts;
+mod launches;
 mod notices;
+mod recordings;
+mod repeats;
 mod run_claims;
 mod runs;
 
@@ -52,16 +55,15 @@ pub fn apply(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<C
 
 /// Returns the changes that are particular to each type of event.
 fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
+    let run = &event.run_id;
     match &event.fact {
         Fact::RunStarted(opening) => Ok(runs::start(event, position, opening)),
         Fact::RunAssigned(Caller { agent, tenant }) => runs::edit(event, view, |run| {
             run.agent = Some(agent.clone());
             run.tenant = Some(tenant.clone());
         }),
-        Fact::RunCompleted { .. } => {
-            runs::edit(event, view, |run| run.status = RunStatus::Completed)
-        }
-        Fact::RunAborted { .. } => runs::edit(event, view, |run| run.status = RunStatus::Aborted),
+        Fact::RunCompleted { .. } => close_run(event, RunStatus::Completed, view),
+        Fact::RunAborted { .. } => close_run(event, RunStatus::Aborted, view),
         Fact::RunImported(mark) => runs::edit(event, view, |run| run.imported = Some(mark.clone())),
         Fact::StateCheckpointed(checkpoint) => runs::edit(event, view, |run| {
             run.checkpoint = Some(event.sequence);
@@ -94,6 +96,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             let mut changes = advance(event, step, view, actions::on_dispatched)?;
             let used = step.change.approval.as_ref().map(|approval| approval.approval_id);
             changes.extend(approvals::close(used.as_slice(), view)?);
+            changes.extend(launches::send(event, step, view)?);
             Ok(changes)
         }
         Fact::ActionSettled(step) => advance(event, step, view, |action, settlement| {
@@ -103,7 +106,11 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             actions::on_reported(action, report, event.timestamp)
         }),
         Fact::ActionResolved(step) => advance(event, step, view, actions::on_resolved),
-        Fact::ActionGated(step) => advance(event, step, view, actions::on_gated),
+        Fact::ActionGated(step) => {
+            let mut changes = advance(event, step, view, actions::on_gated)?;
+            changes.extend(repeats::remember_words(run, step, view)?);
+            Ok(changes)
+        }
         Fact::ActionWithdrawn(step) => advance(event, step, view, actions::on_withdrawn),
         Fact::ActionDoubted(step) => advance(event, step, view, actions::on_doubted),
         Fact::ActionReplayed(step) => advance(event, step, view, |action, replay| {
@@ -128,7 +135,26 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             Ok(vec![Change::delete::<AuthorityRow>(authority_id)])
         }
 
-        Fact::RequestHeld(request) => approvals::open(event, position, request, view),
+        Fact::LaunchStarted(start) => launches::start(event, start, view),
+        Fact::LaunchEnded(end) => launches::end(event, end, view),
+        Fact::LaunchWentLive(live) => launches::go_live(event, live, view),
+        Fact::EffectRepeated { launch, action_id } => {
+            launches::repeat(event, *launch, *action_id, view)
+        }
+        Fact::ReplyRecorded(recorded) => recordings::record(event, recorded, view),
+        Fact::ReplyReplayed { launch, slot } => recordings::replay(run, *launch, *slot, view),
+        Fact::ReplyNotRecorded { launch, why, .. } => {
+            recordings::count_unrecorded(run, *launch, *why, view)
+        }
+        Fact::RecordingsDropped(dropped) => recordings::drop_range(run, dropped, view),
+        Fact::PossibleRepeat(repeat) => repeats::suspect(event, repeat, view),
+        Fact::RepeatResolved(resolution) => repeats::resolve(event, resolution, view),
+
+        Fact::RequestHeld(request) => {
+            let mut changes = approvals::open(event, position, request, view)?;
+            changes.extend(repeats::keep_recordings(run, view)?);
+            Ok(changes)
+        }
         Fact::RequestApproved { approval_id, vote } => approvals::approve(*approval_id, vote, view),
         Fact::RequestRejected { approval_id, rejection } => {
             approvals::reject(*approval_id, rejection, view)
@@ -179,6 +205,12 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         | Fact::RecoveryStarted { .. }
         | Fact::RunRestored { .. } => Ok(Vec::new()),
     }
+}
+
+fn close_run(event: &Event, status: RunStatus, view: &dyn View) -> StoreResult<Vec<Change>> {
+    let mut changes = runs::edit(event, view, |run| run.status = status)?;
+    changes.extend(launches::forget(&event.run_id, view)?);
+    Ok(changes)
 }
 
 /// Edits an action type's row, starting from a blank one if the type is new.

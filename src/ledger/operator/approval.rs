@@ -18,6 +18,7 @@ use crate::policy::Policy;
 use crate::policy::access::agents::Token;
 use crate::policy::access::approvals::proof;
 use crate::policy::keys::effect::Effect;
+use crate::policy::rules::rule::OnDuplicate;
 
 /// Returns the approval with exactly this id. It may be rejected, or past its expiry.
 pub fn find(id: ApprovalId, view: &dyn View) -> StoreResult<Option<Approval>> {
@@ -61,7 +62,7 @@ pub fn check_approval(
     let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held } =
         *candidate;
     let Some(requirement) = &effect.approval else { return Ok(Clearance::Go(None)) };
-    let request = effect.approval_binding(subject.action_id, tenant, view.salt());
+    let request = effect.binding(subject.action_id, tenant, view.salt());
     let roles = policy.approvals.roles_for(requirement.risk);
     match action.map(|action| (action.status, &action.approval)) {
         // A resend needs no new approval. It repeats the approved request under the same
@@ -111,15 +112,6 @@ pub fn check_approval(
     if held {
         return Ok(Clearance::Refuse(lapsed(subject)));
     }
-    let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
-    // Replacing an approval that was not rejected leaves the count as it is.
-    let adds_to_count = earlier.as_ref().is_none_or(|earlier| earlier.rejection.is_some());
-    if adds_to_count && count >= policy.limits.approvals {
-        return Ok(Clearance::Refuse(Refusal::overloaded(
-            format!("{count} approvals"),
-            "approvals",
-        )));
-    }
     let asked = ApprovalRequest {
         approval_id,
         action_id: subject.action_id,
@@ -130,7 +122,21 @@ pub fn check_approval(
         request,
         preview: view.salt().conceal(Digest::of(&requirement.preview)),
         expires_at: now.plus(policy.approvals.expires),
+        // Two writes that set a state under one key are two effects, and each needs its own approval.
+        replaces: effect.route.on_duplicate != OnDuplicate::Send,
     };
+    let reworded = view.approval_replaced_by(&asked)?;
+    let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
+    // Replacing an approval that was not rejected leaves the count as it is.
+    let adds_to_count =
+        reworded.is_none() && earlier.as_ref().is_none_or(|earlier| earlier.rejection.is_some());
+    if adds_to_count && count >= policy.limits.approvals {
+        return Ok(Clearance::Refuse(Refusal::overloaded(
+            format!("{count} approvals"),
+            "approvals",
+        )));
+    }
+    draft.previews.extend(reworded.map(|id| (id, None)));
     if let Some(earlier) = earlier {
         draft.previews.push((earlier.asked.approval_id, None));
     }
@@ -154,8 +160,8 @@ fn required(subject: &Subject, asked: &ApprovalRequest) -> Refusal {
         .with_next_command(format!("continuum approvals {approval_id}"))
 }
 
-/// Returns the refusal for a waiting request whose approval has expired or no longer fits the
-/// config.
+/// Returns the refusal for a waiting request whose approval has expired, has been replaced by that
+/// of a reworded request, or no longer fits the config.
 fn lapsed(subject: &Subject) -> Refusal {
     let reason = format!(
         "{} needs an approval, and the one that it waited for no longer counts",

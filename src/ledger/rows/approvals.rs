@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{KeyPart, Row, RowKind};
 use crate::model::approval::Approval;
-use crate::model::ids::ApprovalId;
+use crate::model::ids::{ActionId, ApprovalId};
 
 /// The latest approval that was asked for a request. It is deleted when it is used or expires.
 ///
@@ -23,6 +23,15 @@ impl KeyPart for ApprovalId {
     fn part_text(&self) -> Cow<'_, str> {
         self.request_prefix().into()
     }
+}
+
+/// The open approval of an action, which a request for the same action in other words replaces.
+pub struct ActionApprovalRow;
+
+impl Row for ActionApprovalRow {
+    const KIND: RowKind = RowKind::ActionApproval;
+    type Key = ActionId;
+    type Value = ApprovalId;
 }
 
 /// How many [`ApprovalRow`]s there are that are not rejected. `limits.approvals` caps this number.

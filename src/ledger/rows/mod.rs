@@ -19,16 +19,24 @@ pub mod erased;
 mod halts;
 pub mod json;
 mod key;
+mod launches;
 mod notices;
+mod recordings;
+mod repeats;
 mod spans;
 
 use std::fmt::Debug;
 
 pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow};
-pub use approvals::{ApprovalCountRow, ApprovalRow};
+pub use approvals::{ActionApprovalRow, ApprovalCountRow, ApprovalRow};
 pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
+pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow};
 pub use notices::{Delivery, NoticeRow};
+pub use recordings::{RecordedRunRow, Recording, RecordingRow, RepliesGiven, RepliesGivenRow};
+pub use repeats::{
+    HeldRepeat, HeldRepeatRow, RepeatAnswer, RepeatAnswerRow, WordedCall, WordedCallsRow,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use spans::SpanRow;
@@ -60,6 +68,15 @@ pub enum RowKind {
     HaltVersion,
     Notice,
     Span,
+    ActionApproval,
+    Launches,
+    LaunchEffect,
+    Recording,
+    RepliesGiven,
+    RecordedRun,
+    HeldRepeat,
+    RepeatAnswer,
+    WordedCalls,
     #[cfg(test)]
     Sample,
 }
@@ -79,6 +96,15 @@ impl RowKind {
             Self::HaltVersion => (RowTable::Memos, "halts"),
             Self::Notice => (RowTable::Memos, "notice/"),
             Self::Span => (RowTable::Memos, "span/"),
+            Self::ActionApproval => (RowTable::Memos, "approval-of/"),
+            Self::Launches => (RowTable::Memos, "launches/"),
+            Self::LaunchEffect => (RowTable::Memos, "effect/"),
+            Self::Recording => (RowTable::Memos, "recording/"),
+            Self::RepliesGiven => (RowTable::Memos, "given/"),
+            Self::RecordedRun => (RowTable::Memos, "recorded/"),
+            Self::HeldRepeat => (RowTable::Memos, "repeat/"),
+            Self::RepeatAnswer => (RowTable::Memos, "answer/"),
+            Self::WordedCalls => (RowTable::Memos, "words/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

@@ -26,15 +26,7 @@ impl Rows {
         let body = format!(r#"{{"id": 1, "amount": {amount}}}"#);
         let effect = Arc::new(effect(&policy, "https://a.test/", &[], body.as_bytes()).unwrap());
         let id = Nonce::from_random(fastrand::u128(..).to_be_bytes());
-        self.commit(&Dispatch {
-            id,
-            policy: Arc::new(policy),
-            effect,
-            run: RunId::fallback(),
-            gateway: GATEWAY,
-            waited: false,
-            held: false,
-        })
+        self.commit(&Dispatch::new(id, Arc::new(policy), effect, RunId::fallback(), GATEWAY))
     }
 
     fn send(&mut self, amount: u32) -> Attempt {
@@ -48,6 +40,7 @@ impl Rows {
         match self.request_under(settings, amount) {
             DispatchOutcome::Send(_) => Ok("send"),
             DispatchOutcome::Replay { .. } => Ok("replay"),
+            DispatchOutcome::Recorded { .. } => Ok("recorded"),
             DispatchOutcome::Wait(_) => Ok("wait"),
             DispatchOutcome::Refuse(refusal) | DispatchOutcome::Hold(refusal) => Err(refusal.code),
         }

@@ -19,6 +19,9 @@ use super::approval::{ApprovalRequest, Rejection, Vote};
 use super::digest::Digest;
 use super::halt::HaltOrder;
 use super::ids::{ActionId, ActionType, ApprovalId, AuthorityId, Name, RunId};
+use super::launch::{LaunchEnd, LaunchStart, WentLive};
+use super::recording::{DroppedRecordings, RecordedReply, ReplySlot, Unrecorded};
+use super::repeat::{PossibleRepeat, RepeatResolution};
 use super::report;
 use super::run::{Caller, ImportMark, RunOpening, StateCheckpoint};
 use super::time::Timestamp;
@@ -188,6 +191,45 @@ pub enum Fact {
     WriteAllowed(Counted<Traffic>),
     /// Written, in batches, when a request matches no rule and passes because of `--learn`.
     RequestLearned(Counted<Traffic>),
+
+    /// Written when `exec` starts its command, or an agent begins a launch behind a standing gateway.
+    LaunchStarted(LaunchStart),
+    /// Written when a launch's command exits, or when a later launch supersedes it or finds it dead.
+    LaunchEnded(LaunchEnd),
+    /// Written at a durable launch's first request that nothing on record answers.
+    LaunchWentLive(WentLive),
+    /// Written when a whole, successful reply has been stored for a durable run.
+    ReplyRecorded(RecordedReply),
+    /// Written before a recording is given to a launch.
+    ReplyReplayed {
+        /// The launch that is given the recording.
+        launch: u64,
+        /// Which recording it is.
+        #[serde(flatten)]
+        slot: ReplySlot,
+    },
+    /// Written when a reply was relayed to a durable launch and could not be stored.
+    ReplyNotRecorded {
+        /// The launch that made the request.
+        launch: u64,
+        /// The rule that the request matched, as text.
+        rule: String,
+        /// What stood in the way.
+        why: Unrecorded,
+    },
+    /// Written when recordings are deleted while their run is open.
+    RecordingsDropped(DroppedRecordings),
+    /// Written when a launch first asks for an earlier launch's effect, and is told that it is done.
+    EffectRepeated {
+        /// The launch that asked.
+        launch: u64,
+        /// The effect's action.
+        action_id: ActionId,
+    },
+    /// Written when a request with a new key may be an earlier effect in other words.
+    PossibleRepeat(PossibleRepeat),
+    /// Written when a person says whether it is.
+    RepeatResolved(RepeatResolution),
 
     /// Written in a parent's chain when a child run is started.
     ChildStarted {
@@ -374,6 +416,16 @@ impl Fact {
             | Self::NotificationSent(_)
             | Self::NotificationFailed { .. }
             | Self::ResponsesExpired { .. }
+            | Self::LaunchStarted(_)
+            | Self::LaunchEnded(_)
+            | Self::LaunchWentLive(_)
+            | Self::ReplyRecorded(_)
+            | Self::ReplyReplayed { .. }
+            | Self::ReplyNotRecorded { .. }
+            | Self::RecordingsDropped(_)
+            | Self::EffectRepeated { .. }
+            | Self::PossibleRepeat(_)
+            | Self::RepeatResolved(_)
             | Self::GrantDenied(_)
             | Self::RequestRefused(_)
             | Self::WriteAllowed(_)

@@ -13,6 +13,7 @@ use crate::model::digest::Digest;
 use crate::model::ids::{
     ActionId, ActionType, AgentName, Identity, Key, Label, Name, Nonce, OperatorName,
 };
+use crate::model::launch::LaunchedEffect;
 use crate::model::refusal::Code;
 use crate::model::time::Timestamp;
 
@@ -83,6 +84,9 @@ pub struct DispatchPayload {
     /// The approval that this dispatch used, if the request needed one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<UsedApproval>,
+    /// The launch that asked for the effect, if there was one and the route does not send repeats.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launched: Option<LaunchedEffect>,
 }
 
 /// The payload of [`Fact::ActionSettled`].
@@ -156,6 +160,9 @@ pub struct GatePayload {
     /// Names this pass through the gate, so that exactly this one can be withdrawn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permit_id: Option<Nonce>,
+    /// Short salted digests of the words in the call's input, if the tool has a `similarity`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "hex")]
+    pub words: Vec<u8>,
 }
 
 /// The payload of [`Fact::ActionWithdrawn`].
@@ -249,6 +256,8 @@ pub enum Topic {
     ActionUnknown,
     /// A request is waiting for approval.
     ApprovalPending,
+    /// A request is held because it may repeat an earlier effect.
+    PossibleRepeat,
     /// A run cannot resume without a person.
     RequestHuman,
     /// A run's agent has reported something that no person has confirmed.

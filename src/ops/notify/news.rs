@@ -1,5 +1,5 @@
 //! Finding what people should be notified of: an action whose outcome is unknown, a request that
-//! waits for approval, or a run that needs a person.
+//! waits for approval or is held as a possible repeat, or a run that needs a person.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use crate::ledger::StoreResult;
+use crate::ledger::rows::HeldRepeat;
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus};
 use crate::model::digest::{Digest, PartsHasher};
@@ -18,6 +19,7 @@ use crate::model::run::Run;
 use crate::model::text::WireName;
 use crate::ops::actions;
 use crate::ops::operator::approvals;
+use crate::ops::operator::repeats::{self, RepeatJson};
 use crate::ops::recovery::assess::{AssessmentRequest, VerificationDepth};
 use crate::ops::recovery::resume_report::ResumeReport;
 use crate::ops::recovery::workspace::Workspace;
@@ -84,6 +86,19 @@ impl Notification {
         }
     }
 
+    /// The body leaves out the held request's fields, as it does for an approval.
+    fn of_possible_repeat(held: HeldRepeat, snapshot: &Snapshot) -> StoreResult<Self> {
+        let id = held.repeat.action_id.to_string();
+        Ok(Self {
+            topic: Topic::PossibleRepeat,
+            occurrence: format!("{} {}", held.run_id, held.repeat.request),
+            text: format!("{id} is held, because it may repeat {}", held.repeat.earlier),
+            page: format!("repeats/{id}"),
+            about: id,
+            body: json!(RepeatJson::new(snapshot, held, None)?),
+        })
+    }
+
     /// Returns up to two notifications about a run: `request_human` if it cannot go on without a
     /// person, and `requires_review` if nobody has confirmed some of its agent's reports.
     pub fn of_run(report: &ResumeReport) -> Vec<Self> {
@@ -112,8 +127,8 @@ impl Notification {
     }
 }
 
-/// Returns a notification for each pending approval, and for each unknown action that no probe is
-/// about to settle. A gateway that is bound to a tenant sees only that tenant's.
+/// Returns a notification for each pending approval, each possible repeat, and each unknown action
+/// that no probe is about to settle. A gateway that is bound to a tenant sees only that tenant's.
 pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notification>> {
     let tenant = policy.bound_tenant.as_ref();
     let awaits_probe = |action: &Action| {
@@ -128,10 +143,12 @@ pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notifi
     });
     let open = approvals::open(snapshot, tenant)?.into_iter();
     let pending = open.filter(|approval| approval.status() == ApprovalStatus::Pending);
-    Ok(pending
+    let held = repeats::open(snapshot, tenant)?.into_iter();
+    let held = held.map(|held| Notification::of_possible_repeat(held, snapshot));
+    let others = pending
         .map(Notification::of_pending_approval)
-        .chain(unknown.map(Notification::of_unknown_action))
-        .collect())
+        .chain(unknown.map(Notification::of_unknown_action));
+    others.map(Ok).chain(held).collect()
 }
 
 /// Watches the newest open runs, and assesses each one again whenever it has recorded a new fact.

@@ -1,13 +1,14 @@
 //! The operations that only an operator may call.
 //!
 //! The command line and the dashboard call them. A gateway also calls a few on its operator's
-//! behalf: it runs the configured probes, expires approvals and reads the halts. An agent's surfaces
-//! reach only [`confirm`] and [`resolve`], and only with a person's confirm token.
+//! behalf: it runs the configured probes, expires approvals and recordings, and reads the halts. An
+//! agent's surfaces reach only [`confirm`] and [`resolve`], and only with a person's confirm token.
 
 // Settling actions.
 pub mod budget;
 pub mod halt_target;
 pub mod reconcile;
+pub mod repeats;
 pub mod resolve;
 
 // Controlling agents and their requests.
@@ -21,6 +22,8 @@ pub mod close;
 pub mod confirm;
 pub mod fork;
 pub mod note_repair;
+pub mod recordings;
+pub mod restarts;
 pub mod rewind;
 
 // Looking after the log.

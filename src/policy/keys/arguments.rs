@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 
 use super::path_spellings::{Likelihood, SPELLINGS, likelihood, tidy};
 use super::template::{FillError, KeyError, Template, ValueSource};
+use crate::model::digest::Digest;
 use crate::model::digest::{PartsHasher, Salt};
 use crate::model::ids::Key;
 use crate::model::limits::Limits;
@@ -93,6 +94,13 @@ impl Arguments {
     /// Parses JSON text, within the limits of a request's body.
     pub fn parse(text: &str, limits: &Limits) -> Result<Self, JsonError> {
         Ok(Self { document: Document::Json(json::parse(text, limits)?) })
+    }
+
+    /// Returns a salted digest of all the arguments, and the digests of their [`words`](super::words).
+    pub fn digest_and_words(&self, salt: &Salt) -> (Digest, Vec<u8>) {
+        let mut whole = PartsHasher::new("tool input");
+        self.document.hash_into(&mut whole, None);
+        (salt.conceal(whole.finish()), super::words::digests(&self.to_json(), salt))
     }
 
     pub(in crate::policy) fn to_json(&self) -> Json {

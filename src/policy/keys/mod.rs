@@ -6,3 +6,4 @@ mod differences;
 pub mod effect;
 pub(super) mod path_spellings;
 pub mod template;
+pub mod words;

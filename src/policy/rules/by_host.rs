@@ -23,7 +23,7 @@ impl HasRule for Arc<Route> {
     }
 }
 
-impl HasRule for Allow {
+impl HasRule for Arc<Allow> {
     fn rule(&self) -> &Rule {
         &self.rule
     }

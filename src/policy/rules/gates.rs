@@ -20,6 +20,9 @@ pub struct GatedTool {
     pub key_template: Template,
     /// If no result of a call is reported within this time, its action's outcome becomes unknown.
     pub timeout: Duration,
+    /// From `similarity`: a call is held if it has this percentage of its words in common with an
+    /// earlier call in its run.
+    pub similarity: Option<u8>,
 }
 
 /// Finds a tool's gate however its client spells the name. Claude Code's `mcp__billing__send-invoice`

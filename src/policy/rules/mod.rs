@@ -4,6 +4,7 @@
 pub mod by_host;
 pub mod condition;
 pub mod gates;
+pub mod lookalike;
 pub mod matching;
 pub mod parent_proxy;
 pub mod request_fields;

@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, Method};
 use serde::Serialize;
 use strum::{Display, IntoStaticStr, VariantArray};
 
+use super::lookalike::Lookalike;
 use super::secret::Secret;
 use super::when::When;
 use crate::model::action::Scope;
@@ -19,6 +20,7 @@ use crate::policy::access::approvals::RiskRules;
 use crate::policy::keys::template::{Template, ValueSource};
 use crate::policy::outcomes::probe::HttpProbe;
 use crate::policy::outcomes::settlement::SettlementRules;
+use crate::policy::recording::RecordRule;
 use crate::protocol::body::coding;
 use crate::protocol::body::field::FieldPath;
 use crate::protocol::host::OriginPattern;
@@ -162,6 +164,8 @@ pub struct Allow {
     pub tunnel: bool,
     /// Whether a request may be upgraded to a WebSocket.
     pub websocket: bool,
+    /// Set if replies are recorded in a durable launch.
+    pub record: Option<RecordRule>,
 }
 
 /// Who claims the key of a guarded request.
@@ -208,6 +212,8 @@ pub struct Route {
     pub on_duplicate: OnDuplicate,
     /// How long after its completion a key may be performed again. `None` means never.
     pub repeat_after: Option<Duration>,
+    /// When a request with a new key may be an earlier launch's effect in other words.
+    pub lookalike: Option<Lookalike>,
     /// The longest time from the dispatch to the response.
     pub timeout: Duration,
     /// How long after the timeout the upstream may still perform the request.

@@ -7,6 +7,8 @@ use crate::model::mistake::Mistake;
 use crate::model::text::fold_case;
 
 const MAX_FIELD_BYTES: usize = 256;
+/// Stands for any one step, where a config may name many fields at once, as in `input.*.id`.
+pub const ANY_STEP: &str = "*";
 
 /// The path to a body field, with dots between its steps.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +61,7 @@ pub fn lenient_form_name(name: &str) -> String {
 }
 
 /// Rewrites `a[b][0]` as `a.b.0`.
-fn dotted(name: &str) -> String {
+pub fn dotted(name: &str) -> String {
     name.replace(']', "").replace('[', ".")
 }
 

@@ -51,7 +51,7 @@ pub fn read_meta(table: &impl ReadableTable<&'static str, RawBytes>) -> StoreRes
     }
 }
 
-/// Writes `meta` in this version's format. The other tables are the same in formats 1 and 2.
+/// Writes `meta` in this version's format. Format 2 has one more table, which its first write creates.
 pub fn write_meta(transaction: &redb::WriteTransaction, meta: &Meta) -> StoreResult<()> {
     let notice = "format 2, which needs a newer continuum".to_owned();
     let for_old_processes = Meta { write_state: WriteState::MovedTo(notice), ..meta.clone() };

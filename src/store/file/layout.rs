@@ -33,6 +33,8 @@ pub enum Table {
     Responses,
     /// approval's id → what its approvers are shown
     Previews,
+    /// digest → a recorded reply, or the preview of a possible repeat. Format 1 has no such table.
+    Attachments,
     /// nothing → the position up to which the tables below are written. See `tail.rs`.
     Indexed,
     /// run, sequence → position
@@ -98,6 +100,7 @@ impl Table {
             | Self::States
             | Self::Responses
             | Self::Previews
+            | Self::Attachments
             | Self::Indexed => false,
             Self::Chains
             | Self::Facts

@@ -13,6 +13,7 @@ use crate::ledger::rows::json::decode;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::chain::{Audit, Head, SealedEvent, Violation};
+use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
@@ -53,6 +54,10 @@ impl SnapshotReader for ReadTables {
 
     fn last_position(&self) -> StoreResult<u64> {
         Ok(self.tail()?.through)
+    }
+
+    fn unchecked_attachment(&self, digest: Digest) -> StoreResult<Option<Bytes>> {
+        self.get(Table::Attachments, &digest.0, |bytes| Ok(bytes.to_vec().into()))
     }
 
     fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)> {

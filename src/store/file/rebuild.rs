@@ -1,5 +1,6 @@
 //! Makes a new ledger file from a damaged store's log, trusting none of its indexes.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use redb::ReadableDatabase;
@@ -10,9 +11,12 @@ use super::header::write_meta;
 use super::tables::{FileContext, Tables};
 use super::writing::WriteTables;
 use crate::ledger::actions::expiry::discard_responses;
+use crate::ledger::launches::dropping;
+use crate::ledger::rows::{RecordedRunRow, Recording};
 use crate::ledger::{Draft, StoreError, StoreResult};
 use crate::model::chain::{Violation, ViolationKind};
 use crate::model::ids::{ActionId, RunId};
+use crate::model::recording::DropReason;
 use crate::store::batch::Batch;
 use crate::store::integrity::catch_panic;
 use crate::store::meta::{Meta, WriteState};
@@ -24,6 +28,7 @@ use crate::store::writes::{LogEntry, Writes};
 // large.
 const EVENTS_PER_COMMIT: usize = 20_000;
 const RESPONSES_PER_COMMIT: usize = 100;
+const ATTACHMENTS_PER_COMMIT: usize = 20;
 
 /// What a rebuild recovered, and what it could not.
 #[derive(Default)]
@@ -33,6 +38,8 @@ pub struct Rebuilt {
     pub mended_events: u64,
     /// Actions whose stored responses were damaged. Their duplicates are refused, not replayed.
     pub lost_responses: Vec<ActionId>,
+    /// Recordings whose replies were damaged, each with its run. Those calls are made again.
+    pub lost_recordings: Vec<(RunId, Recording)>,
     /// Runs whose stored state was damaged. A new checkpoint makes it again from the log.
     pub lost_states: Vec<RunId>,
 }
@@ -68,6 +75,7 @@ pub fn rebuild(
     }
     progress.begin("copying responses", None);
     rebuilder.copy_responses(progress)?;
+    rebuilder.copy_attachments(progress)?;
     rebuilder.copy_states_and_previews()?;
     rebuilder.finish(last)
 }
@@ -159,6 +167,32 @@ impl Rebuilder<'_> {
         Ok(())
     }
 
+    /// Copies each attachment that still has its digest, and notes the recordings that have lost theirs.
+    fn copy_attachments(&mut self, progress: &dyn ProgressReporter) -> StoreResult<()> {
+        let snapshot: &Snapshot = &self.snapshot()?;
+        let mut digests = snapshot.attachment_digests().peekable();
+        let mut lost = HashSet::new();
+        while digests.peek().is_some() {
+            self.commit(|batch| {
+                for digest in digests.by_ref().take(ATTACHMENTS_PER_COMMIT) {
+                    let digest = digest?;
+                    let content = salvage(|| self.source.attachment(digest))?;
+                    lost.extend(content.is_none().then_some(digest));
+                    batch.writes.attachments.insert(digest.0, content);
+                    progress.advance(1);
+                }
+                Ok(())
+            })?;
+        }
+        for row in snapshot.list::<RecordedRunRow>() {
+            let (run, _) = row?;
+            let recordings = dropping::list(&run, snapshot)?.into_iter();
+            let damaged = recordings.filter(|recording| lost.contains(&recording.recorded.reply));
+            self.rebuilt.lost_recordings.extend(damaged.map(|recording| (run.clone(), recording)));
+        }
+        Ok(())
+    }
+
     fn copy_states_and_previews(&mut self) -> StoreResult<()> {
         let snapshot = self.snapshot()?;
         let mut lost = Vec::new();
@@ -184,11 +218,19 @@ impl Rebuilder<'_> {
         Ok(())
     }
 
-    /// Logs which responses were lost, and writes the metadata that makes the file a ledger.
+    /// Logs which responses and recordings were lost, and writes the metadata that makes the file a ledger.
     /// `last` is the position of the last event that was copied.
     fn finish(mut self, last: u64) -> StoreResult<Rebuilt> {
         let mut draft = Draft::default();
         discard_responses(&self.rebuilt.lost_responses, &mut draft);
+        for (run, recording) in &self.rebuilt.lost_recordings {
+            dropping::log_drop(
+                run,
+                std::slice::from_ref(recording),
+                DropReason::Damaged,
+                &mut draft,
+            );
+        }
         self.rebuilt.events += draft.entries.len() as u64;
         self.commit(|batch| batch.append(draft, self.source.now(), &mut (last + 1..)))?;
 

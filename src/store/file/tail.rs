@@ -84,6 +84,7 @@ impl IndexTail {
             responses: _,
             states: _,
             previews: _,
+            attachments: _,
             archived: _,
         } = writes;
         for event in events {

@@ -11,6 +11,7 @@ use super::tables::{FileContext, ReadTables, Tables};
 use super::tail::ChainLink;
 use super::writing::WriteTables;
 use crate::ledger::rows::json::decode;
+use crate::ledger::rows::{Recording, RecordingRow};
 use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::Action;
 use crate::model::chain::{Audit, SealedEvent, Violation, ViolationKind, check_end};
@@ -206,7 +207,7 @@ fn locate(mut violation: Violation, position: u64, stored: &ReadTables) -> Store
     })
 }
 
-/// Compares the stored heads, indexes, checkpoint states and responses with what the log gives.
+/// Compares the stored heads, indexes, checkpoint states, responses and recordings with what the log gives.
 fn compare(
     stored: &ReadTables,
     rebuilt: &ReadTables,
@@ -251,6 +252,16 @@ fn compare(
             let detail = format!(
                 "the stored response of {} ({}) is not the one that the log names",
                 action.id, action.identity
+            );
+            return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());
+        }
+    }
+    for recording in (rebuilt as &Snapshot).list::<RecordingRow>() {
+        let Recording { number, recorded, .. } = recording?;
+        if (stored as &Snapshot).attachment(recorded.reply)?.is_none() {
+            let detail = format!(
+                "the reply of recording {number} ({}) is not the one that the log names",
+                recorded.rule
             );
             return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());
         }

@@ -50,6 +50,7 @@ impl WriteTables<'_> {
             responses,
             states,
             previews,
+            attachments,
             archived,
             // `IndexTail::index` takes these.
             heads: _,
@@ -70,6 +71,10 @@ impl WriteTables<'_> {
         let states = states.iter().map(|(run, state)| (run.as_str(), Some(state)));
         self.set(Table::States, states.collect::<BTreeMap<_, _>>())?;
         self.set(Table::Previews, previews.iter().map(|(id, preview)| (id, preview.as_ref())))?;
+        self.set(
+            Table::Attachments,
+            attachments.iter().map(|(digest, bytes)| (digest, bytes.as_ref())),
+        )?;
         self.tail_mut()?.index(writes)?;
         if !archived.is_empty() {
             // A reader computes the tail from the live events alone, so no unindexed event may be

@@ -114,6 +114,16 @@ impl KeyStep {
             | Fact::NotificationSent(_)
             | Fact::NotificationFailed { .. }
             | Fact::ResponsesExpired { .. }
+            | Fact::LaunchStarted(_)
+            | Fact::LaunchEnded(_)
+            | Fact::LaunchWentLive(_)
+            | Fact::ReplyRecorded(_)
+            | Fact::ReplyReplayed { .. }
+            | Fact::ReplyNotRecorded { .. }
+            | Fact::RecordingsDropped(_)
+            | Fact::EffectRepeated { .. }
+            | Fact::PossibleRepeat(_)
+            | Fact::RepeatResolved(_)
             | Fact::GrantDenied(_)
             | Fact::AuthorityConsumed { .. }
             | Fact::AuthorityReconciled { .. }

@@ -50,7 +50,8 @@ struct LockedRows {
 fn size_in_bytes(writes: &Writes) -> usize {
     let events = writes.events.iter().map(|event| event.sealed.bytes.len());
     let responses = writes.responses.values().flatten().map(|response| response.bytes().len());
-    events.chain(responses).chain(writes.states.values().map(|state| state.len())).sum()
+    let others = writes.states.values().chain(writes.attachments.values().flatten());
+    events.chain(responses).chain(others.map(|bytes| bytes.len())).sum()
 }
 
 fn idle_limit(span: Duration) -> String {

@@ -249,6 +249,14 @@ impl SnapshotReader for DatabaseSnapshot {
         Ok(self.collect(Sql::of(select, []), |row| number(row, 0))?.pop().unwrap_or(0))
     }
 
+    fn unchecked_attachment(&self, digest: Digest) -> StoreResult<Option<Bytes>> {
+        let sql = Sql::of(
+            "SELECT content FROM continuum.attachments WHERE digest = ?",
+            [param(&digest.0[..])],
+        );
+        Ok(self.collect(sql, |row| cell::<Vec<u8>>(row, 0))?.pop().map(Into::into))
+    }
+
     fn previews(&self, prefix: &str) -> Listing<'_, (String, Bytes)> {
         let select = "SELECT approval_id, preview FROM continuum.previews
             WHERE approval_id >= ? AND approval_id < ? ORDER BY approval_id";

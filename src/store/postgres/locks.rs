@@ -50,8 +50,9 @@ impl Locks {
             // The lock on an action covers these.
             run_actions: _,
             responses: _,
-            // The lock on an approval's row covers its preview.
+            // The lock on the row that names one of these covers it.
             previews: _,
+            attachments: _,
         } = writes;
         let mut lock = |query, name: &str| self.add(query, name, true);
         for run in heads.keys().chain(runs.keys()) {

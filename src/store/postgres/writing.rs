@@ -22,7 +22,8 @@ use crate::store::writes::{ActionEdit, ArchivedRange, LogEntry, TableWrites, Wri
 /// Every table that [`statement`] writes, which must all be emptied before a ledger is copied in.
 pub const TABLES: &str = "continuum.events, continuum.heads, continuum.runs, continuum.action_types,
     continuum.actions, continuum.run_actions, continuum.responses, continuum.grants, continuum.authorities,
-    continuum.archive, continuum.facts, continuum.states, continuum.memos, continuum.previews";
+    continuum.archive, continuum.facts, continuum.states, continuum.memos, continuum.previews,
+    continuum.attachments";
 
 /// The columns of `actions` that repeat a part of its `state` column, for indexes and for people.
 const ACTION_COLUMNS: &str =
@@ -81,6 +82,7 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
         responses,
         states,
         previews,
+        attachments,
         archived,
     } = writes;
     let mut builder = StatementBuilder::default();
@@ -107,6 +109,7 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
         builder.rows(table, rows)?;
     }
     builder.previews(previews);
+    builder.attachments(attachments);
     builder.sql.add(" SELECT", []);
     Ok(builder.sql)
 }
@@ -242,6 +245,18 @@ impl<'a> StatementBuilder<'a> {
         );
         let delete = "DELETE FROM continuum.previews WHERE approval_id = ANY(?)";
         self.add(deleted.len(), delete, [column(deleted, |(id, _)| id.as_str())]);
+    }
+
+    fn attachments(&mut self, attachments: &'a BTreeMap<[u8; 32], Option<Bytes>>) {
+        let (kept, deleted): (Vec<_>, Vec<_>) =
+            attachments.iter().partition(|(_, content)| content.is_some());
+        self.add(
+            kept.len(),
+            "INSERT INTO continuum.attachments SELECT * FROM unnest(?::bytea[], ?::bytea[]) ON CONFLICT DO NOTHING",
+            [column(&kept, |(digest, _)| &digest[..]), column(&kept, |(_, content)| content.as_deref())],
+        );
+        let delete = "DELETE FROM continuum.attachments WHERE digest = ANY(?)";
+        self.add(deleted.len(), delete, [column(deleted, |(digest, _)| &digest[..])]);
     }
 
     /// Adds one part, unless it has no `rows` to write.

@@ -27,7 +27,7 @@ fn dispatch_of(order: usize, scope: &str, run: RunId, gateway: GatewayId) -> Dis
     let body = format!(r#"{{"order": {order}}}"#);
     let effect = Arc::new(effect(&policy, "https://a.test/", &[], body.as_bytes()).unwrap());
     let id = Nonce::from_random(fastrand::u128(..).to_be_bytes());
-    Dispatch { id, policy, effect, run, gateway, waited: false, held: false }
+    Dispatch::new(id, policy, effect, run, gateway)
 }
 
 async fn complete(store: &Store, permit: &Permit, response_bytes: usize) {

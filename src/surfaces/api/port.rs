@@ -22,11 +22,12 @@ use crate::model::text::WireName;
 use crate::ops::actions::{self, ActionFilter, ActionJson, MAX_PAGE};
 use crate::ops::agent::calls::{self, CallContext, CallerKind, MAX_CALL_BYTES, Params};
 use crate::ops::agent::claim;
+use crate::ops::agent::launches::{self, LaunchError, LaunchRequest};
 use crate::ops::agent::runs::RunResolver;
 use crate::ops::agent::visible_actions;
 use crate::policy::Policy;
 use crate::protocol::path::form_pairs;
-use crate::store::{Database, Store};
+use crate::store::{Database, Store, blocking};
 use crate::surfaces::http_server::{JSON, respond};
 use crate::surfaces::otlp;
 
@@ -80,6 +81,9 @@ impl AgentApi {
         let (content_type, body) = match (request.method(), path) {
             (&Method::POST, "/v1/claim") => {
                 (JSON, self.claim(request.body(), sender, &setup.policy).await?)
+            }
+            (&Method::POST, "/v1/launch") => {
+                (JSON, self.launch(request.body(), sender, setup).await?)
             }
             (&Method::POST, otlp::PATH) => {
                 return Ok(otlp::receive(request, Ok(self.context(sender, setup)), own_run).await);
@@ -150,6 +154,42 @@ impl AgentApi {
         Ok(json!(reply).to_string())
     }
 
+    /// Begins a durable launch of the run that the body names, or else of the sender's own run.
+    async fn launch(
+        &self,
+        body: &[u8],
+        sender: ApiAttribution,
+        setup: &Setup,
+    ) -> Result<String, Refusal> {
+        let declined =
+            |why: LaunchError| Refusal::bad_request(why.to_string(), "No launch was begun.");
+        if sender.is_in_exec {
+            return Err(Refusal::bad_request(
+                "this gateway belongs to one `continuum exec`, which is a launch already",
+                "Give that command --durable.",
+            ));
+        }
+        let json = if body.trim_ascii().is_empty() { b"{}" } else { body };
+        let LaunchRequest { run_id, checkpointed } = serde_json::from_slice(json).map_err(|why| {
+            Refusal::bad_request(
+                "the launch is not valid",
+                format!(r#"Send JSON such as {{"run_id": "invoices-dec", "checkpointed": false}}: {why}."#),
+            )
+        })?;
+        launches::check_records(&setup.policy).map_err(declined)?;
+        let own_run = sender.run.clone().filter(|_| sender.is_run_its_own);
+        let run = run_id.or(own_run).ok_or_else(|| {
+            Refusal::bad_request("a durable launch needs a named run", r#"Send its "run_id"."#)
+        })?;
+        let caller = sender.caller.clone();
+        let context = self.context(sender, setup);
+        let new_run = run.clone();
+        blocking::run(move || context.start_run(&new_run, launches::GOAL.into())).await??;
+        let run = self.runs.check_with_pin(&run, caller.as_ref(), &setup.policy).await?;
+        let reply = launches::begin_standing(&self.store, run, checkpointed).await?;
+        Ok(json!(reply.map_err(declined)?).to_string())
+    }
+
     /// Returns one page of the actions that the sender may see, as JSON.
     async fn list_actions(
         &self,
@@ -200,6 +240,6 @@ fn no_such_operation() -> Refusal {
     Refusal::new(
         Code::NotFound,
         "the request is addressed to the gateway itself, which has no such operation",
-        "It has POST /v1/claim, GET /v1/actions, GET /ca.pem, GET /healthz, and the agent's calls, such as POST /v1/resume. To reach an upstream, use this address as the HTTP proxy.",
+        "It has POST /v1/claim, POST /v1/launch, GET /v1/actions, GET /ca.pem, GET /healthz, and the agent's calls, such as POST /v1/resume. To reach an upstream, use this address as the HTTP proxy.",
     )
 }

@@ -14,14 +14,16 @@ use super::sessions::Flash;
 use super::visit::{CurrentVisit, LastSegment, Visit};
 use crate::ledger::operator::resolve::VerdictError;
 use crate::model::action::Verdict;
+use crate::model::digest::Digest;
 use crate::model::halt::{HaltKind, HaltOrder, HaltTarget};
 use crate::model::ids::Name;
 use crate::model::refusal::Refusal;
+use crate::model::repeat::{RepeatResolution, RepeatVerdict};
 use crate::model::report::MAX_PROSE_BYTES;
 use crate::model::text::WireName;
 use crate::ops::operator::decisions::{self, ApprovalDecision, DecisionError};
-use crate::ops::operator::halts;
 use crate::ops::operator::resolve::{Resolution, resolve};
+use crate::ops::operator::{halts, repeats};
 use crate::ops::recovery::RunError;
 
 /// `POST /approvals/{id}`: approves or rejects a held request.
@@ -32,6 +34,11 @@ pub async fn decide_approval(visit: CurrentVisit, LastSegment(id): LastSegment) 
 /// `POST /actions/{id}`: records whether an action occurred, did not occur or was undone.
 pub async fn resolve_action(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
     submit(visit, move |visit| record_verdict(visit, &id)).await
+}
+
+/// `POST /repeats/{id}`: records whether a held request repeats an earlier action.
+pub async fn resolve_repeat(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
+    submit(visit, move |visit| record_repeat_verdict(visit, &id)).await
 }
 
 /// `POST /halts`: freezes or thaws a run or an agent.
@@ -108,6 +115,27 @@ fn record_verdict(visit: &Visit, id: &str) -> Result<Flash, Refusal> {
         Err(why @ VerdictError::TooEarly(_)) => {
             nothing_changed(format!("{why}, or tick that you are certain"))
         }
+        Err(why) => nothing_changed(why),
+    })
+}
+
+fn record_repeat_verdict(visit: &Visit, id: &str) -> Result<Flash, Refusal> {
+    let Visit { context, session, form, .. } = visit;
+    let verdict = match form.get("verdict") {
+        "same_as" => RepeatVerdict::SameAs(form.parsed("earlier").ok_or_else(incomplete_form)?),
+        "different" => RepeatVerdict::Different,
+        "all_different" => RepeatVerdict::AllDifferent,
+        _ => return Err(incomplete_form()),
+    };
+    let resolution = RepeatResolution {
+        action_id: id.parse().map_err(|_| not_found("possible repeat"))?,
+        verdict,
+        operator: session.operator_name(),
+        note: note(form),
+    };
+    let shown = Digest::from_hex(form.get("request")).ok_or_else(incomplete_form)?;
+    Ok(match repeats::resolve(&context.store, resolution, Some(shown))? {
+        Ok(identity) => Flash::Success(format!("{identity} {}.", repeats::consequence(verdict))),
         Err(why) => nothing_changed(why),
     })
 }

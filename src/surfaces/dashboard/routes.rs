@@ -49,6 +49,7 @@ fn logged_in_routes(dashboard: Dashboard) -> Router {
     let pages_and_forms = Router::new()
         .route("/", or_404().get(pages::overview))
         .route("/approvals/{id}", or_404().get(pages::approval).post(forms::decide_approval))
+        .route("/repeats/{id}", or_404().get(pages::repeat).post(forms::resolve_repeat))
         .route("/actions", or_404().get(pages::action_list))
         .route("/actions/{id}", or_404().get(pages::action).post(forms::resolve_action))
         .route("/runs", or_404().get(pages::run_list))

@@ -1,133 +1,179 @@
-//! Starts `exec`'s command, with an environment that points at the gateway and has no secret in it.
+//! One launch of `exec`'s command: a gateway of its own, the process, and the summary.
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::process::Command;
+use std::sync::Arc;
 
-use tokio::net::TcpListener;
-
+use super::command::{AgentCommand, GatewayLink};
+use super::summary::Summary;
+use super::supervising::{CommandEnd, serve_command};
 use crate::app::assembly::Assembly;
 use crate::app::home::Home;
-use crate::app::isolation::{self, IsolationOptions};
-use crate::app::settings::Config;
-use crate::app::{descriptors, gateways, sockets};
+use crate::app::loading::{GatewayKind, GatewayOptions, Loader};
+use crate::app::logging::{self, LogFormat, Verbosity};
+use crate::app::notices::warn;
+use crate::app::variables::run_or_inherited;
 use crate::cli::args::ExecArgs;
 use crate::cli::exit::{CliError, Exit};
-use crate::cli::output::warn;
-use crate::gateway::listen::listener::{Listener, Listeners};
+use crate::gateway::telemetry::tally::RequestTally;
+use crate::ledger::launches::lifecycle::{BeginError, BeginLaunch, Begun, EndLaunch};
+use crate::model::digest::PartsHasher;
 use crate::model::ids::RunId;
-use crate::sandbox::environment::{Environment, ISOLATED, JAVA_OPTIONS};
-use crate::sandbox::isolation::IsolatedProcess;
-use crate::sandbox::process::{Process, describe_spawn_failure};
-use crate::sandbox::secrets;
-use crate::store::Location;
+use crate::model::launch::{LaunchKind, LaunchRef};
+use crate::model::text::counted;
+use crate::ops::agent::launches::{LaunchError, check_records};
+use crate::ops::operator::restarts::{RestartBlocker, find_blocker};
+use crate::policy::access::agents::{Guest, Token};
+use crate::sandbox::signals::Signals;
+use crate::store::blocking;
 
-/// How the command reaches its gateway.
-pub enum GatewayLink {
-    /// Through this socket, on a free port of the machine's loopback.
-    Loopback(TcpListener),
-    /// Through sockets in the command's own network namespace, which are opened when it starts.
-    Isolated,
+/// How a launch ended, and whether another may follow it.
+pub struct LaunchOutcome {
+    pub command: CommandEnd,
+    pub run: RunId,
+    /// Why a restart would not help. This is looked for only if one may follow.
+    pub blocker: Option<RestartBlocker>,
 }
 
-impl GatewayLink {
-    pub fn choose(home: &Home, isolate: bool) -> Result<Self, CliError> {
-        if isolate {
-            isolation::check_home_is_not_nested(home)?;
-            return Ok(Self::Isolated);
-        }
-        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        Ok(Self::Loopback(sockets::listen_tcp(any_port, "`continuum gateway`")?))
-    }
-
-    /// Returns the gateway's address on the machine's own network, if it has one.
-    pub fn address(&self) -> io::Result<Option<SocketAddr>> {
-        match self {
-            Self::Loopback(listener) => listener.local_addr().map(Some),
-            Self::Isolated => Ok(None),
-        }
-    }
-}
-
-/// Everything that is needed to start the command.
-pub struct Launch<'a> {
+/// What the launches of one `exec` share.
+pub struct Launcher<'a> {
     pub home: &'a Home,
     pub args: &'a ExecArgs,
-    pub config: &'a Config,
-    pub assembly: &'a Assembly,
-    pub run: &'a RunId,
-    /// The password that the command gives the gateway, if it needs one.
-    pub password: Option<String>,
+    pub is_json: bool,
+    /// The run of the first launch, which the later ones keep.
+    pub run: Option<RunId>,
+    /// Signals are caught from just before the first command starts.
+    pub signals: Option<Signals>,
 }
 
-impl Launch<'_> {
-    /// Starts the command. Returns its process, and the sockets on which the gateway must serve it.
-    pub fn start(&self, link: GatewayLink) -> Result<(Process, Listeners), CliError> {
-        descriptors::as_inherited(|| match link {
-            GatewayLink::Loopback(listener) => self.start_plain(listener),
-            GatewayLink::Isolated => self.start_isolated(),
-        })
-    }
-
-    fn start_plain(&self, listener: TcpListener) -> Result<(Process, Listeners), CliError> {
-        let (program, args) =
-            self.args.command.split_first().ok_or_else(|| CliError::usage("name a command"))?;
-        let mut command = Command::new(program);
-        self.set_environment(command.args(args), listener.local_addr()?.port());
-        let child = tokio::process::Command::from(command).spawn().map_err(|error| {
-            let (code, message) = describe_spawn_failure(program, &error);
-            CliError::new(Exit::Child(code), message)
-        })?;
-        let listeners = Listeners { agents: vec![Listener::Tcp(listener)], ..Listeners::default() };
-        Ok((Process::Plain(child), listeners))
-    }
-
-    fn start_isolated(&self) -> Result<(Process, Listeners), CliError> {
-        let options = IsolationOptions { writable: &self.args.write, hidden: &self.args.hide };
-        let confinement =
-            isolation::confinement(self.home, self.config, &self.assembly.setup(), options)?;
-        let port = confinement.proxy_port;
-        let prepare = |command: &mut Command| {
-            self.set_environment(command, port);
-            // The paths in these variables are hidden from the command, or are read-only to it.
-            command.env_remove("CONTINUUM_DB").env_remove("CONTINUUM_CONFIG").env_remove("TMPDIR");
-            command.env(ISOLATED, &self.home.directory);
-        };
-        let (cell, listeners) = IsolatedProcess::start(confinement, &self.args.command, prepare)
-            .map_err(|why| {
-                CliError::error(format!(
-                    "the command was not run, since it cannot be isolated: {}\n  fix: {}",
-                    why.cause, why.fix
-                ))
-            })?;
-        Ok((Process::Isolated(cell), listeners))
-    }
-
-    /// Removes the secrets from the command's environment, and points it at the gateway on `port`.
-    fn set_environment(&self, command: &mut Command, port: u16) {
-        // A secret that cannot be read has no value whose copies could be looked for.
-        self.config.fill_readable_secrets();
-        secrets::remove_config_secrets(command, &self.config.policy);
-        if let Location::Postgres(database) = &self.home.db {
-            secrets::remove_database_password(command, database);
-            if secrets::arguments_hold_password(std::env::args_os(), database) {
-                warn(
-                    "the database's password is on the command line, where `ps` shows it; put the URL in CONTINUUM_DB",
-                );
+impl Launcher<'_> {
+    /// Runs the command once. Each launch has a new gateway on a new port, so a process that an
+    /// earlier launch left behind can send nothing.
+    pub fn launch(&mut self, may_restart: bool) -> Result<LaunchOutcome, CliError> {
+        let Self { home, args, is_json, .. } = *self;
+        let kind = args.durability.kind();
+        let link = GatewayLink::choose(home, args.isolate)?;
+        // The gateway's own copy of the config drops the agents' tokens. This copy keeps them, so
+        // that they can be removed from the command's environment.
+        let config = home.config()?;
+        let named_run = run_or_inherited(self.run.clone())?;
+        if kind.is_durable() {
+            if named_run.is_none() {
+                return Err(CliError::usage(LaunchError::RunNotNamed));
             }
+            check_records(&config.policy).map_err(CliError::usage)?;
         }
-        let environment = Environment {
-            gateway: &gateways::reachable_at((Ipv4Addr::LOCALHOST, port).into()),
-            run: Some(self.run),
-            password: self.password.as_deref().map(str::as_bytes),
-            certs: &self.home.directory,
-            java_options: &std::env::var(JAVA_OPTIONS).unwrap_or_default(),
+        let agent = match &args.agent {
+            Some(name) => Some(config.agent(name)?),
+            None => config.tokenless_local_agent()?,
         };
-        for (name, value) in environment.variables() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
+        // Other users of the machine can connect to loopback too. So unless the command is isolated,
+        // an agent that needs a token gets a password for this one command.
+        let needs_password = !args.isolate && agent.is_some_and(|agent| agent.token.is_some());
+        let password = needs_password.then(new_password).transpose()?;
+        let token = password.as_ref().and_then(|password| Token::of(password.as_bytes()));
+        let guest = agent.map(|agent| Guest { agent: agent.name.clone(), token });
+
+        let options = GatewayOptions {
+            kind: GatewayKind::Private { guest, is_isolated: args.isolate },
+            tenant: args.serving.tenant.clone(),
+            is_learning: args.serving.learn,
+        };
+        let mut loader = Loader::new(home, options);
+        let loaded = loader.read()?;
+        loader.set_own_addresses(link.address()?.into_iter().collect());
+        let mut assembly = Assembly::new(loader, loaded, None)?;
+        let run = assembly.pin_for_command(named_run, agent)?;
+        let begun = self.begin(&assembly, &run, kind)?;
+        let tally = Arc::new(RequestTally::default());
+        assembly.tally = Some(tally.clone());
+        assembly.launch = Some(begun.map_or(LaunchRef::Outside, |begun| begun.reference()));
+        let store = assembly.store.clone();
+        let policy = assembly.setup().policy.clone();
+        // The lease is held until the summary has been printed. Without it the ledger would count
+        // the requests in flight as unknown, and the summary would count them twice.
+        let _lease = assembly.lease.clone();
+
+        let format = if is_json { LogFormat::Json } else { LogFormat::Text };
+        let verbosity = if args.verbose { Verbosity::Requests } else { Verbosity::Warnings };
+        let log = logging::start(format, verbosity);
+        let signals = match &mut self.signals {
+            Some(signals) => signals,
+            none => none.insert(Signals::catch()?),
+        };
+        let command =
+            AgentCommand { home, args, config: &config, assembly: &assembly, run: &run, password };
+        let ended = command.start(link).and_then(|(mut process, listeners)| {
+            blocking::wait(serve_command(assembly, listeners, &mut process, signals))
+        });
+        drop(log);
+
+        let exit = ended.as_ref().map_or_else(|error| error.exit, |end| end.exit);
+        let end = begun.map(|begun| {
+            store.run_blocking(EndLaunch {
+                run: run.clone(),
+                launch: begun.number,
+                exit_code: exit.code(),
+            })
+        });
+        let end = end
+            .transpose()
+            .inspect_err(|error| warn(format!("the launch's end was not logged: {error}")));
+        let command = ended?;
+        let is_superseded = kind.is_durable() && matches!(end, Ok(Some(None)));
+        let launch = end.ok().flatten().flatten();
+        Summary::gather(&tally, &store, &run, begun, launch).print(is_json);
+
+        let mut blocker = None;
+        if may_restart && command.exit != Exit::Child(0) {
+            let (run, number) = (run.clone(), begun.map(|begun| begun.number));
+            blocker = store
+                .read_blocking(move |snapshot| find_blocker(snapshot, &run, number, &policy))?
+                .or(is_superseded.then_some(RestartBlocker::Superseded));
+        }
+        Ok(LaunchOutcome { command, run, blocker })
+    }
+
+    /// Logs the launch's start. A plain command runs even where no launch can begin, as in a run
+    /// that is closed, because its reads are still allowed there.
+    fn begin(
+        &self,
+        assembly: &Assembly,
+        run: &RunId,
+        kind: LaunchKind,
+    ) -> Result<Option<Begun>, CliError> {
+        let mut command = PartsHasher::new("command");
+        for word in &self.args.command {
+            command.add(word.as_encoded_bytes());
+        }
+        let gateway = Some(assembly.lease.id);
+        let begin = BeginLaunch { run: run.clone(), kind, command: command.finish(), gateway };
+        match assembly.store.run_blocking(begin)? {
+            Ok(begun) => {
+                announce(&begun, run);
+                Ok(Some(begun))
+            }
+            Err(BeginError::RunClosed(..)) if !kind.is_durable() => Ok(None),
+            Err(declined) => Err(CliError::error(declined)),
         }
     }
+}
+
+/// Says before the command starts what a person would not expect of its launch.
+fn announce(begun: &Begun, run: &RunId) {
+    if begun.follows_success && begun.recordings > 0 {
+        warn(format!(
+            "the run '{run}' has already succeeded, and this launch will replay it; new work needs a new --run-id"
+        ));
+    }
+    if begun.dropped > 0 {
+        warn(format!(
+            "the last launch made no progress, so what was recorded after the last effect is dropped ({})",
+            counted(begun.dropped, "recording")
+        ));
+    }
+}
+
+fn new_password() -> Result<String, CliError> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(CliError::error)?;
+    Ok(hex::encode(bytes))
 }

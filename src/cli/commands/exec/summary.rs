@@ -1,38 +1,146 @@
-//! The summary that `exec` prints at the end. It goes to stderr, since stdout is the command's.
+//! The summary that `exec` prints after each launch. It goes to stderr, since stdout is the
+//! command's.
 
-use serde_json::json;
+use serde::Serialize;
 
 use crate::cli::output::say;
-use crate::gateway::telemetry::tally::{RefusalCount, RequestCounts};
+use crate::gateway::telemetry::tally::{RefusalCount, RequestCounts, RequestTally};
+use crate::ledger::launches::lifecycle::{Begun, EndedLaunch};
 use crate::model::ids::RunId;
+use crate::model::launch::WentLive;
 use crate::model::text::{counted, printable, shell_word};
 use crate::ops::actions::count_unknown;
+use crate::ops::summary::went_live;
 use crate::store::Store;
 
-/// Prints how many requests were sent, replayed and refused, and how many outcomes are unknown.
-pub fn print(counts: &RequestCounts, run: &RunId, store: &Store, is_json: bool) {
-    let only_run = Some(run.clone());
-    let unknown = store.read_blocking(move |snapshot| count_unknown(snapshot, only_run)).ok();
-    // A request that is still in flight becomes unknown as soon as this process has gone.
-    let unknown = unknown.map(|count| count + counts.in_flight);
-    if is_json {
-        let mut summary = json!(counts);
-        summary["unknown"] = json!(unknown);
-        summary["run_id"] = json!(run);
-        return say(summary);
+/// What one launch did. With `--json`, this is what is printed.
+#[derive(Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    counts: RequestCounts,
+    /// `None` if the store did not answer.
+    unknown: Option<u64>,
+    run_id: RunId,
+    launch: Option<u64>,
+    /// The launch's possible repeats that still wait for a verdict.
+    held: u64,
+    /// Those that were sent or replayed with nobody asked, as their route says.
+    unheld_repeats: u64,
+    durable: Option<DurableSummary>,
+}
+
+/// What a durable launch saved, and where that ended.
+#[derive(Serialize)]
+struct DurableSummary {
+    recordings_replayed: u64,
+    tokens_saved: u64,
+    /// The replies of a model that this launch added.
+    recorded: u64,
+    not_recorded: u64,
+    #[serde(skip)]
+    why_not_recorded: Option<&'static str>,
+    went_live: Option<WentLive>,
+    /// Whether the launch went live and never came back to some of the recordings.
+    diverged: bool,
+    #[serde(skip)]
+    unused: u64,
+}
+
+impl Summary {
+    pub fn gather(
+        tally: &RequestTally,
+        store: &Store,
+        run: &RunId,
+        begun: Option<Begun>,
+        ended: Option<EndedLaunch>,
+    ) -> Self {
+        let counts = tally.counts();
+        let only_run = Some(run.clone());
+        let unknown = store.read_blocking(move |snapshot| count_unknown(snapshot, only_run)).ok();
+        Self {
+            // A request that is still in flight becomes unknown as soon as this process has gone.
+            unknown: unknown.map(|count| count + counts.in_flight),
+            counts,
+            run_id: run.clone(),
+            launch: begun.map(|begun| begun.number),
+            held: ended.as_ref().map_or(0, |ended| ended.held),
+            unheld_repeats: ended.as_ref().map_or(0, |ended| ended.launch.unheld_repeats),
+            durable: ended.filter(|ended| ended.launch.start.kind.is_durable()).map(Into::into),
+        }
     }
-    let RequestCounts { sent, replayed, refused, allowed, refusals, .. } = counts;
-    let in_doubt = unknown.map_or("?".into(), |count| count.to_string());
-    say(printable(&format!(
-        "continuum: {sent} sent, {replayed} replayed, {refused} refused, {in_doubt} unknown, {allowed} allowed (run '{run}')"
-    )));
-    for RefusalCount { code, reason, count } in refusals {
-        say(printable(&format!("  refused {}: {reason} ({code})", counted(*count, "time"))));
+
+    pub fn print(&self, is_json: bool) {
+        if is_json {
+            return say(serde_json::json!(self));
+        }
+        for line in self.lines() {
+            say(printable(&line));
+        }
     }
-    if unknown != Some(0) {
-        say(printable(&format!(
-            "  for what is unknown, run: continuum actions {}",
-            shell_word(run.as_str())
-        )));
+
+    fn lines(&self) -> Vec<String> {
+        let RequestCounts { sent, replayed, refused, allowed, refusals, .. } = &self.counts;
+        let run = &self.run_id;
+        let run_word = shell_word(run.as_str());
+        let in_doubt = self.unknown.map_or("?".into(), |count| count.to_string());
+        let mut lines = vec![format!(
+            "continuum: {sent} sent, {replayed} replayed, {refused} refused, {in_doubt} unknown, {allowed} allowed (run '{run}')"
+        )];
+        if let Some((durable, launch)) = self.durable.as_ref().zip(self.launch) {
+            lines.extend(durable.lines(launch));
+        }
+        for RefusalCount { code, reason, count } in refusals {
+            lines.push(format!("  refused {}: {reason} ({code})", counted(*count, "time")));
+        }
+        if self.held > 0 {
+            let held = counted(self.held, "possible repeat");
+            lines.push(format!("  {held} not sent; to answer, run: continuum repeats {run_word}"));
+        }
+        if self.unheld_repeats > 0 {
+            let unheld = counted(self.unheld_repeats, "possible repeat");
+            lines.push(format!(
+                "  {unheld} not held; to see which, run: continuum events {run_word}"
+            ));
+        }
+        if self.unknown != Some(0) {
+            lines.push(format!("  for what is unknown, run: continuum actions {run_word}"));
+        }
+        lines
+    }
+}
+
+impl From<EndedLaunch> for DurableSummary {
+    fn from(EndedLaunch { launch, unused, .. }: EndedLaunch) -> Self {
+        Self {
+            recordings_replayed: launch.replays,
+            tokens_saved: launch.tokens_saved,
+            recorded: launch.model_replies,
+            not_recorded: launch.unrecorded.map_or(0, |(count, _)| count),
+            why_not_recorded: launch.unrecorded.map(|(_, why)| why.explanation()),
+            diverged: launch.went_live.is_some() && unused > 0,
+            went_live: launch.went_live,
+            unused,
+        }
+    }
+}
+
+impl DurableSummary {
+    fn lines(&self, launch: u64) -> Vec<String> {
+        let mut lines = vec![format!(
+            "  launch {launch}: {} replayed, {} not spent again, {} recorded",
+            counted(self.recordings_replayed, "call"),
+            counted(self.tokens_saved, "token"),
+            counted(self.recorded, "model call"),
+        )];
+        lines.extend(
+            self.went_live.iter().map(|live| format!("  {}", went_live(live, self.unused))),
+        );
+        if let Some(why) = self.why_not_recorded {
+            lines.push(format!(
+                "  {} not recorded, because {why}",
+                counted(self.not_recorded, "call")
+            ));
+        }
+        lines
     }
 }

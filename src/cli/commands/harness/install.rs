@@ -273,6 +273,7 @@ fn proxy_variables(
     let environment = Environment {
         gateway: &gateway,
         run: None,
+        launch: None,
         password: None,
         certs: &home.directory,
         java_options: "",

@@ -102,7 +102,7 @@ fn explain_doubt(program: &str, action: &Action, now: Timestamp) {
 }
 
 pub fn resolve(home: &Home, args: ResolveArgs, out: &mut Output) -> CliResult {
-    let ResolveArgs { action_id, verdict, attempt, external_id, note, force } = args;
+    let ResolveArgs { action_id, verdict, attempt, external_id, note, force, .. } = args;
     let verdict = match verdict {
         VerdictFlags { occurred: true, .. } => Verdict::Occurred,
         VerdictFlags { not_occurred: true, .. } => Verdict::NotOccurred,

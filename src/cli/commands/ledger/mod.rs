@@ -6,4 +6,5 @@ pub mod budget;
 pub mod claim;
 pub mod events;
 pub mod reconcile;
+pub mod recordings;
 pub mod runs;

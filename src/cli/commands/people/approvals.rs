@@ -68,16 +68,7 @@ fn print_approval(
     out.line(format!("{}: {} risk, expires {}", asked.approval_id, asked.risk, asked.expires_at))?;
     out.line(format!("  {}, in the run '{run_id}'{agent}", asked.identity))?;
     match preview {
-        Some(Preview { method, url, fields, omissions }) => {
-            out.line(format!("  {method} {url}"))?;
-            // Names and values are quoted, so that no value can pass for another field.
-            for field in &fields {
-                out.line(format!("    {} = {}", json!(field.name), json!(field.value)))?;
-            }
-            for omission in &omissions {
-                out.line(format!("  NOT SHOWN: {omission}"))?;
-            }
-        }
+        Some(preview) => print_preview(&preview, out)?,
         None if approval.status() == ApprovalStatus::Pending => {
             out.line("  NOT SHOWN: the request, which is not in the store as it was kept")?
         }
@@ -88,6 +79,19 @@ fn print_approval(
         out.line(format!("  {program} approve {}", asked.approval_id))?;
     }
     out.line("")
+}
+
+/// Prints a held request's method, URL and fields.
+pub(super) fn print_preview(preview: &Preview, out: &mut Output) -> io::Result<()> {
+    out.line(format!("  {} {}", preview.method, preview.url))?;
+    // Names and values are quoted, so that no value can pass for another field.
+    for field in &preview.fields {
+        out.line(format!("    {} = {}", json!(field.name), json!(field.value)))?;
+    }
+    for omission in &preview.omissions {
+        out.line(format!("  NOT SHOWN: {omission}"))?;
+    }
+    Ok(())
 }
 
 /// Approves a request, or rejects it if `approves` is false.

@@ -3,6 +3,7 @@
 mod approvals;
 pub mod dashboard;
 mod halts;
+pub mod repeats;
 pub mod webhooks;
 
 use crate::app::home::Home;
@@ -17,6 +18,7 @@ pub fn run(home: &Home, command: PeopleCommand, out: &mut Output) -> CliResult {
         PeopleCommand::Approvals { approval_id } => approvals::list(home, approval_id, out),
         PeopleCommand::Approve(args) => approvals::decide(home, args, true, out),
         PeopleCommand::Reject(args) => approvals::decide(home, args, false, out),
+        PeopleCommand::Repeats { run } => repeats::list(home, run.as_ref(), out),
         PeopleCommand::Freeze(args) => halts::set(home, args, Some(HaltKind::Frozen), out),
         PeopleCommand::Revoke(args) => halts::set(home, args, Some(HaltKind::Revoked), out),
         PeopleCommand::Thaw(args) => halts::set(home, args, None, out),

@@ -5,15 +5,21 @@ use std::io::Write;
 
 use serde_json::json;
 
+use crate::app::errors::AppError;
 use crate::app::gateways;
 use crate::app::home::Home;
 use crate::cli::args::EnvArgs;
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
+use crate::ledger::runs::{StartOutcome, StartRun};
+use crate::model::run::{Caller, RunOpening};
+use crate::model::text::counted;
+use crate::ops::agent::launches::{self, LaunchError, LaunchReply};
+use crate::policy::Policy;
 use crate::sandbox::environment::{Environment, JAVA_OPTIONS};
 use crate::sandbox::shells::Shell;
-use crate::store::Access;
+use crate::store::{Access, Store, blocking};
 use crate::trust;
 
 /// Stands in for the password of an agent that has none. The proxy URL's user name carries the run,
@@ -21,7 +27,8 @@ use crate::trust;
 const NO_PASSWORD: &[u8] = b"-";
 
 pub fn run(home: &Home, args: &EnvArgs, out: &mut Output) -> CliResult {
-    let database = home.database(Access::Read)?;
+    let is_durable = args.durability.kind().is_durable();
+    let store = home.store(if is_durable { Access::Write } else { Access::Read })?;
     let config = home.config()?;
     let agent = args.agent.as_ref().map(|name| config.agent(name)).transpose()?;
     let own_run = agent.map(|agent| agent.name.own_run());
@@ -31,7 +38,13 @@ pub fn run(home: &Home, args: &EnvArgs, out: &mut Output) -> CliResult {
     }
     // An agent's own run need not exist yet, since its first request starts it.
     let other_run = args.run_id.as_ref().filter(|run| Some(*run) != own_run.as_ref());
-    require_run(&*database.snapshot()?, other_run)?;
+    let launch = if is_durable {
+        let owner = agent.map(|agent| config.policy.caller(agent));
+        Some(begin_launch(&store, &config.policy, args, owner)?)
+    } else {
+        require_run(&*store.database().snapshot()?, other_run)?;
+        None
+    };
     if agent.is_none() && args.gateway.is_none() && config.tokenless_local_agent().is_err() {
         say("note: the gateway needs an agent's token; name the agent with --agent");
     }
@@ -50,6 +63,7 @@ pub fn run(home: &Home, args: &EnvArgs, out: &mut Output) -> CliResult {
     let environment = Environment {
         gateway: &args.gateway.clone().unwrap_or_else(|| gateways::local_endpoint(home, args.port)),
         run: args.run_id.as_ref().or(own_run.as_ref()),
+        launch,
         password: token.and_then(|token| Some(token.value()?.as_bytes())).or(Some(NO_PASSWORD)),
         certs: &std::path::absolute(args.certs.as_ref().unwrap_or(&home.directory))?,
         java_options: &java_options.unwrap_or_default(),
@@ -72,4 +86,30 @@ pub fn run(home: &Home, args: &EnvArgs, out: &mut Output) -> CliResult {
         writeln!(out, "{line}")?;
     }
     Ok(Exit::Success)
+}
+
+/// Begins a durable launch of the named run, which is started if need be. Returns its number.
+fn begin_launch(
+    store: &Store,
+    policy: &Policy,
+    args: &EnvArgs,
+    owner: Option<Caller>,
+) -> Result<u64, CliError> {
+    let run = args.run_id.clone().ok_or_else(|| CliError::usage(LaunchError::RunNotNamed))?;
+    launches::check_records(policy).map_err(CliError::usage)?;
+    let tenant = policy.bound_tenant.clone();
+    let opening = RunOpening { tenant, ..RunOpening::of(launches::GOAL) };
+    match store.run_blocking(StartRun { owner, ..StartRun::by_hand(run.clone(), opening) })? {
+        StartOutcome::Started => say(format!("started the run '{run}'")),
+        StartOutcome::Reserved => return Err(AppError::ReservedRun(run).into()),
+        _ => {}
+    }
+    let begin = launches::begin_standing(store, run, args.durability.checkpointed);
+    let LaunchReply { run_id, launch, recordings, .. } =
+        blocking::wait(begin)?.map_err(CliError::error)?;
+    say(format!(
+        "began launch {launch} of the run '{run_id}', with {}",
+        counted(recordings, "recording")
+    ));
+    Ok(launch)
 }

@@ -43,6 +43,7 @@ pub fn run(home: &Home, args: &RepairArgs, out: &mut Output) -> CliResult {
             "events": rebuilt.events,
             "mended_events": rebuilt.mended_events,
             "lost_responses": rebuilt.lost_responses,
+            "lost_recordings": rebuilt.lost_recordings.len(),
             "new_checkpoints": rebuilt.lost_states,
             "damaged_file": damaged_file,
         }),
@@ -59,6 +60,10 @@ pub fn run(home: &Home, args: &RepairArgs, out: &mut Output) -> CliResult {
         say(format!(
             "note: {lost} could not be kept; those keys stay taken, and a duplicate is refused instead of replayed"
         ));
+    }
+    if !rebuilt.lost_recordings.is_empty() {
+        let lost = counted(rebuilt.lost_recordings.len() as u64, "recording");
+        say(format!("note: {lost} could not be kept; the next launch makes those calls again"));
     }
     if let Some(path) = damaged_file {
         say(format!("note: the damaged file is kept as {path}; check the disk that it was on"));

@@ -3,8 +3,10 @@
 use crate::ledger::actions::claim_request::ClaimRequest;
 use crate::ledger::actions::repeats::{may_claim_again, may_repeat};
 use crate::ledger::actions::types::KeyingMatch;
+use crate::ledger::launches::RequestLaunch;
 use crate::model::action::{Action, Scope, Status};
-use crate::model::ids::{Identity, RunId};
+use crate::model::digest::Digest;
+use crate::model::ids::{Identity, RunId, Tenant};
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::Arguments;
@@ -28,6 +30,8 @@ pub enum Intent<'a> {
         effect: &'a Effect,
         /// How the route's keying compares with the one that the ledger has recorded.
         keying: &'a KeyingMatch,
+        launch: &'a RequestLaunch,
+        tenant: Option<&'a Tenant>,
     },
     /// Claim the key, before sending a request or performing the effect itself.
     Claim {
@@ -45,7 +49,19 @@ pub enum Intent<'a> {
         input: &'a Arguments,
         /// The input as the Python CONTINUUM hashed it, which finds an imported action with no key.
         python_arguments: &'a str,
+        /// The input's words, if the tool has a `similarity`.
+        worded: Option<&'a WordedInput>,
     },
+}
+
+/// A tool call's input, as it is compared with the run's earlier calls.
+pub struct WordedInput {
+    /// A salted digest of the whole input.
+    pub request: Digest,
+    /// Short salted digests of its words.
+    pub words: Vec<u8>,
+    /// The share of words in common from which two calls are alike.
+    pub percent: u8,
 }
 
 impl<'a> Candidate<'a> {

@@ -3,6 +3,7 @@
 
 use super::candidate::{Candidate, Intent};
 use crate::ledger::actions::types::KeyingMatch;
+use crate::ledger::launches::RequestLaunch;
 use crate::ledger::operator::authority::consumed_among;
 use crate::ledger::operator::halt;
 use crate::ledger::{StoreResult, View};
@@ -20,6 +21,15 @@ pub fn barred_run(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Opt
         Intent::Claim { .. } | Intent::CallTool { .. } => &[],
     };
     halt::check_run(candidate.run, capabilities, view)
+}
+
+/// Returns the request's launch, if a newer durable launch of the run has taken its place.
+pub fn superseded_launch(candidate: &Candidate<'_>) -> Option<u64> {
+    match candidate.intent {
+        Intent::Send { launch: RequestLaunch::Superseded(number), .. } => Some(*number),
+        // Only a request says which launch it is from.
+        Intent::Send { .. } | Intent::Claim { .. } | Intent::CallTool { .. } => None,
+    }
 }
 
 /// Returns the type's keying (its scope and key templates) as the ledger has it, if the route's is

@@ -9,9 +9,11 @@
 mod candidate;
 mod checks;
 mod holders;
+mod lookalikes;
 mod obstacle;
 
-pub use candidate::{Candidate, Intent};
+pub use candidate::{Candidate, Intent, WordedInput};
+pub use lookalikes::Resemblance;
 pub use obstacle::Obstacle;
 
 use crate::ledger::python::imported_keys::find_imported;
@@ -26,6 +28,9 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
     }
     if let Some(refusal) = checks::barred_run(candidate, view)? {
         return Ok(Some(Obstacle::RunBarred(refusal)));
+    }
+    if let Some(launch) = checks::superseded_launch(candidate) {
+        return Ok(Some(Obstacle::Superseded { launch }));
     }
     if let Some(stored) = checks::conflicting_keying(candidate) {
         return Ok(Some(Obstacle::Rekeyed(stored.clone())));
@@ -45,6 +50,11 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
     }
     if let Some((grant, prior)) = checks::used_grant(candidate, view)? {
         return Ok(Some(Obstacle::GrantUsed { grant: grant.clone(), prior: Box::new(prior) }));
+    }
+    // This comes last, so that nobody is asked about a request that would be refused anyway, and so
+    // that a route which only warns has passed every other check.
+    if let Some(resemblance) = lookalikes::find(candidate, view)? {
+        return Ok(Some(Obstacle::Resembles(Box::new(resemblance))));
     }
     Ok(None)
 }

@@ -1,5 +1,6 @@
 //! The reasons for which a key is not admitted.
 
+use super::lookalikes::Resemblance;
 use crate::ledger::refusals;
 use crate::model::action::{Action, Grant, Keying, Status};
 use crate::model::authority::ConsumedAuthority;
@@ -11,6 +12,10 @@ pub enum Obstacle {
     HeldBy(Box<Action>),
     /// The run is frozen, revoked or closed, or lacks a capability.
     RunBarred(Refusal),
+    /// A newer durable launch of the run has begun.
+    Superseded {
+        launch: u64,
+    },
     /// The ledger has this keying for the type, and the route has another.
     Rekeyed(Keying),
     AuthorityConsumed(ConsumedAuthority),
@@ -28,6 +33,8 @@ pub enum Obstacle {
         grant: Grant,
         prior: Box<Action>,
     },
+    /// The key is new, and may be an earlier action in other words.
+    Resembles(Box<Resemblance>),
 }
 
 impl Obstacle {
@@ -36,6 +43,7 @@ impl Obstacle {
         match self {
             Self::HeldBy(holder) => refusals::held_elsewhere(subject, &holder),
             Self::RunBarred(refusal) => refusal,
+            Self::Superseded { launch } => refusals::launch_superseded(&subject, launch),
             Self::Rekeyed(stored) => refusals::rekeyed(subject, &stored),
             Self::AuthorityConsumed(authority) => {
                 refusals::authority_consumed(&subject.identity, &authority)
@@ -45,6 +53,9 @@ impl Obstacle {
             Self::UnexpectedValue { field } => refusals::unexpected_value(subject, &field),
             Self::GrantUsed { grant, prior } => {
                 refusals::grant_used(&subject.identity, &grant, &prior)
+            }
+            Self::Resembles(resemblance) => {
+                refusals::possible_repeat(subject, &resemblance.earlier)
             }
         }
     }

@@ -273,14 +273,11 @@ impl<'a> Simulation<'a> {
 
     fn request(&mut self, gateway: usize, variant: usize) -> Checked {
         let (Gateway { id, setup, .. }, removed) = (self.gateways[gateway], self.removed);
+        let nonce = Nonce::from_random(self.rng.u128(..).to_be_bytes());
+        let effect = setup.effects[variant].clone();
         let dispatch = Dispatch {
-            id: Nonce::from_random(self.rng.u128(..).to_be_bytes()),
-            policy: setup.policy.clone(),
-            effect: setup.effects[variant].clone(),
-            run: RunId::fallback(),
-            gateway: id,
-            held: false,
             waited: !self.is_calm && self.rng.u8(..8) == 0,
+            ..Dispatch::new(nonce, setup.policy.clone(), effect, RunId::fallback(), id)
         };
         let (outcome, draft) =
             self.decide(&dispatch, |action| match (removed, &mut action.upstream_key) {

@@ -150,7 +150,7 @@ impl CallContext {
     }
 
     /// Starts a run that belongs to the caller. If a run has that name already, nothing is changed.
-    pub(super) fn start_run(&self, run: &RunId, goal: String) -> Result<(), AnswerError> {
+    pub fn start_run(&self, run: &RunId, goal: String) -> Result<(), AnswerError> {
         let mut owner = None;
         if let CallerKind::Port { runs, caller } = &self.caller_kind {
             runs.check_may_start(run, caller.as_ref(), &self.policy)

@@ -35,6 +35,8 @@ pub struct GatedAs {
     action_type: ActionType,
     key: Key,
     timeout_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    similarity_percent: Option<u8>,
 }
 
 /// Why no key can be made from a gated tool's input.
@@ -54,6 +56,7 @@ impl GatedAs {
             action_type: gate.action_type.clone(),
             key: input.key_from(&gate.key_template).map_err(ToolKeyError::UnfilledTemplate)?,
             timeout_ms: u64::try_from(gate.timeout.as_millis()).unwrap_or(u64::MAX),
+            similarity_percent: gate.similarity,
         })
     }
 }
@@ -152,6 +155,7 @@ impl Call for GateTool {
         let command = PassGate {
             id: permit_id,
             timeout: Duration::from_millis(claim.timeout_ms),
+            similarity: claim.similarity_percent,
             gated: self.gated_call(claim, run, context),
             python_arguments: python::hashed_arguments(&input, &context.base_directories()),
             input,

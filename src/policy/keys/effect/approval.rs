@@ -61,14 +61,10 @@ impl ApprovalRequirement {
 }
 
 impl Effect {
-    /// Returns the digest that an approval is bound to. It covers the action, every body field, the
-    /// account and the deciding headers, so an approval is of no use to a request that differs in any.
-    pub fn approval_binding(
-        &self,
-        action: ActionId,
-        tenant: Option<&Tenant>,
-        salt: &Salt,
-    ) -> Digest {
+    /// Returns the digest that an approval, a verdict on a possible repeat or a recording is bound to.
+    /// It covers the action, every body field, the account and the deciding headers, so each of those
+    /// is of no use to a request that differs in any.
+    pub fn binding(&self, action: ActionId, tenant: Option<&Tenant>, salt: &Salt) -> Digest {
         let account = self.signature(tenant, salt).account;
         let mut parts = PartsHasher::new("approval");
         parts.add(action.0).add(self.whole_body_digest(salt).0).add(account.0);

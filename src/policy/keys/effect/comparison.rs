@@ -51,16 +51,28 @@ impl StoredCoverage {
 impl Effect {
     /// Returns the first way in which this request differs from the one that was `sent`.
     pub fn compare(&self, sent: &Signature, tenant: Option<&Tenant>, salt: &Salt) -> Comparison {
+        match self.compare_caller(sent, tenant, salt) {
+            Comparison::OtherOperation => Comparison::OtherOperation,
+            _ if !self.has_same_payload(sent, salt) => Comparison::OtherPayload,
+            by_account => by_account,
+        }
+    }
+
+    /// Does what [`Self::compare`] does, and leaves the payload out.
+    pub fn compare_caller(
+        &self,
+        sent: &Signature,
+        tenant: Option<&Tenant>,
+        salt: &Salt,
+    ) -> Comparison {
         if self.may_be_other_operation(sent, salt) {
             return Comparison::OtherOperation;
         }
-        if !self.has_same_payload(sent, salt) {
-            return Comparison::OtherPayload;
+        if self.has_same_account(sent, tenant, salt) {
+            Comparison::Same
+        } else {
+            Comparison::OtherAccount
         }
-        if !self.has_same_account(sent, tenant, salt) {
-            return Comparison::OtherAccount;
-        }
-        Comparison::Same
     }
 
     /// Whether this request equals the one that was `sent` in every body field, even those that

@@ -13,6 +13,7 @@ mod expected;
 mod fingerprint;
 mod headers;
 mod key;
+mod likeness;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use super::template::ValueSource;
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::{Key, Tenant};
 use crate::model::refusal::Refusal;
+use crate::model::repeat::Likeness;
 use crate::policy::Policy;
 use crate::policy::rules::matching::RequestHead;
 use crate::policy::rules::rule::Route;
@@ -36,6 +38,7 @@ pub use approval::ApprovalRequirement;
 pub use comparison::Comparison;
 pub use expected::expected_digest;
 pub use headers::deciding_headers;
+pub use likeness::RequestRemainder;
 
 /// A query parameter's name and value, percent-decoded.
 type QueryPair = (Vec<u8>, Vec<u8>);
@@ -70,6 +73,8 @@ pub struct Effect {
     /// With a template such as `{a|b}`, this is `a` if the request lacked it. A refusal can then
     /// tell the caller to send `a` to name a new effect.
     pub omitted_key_source: Option<ValueSource>,
+    /// The digests of the values in the route's `same` fields, not yet salted.
+    likeness: Likeness,
     /// The query parameters whose values are UTF-8, sorted by name.
     query: Vec<(String, String)>,
     /// The unfinished hash of all that every fingerprint covers: the method, the URL and the headers
@@ -108,6 +113,7 @@ impl Effect {
             memory_tenant,
             approval,
             omitted_key_source: unused_name,
+            likeness: likeness::read(route, request, &document, &query),
             query: query.into_iter().filter_map(pair_as_text).collect(),
             envelope,
             document,

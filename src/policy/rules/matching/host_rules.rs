@@ -16,7 +16,7 @@ pub(super) enum RuleMatch<'p> {
     /// This route covers the request's path but does not accept the request, for example because of
     /// its method. It keeps a broader rule from taking the request, which is therefore refused.
     Shadowed(&'p Rule),
-    Allow(&'p Allow),
+    Allow(&'p Arc<Allow>),
     Nothing,
 }
 
@@ -40,7 +40,7 @@ impl RuleMatch<'_> {
 pub struct HostRules<'p> {
     pub(super) denies: Vec<&'p Rule>,
     pub(super) routes: Vec<&'p Arc<Route>>,
-    pub(super) allows: Vec<&'p Allow>,
+    pub(super) allows: Vec<&'p Arc<Allow>>,
 }
 
 impl<'p> HostRules<'p> {

@@ -26,7 +26,7 @@ pub enum Ruling<'p> {
     /// The request matches a route, so it is a side effect and goes through the ledger.
     Guard(&'p Arc<Route>, Destination),
     /// The request matches an allow, and is forwarded unguarded.
-    Pass(&'p Allow, Destination),
+    Pass(&'p Arc<Allow>, Destination),
     /// The request matches no rule, and is forwarded because the gateway runs with `--learn`.
     Learn(Destination),
 }
@@ -37,7 +37,7 @@ pub enum ConnectRuling<'p> {
     /// Accept the connection, and match each request inside it against the rules.
     Intercept,
     /// Relay the bytes without reading them, as this allow's `tunnel = true` asks.
-    Tunnel(&'p Allow, Destination),
+    Tunnel(&'p Arc<Allow>, Destination),
 }
 
 impl Policy {
@@ -121,7 +121,7 @@ impl Policy {
                 is_for_agent(deny) && deny.is_whole_host() && deny.site.covers(scheme, target.port)
             })
         };
-        let is_tunnel = |allow: &&Allow| {
+        let is_tunnel = |allow: &&Arc<Allow>| {
             allow.tunnel && is_for_agent(&allow.rule) && allow.rule.site.outbound().1 == target.port
         };
         let tunnel = rules

@@ -20,16 +20,16 @@ use crate::surfaces::dashboard::components::{
 };
 use crate::surfaces::dashboard::visit::Visit;
 
-fn title(Identity { action_type, key, .. }: &Identity) -> Markup {
+pub fn title(Identity { action_type, key, .. }: &Identity) -> Markup {
     html! { span.kind { (text(action_type)) } " " code { (text(key)) } }
 }
 
 /// Names the tenant, unless it is the default one.
-fn tenant_suffix(identity: &Identity) -> Markup {
+pub fn tenant_suffix(identity: &Identity) -> Markup {
     html! { @if identity.tenant != Tenant::default() { " · tenant " (text(&identity.tenant)) } }
 }
 
-fn note_field() -> Markup {
+pub fn note_field() -> Markup {
     html! { input type="text" name="note" maxlength="1000" autocomplete="off" placeholder="Note for the log" aria-label="Note for the log"; }
 }
 
@@ -88,7 +88,7 @@ pub fn approval(visit: &Visit, snapshot: &Snapshot, approval: &Approval) -> Stor
     })
 }
 
-fn request_preview(Preview { method, url, fields, omissions }: &Preview) -> Markup {
+pub fn request_preview(Preview { method, url, fields, omissions }: &Preview) -> Markup {
     html! {
         div.request {
             p { strong { (text(method)) } " " (text(url)) }

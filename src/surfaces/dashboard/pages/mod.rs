@@ -6,6 +6,7 @@ mod chart;
 mod log;
 mod overview;
 mod refusals;
+mod repeats;
 mod runs;
 
 use axum::Extension;
@@ -28,6 +29,14 @@ pub async fn overview(visit: CurrentVisit) -> HandlerResult {
 pub async fn approval(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
     show(visit, NavSection::Overview, "Approval", move |visit, snapshot, _| {
         overview::approval_page(visit, snapshot, &id)
+    })
+    .await
+}
+
+/// `GET /repeats/{id}`: one possible repeat. Notifications link here.
+pub async fn repeat(visit: CurrentVisit, LastSegment(id): LastSegment) -> HandlerResult {
+    show(visit, NavSection::Overview, "Possible repeat", move |visit, snapshot, _| {
+        repeats::page(visit, snapshot, &id)
     })
     .await
 }

@@ -6,20 +6,21 @@ use super::{cards, chart, log};
 use crate::ledger::StoreResult;
 use crate::ledger::actions::doubt::as_of;
 use crate::ledger::operator::approval;
+use crate::ledger::rows::HeldRepeat;
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus};
 use crate::model::halt::HaltKind;
 use crate::model::ids::ActionId;
 use crate::model::refusal::Refusal;
 use crate::ops::actions;
-use crate::ops::operator::{approvals, halts};
+use crate::ops::operator::{approvals, halts, repeats};
 use crate::store::Snapshot;
 use crate::surfaces::dashboard::components::empty_state;
 use crate::surfaces::dashboard::paging::newest_events;
 use crate::surfaces::dashboard::responses::not_found;
 use crate::surfaces::dashboard::visit::Visit;
 
-/// The most cards of each kind that are shown: approvals, unknown actions and freezes.
+/// The most cards of each kind that are shown: approvals, repeats, unknown actions and freezes.
 const MAX_CARDS: usize = 10;
 /// The number of events in the table under the chart.
 const MAX_LATEST_EVENTS: usize = 8;
@@ -28,6 +29,8 @@ const MAX_LATEST_EVENTS: usize = 8;
 pub struct Backlog {
     /// The approvals that are still pending, oldest first.
     approvals: Vec<Approval>,
+    /// The requests that are held as possible repeats, oldest first.
+    repeats: Vec<HeldRepeat>,
     /// The actions whose outcome is unknown.
     unknown: Vec<ActionId>,
 }
@@ -44,11 +47,12 @@ impl Backlog {
             .filter(|action| action.status == Status::Unknown)
             .map(|action| action.id);
         let unknown = snapshot.unknown()?.into_iter().chain(lapsed).collect();
-        Ok(Self { approvals, unknown })
+        let repeats = repeats::open(snapshot, visit.context.policy.bound_tenant.as_ref())?;
+        Ok(Self { approvals, repeats, unknown })
     }
 
     pub fn count(&self) -> usize {
-        self.approvals.len() + self.unknown.len()
+        self.approvals.len() + self.repeats.len() + self.unknown.len()
     }
 }
 
@@ -72,12 +76,13 @@ pub fn page(visit: &Visit, snapshot: &Snapshot, backlog: &Backlog) -> StoreResul
         h1 { "Needs a person" }
         div #cards .cards data-keyed {
             @for approval in &shown { (cards::approval(visit, snapshot, approval)?) }
+            @for held in backlog.repeats.iter().take(MAX_CARDS) { (super::repeats::card(visit, snapshot, held)?) }
             @for action in &unknown { (cards::unknown_action(visit, snapshot.now(), action)) }
         }
         div #beyond data-live {
             @if backlog.count() == 0 {
                 (empty_state("Nothing needs you.", html! {
-                    "Requests that wait for approval, and actions whose outcome is unknown, appear here as they happen."
+                    "Requests that wait for approval, possible repeats, and actions whose outcome is unknown, appear here as they happen."
                 }))
             }
             @if skipped > 0 || more_approvals > 0 || more_unknown > 0 {
@@ -88,6 +93,9 @@ pub fn page(visit: &Visit, snapshot: &Snapshot, backlog: &Backlog) -> StoreResul
                     }
                     @if more_unknown > 0 { a.button href="/actions?status=unknown" { (more_unknown) " more unknown" } }
                 }
+            }
+            @if backlog.repeats.len() > MAX_CARDS {
+                p.faint { (backlog.repeats.len() - MAX_CARDS) " more possible repeats appear as these are answered." }
             }
             @for halt in frozen.iter().take(MAX_CARDS) { (cards::halt(visit, snapshot.now(), halt)) }
         }

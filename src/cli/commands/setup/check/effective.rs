@@ -12,7 +12,9 @@ use serde_json::{Map, Value, json};
 use crate::cli::output::Output;
 use crate::model::approval::Risk;
 use crate::model::limits::LimitSlot;
+use crate::model::recording::RecordingKind;
 use crate::policy::Policy;
+use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::budget::UNLIMITED;
 use crate::policy::rules::condition::Condition;
 use crate::policy::rules::rule::{Allow, EgressOptions, Methods, Route, Rule};
@@ -46,7 +48,7 @@ pub fn print_toml(policy: &Policy, out: &mut Output) -> io::Result<()> {
 pub fn to_json(policy: &Policy) -> Value {
     let denies: Value = policy.denies.iter().map(rule_json).collect();
     let routes: Value = policy.routes.iter().map(|route| route_json(policy, route)).collect();
-    let allows: Value = policy.allows.iter().map(allow_json).collect();
+    let allows: Value = policy.allows.iter().map(|allow| allow_json(allow)).collect();
     let connect_to: Value =
         policy.connect_to.iter().map(|(from, to)| (from.to_string(), to.to_string())).collect();
     let upstream_ca: Value = policy.upstream_ca.iter().map(|path| path.to_string_lossy()).collect();
@@ -117,8 +119,20 @@ fn egress_json(egress: &EgressOptions) -> Value {
 }
 
 fn allow_json(allow: &Allow) -> Value {
-    let Allow { rule, egress: passage, tunnel, websocket } = allow;
-    let own = json!({"tunnel": tunnel, "websocket": websocket});
+    let Allow { rule, egress: passage, tunnel, websocket, record } = allow;
+    let kind = record.as_ref().map(|record| match record.kind {
+        RecordingKind::Model => json!(true),
+        other => json!(other),
+    });
+    let ignore: Vec<_> =
+        record.iter().flat_map(|record| &record.ignore).map(ValueSource::name).collect();
+    let own = json!({
+        "tunnel": tunnel,
+        "websocket": websocket,
+        "record": kind,
+        "record_ignore": texts_or_null(&ignore),
+        "record_mask": record.as_ref().map(|record| texts_or_null(&record.mask)),
+    });
     merge([rule_json(rule), own, egress_json(passage)])
 }
 
@@ -131,6 +145,7 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         scope,
         on_duplicate,
         repeat_after,
+        lookalike,
         timeout,
         settle_time,
         account_headers,
@@ -162,6 +177,10 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
             "timeout": duration(probe.timeout),
         })
     });
+    let lookalike = lookalike.as_ref().map(|lookalike| {
+        let same: Vec<_> = lookalike.same.iter().map(ValueSource::name).collect();
+        json!({"same": same, "within": lookalike.within.map(duration), "then": lookalike.then})
+    });
     let risk_when: Vec<_> = stakes
         .raised
         .iter()
@@ -174,6 +193,7 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         "scope": scope,
         "on_duplicate": on_duplicate,
         "repeat_after": repeat_after.map(duration),
+        "lookalike": lookalike,
         "timeout": duration(*timeout),
         "settle_time": duration(*settle_time),
         "account_headers": account_headers,
@@ -230,6 +250,7 @@ fn gates_json(policy: &Policy) -> Value {
             "action_type": gate.action_type,
             "key_template": gate.key_template.to_string(),
             "timeout": duration(gate.timeout),
+            "similarity": gate.similarity.map(|percent| f64::from(percent) / 100.0),
         });
         (tool.to_string(), fields)
     });

@@ -1,0 +1,214 @@
+//! Sends a guarded request that the ledger has let through, and settles it from the response.
+
+use http::{Request, Response, response};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout};
+
+use crate::gateway::request::body::{self, MemoryBudget, ReadEnd};
+use crate::gateway::request::recorded::keeping::{KeptReply, ReplyKeeper};
+use crate::gateway::request::{headers, reply};
+use crate::gateway::state::replies::OpenReply;
+use crate::gateway::telemetry::handling::Handling;
+use crate::ledger::actions::dispatch::Attempt;
+use crate::ledger::actions::settle::Settle;
+use crate::ledger::launches::recordings::Miss;
+use crate::model::action::Settlement;
+use crate::model::action::{Cause, GrpcStatus, Status};
+use crate::model::recording::{RecordingKind, Unrecorded};
+use crate::model::refusal::{Code, Refusal};
+use crate::model::response::StoredResponse;
+use crate::policy::outcomes::settlement::SentRequest;
+use crate::policy::rules::rule::OnDuplicate;
+use crate::protocol::grpc;
+use crate::protocol::headers::media_type;
+use crate::protocol::response::UpstreamResponse;
+use crate::store::{Permit, clock};
+use crate::upstream::{BufferedBody, SendError};
+
+use super::{GuardedResponse, GuardedTask, ShutdownGuard};
+
+impl GuardedTask {
+    /// Sends the request, reads the response, and records the outcome.
+    pub(super) async fn send(
+        &self,
+        permit: Permit,
+        request: Request<BufferedBody>,
+        shutdown_guard: ShutdownGuard,
+    ) -> Result<GuardedResponse, Refusal> {
+        if let Some(tally) = &self.gateway.tally {
+            tally.count_dispatch();
+        }
+        let attempt = permit.attempt().clone();
+        let subject = attempt.subject.clone();
+        let deadline = Instant::now() + clock::now().until(permit.deadline());
+        let method = request.method().clone();
+        let uri = request.uri().clone();
+        let sent = SentRequest {
+            method: &method,
+            origin: &self.destination.origin,
+            path: uri.path(),
+            agent: self.agent.as_ref(),
+            is_grpc: grpc::is_grpc(request.headers()),
+        };
+
+        let response = self.setup.upstreams.send_guarded(permit, &self.destination, request).await;
+        let (mut head, mut unread) = match response {
+            Ok(response) => response.into_parts(),
+            Err(error) => {
+                let cause = match &error {
+                    SendError::NotSent(_) => Cause::Unsent,
+                    SendError::MaybeSent(cause) => *cause,
+                };
+                let advice = self.resend_advice(&attempt);
+                self.settle(Settle::unanswered(attempt, cause), shutdown_guard).await?;
+                return Err(reply::send_failed(sent.origin, &error, advice).about(subject));
+            }
+        };
+        headers::strip_response(&mut head);
+
+        let (buffered, read_end) = if media_type(&head.headers) == "text/event-stream" {
+            // An event stream may never end, so it is relayed like a body that is too large to store.
+            (BufferedBody::default(), ReadEnd::TooLarge)
+        } else {
+            // A response tells the outcome, so it is never dropped for lack of memory. It may take
+            // the total past the limit, and then new requests are refused instead.
+            let budget = MemoryBudget { gauge: &self.gateway.buffered_bytes, limit: usize::MAX };
+            budget.read(&mut unread, self.setup.policy.limits.stored_response, deadline).await
+        };
+        let is_complete = read_end == ReadEnd::Complete;
+        let settlement = self.settlement_for(attempt, &sent, &head, &buffered, is_complete);
+        let miss = settlement.attempt.miss.clone();
+        let keeper = miss.as_deref().and_then(|miss| self.keeper_for(miss, settlement.outcome));
+
+        // A response that broke off or ran late has no more to relay, and its connection is closed.
+        let can_continue = matches!(read_end, ReadEnd::Complete | ReadEnd::TooLarge);
+        let mut unread = can_continue.then_some(unread);
+        let status = self.settle(settlement, shutdown_guard).await?;
+        // A failed resend leaves the action unknown, which no recording may hide.
+        if let Some((keeper, _open)) = keeper.filter(|_| status != Status::Unknown) {
+            let body = if is_complete { Ok(buffered.clone()) } else { Err(Unrecorded::NotStored) };
+            let reply = KeptReply { head: &head, body, outline: &[], tokens: None, is_given: true };
+            keeper.keep(reply, &self.gateway, &self.setup.policy.limits).await;
+        }
+        if status == Status::Completed
+            && let Some(unread) = &mut unread
+        {
+            unread.lift_deadline();
+        }
+        let body = if is_complete { buffered.boxed() } else { body::relay(buffered.bytes, unread) };
+        Ok(GuardedResponse::new(Response::from_parts(head, body), Handling::Sent, subject, status))
+    }
+
+    /// Returns where to record a durable launch's response, if the ledger would not replay it.
+    fn keeper_for<'a>(
+        &'a self,
+        miss: &'a Miss,
+        outcome: Settlement,
+    ) -> Option<(ReplyKeeper<'a>, OpenReply)> {
+        let route = &self.dispatch.effect.route;
+        let kind = match outcome {
+            Settlement::Failed => RecordingKind::Failure,
+            Settlement::Completed if route.on_duplicate == OnDuplicate::Send => {
+                RecordingKind::Write
+            }
+            Settlement::Completed | Settlement::Unknown | Settlement::Retry => return None,
+        };
+        // While the reply is listed as open, a gateway that is stopping waits for it.
+        let open = self.gateway.open_replies.open(&miss.run, miss.launch, miss.key.name);
+        Some((ReplyKeeper { miss, kind, rule: &route.rule, egress: &route.egress }, open))
+    }
+
+    /// Tells the client whether it may repeat a request that may have reached the upstream.
+    fn resend_advice(&self, attempt: &Attempt) -> &'static str {
+        if self.dispatch.effect.route.on_duplicate == OnDuplicate::Send {
+            return "It sets a state, so sending it again is harmless.";
+        }
+        if attempt.upstream_key.is_some() {
+            return "Sending it again is harmless: while it has attempts left, it goes under the same idempotency key.";
+        }
+        "The action's outcome is now unknown, so the gateway will not send it again until that is resolved."
+    }
+
+    /// Works out from the upstream's response what to write to the ledger. `is_complete` is false
+    /// if `body` is only the start of the response's body.
+    fn settlement_for(
+        &self,
+        attempt: Attempt,
+        sent: &SentRequest,
+        head: &response::Parts,
+        body: &BufferedBody,
+        is_complete: bool,
+    ) -> Settle {
+        let policy = &self.setup.policy;
+        let route = &self.dispatch.effect.route;
+        let response = UpstreamResponse {
+            status: head.status,
+            headers: &head.headers,
+            body: is_complete.then_some(&body.bytes),
+            trailers: Some(&body.trailers),
+        };
+        let read_outcome = || policy.settle(&route.outcomes, sent, &response);
+        let (outcome, external_id) = if route.outcomes.reads_body() {
+            body::run_parser(&head.headers, &body.bytes, read_outcome)
+        } else {
+            read_outcome()
+        };
+        let is_grpc = response.is_grpc(sent);
+        let grpc_status = if is_grpc { grpc::status(&response) } else { None };
+        let is_grpc_error = is_grpc && grpc_status != Some(GrpcStatus::Ok);
+
+        // An upstream may echo a secret that the gateway added to the request, such as an API key.
+        // A receipt or a response that contains such a secret is not stored.
+        let has_secret = |bytes: &[u8]| route.egress.has_secret_in(bytes);
+        let may_have_encoded_secret = || {
+            let limit = policy.limits.decompressed_body;
+            body::run_parser(&head.headers, &body.bytes, || {
+                route.egress.may_be_encoded_in(&head.headers, &body.bytes, limit)
+            })
+        };
+        let is_replayable = is_complete && route.on_duplicate == OnDuplicate::Replay;
+        let stored_response = is_replayable
+            .then(|| StoredResponse::new(head.status, &head.headers, &body.bytes, &body.trailers))
+            .filter(|stored| !has_secret(stored.bytes()) && !may_have_encoded_secret());
+        Settle {
+            attempt,
+            outcome,
+            cause: if is_grpc_error { Cause::GrpcError } else { Cause::Response },
+            http_status: Some(head.status.as_u16()),
+            grpc_status,
+            external_id: external_id.filter(|receipt| !has_secret(receipt.as_bytes())),
+            response: stored_response,
+        }
+    }
+
+    /// Writes the outcome to the ledger. If that takes too long, the client is told that the outcome
+    /// is in doubt, and the write goes on in the background, since no one else knows what happened.
+    async fn settle(
+        &self,
+        settlement: Settle,
+        shutdown_guard: ShutdownGuard,
+    ) -> Result<Status, Refusal> {
+        let subject = settlement.attempt.subject.clone();
+        let gateway = self.gateway.clone();
+        gateway.metrics.count_settlement(&subject.identity.action_type, settlement.outcome);
+        if let Some(tally) = &gateway.tally {
+            tally.count_settlement(settlement.cause);
+        }
+        let write = tokio::spawn(async move {
+            let _shutdown_guard = shutdown_guard;
+            gateway.store.settle(settlement).await
+        });
+        match timeout(self.setup.policy.limits.store_wait * 2, write).await {
+            Ok(Ok(Some(status))) => Ok(status),
+            _ => Err(Refusal::new(
+                Code::UpstreamFailed,
+                format!(
+                    "{} may have been performed, but the store could not record its outcome",
+                    subject.identity
+                ),
+                "Sending it again is harmless, and gets the outcome once the store is back.",
+            )
+            .about(subject)),
+        }
+    }
+}
