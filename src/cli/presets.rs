@@ -20,7 +20,7 @@ pub struct Preset {
     text: &'static str,
 }
 
-static PRESETS: [Preset; 12] = presets!(
+static PRESETS: [Preset; 17] = presets!(
     "stripe",
     "slack",
     "github",
@@ -29,6 +29,11 @@ static PRESETS: [Preset; 12] = presets!(
     "sendgrid",
     "openai",
     "anthropic",
+    "gemini",
+    "openrouter",
+    "local-model",
+    "claude-code",
+    "codex",
     "pypi",
     "npm",
     "crates",
