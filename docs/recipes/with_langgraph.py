@@ -1,35 +1,28 @@
-"""A LangGraph agent. Killed inside its tool, it resumes there, and the gateway replays the charge."""
+"""A LangGraph agent on chat completions. It saves nothing, so a restart begins at the top."""
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.sqlite import SqliteSaver
+import sys
+
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from payments import charge
+from messaging import post_message, send_email
+
+tools = [tool(send_email), tool(post_message)]
+llm = ChatOpenAI(model="gpt-5").bind_tools(tools)
 
 
 def model(state: MessagesState) -> MessagesState:
-    """Stands in for `llm.bind_tools([charge]).invoke(state["messages"])`."""
-    last = state["messages"][-1]
-    if isinstance(last, ToolMessage):
-        return {"messages": [AIMessage(last.content)]}
-    print("the model asks for the charge")
-    call = {"name": "charge", "args": {"order": 42, "amount": 10}, "id": "call_1"}
-    return {"messages": [AIMessage("", tool_calls=[call])]}
+    return {"messages": [llm.invoke(state["messages"])]}
 
 
 builder = StateGraph(MessagesState)
 builder.add_node("model", model)
-builder.add_node("tools", ToolNode([charge]))
+builder.add_node("tools", ToolNode(tools))
 builder.add_edge(START, "model")
 builder.add_conditional_edges("model", tools_condition)
 builder.add_edge("tools", "model")
 
-with SqliteSaver.from_conn_string("checkpoints.db") as checkpointer:
-    graph = builder.compile(checkpointer=checkpointer)
-    config: RunnableConfig = {"configurable": {"thread_id": "order-42"}}
-    task: MessagesState | None = {"messages": [HumanMessage("Charge order 42")]}
-    if unfinished := graph.get_state(config).next:
-        print(f"resuming at {unfinished[0]}")
-        task = None
-    print(graph.invoke(task, config, durability="sync")["messages"][-1].content)
+task: MessagesState = {"messages": [HumanMessage(sys.argv[1])]}
+print(builder.compile().invoke(task)["messages"][-1].text)

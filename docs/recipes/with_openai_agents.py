@@ -1,16 +1,24 @@
-"""An agent of the OpenAI Agents SDK. Run again from the start, it gets the first charge's receipt."""
+"""An agent on the OpenAI Agents SDK, with the Responses API streamed."""
+
+import asyncio
+import sys
 
 from agents import Agent, RunConfig, Runner, function_tool
-from agents.testing import ScriptedModel, function_call
-from payments import charge
+from messaging import post_message, send_email
 
-# Stands in for model="gpt-...".
-model = ScriptedModel([[function_call("charge", {"order": 42, "amount": 10}, call_id="call_1")]])
 agent = Agent(
-    name="billing",
-    model=model,
-    tools=[function_tool(charge)],
-    tool_use_behavior="stop_on_first_tool",
+    name="assistant",
+    model="gpt-5",
+    tools=[function_tool(send_email), function_tool(post_message)],
 )
-result = Runner.run_sync(agent, "Charge order 42", run_config=RunConfig(tracing_disabled=True))
-print(result.final_output)
+
+
+async def main() -> None:
+    result = Runner.run_streamed(agent, sys.argv[1], run_config=RunConfig(tracing_disabled=True))
+    async for event in result.stream_events():
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            print(event.data.delta, end="", flush=True)
+    print()
+
+
+asyncio.run(main())

@@ -1,17 +1,9 @@
-"""A Pydantic AI agent. Run again from the start, it gets the first charge's receipt."""
+"""A Pydantic AI agent, on Anthropic's messages."""
 
-from payments import charge
-from pydantic_ai import Agent, ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
-from pydantic_ai.models.function import AgentInfo, FunctionModel
+import sys
 
+from messaging import post_message, send_email
+from pydantic_ai import Agent
 
-def model(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
-    """Stands in for "anthropic:claude-..." or any other."""
-    last = messages[-1].parts[-1]
-    if isinstance(last, ToolReturnPart):
-        return ModelResponse([TextPart(str(last.content))])
-    return ModelResponse([ToolCallPart("charge", {"order": 42, "amount": 10})])
-
-
-agent = Agent(FunctionModel(model), tools=[charge])
-print(agent.run_sync("Charge order 42").output)
+agent = Agent("anthropic:claude-sonnet-4-6", tools=[send_email, post_message])
+print(agent.run_sync(sys.argv[1]).output)

@@ -1,9 +1,8 @@
-//! The official MCP client, the OpenTelemetry SDK, and the recipes of the manual.
+//! The official MCP client, the OpenTelemetry SDK, and the Python CONTINUUM.
 
 use super::*;
 
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
-const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/recipes");
 
 #[test]
 #[ignore = "needs Python with mcp, and curl"]
@@ -40,43 +39,6 @@ fn the_opentelemetry_sdk_exports_into_the_log_and_replies_fit_the_openapi_docume
         ["traced", "0.txt", "deploy"]
     );
     world.shell(&format!("python3 {CLIENTS}/openapi.py http://{}", sidecar.address)).exits(0);
-}
-
-/// Kills the recipe's agent inside its tool call, once the upstream has the charge, and runs it again.
-fn charges_once_across_a_kill(recipe: &str) -> Ran {
-    let (upstream, gate) = Upstream::gated(Upstream::receipt);
-    let (world, _gateway) = guarding(&upstream, AUTO);
-    let script = format!(
-        "eval \"$(continuum env)\"; exec python3 {RECIPES}/{recipe}.py {}",
-        upstream.url("/v1/charges")
-    );
-    let first = Process(world.program("sh").args(["-ec", &script]).spawn().unwrap());
-    upstream.wait_for(1);
-    drop(first);
-    gate.open();
-    let second = world.shell(&script).exits(0).says("ch_1");
-    assert_eq!(upstream.hits(), 1);
-    wait_until("the repeat is on record", || world.action("charge:42")["replays"] == 1);
-    second
-}
-
-#[test]
-#[ignore = "needs Python with langgraph"]
-fn a_langgraph_agent_resumed_from_its_checkpointer_charges_once() {
-    let second = charges_once_across_a_kill("with_langgraph").says("resuming at tools");
-    assert!(!second.stdout.contains("the model asks"), "{}", second.stdout);
-}
-
-#[test]
-#[ignore = "needs Python with openai-agents"]
-fn an_openai_agent_that_starts_over_charges_once() {
-    charges_once_across_a_kill("with_openai_agents");
-}
-
-#[test]
-#[ignore = "needs Python with pydantic-ai"]
-fn a_pydantic_ai_agent_that_starts_over_charges_once() {
-    charges_once_across_a_kill("with_pydantic_ai");
 }
 
 #[test]
