@@ -21,6 +21,7 @@ mod config;
 mod containers;
 mod crashes;
 mod doctor;
+mod durable_sdks;
 mod exec;
 mod grpc;
 mod http2;
