@@ -64,7 +64,7 @@ pub fn add(path: &Path, presets: &[Preset]) -> Result<(), CliError> {
     let mut names = Vec::new();
     for Preset { name, text } in presets {
         let heading = text.lines().next().unwrap_or_default();
-        if before.contains(heading) {
+        if before.lines().any(|line| line.trim_matches([' ', '\u{feff}']) == heading) {
             say(format!("the config already has the preset {name}"));
         } else if !names.contains(name) {
             added.push_str(&format!("\n{text}"));

@@ -13,7 +13,7 @@ fn config_with_every_table() -> Value {
     json!({
         "routes": {
             "host": "a.test", "action_type": "charge", "key_template": "{id}",
-            "when": on_request, "risk_when": on_request,
+            "when": on_request, "risk_when": on_request, "lookalike": {},
             "success_when": on_response, "failure_when": on_response, "retry_when": on_response,
             "probe": {
                 "url": "https://a.test/{key}",

@@ -6,7 +6,7 @@ use super::rows::{
     ActionApprovalRow, ActionTypeRow, ApprovalRow, AuthorityRow, GrantRow, KeyPart, Row,
 };
 use crate::model::action::{Action, TypeRecord};
-use crate::model::approval::{Approval, ApprovalRequest};
+use crate::model::approval::{Approval, ApprovalRequest, ApprovalStatus};
 use crate::model::authority::ConsumedAuthority;
 use crate::model::chain::Head;
 use crate::model::digest::Salt;
@@ -80,13 +80,14 @@ pub trait View {
         Ok(get::<ApprovalRow>(self, &id)?.filter(|approval| approval.asked.approval_id == id))
     }
 
-    /// Returns the approval that `request` takes the place of: that of a different request for the
-    /// same action. A rejection is never replaced, so that the rejected request stays refused.
+    /// Returns the approval that `request` takes the place of: the pending one of a different
+    /// request for the same action.
     fn approval_replaced_by(&self, request: &ApprovalRequest) -> StoreResult<Option<ApprovalId>> {
         let open = get::<ActionApprovalRow>(self, &request.action_id)?.filter(|_| request.replaces);
-        let Some(id) = open else { return Ok(None) };
-        let is_replaced =
-            |other: &Approval| other.asked.request != request.request && other.rejection.is_none();
+        let Some(id) = open.and_then(|open| open.newest) else { return Ok(None) };
+        let is_replaced = |other: &Approval| {
+            other.asked.request != request.request && other.status() == ApprovalStatus::Pending
+        };
         Ok(self.approval(id)?.filter(is_replaced).map(|_| id))
     }
 }

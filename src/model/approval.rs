@@ -56,7 +56,7 @@ pub struct ApprovalRequest {
     pub preview: Digest,
     /// When the approval lapses, whether or not it has been given.
     pub expires_at: Timestamp,
-    /// Whether this takes the place of the open approval of any other request for the same action.
+    /// Whether this takes the place of the pending approval of any other request for the same action.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaces: bool,
 }

@@ -13,12 +13,13 @@ fn the_demo_counts_two_charges_without_the_gateway_and_one_with_it() {
     let mut demo = world.command("demo --json");
     // The user's own settings must not reach the demo's processes.
     demo.env("CONTINUUM_DB", world.path("mine.redb")).env("http_proxy", "not a URL");
-    let charges = &Ran::of(&mut demo)
-        .exits(0)
-        .says("Idempotent-Replayed")
-        .says("outcome_unknown")
-        .json()["charges"];
-    assert_eq!(*charges, json!({"without_gateway": 2, "with_gateway": 1, "gateway_killed": 1}));
+    let counts =
+        Ran::of(&mut demo).exits(0).says("Idempotent-Replayed").says("outcome_unknown").json();
+    assert_eq!(counts["emails"], json!({"not_durable": 3, "durable": 2}));
+    assert_eq!(
+        counts["charges"],
+        json!({"without_gateway": 2, "with_gateway": 1, "gateway_killed": 1})
+    );
     assert!(!world.path("mine.redb").exists());
 }
 

@@ -38,7 +38,11 @@ impl Stack {
         let config = "config/containers/gateway/gateway.toml";
         world.write(
             config,
-            format!("upstream_ca = 'roots.pem'\n{}{}", world.read(config), rules("${API_KEY}")),
+            format!(
+                "upstream_ca = 'roots.pem'\napprovals = {{ hold = 0 }}\n{}{}",
+                world.read(config),
+                rules("${API_KEY}").replacen("allow_private", "record = 'read'\nallow_private", 1)
+            ),
         );
         world.write("config/containers/gateway/roots.pem", ca.pem());
         world.write("server.pem", ca.server_pem(&["pay.test"]));
@@ -74,6 +78,7 @@ impl Stack {
         world.shell(&format!(
             "export GATEWAY_IMAGE=continuum-test-gateway AGENT_IMAGE=continuum-test-debian API_KEY=the-real-key
              export POSTGRES_IMAGE=continuum-test-debian POSTGRES_PASSWORD=the/real@password
+             export RUN_ID=invoices AGENT_COMMAND=true
              project={project}
              compose() {{ docker-compose -p $project -f config/containers/compose.yaml -f test.yaml {more} \"$@\"; }}
              id_of() {{ docker ps -aq -f label=com.docker.compose.project=$project -f label=com.docker.compose.service=$1; }}
@@ -118,6 +123,18 @@ impl Drop for Stack {
 fn the_compose_files_keep_their_promises() {
     an_agent_has_no_other_way_out_and_a_kill_mid_charge_leaves_one_charge();
     two_gateways_share_a_ca_and_a_database_that_the_agent_cannot_reach();
+    each_start_of_a_durable_agent_is_a_launch();
+}
+
+fn each_start_of_a_durable_agent_is_a_launch() {
+    let stack = Stack::up("-f config/containers/durable.yaml");
+    // The agent reads, charges under a new name, and crashes.
+    let agent = "python3 /programs/agent.py call https://pay.test/; python3 /programs/agent.py call https://pay.test/ order-$0";
+    let start =
+        |number: u32| stack.run(&format!("agent sh -c '{agent}; exit 1' {number}")).exits(1).stdout;
+    assert_eq!([start(1), start(2)], ["200 \n200 \n", "200 true\n403 possible_repeat\n"]);
+    assert_eq!(stack.reached(), "read\ncharge order-1 the-real-key\n");
+    stack.run("docker exec $(id_of gateway) continuum repeats invoices").says("order-2");
 }
 
 fn two_gateways_share_a_ca_and_a_database_that_the_agent_cannot_reach() {

@@ -21,7 +21,7 @@ mod config;
 mod containers;
 mod crashes;
 mod doctor;
-mod durable_sdks;
+mod durable;
 mod exec;
 mod grpc;
 mod http2;

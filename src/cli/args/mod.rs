@@ -62,7 +62,7 @@ pub enum CliCommand {
     Gateway(GatewayArgs),
     /// Run a command, with its HTTP traffic going through a gateway of its own
     Exec(ExecArgs),
-    /// Watch a crashing agent charge a card, without the gateway and with it
+    /// Watch crashing agents charge a card and send emails, without the gateway and with it
     Demo,
     /// Write a starter config and create the ledger
     Init(InitArgs),
@@ -126,6 +126,9 @@ pub enum CliCommand {
     /// The agent that `demo` runs
     #[command(hide = true)]
     DemoAgent { url: String, order: u32 },
+    /// The agent with a model that `demo` runs
+    #[command(hide = true)]
+    DemoMailer { model: String, email_api: String, crash_marker: PathBuf },
 }
 
 fn pinning(text: &str) -> serde_json::Result<Pinning> {

@@ -42,7 +42,10 @@ pub fn dispatch(
         CliCommand::Doctor => doctor::run(&home()?, out),
         CliCommand::Generate(command) => generate::run(command, out),
         CliCommand::Demo => demo::run(out),
-        CliCommand::DemoAgent { url, order } => demo::agent::run(&url, order, out),
+        CliCommand::DemoAgent { url, order } => demo::agent::charge(&url, order, out),
+        CliCommand::DemoMailer { model, email_api, crash_marker } => {
+            demo::agent::mail(&model, &email_api, &crash_marker)
+        }
 
         CliCommand::Claim(args) => claim::run(&home()?, args, out),
         CliCommand::Actions(args) => actions::list(&home()?, args, out),

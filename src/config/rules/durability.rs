@@ -34,6 +34,7 @@ pub const LOOKALIKE: TableSpec = TableSpec {
     groups: &[&[
         field("same", TEXTS, "The fields in which a reworded request would still agree"),
         field("within", Duration, "The greatest age of an effect that it could be repeating"),
+        field("within_durable", Duration, "The same in a durable launch, if it should differ"),
         field("then", Choice(names_of::<OnLookalike>), "What is done with a possible repeat"),
     ]],
     required: &[],
@@ -124,6 +125,7 @@ pub fn lookalike(node: &Node, path: &PathPattern) -> Result<Lookalike, Problem> 
     Ok(Lookalike {
         same: fields.read_or("same", Vec::new(), |node| node.words(same_field))?,
         within: fields.optional("within", Node::positive_duration)?,
+        within_durable: fields.optional("within_durable", Node::positive_duration)?,
         then: fields.read_or("then", OnLookalike::Hold, Node::choice)?,
     })
 }

@@ -16,6 +16,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Sleep;
 
+use super::hangup::HangupSwitch;
 use super::{Defect, Framing, parse_head, trailers_length};
 use crate::upstream::stream::{Stream, rewind};
 
@@ -53,6 +54,7 @@ pub struct HeadCheck<T> {
     next: Next,
     /// The [`MAX_LINGER`] timer, which starts when the connection is shut down.
     linger: Option<Pin<Box<Sleep>>>,
+    hangup: HangupSwitch,
 }
 
 /// Takes a client's connection back from hyper, once hyper has sent a 101 or the 200 for a CONNECT.
@@ -68,7 +70,34 @@ pub async fn take_upgraded(upgrade: OnUpgrade) -> io::Result<Stream> {
 
 impl<T: AsyncRead + Unpin> HeadCheck<T> {
     pub fn new(io: T, max_head: usize) -> Self {
-        Self { io, max_head, buffer: BytesMut::new(), cleared: 0, next: Next::Head, linger: None }
+        Self {
+            io,
+            max_head,
+            buffer: BytesMut::new(),
+            cleared: 0,
+            next: Next::Head,
+            linger: None,
+            hangup: HangupSwitch::default(),
+        }
+    }
+
+    pub fn with_hangup_switch(self, hangup: HangupSwitch) -> Self {
+        Self { hangup, ..self }
+    }
+
+    /// Fails if the switch is on and the client's input has ended. Otherwise the connection's task
+    /// is woken when it does end. A client that has sent a further request is still there.
+    fn check_for_hangup(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        if !self.hangup.is_on() || !self.buffer.is_empty() {
+            return Ok(());
+        }
+        let mut byte = [0];
+        let mut read = ReadBuf::new(&mut byte);
+        if Pin::new(&mut self.io).poll_read(cx, &mut read)?.is_ready() && read.filled().is_empty() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        self.buffer.extend_from_slice(read.filled());
+        Ok(())
     }
 
     /// Clears the next piece to pass. Returns false if the buffer does not yet show where it ends.
@@ -210,7 +239,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for HeadCheck<T> {
         self.io.is_write_vectored()
     }
 
+    /// hyper does not read while it answers, but it flushes each time that its task is woken.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_for_hangup(cx)?;
         Pin::new(&mut self.io).poll_flush(cx)
     }
 

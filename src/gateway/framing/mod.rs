@@ -4,6 +4,7 @@
 //! the first and escape the rules. So any head with ambiguous framing is refused. The functions here
 //! are pure, and `head_check` applies them to a connection.
 
+pub mod hangup;
 pub mod head_check;
 
 use http::{Request, Uri, Version, header};

@@ -126,7 +126,8 @@ pub async fn serve_tunnel(admitted: AdmittedTunnel, io: Stream) -> io::Result<()
     tunnel::copy_while_allowed(&gateway, &client, attribution.clone(), ends, is_allowed).await
 }
 
-async fn serve_http1(gateway: Arc<Gateway>, client: ClientConnection, io: Stream) {
+async fn serve_http1(gateway: Arc<Gateway>, mut client: ClientConnection, io: Stream) {
+    client.hangup = Default::default();
     let limits = gateway.setup().policy.limits.clone();
     let mut builder = http1::Builder::new();
     builder
@@ -142,7 +143,9 @@ async fn serve_http1(gateway: Arc<Gateway>, client: ClientConnection, io: Stream
             Ok::<_, Infallible>(pipeline::answer(&gateway, &client, request, spawn_tunnel).await)
         })
     });
-    let io = TokioIo::new(HeadCheck::new(io, limits.header_size));
+    let io = TokioIo::new(
+        HeadCheck::new(io, limits.header_size).with_hangup_switch(client.hangup.clone()),
+    );
     let mut connection = pin!(builder.serve_connection(io, service).with_upgrades());
     tokio::select! {
         biased;

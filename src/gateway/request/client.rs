@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::credentials::Credentials;
 use crate::gateway::api::API_HOST;
+use crate::gateway::framing::hangup::HangupSwitch;
 use crate::model::limits::Limits;
 use crate::model::refusal::Refusal;
 use crate::protocol::host::{Endpoint, Host, WebOrigin};
@@ -37,6 +38,8 @@ pub struct ClientConnection {
     /// refused.
     pub is_surplus: bool,
     pub login_tracker: Arc<LoginTracker>,
+    /// Has no effect in HTTP/2, which always notices a hang-up.
+    pub hangup: HangupSwitch,
     /// Counts the connection as open until the last clone is dropped.
     _slot: Arc<Share>,
 }
@@ -49,6 +52,7 @@ impl ClientConnection {
             credentials: Credentials::default(),
             is_surplus,
             login_tracker: Arc::default(),
+            hangup: HangupSwitch::default(),
             _slot: Arc::new(slot),
         }
     }

@@ -1,14 +1,14 @@
 //! How holding, approving, rejecting and using a request change the rows of approvals.
 
 use super::change::Change;
-use crate::ledger::rows::{ActionApprovalRow, ApprovalCountRow, ApprovalRow};
+use crate::ledger::rows::{ActionApprovalRow, ActionApprovals, ApprovalCountRow, ApprovalRow};
 use crate::ledger::{StoreResult, View};
-use crate::model::approval::{Approval, ApprovalRequest, Rejection, Vote};
+use crate::model::approval::{Approval, ApprovalRequest, ApprovalStatus, Rejection, Vote};
 use crate::model::event::Event;
-use crate::model::ids::ApprovalId;
+use crate::model::ids::{ActionId, ApprovalId};
 
 /// Opens an approval with no votes. It replaces any earlier approval of the same request, and, if
-/// it says so, that of any other request for the same action.
+/// it says so, the pending one of any other request for the same action.
 pub fn open(
     event: &Event,
     position: u64,
@@ -32,7 +32,9 @@ pub fn open(
             changes.push(Change::delete::<ApprovalRow>(&other));
             added -= 1;
         }
-        changes.push(Change::put::<ActionApprovalRow>(&request.action_id, request.approval_id));
+        let open = view.get::<ActionApprovalRow>(&request.action_id)?.unwrap_or_default();
+        let open = ActionApprovals { newest: Some(request.approval_id), ..open };
+        changes.push(Change::put::<ActionApprovalRow>(&request.action_id, open));
     }
     changes.push(Change::put::<ApprovalRow>(&request.approval_id, approval));
     changes.push(adjust_count(added, view)?);
@@ -42,7 +44,21 @@ pub fn open(
 pub fn approve(id: ApprovalId, vote: &Vote, view: &dyn View) -> StoreResult<Vec<Change>> {
     let Some(mut approval) = view.approval(id)? else { return Ok(Vec::new()) };
     approval.votes.push(vote.clone());
-    Ok(vec![Change::put::<ApprovalRow>(&id, approval)])
+    let mut changes = Vec::new();
+    let ApprovalRequest { action_id, replaces, .. } = approval.asked;
+    if replaces && approval.status() == ApprovalStatus::Approved {
+        let open = view.get::<ActionApprovalRow>(&action_id)?.unwrap_or_default();
+        if let Some(older_id) = open.granted.filter(|older| *older != id)
+            && view.approval(older_id)?.is_some_and(|older| older.rejection.is_none())
+        {
+            changes.push(Change::delete::<ApprovalRow>(&older_id));
+            changes.push(adjust_count(-1, view)?);
+        }
+        let open = ActionApprovals { granted: Some(id), ..open };
+        changes.push(Change::put::<ActionApprovalRow>(&action_id, open));
+    }
+    changes.push(Change::put::<ApprovalRow>(&id, approval));
+    Ok(changes)
 }
 
 /// Marks an approval as rejected. Its row stays until it expires, so that a retry is refused too.
@@ -66,9 +82,8 @@ pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
         if let Some(approval) = view.approval(*id)? {
             changes.push(Change::delete::<ApprovalRow>(id));
             freed += share_of_limit(&approval);
-            let ApprovalRequest { action_id, replaces, .. } = approval.asked;
-            if replaces && view.get::<ActionApprovalRow>(&action_id)? == Some(*id) {
-                changes.push(Change::delete::<ActionApprovalRow>(&action_id));
+            if approval.asked.replaces {
+                changes.push(forget_closed(approval.asked.action_id, ids, view)?);
             }
         }
     }
@@ -76,6 +91,25 @@ pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
         changes.push(adjust_count(-freed, view)?);
     }
     Ok(changes)
+}
+
+/// Keeps in an action's row only the approvals that are still open once `closed` are gone.
+fn forget_closed(
+    action_id: ActionId,
+    closed: &[ApprovalId],
+    view: &dyn View,
+) -> StoreResult<Change> {
+    let still_open = |id: Option<ApprovalId>| match id {
+        Some(id) if !closed.contains(&id) => Ok(view.approval(id)?.map(|_| id)),
+        _ => StoreResult::Ok(None),
+    };
+    let open = view.get::<ActionApprovalRow>(&action_id)?.unwrap_or_default();
+    Ok(match (still_open(open.newest)?, still_open(open.granted)?) {
+        (None, None) => Change::delete::<ActionApprovalRow>(&action_id),
+        (newest, granted) => {
+            Change::put::<ActionApprovalRow>(&action_id, ActionApprovals { newest, granted })
+        }
+    })
 }
 
 /// Returns 1 if the approval counts towards `limits.approvals`, and 0 if it is rejected. Rejecting

@@ -93,7 +93,8 @@ impl RunningLaunch {
         effects.retain(|effect| {
             effect.action_type == route.action_type
                 && is_unrepeated(effect)
-                && rule.matches(&effect.likeness, likeness, effect.sent_at.until(now))
+                && rule.is_recent(effect.sent_at.until(now), self.launch.start.kind)
+                && Lookalike::agree(&effect.likeness, likeness)
         });
         effects.sort_by_key(|effect| effect.number);
         let found = first_performed(&effects, |effect| effect.action_id, view, now)?;

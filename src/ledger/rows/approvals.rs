@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
+
 use super::{KeyPart, Row, RowKind};
 use crate::model::approval::Approval;
 use crate::model::ids::{ActionId, ApprovalId};
@@ -25,13 +27,21 @@ impl KeyPart for ApprovalId {
     }
 }
 
-/// The open approval of an action, which a request for the same action in other words replaces.
+/// The approvals of an action that one for the same action in other words replaces.
 pub struct ActionApprovalRow;
 
 impl Row for ActionApprovalRow {
     const KIND: RowKind = RowKind::ActionApproval;
     type Key = ActionId;
-    type Value = ApprovalId;
+    type Value = ActionApprovals;
+}
+
+/// A new request replaces only a pending approval, so that an agent cannot undo a person's decision.
+/// A granted one is replaced when people grant a newer one.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ActionApprovals {
+    pub newest: Option<ApprovalId>,
+    pub granted: Option<ApprovalId>,
 }
 
 /// How many [`ApprovalRow`]s there are that are not rejected. `limits.approvals` caps this number.

@@ -28,7 +28,7 @@ mod spans;
 use std::fmt::Debug;
 
 pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow};
-pub use approvals::{ActionApprovalRow, ApprovalCountRow, ApprovalRow};
+pub use approvals::{ActionApprovalRow, ActionApprovals, ApprovalCountRow, ApprovalRow};
 pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
 pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow};

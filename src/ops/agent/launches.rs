@@ -1,5 +1,6 @@
 //! Begins a durable launch behind a standing gateway.
 
+use percent_encoding::utf8_percent_encode;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::launches::lifecycle::{BeginError, BeginLaunch};
@@ -7,6 +8,7 @@ use crate::model::digest::Digest;
 use crate::model::ids::RunId;
 use crate::model::launch::{LaunchKind, proxy_user};
 use crate::policy::Policy;
+use crate::protocol::path::ESCAPED;
 use crate::store::{AccessError, Store};
 
 /// The goal of a run that is started by its first launch.
@@ -25,7 +27,7 @@ pub struct LaunchRequest {
 pub struct LaunchReply {
     pub run_id: RunId,
     pub launch: u64,
-    /// The user name that the launch puts in its proxy URL.
+    /// The user name that the launch puts in its proxy URL, percent-encoded.
     pub proxy_user: String,
     /// How many recordings the launch starts with.
     pub recordings: u64,
@@ -63,7 +65,7 @@ pub async fn begin_standing(
     // The command is not known here. It matters only to a launch that is seen to succeed.
     let begin = BeginLaunch { run: run.clone(), kind, command: Digest::of(b""), gateway: None };
     Ok(store.run(begin).await?.map_err(Into::into).map(|begun| LaunchReply {
-        proxy_user: proxy_user(&run, begun.number),
+        proxy_user: utf8_percent_encode(&proxy_user(&run, begun.number), ESCAPED).to_string(),
         run_id: run,
         launch: begun.number,
         recordings: begun.recordings,

@@ -1,8 +1,8 @@
 //! Finds what a run needs from a person before starting its agent again could help.
 
 use super::{approvals, repeats};
+use crate::ledger::StoreResult;
 use crate::ledger::operator::halt;
-use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::approval::ApprovalStatus;
 use crate::model::halt::HaltKind;

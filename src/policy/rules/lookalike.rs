@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::digest::{Digest, PartsHasher};
+use crate::model::launch::LaunchKind;
 use crate::model::repeat::{Likeness, OnLookalike};
 use crate::model::text::{fold_case, normalise};
 use crate::policy::keys::template::ValueSource;
@@ -17,20 +18,27 @@ pub struct Lookalike {
     pub same: Vec<ValueSource>,
     /// The greatest age of an effect that counts. `None` means any age.
     pub within: Option<Duration>,
+    /// Takes the place of `within` in a durable launch. A job that runs daily needs a short time,
+    /// and a durable run that was down over a weekend needs a long one.
+    pub within_durable: Option<Duration>,
     pub then: OnLookalike,
 }
 
 impl Lookalike {
     /// The rule of a route that has no `lookalike`, in a durable launch.
-    pub const ANY: Self = Self { same: Vec::new(), within: None, then: OnLookalike::Hold };
+    pub const ANY: Self =
+        Self { same: Vec::new(), within: None, within_durable: None, then: OnLookalike::Hold };
 
-    /// Whether a request is like an effect that was sent `age` ago. The effect may have gone by
-    /// another route or config, so a field that only one of the two has counts as agreeing.
-    pub fn matches(&self, earlier: &Likeness, request: &Likeness, age: Duration) -> bool {
-        self.within.is_none_or(|within| age <= within)
-            && request
-                .iter()
-                .all(|(field, value)| earlier.get(field).is_none_or(|other| other == value))
+    /// Whether an effect that was sent `age` ago still counts, in a launch of this kind.
+    pub fn is_recent(&self, age: Duration, kind: LaunchKind) -> bool {
+        let within = self.within_durable.filter(|_| kind.is_durable()).or(self.within);
+        within.is_none_or(|within| age <= within)
+    }
+
+    /// Whether a request is like an earlier effect. The effect may have gone by another route or
+    /// config, so a field that only one of the two has counts as agreeing.
+    pub fn agree(earlier: &Likeness, request: &Likeness) -> bool {
+        request.iter().all(|(field, value)| earlier.get(field).is_none_or(|other| other == value))
     }
 }
 

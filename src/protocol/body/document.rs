@@ -127,6 +127,15 @@ impl Document {
         matches!(self, Self::Json(root) if descend(root, field.steps()) == Ok(&Json::List(Vec::new())))
     }
 
+    /// Returns the names of a form's fields, or of the members of the outermost JSON object.
+    pub fn top_names(&self) -> Vec<&str> {
+        match self {
+            Self::Form(pairs) => pairs.iter().map(|(name, _)| &**name).collect(),
+            Self::Json(Json::Object(members)) => members.iter().map(|(name, _)| &**name).collect(),
+            Self::Json(_) | Self::Opaque(_) => Vec::new(),
+        }
+    }
+
     /// Whether the list or object that would hold the field exists. For `data.0`, that is `data`.
     pub fn has_parent_of(&self, field: &FieldPath) -> bool {
         let Self::Json(root) = self else { return matches!(self, Self::Form(_)) };

@@ -344,3 +344,26 @@ fn a_gemini_shell_command_is_completed_only_if_it_ended_well() {
         assert_eq!(world.action(command)["status"], status, "{told}");
     }
 }
+
+#[test]
+fn a_similar_call_is_held_for_a_person_and_is_never_answered_as_done() {
+    let tool = json!({"key_template": "mail:{subject}", "action_type": "mail", "similarity": {"kind": "fuzzy", "replay_threshold": 0.6}});
+    let world = gated(&json!({"tools": {"send": tool}}).to_string());
+    for subject in ["invoice", "lunch", "bill"] {
+        world.run(&format!("claim mail mail:{subject}")).exits(0);
+    }
+    let try_call = |subject: &str, body: &str| {
+        let call = json!({"tool_name": "send", "tool_input": {"subject": subject, "body": body}, "tool_use_id": subject});
+        let gate = hook(&world, "gate", &call);
+        hook(&world, "observe", &call);
+        gate
+    };
+    try_call("invoice", "please pay the invoice for december by friday").exits(0);
+    try_call("lunch", "shall we meet at noon").exits(0);
+    let reworded = "please pay the december invoice by friday";
+    try_call("bill", reworded).exits(2).says("may be a repeat");
+    world.run(&format!("resolve {} --different", crate::durable::held(&world).0)).exits(0);
+    try_call("bill", reworded).exits(0);
+    assert!(!world.store_holds("december"));
+    world.run("verify").exits(0);
+}

@@ -339,3 +339,23 @@ fn check_and_doctor_say_when_a_running_gateway_has_refused_the_config() {
     gateway.reloads(|| world.configure(&config(&upstream, "risk = 'high'", ONE)));
     assert!(!with_variable("check").stderr.contains("old rules"));
 }
+
+#[test]
+fn a_reworded_request_replaces_the_pending_approval_of_its_key() {
+    let upstream = Upstream::start();
+    let (world, gateway) = World::running(&config(&upstream, "risk = 'high'", ONE));
+    let tries = ["sorry", "our apologies", "we regret"]
+        .map(|note| pay(&upstream, json!({"order": 1, "note": note})));
+    let ids = tries.each_ref().map(|request| ask(&gateway, request));
+    assert_eq!((approvals(&world).len(), pending(&world)), (1, ids[2].clone()));
+    decide(&world, "cy", &format!("approve {}", ids[0])).exits(2);
+    decide(&world, "cy", &format!("approve {}", ids[2])).exits(0);
+    // A granted approval gives way only to a newer one that is granted too.
+    let newer = ask(&gateway, &tries[0]);
+    assert_eq!(approvals(&world).len(), 2);
+    decide(&world, "cy", &format!("approve {newer}")).exits(0);
+    assert_eq!((approvals(&world).len(), pending(&world)), (1, newer));
+    assert_eq!((gateway.send(&tries[0]).status(), upstream.hits()), (200, 1));
+    assert!(approvals(&world).is_empty());
+    world.run("verify").exits(0);
+}

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::*;
+use crate::durable::{Lab, held};
 
 const PAGES: [&str; 5] = ["/", "/actions", "/runs", "/refusals", "/log"];
 const MARKUP: &str = "<img src=x onerror=alert(1)>\"'";
@@ -259,4 +260,33 @@ fn in_chromium_a_held_payment_is_approved_and_an_unknown_action_resolved() {
         Vec::from_iter(world.actions().iter().map(|it| it["external_id"].clone())),
         ["found-by-hand", "ch_2"]
     );
+}
+
+#[test]
+fn a_possible_repeat_is_shown_as_text_and_takes_either_verdict() {
+    let lab = Lab::new(OPERATORS);
+    lab.crashes_after("--durable", &[&lab.email("ada", "a"), &lab.email("bob", "b")]);
+    let gateway = lab.world.gateway("--admin 127.0.0.1:0");
+    let browser = Browser::log_in(gateway.admin_address(), &token("ada"));
+    let launch = lab.launch("--durable");
+    for (to, verdict, outcome) in
+        [("ada", "same_as", "200 replayed"), ("bob", "different", "200 completed")]
+    {
+        let reworded = lab.email(to, MARKUP);
+        assert_eq!(launch.send(&reworded).outcome(), "403 possible_repeat");
+        let (id, earlier) = held(&lab.world);
+        let path = format!("/repeats/{id}");
+        let page = browser.page("/");
+        assert!(page.contains(&path) && page.contains("&lt;img") && !page.contains("<img src=x"));
+        let request = between(&browser.page(&path), r#"name="request" value=""#, '"').to_owned();
+
+        let answer = |request: &str| {
+            browser.submit(&path, &format!("verdict={verdict}&earlier={earlier}&request={request}"))
+        };
+        assert!(answer(&"0".repeat(64)).contains("Nothing was changed"));
+        answer(&request);
+        assert_eq!(launch.send(&reworded).outcome(), outcome);
+        assert!(browser.page(&path).contains("no longer held"));
+    }
+    assert_eq!(lab.world.events("REPEAT_RESOLVED")[0]["payload"]["operator"], "ada");
 }

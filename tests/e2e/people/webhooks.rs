@@ -3,6 +3,7 @@
 use aws_lc_rs::hmac;
 
 use super::*;
+use crate::durable::{Lab, held};
 
 fn subscribe(world: &World, receiver: &Upstream, more: Value) {
     let mut endpoint =
@@ -110,4 +111,18 @@ fn a_gateway_that_ends_with_its_command_tells_of_what_it_leaves() {
     subscribe(&world, &receiver, json!({}));
     world.run(&format!("exec -- continuum demo-agent {} 1", upstream.url("/v1/charges")));
     assert_eq!(events(&receiver), ["action_unknown"]);
+}
+
+#[test]
+fn a_possible_repeat_is_announced_without_its_words() {
+    let (lab, receiver) = (Lab::new(""), Upstream::start());
+    subscribe(&lab.world, &receiver, json!({}));
+    lab.crashes_after("--durable", &[&lab.email("ada", "a")]);
+    lab.crashes_after("--durable", &[&lab.email("ada", "private-words")]);
+    let (id, earlier) = held(&lab.world);
+    assert_eq!(events(&receiver), ["possible_repeat"]);
+    let notice = &receiver.seen()[0];
+    assert_eq!(notice.json()["dashboard_url"], format!("https://ops.example/repeats/{id}"));
+    assert_eq!(notice.json()["earlier"]["action_id"], earlier);
+    assert!(!notice.text().contains("private-words"));
 }

@@ -163,3 +163,23 @@ fn the_rules_of_earlier_presets_load_with_a_warning() {
         Ran::of(world.command("doctor").env("PATH", "")).exits(0).says(danger);
     }
 }
+
+#[test]
+fn a_refund_in_other_words_gets_the_first_response_and_another_amount_does_not() {
+    let (_world, gateway, upstream) = with_preset("stripe", "api.stripe.com", Upstream::receipt);
+    let refund =
+        |form: &str| stripe("/refunds", &format!("charge=ch_1&metadata[refund_id]=r1&{form}"));
+    expect(
+        &gateway,
+        &[
+            (&refund("amount=5&metadata[description]=late"), SENT),
+            (
+                &refund("amount=5&metadata[description]=delayed&reason=requested_by_customer"),
+                REPLAYED,
+            ),
+            (&refund("amount=6&metadata[description]=late"), "422 payload_mismatch"),
+        ],
+    );
+    assert_eq!(upstream.hits(), 1);
+    assert!(!gateway.stop().contains("match_fields"));
+}

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::command::{AgentCommand, GatewayLink};
+use super::serving::{CommandEnd, serve_command};
 use super::summary::Summary;
-use super::supervising::{CommandEnd, serve_command};
 use crate::app::assembly::Assembly;
 use crate::app::home::Home;
 use crate::app::loading::{GatewayKind, GatewayOptions, Loader};

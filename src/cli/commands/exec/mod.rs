@@ -3,8 +3,8 @@
 
 mod command;
 mod launch;
+mod serving;
 mod summary;
-mod supervising;
 
 use std::time::Duration;
 

@@ -199,7 +199,7 @@ impl GuardedTask {
     /// A misspelt name in `match_fields` would make different requests look the same.
     fn warn_of_absent_fields(&self) {
         let effect = &self.dispatch.effect;
-        let fields = effect.absent_fields();
+        let fields = effect.misspelt_fields();
         if !fields.is_empty() {
             let rule_line = effect.route.rule.line;
             tracing::warn!(

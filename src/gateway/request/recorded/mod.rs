@@ -113,6 +113,7 @@ impl Exchange<'_> {
         let policy = &setup.policy;
         let limits = &policy.limits;
         let body = self.buffer_body(limits.recorded_request, LARGE_REQUEST_ADVICE).await?;
+        let hangup_watch = self.client.hangup.turn_on();
         let routed = RoutedRequest {
             head: request,
             origin: &destination.origin,
@@ -173,7 +174,7 @@ impl Exchange<'_> {
             memory: self.memory_budget().reserve(outline.len())?,
             outline,
         };
-        task.spawn(Request::from_parts(head, body.boxed())).await.map(Some)
+        task.spawn(Request::from_parts(head, body.boxed()), hangup_watch).await.map(Some)
     }
 
     /// Commits the request's place in the launch. The `expected` recording is read first, because

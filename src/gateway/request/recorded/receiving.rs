@@ -53,11 +53,15 @@ pub struct RecordingTask {
 
 impl RecordingTask {
     /// Starts the task, and returns the response as soon as its head arrives.
-    pub async fn spawn(self, request: Request<Body>) -> Result<Response<Body>, Refusal> {
+    pub async fn spawn(
+        self,
+        request: Request<Body>,
+        hangup_watch: Share,
+    ) -> Result<Response<Body>, Refusal> {
         let (head_sender, head) = oneshot::channel();
         // The client's end of the relay exists from now on, so that the task sees the client leave
         // even before the upstream has answered.
-        let (relay, client_end) = Relay::new();
+        let (relay, client_end) = Relay::new(hangup_watch);
         tokio::spawn(self.run(request, head_sender, relay));
         Ok(match head.await.map_err(|_| reply::internal_error())?? {
             Answer::Unrecorded(response) => response,

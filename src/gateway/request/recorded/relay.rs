@@ -8,6 +8,8 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame};
 use tokio::sync::mpsc;
 
+use crate::upstream::gauge::Share;
+
 /// The task's end. At most one frame waits in between, so a slow client slows the upstream.
 pub struct Relay {
     /// `None` marks the end of a complete body.
@@ -20,13 +22,20 @@ pub struct ClientEnd {
     frames: mpsc::Receiver<Option<Frame<Bytes>>>,
     delivered: Arc<Mutex<usize>>,
     has_ended: bool,
+    /// Makes a hang-up drop this end at once.
+    _hangup_watch: Share,
 }
 
 impl Relay {
-    pub fn new() -> (Self, ClientEnd) {
+    pub fn new(hangup_watch: Share) -> (Self, ClientEnd) {
         let (sender, receiver) = mpsc::channel(1);
         let delivered = Arc::new(Mutex::new(0));
-        let client = ClientEnd { frames: receiver, delivered: delivered.clone(), has_ended: false };
+        let client = ClientEnd {
+            frames: receiver,
+            delivered: delivered.clone(),
+            has_ended: false,
+            _hangup_watch: hangup_watch,
+        };
         (Self { frames: sender, delivered }, client)
     }
 
@@ -63,7 +72,7 @@ impl Body for ClientEnd {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let Self { frames, delivered, has_ended } = self.get_mut();
+        let Self { frames, delivered, has_ended, .. } = self.get_mut();
         if *has_ended {
             return Poll::Ready(None);
         }

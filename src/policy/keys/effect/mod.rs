@@ -24,6 +24,7 @@ use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::{Key, Tenant};
 use crate::model::refusal::Refusal;
 use crate::model::repeat::Likeness;
+use crate::model::text::closest;
 use crate::policy::Policy;
 use crate::policy::rules::matching::RequestHead;
 use crate::policy::rules::rule::Route;
@@ -133,6 +134,20 @@ impl Effect {
             .map(|(_, value)| value.as_str())
             .chain([self.key.as_str()])
             .chain(self.document.texts())
+    }
+
+    /// Lists those of [`Self::absent_fields`] that do not look merely optional: the body has a
+    /// similar field that is not compared, or has none of the compared fields at all.
+    pub fn misspelt_fields(&self) -> Vec<&str> {
+        let compared: Vec<_> =
+            self.route.compared_fields.iter().flatten().map(FieldPath::as_str).collect();
+        let mut absent = self.absent_fields();
+        if absent.len() < compared.len() {
+            let mut others = self.document.top_names();
+            others.retain(|name| !compared.contains(name));
+            absent.retain(|field| closest(field, others.iter().copied()).is_some());
+        }
+        absent
     }
 
     /// Lists the route's `match_fields` that the body lacks. They deserve a warning: a misspelt field

@@ -179,7 +179,12 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
     });
     let lookalike = lookalike.as_ref().map(|lookalike| {
         let same: Vec<_> = lookalike.same.iter().map(ValueSource::name).collect();
-        json!({"same": same, "within": lookalike.within.map(duration), "then": lookalike.then})
+        json!({
+            "same": same,
+            "within": lookalike.within.map(duration),
+            "within_durable": lookalike.within_durable.map(duration),
+            "then": lookalike.then,
+        })
     });
     let risk_when: Vec<_> = stakes
         .raised

@@ -1,15 +1,18 @@
-//! `continuum demo`: an agent crashes and retries, and the payment API counts the charges.
+//! `continuum demo`: agents crash and retry, and the services that they call count the effects.
 
 pub mod agent;
+mod mailing;
 mod payments;
 mod scratch_home;
+mod server;
 
 use std::io::Write;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use self::mailing::{MailServices, RECIPIENTS};
 use self::payments::PaymentApi;
 use self::scratch_home::{GatewayProcess, ScratchHome, output_of};
 use crate::cli::exit::{CliError, CliResult, Exit};
@@ -26,24 +29,24 @@ pub fn run(out: &mut Output) -> CliResult {
          key_template = \"charge:{{order}}\"\nclaim = \"auto\"\n",
         api.address
     );
-    let mut demo = Demo {
-        home: ScratchHome::new(format!("http://{}/v1/charges", api.address), &config)?,
-        api,
-        out,
-    };
+    let mail = blocking::wait(MailServices::start())?;
+    let url = format!("http://{}/v1/charges", api.address);
+    let home = ScratchHome::new(url, &format!("{config}{}", mail.config()))?;
+    let mut demo = Demo { api, mail, home, out };
     blocking::wait(tokio::time::timeout(MAX_TIME, demo.play(&config)))
         .map_err(|_| CliError::error("the demo did not finish in two minutes"))?
 }
 
-/// The parts of a running demo: the payment API, the home of its processes, and its output.
+/// The parts of a running demo: its services, the home of its processes, and its output.
 struct Demo<'a> {
-    api: Arc<PaymentApi>,
+    api: PaymentApi,
+    mail: MailServices,
     home: ScratchHome,
     out: &'a mut Output,
 }
 
 impl Demo<'_> {
-    /// Plays the three scenes, and fails if the gateway let an order be charged twice.
+    /// Plays the five scenes, and fails if an effect that the gateway should make once was repeated.
     async fn play(&mut self, config: &str) -> CliResult {
         self.narrate(format!(
             "A payment API is listening on {}. It charges for every request.",
@@ -67,12 +70,23 @@ impl Demo<'_> {
         let after_kill = self.gateway_crashes(3, &mut gateway).await?;
         gateway.process.kill().await?;
 
+        self.narrate(
+            "\n4. An agent with a model is to send two emails. It crashes, and the model rewords",
+        )?;
+        let reworded = self.mailer_crashes(&["--run-id", "november", "--restarts", "1"]).await?;
+        self.narrate(
+            "\n5. The same agent, with --durable and `record = true` on the model's rule",
+        )?;
+        let durable =
+            self.mailer_crashes(&["--run-id", "december", "--restarts", "1", "--durable"]).await?;
+
         self.narrate("\nEvery step is in a hash-chained log.")?;
         let verified = self.home.run(&["verify"]).await?;
         self.step("you", format!("continuum verify -> {verified}"))?;
         self.narrate(format!(
             "\nCharges that the API counted for one order: {without} without the gateway, {with} with it, {after_kill} when it was killed."
         ))?;
+        self.narrate(format!("Emails that arrived for two invoices: {reworded} after a restart, {durable} after a durable one."))?;
         self.narrate("To guard your own API, run `continuum init`.")?;
         if self.out.is_json {
             let charges = json!({
@@ -80,12 +94,13 @@ impl Demo<'_> {
                 "with_gateway": with,
                 "gateway_killed": after_kill,
             });
-            self.out.json(&json!({"charges": charges}))?;
+            let emails = json!({"not_durable": reworded, "durable": durable});
+            self.out.json(&json!({"charges": charges, "emails": emails}))?;
         }
-        if (with, after_kill) == (1, 1) {
+        if (with, after_kill, durable) == (1, 1, RECIPIENTS.len()) {
             Ok(Exit::Success)
         } else {
-            Err(CliError::error("the gateway did not keep an order to one charge"))
+            Err(CliError::error("the gateway did not make each effect exactly once"))
         }
     }
 
@@ -156,6 +171,24 @@ impl Demo<'_> {
         )?;
         self.retry(order, Some(gateway)).await?;
         self.report_charges(order)
+    }
+
+    /// Runs the agent that sends emails, which crashes once. Returns the number of emails.
+    async fn mailer_crashes(&mut self, flags: &[&str]) -> Result<usize, CliError> {
+        let emails_before = self.mail.emails();
+        let calls_before = self.mail.model_calls();
+        self.step("you", format!("continuum exec {} -- agent", flags.join(" ")))?;
+        for line in self.home.exec_mailer(flags, &self.mail).await?.lines() {
+            match line.split_once(": ") {
+                Some((who @ ("model" | "agent"), what)) => self.step(who, what)?,
+                Some(("continuum", what)) => self.step("gateway", what)?,
+                _ => self.step("gateway", line.trim())?,
+            }
+        }
+        let emails = self.mail.emails() - emails_before;
+        let calls = self.mail.model_calls() - calls_before;
+        self.step("API", format!("counted {emails} emails, and the model {calls} calls"))?;
+        Ok(emails)
     }
 
     /// Says how many charges the API has made for the order, and returns that number.

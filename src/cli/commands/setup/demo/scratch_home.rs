@@ -6,6 +6,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+use super::mailing::MailServices;
 use crate::cli::exit::CliError;
 
 /// A temporary home, which is removed when this value is dropped.
@@ -59,6 +60,21 @@ impl ScratchHome {
         Ok(command.spawn()?)
     }
 
+    /// Runs the agent that sends emails under `exec` with `flags`. Returns what the two said.
+    pub async fn exec_mailer(
+        &self,
+        flags: &[&str],
+        services: &MailServices,
+    ) -> Result<String, CliError> {
+        let crash_marker = tempfile::tempdir_in(self.directory.path())?;
+        let mut command = self.continuum(&["exec"])?;
+        command.args(flags).arg("--").arg(std::env::current_exe()?).arg("demo-mailer");
+        command.args([services.model, services.email].map(|address| format!("http://{address}/")));
+        let output = command.arg(crash_marker.path().join("crashed")).output().await?;
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        if output.status.success() { Ok(said) } else { Err(step_failed(&said)) }
+    }
+
     /// Starts a gateway, and waits until it says where it listens.
     pub async fn start_gateway(&self) -> Result<GatewayProcess, CliError> {
         let mut process =
@@ -82,10 +98,11 @@ impl ScratchHome {
 pub async fn output_of(child: Child) -> Result<String, CliError> {
     let output = child.wait_with_output().await?;
     match String::from_utf8_lossy(&output.stdout).trim() {
-        "" => Err(CliError::error(format!(
-            "a step of the demo failed: {}",
-            String::from_utf8_lossy(&output.stderr).trim()
-        ))),
+        "" => Err(step_failed(&String::from_utf8_lossy(&output.stderr))),
         text => Ok(text.into()),
     }
+}
+
+fn step_failed(stderr: &str) -> CliError {
+    CliError::error(format!("a step of the demo failed: {}", stderr.trim()))
 }

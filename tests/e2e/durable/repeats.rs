@@ -1,0 +1,162 @@
+//! Requests with a new key that may be an earlier effect in other words.
+
+use super::*;
+
+const SENT: &str = "200 completed";
+const HELD: &str = "403 possible_repeat";
+const SAME_TO: &str = "lookalike = { same = ['to'] }";
+
+#[test]
+fn a_reworded_effect_is_held_and_names_the_earlier_one_and_its_receipt() {
+    let lab = Lab::new("");
+    lab.crashes_after("--durable", &[&lab.email("ada", "first words")]);
+    let launch = lab.launch("--durable");
+    let reworded = lab.email("ada", "other words");
+    let refusal = launch.send(&reworded);
+    let (id, earlier) = held(&lab.world);
+    assert_eq!(refusal.outcome(), HELD);
+    assert_eq!(refusal.json()["earlier"], json!({"action_id": earlier, "external_id": "ch_1"}));
+    lab.world
+        .run("repeats r")
+        .says("other words")
+        .says(&format!("resolve {id} --same-as {earlier}"));
+
+    lab.world
+        .run(&format!("resolve {earlier} --different"))
+        .exits(2)
+        .says("no request for it is held");
+    lab.world.run(&format!("resolve {id} --same-as {id}")).exits(2).says("there is no action");
+    lab.world.run(&format!("resolve {id} --same-as {earlier} --all")).exits(2);
+    lab.world.run(&format!("resolve {id} --same-as {earlier}")).exits(0);
+    assert_eq!(launch.send(&reworded).json()["id"], "ch_1");
+    assert_eq!(launch.send(&lab.email("bob", "new")).outcome(), SENT, "ada's has been repeated");
+    launch.exit(1);
+    assert_eq!(lab.crashes_after("--durable", &[&reworded]), ["200 replayed"]);
+    assert_eq!((lab.api.hits(), listed(&lab.world, "repeats").len()), (2, 0));
+    lab.world.run("verify").exits(0);
+}
+
+#[test]
+fn a_waiting_request_goes_on_at_a_verdict_or_when_another_branch_repeats_the_effect() {
+    let lab = Lab::new("");
+    lab.hold_for_long();
+    let to_ada = lab.email("ada", "a");
+    lab.crashes_after("--durable", &[&to_ada]);
+    let launch = lab.launch("--durable");
+    let mut meant = launch.begin(&lab.email("ada", "a reminder"));
+    lab.world.run(&format!("resolve {} --different", held(&lab.world).0)).exits(0);
+    assert_eq!(meant.read().outcome(), SENT);
+
+    let mut branch = launch.begin(&lab.email("bob", "b"));
+    held(&lab.world);
+    assert_eq!(launch.send(&to_ada).outcome(), "200 replayed");
+    assert_eq!(branch.read().outcome(), SENT);
+    launch.exit(0).says("a request is held");
+    assert_eq!((lab.api.hits(), listed(&lab.world, "repeats").len()), (3, 0));
+}
+
+#[test]
+fn different_for_all_lasts_for_the_rest_of_that_launch_only() {
+    let lab = Lab::new("");
+    lab.crashes_after("--durable", &[&lab.email("ada", "a")]);
+    let launch = lab.launch("--durable");
+    assert_eq!(launch.send(&lab.email("bob", "b")).outcome(), HELD);
+    lab.world.run(&format!("resolve {} --different --all", held(&lab.world).0)).exits(0);
+    assert_eq!(["b", "c"].map(|text| launch.send(&lab.email("bob", text)).outcome()), [SENT; 2]);
+    launch.exit(1);
+    assert_eq!(lab.crashes_after("--durable", &[&lab.email("bob", "d")]), [HELD]);
+}
+
+#[test]
+fn values_are_compared_without_letter_case_or_list_order() {
+    let lab = Lab::new(SAME_TO);
+    let to = |to: Value| Call::post(&lab.api.url("/emails")).json(json!({"to": to}).to_string());
+    lab.crashes_after("", &[&to(json!("ada")), &to(json!(["bob", "cy"]))]);
+    let reworded = [to(json!(["ADA"])), to(json!(["cy", "Bob"])), to(json!("bob"))];
+    assert_eq!(lab.crashes_after("", &reworded.each_ref()), [HELD, HELD, SENT]);
+}
+
+#[test]
+fn someone_who_means_to_repeat_is_not_held() {
+    let lab = Lab::new(SAME_TO);
+    let emails = ["a", "b", "c", "d", "e"].map(|text| lab.email("ada", text));
+    let first = lab.launch("");
+    assert_eq!([&emails[0], &emails[1]].map(|call| first.send(call).outcome()), [SENT; 2]);
+    let beside = lab.launch("");
+    assert_eq!(beside.send(&emails[2]).outcome(), SENT, "the first launch still runs");
+    first.exit(0);
+    beside.exit(0);
+    assert_eq!(lab.crashes_after("", &[&emails[3]]), [SENT], "both have succeeded");
+    assert_eq!(lab.crashes_after("", &[&emails[3], &emails[4]]), ["200 replayed", SENT]);
+
+    let lab = Lab::new("");
+    lab.crashes_after("", &[&lab.email("ada", "a")]);
+    assert_eq!(
+        lab.crashes_after("", &[&lab.email("ada", "b")]),
+        [SENT],
+        "the route has no lookalike"
+    );
+}
+
+#[test]
+fn an_agent_that_exits_0_after_a_hold_has_not_succeeded() {
+    let lab = Lab::new(SAME_TO);
+    lab.crashes_after("", &[&lab.email("ada", "a")]);
+    for text in ["b", "c"] {
+        let launch = lab.launch("");
+        assert_eq!(launch.send(&lab.email("ada", text)).outcome(), HELD);
+        launch.exit(0).says("continuum repeats r");
+    }
+}
+
+#[test]
+fn the_effects_of_a_launch_that_died_with_its_gateway_count() {
+    let lab = Lab::new(SAME_TO);
+    let killed = lab.launch("");
+    killed.send(&lab.email("ada", "a"));
+    drop(killed);
+    lab.world.wait_until_no_gateway_lives();
+    assert_eq!(lab.crashes_after("", &[&lab.email("ada", "b")]), [HELD]);
+}
+
+#[test]
+fn a_route_can_warn_replay_or_forget() {
+    for (settings, flags, outcome, summary) in [
+        ("then = 'warn'", "", SENT, "1 possible repeat not held"),
+        ("then = 'replay'", "", "200 replayed", "1 possible repeat not held"),
+        ("within = '1ms'", "--durable", SENT, "1 sent"),
+        ("within = '1ms', within_durable = '1h'", "", SENT, "1 sent"),
+        ("within = '1ms', within_durable = '1h'", "--durable", HELD, "1 possible repeat not sent"),
+    ] {
+        let lab = Lab::new(&format!("lookalike = {{ same = 'to', {settings} }}"));
+        lab.crashes_after(flags, &[&lab.email("ada", "a")]);
+        let launch = lab.launch(flags);
+        assert_eq!(launch.send(&lab.email("ada", "b")).outcome(), outcome, "{settings}");
+        launch.exit(1).says(summary);
+    }
+}
+
+#[test]
+fn a_checkpointed_agent_is_held_only_for_effects_after_its_checkpoint() {
+    let lab = Lab::new(SAME_TO);
+    let (second_step, to_ada) = (lab.ask("step 2"), lab.email("ada", "a"));
+    let calls = [&lab.ask("step 1"), &to_ada, &second_step, &lab.email("bob", "b")];
+    lab.crashes_after("--checkpointed", &calls);
+    let resumed = [&second_step, &lab.email("ada", "a reminder"), &lab.email("bob", "reworded")];
+    assert_eq!(lab.crashes_after("--checkpointed", &resumed), ["200 replayed", SENT, HELD]);
+    let with_no_hit = [&lab.ask("step 2, at 9:05"), &lab.email("ada", "reworded")];
+    assert_eq!(lab.crashes_after("--checkpointed", &with_no_hit), ["200", HELD]);
+}
+
+#[test]
+fn a_repeat_of_an_effect_in_doubt_is_in_doubt() {
+    let failing = Upstream::scripted(|_: &Message, _| respond(500, "{}"));
+    let lab = Lab::with(Upstream::scripted(rewording), failing, "", "");
+    lab.crashes_after("--durable", &[&lab.email("ada", "a")]);
+    let reworded = lab.email("ada", "b");
+    assert_eq!(lab.crashes_after("--durable", &[&reworded]), [HELD]);
+    let (id, earlier) = held(&lab.world);
+    lab.world.run(&format!("resolve {id} --same-as {earlier}")).exits(0);
+    assert_eq!(lab.crashes_after("--durable", &[&reworded]), ["403 outcome_unknown"]);
+    assert_eq!(lab.api.hits(), 1);
+}
