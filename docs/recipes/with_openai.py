@@ -27,7 +27,9 @@ client = OpenAI()
 messages: list[ChatCompletionMessageParam] = [{"role": "user", "content": sys.argv[1]}]
 
 while True:
-    with client.chat.completions.stream(model="gpt-5", messages=messages, tools=tools) as stream:
+    with client.chat.completions.stream(
+        model="gpt-5", messages=messages, tools=tools, stream_options={"include_usage": True}
+    ) as stream:
         reply = stream.get_final_completion().choices[0].message
     if not reply.tool_calls:
         print(reply.content)

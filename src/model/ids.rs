@@ -256,7 +256,9 @@ impl fmt::Display for Identity {
 
 /// Names an action. The id is a hash of the action's [`Identity`], so every process computes the
 /// same id without asking the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(description = "")]
 pub struct ActionId(pub [u8; 16]);

@@ -85,7 +85,7 @@ pub struct LaunchStart {
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Ending {
-    /// The command exited 0, and left no possible repeat unanswered.
+    /// The command exited 0, and every request that was held for it was later sent or replayed.
     Succeeded,
     Failed,
     /// The launch's gateway died, so nobody saw how the command ended.

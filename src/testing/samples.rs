@@ -3,10 +3,12 @@
 use http::{HeaderMap, Uri};
 
 use crate::config::{Format, compile};
+use crate::model::digest::Digest;
 use crate::model::refusal::Refusal;
 use crate::model::text::WireName;
 use crate::policy::Policy;
 use crate::policy::keys::effect::{Effect, RoutedRequest};
+use crate::policy::recording::RecordedCall;
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 
@@ -24,6 +26,28 @@ pub fn request_head(method: &str, url: &str, headers: &HeaderMap) -> Result<Requ
     RequestHead::new(&method.parse().unwrap(), origin, url.path(), headers)
 }
 
+fn header_map(headers: &[(&str, &str)]) -> HeaderMap {
+    headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+/// Digests a POST to `url`. Panics unless a recording rule matches it.
+pub fn recorded_digest(
+    policy: &Policy,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: &[u8],
+) -> Digest {
+    let headers = &header_map(headers);
+    let head = &request_head("POST", url, headers).unwrap();
+    let Ok(Ruling::Pass(allow, destination)) = policy.rule_on(head) else {
+        panic!("{url} meets no allow")
+    };
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    let request =
+        &RoutedRequest { head, origin: &destination.origin, query, headers, body, tenant: None };
+    RecordedCall { allow, record: allow.record.as_ref().unwrap(), request }.digest(policy).digest
+}
+
 /// Derives the effect of a POST to `url`. Panics if an allow rule matches it and no route does.
 pub fn effect(
     policy: &Policy,
@@ -31,10 +55,7 @@ pub fn effect(
     headers: &[(&str, &str)],
     body: &[u8],
 ) -> Result<Effect, Refusal> {
-    let headers = headers
-        .iter()
-        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
-        .collect();
+    let headers = header_map(headers);
     let head = request_head("POST", url, &headers)?;
     let Ruling::Guard(route, destination) = policy.rule_on(&head)? else {
         panic!("{url} meets no route")

@@ -20,7 +20,8 @@ struct ReplyState {
     launch: u64,
     /// Whether the agent may have seen enough of the reply to act on it.
     has_begun: bool,
-    has_lost_client: bool,
+    /// Whether the client has left, or has had all that it will get.
+    is_unattended: bool,
 }
 
 /// Keeps a reply in the list until it is dropped.
@@ -36,7 +37,7 @@ impl OpenReplies {
     }
 
     pub fn open(&self, run: &RunId, launch: u64, request: Digest) -> OpenReply {
-        let state = ReplyState { request, launch, has_begun: false, has_lost_client: false };
+        let state = ReplyState { request, launch, has_begun: false, is_unattended: false };
         let (state, watcher) = watch::channel(state);
         self.lock().entry(run.clone()).or_default().push(watcher);
         OpenReply { list: self.clone(), run: run.clone(), state }
@@ -51,13 +52,12 @@ impl OpenReplies {
         self.wait_for(run, |reply| reply.has_begun).await;
     }
 
-    /// Waits for the replies to the same request that nobody is listening to any more, because one
-    /// of them will answer it. A client that gave up before its reply began wants a fresh try, so
-    /// its own launch does not wait for that reply.
+    /// Waits for the replies to the same request that nobody is listening to any more, because each
+    /// will either answer it or take the place before it. A client that gave up before its reply
+    /// began wants a fresh try, so its own launch does not wait for that reply.
     pub async fn wait_for_abandoned(&self, run: &RunId, launch: u64, request: Digest) {
-        let is_abandoned = |reply: &ReplyState| {
-            reply.launch < launch || (reply.has_begun && reply.has_lost_client)
-        };
+        let is_abandoned =
+            |reply: &ReplyState| reply.launch < launch || (reply.has_begun && reply.is_unattended);
         self.wait_for(run, |reply| reply.request == request && is_abandoned(reply)).await;
     }
 
@@ -78,8 +78,8 @@ impl OpenReply {
         self.state.send_modify(|state| state.has_begun = true);
     }
 
-    pub fn mark_client_lost(&self) {
-        self.state.send_modify(|state| state.has_lost_client = true);
+    pub fn mark_unattended(&self) {
+        self.state.send_modify(|state| state.is_unattended = true);
     }
 }
 

@@ -48,8 +48,10 @@ impl SuspectRequest<'_> {
 
     fn payload(&self, then: OnLookalike) -> PossibleRepeat {
         let Resemblance { earlier, request, .. } = self.resemblance;
-        let differences =
-            |first| self.dispatch.effect.differences(first, self.tenant, self.view.salt());
+        let differences = |first| {
+            let quoted = self.dispatch.effect.differences(first, self.tenant, self.view.salt());
+            quoted.iter().map(|name| name.replace('`', "")).collect()
+        };
         PossibleRepeat {
             action_id: self.subject.action_id,
             identity: self.subject.identity.clone(),

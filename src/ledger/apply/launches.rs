@@ -86,13 +86,20 @@ fn uncount(effect: &LaunchEffect, all: &mut Launches) {
     }
 }
 
-/// Makes a dispatched action the newest effect of the run, if a launch asked for it.
+/// Makes a dispatched action the newest effect of the run, if a launch asked for it. A write that sets
+/// a state is no such effect, and only protects the decisions that it may have come from.
 pub fn send(
     event: &Event,
     step: &ActionStep<DispatchPayload>,
     view: &dyn View,
 ) -> StoreResult<Vec<Change>> {
     let run = &event.run_id;
+    if step.change.repeatable {
+        return edit_launches(run, view, |all| {
+            let decided = all.running_durable().map_or(0, |launch| launch.newest_decision);
+            all.protected_through = all.protected_through.max(decided);
+        });
+    }
     let Some(launched) = &step.change.launched else { return Ok(Vec::new()) };
     let Some(mut all) = view.get::<LaunchesRow>(run)? else { return Ok(Vec::new()) };
     let Some(action) = view.action(step.action_id)? else { return Ok(Vec::new()) };
@@ -102,6 +109,7 @@ pub fn send(
     }
     let Some(launch) = all.running_mut(launched.launch) else { return Ok(Vec::new()) };
     launch.known_effects += 1;
+    launch.held.remove(&step.action_id);
     let LaunchStart { command, kind, .. } = launch.start;
     all.open_effects += 1;
     all.effects_sent += 1;
@@ -138,6 +146,7 @@ pub fn repeat(
     let Some(launch) = all.running_mut(number) else { return Ok(Vec::new()) };
     let is_news = effect.asked_by.insert(number, event.timestamp).is_none();
     launch.known_effects += u64::from(is_news && effect.is_open);
+    launch.held.retain(|held, same_as| *held != action_id && *same_as != Some(action_id));
     effect.is_durable |= launch.start.kind.is_durable();
     Ok(vec![
         Change::put::<LaunchEffectRow>(&key, effect),

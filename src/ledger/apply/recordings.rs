@@ -32,14 +32,18 @@ pub fn record(
         None => all.recordings_kept += 1,
     }
     all.recordings_made += 1;
-    if let Some(launch) = all.running_mut(recorded.launch) {
-        launch.model_replies += u64::from(recorded.kind == RecordingKind::Model);
+    let number = all.recordings_made;
+    if recorded.kind == RecordingKind::Model
+        && let Some(launch) = all.running_mut(recorded.launch)
+    {
+        launch.model_replies += 1;
+        launch.newest_decision = number;
     }
     if recorded.given {
         changes.push(count_as_given(run, recorded.launch, recorded.slot));
     }
     let recording = Recording {
-        number: all.recordings_made,
+        number,
         recorded_at: event.timestamp,
         last_launch: recorded.launch,
         recorded: recorded.clone(),
@@ -65,6 +69,9 @@ pub fn replay(
         let oldest = launch.oldest_hits.entry(maker).or_insert(hit);
         *oldest = hit.min(*oldest);
         launch.newest_hit = launch.newest_hit.max(recording.number);
+        if recording.recorded.kind == RecordingKind::Model {
+            launch.newest_decision = launch.newest_decision.max(recording.number);
+        }
         launch.replays += 1;
         launch.tokens_saved = launch.tokens_saved.saturating_add(tokens.unwrap_or(0));
     })?;

@@ -2,7 +2,8 @@
 
 use super::change::{Change, edit_launches};
 use crate::ledger::rows::{
-    HeldRepeat, HeldRepeatRow, RepeatAnswer, RepeatAnswerRow, WordedCall, WordedCallsRow,
+    HeldRepeat, HeldRepeatRow, LaunchEffectRow, Launches, RepeatAnswer, RepeatAnswerRow,
+    WordedCall, WordedCallsRow,
 };
 use crate::ledger::{StoreResult, View};
 use crate::model::event::{ActionStep, Event, GatePayload};
@@ -28,7 +29,12 @@ pub fn suspect(
                 repeat: repeat.clone(),
             };
             changes.push(Change::put::<HeldRepeatRow>(&(run.clone(), repeat.action_id), held));
-            changes.extend(keep_recordings(run, view)?);
+            changes.extend(edit_launches(run, view, |all| {
+                all.protect_recordings();
+                if let Some(launch) = repeat.launch.and_then(|number| all.running_mut(number)) {
+                    launch.held.insert(repeat.action_id, None);
+                }
+            })?);
             return Ok(changes);
         }
         OnLookalike::Replay => changes.push(answer(event, repeat, Some(repeat.earlier))),
@@ -44,7 +50,7 @@ pub fn suspect(
 
 /// Protects the recordings that led to a request which is now held for a person.
 pub fn keep_recordings(run: &RunId, view: &dyn View) -> StoreResult<Vec<Change>> {
-    edit_launches(run, view, |all| all.recordings_at_hold = all.recordings_made)
+    edit_launches(run, view, Launches::protect_recordings)
 }
 
 /// Replaces a hold by its answer.
@@ -63,13 +69,20 @@ pub fn resolve(
     };
     let mut changes = deletion(&held);
     changes.push(answer(event, &held.repeat, same_as));
-    if resolution.verdict == RepeatVerdict::AllDifferent {
-        changes.extend(edit_launches(run, view, |all| {
-            if let Some(launch) = held.repeat.launch.and_then(|number| all.running_mut(number)) {
-                launch.is_all_different = true;
-            }
-        })?);
-    }
+    let Some(number) = held.repeat.launch else { return Ok(changes) };
+    // Telling a launch of an effect is logged only the first time, and only for the run's own.
+    let earlier = same_as.map(|id| view.get::<LaunchEffectRow>(&(run.clone(), id))).transpose()?;
+    let will_not_be_logged = earlier
+        .is_some_and(|effect| effect.is_none_or(|effect| effect.asked_by.contains_key(&number)));
+    changes.extend(edit_launches(run, view, |all| {
+        let Some(launch) = all.running_mut(number) else { return };
+        launch.is_all_different |= resolution.verdict == RepeatVerdict::AllDifferent;
+        if will_not_be_logged {
+            launch.held.remove(&resolution.action_id);
+        } else {
+            launch.held.insert(resolution.action_id, same_as);
+        }
+    })?);
     Ok(changes)
 }
 

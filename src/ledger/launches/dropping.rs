@@ -9,7 +9,7 @@ use crate::ledger::rows::{Launch, LaunchEffectRow, Launches, Recording, Recordin
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
-use crate::model::recording::{DropReason, DroppedRecordings, RecordingKind};
+use crate::model::recording::{DropReason, DroppedRecordings};
 use crate::model::time::Timestamp;
 
 /// Returns the run's recordings, oldest first.
@@ -65,11 +65,10 @@ pub(super) fn drop_if_stuck(
 
     let recordings = list(run, view)?;
     let is_needed = |recording: &&Recording| {
-        recording.recorded.kind == RecordingKind::Write
-            || last_effect.is_some_and(|effect| recording.recorded.effects_before < effect.number)
+        last_effect.is_some_and(|effect| recording.recorded.effects_before < effect.number)
     };
     let newest_needed = recordings.iter().rfind(is_needed).map_or(0, |recording| recording.number);
-    let kept_through = newest_needed.max(all.recordings_at_hold);
+    let kept_through = newest_needed.max(all.protected_through);
     // A launch that was killed before it reached these recordings says nothing against them.
     if failed.newest_hit <= kept_through {
         return Ok(0);

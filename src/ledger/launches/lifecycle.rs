@@ -1,7 +1,7 @@
 //! The commands that begin and end a launch.
 
 use super::{RunningLaunch, dropping, has_died};
-use crate::ledger::rows::{HeldRepeatRow, Launch, LaunchesRow};
+use crate::ledger::rows::{Launch, LaunchesRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
@@ -143,7 +143,7 @@ pub struct EndLaunch {
 /// What a launch had done by its end.
 pub struct EndedLaunch {
     pub launch: Launch,
-    /// How many of its possible repeats wait for a verdict.
+    /// How many of its requests were held as possible repeats, and never got past that.
     pub held: u64,
     /// How many recordings it left unused, if it went live with some. Parallel branches may come
     /// back to them all.
@@ -164,9 +164,7 @@ impl Command for EndLaunch {
         let Some(launch) = all.running(self.launch).cloned() else { return Ok(None) };
         // Many agents exit 0 after a tool was refused. If that counted as success, the next launch
         // would send the held request with nobody asked.
-        let holds = view.list_group::<HeldRepeatRow, _, _>(&self.run)?;
-        let held =
-            holds.iter().filter(|held| held.repeat.launch == Some(self.launch)).count() as u64;
+        let held = launch.held.len() as u64;
         let ending =
             if self.exit_code == 0 && held == 0 { Ending::Succeeded } else { Ending::Failed };
         let end = LaunchEnd { launch: self.launch, ending, exit_code: Some(self.exit_code) };

@@ -28,6 +28,7 @@ pub struct Miss {
     pub key: RecordingKey,
     /// How many effects the run's launches had sent when the request was made.
     pub effects_before: u64,
+    pub is_checkpointed: bool,
 }
 
 impl RunningLaunch {
@@ -86,6 +87,7 @@ impl RunningLaunch {
             launch: self.number(),
             key,
             effects_before: self.all.effects_sent,
+            is_checkpointed: self.launch.start.kind == LaunchKind::Checkpointed,
         }
     }
 
@@ -219,6 +221,10 @@ impl Command for RecordReply {
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
         let Miss { ref run, launch, effects_before, .. } = self.miss;
+        // A checkpointed agent is given nothing else.
+        if self.miss.is_checkpointed && self.kind != RecordingKind::Model {
+            return Ok(None);
+        }
         // A run that has closed keeps no recordings.
         let Some(all) = view.get::<LaunchesRow>(run)? else { return Ok(None) };
         let is_full = all.recordings_kept >= self.max_recordings as u64;

@@ -39,9 +39,9 @@ pub struct Launches {
     pub recordings_made: u64,
     /// How many recordings there are now.
     pub recordings_kept: u64,
-    /// The value of `recordings_made` when a request was last held for a person. Those recordings
-    /// are never dropped for lack of progress, since the answer holds only for the same request.
-    pub recordings_at_hold: u64,
+    /// The recordings up to this number are never dropped for lack of progress. They led to a write
+    /// that sets a state, or to a request that was held, whose answer holds only for the same words.
+    pub protected_through: u64,
 }
 
 impl Launches {
@@ -51,6 +51,11 @@ impl Launches {
 
     pub fn running_mut(&mut self, number: u64) -> Option<&mut Launch> {
         self.running.iter_mut().find(|launch| launch.start.launch == number)
+    }
+
+    /// Keeps every recording so far from being dropped for lack of progress.
+    pub fn protect_recordings(&mut self) {
+        self.protected_through = self.recordings_made;
     }
 
     pub fn running_durable(&self) -> Option<&Launch> {
@@ -70,6 +75,9 @@ pub struct Launch {
     pub path_start: u64,
     /// How many of the run's open effects the launch has sent or repeated.
     pub known_effects: u64,
+    /// The launch's requests that were held, and that it has since neither sent nor been told are
+    /// done. Each has the action that a person has said it is, if one has.
+    pub held: BTreeMap<ActionId, Option<ActionId>>,
     /// Whether a person has said that none of the launch's requests is a repeat.
     pub is_all_different: bool,
     /// How many possible repeats were sent or replayed with nobody asked, as their route says.
@@ -79,6 +87,8 @@ pub struct Launch {
     /// How many recordings were replayed to the launch, and the tokens that those calls had used.
     pub replays: u64,
     pub tokens_saved: u64,
+    /// The number of the newest reply of a model that the launch has had, replayed or not.
+    pub newest_decision: u64,
     /// The number of the newest recording that was replayed to the launch.
     pub newest_hit: u64,
     /// For each launch whose recordings were replayed to this one, the oldest such recording.
@@ -103,11 +113,13 @@ impl Launch {
             path_start: all.newest_live,
             went_live: None,
             known_effects: 0,
+            held: BTreeMap::new(),
             is_all_different: false,
             unheld_repeats: 0,
             model_replies: 0,
             replays: 0,
             tokens_saved: 0,
+            newest_decision: 0,
             newest_hit: 0,
             oldest_hits: BTreeMap::new(),
             unrecorded: None,

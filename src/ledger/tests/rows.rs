@@ -1,28 +1,34 @@
 //! A store in memory, with a clock that the test moves. It runs the real `decide` and `apply`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
 
 use crate::ledger::actions::doubt::Sweep;
 use crate::ledger::apply::{Change, apply};
 use crate::ledger::draft::DraftEvent;
+use crate::ledger::rows::RowTable;
 use crate::ledger::rows::erased::{RowFormat, RowValue};
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::action::Action;
 use crate::model::chain::Head;
-use crate::model::digest::Salt;
+use crate::model::digest::{Digest, Salt};
 use crate::model::event::Event;
 use crate::model::ids::{ActionId, GatewayId, RunId};
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
 
-/// The in-memory store. It keeps actions and their responses, and reports every other row as absent.
+/// The in-memory store. It keeps actions, runs and memos, and reports every other row as absent.
 #[derive(Clone, Default)]
 pub struct Rows {
     pub now: i64,
     pub actions: HashMap<ActionId, Action>,
     pub known_dead: Vec<GatewayId>,
+    pub attachments: HashMap<Digest, Bytes>,
     responses: HashMap<ActionId, StoredResponse>,
+    runs: HashMap<RunId, Run>,
+    memos: BTreeMap<String, RowValue>,
 }
 
 impl Rows {
@@ -45,12 +51,27 @@ impl Rows {
                 fact,
             };
             for change in apply(&event, 1, self).unwrap() {
-                if let Change::Action(action) = change {
-                    self.actions.insert(action.id, *action);
-                }
+                self.change(change);
             }
         }
         self.responses.extend(draft.response);
+        self.attachments.extend(draft.attachment.map(|kept| (kept.digest(), kept.bytes().clone())));
+    }
+
+    pub fn change(&mut self, change: Change) {
+        match change {
+            Change::Action(action) => drop(self.actions.insert(action.id, *action)),
+            Change::Run(run) => drop(self.runs.insert(run.run_id.clone(), *run)),
+            Change::Row(write) if write.table == RowTable::Memos => match write.value {
+                Some(value) => drop(self.memos.insert(write.name, value)),
+                None => drop(self.memos.remove(&write.name)),
+            },
+            Change::DeleteAttachment(digest) => drop(self.attachments.remove(&digest)),
+            Change::Row(_)
+            | Change::RunAction { .. }
+            | Change::StateEvent
+            | Change::Archive { .. } => {}
+        }
     }
 
     /// Returns the command that logs every lapsed attempt as unknown, if there is such an attempt.
@@ -81,8 +102,8 @@ impl View for Rows {
         self.ids(|action| ids.contains(&action.id))
     }
 
-    fn run(&self, _: &RunId) -> StoreResult<Option<Run>> {
-        Ok(None)
+    fn run(&self, run: &RunId) -> StoreResult<Option<Run>> {
+        Ok(self.runs.get(run).cloned())
     }
 
     fn newest_open_run(&self) -> StoreResult<Option<RunId>> {
@@ -109,12 +130,14 @@ impl View for Rows {
         Ok(false)
     }
 
-    fn erased_row(&self, _: RowFormat, _: &str) -> StoreResult<Option<RowValue>> {
-        Ok(None)
+    fn erased_row(&self, format: RowFormat, name: &str) -> StoreResult<Option<RowValue>> {
+        Ok(self.memos.get(name).filter(|_| format.table == RowTable::Memos).cloned())
     }
 
-    fn erased_group(&self, _: RowFormat, _: &str) -> StoreResult<Vec<(String, RowValue)>> {
-        Ok(Vec::new())
+    fn erased_group(&self, _: RowFormat, group: &str) -> StoreResult<Vec<(String, RowValue)>> {
+        let rows =
+            self.memos.range(group.to_owned()..).take_while(|(name, _)| name.starts_with(group));
+        Ok(rows.map(|(name, value)| (name.clone(), value.clone())).collect())
     }
 
     fn is_dead(&self, gateway: GatewayId) -> bool {

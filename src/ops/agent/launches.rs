@@ -7,6 +7,7 @@ use crate::ledger::launches::lifecycle::{BeginError, BeginLaunch};
 use crate::model::digest::Digest;
 use crate::model::ids::RunId;
 use crate::model::launch::{LaunchKind, proxy_user};
+use crate::model::text::counted;
 use crate::policy::Policy;
 use crate::protocol::path::ESCAPED;
 use crate::store::{AccessError, Store};
@@ -53,6 +54,14 @@ pub enum LaunchError {
 /// Fails if a durable launch under this policy would record nothing.
 pub fn check_records(policy: &Policy) -> Result<(), LaunchError> {
     if policy.has_recording_rule() { Ok(()) } else { Err(LaunchError::NothingRecorded) }
+}
+
+/// Tells a person that a launch has begun by dropping this many recordings.
+pub fn describe_dropped(count: u64) -> String {
+    format!(
+        "the last launch made no progress, so what was recorded after the last effect is dropped ({})",
+        counted(count, "recording")
+    )
 }
 
 /// Begins a launch that lasts until the run's next one, since no gateway sees its process end.

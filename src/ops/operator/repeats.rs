@@ -95,7 +95,9 @@ pub fn consequence(verdict: RepeatVerdict) -> String {
     match verdict {
         RepeatVerdict::SameAs(earlier) => format!("gets the response of {earlier}"),
         RepeatVerdict::Different => "may be sent".into(),
-        RepeatVerdict::AllDifferent => "may be sent, as may the rest of its launch".into(),
+        RepeatVerdict::AllDifferent => {
+            "may be sent, as may the rest of its launch while that runs".into()
+        }
     }
 }
 

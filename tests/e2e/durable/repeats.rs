@@ -107,6 +107,21 @@ fn an_agent_that_exits_0_after_a_hold_has_not_succeeded() {
         assert_eq!(launch.send(&lab.email("ada", text)).outcome(), HELD);
         launch.exit(0).says("continuum repeats r");
     }
+    for is_same in [true, false] {
+        let lab = Lab::new(SAME_TO);
+        lab.crashes_after("", &[&lab.email("ada", "a")]);
+        let launch = lab.launch("");
+        launch.send(&lab.email("ada", "b"));
+        let (id, earlier) = held(&lab.world);
+        let verdict = if is_same { format!("--same-as {earlier}") } else { "--different".into() };
+        lab.world.run(&format!("resolve {id} {verdict}")).exits(0);
+        launch.exit(0);
+        assert_eq!(
+            lab.crashes_after("", &[&lab.email("ada", "c")]),
+            [HELD],
+            "the verdict came too late"
+        );
+    }
 }
 
 #[test]

@@ -104,14 +104,21 @@ fn upgrades_under_the_old_gateway(mut world: World) {
 
     world.binary = this_version;
     world.configure(&(charge_route(&api, AUTO) + &model_rule(&model.url(""), "")));
-    let upgrade = world.run("exec --durable --run-id r -- true");
-    println!("{}", upgrade.stderr);
+    world.run("exec --durable --run-id r -- true").exits(0);
     gate.open();
-    println!("{}", in_flight.read().text());
-    println!("{}", old.send(&charge(&api, 2)).text());
-    println!("{}", old.stop());
-    println!("{}", world.run("actions").stdout);
-    panic!();
+    // The old gateway can no longer write, so it sends nothing new and cannot settle what it sent.
+    let refused = old.send(&charge(&api, 2));
+    assert!(refused.outcome() == "503 store_unavailable", "{}", refused.text());
+    assert_eq!(in_flight.read().outcome(), "502 upstream_failed");
+    world.kill(old);
+
+    let new = world.gateway("");
+    let outcomes = [1, 2].map(|order| new.send(&charge(&api, order)).outcome());
+    assert_eq!(
+        (outcomes, api.hits()),
+        (["403 outcome_unknown", "200 completed"].map(String::from), 2)
+    );
+    world.run("verify").exits(0);
 }
 
 #[test]

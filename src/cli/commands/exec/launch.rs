@@ -18,8 +18,8 @@ use crate::ledger::launches::lifecycle::{BeginError, BeginLaunch, Begun, EndLaun
 use crate::model::digest::PartsHasher;
 use crate::model::ids::RunId;
 use crate::model::launch::{LaunchKind, LaunchRef};
-use crate::model::text::counted;
-use crate::ops::agent::launches::{LaunchError, check_records};
+
+use crate::ops::agent::launches::{LaunchError, check_records, describe_dropped};
 use crate::ops::operator::restarts::{RestartBlocker, find_blocker};
 use crate::policy::access::agents::{Guest, Token};
 use crate::sandbox::signals::Signals;
@@ -161,14 +161,11 @@ impl Launcher<'_> {
 fn announce(begun: &Begun, run: &RunId) {
     if begun.follows_success && begun.recordings > 0 {
         warn(format!(
-            "the run '{run}' has already succeeded, and this launch will replay it; new work needs a new --run-id"
+            "the run '{run}' has already succeeded, so this launch replays what matches it and sends the rest as new; new work needs a new --run-id"
         ));
     }
     if begun.dropped > 0 {
-        warn(format!(
-            "the last launch made no progress, so what was recorded after the last effect is dropped ({})",
-            counted(begun.dropped, "recording")
-        ));
+        warn(describe_dropped(begun.dropped));
     }
 }
 

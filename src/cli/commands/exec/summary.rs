@@ -22,7 +22,7 @@ pub struct Summary {
     unknown: Option<u64>,
     run_id: RunId,
     launch: Option<u64>,
-    /// The launch's possible repeats that still wait for a verdict.
+    /// The launch's possible repeats that were held, and never sent or replayed.
     held: u64,
     /// Those that were sent or replayed with nobody asked, as their route says.
     unheld_repeats: u64,

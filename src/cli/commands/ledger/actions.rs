@@ -126,7 +126,9 @@ pub fn resolve(home: &Home, args: ResolveArgs, out: &mut Output) -> CliResult {
 
 fn rejection_error(rejected: VerdictError) -> CliError {
     match rejected {
-        VerdictError::NoSuchAction => CliError::usage(rejected),
+        VerdictError::NoSuchAction => {
+            CliError::usage(format!("{rejected}. A held request takes --same-as or --different"))
+        }
         VerdictError::TooEarly(_) => {
             CliError::error(format!("{rejected}, or add --force if you are certain"))
         }

@@ -11,7 +11,7 @@ use crate::app::home::Home;
 use crate::cli::args::EnvArgs;
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliError, CliResult, Exit};
-use crate::cli::output::{Output, say};
+use crate::cli::output::{Output, say, warn};
 use crate::ledger::runs::{StartOutcome, StartRun};
 use crate::model::run::{Caller, RunOpening};
 use crate::model::text::counted;
@@ -105,11 +105,14 @@ fn begin_launch(
         _ => {}
     }
     let begin = launches::begin_standing(store, run, args.durability.checkpointed);
-    let LaunchReply { run_id, launch, recordings, .. } =
+    let LaunchReply { run_id, launch, recordings, dropped, .. } =
         blocking::wait(begin)?.map_err(CliError::error)?;
     say(format!(
         "began launch {launch} of the run '{run_id}', with {}",
         counted(recordings, "recording")
     ));
+    if dropped > 0 {
+        warn(launches::describe_dropped(dropped));
+    }
     Ok(launch)
 }

@@ -82,7 +82,7 @@ impl RecordingTask {
         };
         let give_up = async {
             relay.until_client_leaves().await;
-            self.open.mark_client_lost();
+            self.open.mark_unattended();
             // A read that its client never got decided nothing, and would be stale by the restart.
             let is_model = self.kind == RecordingKind::Model;
             sleep(if is_model { limits.recording_time } else { LAST_FRAME_WAIT }).await;
@@ -93,6 +93,7 @@ impl RecordingTask {
             () = give_up => {}
         }
         self.open.mark_begun();
+        self.open.mark_unattended();
         let delivered = relay.finish(copy.is_complete).await;
         let Some(head) = head else { return };
         let ReplyCopy { bytes, trailers, is_complete, memory: _memory } = copy;

@@ -28,10 +28,7 @@ fn first_failure(
 /// `SCHEDULES` says how many to run, and `FIRST_SEED` where to start.
 #[test]
 fn no_schedule_has_a_duplicate_a_lost_outcome_or_a_dead_end() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let first = setting("FIRST_SEED", 0);
-    let failure = first_failure(first..first + setting("SCHEDULES", DEFAULT_SCHEDULES), None);
+    let failure = first_failure(super::seeds(DEFAULT_SCHEDULES), None);
     assert_eq!(failure, None, "run it alone with FIRST_SEED set to that seed and SCHEDULES=1");
 }
 
