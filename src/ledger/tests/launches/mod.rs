@@ -30,17 +30,6 @@ fn first_failure(
 /// `SCHEDULES` says how many to run, and `FIRST_SEED` where to start.
 #[test]
 fn no_schedule_of_the_simulation_repeats_or_swallows_an_effect() {
-    if std::env::var("ALL").is_ok() {
-        let policy = gateway::config(None);
-        for seed in super::seeds(1) {
-            let s = Simulation::new(seed, &policy, None);
-            let sc = format!("{:?}", s.scenario);
-            if let Err(e) = s.run() {
-                println!("BAD {seed} {e:?} {}", &sc[sc.find("is_ch").unwrap()..]);
-            }
-        }
-        return;
-    }
     let failure = first_failure(super::seeds(DEFAULT_SCHEDULES), None);
     if let Some((seed, broken)) = failure {
         let policy = gateway::config(None);
