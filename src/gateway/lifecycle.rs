@@ -75,6 +75,7 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         buffered_bytes: Gauge::default(),
         is_closing: watch::Sender::new(false),
         is_stopping: watch::Sender::new(false),
+        is_cutting_off: watch::Sender::new(false),
         shutdown_lock: Arc::default(),
     });
     // These servers keep answering while the gateway drains, and end when this set is dropped.
@@ -130,6 +131,7 @@ async fn drain(gateway: &Gateway) {
     if timeout_at(deadline, all_connections_closed(gateway)).await.is_err() {
         let connections = gateway.connections.level();
         tracing::warn!(connections, "closing what is still open after limits.drain_time");
+        gateway.is_cutting_off.send_replace(true);
     }
     let all_recorded = wait_until(|| gateway.open_replies.is_empty());
     if timeout_at(recording_deadline.unwrap_or(deadline), all_recorded).await.is_err() {

@@ -85,7 +85,7 @@ pub struct LaunchStart {
 #[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Ending {
-    /// The command exited 0, and every request that was held for it was later sent or replayed.
+    /// The command exited 0 of its own accord, and left no effect held or in doubt.
     Succeeded,
     Failed,
     /// The launch's gateway died, so nobody saw how the command ended.

@@ -41,8 +41,10 @@ pub enum RecordingKind {
     Read,
     /// A completed write on a route with `on_duplicate = "send"`.
     Write,
-    /// A guarded request that the upstream turned down. Its key is free, so without a recording
-    /// the next launch would send it again, although the agent had since made the effect otherwise.
+    /// A completed effect on a route with `on_duplicate = "refuse"`, which the ledger never replays.
+    Effect,
+    /// A guarded request that the upstream turned down or throttled. Its key is free, so without a
+    /// recording the next launch would send it, although the agent had since made the effect otherwise.
     Failure,
 }
 
@@ -117,6 +119,7 @@ pub struct DroppedRecordings {
 pub enum Unrecorded {
     TooLarge,
     NotStored,
+    Unreadable,
     OutOfMemory,
     TooMany,
     HoldsSecret,
@@ -130,6 +133,7 @@ impl Unrecorded {
             Self::NotStored => {
                 "it is a stream, broke off, or is larger than limits.stored_response"
             }
+            Self::Unreadable => "it cannot be decompressed within limits.recorded_reply",
             Self::OutOfMemory => "the gateway had reached limits.buffered_bytes",
             Self::TooMany => "the run has reached limits.recordings",
             Self::HoldsSecret => "it may hold a secret from the rule's set_headers",

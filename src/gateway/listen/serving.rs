@@ -152,7 +152,10 @@ async fn serve_http1(gateway: Arc<Gateway>, mut client: ClientConnection, io: St
         _ = &mut connection => return,
         () = gateway.stopping() => connection.as_mut().graceful_shutdown(),
     }
-    drop(connection.await);
+    tokio::select! {
+        _ = connection => {}
+        () = gateway.cutting_off() => {}
+    }
 }
 
 async fn serve_http2(gateway: Arc<Gateway>, client: ClientConnection, io: Stream) {
@@ -200,5 +203,6 @@ async fn serve_http2(gateway: Arc<Gateway>, client: ClientConnection, io: Stream
     tokio::select! {
         _ = connection => {}
         () = unused_for(GOAWAY_TIMEOUT) => {}
+        () = gateway.cutting_off() => {}
     }
 }

@@ -62,6 +62,8 @@ pub struct Gateway {
     pub is_closing: watch::Sender<bool>,
     /// Once this is true, each HTTP connection finishes its current requests, and closes.
     pub is_stopping: watch::Sender<bool>,
+    /// Once this is true, each HTTP connection is dropped, whatever it is doing.
+    pub is_cutting_off: watch::Sender<bool>,
     /// Each guarded request holds a read lock until its outcome is recorded. Shutdown takes the
     /// write lock, which waits for those requests and keeps new ones out.
     pub shutdown_lock: Arc<RwLock<()>>,
@@ -80,6 +82,11 @@ impl Gateway {
     /// Waits until the gateway begins to stop.
     pub async fn stopping(&self) {
         drop(self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await);
+    }
+
+    /// Waits until a gateway that is stopping has run out of time for its connections.
+    pub async fn cutting_off(&self) {
+        drop(self.is_cutting_off.subscribe().wait_for(|is_cutting_off| *is_cutting_off).await);
     }
 
     /// Waits until a policy is in force for which `is_allowed` returns false.

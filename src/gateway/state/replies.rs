@@ -3,11 +3,18 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use crate::model::digest::Digest;
 use crate::model::ids::RunId;
+
+/// A retry does not wait for its earlier try's reply once that has been silent for this long. The
+/// client has probably given up on it for that very reason.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
 
 /// The open replies of each run. A clone shares the list.
 #[derive(Clone, Default)]
@@ -22,6 +29,7 @@ struct ReplyState {
     has_begun: bool,
     /// Whether the client has left, or has had all that it will get.
     is_unattended: bool,
+    last_heard: Instant,
 }
 
 /// Keeps a reply in the list until it is dropped.
@@ -37,7 +45,13 @@ impl OpenReplies {
     }
 
     pub fn open(&self, run: &RunId, launch: u64, request: Digest) -> OpenReply {
-        let state = ReplyState { request, launch, has_begun: false, is_unattended: false };
+        let state = ReplyState {
+            request,
+            launch,
+            has_begun: false,
+            is_unattended: false,
+            last_heard: Instant::now(),
+        };
         let (state, watcher) = watch::channel(state);
         self.lock().entry(run.clone()).or_default().push(watcher);
         OpenReply { list: self.clone(), run: run.clone(), state }
@@ -49,7 +63,7 @@ impl OpenReplies {
 
     /// Waits for the run's replies that an effect could have come from.
     pub async fn wait_for_begun(&self, run: &RunId) {
-        self.wait_for(run, |reply| reply.has_begun).await;
+        join_all(self.matching(run, |reply| reply.has_begun).into_iter().map(until_closed)).await;
     }
 
     /// Waits for the replies to the same request that nobody is listening to any more, because each
@@ -58,24 +72,49 @@ impl OpenReplies {
     pub async fn wait_for_abandoned(&self, run: &RunId, launch: u64, request: Digest) {
         let is_abandoned =
             |reply: &ReplyState| reply.launch < launch || (reply.has_begun && reply.is_unattended);
-        self.wait_for(run, |reply| reply.request == request && is_abandoned(reply)).await;
+        for reply in self.matching(run, |reply| reply.request == request && is_abandoned(reply)) {
+            let is_own = reply.borrow().launch == launch;
+            if is_own { until_closed_or_silent(reply).await } else { until_closed(reply).await }
+        }
     }
 
-    async fn wait_for(&self, run: &RunId, is_wanted: impl Fn(&ReplyState) -> bool) {
-        let wanted: Vec<_> = match self.lock().get(run) {
-            Some(open) => open.iter().filter(|reply| is_wanted(&reply.borrow())).cloned().collect(),
-            None => return,
-        };
-        let closed = |mut reply: watch::Receiver<ReplyState>| async move {
-            while reply.changed().await.is_ok() {}
-        };
-        join_all(wanted.into_iter().map(closed)).await;
+    fn matching(
+        &self,
+        run: &RunId,
+        is_wanted: impl Fn(&ReplyState) -> bool,
+    ) -> Vec<watch::Receiver<ReplyState>> {
+        let runs = self.lock();
+        runs.get(run)
+            .into_iter()
+            .flatten()
+            .filter(|reply| is_wanted(&reply.borrow()))
+            .cloned()
+            .collect()
+    }
+}
+
+async fn until_closed(mut reply: watch::Receiver<ReplyState>) {
+    while reply.changed().await.is_ok() {}
+}
+
+async fn until_closed_or_silent(mut reply: watch::Receiver<ReplyState>) {
+    loop {
+        let deadline = reply.borrow_and_update().last_heard + MAX_SILENCE;
+        if !matches!(timeout_at(deadline, reply.changed()).await, Ok(Ok(()))) {
+            return;
+        }
     }
 }
 
 impl OpenReply {
+    pub fn mark_progress(&self) {
+        self.state.send_modify(|state| state.last_heard = Instant::now());
+    }
     pub fn mark_begun(&self) {
-        self.state.send_modify(|state| state.has_begun = true);
+        self.state.send_modify(|state| {
+            state.has_begun = true;
+            state.last_heard = Instant::now();
+        });
     }
 
     pub fn mark_unattended(&self) {

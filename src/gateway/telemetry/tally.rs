@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 
 use super::handling::Handling;
-use crate::model::action::Cause;
+use crate::model::action::{Cause, Settlement};
 use crate::model::refusal::{Code, Refusal};
 
 const MAX_REASONS: usize = 5;
@@ -22,6 +22,9 @@ pub struct RequestCounts {
     /// The requests among `sent` that have no outcome yet.
     #[serde(skip)]
     pub in_flight: u64,
+    /// The requests among `sent` whose outcome was left unknown.
+    #[serde(skip)]
+    pub doubted: u64,
     pub replayed: u64,
     pub refused: u64,
     /// Requests and tunnels that passed unguarded.
@@ -57,8 +60,9 @@ impl RequestTally {
 
     /// Notes that a dispatched request has its outcome. If no byte of it left, it no longer counts
     /// as sent.
-    pub fn count_settlement(&self, cause: Cause) {
+    pub fn count_settlement(&self, outcome: Settlement, cause: Cause) {
         let mut counts = self.lock();
+        counts.doubted += u64::from(outcome == Settlement::Unknown);
         if cause == Cause::Unsent {
             counts.sent -= 1;
         }

@@ -23,6 +23,7 @@ use crate::model::approval::UsedApproval;
 use crate::model::event::{ClaimPayload, DispatchPayload, Fact, Origin};
 use crate::model::ids::{RunId, Tenant};
 use crate::model::launch::LaunchedEffect;
+use crate::model::recording::RecordingKind;
 use crate::model::refusal::Subject;
 use crate::model::repeat::OnLookalike;
 use crate::model::time::Timestamp;
@@ -93,8 +94,9 @@ struct KeyedRequest<'a> {
 type Answer = DispatchOutcome<Attempt>;
 
 impl KeyedRequest<'_> {
-    /// Gives a durable launch the response that an earlier launch got to a write that sets a state,
-    /// or to a request that failed. The key's action would answer neither.
+    /// Gives a durable launch the response that an earlier launch got, where the key's action would
+    /// not give it: to a write that sets a state, to a request that was turned down, or on a route
+    /// that refuses duplicates.
     fn answer_from_recording(
         &self,
         key: RecordingKey,
@@ -103,14 +105,19 @@ impl KeyedRequest<'_> {
         let Some(launch) = self.launch.durable() else { return Ok(None) };
         let retention = self.dispatch.policy.limits.response_retention;
         let recording = launch.next_recording(key.name, retention, self.view, self.now)?;
-        Ok(recording.map(|recording| {
-            launch.log_replay(&recording, draft);
-            DispatchOutcome::Recorded {
-                subject: self.subject.clone(),
-                recording: Box::new(recording),
-                key,
-            }
-        }))
+        let Some(recording) = recording else { return Ok(None) };
+        if recording.recorded.kind == RecordingKind::Effect {
+            // An effect that has since been undone is not answered as done.
+            let is_done = self.action.is_some_and(|action| action.status == Status::Completed);
+            let effect = launch.effect(self.subject.action_id, self.view)?;
+            let Some(effect) = effect.filter(|effect| is_done && launch.retraces(effect)) else {
+                return Ok(None);
+            };
+            launch.log_repeat(&effect, draft);
+        }
+        launch.log_replay(&recording, draft);
+        let subject = self.subject.clone();
+        Ok(Some(DispatchOutcome::Recorded { subject, recording: Box::new(recording), key }))
     }
 
     /// Answers from the key's own action, or returns `None` if that leaves the way open.
@@ -249,6 +256,7 @@ impl KeyedRequest<'_> {
             upstream_key: resent.map_or_else(new_key, |action| action.upstream_key.clone()),
             is_resend: unknown.is_some(),
             subject: self.subject.clone(),
+            launch: self.dispatch.launch,
             miss: miss.map(Box::new),
         };
         let launch = self.launch.running().filter(|_| route.on_duplicate != OnDuplicate::Send);

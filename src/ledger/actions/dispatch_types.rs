@@ -94,6 +94,7 @@ pub struct Attempt {
     pub upstream_key: Option<UpstreamKey>,
     /// An earlier attempt may have been performed, so only a success settles the action.
     pub is_resend: bool,
+    pub launch: LaunchRef,
     /// In a durable launch, where to record a response that the ledger would not replay.
     pub miss: Option<Box<Miss>>,
 }

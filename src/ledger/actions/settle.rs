@@ -2,6 +2,7 @@
 
 use super::dispatch::Attempt;
 use super::doubt::as_of;
+use crate::ledger::launches::RequestLaunch;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Cause, GrpcStatus, Settlement, Status};
 use crate::model::event::{Fact, Origin, SettlementPayload};
@@ -94,6 +95,15 @@ impl Command for Settle {
             Origin::Deterministic,
             Fact::ActionSettled(Steps::after(action.id, Some(&action)).next(settled)),
         );
+        // A launch that resent an earlier launch's effect has repeated it only now that it is done.
+        if *is_resend
+            && status == Status::Completed
+            && let Some(launch) =
+                RequestLaunch::find(&subject.run_id, self.attempt.launch, view)?.running()
+            && let Some(effect) = launch.effect(action.id, view)?
+        {
+            launch.log_repeat(&effect, draft);
+        }
         draft.response = response.map(|response| (action.id, response.clone()));
         Ok(Some(status))
     }

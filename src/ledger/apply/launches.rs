@@ -1,11 +1,14 @@
 //! How events change the rows of a run's launches, and of the effects that those have sent.
 
+use std::time::Duration;
+
 use super::change::{Change, edit_launches};
 use super::{recordings, repeats};
 use crate::ledger::rows::{
     HeldRepeat, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow,
 };
 use crate::ledger::{StoreResult, View};
+use crate::model::action::Status;
 use crate::model::event::{ActionStep, DispatchPayload, Event};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::launch::{Ending, LaunchEnd, LaunchStart, WentLive};
@@ -104,7 +107,16 @@ pub fn send(
     let Some(mut all) = view.get::<LaunchesRow>(run)? else { return Ok(Vec::new()) };
     let Some(action) = view.action(step.action_id)? else { return Ok(Vec::new()) };
     let key = (run.clone(), step.action_id);
+    let mut retrace_time = Duration::ZERO;
     if let Some(earlier) = view.get::<LaunchEffectRow>(&key)? {
+        // A resend is the same effect, which still belongs to the launch that first sent it.
+        if action.status == Status::Unknown && earlier.is_open {
+            let resent = LaunchEffect { attempt: step.change.attempt, ..earlier };
+            return Ok(vec![Change::put::<LaunchEffectRow>(&key, resent)]);
+        }
+        if let Some(asked_at) = earlier.asked_by.get(&launched.launch) {
+            retrace_time = earlier.retrace_time + asked_at.until(event.timestamp);
+        }
         uncount(&earlier, &mut all);
     }
     let Some(launch) = all.running_mut(launched.launch) else { return Ok(Vec::new()) };
@@ -121,6 +133,7 @@ pub fn send(
         launch: launched.launch,
         command,
         sent_at: event.timestamp,
+        retrace_time,
         likeness: launched.likeness.clone(),
         is_open: true,
         is_durable: kind.is_durable(),

@@ -142,7 +142,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             launches::repeat(event, *launch, *action_id, view)
         }
         Fact::ReplyRecorded(recorded) => recordings::record(event, recorded, view),
-        Fact::ReplyReplayed { launch, slot } => recordings::replay(run, *launch, *slot, view),
+        Fact::ReplyReplayed { launch, slot } => recordings::replay(event, *launch, *slot, view),
         Fact::ReplyNotRecorded { launch, why, .. } => {
             recordings::count_unrecorded(run, *launch, *why, view)
         }

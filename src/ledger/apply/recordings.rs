@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use super::change::{Change, edit_launches};
 use crate::ledger::rows::{
-    Hit, LaunchesRow, RecordedRunRow, Recording, RecordingRow, RepliesGiven, RepliesGivenRow,
+    Hit, LaunchesRow, RecordedRunRow, Recording, RecordingRow, Replay, RepliesGiven,
+    RepliesGivenRow,
 };
 use crate::ledger::{StoreResult, View};
 use crate::model::event::Event;
@@ -46,6 +47,7 @@ pub fn record(
         number,
         recorded_at: event.timestamp,
         last_launch: recorded.launch,
+        was_given: recorded.given,
         recorded: recorded.clone(),
     };
     changes.push(Change::put::<RecordingRow>(&key, recording));
@@ -55,11 +57,12 @@ pub fn record(
 
 /// Notes that a recording was replayed to a launch.
 pub fn replay(
-    run: &RunId,
+    event: &Event,
     number: u64,
     slot: ReplySlot,
     view: &dyn View,
 ) -> StoreResult<Vec<Change>> {
+    let run = &event.run_id;
     let key = (run.clone(), slot);
     let Some(recording) = view.get::<RecordingRow>(&key)? else { return Ok(Vec::new()) };
     let mut changes = edit_launches(run, view, |all| {
@@ -72,11 +75,16 @@ pub fn replay(
         if recording.recorded.kind == RecordingKind::Model {
             launch.newest_decision = launch.newest_decision.max(recording.number);
         }
+        let recorded_at = recording.recorded_at;
+        launch.last_replay = Some(Replay { maker, recorded_at, replayed_at: event.timestamp });
         launch.replays += 1;
         launch.tokens_saved = launch.tokens_saved.saturating_add(tokens.unwrap_or(0));
     })?;
     changes.push(count_as_given(run, number, slot));
-    changes.push(Change::put::<RecordingRow>(&key, Recording { last_launch: number, ..recording }));
+    changes.push(Change::put::<RecordingRow>(
+        &key,
+        Recording { last_launch: number, was_given: true, ..recording },
+    ));
     Ok(changes)
 }
 

@@ -4,6 +4,8 @@
 //! and the present launch has not asked for it. An agent that rewords a request leaves exactly such
 //! an effect behind, so a request with a new key is compared with them.
 
+use std::time::Duration;
+
 use super::{RunningLaunch, has_died};
 use crate::ledger::actions::doubt::current;
 use crate::ledger::rows::{LaunchEffect, LaunchEffectRow};
@@ -35,10 +37,32 @@ impl RunningLaunch {
             return false;
         }
         match effect.asked_by.get(&self.number()) {
-            Some(asked_at) => !route.repeats_after(asked_at.until(now)),
-            // A run that has succeeded means its old effects only while it retraces its recordings.
-            None => !self.is_past(effect) && (effect.is_open || !self.launch.is_live),
+            Some(asked_at) => !route.repeats_after(self.time_since(effect, *asked_at, now)),
+            None => self.retraces(effect),
         }
+    }
+
+    /// Whether the launch's first request for the effect's key is that effect. A run that has
+    /// succeeded means its old effects only until it goes live.
+    pub fn retraces(&self, effect: &LaunchEffect) -> bool {
+        !self.is_past(effect) && (effect.is_open || !self.launch.is_live)
+    }
+
+    /// Returns how long ago the effect was last sent, as the agent would reckon it had it never been
+    /// restarted. This launch first asked for the key at `asked_at`.
+    fn time_since(&self, effect: &LaunchEffect, asked_at: Timestamp, now: Timestamp) -> Duration {
+        if effect.launch == self.number() {
+            return asked_at.until(now);
+        }
+        let by_own_clock = asked_at.until(now).saturating_sub(effect.retrace_time);
+        // A replayed call takes no time now, and counts for the time that it took then.
+        let later_call = self
+            .launch
+            .last_replay
+            .filter(|replay| replay.maker == effect.launch && effect.sent_at < replay.recorded_at);
+        later_call.map_or(by_own_clock, |replay| {
+            effect.sent_at.until(replay.recorded_at) + replay.replayed_at.until(now)
+        })
     }
 
     /// Whether the agent has resumed from a checkpoint that is newer than the effect, and so will
@@ -62,7 +86,7 @@ impl RunningLaunch {
     /// Returns how this launch looks for possible repeats on the route, if it does.
     pub fn lookalike_rule<'r>(&self, route: &'r Route) -> Option<&'r Lookalike> {
         let is_default_on =
-            self.launch.start.kind.is_durable() && route.on_duplicate == OnDuplicate::Replay;
+            self.launch.start.kind.is_durable() && route.on_duplicate != OnDuplicate::Send;
         route.lookalike.as_ref().or(is_default_on.then_some(const { &Lookalike::ANY }))
     }
 

@@ -138,6 +138,9 @@ pub struct EndLaunch {
     pub run: RunId,
     pub launch: u64,
     pub exit_code: u8,
+    /// Whether the command was told to stop, or left an effect waiting for a person or in doubt. It
+    /// has then not succeeded, whatever its exit code.
+    pub is_unfinished: bool,
 }
 
 /// What a launch had done by its end.
@@ -165,8 +168,11 @@ impl Command for EndLaunch {
         // Many agents exit 0 after a tool was refused. If that counted as success, the next launch
         // would send the held request with nobody asked.
         let held = launch.held.len() as u64;
-        let ending =
-            if self.exit_code == 0 && held == 0 { Ending::Succeeded } else { Ending::Failed };
+        let ending = if self.exit_code == 0 && held == 0 && !self.is_unfinished {
+            Ending::Succeeded
+        } else {
+            Ending::Failed
+        };
         let end = LaunchEnd { launch: self.launch, ending, exit_code: Some(self.exit_code) };
         draft.log(&self.run, Origin::Deterministic, Fact::LaunchEnded(end));
         let had_unused = launch.went_live.as_ref().is_some_and(|live| live.unused > 0);

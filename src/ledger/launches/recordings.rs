@@ -56,8 +56,11 @@ impl RunningLaunch {
             !is_checkpointed && !self.launch.is_live && self.is_on_latest_path(&recording);
         let may_replay = match recording.recorded.kind {
             // If one request had several replies, nothing says which of them a checkpoint is behind.
-            RecordingKind::Model if is_checkpointed => recording_at(2)?.is_none(),
+            RecordingKind::Model if is_checkpointed => {
+                recording_at(2)?.is_none_or(|second| !second.was_given)
+            }
             RecordingKind::Model => true,
+            RecordingKind::Effect => !is_checkpointed,
             RecordingKind::Read | RecordingKind::Write => is_fresh,
             // If nothing came after a failure, the agent may have stopped for its cause to be mended.
             RecordingKind::Failure => is_fresh && !self.is_last_thing_done(&recording),

@@ -1,6 +1,7 @@
 //! The rows of a run's launches, and of the effects that they have sent. Closing the run deletes them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -91,10 +92,21 @@ pub struct Launch {
     pub newest_decision: u64,
     /// The number of the newest recording that was replayed to the launch.
     pub newest_hit: u64,
+    /// The last recording that was replayed to the launch.
+    pub last_replay: Option<Replay>,
     /// For each launch whose recordings were replayed to this one, the oldest such recording.
     pub oldest_hits: BTreeMap<u64, Hit>,
     /// How many replies could not be recorded, and the last reason.
     pub unrecorded: Option<(u64, Unrecorded)>,
+}
+
+/// How far a launch has got in the time of the launch that it retraces.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Replay {
+    /// The launch that made the recording.
+    pub maker: u64,
+    pub recorded_at: Timestamp,
+    pub replayed_at: Timestamp,
 }
 
 /// Where a replayed recording stands among the run's recordings and effects.
@@ -121,6 +133,7 @@ impl Launch {
             tokens_saved: 0,
             newest_decision: 0,
             newest_hit: 0,
+            last_replay: None,
             oldest_hits: BTreeMap::new(),
             unrecorded: None,
         }
@@ -152,6 +165,9 @@ pub struct LaunchEffect {
     pub launch: u64,
     pub command: Digest,
     pub sent_at: Timestamp,
+    /// If the run has sent the key more than once, as `repeat_after` allows: the time that its agent
+    /// took from the first of those requests to the last.
+    pub retrace_time: Duration,
     pub likeness: Likeness,
     /// An effect is open until a launch of its command succeeds. Only an open one can be mistaken
     /// for a new one.

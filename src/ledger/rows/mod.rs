@@ -31,7 +31,7 @@ pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow
 pub use approvals::{ActionApprovalRow, ActionApprovals, ApprovalCountRow, ApprovalRow};
 pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
-pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow};
+pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow, Replay};
 pub use notices::{Delivery, NoticeRow};
 pub use recordings::{RecordedRunRow, Recording, RecordingRow, RepliesGiven, RepliesGivenRow};
 pub use repeats::{

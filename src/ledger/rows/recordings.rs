@@ -32,6 +32,8 @@ pub struct Recording {
     pub recorded_at: Timestamp,
     /// The newest launch that made the recording or was given it.
     pub last_launch: u64,
+    /// Whether any launch has been given the reply, at first or in a replay.
+    pub was_given: bool,
     pub recorded: RecordedReply,
 }
 

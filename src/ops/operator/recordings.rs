@@ -30,7 +30,7 @@ pub struct RecordingJson {
 
 /// Returns the run's recordings, oldest first.
 pub fn list(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<RecordingJson>> {
-    let show = |Recording { number, recorded_at, last_launch, recorded }| RecordingJson {
+    let show = |Recording { number, recorded_at, last_launch, recorded, .. }| RecordingJson {
         number,
         launch: recorded.launch,
         kind: recorded.kind,

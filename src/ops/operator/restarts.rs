@@ -29,6 +29,28 @@ pub enum RestartBlocker {
     Unknown(ActionId),
 }
 
+/// Whether the run has an effect that is in doubt, or that a halt or an unused approval holds back.
+pub fn has_open_work(snapshot: &Snapshot, run: &RunId) -> StoreResult<bool> {
+    let is_halted =
+        snapshot.run(run)?.map(|row| halt::on_run(&row, snapshot)).transpose()?.flatten().is_some();
+    let approvals = approvals::open(snapshot, None)?;
+    Ok(is_halted
+        || approvals.iter().any(|approval| approval.run_id == *run && approval.rejection.is_none())
+        || !unknown_actions(snapshot, run)?.is_empty())
+}
+
+/// Returns the run's unknown actions, except for writes that may simply be sent again.
+fn unknown_actions(snapshot: &Snapshot, run: &RunId) -> StoreResult<Vec<Action>> {
+    let filter = ActionFilter {
+        run: Some(run.clone()),
+        status: Some(Status::Unknown),
+        ..Default::default()
+    };
+    let mut unknown = actions::page(snapshot, &filter, usize::MAX)?;
+    unknown.retain(|action| !action.blocks_nothing());
+    Ok(unknown)
+}
+
 /// Returns the first blocker that the run has after `launch` has ended.
 pub fn find_blocker(
     snapshot: &Snapshot,
@@ -58,15 +80,9 @@ pub fn find_blocker(
     let may_settle_itself = |action: &Action| {
         let may_resend =
             action.upstream_key.as_ref().is_some_and(|key| snapshot.now() < key.expires_at);
-        action.blocks_nothing() || may_resend || policy.probe_for(action).is_some()
+        may_resend || policy.probe_for(action).is_some()
     };
-    let filter = ActionFilter {
-        run: Some(run.clone()),
-        status: Some(Status::Unknown),
-        ..Default::default()
-    };
-    let unknown = actions::page(snapshot, &filter, usize::MAX)?;
-    Ok(unknown
+    Ok(unknown_actions(snapshot, run)?
         .iter()
         .find(|action| !may_settle_itself(action))
         .map(|action| RestartBlocker::Unknown(action.id)))

@@ -1,5 +1,7 @@
 //! Which request gets which recording.
 
+use std::time::Duration;
+
 use super::*;
 
 const REPLAYED: &str = "200 replayed";
@@ -107,15 +109,61 @@ fn reads_and_state_writes_are_replayed_only_until_the_launch_goes_live() {
 
 #[test]
 fn a_refused_effect_that_the_agent_made_another_way_is_not_sent_by_the_restart() {
-    let api = Upstream::scripted(|request: &Message, number| match number {
-        1 => respond(402, "{}"),
-        _ => Upstream::receipt(request, number),
+    for status in [402, 429] {
+        let api = Upstream::scripted(move |request: &Message, number| match number {
+            1 => respond(status, "{}"),
+            _ => Upstream::receipt(request, number),
+        });
+        let lab = Lab::with(Upstream::scripted(rewording), api, "", "");
+        let calls =
+            [&lab.email("ada", "by card"), &lab.ask("it failed"), &lab.email("ada", "by bank")];
+        assert_eq!(lab.crashes_after("--durable", &calls)[1..], ["200", SENT]);
+        assert_eq!(
+            lab.crashes_after("--durable", &calls),
+            [&format!("{status} replayed"), REPLAYED, REPLAYED]
+        );
+        assert_eq!(lab.api.hits(), 2);
+    }
+}
+
+#[test]
+fn a_route_that_refuses_duplicates_is_retraced_once_and_holds_a_rewording() {
+    let lab = Lab::new("on_duplicate = 'refuse'");
+    let email = lab.email("ada", "a");
+    assert_eq!(lab.crashes_after("--durable", &[&email, &email]), [SENT, "403 already_completed"]);
+    assert_eq!(
+        lab.crashes_after("--durable", &[&email, &email]),
+        [REPLAYED, "403 already_completed"]
+    );
+    assert_eq!(lab.crashes_after("--durable", &[&lab.email("ada", "b")]), ["403 possible_repeat"]);
+    assert_eq!(lab.api.hits(), 1);
+}
+
+#[test]
+fn a_restart_neither_repeats_nor_swallows_an_effect_that_repeat_after_lets_through() {
+    let repeat_after = Duration::from_secs(2);
+    let slow = Upstream::scripted(move |request: &Message, number| {
+        std::thread::sleep(repeat_after);
+        rewording(request, number)
     });
-    let lab = Lab::with(Upstream::scripted(rewording), api, "", "");
-    let calls = [&lab.email("ada", "by card"), &lab.ask("it failed"), &lab.email("ada", "by bank")];
-    assert_eq!(lab.crashes_after("--durable", &calls), ["402 failed", "200", SENT]);
-    assert_eq!(lab.crashes_after("--durable", &calls), ["402 replayed", REPLAYED, REPLAYED]);
-    assert_eq!(lab.api.hits(), 2);
+    let lab = Lab::with(slow, Upstream::start(), "", "repeat_after = '2s'");
+    let (email, think) = (lab.email("ada", "a"), lab.ask("think"));
+    assert_eq!(lab.crashes_after("--durable", &[&email, &think]), [SENT, "200"]);
+    assert_eq!(
+        lab.crashes_after("--durable", &[&email, &think, &email]),
+        [REPLAYED, REPLAYED, SENT]
+    );
+
+    let lab = Lab::new("repeat_after = '2s'");
+    let email = lab.email("ada", "a");
+    for outcome in [SENT, REPLAYED] {
+        let launch = lab.launch("--durable");
+        assert_eq!(launch.send(&email).outcome(), outcome);
+        // The agent's own pause is what makes its second request a new effect.
+        std::thread::sleep(repeat_after + Duration::from_millis(100));
+        assert_eq!(launch.send(&email).outcome(), outcome);
+        launch.exit(1);
+    }
 }
 
 #[test]

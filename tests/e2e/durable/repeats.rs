@@ -125,6 +125,52 @@ fn an_agent_that_exits_0_after_a_hold_has_not_succeeded() {
 }
 
 #[test]
+fn an_agent_that_exits_0_when_told_to_stop_or_with_work_left_has_not_succeeded() {
+    let lab = Lab::new(SAME_TO);
+    let mut stopped = lab.launch("");
+    stopped.send(&lab.email("ada", "a"));
+    stopped.process.signal("QUIT");
+    stopped.process.finish().exits(0);
+    assert_eq!(lab.crashes_after("", &[&lab.email("ada", "b")]), [HELD]);
+
+    let fails_for_bob = |request: &Message, number| match request.json()["to"] == "bob" {
+        true => respond(500, "{}"),
+        false => Upstream::receipt(request, number),
+    };
+    let approval = "risk_when = { field = 'to', equals = 'cy' }";
+    for (to, outcome) in [("bob", "500 unknown"), ("cy", "403 approval_required")] {
+        let settings = format!("{SAME_TO}\n{approval}\n{}", crate::people::OPERATORS);
+        let lab = Lab::with(
+            Upstream::scripted(rewording),
+            Upstream::scripted(fails_for_bob),
+            "",
+            &settings,
+        );
+        let launch = lab.launch("");
+        assert_eq!(
+            ["ada", to].map(|to| launch.send(&lab.email(to, "a")).outcome()),
+            [SENT, outcome]
+        );
+        launch.exit(0);
+        assert_eq!(lab.crashes_after("", &[&lab.email("ada", "b")]), [HELD], "{outcome}");
+    }
+}
+
+#[test]
+fn a_resend_repeats_an_effect_only_once_it_has_completed() {
+    let api = Upstream::scripted(|request: &Message, number| match number {
+        1 | 2 => respond(500, "{}"),
+        _ => Upstream::receipt(request, number),
+    });
+    let lab = Lab::with(Upstream::scripted(rewording), api, "", "idempotency_header = 'Key'");
+    let (first, other) = (lab.email("ada", "a"), lab.email("ada", "b"));
+    lab.crashes_after("--durable", &[&first]);
+    let outcomes = lab.crashes_after("--durable", &[&first, &other, &first, &other]);
+    assert_eq!(outcomes, ["500 unknown", HELD, SENT, SENT]);
+    lab.world.run("verify").exits(0);
+}
+
+#[test]
 fn the_effects_of_a_launch_that_died_with_its_gateway_count() {
     let lab = Lab::new(SAME_TO);
     let killed = lab.launch("");

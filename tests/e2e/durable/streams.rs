@@ -164,6 +164,27 @@ fn a_reply_too_large_to_record_is_relayed_whole_and_reported() {
 }
 
 #[test]
+fn a_process_that_is_left_behind_and_reads_nothing_does_not_hold_up_exec() {
+    let rest = event(&"x".repeat(1000)).repeat(12_000) + DONE;
+    let model = StreamingModel::new(event("a"), rest, "[limits]\ndrain_time = '1ms'");
+    model.gate.open();
+    let launch = Launch::start(&model.world, "--durable");
+    let mut left_behind = launch.begin(&model.ask);
+    read_first(&mut left_behind);
+    launch.exit(1).says("1 model call recorded");
+}
+
+#[test]
+fn a_retry_does_not_wait_for_a_stream_that_has_stalled() {
+    let model =
+        StreamingModel::new(event("reply #N"), DONE.into(), "[limits]\nduplicate_wait = '10m'");
+    let launch = Launch::start(&model.world, "--durable");
+    read_first(&mut launch.begin(&model.ask));
+    assert_eq!(launch.send(&charge(&model.api, 1)).status(), 200);
+    assert_eq!(read_first(&mut launch.begin(&model.ask)), event("reply 2"));
+}
+
+#[test]
 fn exec_gives_up_on_a_stream_that_never_ends() {
     let model = StreamingModel::new(event("a"), DONE.into(), "[limits]\nrecording_time = '50ms'");
     let launch = Launch::start(&model.world, "--durable");

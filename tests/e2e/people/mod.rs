@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// Each one's token is their name with `-token-0123456789`.
-const OPERATORS: &str = "
+pub const OPERATORS: &str = "
 [operators]
 ada = { token = 'ada-token-0123456789', roles = ['project_lead', 'security_reviewer'] }
 bob = { token = 'bob-token-0123456789', roles = 'project_lead' }

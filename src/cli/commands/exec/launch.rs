@@ -13,17 +13,17 @@ use crate::app::notices::warn;
 use crate::app::variables::run_or_inherited;
 use crate::cli::args::ExecArgs;
 use crate::cli::exit::{CliError, Exit};
-use crate::gateway::telemetry::tally::RequestTally;
+use crate::gateway::telemetry::tally::{RequestCounts, RequestTally};
 use crate::ledger::launches::lifecycle::{BeginError, BeginLaunch, Begun, EndLaunch};
 use crate::model::digest::PartsHasher;
 use crate::model::ids::RunId;
 use crate::model::launch::{LaunchKind, LaunchRef};
 
 use crate::ops::agent::launches::{LaunchError, check_records, describe_dropped};
-use crate::ops::operator::restarts::{RestartBlocker, find_blocker};
+use crate::ops::operator::restarts::{RestartBlocker, find_blocker, has_open_work};
 use crate::policy::access::agents::{Guest, Token};
 use crate::sandbox::signals::Signals;
-use crate::store::blocking;
+use crate::store::{AccessError, Store, blocking};
 
 /// How a launch ended, and whether another may follow it.
 pub struct LaunchOutcome {
@@ -107,11 +107,14 @@ impl Launcher<'_> {
         drop(log);
 
         let exit = ended.as_ref().map_or_else(|error| error.exit, |end| end.exit);
+        let was_told_to_stop = ended.as_ref().is_ok_and(|end| end.was_told_to_stop);
         let end = begun.map(|begun| {
+            let is_unfinished = was_told_to_stop || has_left_work(&tally.counts(), &store, &run)?;
             store.run_blocking(EndLaunch {
                 run: run.clone(),
                 launch: begun.number,
                 exit_code: exit.code(),
+                is_unfinished,
             })
         });
         let end = end
@@ -155,6 +158,15 @@ impl Launcher<'_> {
             Err(declined) => Err(CliError::error(declined)),
         }
     }
+}
+
+/// Whether the launch met a refusal or a doubt that its run has not got past. Many agents exit 0 then.
+fn has_left_work(counts: &RequestCounts, store: &Store, run: &RunId) -> Result<bool, AccessError> {
+    if counts.refused + counts.doubted == 0 {
+        return Ok(false);
+    }
+    let run = run.clone();
+    store.read_blocking(move |snapshot| has_open_work(snapshot, &run))
 }
 
 /// Says before the command starts what a person would not expect of its launch.

@@ -106,12 +106,11 @@ impl GuardedTask {
         outcome: Settlement,
     ) -> Option<(ReplyKeeper<'a>, OpenReply)> {
         let route = &self.dispatch.effect.route;
-        let kind = match outcome {
-            Settlement::Failed => RecordingKind::Failure,
-            Settlement::Completed if route.on_duplicate == OnDuplicate::Send => {
-                RecordingKind::Write
-            }
-            Settlement::Completed | Settlement::Unknown | Settlement::Retry => return None,
+        let kind = match (outcome, route.on_duplicate) {
+            (Settlement::Failed | Settlement::Retry, _) => RecordingKind::Failure,
+            (Settlement::Completed, OnDuplicate::Send) => RecordingKind::Write,
+            (Settlement::Completed, OnDuplicate::Refuse) => RecordingKind::Effect,
+            (Settlement::Completed, OnDuplicate::Replay) | (Settlement::Unknown, _) => return None,
         };
         // While the reply is listed as open, a gateway that is stopping waits for it.
         let open = self.gateway.open_replies.open(&miss.run, miss.launch, miss.key.name);
@@ -192,7 +191,7 @@ impl GuardedTask {
         let gateway = self.gateway.clone();
         gateway.metrics.count_settlement(&subject.identity.action_type, settlement.outcome);
         if let Some(tally) = &gateway.tally {
-            tally.count_settlement(settlement.cause);
+            tally.count_settlement(settlement.outcome, settlement.cause);
         }
         let write = tokio::spawn(async move {
             let _shutdown_guard = shutdown_guard;

@@ -152,6 +152,7 @@ impl Receiver<'_> {
         while let Some(frame) = unread.frame().await {
             let Ok(frame) = frame else { return };
             let frame = body::strip_trailers(frame);
+            self.open.mark_progress();
             copy.add(&frame, &self.setup.policy.limits);
             let has_client = relay.send(frame).await;
             if !has_client && copy.bytes.is_err() {
@@ -241,13 +242,23 @@ impl<'a> Received<'a> {
             return (is_complete && got_everything).then_some(reply);
         }
         let headers = &head.headers;
-        let (whole, is_given) = body::run_parser(headers, bytes, || {
+        let read = body::run_parser(headers, bytes, || {
             let decoded = coding::decode(headers, bytes, limits.recorded_reply).ok()?;
-            let whole = model_reply::read(headers, &decoded, is_complete)?;
-            let got_last_event =
-                || model_reply::read(headers, &bytes[..delivered], false).is_some();
-            Some((whole, got_everything || got_last_event()))
-        })?;
-        Some(KeptReply { head, body, outline, tokens: whole.tokens, is_given })
+            Some(model_reply::read(headers, &decoded, is_complete))
+        });
+        let Some(read) = read else {
+            let body = Err(Unrecorded::Unreadable);
+            return is_complete.then_some(KeptReply {
+                head,
+                body,
+                outline,
+                tokens: None,
+                is_given: true,
+            });
+        };
+        let tokens = read?.tokens;
+        let got_last_event = || model_reply::read(headers, &bytes[..delivered], false).is_some();
+        let is_given = got_everything || body::run_parser(headers, bytes, got_last_event);
+        Some(KeptReply { head, body, outline, tokens, is_given })
     }
 }

@@ -194,7 +194,12 @@ impl<'a> Simulation<'a> {
             }
             let is_gateway_alive = |launch: Launch| launch.start.gateway == Some(self.gateway);
             if self.launch_row(self.newest_launch).is_some_and(is_gateway_alive) {
-                self.commit(&EndLaunch { run: run(), launch: self.newest_launch, exit_code: 1 });
+                self.commit(&EndLaunch {
+                    run: run(),
+                    launch: self.newest_launch,
+                    exit_code: 1,
+                    is_unfinished: false,
+                });
             }
         }
         self.clock += u32::from(has_clock && self.rng.bool());
@@ -307,7 +312,12 @@ impl<'a> Simulation<'a> {
     /// same person again. Neither is held.
     fn do_new_work(&mut self) -> Checked {
         let exit_code = u8::from(self.lacks(SuccessEndsCounting));
-        let ended = self.commit(&EndLaunch { run: run(), launch: self.newest_launch, exit_code });
+        let ended = self.commit(&EndLaunch {
+            run: run(),
+            launch: self.newest_launch,
+            exit_code,
+            is_unfinished: false,
+        });
         if ended.unwrap().held > 0 {
             return Ok(());
         }
