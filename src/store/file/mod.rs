@@ -11,6 +11,7 @@ mod layout;
 mod listing;
 mod on_disk;
 mod rebuild;
+mod recent_tail;
 mod replacement;
 mod rows;
 mod tables;
@@ -20,7 +21,6 @@ mod writer;
 mod writing;
 
 use std::fs::OpenOptions;
-
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
@@ -31,6 +31,7 @@ use header::{FORMAT_VERSION, META, write_meta};
 use layout::Table;
 use on_disk::OnDisk;
 pub use rebuild::{Rebuilt, rebuild};
+use recent_tail::RecentTail;
 use tables::{FileContext, Tables};
 use tail::IndexTail;
 pub use verify::verify_copy;
@@ -65,6 +66,7 @@ pub struct FileLedger {
     /// This is `None` after a failure, until the next use opens the file again.
     handle: Mutex<Option<Arc<Handle>>>,
     last_seen: LastSeen,
+    recent_tail: RecentTail,
 }
 
 impl FileLedger {
@@ -164,6 +166,7 @@ impl FileLedger {
             context,
             handle: Mutex::new(Some(Arc::new(handle))),
             last_seen: LastSeen::default(),
+            recent_tail: RecentTail::default(),
         };
         if format < FORMAT_VERSION && access != Access::Read && meta.write_state == WriteState::Open
         {
@@ -261,6 +264,7 @@ impl FileLedger {
         let header = handle.inspect().and_then(|header| header.ok_or(OpenError::Missing));
         let (_, meta) = header.map_err(unavailable)?;
         meta.check_same(&self.context.salt)?;
+        self.recent_tail.forget();
         Ok(slot.insert(Arc::new(handle)).clone())
     }
 }
@@ -269,13 +273,17 @@ impl Backend for FileLedger {
     fn snapshot(self: Arc<Self>) -> StoreResult<Box<Snapshot>> {
         let handle = self.handle()?;
         let seen_event = self.last_seen.get();
-        let mut tables = Tables::of(handle.begin_read()?, &self.context, None)?;
+        let known = self.recent_tail.get();
+        let mut tables = Tables::of(handle.begin_read()?, &self.context, known)?;
         // Other errors are ignored here. The reader can describe a damaged log better, and `repair`
         // must be able to take a snapshot of one.
         if let Err(replaced @ StoreError::Replaced(_)) =
             tables.check_seen_event(seen_event, &self.last_seen)
         {
             return Err(replaced);
+        }
+        if let Ok(tail) = &tables.tail {
+            self.recent_tail.offer(tail);
         }
         tables.file = Some(handle);
         Ok(Box::new(tables))

@@ -105,9 +105,9 @@ pub type ReadTables = Tables<redb::ReadTransaction>;
 impl<S: AnyTransaction> Tables<S> {
     /// Opens a transaction's tables, and computes the tail.
     ///
-    /// `known` is the tail that this process's last commit left, if that commit is known to have
-    /// landed. It saves applying those events again, unless another process has written the indexes
-    /// since.
+    /// `known` is a tail whose events are known to have landed: the one that this process's last
+    /// commit left, or an earlier snapshot's. It saves applying those events again, unless the
+    /// indexes have been written since.
     pub fn of(
         transaction: S,
         context: &FileContext,

@@ -22,6 +22,7 @@ use crate::store::writes::{ActionEdit, IndexedFields, Writes};
 pub type PendingRows = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// The index rows of the events whose positions are in `after + 1..=through`.
+#[derive(Clone)]
 pub struct IndexTail {
     /// The stored indexes cover the log up to this position.
     pub after: u64,
