@@ -79,6 +79,8 @@ pub struct RecordedReply {
     pub effects_before: u64,
     /// False if the client hung up before the reply's end.
     pub given: bool,
+    /// True if the launch was waiting for another reply when it made the request.
+    pub parallel: bool,
 }
 
 /// Names a recording within its run.

@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_stream_is_whole_only_if_it_reaches_its_end_with_no_error() {
-        let cases: [(&[&str], bool, Option<Option<u64>>); 14] = [
+        let cases: [(&[&str], bool, _); 14] = [
             (&[CHAT, CHAT_STOP, "[DONE]"], true, Some(Some(7))),
             (&[CHAT, "[DONE]"], false, Some(None)),
             (&[CHAT, CHAT_STOP], true, Some(Some(7))),

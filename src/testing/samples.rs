@@ -3,11 +3,13 @@
 use http::{HeaderMap, Uri};
 
 use crate::config::{Format, compile};
+#[cfg(test)]
 use crate::model::digest::Digest;
 use crate::model::refusal::Refusal;
 use crate::model::text::WireName;
 use crate::policy::Policy;
 use crate::policy::keys::effect::{Effect, RoutedRequest};
+#[cfg(test)]
 use crate::policy::recording::RecordedCall;
 use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::protocol::host::{Host, Scheme, WebOrigin};
@@ -31,6 +33,7 @@ fn header_map(headers: &[(&str, &str)]) -> HeaderMap {
 }
 
 /// Digests a POST to `url`. Panics unless a recording rule matches it.
+#[cfg(test)]
 pub fn recorded_digest(
     policy: &Policy,
     url: &str,

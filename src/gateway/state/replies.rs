@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -37,6 +36,8 @@ pub struct OpenReply {
     list: OpenReplies,
     run: RunId,
     state: watch::Sender<ReplyState>,
+    /// Whether the launch was already waiting for another reply to begin when it asked for this one.
+    pub is_parallel: bool,
 }
 
 impl OpenReplies {
@@ -53,8 +54,15 @@ impl OpenReplies {
             last_heard: Instant::now(),
         };
         let (state, watcher) = watch::channel(state);
-        self.lock().entry(run.clone()).or_default().push(watcher);
-        OpenReply { list: self.clone(), run: run.clone(), state }
+        let is_awaited = |other: &watch::Receiver<ReplyState>| {
+            let other = other.borrow();
+            other.launch == launch && !other.has_begun && !other.is_unattended
+        };
+        let mut runs = self.lock();
+        let open = runs.entry(run.clone()).or_default();
+        let is_parallel = open.iter().any(is_awaited);
+        open.push(watcher);
+        OpenReply { list: self.clone(), run: run.clone(), state, is_parallel }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,6 +118,7 @@ impl OpenReply {
     pub fn mark_progress(&self) {
         self.state.send_modify(|state| state.last_heard = Instant::now());
     }
+
     pub fn mark_begun(&self) {
         self.state.send_modify(|state| {
             state.has_begun = true;

@@ -33,6 +33,7 @@ pub fn record(
         None => all.recordings_kept += 1,
     }
     all.recordings_made += 1;
+    all.has_parallel_branches |= recorded.parallel;
     let number = all.recordings_made;
     if recorded.kind == RecordingKind::Model
         && let Some(launch) = all.running_mut(recorded.launch)

@@ -68,9 +68,13 @@ impl RunningLaunch {
     /// Whether the agent has resumed from a checkpoint that is newer than the effect, and so will
     /// never ask for it. The proof is that the oldest recording which this launch was given, among
     /// those of the launch that sent the effect, was asked for after the effect.
+    ///
+    /// That proves nothing of an agent with parallel branches. One branch may be given a late
+    /// recording while another is still before its own effect, and is about to reword it.
     fn is_past(&self, effect: &LaunchEffect) -> bool {
         let oldest_hit = self.launch.oldest_hits.get(&effect.launch);
         self.launch.start.kind == LaunchKind::Checkpointed
+            && !self.all.has_parallel_branches
             && oldest_hit.is_some_and(|hit| effect.number <= hit.effects_before)
     }
 

@@ -29,6 +29,8 @@ pub struct Miss {
     /// How many effects the run's launches had sent when the request was made.
     pub effects_before: u64,
     pub is_checkpointed: bool,
+    /// Whether the launch was waiting for another reply at that time. Only the gateway knows this.
+    pub is_parallel: bool,
 }
 
 impl RunningLaunch {
@@ -91,6 +93,7 @@ impl RunningLaunch {
             key,
             effects_before: self.all.effects_sent,
             is_checkpointed: self.launch.start.kind == LaunchKind::Checkpointed,
+            is_parallel: false,
         }
     }
 
@@ -252,6 +255,7 @@ impl Command for RecordReply {
             tokens: self.tokens,
             effects_before,
             given: self.is_given && is_running,
+            parallel: self.miss.is_parallel,
         };
         draft.attachment = Some(attachment.clone());
         draft.log(run, Origin::Deterministic, Fact::ReplyRecorded(recorded));

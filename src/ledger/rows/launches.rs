@@ -43,6 +43,8 @@ pub struct Launches {
     /// The recordings up to this number are never dropped for lack of progress. They led to a write
     /// that sets a state, or to a request that was held, whose answer holds only for the same words.
     pub protected_through: u64,
+    /// Whether a launch has been seen to wait for two replies at once.
+    pub has_parallel_branches: bool,
 }
 
 impl Launches {

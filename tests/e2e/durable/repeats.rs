@@ -210,6 +210,33 @@ fn a_checkpointed_agent_is_held_only_for_effects_after_its_checkpoint() {
 }
 
 #[test]
+fn a_hit_in_one_branch_does_not_free_the_effect_of_another() {
+    let gate = Gate::default();
+    let held_back = gate.clone();
+    let model = Upstream::scripted(move |request: &Message, number| {
+        held_back.wait();
+        rewording(request, number)
+    });
+    let lab = Lab::with(model, Upstream::start(), "", SAME_TO);
+    let launch = lab.launch("--checkpointed");
+    let branches = ["left, at 9:00", "right"].map(|prompt| launch.begin(&lab.ask(prompt)));
+    wait_until("both branches wait for the model", || lab.model.hits() == 2);
+    gate.open();
+    for mut branch in branches {
+        assert_eq!(branch.read().status(), 200);
+    }
+    let right_goes_on = lab.ask("right, step 2");
+    assert_eq!(launch.send(&lab.email("ada", "a")).outcome(), SENT);
+    launch.send(&right_goes_on);
+    launch.exit(1);
+
+    // Only the right branch had saved a checkpoint.
+    let resumed = [&right_goes_on, &lab.ask("left, at 9:05"), &lab.email("ada", "reworded")];
+    assert_eq!(lab.crashes_after("--checkpointed", &resumed), ["200 replayed", "200", HELD]);
+    assert_eq!(lab.api.hits(), 1);
+}
+
+#[test]
 fn a_repeat_of_an_effect_in_doubt_is_in_doubt() {
     let failing = Upstream::scripted(|_: &Message, _| respond(500, "{}"));
     let lab = Lab::with(Upstream::scripted(rewording), failing, "", "");

@@ -20,7 +20,7 @@ use super::exchange::Exchange;
 use super::headers::NextHop;
 use super::replay::Replayer;
 use crate::gateway::telemetry::handling::Handling;
-use crate::ledger::launches::recordings::{AskForReply, ReplyOutcome};
+use crate::ledger::launches::recordings::{AskForReply, Miss, ReplyOutcome};
 use crate::model::ids::{RunId, Tenant};
 use crate::model::launch::LaunchRef;
 use crate::model::recording::RecordingKind;
@@ -163,14 +163,15 @@ impl Exchange<'_> {
         }
         // The request's memory is freed as soon as it has been sent, however long the reply takes.
         self.buffered_body = None;
+        let open = gateway.open_replies.open(&run, number, request_digest);
         let task = RecordingTask {
             gateway: Arc::clone(gateway),
             setup: Arc::clone(setup),
             destination: destination.clone(),
-            open: gateway.open_replies.open(&run, number, request_digest),
+            miss: Miss { is_parallel: open.is_parallel, ..miss },
+            open,
             allow: Arc::clone(allow),
             kind: record.kind,
-            miss,
             memory: self.memory_budget().reserve(outline.len())?,
             outline,
         };

@@ -50,16 +50,14 @@ impl Scenario {
         };
         let is_parallel = rng.u8(..3) == 0;
         let is_checkpointed = rng.u8(..3) == 0;
-        // A checkpoint is placed by one hit, so it is misplaced if one branch hits and another
-        // misses. The manual states that limit, and such a task here has no reason to miss.
-        let may_miss = !(is_parallel && is_checkpointed);
+
         Self {
             branches: (0..=usize::from(is_parallel)).map(|_| branch(rng)).collect(),
             is_checkpointed,
             is_standing: rng.bool(),
             has_clock: rng.u8(..3) == 0,
-            has_slow_streams: may_miss && rng.u8(..4) == 0,
-            has_gateway_deaths: may_miss && rng.bool(),
+            has_slow_streams: rng.u8(..4) == 0,
+            has_gateway_deaths: rng.bool(),
             // A reply that was asked for before another branch's effect is dropped only by hand.
             has_poison: !is_parallel && rng.u8(..4) == 0,
         }
@@ -102,7 +100,8 @@ pub struct Prompt {
 #[derive(Debug)]
 pub struct Agent {
     pub launch: u64,
-    pub clock: u32,
+    /// The time in each branch's prompt.
+    pub clocks: [u32; 2],
     pub branches: Vec<Branch>,
     /// The replies that this process has been given.
     pub given: Vec<Wording>,
@@ -122,12 +121,12 @@ pub struct Branch {
 }
 
 impl Agent {
-    pub fn new(launch: u64, clock: u32, checkpoint: Vec<Progress>) -> Self {
+    pub fn new(launch: u64, clocks: [u32; 2], checkpoint: Vec<Progress>) -> Self {
         let resume = |progress| Branch { progress, is_waiting: false, has_written: false };
         let branches = checkpoint.into_iter().map(resume).collect();
         Self {
             launch,
-            clock,
+            clocks,
             branches,
             given: Vec::new(),
             known_done: Vec::new(),
@@ -140,7 +139,7 @@ impl Agent {
         if step == Step::ThinkAgain {
             history.pop();
         }
-        Prompt { account: branch, clock: self.clock, history }
+        Prompt { account: branch, clock: self.clocks[branch], history }
     }
 }
 

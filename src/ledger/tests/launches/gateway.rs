@@ -123,10 +123,13 @@ impl Simulation<'_> {
             differs_at: None,
             retention: Duration::from_secs(3600),
         };
+        let is_parallel = self.open_replies.iter().any(|open| {
+            !open.is_given && open.client.is_some_and(|other| other.launch == client.launch)
+        });
         let miss = match self.commit(&ask) {
             ReplyOutcome::Replay(_) if was_live && self.lacks(ModelCallsGoOnWhenLive) => None,
             ReplyOutcome::Replay(recording) => return self.replay(client, &recording),
-            ReplyOutcome::Send(miss) => Some(miss),
+            ReplyOutcome::Send(miss) => Some(Miss { is_parallel, ..miss }),
             ReplyOutcome::Pass => None,
         };
         if !was_live && miss.is_some() {
@@ -252,6 +255,7 @@ impl Simulation<'_> {
         // The nonce gives each attachment its own digest, as encryption does.
         let reply = Ok(Attachment::new(json!([value, self.rng.u64(..)]).to_string().into()));
         let rule = String::new();
+        self.has_shown_branches |= miss.is_parallel;
         self.commit(&RecordReply {
             miss,
             kind,
@@ -288,8 +292,8 @@ impl Simulation<'_> {
     /// Sends the email or the write that the model has decided on.
     fn act(&mut self, client: Client, step: Step, value: Wording) -> Checked {
         let has_open_reply = self.open_replies.iter().any(|open| open.is_given);
-        let gives_up =
-            self.lacks(EffectWaitsForReply) || (self.scenario.has_slow_streams && self.rng.bool());
+        let may_be_slow = self.scenario.has_slow_streams && self.may_miss_in_one_branch();
+        let gives_up = self.lacks(EffectWaitsForReply) || (may_be_slow && self.rng.bool());
         if has_open_reply && !gives_up {
             return Ok(());
         }
@@ -347,7 +351,9 @@ impl Simulation<'_> {
         let (sender, sent_at) = earlier.sent.unwrap();
         let hits = agent.hits.iter().filter(|(maker, _)| *maker == sender);
         let first_hit = hits.map(|(_, asked_at)| *asked_at).min();
-        let is_past = self.scenario.is_checkpointed && first_hit.is_some_and(|hit| sent_at < hit);
+        let is_past = self.scenario.is_checkpointed
+            && !self.has_shown_branches
+            && first_hit.is_some_and(|hit| sent_at < hit);
         let is_to_same = earlier.to == self.services.emails[&held].to;
         promise(is_to_same && !agent.known_done.contains(&earlier_id) && !is_past, NeedlessHold)
     }

@@ -71,6 +71,7 @@ fn the_simulation_fails_when_any_rule_is_removed() {
         (CheckpointEndsCounting, NeedlessHold),
         (OnlyHitsOnSendersRecordings, Duplicate),
         (NoHitMeansAllCount, Duplicate),
+        (BranchesVoidTheProof, Duplicate),
     ] {
         let policy = gateway::config(Some(removed));
         let breaks =

@@ -63,4 +63,5 @@ pub enum RemovedRule {
     CheckpointEndsCounting,
     OnlyHitsOnSendersRecordings,
     NoHitMeansAllCount,
+    BranchesVoidTheProof,
 }

@@ -13,6 +13,7 @@ impl Simulation<'_> {
         let Some(removed) = self.removed else { return true };
         match (removed, fact) {
             (CountOfReplies, Fact::ReplyRecorded(recorded)) => recorded.given = false,
+            (BranchesVoidTheProof, Fact::ReplyRecorded(recorded)) => recorded.parallel = false,
             (DivergenceIsLogged, Fact::LaunchWentLive(live)) => live.unused = 0,
             (OlderRecordingsAreKept, Fact::RecordingsDropped(dropped)) => dropped.first = 0,
             (PossibleRepeatsAreHeld, Fact::ActionDispatched(step)) => step.change.launched = None,

@@ -54,8 +54,10 @@ pub struct Simulation<'a> {
     agents: Vec<Agent>,
     pub newest_launch: u64,
     checkpoint: Vec<Progress>,
-    clock: u32,
+    clocks: [u32; 2],
     pub has_dropped_recordings: bool,
+    /// Whether a reply has been recorded that was asked for while another was awaited.
+    pub has_shown_branches: bool,
 }
 
 impl<'a> Simulation<'a> {
@@ -77,8 +79,9 @@ impl<'a> Simulation<'a> {
             flights: Vec::new(),
             agents: Vec::new(),
             newest_launch: 0,
-            clock: 0,
+            clocks: [0; 2],
             has_dropped_recordings: false,
+            has_shown_branches: false,
         }
     }
 
@@ -121,10 +124,23 @@ impl<'a> Simulation<'a> {
             96 if self.has_faults => self.hang_up(),
             // A supervisor wrongly takes the agent for dead, and starts another.
             97 if self.has_faults && self.scenario.is_standing => self.restart(),
-            98.. if self.has_faults && self.scenario.has_gateway_deaths => self.kill_gateway(),
+            98.. if self.has_faults
+                && self.scenario.has_gateway_deaths
+                && self.may_miss_in_one_branch() =>
+            {
+                self.kill_gateway()
+            }
             _ => {}
         }
         Ok(())
+    }
+
+    /// Branches that have never overlapped look like one sequence, so a hit in one misplaces the
+    /// checkpoint of another that misses. The manual states that limit.
+    pub fn may_miss_in_one_branch(&self) -> bool {
+        !self.scenario.is_checkpointed
+            || self.scenario.branches.len() == 1
+            || self.has_shown_branches
     }
 
     pub fn lacks(&self, rule: RemovedRule) -> bool {
@@ -202,19 +218,26 @@ impl<'a> Simulation<'a> {
                 });
             }
         }
-        self.clock += u32::from(has_clock && self.rng.bool());
+        if has_clock && self.rng.bool() {
+            let is_in_one_prompt = self.may_miss_in_one_branch() && self.rng.bool();
+            self.clocks[0] += 1;
+            self.clocks[1] += u32::from(!is_in_one_prompt);
+        }
         let kind =
             LaunchKind::of(true, is_checkpointed && !self.lacks(CheckpointedReplaysOnlyModel));
         self.newest_launch = self.begin(kind, (!is_standing).then_some(self.gateway));
-        self.agents.push(Agent::new(self.newest_launch, self.clock, self.checkpoint.clone()));
+        self.agents.push(Agent::new(self.newest_launch, self.clocks, self.checkpoint.clone()));
     }
 
+    /// Saves every branch, or only the last, as a subgraph with its own checkpoint does.
     fn save_checkpoint(&mut self) {
-        if let Some(agent) =
-            self.agent(self.newest_launch).filter(|_| self.scenario.is_checkpointed)
-        {
-            self.checkpoint = agent.branches.iter().map(|branch| branch.progress.clone()).collect();
+        let agent = self.agent(self.newest_launch).filter(|_| self.scenario.is_checkpointed);
+        let Some(agent) = agent else { return };
+        let mut saved = Vec::from_iter(agent.branches.iter().map(|branch| branch.progress.clone()));
+        if self.has_shown_branches && self.rng.u8(..4) > 0 {
+            saved[0] = self.checkpoint[0].clone();
         }
+        self.checkpoint = saved;
     }
 
     pub fn kill_agent(&mut self, launch: u64) {
