@@ -21,7 +21,7 @@ fn init_writes_a_starter_that_denies_everything_works_uncommented_and_is_never_o
     world.configure(&uncommented);
     world.run("check").exits(1).says("corp-root.pem");
     world.write(".continuum/corp-root.pem", TestCa::new().pem());
-    world.run("check").exits(0).says("3 rules");
+    world.run("check").exits(0).says("4 rules");
     world.run("init").exits(0).says("kept the config");
     assert_eq!(world.read(".continuum/gateway.toml"), uncommented);
 }
