@@ -2,6 +2,7 @@ mod client;
 mod database;
 mod http2;
 mod link;
+mod signals;
 mod upstream;
 mod wire;
 mod world;

@@ -10,6 +10,7 @@ use std::thread::JoinHandle;
 use serde_json::Value;
 
 use super::database::shared_server;
+use super::signals::stop_children_ignoring_signals;
 use super::{Call, Connection, Database, Message, TestCa, wait_until};
 
 /// Its ledger is in PostgreSQL if `CONTINUUM_TEST_POSTGRES` is set.
@@ -116,6 +117,7 @@ impl World {
 
     /// A program with nothing in its environment but a `PATH` that has `continuum` on it.
     pub fn program(&self, name: &str) -> Command {
+        stop_children_ignoring_signals();
         let binary = PathBuf::from(env!("CARGO_BIN_EXE_continuum"));
         let path =
             format!("{}:{}", binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
