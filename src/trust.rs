@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::model::text::without_bom;
@@ -32,8 +33,12 @@ pub enum CertificateFileError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Pem(#[from] pem::Error),
-    #[error("it holds no certificate; give a PEM file with the CA's certificate")]
+    #[error("it holds no certificate; give a PEM file that has one")]
     NoCertificate,
+    #[error("it holds no private key; give a PEM file whose key has no password")]
+    NoKey,
+    #[error("the key is not that of the first certificate, or is of a kind that is not supported")]
+    WrongKey,
 }
 
 /// Whether a certificate mentions [`LOCAL_CA_NAME`], which shows that a gateway generated it.
@@ -72,6 +77,27 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, CertificateFil
         return Err(CertificateFileError::NoCertificate);
     }
     Ok(certificates)
+}
+
+/// Reads a client's certificates, its own first, and its private key, from PEM files.
+pub fn read_identity(
+    certificate: &Path,
+    key: &Path,
+) -> Result<Arc<CertifiedKey>, CertificateFileError> {
+    let chain = read_certificates(certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(without_bom(&std::fs::read(key)?));
+    let key = key.map_err(|_| CertificateFileError::NoKey)?;
+    CertifiedKey::from_der(chain, key, &provider())
+        .map(Arc::new)
+        .map_err(|_| CertificateFileError::WrongKey)
+}
+
+/// Returns the settings of `anonymous` for a client that shows `identity`, with sessions of its own.
+pub fn with_identity(anonymous: &ClientConfig, identity: Arc<CertifiedKey>) -> Arc<ClientConfig> {
+    let mut settings = anonymous.clone();
+    settings.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+    settings.resumption = rustls::client::Resumption::default();
+    Arc::new(settings)
 }
 
 /// Returns the crypto provider for all TLS, towards clients and towards servers.

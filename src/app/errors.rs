@@ -97,6 +97,11 @@ pub enum SettingsError {
         config.display(), file.display()
     )]
     UpstreamCa { config: PathBuf, file: PathBuf, why: CertificateFileError },
+    #[error(
+        "{}: client_cert: {} with the key {}: {why} (paths are relative to the config)",
+        config.display(), certificate.display(), key.display()
+    )]
+    ClientCert { config: PathBuf, certificate: PathBuf, key: PathBuf, why: CertificateFileError },
     #[error("{}: there is no [agents.{name}] table", config.display())]
     NoSuchAgent { config: PathBuf, name: AgentName },
     #[error("the config has agents, so say which this is with --agent: {}", .0.join(", "))]
@@ -112,6 +117,10 @@ pub enum SecretSourceError {
     Unset,
     #[error("there is no such file (paths are relative to the config)")]
     NoSuchFile,
+    #[error(
+        "the file has no such setting; the gateway reads only keys, and never logs in or assumes a role"
+    )]
+    NotInProfile,
     #[error("it must be text, of 16 KiB at most")]
     NotShortText,
     #[error(transparent)]

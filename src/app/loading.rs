@@ -9,7 +9,7 @@ use super::descriptors;
 use super::errors::{AppError, HomeError};
 use super::home::Home;
 use super::outbound::{self, UpstreamOptions};
-use super::settings::Config;
+use super::settings::{Config, UpstreamCertificates};
 use super::watching::WatchedFiles;
 use crate::gateway::Setup;
 use crate::gateway::listen::listener::MAX_SURPLUS;
@@ -21,7 +21,7 @@ use crate::ops::operator::tenants;
 use crate::policy::access::agents::Guest;
 use crate::policy::access::binding::{self, ServerAccess};
 use crate::store::Store;
-use crate::trust::{self, Certificate};
+use crate::trust;
 use crate::upstream::gauge::Gauge;
 
 /// File descriptors that are kept back for the store, two threads, the listeners, probes, name
@@ -58,6 +58,8 @@ pub enum GatewayKind {
         guest: Option<Guest>,
         is_isolated: bool,
     },
+    /// `continuum wrap-mcp`, which serves one stdio server and is seldom given the config's secrets.
+    Wrapper { guest: Option<Guest> },
 }
 
 /// Loads a gateway's config, and remembers which files it read so that a change can be noticed.
@@ -72,10 +74,10 @@ pub struct Loader {
     upstream_connections: Gauge,
 }
 
-/// A config with its secrets filled in and its `upstream_ca` files read.
+/// A config with its secrets filled in and its certificates read.
 pub struct LoadedConfig {
     pub(super) config: Config,
-    upstream_roots: Vec<Certificate>,
+    certificates: UpstreamCertificates,
 }
 
 impl Loader {
@@ -114,7 +116,10 @@ impl Loader {
         self.fit_to_kind(&mut config)?;
         tenants::check_agents(&config.policy)?;
         self.watched.add(config.named_files());
-        config.fill_secrets()?;
+        match self.options.kind {
+            GatewayKind::Wrapper { .. } => config.do_without_missing_secrets(),
+            GatewayKind::Shared { .. } | GatewayKind::Private { .. } => config.fill_secrets()?,
+        }
         config.policy.is_learning = self.options.is_learning;
         config.warnings.extend(self.fit_to_descriptors(&mut config.policy.limits));
         let policy = &config.policy;
@@ -124,8 +129,8 @@ impl Loader {
                 config.path.display()
             ));
         }
-        let upstream_roots = config.upstream_roots()?;
-        Ok(LoadedConfig { config, upstream_roots })
+        let certificates = config.upstream_certificates()?;
+        Ok(LoadedConfig { config, certificates })
     }
 
     /// Checks that a shared gateway may use the config, or narrows it for a private gateway.
@@ -137,6 +142,11 @@ impl Loader {
                 binding::check(*bind, ServerAccess::Gateway { has_agents })?;
                 if *is_pinned && policy.agents.len() > 1 {
                     return Err(AppError::RunSharedByAgents);
+                }
+            }
+            GatewayKind::Wrapper { guest } => {
+                if let Some(guest) = guest {
+                    policy.reserve_for(guest.clone());
                 }
             }
             GatewayKind::Private { guest, is_isolated } => {
@@ -181,7 +191,7 @@ impl Loader {
         loaded: LoadedConfig,
         store: &Arc<Store>,
     ) -> Result<Setup, AppError> {
-        let LoadedConfig { config, upstream_roots } = loaded;
+        let LoadedConfig { config, certificates } = loaded;
         let system_roots = trust::system_roots();
         let authority =
             self.home.certificate_authority(config.users_ca().as_ref(), &system_roots)?;
@@ -192,7 +202,7 @@ impl Loader {
         let workspace = self.home.workspace()?.confined(config.secret_files());
         let policy = Arc::new(config.policy);
         let options = UpstreamOptions {
-            configured_roots: upstream_roots,
+            configured: certificates,
             system_roots,
             own_addresses: self.own_addresses.clone(),
             connections: self.upstream_connections.clone(),

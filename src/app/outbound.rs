@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::errors::HomeError;
 use super::home::Home;
+use super::settings::UpstreamCertificates;
 use super::variables::variable;
 use crate::gateway::ca::own_files;
 use crate::ops::notify::Notifier;
@@ -14,12 +15,11 @@ use crate::policy::access::webhooks::SECRET_VARIABLE;
 use crate::store::Store;
 use crate::trust::{self, Certificate};
 use crate::upstream::gauge::Gauge;
-use crate::upstream::{Upstreams, dial};
+use crate::upstream::{TlsSettings, Upstreams, dial};
 
 /// What outgoing connections trust, and where they may not go.
 pub struct UpstreamOptions {
-    /// The certificates that the config's `upstream_ca` names.
-    pub configured_roots: Vec<Certificate>,
+    pub configured: UpstreamCertificates,
     pub system_roots: Vec<Certificate>,
     /// The addresses that gateways listen on. These are never dialled.
     pub own_addresses: Vec<SocketAddr>,
@@ -34,15 +34,17 @@ impl Home {
         policy: &Arc<Policy>,
         options: UpstreamOptions,
     ) -> Result<Arc<Upstreams>, HomeError> {
-        let UpstreamOptions { configured_roots, system_roots, own_addresses, connections } =
-            options;
+        let UpstreamOptions { configured, system_roots, own_addresses, connections } = options;
         // SSL_CERT_FILE may name our own bundle, which would put our CA among the system's roots.
         // Our CA must never vouch for an upstream.
         let own_ca =
             trust::read_certificates(&own_files(&self.directory).certificate).unwrap_or_default();
-        let mut roots = configured_roots;
+        let UpstreamCertificates { mut roots, identities } = configured;
         roots.extend(system_roots.into_iter().filter(|root| !own_ca.contains(root)));
-        let tls = trust::client_config(roots)?;
+        let anonymous = trust::client_config(roots)?;
+        let with_identity = |(cert, identity)| (cert, trust::with_identity(&anonymous, identity));
+        let by_client_cert = identities.into_iter().map(with_identity).collect();
+        let tls = TlsSettings { anonymous, by_client_cert };
         let own_ports = OwnPorts { listeners: own_addresses, is_local: dial::is_local };
         Ok(Arc::new(Upstreams::new(policy.clone(), tls, own_ports, connections)))
     }
@@ -51,10 +53,10 @@ impl Home {
     pub fn upstreams_for_command(
         &self,
         policy: &Arc<Policy>,
-        configured_roots: Vec<Certificate>,
+        configured: UpstreamCertificates,
     ) -> Result<Arc<Upstreams>, HomeError> {
         let options = UpstreamOptions {
-            configured_roots,
+            configured,
             system_roots: trust::system_roots(),
             own_addresses: self.presence().addresses(),
             connections: Gauge::default(),

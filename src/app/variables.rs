@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::errors::VariableError;
 use crate::model::ids::RunId;
+use crate::sandbox::ancestors::ancestor_environments;
 use crate::surfaces::api::client::GatewayUrl;
 
 /// Returns a variable's value, unless it is unset or empty.
@@ -19,8 +20,22 @@ pub fn text_variable(name: &str) -> Option<String> {
 
 /// Returns the gateway that `CONTINUUM_URL` names, if the variable is set.
 pub fn named_gateway() -> Result<Option<GatewayUrl>, VariableError> {
-    let Some(url) = text_variable("CONTINUUM_URL") else { return Ok(None) };
-    GatewayUrl::parse(&url).map(Some).ok_or(VariableError::GatewayUrl)
+    gateway_in(text_variable)
+}
+
+fn gateway_in(
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Option<GatewayUrl>, VariableError> {
+    let Some(url) = variable("CONTINUUM_URL") else { return Ok(None) };
+    GatewayUrl::parse(&url, variable).map(Some).ok_or(VariableError::GatewayUrl)
+}
+
+/// Returns the gateway that this process, or else the nearest of its ancestors, was pointed at. An
+/// MCP client passes few variables on to its servers, and their calls still belong to its launch.
+pub fn inherited_gateway() -> Result<Option<GatewayUrl>, VariableError> {
+    let of_ancestors =
+        ancestor_environments().map(|variables| gateway_in(|name| variables.get(name).cloned()));
+    [named_gateway()].into_iter().chain(of_ancestors).find_map(Result::transpose).transpose()
 }
 
 /// Returns the run that was given as a flag, or else the run that `CONTINUUM_RUN` names.

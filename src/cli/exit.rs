@@ -220,7 +220,8 @@ impl From<SettingsError> for CliError {
             | SettingsError::Secrets(_)
             | SettingsError::Token { .. }
             | SettingsError::WebhookUrl(_)
-            | SettingsError::UpstreamCa { .. } => Self::error(error),
+            | SettingsError::UpstreamCa { .. }
+            | SettingsError::ClientCert { .. } => Self::error(error),
         }
     }
 }

@@ -15,7 +15,7 @@ const GROUPS: &[(&str, &str)] = &[
     ("People", "dashboard approvals approve reject repeats freeze thaw revoke notify-test"),
     ("Runs", "start runs recordings record status inspect health tree fork complete"),
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
-    ("For agents", "mcp serve hooks gate observe briefing precompact"),
+    ("For agents", "wrap-mcp mcp serve hooks gate observe briefing precompact"),
     ("The log", "events export verify compact attest-keygen attest attest-verify"),
     ("Upkeep", "ping ca backup repair migrate import generate"),
 ];
@@ -53,6 +53,9 @@ const EXAMPLES: &[&str] = &[
     "resume nightly --env invoices=v7",
     "rewind nightly --to 3 --dry-run",
     "hooks install claude-code --with-gate --with-gateway",
+    "wrap-mcp billing -- python server.py",
+    "suggest --mcp https://mcp.example.com/mcp",
+    "suggest --mcp-server billing -- python server.py",
     "serve --transport http --port 8770",
     "events nightly --follow",
     "verify --file export.jsonl",

@@ -30,3 +30,16 @@ pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>, CliError> {
     }
     Ok(bytes)
 }
+
+/// Adds headers that were given on the command line, each as `Name: value`.
+pub fn add_headers(
+    request: http::request::Builder,
+    lines: &[String],
+) -> Result<http::request::Builder, CliError> {
+    lines.iter().try_fold(request, |request, line| {
+        let (name, value) = line
+            .split_once(':')
+            .ok_or_else(|| CliError::usage("write a header as 'Name: value'"))?;
+        Ok(request.header(name.trim(), value.trim()))
+    })
+}

@@ -20,10 +20,11 @@ pub struct Preset {
     text: &'static str,
 }
 
-static PRESETS: [Preset; 17] = presets!(
+static PRESETS: [Preset; 18] = presets!(
     "stripe",
     "slack",
     "github",
+    "aws",
     "resend",
     "twilio",
     "sendgrid",

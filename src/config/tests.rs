@@ -10,17 +10,19 @@ use super::{Format, compile};
 fn config_with_every_table() -> Value {
     let on_request = json!({"field": "amount", "above": 1});
     let on_response = json!({"status": 200});
+    let cert = json!({"certificate": "a.pem", "key": "a.key"});
     json!({
         "routes": {
             "host": "a.test", "action_type": "charge", "key_template": "{id}",
             "when": on_request, "risk_when": on_request, "lookalike": {},
+            "aws_sigv4": {}, "client_cert": cert,
             "success_when": on_response, "failure_when": on_response, "retry_when": on_response,
             "probe": {
                 "url": "https://a.test/{key}",
                 "occurred_when": on_response, "absent_when": on_response,
             },
         },
-        "allow": {"host": "b.test", "when": on_request},
+        "allow": {"host": "b.test", "when": on_request, "aws_sigv4": {}, "client_cert": cert},
         "deny": {"host": "c.test", "when": on_request},
         "agents": {"NAME": {"networks": "10.0.0.0/24"}},
         "upstream_proxy": {"url": "http://proxy.test:3128"},

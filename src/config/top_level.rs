@@ -73,6 +73,9 @@ pub fn read(
     warnings.extend(checks::approvers::missing(&policy, lines));
     policy.connect_to = fields.read_or("connect_to", BTreeMap::new(), connect_to)?;
 
+    let names_operations =
+        policy.denies.iter().chain(policy.egress_rules()).any(|rule| rule.operations.is_some());
+    policy.names_operations = names_operations;
     checks::conflicts::check(&policy, lines)?;
     policy.types = checks::conflicts::keying_by_type(&policy, lines)?;
     Ok(policy)

@@ -18,11 +18,12 @@
 //! 1. `request/identify.rs` finds where the request is going.
 //! 2. `request/credentials.rs` reads who the client says it is, and `request/attribution.rs` checks
 //!    that and finds the run.
-//! 3. The policy picks a rule. A request on a route is *guarded*: `request/guarded/` sends it at
+//! 3. `request/operation.rs` reads its MCP message, git refs or AWS operation, if a rule needs that.
+//! 4. The policy picks a rule. A request on a route is *guarded*: `request/guarded/` sends it at
 //!    most once. An *allowed* request is streamed by `request/allowed.rs`, or by
 //!    `request/recorded/` if its rule records and its launch is durable. A request for the
-//!    gateway itself goes to the [`Api`]. `request/reply.rs` answers a refused request.
-//! 4. `request/access_log.rs` logs and counts the result.
+//!    gateway itself goes to the [`Api`]. `request/refusal_format.rs` answers a refused request.
+//! 5. `request/access_log.rs` logs and counts the result.
 //!
 //! # Imports
 //!

@@ -18,13 +18,16 @@ pub struct StoredResponse {
 }
 
 impl StoredResponse {
-    /// Encodes a response. `Set-Cookie` is left out, since a session is a credential.
+    /// Encodes a response. `Set-Cookie` and MCP's session id are left out, since a session is a
+    /// credential.
     pub fn new(status: StatusCode, headers: &HeaderMap, body: &[u8], trailers: &HeaderMap) -> Self {
         let length = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let mut bytes = Vec::with_capacity(body.len() + 256);
         bytes.put_u16(status.as_u16());
         for fields in [headers, trailers] {
-            let kept = || fields.iter().filter(|(name, _)| *name != header::SET_COOKIE);
+            let is_session =
+                |name: &HeaderName| name == header::SET_COOKIE || name == "mcp-session-id";
+            let kept = || fields.iter().filter(|(name, _)| !is_session(name));
             bytes.put_u32(length(kept().count()));
             for part in
                 kept().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()])

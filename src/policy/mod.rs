@@ -3,10 +3,11 @@
 //!
 //! The `config` module compiles files into a [`Policy`]. For each request, the gateway then calls:
 //!
-//! 1. [`Policy::read_conditions`], if a rule with a `when` could apply.
-//! 2. [`Policy::rule_on`], to find the rule that the request matches and where to send it.
-//! 3. [`keys::effect::Effect::derive`], on a route, to make the key and the fingerprint.
-//! 4. [`Policy::settle`], to learn from the response whether the effect happened.
+//! 1. [`Policy::read_operation`], if a rule on tools, AWS operations or git refs could apply.
+//! 2. [`Policy::read_conditions`], if a rule with a `when` could apply.
+//! 3. [`Policy::rule_on`], to find the rule that the request matches and where to send it.
+//! 4. [`keys::effect::Effect::derive`], on a route, to make the key and the fingerprint.
+//! 5. [`Policy::settle`], to learn from the response whether the effect happened.
 
 pub mod access;
 pub mod keys;
@@ -51,6 +52,8 @@ pub struct Policy {
     pub routes: ByHost<Arc<Route>>,
     /// The rules for harmless traffic, which passes unguarded.
     pub allows: ByHost<Arc<Allow>>,
+    /// Whether any rule has `tool` or `aws_operation`. Most configs have none, and skip the search.
+    pub names_operations: bool,
     /// How the keys of each action type are made. The ledger remembers this, to detect a change.
     pub types: BTreeMap<ActionType, Keying>,
     /// Maps an endpoint that requests name to another endpoint that is dialled in its place.

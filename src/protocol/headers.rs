@@ -23,3 +23,7 @@ pub fn media_type(headers: &HeaderMap) -> String {
     let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     value.and_then(|value| value.split(';').next()).unwrap_or_default().trim().to_ascii_lowercase()
 }
+
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    media_type(headers) == "text/event-stream"
+}

@@ -8,6 +8,7 @@ use crate::gateway::API_HOST;
 use crate::gateway::ca::public::{BUNDLE, TRUST_STORE, WGETRC};
 use crate::model::ids::RunId;
 use crate::model::launch::proxy_user;
+use crate::policy::Policy;
 use crate::protocol::host::{Endpoint, Host};
 use crate::protocol::path::ESCAPED;
 
@@ -33,6 +34,14 @@ pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 /// This variable is set for an isolated command, to the path of the home that is hidden from it.
 /// A `continuum` that runs inside can then explain why it cannot open that home.
 pub const ISOLATED: &str = "CONTINUUM_ISOLATED";
+
+/// What an agent holds in place of the keys that the gateway signs with. An SDK that had none would
+/// ask a metadata service, and could find the machine's own.
+const AWS_STAND_INS: [(&str, &str); 3] = [
+    ("AWS_ACCESS_KEY_ID", "CONTINUUMDUMMYKEYID0"),
+    ("AWS_SECRET_ACCESS_KEY", "continuum-signs-for-you"),
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+];
 
 /// A name with its value, or with `None` if it must be unset.
 pub type Variable<'a> = (&'a str, Option<String>);
@@ -63,6 +72,15 @@ pub fn variable_names() -> Vec<&'static str> {
         "CONTINUUM_RUN",
     ];
     [&PROXY_VARIABLES[..], &BUNDLE_VARIABLES, &others].concat()
+}
+
+/// Returns dummy AWS keys if any rule has `aws_sigv4`, and otherwise nothing.
+pub fn aws_stand_ins(policy: &Policy) -> impl Iterator<Item = Variable<'_>> {
+    let is_signing = policy.aws_signers().next().is_some();
+    AWS_STAND_INS
+        .into_iter()
+        .filter(move |_| is_signing)
+        .map(|(name, value)| (name, Some(value.into())))
 }
 
 impl Environment<'_> {

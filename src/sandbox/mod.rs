@@ -3,6 +3,7 @@
 //! `environment` asks for that, with variables that most HTTP clients obey. `isolation` enforces it,
 //! with Linux namespaces that leave the process no other way out.
 
+pub mod ancestors;
 pub mod environment;
 #[cfg_attr(not(target_os = "linux"), path = "isolation/elsewhere.rs")]
 pub mod isolation;

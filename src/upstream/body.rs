@@ -1,6 +1,7 @@
 //! The body types of the requests and responses that the gateway sends.
 
 use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -52,6 +53,46 @@ impl HttpBody for BufferedBody {
             SizeHint::with_exact(self.bytes.len() as u64)
         } else {
             SizeHint::default()
+        }
+    }
+}
+
+/// A body that is still arriving, and so can be sent only once. Its clones share it.
+#[derive(Clone)]
+pub struct StreamedBody(Arc<Mutex<Option<Body>>>);
+
+impl StreamedBody {
+    pub fn new(body: Body) -> Self {
+        Self(Arc::new(Mutex::new(Some(body))))
+    }
+
+    /// Returns `None` if the body has been taken already.
+    pub fn take(&self) -> Option<Body> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+/// The body of a guarded request.
+#[derive(Clone)]
+pub enum RequestBody {
+    Buffered(BufferedBody),
+    Streamed(StreamedBody),
+}
+
+impl RequestBody {
+    /// Returns the bytes of a buffered body, and none of a streamed one.
+    pub fn buffered_bytes(&self) -> Bytes {
+        match self {
+            Self::Buffered(body) => body.bytes.clone(),
+            Self::Streamed(_) => Bytes::new(),
+        }
+    }
+
+    /// Returns the body for one send, or `None` if it is a stream that has been sent.
+    pub(super) fn for_sending(&self) -> Option<Body> {
+        match self {
+            Self::Buffered(body) => Some(body.clone().boxed()),
+            Self::Streamed(body) => body.take(),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! the whole socket, and one client's slow stream must not delay another client's.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::thread::ThreadId;
 
 use http::uri::{Authority, PathAndQuery, Scheme as UriScheme};
@@ -18,6 +19,7 @@ use super::owner::Owner;
 use super::stream::{Stream, rewind};
 use super::tasks::Http2Tasks;
 use super::wire::WireControl;
+use crate::policy::rules::credentials::ClientCert;
 use crate::protocol::host::{Scheme, WebOrigin};
 
 const WINDOW_BYTES: u32 = 1024 * 1024;
@@ -32,6 +34,7 @@ pub struct PoolKey {
     pub proxy_mode: ProxyMode,
     /// The only client that may use the connection, if that client has logged the connection in.
     pub owner: Option<Owner>,
+    pub client_cert: Option<Arc<ClientCert>>,
 }
 
 /// Whether and how a request goes through the parent proxy, which the config calls `upstream_proxy`.

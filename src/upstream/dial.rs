@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
+use super::aws_signing::SigningError;
 use crate::policy::access::address::{AddressGuard, ForbiddenAddress, OwnPorts};
 use crate::protocol::host::{Endpoint, Host};
 
@@ -30,6 +31,10 @@ pub enum Unreachable {
     Timeout,
     #[error("it closed the connection before the request was written")]
     Closed,
+    #[error("it stands for a stdio server, which only `continuum wrap-mcp` can reach")]
+    NotWrapped,
+    #[error("the request cannot be signed, since {0}")]
+    Unsigned(SigningError),
     /// The parent proxy refused with this HTTP status.
     #[error("it answered {0}")]
     Answered(u16),

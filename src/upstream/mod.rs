@@ -12,13 +12,17 @@
 //! | The deadline of a guarded request | `wire` |
 //! | TCP, to an address that the policy allows | `dial` |
 //!
+//! A stdio server is reached over a stream from `lent` in place of TCP.
+//!
 //! The gateway uses `body`, `gauge`, `idle`, `stream` and `tasks` for its clients' connections too.
 
+mod aws_signing;
 mod body;
 mod connection;
 pub mod dial;
 pub mod gauge;
 pub mod idle;
+pub mod lent;
 mod opening;
 pub mod owner;
 mod parent;
@@ -29,8 +33,8 @@ pub mod tasks;
 mod upstreams;
 mod wire;
 
-pub use body::{Body, BufferedBody, full_body};
+pub use body::{Body, BufferedBody, RequestBody, StreamedBody, full_body};
 pub use dial::Unreachable;
 pub use pool::ResponseBody;
 pub use send::SendError;
-pub use upstreams::Upstreams;
+pub use upstreams::{TlsSettings, Upstreams};

@@ -1,8 +1,10 @@
 //! Opens a connection to a destination: directly or through a parent proxy, and then with TLS.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::time::{sleep, timeout};
 
@@ -10,6 +12,7 @@ use super::connection::{Connection, OpenSocket, PoolKey, ProxyMode};
 use super::dial::{self, Unreachable};
 use super::gauge::Share;
 use super::idle::IdleTimeout;
+use super::lent::LentStream;
 use super::parent;
 use super::stream::Stream;
 use super::upstreams::Upstreams;
@@ -17,6 +20,7 @@ use super::wire::{Wire, WireControl};
 use crate::policy::access::address::{AddressClass, AddressGuard};
 use crate::policy::rules::matching::Destination;
 use crate::protocol::host::{Endpoint, Host, Scheme};
+use crate::protocol::mcp;
 
 /// How long a name lookup may take behind a parent proxy. The limit is short because outside names
 /// often cannot be resolved there at all.
@@ -36,13 +40,22 @@ impl Upstreams {
         &self,
         destination: &Destination,
         key: &PoolKey,
+        lent: Option<&LentStream>,
     ) -> Result<Connection, Unreachable> {
         self.within_connect_time(key.proxy_mode, async {
-            let mut socket = self.open_socket(destination, key.proxy_mode).await?;
+            let mut socket = match lent {
+                Some(lent) => self.borrow_stream(lent).await?,
+                None => self.open_socket(destination, key.proxy_mode).await?,
+            };
             let mut is_http2 = key.wants_http2;
             if key.origin.scheme == Scheme::Https {
-                (socket.io, is_http2) =
-                    self.start_tls(socket.io, &key.origin.endpoint.host, key.wants_http2).await?;
+                (socket.io, is_http2) = start_tls(
+                    self.tls.for_client(key.client_cert.as_deref())?,
+                    socket.io,
+                    &key.origin.endpoint.host,
+                    key.wants_http2,
+                )
+                .await?;
             }
             Connection::handshake(socket, key.clone(), is_http2)
                 .await
@@ -64,12 +77,22 @@ impl Upstreams {
         }
     }
 
+    async fn borrow_stream(&self, lent: &LentStream) -> Result<OpenSocket, Unreachable> {
+        let stream = lent.take().await.ok_or(Unreachable::NotWrapped)?;
+        let control = WireControl::default();
+        let io = Box::new(Wire::new(stream, control.clone(), self.reserve_slot().await?));
+        Ok(OpenSocket { io, peers: Vec::new(), control })
+    }
+
     /// Connects to the destination, to a tunnel that leads there, or to the proxy that will relay.
     async fn open_socket(
         &self,
         destination: &Destination,
         mode: ProxyMode,
     ) -> Result<OpenSocket, Unreachable> {
+        if mcp::stdio_server(&destination.dial.host).is_some() {
+            return Err(Unreachable::NotWrapped);
+        }
         let proxy = self.policy.upstream_proxy.as_ref().filter(|_| mode != ProxyMode::Direct);
         let Some(proxy) = proxy else {
             let slot = self.reserve_slot().await?;
@@ -87,7 +110,8 @@ impl Upstreams {
             let mut socket = self.dial(&proxy.origin.endpoint, &guard, slot).await?;
             if proxy.origin.scheme == Scheme::Https {
                 (socket.io, _) =
-                    self.start_tls(socket.io, &proxy.origin.endpoint.host, false).await?;
+                    start_tls(&self.tls.anonymous, socket.io, &proxy.origin.endpoint.host, false)
+                        .await?;
             }
             if mode == ProxyMode::Tunnelled {
                 socket.io = parent::tunnel(socket.io, proxy, &destination.dial).await?;
@@ -142,21 +166,22 @@ impl Upstreams {
         let io = Box::new(IdleTimeout::new(wire, self.idle_time));
         Ok(OpenSocket { io, peers: vec![peer], control })
     }
+}
 
-    /// Performs a TLS handshake. Returns the encrypted stream, and whether the server chose HTTP/2.
-    async fn start_tls(
-        &self,
-        io: Stream,
-        host: &Host,
-        offers_http2: bool,
-    ) -> Result<(Stream, bool), Unreachable> {
-        let name = ServerName::try_from(host.without_brackets())
-            .map_err(|error| Unreachable::Tls(std::io::Error::other(error)))?;
-        let protocols = offers_http2.then_some("h2").into_iter().chain(["http/1.1"]);
-        let connector = self.tls.with_alpn(protocols.map(Into::into).collect());
-        let tls = connector.connect(name, io).await.map_err(Unreachable::Tls)?;
-        let (_, session) = tls.get_ref();
-        let is_http2 = session.alpn_protocol() == Some(b"h2");
-        Ok((Box::new(tls), is_http2))
-    }
+/// Performs a TLS handshake. Returns the encrypted stream, and whether the server chose HTTP/2.
+async fn start_tls(
+    settings: &Arc<ClientConfig>,
+    io: Stream,
+    host: &Host,
+    offers_http2: bool,
+) -> Result<(Stream, bool), Unreachable> {
+    let name = ServerName::try_from(host.without_brackets())
+        .map_err(|error| Unreachable::Tls(std::io::Error::other(error)))?;
+    let protocols = offers_http2.then_some("h2").into_iter().chain(["http/1.1"]);
+    let connector = tokio_rustls::TlsConnector::from(settings.clone());
+    let connector = connector.with_alpn(protocols.map(Into::into).collect());
+    let tls = connector.connect(name, io).await.map_err(Unreachable::Tls)?;
+    let (_, session) = tls.get_ref();
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
+    Ok((Box::new(tls), is_http2))
 }

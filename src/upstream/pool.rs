@@ -12,6 +12,7 @@ use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 use super::connection::{Connection, PoolKey};
 use super::owner::Owner;
 use super::stream::Stream;
+use crate::protocol::mcp;
 use crate::store::clock;
 
 /// The longest that a connection stays in the pool.
@@ -82,6 +83,10 @@ impl ConnectionPool {
 
     /// Adds a connection to the pool, or closes it if the pool is full.
     fn put(&self, connection: Connection) {
+        // A lent stream leads to one wrapper's own server, and must never serve another client.
+        if mcp::stdio_server(&connection.key.origin.endpoint.host).is_some() {
+            return;
+        }
         let mut pool = self.lock();
         // A login such as NTLM takes several requests on one connection, so a connection with an
         // owner is always kept. The limit on upstream connections still bounds their number.

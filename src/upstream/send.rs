@@ -6,11 +6,11 @@ use std::io;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header};
-use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::body::{Body, BufferedBody, full_body};
+use super::aws_signing;
+use super::body::{Body, RequestBody, full_body};
 use super::connection::{Connection, PoolKey, ProxyMode};
 use super::dial::Unreachable;
 use super::parent;
@@ -46,7 +46,7 @@ impl Upstreams {
         &self,
         permit: Permit,
         destination: &Destination,
-        mut request: Request<BufferedBody>,
+        mut request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody>, SendError> {
         if let Some(key) = &permit.attempt().upstream_key {
             let name = HeaderName::try_from(&key.header);
@@ -62,20 +62,28 @@ impl Upstreams {
         // upstream. So a guarded request is never relayed.
         let may_relay = false;
         let key = pool_key(destination, &request, may_relay);
-        let mut pooled = self.take_pooled(destination, &key, MAX_GUARDED_IDLE);
+        // A streamed body could not be sent again if a pooled connection turned out to be closed.
+        let is_streamed = matches!(request.body(), RequestBody::Streamed(_));
+        let max_idle = if is_streamed { Duration::ZERO } else { MAX_GUARDED_IDLE };
+        let mut pooled = self.take_pooled(destination, &key, max_idle);
         loop {
             let is_reused = pooled.is_some();
             let mut connection = match pooled.take() {
                 Some(connection) => connection,
-                None => timeout_at(timer_deadline, self.connect(destination, &key))
-                    .await
-                    .unwrap_or(Err(Unreachable::Timeout))
-                    .map_err(SendError::NotSent)?,
+                None => timeout_at(
+                    timer_deadline,
+                    self.connect(destination, &key, request.extensions().get()),
+                )
+                .await
+                .unwrap_or(Err(Unreachable::Timeout))
+                .map_err(SendError::NotSent)?,
             };
+            let body =
+                request.body().for_sending().ok_or(SendError::NotSent(Unreachable::Closed))?;
+            let signed = self.sign(destination, request.clone().map(|_| body)).await?;
             connection.control.begin_request(Some(deadline));
             let result = {
-                let mut sending =
-                    std::pin::pin!(connection.send(request.clone().map(BufferedBody::boxed)));
+                let mut sending = std::pin::pin!(connection.send(signed));
                 match timeout_at(timer_deadline, &mut sending).await {
                     Err(_) if timer_deadline.elapsed() > CATCH_UP => {
                         timeout(CATCH_UP, sending).await
@@ -112,6 +120,7 @@ impl Upstreams {
     ) -> Result<Response<ResponseBody>, SendError> {
         let is_repeatable = matches!(*request.method(), Method::GET | Method::HEAD)
             && request.body().is_end_stream();
+        request = self.sign(destination, request).await?;
         let is_upgrade = request.headers().contains_key(header::UPGRADE);
         // A parent proxy could answer TRACE itself, and so echo its credentials to the client.
         let is_trace = request.method().as_str().eq_ignore_ascii_case("TRACE");
@@ -130,7 +139,10 @@ impl Upstreams {
             let is_reused = pooled.is_some();
             let mut connection = match pooled.take() {
                 Some(connection) => connection,
-                None => self.connect(destination, &key).await.map_err(SendError::NotSent)?,
+                None => self
+                    .connect(destination, &key, request.extensions().get())
+                    .await
+                    .map_err(SendError::NotSent)?,
             };
             connection.control.begin_request(None);
             let mut failure = match connection.send(request).await {
@@ -149,6 +161,20 @@ impl Upstreams {
                 (None, _) => return Err(SendError::MaybeSent(cause)),
             };
         }
+    }
+
+    /// Signs the request, if its rule has `aws_sigv4`.
+    async fn sign(
+        &self,
+        destination: &Destination,
+        request: Request<Body>,
+    ) -> Result<Request<Body>, SendError> {
+        let Some(signing) = &destination.aws_sigv4 else { return Ok(request) };
+        let limits = &self.policy.limits;
+        let max_body_bytes = limits.guarded_body.max(limits.recorded_request);
+        let signed =
+            aws_signing::sign(signing, &destination.origin.endpoint.host, request, max_body_bytes);
+        Box::pin(signed).await.map_err(|error| SendError::NotSent(Unreachable::Unsigned(error)))
     }
 
     /// Takes a connection from the pool. Its addresses are checked again, because a rule that may
@@ -196,7 +222,7 @@ impl Upstreams {
 /// Works out which kind of connection a request needs. Parent proxies often refuse a CONNECT to
 /// port 80, so a plain HTTP/1.1 request is relayed instead, if `may_relay` permits.
 fn pool_key<B>(destination: &Destination, request: &Request<B>, may_relay: bool) -> PoolKey {
-    let Destination { origin, dial, is_proxied, .. } = destination;
+    let Destination { origin, dial, is_proxied, client_cert, .. } = destination;
     let wants_http2 = request.version() == Version::HTTP_2;
     let can_relay = origin.scheme == Scheme::Http && !wants_http2 && *dial == origin.endpoint;
     let proxy_mode = match (is_proxied, may_relay && can_relay) {
@@ -205,7 +231,13 @@ fn pool_key<B>(destination: &Destination, request: &Request<B>, may_relay: bool)
         (true, true) => ProxyMode::Relayed,
     };
     let owner = request.extensions().get().cloned();
-    PoolKey { origin: origin.clone(), wants_http2, proxy_mode, owner }
+    PoolKey {
+        origin: origin.clone(),
+        wants_http2,
+        proxy_mode,
+        owner,
+        client_cert: client_cert.clone(),
+    }
 }
 
 /// Translates hyper's error into the cause that the ledger records.

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::gauge::Share;
+use super::stream::{Io, Stream};
 use crate::model::time::Timestamp;
 use crate::store::clock;
 
@@ -74,9 +75,28 @@ impl WireControl {
     }
 }
 
-/// A TCP socket whose writes a [`WireControl`] can observe and stop.
-pub struct Wire {
-    socket: TcpStream,
+/// What a [`Wire`] runs over.
+pub trait Socket: Io {
+    /// Sets how long the kernel may go on delivering after the socket is closed.
+    fn set_linger_time(&self, time: Option<Duration>) -> io::Result<()>;
+}
+
+impl Socket for TcpStream {
+    fn set_linger_time(&self, time: Option<Duration>) -> io::Result<()> {
+        SockRef::from(self).set_linger(time)
+    }
+}
+
+/// A lent stream shares its TCP connection with others, so it cannot choose how that is closed.
+impl Socket for Stream {
+    fn set_linger_time(&self, _: Option<Duration>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A socket whose writes a [`WireControl`] can observe and stop.
+pub struct Wire<S: Socket> {
+    socket: S,
     control: WireControl,
     /// Whether closing the socket sends a TCP reset, and so discards what has not been sent.
     resets_on_drop: bool,
@@ -84,15 +104,15 @@ pub struct Wire {
     _slot: Share,
 }
 
-impl Wire {
-    pub fn new(socket: TcpStream, control: WireControl, slot: Share) -> Self {
+impl<S: Socket> Wire<S> {
+    pub fn new(socket: S, control: WireControl, slot: Share) -> Self {
         Self { socket, control, resets_on_drop: false, _slot: slot }
     }
 
     /// Performs `write` if writing is still allowed, and records what happened.
     fn write(
         &mut self,
-        write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
+        write: impl FnOnce(Pin<&mut S>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let mut state = self.control.state();
         if state.is_writing_forbidden
@@ -103,7 +123,7 @@ impl Wire {
         if state.deadline.is_some() && !self.resets_on_drop {
             // After a normal close, or if this process died, the kernel would go on delivering what
             // it holds, even past the deadline. A linger time of zero makes it discard that.
-            SockRef::from(&self.socket).set_linger(Some(Duration::ZERO))?;
+            self.socket.set_linger_time(Some(Duration::ZERO))?;
             self.resets_on_drop = true;
         }
         let result = write(Pin::new(&mut self.socket));
@@ -113,16 +133,16 @@ impl Wire {
     }
 }
 
-impl Drop for Wire {
+impl<S: Socket> Drop for Wire<S> {
     fn drop(&mut self) {
         if self.resets_on_drop && self.control.state().is_accepted {
             // This restores the normal close. It fails only on a socket that is already gone.
-            let _ = SockRef::from(&self.socket).set_linger(None);
+            let _ = self.socket.set_linger_time(None);
         }
     }
 }
 
-impl AsyncRead for Wire {
+impl<S: Socket> AsyncRead for Wire<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -132,7 +152,7 @@ impl AsyncRead for Wire {
     }
 }
 
-impl AsyncWrite for Wire {
+impl<S: Socket> AsyncWrite for Wire<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -5,9 +5,12 @@
 
 mod files;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::sign::CertifiedKey;
 
 use super::errors::{SecretSourceError, SettingsError};
 use super::notices::warn;
@@ -17,8 +20,10 @@ use crate::model::ids::{AgentName, RunId};
 use crate::model::run::Caller;
 use crate::policy::access::agents::Agent;
 use crate::policy::access::webhooks::SECRET_VARIABLE;
+use crate::policy::rules::credentials::ClientCert;
 use crate::policy::rules::secret::{Secret, SecretSource};
 use crate::policy::{CaFiles, Policy};
+use crate::protocol::aws::profile;
 use crate::trust::{self, Certificate};
 
 const MAX_SECRET_BYTES: usize = 16 * 1024;
@@ -32,31 +37,41 @@ pub struct Config {
     pub warnings: Vec<String>,
 }
 
+/// What the config's `upstream_ca` and `client_cert` files hold.
+#[derive(Default)]
+pub struct UpstreamCertificates {
+    pub roots: Vec<Certificate>,
+    pub identities: HashMap<ClientCert, Arc<CertifiedKey>>,
+}
+
 impl Config {
     /// Prints the warnings that have not been shown yet.
     pub fn show_warnings(&mut self) {
         self.warnings.drain(..).for_each(warn);
     }
 
-    /// Resolves a path from the config, which is relative to the config's own directory.
+    /// Resolves a path from the config, which is relative to the config's own directory unless it
+    /// starts with `~/`.
     fn resolve(&self, name: &Path) -> PathBuf {
+        if let (Ok(rest), Some(home)) = (name.strip_prefix("~"), std::env::home_dir()) {
+            return home.join(rest);
+        }
         self.path.parent().unwrap_or(Path::new("")).join(name)
     }
 
     /// Returns every file that the config names: secrets, keys and certificates.
     pub fn named_files(&self) -> Vec<PathBuf> {
         let ca_certificate = self.policy.ca.iter().map(|ca| &ca.certificate);
-        let certificates = ca_certificate.chain(&self.policy.upstream_ca);
+        let own = self.policy.client_certs().map(|cert| &cert.certificate);
+        let certificates = ca_certificate.chain(&self.policy.upstream_ca).chain(own);
         self.secret_files().chain(certificates.map(|name| self.resolve(name))).collect()
     }
 
-    /// Returns the files that no agent may read: those that hold secrets, and the user's CA key.
+    /// Returns the files that no agent may read: those that hold secrets, and private keys.
     pub fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
         let sources = self.policy.secrets().flat_map(Secret::sources);
-        let files = sources.filter_map(|source| match source {
-            SecretSource::File(name) => Some(name),
-            SecretSource::Variable(_) => None,
-        });
+        let client_keys = self.policy.client_certs().map(|cert| &cert.key);
+        let files = sources.filter_map(SecretSource::file).chain(client_keys);
         files.chain(self.policy.ca.iter().map(|ca| &ca.key)).map(|name| self.resolve(name))
     }
 
@@ -66,8 +81,8 @@ impl Config {
         Some(CaFiles { certificate: self.resolve(certificate), key: self.resolve(key) })
     }
 
-    /// Reads the certificates that `upstream_ca` names.
-    pub fn upstream_roots(&self) -> Result<Vec<Certificate>, SettingsError> {
+    /// Reads the files that `upstream_ca` and each `client_cert` name.
+    pub fn upstream_certificates(&self) -> Result<UpstreamCertificates, SettingsError> {
         let mut roots = Vec::new();
         for name in &self.policy.upstream_ca {
             let file = self.resolve(name);
@@ -78,7 +93,22 @@ impl Config {
                 }
             }
         }
-        Ok(roots)
+        let mut identities = HashMap::new();
+        for cert in self.policy.client_certs() {
+            let (certificate, key) = (self.resolve(&cert.certificate), self.resolve(&cert.key));
+            match trust::read_identity(&certificate, &key) {
+                Ok(identity) => identities.insert(cert.clone(), identity),
+                Err(why) => {
+                    return Err(SettingsError::ClientCert {
+                        config: self.path.clone(),
+                        certificate,
+                        key,
+                        why,
+                    });
+                }
+            };
+        }
+        Ok(UpstreamCertificates { roots, identities })
     }
 
     /// Reads every secret, and then makes the checks that need their values: those of tokens and
@@ -121,8 +151,29 @@ impl Config {
         }
     }
 
+    /// Reads the secrets that can be read, and leaves to other gateways each webhook that this one
+    /// could not address or sign.
+    pub fn do_without_missing_secrets(&mut self) {
+        self.fill_readable_secrets();
+        let has_shared_secret = variable(SECRET_VARIABLE).is_some();
+        self.policy.webhooks.endpoints.retain(|endpoint| {
+            let can_sign =
+                endpoint.secret.as_ref().map_or(has_shared_secret, |own| own.value().is_some());
+            can_sign && endpoint.url.value().is_some()
+        });
+    }
+
     /// Reads one secret from its variables and files.
     pub fn fill_secret(&self, secret: &Secret) -> Result<(), SettingsError> {
+        let is_absent = |source| match self.read_source(source) {
+            Ok(text) => text.trim().is_empty(),
+            Err(error) => {
+                matches!(error, SecretSourceError::Unset | SecretSourceError::NotInProfile)
+            }
+        };
+        if secret.is_optional && secret.sources().all(is_absent) {
+            return Ok(());
+        }
         secret.fill(|source| self.read_source(source)).map_err(|error| SettingsError::Secret {
             config: self.path.clone(),
             source: Box::new(error),
@@ -134,12 +185,16 @@ impl Config {
             SecretSource::Variable(name) => {
                 std::env::var_os(name).ok_or(SecretSourceError::Unset)?.into_encoded_bytes()
             }
-            SecretSource::File(name) => {
+            SecretSource::File(name) | SecretSource::Profile { file: name, .. } => {
                 files::read(&self.resolve(name))?.ok_or(SecretSourceError::NoSuchFile)?
             }
         };
-        match config::decode(&bytes) {
-            (text, None) if text.len() <= MAX_SECRET_BYTES => Ok(text),
+        match (config::decode(&bytes), source) {
+            ((text, _), SecretSource::Profile { profile, setting, .. }) => {
+                let value = profile::setting(&text, profile, setting);
+                value.map(String::from).ok_or(SecretSourceError::NotInProfile)
+            }
+            ((text, None), _) if text.len() <= MAX_SECRET_BYTES => Ok(text),
             _ => Err(SecretSourceError::NotShortText),
         }
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 
+use super::mcp::WrapArgs;
 use super::recovery::VersionArgs;
 use crate::app::gateways::DEFAULT_PORT;
 use crate::model::ids::RunId;
@@ -19,6 +20,8 @@ pub enum HarnessCommand {
         #[arg(long, default_value = "stdio", value_parser = only_stdio, hide = true)]
         transport: String,
     },
+    /// Run a stdio MCP server with its tools under the rules
+    WrapMcp(WrapArgs),
     /// Serve the ledger to any harness, over stdio or HTTP, and take OpenTelemetry spans
     Serve(ServeArgs),
     /// Install or remove the hooks of Claude Code, Gemini CLI or Codex

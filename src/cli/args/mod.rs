@@ -8,6 +8,7 @@ pub mod audit;
 mod gateway;
 pub mod harness;
 mod ledger;
+pub mod mcp;
 pub mod people;
 mod python;
 pub mod recovery;
@@ -74,8 +75,8 @@ pub enum CliCommand {
     Doctor,
     /// Check that a gateway answers. It asks the gateway at CONTINUUM_URL, or else one that runs on this ledger
     Ping,
-    /// Suggest rules for the requests that matched none, as config to paste
-    Suggest(RunFilterArgs),
+    /// Suggest rules for the requests that matched none, or for an MCP server's tools
+    Suggest(mcp::SuggestArgs),
     /// Show, export or rotate the CA that clients must trust
     Ca {
         #[command(subcommand)]

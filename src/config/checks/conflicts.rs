@@ -8,6 +8,7 @@ use crate::model::action::Keying;
 use crate::model::ids::ActionType;
 use crate::model::text::closest;
 use crate::policy::Policy;
+use crate::policy::rules::names::overlapping;
 use crate::policy::rules::rule::Rule;
 use crate::protocol::host::{Endpoint, HostPattern, Scheme};
 
@@ -32,7 +33,7 @@ fn check_routes_are_distinct(policy: &Policy, lines: &LineIndex) -> Result<(), P
         if let Some(rival) = rival {
             let cause =
                 format!("this route and the one on line {} take the same requests", rival.line);
-            let fix = "remove one, or give them different paths, methods, agents or `when` values";
+            let fix = "remove one, or give them different paths, methods, agents, operations or `when` values";
             return Err(problem_with(rule, lines, cause, fix));
         }
         earlier.push(rule);
@@ -40,11 +41,18 @@ fn check_routes_are_distinct(policy: &Policy, lines: &LineIndex) -> Result<(), P
     Ok(())
 }
 
-/// Whether `agents` or `when` decides between two rules. A rule that has such a field is tried before
-/// a rule that lacks it. If both rules have the field, no request may satisfy both.
+/// Whether `agents`, the operation or `when` decides between two rules. A rule that has such a
+/// field is tried before one that lacks it. If both have it, no request may satisfy both equally.
 fn are_told_apart(a: &Rule, b: &Rule) -> bool {
     let by_agents = a.agents != b.agents && !a.agents.iter().any(|agent| b.agents.contains(agent));
+    let by_operations = match (&a.operations, &b.operations) {
+        (Some(a), Some(b)) => {
+            overlapping(a.as_field().1, b.as_field().1).all(|(a, b)| a.rank() != b.rank())
+        }
+        (a, b) => a.is_some() || b.is_some(),
+    };
     by_agents
+        || by_operations
         || match (&a.when, &b.when) {
             (Some(a), Some(b)) => a.condition.excludes(&b.condition),
             (a, b) => a.is_some() || b.is_some(),
@@ -91,16 +99,27 @@ fn check_agents_exist(policy: &Policy, lines: &LineIndex) -> Result<(), Problem>
     Ok(())
 }
 
-/// `set_headers` usually holds a secret, so it may go only to a named host, and not in cleartext.
+/// A rule's credentials may go only to a named host, and not in cleartext.
 fn check_secrets_stay_private(policy: &Policy, lines: &LineIndex) -> Result<(), Problem> {
-    for (rule, _) in policy.egress_options().filter(|(_, egress)| !egress.set_headers.is_empty()) {
+    for (rule, egress) in policy.egress_options() {
+        let credentials = [
+            ("set_headers", !egress.set_headers.is_empty()),
+            ("aws_sigv4", egress.aws_sigv4.is_some()),
+            ("client_cert", egress.client_cert.is_some()),
+        ];
+        let Some((field, _)) = credentials.into_iter().find(|(_, is_set)| *is_set) else {
+            continue;
+        };
         if rule.site.pattern == HostPattern::Any {
-            let cause = "`set_headers` here would go to any host that an agent names";
+            let cause = format!("`{field}` here would go to any host that an agent names");
             return Err(problem_with(rule, lines, cause, "name the host"));
         }
         let (scheme, _port) = rule.site.outbound();
+        if scheme == Scheme::Http && egress.client_cert.is_some() {
+            return Err(problem_with(rule, lines, "`client_cert` needs TLS", "use https"));
+        }
         if scheme == Scheme::Http && !stays_on_loopback(policy, rule) {
-            let cause = "`set_headers` here would cross the network in cleartext";
+            let cause = format!("`{field}` here would cross the network in cleartext");
             return Err(problem_with(rule, lines, cause, "use https, or a host on loopback"));
         }
     }

@@ -22,6 +22,18 @@ pub fn check(
     {
         return Err(node.problem("a memory key is one record in every run", "remove `scope`"));
     }
+    if let Some(node) = fields.get("mcp_server")
+        && route.rule.operations.is_none()
+    {
+        let cause = "this route would take the server's listings for effects";
+        return Err(node.problem(cause, "name its tools, as in tool = \"refund\" or tool = \"*\""));
+    }
+    if let Some(node) = fields.get("on_duplicate")
+        && route.rule.is_for_refs()
+        && route.on_duplicate == OnDuplicate::Replay
+    {
+        return Err(node.problem("a push is never replayed", "use \"send\" or \"refuse\""));
+    }
     if let Some(node) = fields.get("repeat_after")
         && route.on_duplicate == OnDuplicate::Send
     {

@@ -4,7 +4,7 @@ use http::Method;
 
 use super::durability::{self, RECORD_FIELDS};
 use super::egress::{self, EGRESS_FIELDS};
-use super::{MATCHING_FIELDS, matching, with_outbound_scheme};
+use super::{MATCHING_FIELDS, OPERATION_FIELDS, matching, with_outbound_scheme};
 use crate::config::fields::Shape::Flag;
 use crate::config::fields::{FieldSpec, TableSpec, field};
 use crate::config::read::Fields;
@@ -19,8 +19,8 @@ const ALLOW_FIELDS: &[FieldSpec] = &[
 
 pub const ALLOW: TableSpec = TableSpec {
     noun: "an allow rule",
-    groups: &[MATCHING_FIELDS, ALLOW_FIELDS, RECORD_FIELDS, EGRESS_FIELDS],
-    required: &["host"],
+    groups: &[MATCHING_FIELDS, OPERATION_FIELDS, ALLOW_FIELDS, RECORD_FIELDS, EGRESS_FIELDS],
+    required: &[],
 };
 
 pub fn read(node: &Node, lines: &LineIndex) -> Result<Allow, Problem> {
@@ -39,6 +39,10 @@ pub fn read(node: &Node, lines: &LineIndex) -> Result<Allow, Problem> {
         let cause = "the gateway cannot set headers inside a tunnel";
         return Err(set_headers.problem(cause, "remove this, or `tunnel`"));
     }
+    if tunnel && let Some(node) = fields.get("aws_sigv4").or(fields.get("client_cert")) {
+        let cause = "the gateway cannot add credentials inside a tunnel";
+        return Err(node.problem(cause, "remove this, or `tunnel`"));
+    }
     let websocket = fields.read_or("websocket", false, Node::flag)?;
     if websocket && !rule.methods.has(&Method::GET) {
         let cause = "a WebSocket begins with a GET";
@@ -49,6 +53,9 @@ pub fn read(node: &Node, lines: &LineIndex) -> Result<Allow, Problem> {
     if record.is_some() && (tunnel || websocket) {
         let cause = "the gateway cannot record what passes through a tunnel or a WebSocket";
         return Err(node.problem(cause, "remove `record`, or `tunnel` and `websocket`"));
+    }
+    if record.is_some() && rule.is_for_refs() {
+        return Err(node.problem("a push is never replayed", "remove `record`"));
     }
     Ok(Allow { rule, egress, tunnel, websocket, record })
 }

@@ -5,6 +5,9 @@
 
 use std::cmp::Ordering;
 
+use regex::Regex;
+
+use super::operations::{self, GIT_DELETE, GIT_REF};
 use crate::config::Problem;
 use crate::config::fields::Shape::{self, Choice, Flag, List, Text};
 use crate::config::fields::{FieldSpec, TEXTS, TableSpec, field, names_of};
@@ -26,6 +29,7 @@ const TEST_FIELDS: &[FieldSpec] = &[
     field("exists", Flag, "Whether the field is present and not null"),
     field("above", Shape::Scalar, "The field is a greater number than this"),
     field("below", Shape::Scalar, "The field is a smaller number than this"),
+    field("matches", Text, "Some part of the field's text matches this regular expression"),
 ];
 
 const SOURCE_FIELD: &[FieldSpec] = &[field(
@@ -41,6 +45,8 @@ const REQUEST_FIELDS: &[FieldSpec] = &[
         "Every operation in `query` is of this kind",
     ),
     field("graphql_field", TEXTS, "The operation selects only these top-level fields"),
+    GIT_REF,
+    GIT_DELETE,
 ];
 
 const RESPONSE_FIELDS: &[FieldSpec] = &[
@@ -87,6 +93,7 @@ fn request_condition(fields: &Fields<'_>, path: &PathPattern) -> Result<Conditio
         field: field_test(fields, REQUEST_FIELDS, Some(path))?,
         graphql: fields.optional("graphql", Node::choice)?,
         graphql_fields: non_empty_words(fields, "graphql_field", graphql_name)?,
+        refs: operations::ref_test(fields, path)?,
         statuses: Vec::new(),
         graphql_errors: Vec::new(),
     })
@@ -99,6 +106,7 @@ pub fn on_response(node: &Node) -> Result<Condition, Problem> {
         field: field_test(&fields, RESPONSE_FIELDS, None)?,
         statuses: non_empty_words(&fields, "status", StatusPattern::parse)?,
         graphql_errors: non_empty_words(&fields, "graphql_error", |kind| Ok(kind.into()))?,
+        refs: None,
         graphql: None,
         graphql_fields: Vec::new(),
     })
@@ -125,7 +133,7 @@ fn field_test(
         }
         _ => {
             let fix = format!(
-                "give `field` with one of `equals`, `one_of`, `exists`, `above` and `below`, or give `{}`",
+                "give `field` with one of `equals`, `one_of`, `exists`, `above`, `below` and `matches`, or give `{}`",
                 alternatives.join("` or `")
             );
             Err(Problem::new(fields.at, "this condition does not say one thing to test", fix))
@@ -184,10 +192,14 @@ fn check_source(
         (ValueSource::Header(name), _, Some(_)) if name == http::header::HOST => {
             ("an HTTP/2 request has no Host header".into(), "use the rule's `host`")
         }
-        (ValueSource::Header(name), FieldTest::OneOf(_), Some(_)) if is_credential(name) => (
-            format!("a rule is logged with its condition, which would put {name} in the log"),
-            "use `exists`, or give each caller an [agents.NAME] table",
-        ),
+        (ValueSource::Header(name), FieldTest::OneOf(_) | FieldTest::Matches(_), Some(_))
+            if is_credential(name) =>
+        {
+            (
+                format!("a rule is logged with its condition, which would put {name} in the log"),
+                "use `exists`, or give each caller an [agents.NAME] table",
+            )
+        }
         _ => return Ok(()),
     };
     Err(Mistake::new(cause, fix))
@@ -203,6 +215,7 @@ fn test(name: &str, node: &Node) -> Result<FieldTest, Problem> {
     };
     match (name, node.items()) {
         ("exists", _) => node.flag().map(FieldTest::Exists),
+        ("matches", _) => node.parse_with(regex).map(FieldTest::Matches),
         ("above" | "below", _) => {
             let bound = Scalar::number(&node.text()?.replace('_', ""));
             let bound = bound.map_err(|_| {
@@ -218,4 +231,23 @@ fn test(name: &str, node: &Node) -> Result<FieldTest, Problem> {
         }
         (_, items) => items.iter().map(value).collect::<Result<_, _>>().map(FieldTest::OneOf),
     }
+}
+
+/// Reads a regular expression, which must not match every text.
+pub fn regex(text: &str) -> Result<Regex, Mistake> {
+    let regex = Regex::new(text).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Mistake::new(
+            format!("this is not a regular expression: {cause}"),
+            r"write one like 'Today is \S+', with no look-around or back-reference",
+        )
+    })?;
+    if regex.is_match("") {
+        return Err(Mistake::new(
+            "this matches even empty text",
+            r"begin it with fixed words, as in 'Today is \S+'",
+        ));
+    }
+    Ok(regex)
 }

@@ -1,7 +1,6 @@
 //! Declares and reads the fields for durable runs: an allow's `record`, and a route's `lookalike`.
 
-use regex::Regex;
-
+use super::conditions::regex;
 use crate::config::Problem;
 use crate::config::fields::Shape::{Choice, Duration, Either, Flag};
 use crate::config::fields::{FieldSpec, TEXTS, TableSpec, field, names_of};
@@ -45,7 +44,7 @@ pub fn record(fields: &Fields<'_>, egress: &EgressOptions) -> Result<Option<Reco
     let kind = fields.optional("record", recording_kind)?.flatten();
     let ignore = fields
         .read_or("record_ignore", Vec::new(), |node| node.words(|word| ignored(word, egress)))?;
-    let mask = fields.list("record_mask", |node| node.parse_with(mask))?;
+    let mask = fields.list("record_mask", |node| node.parse_with(regex))?;
     let Some(kind) = kind else {
         return match fields.get("record_ignore").or(fields.get("record_mask")) {
             Some(node) => {
@@ -92,24 +91,6 @@ fn ignored(word: &str, egress: &EgressOptions) -> Result<ValueSource, Mistake> {
         )),
         _ => Ok(source),
     }
-}
-
-fn mask(text: &str) -> Result<Regex, Mistake> {
-    let regex = Regex::new(text).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Mistake::new(
-            format!("this is not a regular expression: {cause}"),
-            r"write one like 'Today is \S+', with no look-around or back-reference",
-        )
-    })?;
-    if regex.is_match("") {
-        return Err(Mistake::new(
-            "this matches even empty text",
-            r"begin it with fixed words, as in 'Today is \S+'",
-        ));
-    }
-    Ok(regex)
 }
 
 /// Reads a route's `lookalike`. `path` is the route's own.

@@ -1,9 +1,12 @@
 //! Declares and reads the fields that routes and allows share, which say how a request is let out.
 
+use std::sync::Arc;
+
 use http::HeaderName;
 
+use super::credentials::{self, AWS_SIGV4, CLIENT_CERT};
 use crate::config::Problem;
-use crate::config::fields::Shape::{Flag, Map, Text};
+use crate::config::fields::Shape::{Either, Flag, Map, Table, Text};
 use crate::config::fields::{FieldSpec, TEXTS, field};
 use crate::config::read::Fields;
 use crate::config::tree::Node;
@@ -18,6 +21,16 @@ use crate::protocol::headers::is_never_forwarded;
 pub const EGRESS_FIELDS: &[FieldSpec] = &[
     field("allow_private", Flag, "Let the host's name resolve to a private address"),
     field("set_headers", Map(&Text), "Headers to set; a value may use ${VARIABLE} or ${file:PATH}"),
+    field(
+        "aws_sigv4",
+        Either(&[Flag, Table(&AWS_SIGV4)]),
+        "Sign for AWS with the gateway's own keys",
+    ),
+    field(
+        "client_cert",
+        Either(&[Text, Table(&CLIENT_CERT)]),
+        "The certificate and key for mutual TLS",
+    ),
     field("rate", Text, "The most requests to let through, such as 10/s or 600/min"),
     field("capability", TEXTS, "What the request's run must have been granted"),
 ];
@@ -27,6 +40,8 @@ pub fn read(fields: &Fields<'_>, default_allow_private: bool) -> Result<EgressOp
     Ok(EgressOptions {
         allow_private: fields.read_or("allow_private", default_allow_private, Node::flag)?,
         set_headers: fields.read_or("set_headers", Vec::new(), set_headers)?,
+        aws_sigv4: fields.optional("aws_sigv4", credentials::aws_sigv4)?.flatten().map(Arc::new),
+        client_cert: fields.optional("client_cert", credentials::client_cert)?.map(Arc::new),
         rate: fields.optional("rate", |node| node.parse_with(Rate::parse))?,
         capabilities: fields.read_or("capability", Vec::new(), capabilities)?,
     })

@@ -5,8 +5,10 @@
 
 pub mod allow;
 mod conditions;
+mod credentials;
 mod durability;
 mod egress;
+mod operations;
 mod outcomes;
 pub mod route;
 
@@ -22,9 +24,9 @@ use crate::model::mistake::Mistake;
 use crate::model::text::closest;
 use crate::policy::rules::rule::{Methods, Rule};
 use crate::policy::rules::when::When;
-use crate::protocol::host::OriginPattern;
 use crate::protocol::path::PathPattern;
 use conditions::REQUEST_CONDITION;
+use operations::OPERATION_FIELDS;
 
 const COMMON_METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -38,13 +40,13 @@ const MATCHING_FIELDS: &[FieldSpec] = &[
 ];
 
 pub const DENY: TableSpec =
-    TableSpec { noun: "a deny rule", groups: &[MATCHING_FIELDS], required: &["host"] };
+    TableSpec { noun: "a deny rule", groups: &[MATCHING_FIELDS, OPERATION_FIELDS], required: &[] };
 
 pub fn deny(node: &Node, lines: &LineIndex) -> Result<Rule, Problem> {
     matching(&Fields::read(node, &DENY)?, Methods::Any, lines)
 }
 
-/// Reads [`MATCHING_FIELDS`].
+/// Reads [`MATCHING_FIELDS`] and [`OPERATION_FIELDS`].
 pub fn matching(
     fields: &Fields<'_>,
     default_methods: Methods,
@@ -61,14 +63,23 @@ pub fn matching(
     let when = fields.optional("when", |node| {
         Ok(When { id: node.at, condition: conditions::on_request(node, &path)? })
     })?;
-    Ok(Rule {
-        site: fields.required("host", "api.example.com")?.parse_with(OriginPattern::parse)?,
+    let mut rule = Rule {
+        site: operations::site(fields)?,
         path,
-        methods: fields.read_or("methods", default_methods, methods)?,
+        methods: default_methods,
+        operations: operations::names(fields)?,
         when,
         agents: fields.read_or("agents", Vec::new(), agents)?,
         line: lines.number_at(fields.at),
-    })
+    };
+    if let Some(written) = fields.optional("methods", methods)? {
+        rule.methods = written;
+    } else if rule.operations.is_some() || rule.stdio_server().is_some() {
+        rule.methods = Methods::Any;
+    } else if rule.is_for_refs() {
+        rule.methods = Methods::Only(vec![Method::POST]);
+    }
+    Ok(rule)
 }
 
 /// Fills in the scheme that a route or an allow sends with, in case `host` did not give one.

@@ -11,7 +11,7 @@ use super::conditions::{self, RESPONSE_CONDITION, RISK_CONDITION};
 use super::durability::{self, LOOKALIKE};
 use super::egress::{self, EGRESS_FIELDS, header_name};
 use super::outcomes::{self, PROBE};
-use super::{MATCHING_FIELDS, with_outbound_scheme};
+use super::{MATCHING_FIELDS, OPERATION_FIELDS, with_outbound_scheme};
 use crate::config::fields::Shape::{self, Choice, List, Map, Number, Table, Text};
 use crate::config::fields::{FieldSpec, TEXTS, TableSpec, field, names_of};
 use crate::config::read::Fields;
@@ -58,11 +58,15 @@ const ROUTE_FIELDS: &[FieldSpec] = &[
 
 pub const ROUTE: TableSpec = TableSpec {
     noun: "a route",
-    groups: &[MATCHING_FIELDS, ROUTE_FIELDS, EGRESS_FIELDS],
-    required: &["host", "action_type", "key_template"],
+    groups: &[MATCHING_FIELDS, OPERATION_FIELDS, ROUTE_FIELDS, EGRESS_FIELDS],
+    required: &["action_type", "key_template"],
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// A tool may work for minutes, or wait for its user's answer.
+const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// A push's time includes the upload of its pack.
+const DEFAULT_PUSH_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const DEFAULT_SETTLE_TIME: Duration = Duration::from_secs(30);
 const DEFAULT_ACCOUNT_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 /// Just inside the 24 hours for which Stripe and Resend keep an idempotency key.
@@ -81,7 +85,8 @@ pub fn read(node: &Node, lines: &LineIndex, warnings: &mut Vec<Problem>) -> Resu
     let template = key_template(&fields, &rule, Dialect::Native)?;
     let defaults = RouteDefaults {
         scope: Scope::Global,
-        on_duplicate: OnDuplicate::Replay,
+        // A push names the commit that each ref must be at, so the server turns down a repeat.
+        on_duplicate: if rule.is_for_refs() { OnDuplicate::Send } else { OnDuplicate::Replay },
         allow_private: false,
     };
     build(&fields, rule, template, &defaults, warnings)
@@ -100,6 +105,11 @@ pub fn build(
     let egress = egress::read(fields, defaults.allow_private)?;
     let raised = fields.list("risk_when", |node| conditions::with_risk(node, &rule.path))?;
     let lookalike = fields.optional("lookalike", |node| durability::lookalike(node, &rule.path))?;
+    let default_timeout = match &rule {
+        rule if rule.is_for_tools() => DEFAULT_TOOL_TIMEOUT,
+        rule if rule.is_for_refs() => DEFAULT_PUSH_TIMEOUT,
+        _ => DEFAULT_TIMEOUT,
+    };
     let route = Route {
         rule: with_outbound_scheme(rule),
         action_type: fields.required("action_type", "charge")?.name()?,
@@ -109,7 +119,7 @@ pub fn build(
         on_duplicate: fields.read_or("on_duplicate", defaults.on_duplicate, Node::choice)?,
         repeat_after: fields.optional("repeat_after", Node::positive_duration)?,
         lookalike,
-        timeout: fields.read_or("timeout", DEFAULT_TIMEOUT, Node::positive_duration)?,
+        timeout: fields.read_or("timeout", default_timeout, Node::positive_duration)?,
         settle_time: fields.read_or("settle_time", DEFAULT_SETTLE_TIME, Node::duration)?,
         account_headers: fields
             .optional("account_headers", |node| node.words(header_name))?
@@ -147,6 +157,10 @@ pub fn key_template(
     }
     let template = node.parse_with(|text| Template::parse(text, dialect))?;
     for source in template.sources() {
+        if *source == ValueSource::Operation && rule.operations.is_none() {
+            let cause = "only a route with `tool` or `aws_operation` has an {@operation}";
+            return Err(node.problem(cause, "make the key from something else"));
+        }
         if let ValueSource::Path(name) = source
             && rule.path.parameter_index(name).is_none()
         {

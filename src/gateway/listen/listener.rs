@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::{Mutex, mpsc};
 
 use super::{serving, transparent};
 use crate::gateway::request::client::{ClientConnection, TcpAddresses};
@@ -39,6 +41,8 @@ pub enum Listener {
     Tcp(TcpListener),
     /// Catches the connections that an isolated command makes straight to an upstream's address.
     Transparent(TcpListener),
+    /// Takes the connections of a `wrap-mcp` that runs its own gateway, and of no other process.
+    InProcess(Mutex<mpsc::Receiver<DuplexStream>>),
     #[cfg(unix)]
     Unix(tokio::net::UnixListener),
 }
@@ -49,13 +53,14 @@ enum Arrival {
     ProxyPort(TcpAddresses),
     /// The client dialled this address, taking it for an upstream's.
     Transparent(SocketAddr),
-    #[cfg(unix)]
-    UnixSocket,
+    /// The client has no address, as on a Unix socket.
+    Local,
 }
 
 /// A socket that is registered with no runtime, so that it can move to the shard that will serve it.
 enum DetachedSocket {
     Tcp(std::net::TcpStream),
+    InProcess(DuplexStream),
     #[cfg(unix)]
     Unix(std::os::unix::net::UnixStream),
 }
@@ -67,6 +72,7 @@ impl DetachedSocket {
             Self::Tcp(socket) => {
                 Box::new(IdleTimeout::new(TcpStream::from_std(socket)?, idle_time))
             }
+            Self::InProcess(pipe) => Box::new(IdleTimeout::new(pipe, idle_time)),
             #[cfg(unix)]
             Self::Unix(socket) => {
                 Box::new(IdleTimeout::new(tokio::net::UnixStream::from_std(socket)?, idle_time))
@@ -86,10 +92,14 @@ impl Listener {
                 let (socket, addresses) = accept_tcp(listener).await?;
                 Ok((socket, Arrival::Transparent(addresses.local)))
             }
+            Self::InProcess(pipes) => match pipes.lock().await.recv().await {
+                Some(pipe) => Ok((DetachedSocket::InProcess(pipe), Arrival::Local)),
+                None => std::future::pending().await,
+            },
             #[cfg(unix)]
             Self::Unix(listener) => {
                 let (socket, _) = listener.accept().await?;
-                Ok((DetachedSocket::Unix(socket.into_std()?), Arrival::UnixSocket))
+                Ok((DetachedSocket::Unix(socket.into_std()?), Arrival::Local))
             }
         }
     }

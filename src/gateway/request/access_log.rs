@@ -12,17 +12,19 @@ use crate::model::action::Status;
 use crate::model::event::{RefusedRequest, Traffic};
 use crate::model::ids::{AgentName, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
-use crate::model::text::WireName;
+use crate::model::text::{WireName, clipped};
 use crate::policy::rules::matching::RequestHead;
 use crate::policy::rules::rule::Rule;
 use crate::protocol::grpc;
 use crate::protocol::host::{Scheme, WebOrigin};
+use crate::protocol::operation::Operation;
 
 /// The status that is logged when the client leaves before its response. nginx uses the same.
 const ABANDONED_STATUS: u16 = 499;
 /// A long path segment is masked in the log, since it may be a secret. The service and method names
 /// in a gRPC path run longer than ordinary words, so they get this higher limit.
 const MAX_GRPC_SEGMENT_BYTES: usize = 80;
+const MAX_OPERATION_CHARS: usize = 80;
 
 /// What is known about one request, filled in as the request goes through the pipeline. The record
 /// never holds a raw path, a query, a header or a body, because those can contain secrets.
@@ -75,6 +77,23 @@ impl<'a> AccessRecord<'a> {
         self.is_read_only &= !request.is_websocket;
     }
 
+    /// Records the name of the request's tool or AWS operation.
+    pub fn set_operation(&mut self, operation: &Operation) {
+        self.traffic.named_operation =
+            operation.name().map(|name| clipped(name, MAX_OPERATION_CHARS).into());
+        self.is_read_only |= operation.is_preliminary();
+    }
+
+    /// Whether the response is one that an earlier request got.
+    pub fn is_replay(&self) -> bool {
+        matches!(self.handling, Handling::Replayed | Handling::FromRecording)
+    }
+
+    /// Leaves the request out of the log and the metrics.
+    pub fn discard(&mut self) {
+        self.started = None;
+    }
+
     /// Records the rule that matched. The rule's path pattern replaces the masked path.
     pub fn set_rule(&mut self, rule: &Rule) {
         self.rule_line = Some(rule.line);
@@ -102,6 +121,7 @@ impl<'a> AccessRecord<'a> {
             method = self.traffic.method,
             host = self.traffic.host,
             path = self.traffic.path,
+            operation = self.traffic.named_operation,
             rule_line = self.rule_line,
             agent = self.traffic.agent.as_ref().map(AgentName::as_str),
             run = self.run.as_ref().map(RunId::as_str),

@@ -19,7 +19,8 @@ use crate::model::action::Cause;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::policy::rules::matching::{Destination, RequestHead};
-use crate::upstream::{Body, SendError, full_body};
+use crate::protocol::aws::PAYLOAD_HASH;
+use crate::upstream::{Body, SendError, StreamedBody, full_body};
 
 impl Exchange<'_> {
     /// Sends the request to `destination`, and returns the response as soon as its head arrives.
@@ -27,14 +28,22 @@ impl Exchange<'_> {
         &mut self,
         mut head: Parts,
         next_hop: NextHop,
-        request: RequestHead,
+        request: &RequestHead,
         credentials: Credentials,
         attribution: Attribution,
         destination: &Destination,
     ) -> Result<Response<Body>, Refusal> {
+        // A signature covers the body, unless the client has given the body's digest.
+        if destination.aws_sigv4.is_some()
+            && !head.headers.contains_key(PAYLOAD_HASH)
+            && self.streamed_body.is_none()
+        {
+            self.buffer_body(self.setup.policy.limits.guarded_body, body::GUARDED_BODY_ADVICE)
+                .await?;
+        }
         let body = self.take_body(&attribution)?;
-        next_hop.prepare(&mut head, &destination.origin, &body)?;
-        self.mark_connection_owner(&mut head, &request);
+        next_hop.prepare(&mut head, &destination.origin, body.size_hint().exact())?;
+        self.mark_connection_owner(&mut head, request);
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| request.is_websocket);
         if upgrade.is_some() {
             headers::set_websocket_upgrade(&mut head.headers);
@@ -56,6 +65,7 @@ impl Exchange<'_> {
             return Err(failed(SendError::MaybeSent(Cause::BadResponse)));
         };
         let gateway = self.gateway.clone();
+        let request = request.clone();
         let mut client = self.client.clone();
         client.credentials = credentials;
         tokio::spawn(async move {
@@ -71,6 +81,9 @@ impl Exchange<'_> {
     /// Returns the body to send: the buffered body if it has been read, or else a stream that
     /// breaks off if the agent or the run is halted.
     fn take_body(&mut self, attribution: &Attribution) -> Result<Body, Refusal> {
+        if let Some(streamed) = self.streamed_body.as_ref().and_then(StreamedBody::take) {
+            return Ok(self.gateway.until_halted(streamed, attribution.clone()));
+        }
         let Some(incoming) = self.incoming_body.take() else {
             return Ok(self.buffered_body.take().ok_or_else(reply::internal_error)?.boxed());
         };

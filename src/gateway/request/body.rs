@@ -47,7 +47,7 @@ impl MemoryBudget<'_> {
         self.gauge.try_take(bytes, self.limit).ok_or_else(|| self.exhausted())
     }
 
-    fn exhausted(self) -> Refusal {
+    pub fn exhausted(self) -> Refusal {
         Refusal::overloaded(format!("{} bytes of bodies in memory", self.limit), "buffered_bytes")
     }
 
@@ -97,18 +97,23 @@ impl MemoryBudget<'_> {
         advice_if_too_large: &str,
     ) -> Result<BufferedBody, Refusal> {
         let (buffered, end) = self.read(body, max_bytes, Instant::now() + time_limit).await;
+        self.check(end, max_bytes, time_limit, advice_if_too_large).map(|()| buffered)
+    }
+
+    /// Returns the refusal for a request's body that was not read to its end.
+    pub fn check(
+        self,
+        end: ReadEnd,
+        max_bytes: usize,
+        time_limit: Duration,
+        advice_if_too_large: &str,
+    ) -> Result<(), Refusal> {
         match end {
-            ReadEnd::Complete => Ok(buffered),
+            ReadEnd::Complete => Ok(()),
             ReadEnd::TooLarge => Err(too_large(max_bytes, advice_if_too_large)),
             ReadEnd::OverBudget => Err(self.exhausted()),
-            ReadEnd::Broken => Err(Refusal::bad_request(
-                "the body was cut off, or its chunks are malformed",
-                "Nothing was sent. Send all of it.",
-            )),
-            ReadEnd::TimedOut => Err(Refusal::bad_request(
-                format!("the body did not arrive within {time_limit:?}"),
-                "Nothing was sent. Send it faster, or raise limits.body_time.",
-            )),
+            ReadEnd::Broken => Err(cut_off()),
+            ReadEnd::TimedOut => Err(too_slow(time_limit)),
         }
     }
 
@@ -149,7 +154,21 @@ pub fn too_large(limit: usize, advice: &str) -> Refusal {
     Refusal::new(Code::TooLarge, format!("the body exceeds {limit} bytes"), advice)
 }
 
-/// Returns a response body that yields `already_read`, and then streams `rest`.
+pub(super) fn cut_off() -> Refusal {
+    Refusal::bad_request(
+        "the body was cut off, or its chunks are malformed",
+        "Nothing was sent. Send all of it.",
+    )
+}
+
+pub(super) fn too_slow(time_limit: Duration) -> Refusal {
+    Refusal::bad_request(
+        format!("the body did not arrive within {time_limit:?}"),
+        "Nothing was sent. Send it faster, or raise limits.body_time.",
+    )
+}
+
+/// Returns a body that yields `already_read`, and then streams `rest`.
 ///
 /// `rest` is `None` if the upstream's response broke off. The client's response then breaks off
 /// too, so that the client never takes a part for the whole.

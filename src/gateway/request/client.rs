@@ -11,6 +11,7 @@ use crate::model::limits::Limits;
 use crate::model::refusal::Refusal;
 use crate::protocol::host::{Endpoint, Host, WebOrigin};
 use crate::upstream::gauge::Share;
+use crate::upstream::lent::LentStream;
 use crate::upstream::owner::LoginTracker;
 
 /// How long a surplus connection gets to send the request that will be refused.
@@ -38,6 +39,7 @@ pub struct ClientConnection {
     /// refused.
     pub is_surplus: bool,
     pub login_tracker: Arc<LoginTracker>,
+    pub lent_stream: LentStream,
     /// Has no effect in HTTP/2, which always notices a hang-up.
     pub hangup: HangupSwitch,
     /// Counts the connection as open until the last clone is dropped.
@@ -52,6 +54,7 @@ impl ClientConnection {
             credentials: Credentials::default(),
             is_surplus,
             login_tracker: Arc::default(),
+            lent_stream: LentStream::default(),
             hangup: HangupSwitch::default(),
             _slot: Arc::new(slot),
         }

@@ -19,6 +19,7 @@ use crate::gateway::telemetry::handling::Handling;
 use crate::model::refusal::Refusal;
 use crate::policy::rules::matching::ConnectRuling;
 use crate::protocol::host::{Endpoint, Scheme, WebOrigin};
+use crate::protocol::mcp;
 use crate::upstream::stream::Stream;
 use crate::upstream::{Body, full_body};
 
@@ -47,6 +48,15 @@ pub(super) async fn answer(
     let Exchange { gateway, setup, client, record, .. } = exchange;
     let target = identify::connect_target(&head)?;
     record.traffic.host = target.to_string();
+    // A wrapper's stream leads nowhere by itself, and the message that uses it is checked as usual.
+    if head.version == Version::HTTP_2
+        && mcp::stdio_server(&target.host).is_some()
+        && let Some(upgrade) = head.extensions.remove::<OnUpgrade>()
+    {
+        client.lent_stream.put(upgrade);
+        record.discard();
+        return Ok(Response::new(full_body("")));
+    }
     let is_supported = client.tunnel.is_none() && head.version != Version::HTTP_2;
     let Some(upgrade) = head.extensions.remove::<OnUpgrade>().filter(|_| is_supported) else {
         return Err(Refusal::bad_request(

@@ -8,15 +8,17 @@ use hyper::body::Incoming;
 use super::access_log::AccessRecord;
 use super::body::MemoryBudget;
 use super::client::ClientConnection;
+use super::refusal_format::RefusalFormat;
 use super::reply::internal_error;
 use crate::gateway::setup::Setup;
 use crate::gateway::state::Gateway;
 use crate::model::refusal::Refusal;
 use crate::policy::rules::matching::RequestHead;
-use crate::upstream::BufferedBody;
+use crate::protocol::mcp;
+use crate::upstream::{BufferedBody, StreamedBody};
 
-/// A request's body, its log record, and the context in which it is handled. `pipeline`, `allowed`
-/// and `unmatched` each add their steps as methods.
+/// A request's body, its log record, and the context in which it is handled. `pipeline` and the
+/// files that it calls each add their steps as methods.
 pub struct Exchange<'a> {
     pub gateway: &'a Arc<Gateway>,
     pub setup: &'a Arc<Setup>,
@@ -26,6 +28,9 @@ pub struct Exchange<'a> {
     pub incoming_body: Option<Incoming>,
     /// The whole body, once it has been read.
     pub buffered_body: Option<BufferedBody>,
+    /// The whole body, if its start has been read and the rest is to be streamed.
+    pub streamed_body: Option<StreamedBody>,
+    pub refusal_format: RefusalFormat,
 }
 
 impl<'a> Exchange<'a> {
@@ -54,9 +59,12 @@ impl<'a> Exchange<'a> {
         self.buffered_body.clone().ok_or_else(internal_error)
     }
 
-    /// If this client has used NTLM or a similar login, marks the request so that it shares no
-    /// upstream connection with other clients. See `upstream::owner`.
+    /// Ties the request to a connection of this client's own, if the client has used NTLM or a
+    /// similar login, or wraps a stdio server. See `upstream::owner` and `upstream::lent`.
     pub fn mark_connection_owner(&self, head: &mut Parts, request: &RequestHead) {
+        if mcp::stdio_server(&request.origin.endpoint.host).is_some() {
+            head.extensions.insert(self.client.lent_stream.clone());
+        }
         let agent = request.agent.as_ref();
         if let Some(owner) = self.client.login_tracker.owner_of(&head.headers, agent) {
             head.extensions.insert(owner);

@@ -3,7 +3,6 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Uri, Version, request, response};
-use hyper::body::Body;
 
 use crate::model::refusal::Refusal;
 use crate::protocol::body::document::{FieldError, sole};
@@ -82,6 +81,7 @@ impl NextHop {
     }
 
     /// Sets the URL, the HTTP version and the framing headers for sending the request to `origin`.
+    /// `body_length` is `None` if it is not known in advance.
     ///
     /// An HTTP/2 request stays HTTP/2 over TLS, inside a tunnel, or if it is gRPC. Otherwise the
     /// client chose HTTP/2 only for the proxy, and the upstream may not speak it.
@@ -89,7 +89,7 @@ impl NextHop {
         &self,
         head: &mut request::Parts,
         origin: &WebOrigin,
-        body: &impl Body,
+        body_length: Option<u64>,
     ) -> Result<(), Refusal> {
         set_host(head, origin)?;
         use_origin_form(head)?;
@@ -101,7 +101,7 @@ impl NextHop {
         if self.accepts_trailers {
             head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
         }
-        set_framing(head, body);
+        set_framing(head, body_length);
         Ok(())
     }
 }
@@ -118,12 +118,11 @@ fn join_cookies(headers: &mut HeaderMap) {
 }
 
 /// Sets `Content-Length` or `Transfer-Encoding`, unless the request already states its length.
-fn set_framing(head: &mut request::Parts, body: &impl Body) {
+fn set_framing(head: &mut request::Parts, length: Option<u64>) {
     if head.headers.contains_key(header::CONTENT_LENGTH) {
         return;
     }
-    let length = body.size_hint().exact();
-    let has_body = !body.is_end_stream();
+    let has_body = length != Some(0);
     // Some servers refuse these methods without a length, even if there is no body.
     let needs_length = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
     if has_body && length.is_none() {

@@ -8,7 +8,7 @@ use http::{Method, Request, Response, Version};
 use hyper::body::{Body as _, Incoming};
 
 use super::access_log::AccessRecord;
-use super::body::GUARDED_BODY_ADVICE;
+use super::body::{GUARDED_BODY_ADVICE, too_large};
 use super::client::ClientConnection;
 use super::connect::{self, SpawnTunnel};
 use super::credentials::Credentials;
@@ -17,19 +17,24 @@ use super::guarded::GuardedTask;
 use super::headers::NextHop;
 use super::identify;
 use super::recorded::RecordedRequest;
-use super::reply::{self, RefusalFormat};
+use super::refusal_format::RefusalFormat;
+use super::reply;
 use crate::gateway::api::ApiAttribution;
 use crate::gateway::framing::Defect;
 use crate::gateway::state::Gateway;
 use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::actions::dispatch::Dispatch;
+use crate::model::ids::Tenant;
 use crate::model::launch::LaunchRef;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::policy::keys::effect::{Effect, RequestRemainder, RoutedRequest};
-use crate::policy::rules::matching::{RequestHead, Ruling};
+use crate::policy::rules::matching::{Destination, RequestHead, Ruling};
+use crate::policy::rules::rule::Route;
 use crate::store::new_nonce;
-use crate::upstream::{Body, full_body};
+use crate::upstream::{Body, RequestBody, full_body};
+
+const UNREAD_APPROVAL_ADVICE: &str = "Nothing was sent. It needs an approval, which must cover all of it: raise limits.guarded_body.";
 
 /// Answers one request, and logs it. A refusal becomes a response too, so this cannot fail. If the
 /// request is a CONNECT that the rules admit, its tunnel is handed to `spawn_tunnel`.
@@ -52,6 +57,8 @@ pub async fn answer(
         record: AccessRecord::new(gateway, &head.method),
         incoming_body: Some(body),
         buffered_body: None,
+        streamed_body: None,
+        refusal_format,
     };
 
     let result = match exchange.check_acceptable(defect) {
@@ -65,9 +72,9 @@ pub async fn answer(
             response
         }
         Err(refusal) => {
-            let mut response = reply::refuse(&refusal, refusal_format);
+            let mut response = exchange.refusal_format.refuse(&refusal);
             // In HTTP/1.1 the next request cannot be found behind a body that was not read.
-            let is_body_unread = exchange.incoming_body.is_some_and(|body| !body.is_end_stream());
+            let is_body_unread = !exchange.finish_refused_body().await;
             if !is_http2 && (is_connect || client.is_surplus || is_body_unread) {
                 reply::close_connection_after(&mut response);
             }
@@ -75,6 +82,17 @@ pub async fn answer(
             response
         }
     }
+}
+
+/// A request for an upstream, and who has sent it.
+struct Identified {
+    /// The head that will go to the upstream.
+    head: Parts,
+    next_hop: NextHop,
+    credentials: Credentials,
+    caller: Option<Caller>,
+    tenant: Option<Tenant>,
+    launch: LaunchRef,
 }
 
 impl Exchange<'_> {
@@ -88,8 +106,8 @@ impl Exchange<'_> {
         self.client.check_connection_limit(&self.setup.policy.limits)
     }
 
-    /// Handles any request but a CONNECT. `head` is the head that will go to the upstream, and
-    /// `request` below is the normalized form of it that rules are matched against.
+    /// Handles any request but a CONNECT. `request` below is the normalized form of `head`, which
+    /// rules are matched against.
     async fn handle(&mut self, mut head: Parts) -> Result<Response<Body>, Refusal> {
         let Self { gateway, setup, client, .. } = *self;
         let policy = &setup.policy;
@@ -122,9 +140,9 @@ impl Exchange<'_> {
         let launch = self.record.launch(&credentials)?;
         self.check_recordable(&request, launch).await?;
 
-        // A rule may have conditions on the query, the headers or the body.
-        let uri = head.uri.clone();
-        let query = uri.query().unwrap_or_default();
+        // A rule may name an operation, and may have conditions on the query, the headers or the body.
+        self.read_operation(&mut request, &mut head).await?;
+        let query = head.uri.query().unwrap_or_default();
         if policy.needs_body(&request, &head.headers) {
             let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?.bytes;
             let read = || policy.read_conditions(&mut request, query, &head.headers, Some(&body));
@@ -133,94 +151,151 @@ impl Exchange<'_> {
             policy.read_conditions(&mut request, query, &head.headers, None)?;
         }
 
-        // Find the rule. Only a request on a route gets past this `match`.
-        let (route, destination) = match policy.rule_on(&request) {
-            Ok(Ruling::Guard(route, destination)) => (route, destination),
-            Ok(Ruling::Pass(allow, destination)) => {
+        let identified = Identified { head, next_hop, credentials, caller, tenant, launch };
+        let response = self.follow_rule(identified, &mut request).await?;
+        self.adjust_for_mcp(&request, response).await
+    }
+
+    /// Finds the request's rule, and does what it says.
+    async fn follow_rule(
+        &mut self,
+        mut identified: Identified,
+        request: &mut RequestHead,
+    ) -> Result<Response<Body>, Refusal> {
+        let Self { gateway, setup, .. } = *self;
+        let policy = &setup.policy;
+        let ruling = match policy.rule_on(request) {
+            Ok(ruling) => ruling,
+            Err(refusal) => {
+                if policy.matches_no_rule(request) {
+                    self.sample_body_if_ready(&identified.head).await;
+                    self.record_unmatched(&identified.head, request);
+                }
+                return Err(refusal);
+            }
+        };
+        let Identified { head, next_hop, credentials, caller, tenant, launch } = &mut identified;
+        let (attribution, destination) = match ruling {
+            Ruling::Guard(route, destination) => {
+                return self.guard(identified, request, route, destination).await;
+            }
+            Ruling::Pass(allow, destination) => {
                 self.record.set_rule(&allow.rule);
                 let needed = &allow.egress.capabilities;
-                let attribution = self.record.admit_unguarded(&credentials, caller, needed).await?;
+                let attribution =
+                    self.record.admit_unguarded(credentials, caller.take(), needed).await?;
                 allow.egress.set_headers(&head.method, &mut head.headers)?;
-                if let Some(record) = &allow.record
-                    && let Some(launch) = self.durable_launch(launch).await?
+                let is_push = request.push().is_some();
+                if let Some(record) = allow.record.as_ref().filter(|_| !is_push)
+                    && let Some(launch) = self.durable_launch(*launch).await?
                 {
+                    let tenant = tenant.as_ref();
+                    let destination = &destination;
                     let recorded = RecordedRequest {
                         launch,
                         allow,
                         record,
-                        request: &request,
-                        tenant: tenant.as_ref(),
-                        destination: &destination,
-                        next_hop: &next_hop,
+                        request,
+                        tenant,
+                        destination,
+                        next_hop,
                     };
-                    if let Some(response) = self.answer_recorded(&head, recorded).await? {
+                    if let Some(response) = self.answer_recorded(head, recorded).await? {
                         return Ok(response);
                     }
                 }
                 gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
                 self.record.handling = Handling::Allowed;
-                return self
-                    .forward(head, next_hop, request, credentials, attribution, &destination)
-                    .await;
+                (attribution, destination)
             }
-            Ok(Ruling::Learn(destination)) => {
-                let attribution = self.record.admit_unguarded(&credentials, caller, &[]).await?;
-                self.sample_body(&head).await?;
-                self.record_unmatched(&head);
+            // The rule lends its credentials. Its rate and its capabilities are for the real calls.
+            Ruling::Preliminary(rule, egress, destination) => {
+                self.record.set_rule(rule);
+                let attribution =
+                    self.record.admit_unguarded(credentials, caller.take(), &[]).await?;
+                egress.set_headers(&head.method, &mut head.headers)?;
+                self.record.handling = Handling::Allowed;
+                (attribution, destination)
+            }
+            Ruling::Learn(destination) => {
+                let attribution =
+                    self.record.admit_unguarded(credentials, caller.take(), &[]).await?;
+                self.sample_body(head).await?;
+                self.record_unmatched(head, request);
                 self.record.handling = Handling::Learned;
-                return self
-                    .forward(head, next_hop, request, credentials, attribution, &destination)
-                    .await;
-            }
-            Err(refusal) => {
-                if policy.matches_no_rule(&request) {
-                    self.sample_body_if_ready(&head).await;
-                    self.record_unmatched(&head);
-                }
-                return Err(refusal);
+                (attribution, destination)
             }
         };
+        let Identified { head, next_hop, credentials, .. } = identified;
+        self.forward(head, next_hop, request, credentials, attribution, &destination).await
+    }
+
+    /// Derives the effect of a request on a route, and hands it to the ledger, which decides whether
+    /// it is sent.
+    async fn guard(
+        &mut self,
+        identified: Identified,
+        request: &mut RequestHead,
+        route: &Arc<Route>,
+        destination: Destination,
+    ) -> Result<Response<Body>, Refusal> {
+        let Self { gateway, setup, .. } = *self;
+        let Identified { mut head, next_hop, caller, tenant, launch, .. } = identified;
+        let policy = &setup.policy;
+        let limits = &policy.limits;
         self.record.set_rule(&route.rule);
         gateway.throttle.admit(policy, &route.rule, &route.egress)?;
 
-        // Derive the effect: the key that identifies the action, its fingerprint and its risk.
-        let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?;
+        let body = self.guarded_body(request, route).await?;
+        let bytes = body.buffered_bytes();
         // The route's headers are set first, because the effect includes the account, which must be
         // read from the headers that the upstream will see.
         route.egress.set_headers(&head.method, &mut head.headers)?;
+        let uri = head.uri.clone();
+        let query = uri.query().unwrap_or_default();
         let guarded = RoutedRequest {
-            head: &request,
+            head: request,
             origin: &destination.origin,
             query,
             headers: &head.headers,
-            body: &body.bytes,
+            body: &bytes,
             tenant: tenant.as_ref(),
         };
         let derive = || Effect::derive(policy, route, &guarded);
-        let effect =
-            self.memory_budget().parse_request(&head.headers, &body.bytes, limits, derive)?;
+        let effect = self.memory_budget().parse_request(&head.headers, &bytes, limits, derive)?;
         let effect_memory = self.memory_budget().reserve(effect.weight())?;
+        // A push's commands name its content by hash. An approval of an unread upload would cover any.
+        let is_push = request.push().is_some();
+        if request.is_streamed && !is_push && effect.approval.is_some() {
+            return Err(too_large(limits.guarded_body, UNREAD_APPROVAL_ADVICE));
+        }
 
-        // Hand the request to the ledger, which decides whether it is sent.
         let run = gateway.runs.or_fallback(self.record.checked_run()?, caller.as_ref()).await?;
         self.record.run = Some(run.clone());
-        next_hop.prepare(&mut head, &destination.origin, &body)?;
-        self.mark_connection_owner(&mut head, &request);
-        let agent = request.agent.clone();
+        let length = match &body {
+            RequestBody::Buffered(body) => body.size_hint().exact(),
+            RequestBody::Streamed(_) => None,
+        };
+        next_hop.prepare(&mut head, &destination.origin, length)?;
+        self.mark_connection_owner(&mut head, request);
         let remainder = (launch != LaunchRef::Outside).then(|| {
             let origin = destination.origin.clone();
-            let body = body.bytes.clone();
-            Arc::new(RequestRemainder { head: request, origin, query: query.into(), body })
+            Arc::new(RequestRemainder {
+                head: request.clone(),
+                origin,
+                query: query.into(),
+                body: bytes,
+            })
         });
         let first =
             Dispatch::new(new_nonce()?, policy.clone(), Arc::new(effect), run, gateway.lease.id);
-        let dispatch = Dispatch { launch, remainder, ..first };
         let task = GuardedTask {
             gateway: gateway.clone(),
             setup: setup.clone(),
-            dispatch,
+            dispatch: Dispatch { launch, remainder, ..first },
             destination,
-            agent,
+            agent: request.agent.clone(),
+            operation: request.operation.clone(),
             _effect_memory: effect_memory,
         };
         let task = task.spawn(Request::from_parts(head, body));

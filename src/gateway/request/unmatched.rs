@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::exchange::Exchange;
 use crate::model::limits::Limits;
 use crate::model::refusal::Refusal;
+use crate::policy::rules::matching::RequestHead;
 use crate::policy::suggest::candidates::candidates;
 use crate::policy::suggest::names;
 
@@ -40,7 +41,13 @@ impl Exchange<'_> {
 
     /// Marks the request as unmatched. For a write, also records the operation that it names and
     /// the fields that could serve as its key.
-    pub fn record_unmatched(&mut self, head: &Parts) {
+    ///
+    /// A request whose operation has been read is left out, since a rule on its URL would be wrong
+    /// for it, and its refusal says which rule it needs.
+    pub fn record_unmatched(&mut self, head: &Parts, request: &RequestHead) {
+        if request.operation.is_some() {
+            return;
+        }
         self.record.traffic.unmatched = true;
         if head.method.is_safe() {
             return;

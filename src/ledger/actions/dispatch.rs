@@ -58,7 +58,7 @@ impl Command for Dispatch {
             view,
             now,
         };
-        let miss = request.launch.durable().map(|launch| {
+        let miss = request.launch.durable().filter(|_| effect.is_replayable).map(|launch| {
             let binding = effect.binding(request.subject.action_id, request.tenant, view.salt());
             launch.miss(RecordingKey::new(run, binding, view.salt()))
         });

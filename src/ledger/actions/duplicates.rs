@@ -130,6 +130,7 @@ impl Duplicate<'_> {
         let sent = self.action.signature.as_ref();
         let likeness = sent.map(|sent| self.effect.compare(sent, self.tenant, self.view.salt()));
         let may_replay = self.effect.route.on_duplicate == OnDuplicate::Replay
+            && self.effect.is_replayable
             && likeness == Some(Comparison::Same);
         if may_replay
             && let Some(response) = stored_response(self.action, self.policy, self.view, self.now)?

@@ -104,7 +104,8 @@ impl SuspectRequest<'_> {
             self.launch.log_repeat(&effect, draft);
         }
         let response = stored_response(earlier, &self.dispatch.policy, self.view, self.now)?;
-        Ok(match response.filter(|_| earlier.status == Status::Completed) {
+        let may_replay = earlier.status == Status::Completed && self.dispatch.effect.is_replayable;
+        Ok(match response.filter(|_| may_replay) {
             Some(response) => DispatchOutcome::Replay { subject, status: earlier.status, response },
             None => DispatchOutcome::Refuse(refusals::completed(subject, None)),
         })

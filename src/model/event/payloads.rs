@@ -313,6 +313,9 @@ pub struct Traffic {
     /// For a write that matched no rule, the operation that its `X-Amz-Target` header names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
+    /// The MCP tool or the AWS operation, if the host has rules that name such.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_operation: Option<String>,
     /// For a write that matched no rule, the names of its fields, from which `suggest` proposes a
     /// key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -15,6 +15,8 @@ use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::Document;
 use crate::protocol::body::field::{FieldPath, folded};
 use crate::protocol::body::json::Json;
+use crate::protocol::mcp;
+use crate::protocol::operation::Operation;
 use crate::protocol::path::form_pairs;
 
 const MAX_FIELDS: usize = 500;
@@ -38,6 +40,9 @@ pub fn of(
         route.key_template.body_fields().map(|field| folded(field.as_str())).collect();
 
     let mut builder = PreviewBuilder::new(policy, request);
+    if let Some(name) = request.head.operation_for(&route.rule).and_then(Operation::name) {
+        builder.add("@operation", name, true);
+    }
     for (name, value) in deciding_headers(route, request.headers) {
         builder.add(&format!("@header.{name}"), &String::from_utf8_lossy(value.as_bytes()), false);
     }
@@ -50,6 +55,10 @@ pub fn of(
                 builder.add(name, value, decides_risk);
             }
         });
+    }
+    if let Some(Document::Json(input)) = request.tool_input(&route.rule, &policy.limits) {
+        let mut name = format!("@{}", mcp::INPUT_RESPONSES);
+        for_each_leaf(&input, &mut name, &mut |name, value| builder.add(name, value, false));
     }
     let is_opaque = matches!(fields.document, Document::Opaque(_));
     builder.finish(is_opaque.then_some(request.body.len()))
@@ -76,6 +85,7 @@ fn for_each_field(query: &str, fields: &RequestFields<'_>, visit: &mut dyn FnMut
     }
     match fields.document {
         Document::Json(json) => for_each_leaf(json, &mut String::new(), visit),
+        Document::Xml(xml, _) => for_each_leaf(xml.as_json(), &mut String::new(), visit),
         Document::Form(pairs) => {
             for (name, value) in pairs {
                 visit(name, value);

@@ -106,7 +106,7 @@ impl Arguments {
     pub(in crate::policy) fn to_json(&self) -> Json {
         match &self.document {
             Document::Json(json) => json.clone(),
-            Document::Form(_) | Document::Opaque(_) => Json::Null,
+            Document::Form(_) | Document::Xml(..) | Document::Opaque(_) => Json::Null,
         }
     }
 

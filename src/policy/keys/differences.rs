@@ -55,7 +55,8 @@ impl FieldDigests {
             compared.is_none_or(|fields| fields.iter().any(|field| field.below(name).is_some()))
         };
         match body {
-            Document::Opaque(_) => {}
+            Document::Opaque(_) | Document::Xml(_, Some(_)) => {}
+            Document::Xml(xml, None) => self.add_json(xml.as_json(), "", &is_compared),
             Document::Form(pairs) => {
                 for (name, value) in pairs.iter().filter(|(name, _)| is_compared(name)) {
                     self.add(name.clone(), value.as_bytes());

@@ -2,6 +2,7 @@
 //! attempted.
 
 pub mod budget;
+mod operations;
 pub mod probe;
 mod receipt;
 pub mod settlement;

@@ -20,7 +20,10 @@ pub fn from_response(
             let value = sole(sections.flat_map(|section| section.get_all(name))).ok()?;
             Scalar::text(value.to_str().ok()?).ok()
         }
-        ValueSource::Path(_) | ValueSource::Query(_) | ValueSource::Fingerprint => None,
+        ValueSource::Path(_)
+        | ValueSource::Query(_)
+        | ValueSource::Operation
+        | ValueSource::Fingerprint => None,
     };
     let template = template.choose(|source| value_of(source).is_some());
     let values: Vec<Scalar> = template.sources().map(value_of).collect::<Option<_>>()?;

@@ -4,9 +4,11 @@
 //! request be sent again.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use http::{HeaderMap, Method, header};
 
+use super::operations::{self, Reading};
 use super::receipt;
 use crate::model::action::{GrpcStatus, Settlement};
 use crate::model::ids::AgentName;
@@ -18,6 +20,8 @@ use crate::policy::rules::matching::{RequestHead, Ruling};
 use crate::protocol::body::document::sole;
 use crate::protocol::grpc;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
+use crate::protocol::mcp::ClientMessage;
+use crate::protocol::operation::Operation;
 use crate::protocol::response::UpstreamResponse;
 
 /// The settings with which a route overrides how its responses are settled.
@@ -53,6 +57,9 @@ pub struct SentRequest<'a> {
     pub path: &'a str,
     pub agent: Option<&'a AgentName>,
     pub is_grpc: bool,
+    /// Whether the route is for AWS, whose errors say more than their status does.
+    pub is_aws: bool,
+    pub operation: Option<&'a Arc<Operation>>,
 }
 
 impl UpstreamResponse<'_> {
@@ -66,14 +73,14 @@ impl Policy {
     /// Returns the settlement and, if the effect completed, its receipt.
     ///
     /// The first of these that applies decides: the route's `settle` table, `retry_when`,
-    /// `failure_when`, and the default for the status.
+    /// `failure_when`, and the default for the protocol or the status.
     pub fn settle(
         &self,
         outcomes: &SettlementRules,
         sent: &SentRequest<'_>,
         response: &UpstreamResponse<'_>,
     ) -> (Settlement, Option<String>) {
-        let document = outcomes.reads_body().then(|| response.document(&self.limits)).flatten();
+        let Reading { outcome, fields: document, receipt } = self.read(outcomes, sent, response);
         let holds = |condition: &Option<Condition>, if_unset| {
             condition.as_ref().map_or(Some(if_unset), |condition| {
                 condition.holds_for(response.status, response.headers, document.as_ref())
@@ -85,7 +92,8 @@ impl Policy {
             (configured, default_for_grpc(status, response))
         } else {
             let entry = outcomes.by_status.iter().find(|(pattern, _)| pattern.has(response.status));
-            (entry.map(|(_, settlement)| settlement), self.default_for_http(sent, response))
+            let default = outcome.unwrap_or_else(|| self.default_for_http(sent, response));
+            (entry.map(|(_, settlement)| settlement), default)
         };
         let is_retry = holds(&outcomes.retry_when, false);
         let is_failure = holds(&outcomes.failure_when, false);
@@ -101,12 +109,34 @@ impl Policy {
             None => default,
         };
         let receipt = match &outcomes.external_id {
-            Some(template) if settlement == Settlement::Completed => {
-                receipt::from_response(template, response, document.as_ref())
-            }
-            _ => None,
+            _ if settlement != Settlement::Completed => None,
+            Some(template) => receipt::from_response(template, response, document.as_ref()),
+            None => receipt,
         };
         (settlement, receipt)
+    }
+
+    fn read(
+        &self,
+        outcomes: &SettlementRules,
+        sent: &SentRequest<'_>,
+        response: &UpstreamResponse<'_>,
+    ) -> Reading {
+        let limits = &self.limits;
+        match sent.operation.map(|operation| &**operation) {
+            Some(Operation::Mcp(ClientMessage::ToolCall(call))) => {
+                operations::of_tool_call(call, response, limits)
+            }
+            Some(Operation::Push(push)) => operations::of_push(push, response, limits),
+            Some(Operation::Aws(call)) => {
+                operations::of_aws_call(call.may_fail_late(), response, limits)
+            }
+            _ if sent.is_aws => operations::of_aws_call(false, response, limits),
+            _ => {
+                let fields = outcomes.reads_body().then(|| response.document(limits)).flatten();
+                Reading { fields, ..Reading::default() }
+            }
+        }
     }
 
     fn default_for_http(
@@ -155,6 +185,7 @@ impl Policy {
             return Some(true);
         };
         head.agent = sent.agent.cloned();
+        head.operation = sent.operation.cloned();
         if self.has_conditions_on(&head) {
             return None;
         }

@@ -19,6 +19,8 @@ use crate::policy::rules::rule::Allow;
 use crate::protocol::body::document::{Document, hash_json};
 use crate::protocol::body::field::{ANY_STEP, FieldPath};
 use crate::protocol::body::json::Json;
+use crate::protocol::mcp;
+use crate::protocol::operation::Operation;
 use crate::protocol::path::form_pairs;
 
 /// Headers that describe the transfer, trace the call or count its retries. The body is compared
@@ -68,14 +70,16 @@ pub struct DigestedRequest {
 
 impl RecordedCall<'_> {
     pub fn digest(&self, policy: &Policy) -> DigestedRequest {
-        let RoutedRequest { headers, body, .. } = *self.request;
+        let Allow { rule, egress, .. } = self.allow;
         // A body that cannot be parsed is still allowed traffic, and is compared byte for byte.
-        let document = Document::parse(headers, body, &policy.limits)
-            .unwrap_or_else(|_| Document::Opaque(Digest::of(body)));
+        let document = self
+            .request
+            .fields(rule, &policy.limits)
+            .unwrap_or_else(|_| Document::Opaque(Digest::of(self.request.body)));
         let body = self.body(&document);
         let mut parts = vec![self.target(), self.account(policy)];
         parts.extend(self.query());
-        parts.extend(self.headers());
+        parts.extend(self.headers(&self.request.stable_headers(rule, egress)));
 
         let mut whole = PartsHasher::new("recorded request");
         whole.add(self.allow.rule.to_string()).add(body.digest.0);
@@ -94,6 +98,9 @@ impl RecordedCall<'_> {
         for segment in head.path.decoded_once() {
             parts.add(segment);
         }
+        if let Some(name) = head.operation_for(&self.allow.rule).and_then(Operation::name) {
+            parts.add("operation").add(name);
+        }
         Part::leaf("@path", parts.finish())
     }
 
@@ -103,6 +110,7 @@ impl RecordedCall<'_> {
         for tenant in [policy.bound_tenant.as_ref(), self.request.tenant] {
             parts.add(tenant.map_or("", Tenant::as_str));
         }
+        self.allow.egress.hash_account_into(&mut parts);
         Part::leaf("@tenant", parts.finish())
     }
 
@@ -113,8 +121,7 @@ impl RecordedCall<'_> {
         self.by_name("@query.", pairs)
     }
 
-    fn headers(&self) -> Vec<Part> {
-        let headers = self.request.headers;
+    fn headers(&self, headers: &HeaderMap) -> Vec<Part> {
         let pairs = headers.iter().filter(|(name, _)| self.counts(name, headers));
         self.by_name(
             "@header.",
@@ -126,6 +133,9 @@ impl RecordedCall<'_> {
         // A replay sets no cookie, so a client that keeps a CDN's cookies would never hit. A cookie
         // counts only where it may be the request's one credential.
         if name == header::COOKIE && headers.keys().any(is_account_header) {
+            return false;
+        }
+        if self.allow.rule.is_for_tools() && mcp::is_transport_header(name) {
             return false;
         }
         !INCIDENTAL_HEADERS.contains(&name.as_str())
@@ -153,6 +163,7 @@ impl RecordedCall<'_> {
         let fields: Vec<&FieldPath> = fields.collect();
         match document {
             Document::Opaque(digest) => Part::leaf("@body", *digest),
+            Document::Xml(..) => Part::leaf("@body", Digest::of(self.request.body)),
             Document::Json(root) => {
                 let ignored: Vec<Vec<&str>> =
                     fields.iter().map(|field| field.steps().collect()).collect();

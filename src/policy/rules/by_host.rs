@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::rule::{Allow, Route, Rule};
 use crate::protocol::host::{Host, HostPattern};
+use crate::protocol::mcp;
 
 /// A deny, a route or an allow. Each has a [`Rule`] that says which requests it is about.
 pub trait HasRule {
@@ -67,6 +68,13 @@ impl<T: HasRule> From<Vec<T>> for ByHost<T> {
 impl<T: HasRule> ByHost<T> {
     /// Returns the rules whose host pattern matches `host`, in the config's order.
     pub fn on(&self, host: &Host) -> Vec<&T> {
+        // A stdio server is not on the network, so no wildcard for hosts is meant for it.
+        if let Host::Name(name) = host
+            && mcp::stdio_server(host).is_some()
+        {
+            let positions = self.named.get(name).into_iter().flatten();
+            return positions.map(|position| &self.all[*position]).collect();
+        }
         let mut positions = self.anywhere.clone();
         match host {
             Host::Ip(_) => {

@@ -9,8 +9,11 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use http::{HeaderMap, StatusCode};
+use regex::Regex;
 use serde_json::json;
 
+use super::names::overlapping;
+use super::operations::RefTest;
 use crate::model::mistake::Mistake;
 use crate::policy::keys::template::ValueSource;
 use crate::protocol::body::document::{Document, FieldError, Scalar, sole};
@@ -69,6 +72,8 @@ pub enum FieldTest {
     Exists(bool),
     /// `above` or `below`: the field's number is greater or less than this plain decimal.
     Compares(Ordering, String),
+    /// `matches`: some part of the field's text matches this regular expression.
+    Matches(Regex),
 }
 
 impl FieldTest {
@@ -91,7 +96,9 @@ impl FieldTest {
             (Ok(value), Self::Compares(wanted, bound)) => {
                 Some(compare_decimals(value.as_str(), bound)? == *wanted)
             }
-            (Err(_), Self::OneOf(_) | Self::Compares(..)) => None,
+            (Ok(value), Self::Matches(regex)) => Some(regex.is_match(value.as_str())),
+            (Err(FieldError::Empty), Self::Matches(regex)) => Some(regex.is_match("")),
+            (Err(_), Self::OneOf(_) | Self::Compares(..) | Self::Matches(_)) => None,
         }
     }
 
@@ -126,6 +133,8 @@ pub struct Condition {
     pub graphql_fields: Vec<String>,
     /// `graphql_error`: the response rejects the whole operation, with only these kinds of error.
     pub graphql_errors: Vec<String>,
+    /// `git_ref` and `git_delete`: the request is a push, all of whose refs pass this test.
+    pub refs: Option<RefTest>,
 }
 
 /// Combines the results of a condition's parts. One part that certainly fails makes the whole fail,
@@ -168,7 +177,10 @@ impl Condition {
                 let value = sole(headers.get_all(name).iter());
                 test.passes(value.and_then(|value| Scalar::from_bytes(value.as_bytes())))
             }
-            ValueSource::Path(_) | ValueSource::Query(_) | ValueSource::Fingerprint => None,
+            ValueSource::Path(_)
+            | ValueSource::Query(_)
+            | ValueSource::Operation
+            | ValueSource::Fingerprint => None,
         });
         let errors_hold = match self.graphql_errors.as_slice() {
             [] => Some(true),
@@ -214,10 +226,19 @@ impl Condition {
         if !self.graphql_errors.is_empty() {
             json["graphql_error"] = json!(self.graphql_errors);
         }
+        if let Some(RefTest { names, is_deletion }) = &self.refs {
+            if !names.is_empty() {
+                json["git_ref"] = names.iter().map(ToString::to_string).collect();
+            }
+            if let Some(is_deletion) = is_deletion {
+                json["git_delete"] = json!(is_deletion);
+            }
+        }
         if let Some((source, test)) = &self.field {
             json["field"] = json!(source.name());
             match test {
                 FieldTest::OneOf(values) => json["one_of"] = json!(values),
+                FieldTest::Matches(regex) => json["matches"] = json!(regex.as_str()),
                 FieldTest::EmptyList => json["equals"] = json!([]),
                 FieldTest::Exists(wanted) => json["exists"] = json!(wanted),
                 FieldTest::Compares(Ordering::Less, bound) => json["below"] = json!(bound),
@@ -246,6 +267,11 @@ impl Condition {
         let by_selection = !ours.is_empty()
             && !theirs.is_empty()
             && !ours.iter().any(|name| theirs.contains(name));
-        by_field || by_operation || by_selection
+        let by_refs = self.refs.as_ref().zip(other.refs.as_ref()).is_some_and(|(ours, theirs)| {
+            let are_named = !ours.names.is_empty() && !theirs.names.is_empty();
+            ours.is_deletion.zip(theirs.is_deletion).is_some_and(|(ours, theirs)| ours != theirs)
+                || (are_named && overlapping(&ours.names, &theirs.names).next().is_none())
+        });
+        by_field || by_operation || by_selection || by_refs
     }
 }

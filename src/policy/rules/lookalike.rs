@@ -64,6 +64,7 @@ impl FieldValues {
         let mut values = Self::default();
         match document {
             Document::Opaque(_) => {}
+            Document::Xml(xml, _) => values.add_json(xml.as_json(), &steps, ""),
             Document::Json(root) => values.add_json(root, &steps, ""),
             Document::Form(pairs) => {
                 for (name, value) in pairs {

@@ -3,9 +3,12 @@
 
 pub mod by_host;
 pub mod condition;
+pub mod credentials;
 pub mod gates;
 pub mod lookalike;
 pub mod matching;
+pub mod names;
+pub mod operations;
 pub mod parent_proxy;
 pub mod request_fields;
 pub mod rule;

@@ -11,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 use http::{HeaderMap, HeaderName, header};
 
 use super::condition::{Condition, FieldTest, all_hold};
+use super::matching::RequestHead;
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::limits::Limits;
 use crate::policy::keys::template::ValueSource;
@@ -19,7 +20,7 @@ use crate::protocol::body::document::{Document, FieldError, Scalar, is_given, so
 use crate::protocol::body::field::{FieldPath, folded, lenient_form_name};
 use crate::protocol::body::json::Json;
 use crate::protocol::graphql;
-use crate::protocol::path::{PathPattern, RequestPath, form_pairs};
+use crate::protocol::path::{PathPattern, form_pairs};
 
 /// Whether the `Content-Type` starts with `media_type`, which must be in lower case.
 fn has_content_type(headers: &HeaderMap, media_type: &[u8]) -> bool {
@@ -97,8 +98,13 @@ impl<'a> RequestFields<'a> {
         &self,
         condition: &Condition,
         pattern: &PathPattern,
-        path: &RequestPath,
+        head: &RequestHead,
     ) -> Option<bool> {
+        let push = head.push();
+        let refs_hold = condition
+            .refs
+            .as_ref()
+            .map_or(Some(true), |test| push.map_or(Some(false), |push| test.passes(push)));
         let kind_holds = condition.graphql.map_or(Some(true), |kind| {
             Some(
                 graphql::operation(self.unambiguous_value(graphql::DOCUMENT).ok()?.as_str())?
@@ -120,11 +126,11 @@ impl<'a> RequestFields<'a> {
                 ValueSource::Header(name) => passes_strictly(test, self.header(name)),
                 ValueSource::Query(name) => passes_strictly(test, self.query_parameter(name)),
                 ValueSource::Path(name) => {
-                    passes_strictly(test, Scalar::from_bytes(pattern.parameter(name, path)?))
+                    passes_strictly(test, Scalar::from_bytes(pattern.parameter(name, &head.path)?))
                 }
-                ValueSource::Fingerprint => None,
+                ValueSource::Operation | ValueSource::Fingerprint => None,
             });
-        all_hold([kind_holds, selection_holds, field_holds])
+        all_hold([refs_hold, kind_holds, selection_holds, field_holds])
     }
 
     /// Whether every server would find the body field where the gateway does.
@@ -175,7 +181,7 @@ impl<'a> RequestFields<'a> {
             |(sent_name, _): &(Vec<u8>, Vec<u8>)| is_alike(&String::from_utf8_lossy(sent_name));
         let form = match self.document {
             Document::Form(pairs) => pairs,
-            Document::Json(_) | Document::Opaque(_) => &self.as_form,
+            Document::Json(_) | Document::Xml(..) | Document::Opaque(_) => &self.as_form,
         };
         let as_sent: Vec<_> = form_pairs(self.query).filter(is_alike_pair).collect();
         let split_at_semicolons = self.query.split(';').flat_map(form_pairs).filter(is_alike_pair);
@@ -219,6 +225,8 @@ impl<'a> RequestFields<'a> {
         }
         match self.document {
             Document::Opaque(_) => false,
+            // The parsed form has lost the namespaces, and the order of different elements.
+            Document::Xml(..) => true,
             Document::Form(pairs) => {
                 has_lookalikes(pairs.iter().map(|(name, _)| name.as_str())) || self.has_semicolons
             }

@@ -3,16 +3,20 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Method};
 use serde::Serialize;
 use strum::{Display, IntoStaticStr, VariantArray};
 
+use super::credentials::{AwsSigning, ClientCert};
 use super::lookalike::Lookalike;
+use super::operations::OperationNames;
 use super::secret::Secret;
 use super::when::When;
 use crate::model::action::Scope;
+use crate::model::digest::PartsHasher;
 use crate::model::ids::{ActionType, AgentName, Capability};
 use crate::model::rate::Rate;
 use crate::model::refusal::{Code, Refusal};
@@ -23,7 +27,8 @@ use crate::policy::outcomes::settlement::SettlementRules;
 use crate::policy::recording::RecordRule;
 use crate::protocol::body::coding;
 use crate::protocol::body::field::FieldPath;
-use crate::protocol::host::OriginPattern;
+use crate::protocol::host::{HostPattern, OriginPattern};
+use crate::protocol::mcp;
 use crate::protocol::path::PathPattern;
 
 /// The part that every kind of rule has: which requests it matches. A deny has nothing else.
@@ -32,6 +37,8 @@ pub struct Rule {
     pub site: OriginPattern,
     pub path: PathPattern,
     pub methods: Methods,
+    /// From `tool` or `aws_operation`.
+    pub operations: Option<OperationNames>,
     pub when: Option<When>,
     /// The agents that the rule applies to, sorted. Empty means every agent.
     pub agents: Vec<AgentName>,
@@ -42,7 +49,16 @@ pub struct Rule {
 impl Rule {
     /// Whether the rule matches every request to its host, whatever the path, method or content.
     pub fn is_whole_host(&self) -> bool {
-        self.path.is_everything() && self.methods == Methods::Any && self.when.is_none()
+        self.path.is_everything()
+            && self.methods == Methods::Any
+            && self.operations.is_none()
+            && self.when.is_none()
+    }
+
+    /// Returns the rule's `mcp_server`, if it has one in place of a host.
+    pub fn stdio_server(&self) -> Option<&str> {
+        let HostPattern::Exact(host) = &self.site.pattern else { return None };
+        mcp::stdio_server(host)
     }
 
     /// Whether the rule applies to `agent`, which is `None` for a client that is not a named agent.
@@ -53,16 +69,26 @@ impl Rule {
     /// Compares two rules that match the same request; the more specific rule is the greater. The
     /// host counts first, then the path, and then whether the rule has a `when`.
     pub fn specificity(&self, other: &Self) -> Ordering {
+        self.url_specificity(other).then(self.when.is_some().cmp(&other.when.is_some()))
+    }
+
+    /// Compares two rules by their hosts, and then by their paths.
+    pub fn url_specificity(&self, other: &Self) -> Ordering {
         let by_host = self.site.pattern.rank().cmp(&other.site.pattern.rank());
-        by_host
-            .then_with(|| self.path.rank().cmp(other.path.rank()))
-            .then(self.when.is_some().cmp(&other.when.is_some()))
+        by_host.then_with(|| self.path.rank().cmp(other.path.rank()))
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}", self.methods, self.site, self.path)?;
+        match (self.stdio_server(), &self.operations) {
+            (Some(server), _) => write!(f, "mcp_server {server}")?,
+            (None, Some(_)) => write!(f, "{}{}", self.site, self.path)?,
+            (None, None) => write!(f, "{} {}{}", self.methods, self.site, self.path)?,
+        }
+        if let Some(operations) = &self.operations {
+            write!(f, " {operations}")?;
+        }
         if let Some(when) = &self.when {
             write!(f, " when {}", when.condition.to_json())?;
         }
@@ -113,6 +139,9 @@ pub struct EgressOptions {
     pub allow_private: bool,
     /// Headers that the gateway adds, usually so that the agent never holds the credential.
     pub set_headers: Vec<(HeaderName, Secret)>,
+    /// The keys with which the gateway signs the request, in place of the agent's dummies.
+    pub aws_sigv4: Option<Arc<AwsSigning>>,
+    pub client_cert: Option<Arc<ClientCert>>,
     /// The rule's own rate limit. If `None`, `limits.rate` applies.
     pub rate: Option<Rate>,
     /// The request's run must have been granted all of these.
@@ -123,11 +152,11 @@ impl EgressOptions {
     /// Sets the rule's headers on a request, replacing whatever the client sent under those names.
     pub fn set_headers(&self, method: &Method, headers: &mut HeaderMap) -> Result<(), Refusal> {
         let refuse = |reason: String, advice| Refusal::new(Code::RequestDenied, reason, advice);
+        if self.sends_secrets() && method.as_str().eq_ignore_ascii_case("TRACE") {
+            let reason = "TRACE would send back the headers that the rule sets".into();
+            return Err(refuse(reason, "Use another method."));
+        }
         for (name, secret) in &self.set_headers {
-            if method.as_str().eq_ignore_ascii_case("TRACE") {
-                let reason = "TRACE would send back the headers that the rule sets".into();
-                return Err(refuse(reason, "Use another method."));
-            }
             let Some(value) = secret.value() else {
                 let reason = format!("the header {name} {secret} has no value here");
                 return Err(refuse(reason, "Set it."));
@@ -137,15 +166,40 @@ impl EgressOptions {
         Ok(())
     }
 
+    /// Whether the rule puts a secret in the request's headers.
+    pub fn sends_secrets(&self) -> bool {
+        !self.set_headers.is_empty() || self.aws_sigv4.is_some()
+    }
+
+    /// Whether the requests of `rule`, whose options these are, go to AWS or to a service like it.
+    pub fn is_aws(&self, rule: &Rule) -> bool {
+        self.aws_sigv4.is_some() || rule.is_for_aws()
+    }
+
+    /// Adds to a digest whose account the rule's AWS keys and certificate are for. A rule that has
+    /// neither adds nothing.
+    pub fn hash_account_into(&self, parts: &mut PartsHasher) {
+        if let Some(signing) = &self.aws_sigv4 {
+            let key_id = signing.access_key_id.value().map(|value| value.as_bytes());
+            let account = signing.account.as_deref().map(str::as_bytes).or(key_id);
+            parts.add("aws").add(account.unwrap_or_default());
+        }
+        if let Some(cert) = &self.client_cert {
+            parts.add("certificate").add(cert.certificate.as_os_str().as_encoded_bytes());
+        }
+    }
+
     /// Whether `bytes` contain one of the secrets that the rule sets, as an upstream's echo would.
     pub fn has_secret_in(&self, bytes: &[u8]) -> bool {
-        self.set_headers.iter().any(|(_, secret)| secret.appears_in(bytes))
+        let keys = self.aws_sigv4.iter().flat_map(|signing| signing.confidential());
+        let mut secrets = self.set_headers.iter().map(|(_, secret)| secret).chain(keys);
+        secrets.any(|secret| secret.appears_in(bytes))
     }
 
     /// Whether a compressed body may contain one of the rule's secrets. A body that cannot be
     /// decompressed within `max_bytes` counts as containing one.
     pub fn may_be_encoded_in(&self, headers: &HeaderMap, body: &[u8], max_bytes: usize) -> bool {
-        if self.set_headers.is_empty() || coding::codings(headers).is_empty() {
+        if !self.sends_secrets() || coding::codings(headers).is_empty() {
             return false;
         }
         match coding::decode(headers, body, max_bytes) {
@@ -225,7 +279,7 @@ pub struct Route {
     pub compared_fields: Option<Vec<FieldPath>>,
     /// The headers that are part of the fingerprint, sorted by name.
     pub match_headers: Vec<HeaderName>,
-    /// From `allow_private`, `set_headers`, `rate` and `capability`.
+    /// From `allow_private`, `set_headers`, `aws_sigv4`, `client_cert`, `rate` and `capability`.
     pub egress: EgressOptions,
     /// How many times a key may be sent. If `None`, `budgets.json` decides.
     pub max_attempts: Option<u32>,

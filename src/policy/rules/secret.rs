@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 use http::HeaderValue;
 use subtle::ConstantTimeEq;
 
+use super::credentials::{AwsSigning, ClientCert};
 use crate::model::digest::Digest;
 use crate::model::mistake::Mistake;
 use crate::policy::Policy;
@@ -36,6 +37,17 @@ pub enum SecretSource {
     Variable(String),
     /// A file, whose path is relative to the config file.
     File(PathBuf),
+    /// One setting in such a file, if that has the form of AWS's credentials file.
+    Profile { file: PathBuf, profile: String, setting: String },
+}
+
+impl SecretSource {
+    pub fn file(&self) -> Option<&PathBuf> {
+        match self {
+            Self::File(file) | Self::Profile { file, .. } => Some(file),
+            Self::Variable(_) => None,
+        }
+    }
 }
 
 impl fmt::Display for SecretSource {
@@ -43,6 +55,9 @@ impl fmt::Display for SecretSource {
         match self {
             Self::Variable(name) => write!(f, "${{{name}}}"),
             Self::File(path) => write!(f, "${{file:{}}}", path.display()),
+            Self::Profile { file, profile, setting } => {
+                write!(f, "{setting} under [{profile}] in {}", file.display())
+            }
         }
     }
 }
@@ -77,6 +92,8 @@ struct SecretValue {
 /// around them may itself be a secret that was written out.
 pub struct Secret {
     parts: Vec<SecretPart>,
+    /// Whether the secret may be left with no value if its source is not set.
+    pub is_optional: bool,
     filled: OnceLock<SecretValue>,
 }
 
@@ -111,7 +128,16 @@ impl Secret {
                 "remove it",
             ));
         }
-        Ok(Self { parts, filled: OnceLock::new() })
+        Ok(Self { parts, is_optional: false, filled: OnceLock::new() })
+    }
+
+    /// Makes a secret that is exactly what one source holds.
+    pub fn of(source: SecretSource) -> Self {
+        Self { parts: vec![SecretPart::From(source)], is_optional: false, filled: OnceLock::new() }
+    }
+
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &SecretSource> {
@@ -211,9 +237,19 @@ impl Policy {
     pub fn secret_variables(&self) -> BTreeSet<&str> {
         let named = self.secrets().flat_map(Secret::sources).filter_map(|source| match source {
             SecretSource::Variable(name) => Some(name.as_str()),
-            SecretSource::File(_) => None,
+            SecretSource::File(_) | SecretSource::Profile { .. } => None,
         });
         named.chain(OPERATOR_ONLY_VARIABLES).collect()
+    }
+
+    /// Lists every rule's `aws_sigv4`.
+    pub fn aws_signers(&self) -> impl Iterator<Item = &AwsSigning> {
+        self.egress_options().filter_map(|(_, egress)| egress.aws_sigv4.as_deref())
+    }
+
+    /// Lists every rule's `client_cert`.
+    pub fn client_certs(&self) -> impl Iterator<Item = &ClientCert> {
+        self.egress_options().filter_map(|(_, egress)| egress.client_cert.as_deref())
     }
 
     /// Lists every secret in the config.
@@ -221,6 +257,7 @@ impl Policy {
         self.egress_options()
             .flat_map(|(_, egress)| &egress.set_headers)
             .map(|(_, secret)| secret)
+            .chain(self.aws_signers().flat_map(AwsSigning::secrets))
             .chain(self.agents.iter().filter_map(|agent| agent.token.as_ref()))
             .chain(self.operators.iter().filter_map(|operator| operator.secret.as_ref()))
             .chain(

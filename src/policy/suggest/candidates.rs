@@ -48,6 +48,9 @@ pub fn candidates(
                 pairs.iter().take(MAX_NAMES).filter_map(|(name, _)| FieldPath::parse(name).ok());
             names.extend(fields.map(|field| field.to_string()));
         }
+        Some(Document::Xml(xml, _)) => {
+            collect_scalar_names(xml.as_json(), &mut Vec::new(), &mut names)
+        }
         Some(Document::Opaque(_)) | None => {}
     }
     names.retain(|name| is_safe_to_show(name));

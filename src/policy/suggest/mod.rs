@@ -7,6 +7,7 @@
 pub mod candidates;
 pub mod names;
 pub mod toml_text;
+pub mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -343,7 +344,7 @@ impl<'p> Suggester<'p> {
 }
 
 /// Returns the origin as a rule's `host` writes it, where HTTPS needs no scheme.
-fn host_field(origin: &WebOrigin) -> String {
+pub fn host_field(origin: &WebOrigin) -> String {
     if origin.scheme == Scheme::Https { origin.authority() } else { origin.to_string() }
 }
 

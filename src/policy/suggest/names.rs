@@ -49,6 +49,20 @@ pub struct WriteShape<'a> {
     pub operation: Option<&'a str>,
 }
 
+/// Returns the service's name: `stripe` for api.stripe.com, and `dynamodb` for
+/// dynamodb.us-east-1.amazonaws.com.
+pub fn service(host: &str) -> String {
+    let authority = host.rsplit("://").next().unwrap_or_default();
+    let labels: Vec<_> = authority.split(':').next().unwrap_or_default().split('.').collect();
+    let label = match labels.as_slice() {
+        [first, .., "amazonaws" | "googleapis", "com"] => first,
+        [.., name, "co" | "com", country] if country.len() == 2 => name,
+        [.., name, top] if top.parse::<u8>().is_err() => name,
+        _ => "",
+    };
+    label.to_snake_case()
+}
+
 impl WriteShape<'_> {
     /// Returns the operation without its service, such as `GetItem`.
     fn operation_name(&self) -> Option<&str> {
@@ -72,7 +86,7 @@ impl WriteShape<'_> {
     /// `stripe.create_refund`, then the same with the path, and then with the path and the whole
     /// host.
     pub fn type_names(&self) -> [String; 3] {
-        let service = self.service();
+        let service = service(self.host);
         let action = self.action();
         let path = self.segments.iter().map(|segment| if *segment == "*" { "id" } else { segment });
         let path_words = path.collect::<Vec<_>>().join("_").to_snake_case();
@@ -89,20 +103,6 @@ impl WriteShape<'_> {
                     .collect()
             },
         )
-    }
-
-    /// Returns the service's name: `stripe` for api.stripe.com, and `dynamodb` for
-    /// dynamodb.us-east-1.amazonaws.com.
-    fn service(&self) -> String {
-        let authority = self.host.rsplit("://").next().unwrap_or_default();
-        let labels: Vec<_> = authority.split(':').next().unwrap_or_default().split('.').collect();
-        let label = match labels.as_slice() {
-            [first, .., "amazonaws" | "googleapis", "com"] => first,
-            [.., name, "co" | "com", country] if country.len() == 2 => name,
-            [.., name, top] if top.parse::<u8>().is_err() => name,
-            _ => "",
-        };
-        label.to_snake_case()
     }
 
     /// Returns what the write does: `create_refund` for `POST /v1/refunds`, and `cancel_order` for

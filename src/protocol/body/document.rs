@@ -3,6 +3,7 @@
 
 use super::field::{FieldPath, folded, lenient_form_name};
 use super::json::{Json, plain_decimal};
+use super::xml::Xml;
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::text::normalise;
 
@@ -13,6 +14,9 @@ pub enum Document {
     /// A URL-encoded or multipart form, sorted by name. Repeated names keep the order they were
     /// sent in.
     Form(Vec<(String, String)>),
+    /// XML is compared byte for byte through the digest, until [`Self::set_text`] shows that its
+    /// key is made from its fields. Stored keys and fingerprints of other XML depend on that.
+    Xml(Xml, Option<Digest>),
     /// Any other body. It has no fields, and is compared byte for byte through this digest.
     Opaque(Digest),
 }
@@ -80,7 +84,7 @@ pub enum FieldError {
     Ambiguous,
     #[error("is not UTF-8")]
     NotText,
-    #[error("cannot be read, as the body is neither JSON nor a form")]
+    #[error("cannot be read, as the body is neither JSON nor a form, nor plain XML with that root")]
     OpaqueBody,
 }
 
@@ -101,6 +105,7 @@ impl Document {
     pub fn scalar(&self, field: &FieldPath) -> Result<Scalar, FieldError> {
         match self {
             Self::Opaque(_) => Err(FieldError::OpaqueBody),
+            Self::Xml(xml, _) => xml.scalar(field),
             Self::Form(pairs) => {
                 let found: Vec<_> = pairs
                     .iter()
@@ -132,17 +137,30 @@ impl Document {
         match self {
             Self::Form(pairs) => pairs.iter().map(|(name, _)| &**name).collect(),
             Self::Json(Json::Object(members)) => members.iter().map(|(name, _)| &**name).collect(),
-            Self::Json(_) | Self::Opaque(_) => Vec::new(),
+            Self::Json(_) | Self::Xml(..) | Self::Opaque(_) => Vec::new(),
         }
     }
 
     /// Whether the list or object that would hold the field exists. For `data.0`, that is `data`.
     pub fn has_parent_of(&self, field: &FieldPath) -> bool {
-        let Self::Json(root) = self else { return matches!(self, Self::Form(_)) };
-        matches!(
-            descend(root, field.steps().take(field.steps().count() - 1)),
-            Ok(Json::List(_) | Json::Object(_))
-        )
+        match self {
+            Self::Opaque(_) => false,
+            Self::Form(_) => true,
+            Self::Xml(xml, _) => xml.has_parent_of(field),
+            Self::Json(root) => matches!(
+                descend(root, field.steps().take(field.steps().count() - 1)),
+                Ok(Json::List(_) | Json::Object(_))
+            ),
+        }
+    }
+
+    /// Returns the tree of a body that is JSON or XML.
+    pub fn tree(&self) -> Option<&Json> {
+        match self {
+            Self::Json(root) => Some(root),
+            Self::Xml(xml, _) => Some(xml.as_json()),
+            Self::Form(_) | Self::Opaque(_) => None,
+        }
     }
 
     /// Whether every server would look the field up as the gateway does. For the field `method`,
@@ -152,6 +170,7 @@ impl Document {
         let is_variant = |name: &str, step: &str| name != step && folded(name) == folded(step);
         match self {
             Self::Opaque(_) => false,
+            Self::Xml(xml, _) => xml.is_unambiguous(field),
             Self::Form(pairs) => !pairs.iter().any(|(name, _)| {
                 field.below(name).is_none()
                     && lenient_form_name(name) == lenient_form_name(field.as_str())
@@ -171,14 +190,15 @@ impl Document {
     /// Lists every string value, at any depth.
     pub fn texts(&self) -> Vec<&str> {
         let mut texts = Vec::new();
-        match self {
-            Self::Opaque(_) => {}
-            Self::Form(pairs) => texts.extend(pairs.iter().map(|(_, value)| value.as_str())),
-            Self::Json(root) => root.walk(&mut |json| {
+        if let Self::Form(pairs) = self {
+            texts.extend(pairs.iter().map(|(_, value)| value.as_str()));
+        }
+        if let Some(root) = self.tree() {
+            root.walk(&mut |json| {
                 if let Json::Text(text) = json {
                     texts.push(text);
                 }
-            }),
+            });
         }
         texts
     }
@@ -187,20 +207,18 @@ impl Document {
     pub fn weight(&self) -> usize {
         const NODE_BYTES: usize = 64;
         let mut bytes = 0;
-        match self {
-            Self::Opaque(_) => {}
-            Self::Form(pairs) => {
-                bytes =
-                    pairs.iter().map(|(name, value)| NODE_BYTES + name.len() + value.len()).sum()
-            }
-            Self::Json(root) => root.walk(&mut |json| {
+        if let Self::Form(pairs) = self {
+            bytes = pairs.iter().map(|(name, value)| NODE_BYTES + name.len() + value.len()).sum();
+        }
+        if let Some(root) = self.tree() {
+            root.walk(&mut |json| {
                 bytes += NODE_BYTES
                     + match json {
                         Json::Text(text) | Json::Number(text) => text.len(),
                         Json::Object(members) => members.iter().map(|(name, _)| name.len()).sum(),
                         Json::Null | Json::Bool(_) | Json::List(_) => 0,
                     }
-            }),
+            });
         }
         bytes
     }
@@ -210,6 +228,7 @@ impl Document {
     pub fn set_text(&mut self, field: &FieldPath, text: &str) {
         match self {
             Self::Opaque(_) => {}
+            Self::Xml(_, bytes) => *bytes = None,
             Self::Form(pairs) => {
                 for (_, value) in pairs.iter_mut().filter(|(name, _)| field.below(name).is_some()) {
                     text.clone_into(value);
@@ -235,8 +254,22 @@ impl Document {
     /// opaque body always counts whole.
     pub fn hash_into(&self, parts: &mut PartsHasher, fields: Option<&[FieldPath]>) {
         match (self, fields) {
-            (Self::Opaque(digest), _) => {
+            (Self::Opaque(digest) | Self::Xml(_, Some(digest)), _) => {
                 parts.add("opaque").add(digest.0);
+            }
+            (Self::Xml(xml, None), None) => hash_json(parts.add("xml"), xml.as_json()),
+            (Self::Xml(xml, None), Some(fields)) => {
+                for field in fields {
+                    // A field that cannot be told from its neighbours is compared with all of them.
+                    let found = match xml.find(field) {
+                        Err(FieldError::Missing) => Vec::new(),
+                        found => found.unwrap_or(vec![xml.as_json()]),
+                    };
+                    parts.add("xml field").add(field.as_str()).count(found.len());
+                    for json in found {
+                        hash_json(parts, json);
+                    }
+                }
             }
             (Self::Json(root), None) => hash_json(parts.add("json"), root),
             (Self::Form(pairs), None) => hash_pairs(parts.add("form"), pairs.iter()),

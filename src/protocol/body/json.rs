@@ -22,6 +22,13 @@ pub enum Json {
 }
 
 impl Json {
+    /// Removes an object's first member of this name, and returns its value.
+    pub fn remove(&mut self, name: &str) -> Option<Self> {
+        let Self::Object(members) = self else { return None };
+        let index = members.iter().position(|(own, _)| **own == *name)?;
+        Some(members.remove(index).1)
+    }
+
     /// Visits this value and every value nested in it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);

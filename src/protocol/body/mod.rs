@@ -7,3 +7,4 @@ pub mod field;
 pub mod json;
 mod multipart;
 mod parsing;
+pub mod xml;

@@ -6,6 +6,7 @@ use super::coding::{self, DecodeError};
 use super::document::{Document, FieldError, sole};
 use super::json::{self, Json, JsonError};
 use super::multipart;
+use super::xml::Xml;
 use crate::model::digest::Digest;
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
@@ -81,6 +82,14 @@ impl Document {
             }
             "application/x-www-form-urlencoded" => parse_form(content, limits),
             _ if looks_like_json => Ok(parse_json(content, limits).unwrap_or_else(|_| opaque())),
+            // S3's clients label their XML with nothing.
+            xml if xml.is_empty() || xml.ends_with("/xml") || xml.ends_with("+xml") => {
+                let xml = content
+                    .trim_ascii_start()
+                    .starts_with(b"<")
+                    .then(|| Xml::parse(content, limits));
+                Ok(xml.flatten().map_or_else(opaque, |xml| Self::Xml(xml, Some(Digest::of(body)))))
+            }
             _ => Ok(opaque()),
         }
     }

@@ -92,7 +92,7 @@ impl RequestPath {
         })
     }
 
-    fn segments(&self, reading: PathReading) -> &[Segment] {
+    pub(super) fn segments(&self, reading: PathReading) -> &[Segment] {
         match (reading, &self.tidied) {
             (PathReading::Decoded, Some([decoded, _])) => decoded,
             (PathReading::Normalised, Some([_, normalised])) => normalised,

@@ -60,11 +60,11 @@ impl GatewayUrl {
     ///
     /// The host [`API_HOST`] is not in DNS, and means the gateway that is this process's proxy. For
     /// that host, the URL in the variable `http_proxy` is used instead.
-    pub fn parse(url: &str) -> Option<Self> {
+    pub fn parse(url: &str, variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let mut url = parse_http_url(url)?;
         if url.host_str() == Some(API_HOST) {
-            let proxy = std::env::var("http_proxy").or_else(|_| std::env::var("HTTP_PROXY"));
-            url = parse_http_url(&proxy.ok()?)?;
+            let proxy = variable("http_proxy").or_else(|| variable("HTTP_PROXY"));
+            url = parse_http_url(&proxy?)?;
         }
         Some(Self {
             address: format!("{}:{}", url.host_str()?, url.port_or_known_default()?),
@@ -114,7 +114,7 @@ pub async fn post(gateway: &GatewayUrl, name: &str, body: Bytes) -> Result<Strin
 }
 
 /// Reads the body of a gateway's refusal. A code that this version does not know counts as a denial.
-fn parse_refusal(text: &str) -> Option<Refusal> {
+pub fn parse_refusal(text: &str) -> Option<Refusal> {
     let body: serde_json::Value = serde_json::from_str(text).ok()?;
     let code = Code::from_wire_name(body["error"]["code"].as_str()?).unwrap_or(Code::RequestDenied);
     Some(Refusal::new(code, body["error"]["message"].as_str()?, ""))

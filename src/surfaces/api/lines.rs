@@ -12,21 +12,26 @@ use crate::ops::agent::calls::MAX_CALL_BYTES;
 /// How much of an oversized line is searched for its `id`.
 const MAX_SEARCHED_BYTES: u64 = 64 * 1024 * 1024;
 
-/// One line of stdin.
+/// One line of input.
 pub enum InputLine {
     /// The line's bytes, without a byte order mark or the space around them.
     Message(Vec<u8>),
-    /// A line longer than `MAX_CALL_BYTES`. Only its `id` is kept, or null if it has none, so that
+    /// A line over the limit. Only its `id` is kept, or null if it has none, so that
     /// the sender can be given an error and is not left waiting.
     TooLong { id: Value },
 }
 
 /// Starts a thread that reads stdin and skips blank lines. The channel closes when the input ends.
 pub fn read() -> mpsc::Receiver<InputLine> {
+    read_from(io::stdin(), MAX_CALL_BYTES)
+}
+
+/// Does the same as [`read`] for any input, with lines of up to `max_bytes`.
+pub fn read_from(input: impl Read + Send + 'static, max_bytes: usize) -> mpsc::Receiver<InputLine> {
     let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let mut input = io::stdin().lock();
-        while let Ok(Some(line)) = read_line(&mut input) {
+        let mut input = io::BufReader::new(input);
+        while let Ok(Some(line)) = read_line(&mut input, max_bytes) {
             let is_blank = matches!(&line, InputLine::Message(bytes) if bytes.is_empty());
             if !is_blank && sender.blocking_send(line).is_err() {
                 break;
@@ -38,12 +43,12 @@ pub fn read() -> mpsc::Receiver<InputLine> {
 
 /// Reads one line, or returns `None` at the end of the input. An oversized line is consumed to its
 /// end without being held in memory.
-fn read_line(input: &mut impl BufRead) -> io::Result<Option<InputLine>> {
+fn read_line(input: &mut impl BufRead, max_bytes: usize) -> io::Result<Option<InputLine>> {
     let mut bytes = Vec::new();
-    if input.by_ref().take(MAX_CALL_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
+    if input.by_ref().take(max_bytes as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
         return Ok(None);
     }
-    if bytes.len() <= MAX_CALL_BYTES || bytes.ends_with(b"\n") {
+    if bytes.len() <= max_bytes || bytes.ends_with(b"\n") {
         return Ok(Some(InputLine::Message(without_bom(&bytes).trim_ascii().into())));
     }
     let id = id_of(bytes.as_slice().chain(RestOfLine(input)).take(MAX_SEARCHED_BYTES));

@@ -2,7 +2,10 @@
 //!
 //! The rmcp crate speaks the protocol. The call `resume` is the tool `continuum_resume`, and so on.
 
+pub mod listing;
+pub mod process;
 mod transport;
+pub mod wrapper;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,

@@ -16,7 +16,7 @@ use crate::cli::exit::{CliError, Exit};
 use crate::cli::output::warn;
 use crate::gateway::listen::listener::{Listener, Listeners};
 use crate::model::ids::RunId;
-use crate::sandbox::environment::{Environment, ISOLATED, JAVA_OPTIONS};
+use crate::sandbox::environment::{Environment, ISOLATED, JAVA_OPTIONS, aws_stand_ins};
 use crate::sandbox::isolation::IsolatedProcess;
 use crate::sandbox::process::{Process, describe_spawn_failure};
 use crate::sandbox::secrets;
@@ -124,7 +124,9 @@ impl AgentCommand<'_> {
             certs: &self.home.directory,
             java_options: &std::env::var(JAVA_OPTIONS).unwrap_or_default(),
         };
-        for (name, value) in environment.variables() {
+        for (name, value) in
+            environment.variables().into_iter().chain(aws_stand_ins(&self.config.policy))
+        {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),

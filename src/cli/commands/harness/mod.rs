@@ -5,6 +5,7 @@ mod hooks;
 mod install;
 mod servers;
 mod user_file;
+pub mod wrap;
 
 use crate::app::errors::HomeError;
 use crate::app::home::Home;
@@ -23,6 +24,7 @@ pub fn run(home: Result<Home, HomeError>, command: HarnessCommand, out: &mut Out
             hooks::precompact(home, args, out).map_err(never_blocking)
         }
         HarnessCommand::Mcp { .. } => servers::mcp(&home?),
+        HarnessCommand::WrapMcp(args) => wrap::run(home, &args),
         HarnessCommand::Serve(args) => servers::serve(&home?, &args),
         HarnessCommand::Hooks(HooksCommand::Install(args)) => install::install(&home?, &args, out),
         HarnessCommand::Hooks(HooksCommand::Remove(target)) => {

@@ -19,11 +19,11 @@ use crate::store::{Access, blocking};
 pub fn run(home: &Home, args: ReconcileArgs, out: &mut Output) -> CliResult {
     let mut config = home.config()?;
     config.show_warnings();
-    let roots = config.upstream_roots()?;
+    let certificates = config.upstream_certificates()?;
     config.fill_readable_secrets();
     let policy = Arc::new(config.policy);
     let store = Arc::new(home.store_for(Access::Write, &policy)?);
-    let upstreams = home.upstreams_for_command(&policy, roots)?;
+    let upstreams = home.upstreams_for_command(&policy, certificates)?;
     let prober = Prober {
         policy,
         store,

@@ -26,10 +26,10 @@ fn open_notifier(home: &Home, args: &WebhooksArgs) -> Result<Option<Notifier>, C
         return Ok(None);
     }
     config.fill_readable_secrets();
-    let roots = config.upstream_roots()?;
+    let certificates = config.upstream_certificates()?;
     let policy = Arc::new(config.policy);
     let store = Arc::new(home.store_for(Access::Write, &policy)?);
-    let upstreams = home.upstreams_for_command(&policy, roots)?;
+    let upstreams = home.upstreams_for_command(&policy, certificates)?;
     Ok(Some(outbound::notifier(policy, store, upstreams)))
 }
 

@@ -17,7 +17,7 @@ use crate::model::run::{Caller, RunOpening};
 use crate::model::text::counted;
 use crate::ops::agent::launches::{self, LaunchError, LaunchReply};
 use crate::policy::Policy;
-use crate::sandbox::environment::{Environment, JAVA_OPTIONS};
+use crate::sandbox::environment::{Environment, JAVA_OPTIONS, aws_stand_ins};
 use crate::sandbox::shells::Shell;
 use crate::store::{Access, Store, blocking};
 use crate::trust;
@@ -70,6 +70,7 @@ pub fn run(home: &Home, args: &EnvArgs, out: &mut Output) -> CliResult {
     };
     let secrets = config.policy.secret_variables().into_iter().filter(|_| !is_for_container);
     let variables = secrets.map(|name| (name, None)).chain(environment.variables());
+    let variables = variables.chain(aws_stand_ins(&config.policy));
     if out.is_json {
         let variables: serde_json::Map<_, _> =
             variables.map(|(name, value)| (name.into(), json!(value))).collect();

@@ -8,3 +8,4 @@ pub mod env;
 pub mod generate;
 pub mod init;
 pub mod suggest;
+mod suggest_tools;

@@ -5,7 +5,7 @@
 use std::io;
 
 use crate::app::home::Home;
-use crate::cli::args::RunFilterArgs;
+use crate::cli::args::mcp::SuggestArgs;
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliResult, Exit};
 use crate::cli::output::{Output, say};
@@ -15,7 +15,11 @@ use crate::policy::suggest::toml_text::lines;
 use crate::policy::suggest::{Suggester, Suggestions};
 use crate::store::Access;
 
-pub fn run(home: &Home, args: &RunFilterArgs, out: &mut Output) -> CliResult {
+pub fn run(home: &Home, args: &SuggestArgs, out: &mut Output) -> CliResult {
+    if args.mcp.is_some() || args.mcp_server.is_some() {
+        return super::suggest_tools::run(home, args, out);
+    }
+    let args = &args.filter;
     let config = home.config()?;
     let database = home.database(Access::Read)?;
     let snapshot = database.snapshot()?;

@@ -6,6 +6,7 @@
 //! 4. Only then does the client get the response.
 
 mod sending;
+mod tool_stream;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,8 +29,9 @@ use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::text::{WireName, printable};
 use crate::policy::Policy;
 use crate::policy::rules::matching::Destination;
+use crate::protocol::operation::Operation;
 use crate::upstream::gauge::Share;
-use crate::upstream::{Body, BufferedBody};
+use crate::upstream::{Body, RequestBody};
 
 /// The bounds on how often a waiting request asks the ledger again. It has to poll, because the
 /// request or the approval that it waits for may be handled by another process.
@@ -71,6 +73,7 @@ pub struct GuardedTask {
     pub dispatch: Dispatch,
     pub destination: Destination,
     pub agent: Option<AgentName>,
+    pub operation: Option<Arc<Operation>>,
     /// Counts the parsed body in `dispatch` against the memory limit.
     pub _effect_memory: Share,
 }
@@ -91,13 +94,13 @@ impl GuardedTask {
     /// between the send and the settlement.
     pub fn spawn(
         self,
-        request: Request<BufferedBody>,
+        request: Request<RequestBody>,
     ) -> JoinHandle<Result<GuardedResponse, Refusal>> {
         tokio::spawn(self.perform(request))
     }
 
     /// Asks the ledger what to do, again and again while the answer is to wait, and does it.
-    async fn perform(mut self, request: Request<BufferedBody>) -> Result<GuardedResponse, Refusal> {
+    async fn perform(mut self, request: Request<RequestBody>) -> Result<GuardedResponse, Refusal> {
         let limits = &self.setup.policy.limits;
         let mut waiting_since = Instant::now();
         let mut duplicate_slot = None;

@@ -1,6 +1,6 @@
 //! Sends a guarded request that the ledger has let through, and settles it from the response.
 
-use http::{Request, Response, response};
+use http::{Method, Request, Response, Uri, response};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
@@ -20,76 +20,79 @@ use crate::model::response::StoredResponse;
 use crate::policy::outcomes::settlement::SentRequest;
 use crate::policy::rules::rule::OnDuplicate;
 use crate::protocol::grpc;
-use crate::protocol::headers::media_type;
+use crate::protocol::headers::is_event_stream;
+use crate::protocol::mcp::ToolCall;
+use crate::protocol::operation::Operation;
 use crate::protocol::response::UpstreamResponse;
 use crate::store::{Permit, clock};
-use crate::upstream::{BufferedBody, SendError};
+use crate::upstream::{BufferedBody, RequestBody, SendError};
 
+use super::tool_stream::ToolStream;
 use super::{GuardedResponse, GuardedTask, ShutdownGuard};
 
+/// A request that has been dispatched and is not yet settled.
+pub(super) struct Sending {
+    pub attempt: Attempt,
+    pub deadline: Instant,
+    method: Method,
+    uri: Uri,
+    is_grpc: bool,
+    shutdown_guard: ShutdownGuard,
+}
+
 impl GuardedTask {
+    fn tool_call(&self) -> Option<&ToolCall> {
+        self.operation.as_deref()?.as_tool_call()
+    }
+
     /// Sends the request, reads the response, and records the outcome.
     pub(super) async fn send(
-        &self,
+        self,
         permit: Permit,
-        request: Request<BufferedBody>,
+        request: Request<RequestBody>,
         shutdown_guard: ShutdownGuard,
     ) -> Result<GuardedResponse, Refusal> {
         if let Some(tally) = &self.gateway.tally {
             tally.count_dispatch();
         }
-        let attempt = permit.attempt().clone();
-        let subject = attempt.subject.clone();
-        let deadline = Instant::now() + clock::now().until(permit.deadline());
-        let method = request.method().clone();
-        let uri = request.uri().clone();
-        let sent = SentRequest {
-            method: &method,
-            origin: &self.destination.origin,
-            path: uri.path(),
-            agent: self.agent.as_ref(),
+        let subject = permit.attempt().subject.clone();
+        let sending = Sending {
+            attempt: permit.attempt().clone(),
+            deadline: Instant::now() + clock::now().until(permit.deadline()),
+            method: request.method().clone(),
+            uri: request.uri().clone(),
             is_grpc: grpc::is_grpc(request.headers()),
+            shutdown_guard,
         };
+        let tool = self.tool_call().map(|call| (call.clone(), request.clone().into_parts().0));
 
         let response = self.setup.upstreams.send_guarded(permit, &self.destination, request).await;
         let (mut head, mut unread) = match response {
             Ok(response) => response.into_parts(),
-            Err(error) => {
-                let cause = match &error {
-                    SendError::NotSent(_) => Cause::Unsent,
-                    SendError::MaybeSent(cause) => *cause,
-                };
-                let advice = self.resend_advice(&attempt);
-                self.settle(Settle::unanswered(attempt, cause), shutdown_guard).await?;
-                return Err(reply::send_failed(sent.origin, &error, advice).about(subject));
-            }
+            Err(error) => return Err(self.settle_unanswered(sending, &error).await),
         };
         headers::strip_response(&mut head);
 
-        let (buffered, read_end) = if media_type(&head.headers) == "text/event-stream" {
+        let (buffered, read_end) = match (is_event_stream(&head.headers), tool) {
+            (true, Some((call, request))) if head.status.is_success() => {
+                return Ok(self.follow(sending, ToolStream { call, request, head, body: unread }));
+            }
             // An event stream may never end, so it is relayed like a body that is too large to store.
-            (BufferedBody::default(), ReadEnd::TooLarge)
-        } else {
+            (true, _) => (BufferedBody::default(), ReadEnd::TooLarge),
             // A response tells the outcome, so it is never dropped for lack of memory. It may take
             // the total past the limit, and then new requests are refused instead.
-            let budget = MemoryBudget { gauge: &self.gateway.buffered_bytes, limit: usize::MAX };
-            budget.read(&mut unread, self.setup.policy.limits.stored_response, deadline).await
+            (false, _) => {
+                let budget =
+                    MemoryBudget { gauge: &self.gateway.buffered_bytes, limit: usize::MAX };
+                budget.read(&mut unread, self.max_read_bytes(), sending.deadline).await
+            }
         };
         let is_complete = read_end == ReadEnd::Complete;
-        let settlement = self.settlement_for(attempt, &sent, &head, &buffered, is_complete);
-        let miss = settlement.attempt.miss.clone();
-        let keeper = miss.as_deref().and_then(|miss| self.keeper_for(miss, settlement.outcome));
 
         // A response that broke off or ran late has no more to relay, and its connection is closed.
         let can_continue = matches!(read_end, ReadEnd::Complete | ReadEnd::TooLarge);
         let mut unread = can_continue.then_some(unread);
-        let status = self.settle(settlement, shutdown_guard).await?;
-        // A failed resend leaves the action unknown, which no recording may hide.
-        if let Some((keeper, _open)) = keeper.filter(|_| status != Status::Unknown) {
-            let body = if is_complete { Ok(buffered.clone()) } else { Err(Unrecorded::NotStored) };
-            let reply = KeptReply { head: &head, body, outline: &[], tokens: None, is_given: true };
-            keeper.keep(reply, &self.gateway, &self.setup.policy.limits).await;
-        }
+        let status = self.settle_response(sending, &head, &buffered, is_complete).await?;
         if status == Status::Completed
             && let Some(unread) = &mut unread
         {
@@ -97,6 +100,66 @@ impl GuardedTask {
         }
         let body = if is_complete { buffered.boxed() } else { body::relay(buffered.bytes, unread) };
         Ok(GuardedResponse::new(Response::from_parts(head, body), Handling::Sent, subject, status))
+    }
+
+    /// Returns how much of a response is read before it is settled. A tool's result and a push's
+    /// report are the only word on the outcome, so they are read even if too large to be stored.
+    fn max_read_bytes(&self) -> usize {
+        let limits = &self.setup.policy.limits;
+        match self.operation.as_deref() {
+            Some(Operation::Mcp(_) | Operation::Push(_)) => {
+                limits.stored_response.max(limits.guarded_body)
+            }
+            Some(Operation::Aws(_)) | None => limits.stored_response,
+        }
+    }
+
+    /// Records that the request got no answer, and returns what the client is told.
+    pub(super) async fn settle_unanswered(&self, sending: Sending, error: &SendError) -> Refusal {
+        let Sending { attempt, shutdown_guard, .. } = sending;
+        let cause = match error {
+            SendError::NotSent(_) => Cause::Unsent,
+            SendError::MaybeSent(cause) => *cause,
+        };
+        let refusal =
+            reply::send_failed(&self.destination.origin, error, self.resend_advice(&attempt))
+                .about(attempt.subject.clone());
+        self.settle(Settle::unanswered(attempt, cause), shutdown_guard)
+            .await
+            .err()
+            .unwrap_or(refusal)
+    }
+
+    /// Records the outcome that a response shows, and in a durable launch the response too.
+    /// `is_complete` is false if `body` is only the start of the response's body.
+    pub(super) async fn settle_response(
+        &self,
+        sending: Sending,
+        head: &response::Parts,
+        body: &BufferedBody,
+        is_complete: bool,
+    ) -> Result<Status, Refusal> {
+        let route = &self.dispatch.effect.route;
+        let sent = SentRequest {
+            method: &sending.method,
+            origin: &self.destination.origin,
+            path: sending.uri.path(),
+            agent: self.agent.as_ref(),
+            is_grpc: sending.is_grpc,
+            is_aws: route.egress.is_aws(&route.rule),
+            operation: self.operation.as_ref(),
+        };
+        let settlement = self.settlement_for(sending.attempt, &sent, head, body, is_complete);
+        let miss = settlement.attempt.miss.clone();
+        let keeper = miss.as_deref().and_then(|miss| self.keeper_for(miss, settlement.outcome));
+        let status = self.settle(settlement, sending.shutdown_guard).await?;
+        // A failed resend leaves the action unknown, which no recording may hide.
+        if let Some((keeper, _open)) = keeper.filter(|_| status != Status::Unknown) {
+            let body = if is_complete { Ok(body.clone()) } else { Err(Unrecorded::NotStored) };
+            let reply = KeptReply { head, body, outline: &[], tokens: None, is_given: true };
+            keeper.keep(reply, &self.gateway, &self.setup.policy.limits).await;
+        }
+        Ok(status)
     }
 
     /// Returns where to record a durable launch's response, if the ledger would not replay it.
@@ -107,6 +170,8 @@ impl GuardedTask {
     ) -> Option<(ReplyKeeper<'a>, OpenReply)> {
         let route = &self.dispatch.effect.route;
         let kind = match (outcome, route.on_duplicate) {
+            // A request for input, or for a new session, is of no use to a later launch.
+            (Settlement::Retry, _) if self.tool_call().is_some() => return None,
             (Settlement::Failed | Settlement::Retry, _) => RecordingKind::Failure,
             (Settlement::Completed, OnDuplicate::Send) => RecordingKind::Write,
             (Settlement::Completed, OnDuplicate::Refuse) => RecordingKind::Effect,
@@ -128,8 +193,7 @@ impl GuardedTask {
         "The action's outcome is now unknown, so the gateway will not send it again until that is resolved."
     }
 
-    /// Works out from the upstream's response what to write to the ledger. `is_complete` is false
-    /// if `body` is only the start of the response's body.
+    /// Works out from the upstream's response what to write to the ledger.
     fn settlement_for(
         &self,
         attempt: Attempt,
@@ -147,11 +211,12 @@ impl GuardedTask {
             trailers: Some(&body.trailers),
         };
         let read_outcome = || policy.settle(&route.outcomes, sent, &response);
-        let (outcome, external_id) = if route.outcomes.reads_body() {
-            body::run_parser(&head.headers, &body.bytes, read_outcome)
-        } else {
-            read_outcome()
-        };
+        let (outcome, external_id) =
+            if route.outcomes.reads_body() || sent.operation.is_some() || sent.is_aws {
+                body::run_parser(&head.headers, &body.bytes, read_outcome)
+            } else {
+                read_outcome()
+            };
         let is_grpc = response.is_grpc(sent);
         let grpc_status = if is_grpc { grpc::status(&response) } else { None };
         let is_grpc_error = is_grpc && grpc_status != Some(GrpcStatus::Ok);
@@ -165,7 +230,10 @@ impl GuardedTask {
                 route.egress.may_be_encoded_in(&head.headers, &body.bytes, limit)
             })
         };
-        let is_replayable = is_complete && route.on_duplicate == OnDuplicate::Replay;
+        let is_replayable = is_complete
+            && route.on_duplicate == OnDuplicate::Replay
+            && self.dispatch.effect.is_replayable
+            && body.bytes.len() <= policy.limits.stored_response;
         let stored_response = is_replayable
             .then(|| StoredResponse::new(head.status, &head.headers, &body.bytes, &body.trailers))
             .filter(|stored| !has_secret(stored.bytes()) && !may_have_encoded_secret());

@@ -13,6 +13,7 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use tokio::time::timeout;
 
 use self::receiving::RecordingTask;
@@ -30,6 +31,7 @@ use crate::policy::keys::effect::RoutedRequest;
 use crate::policy::recording::{RecordRule, RecordedCall};
 use crate::policy::rules::matching::{Destination, RequestHead};
 use crate::policy::rules::rule::Allow;
+use crate::protocol::operation::Operation;
 use crate::upstream::Body;
 
 /// How long a request that names no launch waits to learn whether its run has a durable one.
@@ -156,7 +158,7 @@ impl Exchange<'_> {
         gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
         self.record.handling = Handling::Allowed;
         let mut head = head.clone();
-        next_hop.prepare(&mut head, &destination.origin, &body)?;
+        next_hop.prepare(&mut head, &destination.origin, body.size_hint().exact())?;
         self.mark_connection_owner(&mut head, request);
         if record.kind == RecordingKind::Model {
             ask_for_no_compression(&mut head.headers);
@@ -172,6 +174,7 @@ impl Exchange<'_> {
             open,
             allow: Arc::clone(allow),
             kind: record.kind,
+            is_tool_call: request.operation.as_deref().and_then(Operation::as_tool_call).is_some(),
             memory: self.memory_budget().reserve(outline.len())?,
             outline,
         };

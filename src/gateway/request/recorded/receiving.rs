@@ -27,7 +27,9 @@ use crate::model::refusal::Refusal;
 use crate::policy::rules::matching::Destination;
 use crate::policy::rules::rule::Allow;
 use crate::protocol::body::coding;
+use crate::protocol::mcp::reply::{CallEnd, Reply};
 use crate::protocol::model_reply;
+use crate::protocol::response::UpstreamResponse;
 use crate::upstream::gauge::Share;
 use crate::upstream::{Body, BufferedBody, ResponseBody, SendError};
 
@@ -45,6 +47,7 @@ pub struct RecordingTask {
     pub open: OpenReply,
     pub allow: Arc<Allow>,
     pub kind: RecordingKind,
+    pub is_tool_call: bool,
     pub miss: Miss,
     pub outline: Vec<u8>,
     /// Counts the outline and the copy of the reply against the memory limit.
@@ -98,7 +101,8 @@ impl RecordingTask {
         let Some(head) = head else { return };
         let ReplyCopy { bytes, trailers, is_complete, memory: _memory } = copy;
         let body = bytes.map(|bytes| BufferedBody { bytes: bytes.freeze(), trailers });
-        let received = Received { head: &head, body, is_complete, delivered };
+        let received =
+            Received { head: &head, body, is_complete, delivered, is_tool_call: self.is_tool_call };
         if let Some(reply) = received.worth_keeping(self.kind, &self.outline, limits) {
             let Allow { rule, egress, .. } = &*self.allow;
             ReplyKeeper { miss: &self.miss, kind: self.kind, rule, egress }
@@ -221,6 +225,7 @@ struct Received<'a> {
     is_complete: bool,
     /// How many bytes of the body were handed to the client's connection.
     delivered: usize,
+    is_tool_call: bool,
 }
 
 impl<'a> Received<'a> {
@@ -232,11 +237,27 @@ impl<'a> Received<'a> {
         outline: &'a [u8],
         limits: &Limits,
     ) -> Option<KeptReply<'a>> {
-        let Self { head, body, is_complete, delivered } = self;
+        let Self { head, body, is_complete, delivered, is_tool_call } = self;
         let Ok(BufferedBody { bytes, .. }) = &body else {
             return Some(KeptReply { head, body, outline, tokens: None, is_given: true });
         };
         let got_everything = delivered >= bytes.trim_ascii_end().len();
+        if is_tool_call {
+            // A client hangs up as soon as it has the result, whether or not the stream has ended.
+            let has_result = |bytes: &[u8]| {
+                let response = UpstreamResponse {
+                    status: head.status,
+                    headers: &head.headers,
+                    body: Some(bytes),
+                    trailers: None,
+                };
+                let end = Reply::in_response(&response, limits).map(|reply| reply.call_end());
+                matches!(end, Some(CallEnd::Done | CallEnd::ToolError))
+            };
+            let is_given =
+                body::run_parser(&head.headers, bytes, || has_result(&bytes[..delivered]));
+            return is_given.then_some(KeptReply { head, body, outline, tokens: None, is_given });
+        }
         if kind != RecordingKind::Model {
             let reply = KeptReply { head, body, outline, tokens: None, is_given: true };
             return (is_complete && got_everything).then_some(reply);

@@ -400,6 +400,8 @@ impl<'a> Simulation<'a> {
                         path: "/",
                         agent: None,
                         is_grpc: false,
+                        is_aws: false,
+                        operation: None,
                     },
                     &answer,
                 );

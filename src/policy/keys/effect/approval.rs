@@ -47,7 +47,7 @@ impl ApprovalRequirement {
         for (condition, raised_risk) in &route.risk_rules.raised {
             // A condition that cannot be decided counts as met, so a doubt never lowers the risk.
             // A value that differs only in letter case counts too, since servers often ignore case.
-            let holds = fields.holds(condition, &route.rule.path, &request.head.path);
+            let holds = fields.holds(condition, &route.rule.path, request.head);
             if holds != Some(false) || condition.holds_ignoring_case(document) {
                 risk = risk.max(*raised_risk);
             }
@@ -56,7 +56,14 @@ impl ApprovalRequirement {
             return None;
         }
         let preview = serde_json::json!(preview::of(policy, route, request, &fields));
-        Some(Self { risk, spelling: fields.spelling_digest(), preview: preview.to_string().into() })
+        let mut spelling = fields.spelling_digest();
+        // The input that a tool asked for is no part of the key, and may still decide what it does.
+        if let Some(input) = request.tool_input(&route.rule, &policy.limits) {
+            let mut parts = PartsHasher::new("input");
+            input.hash_into(parts.add(spelling.0), None);
+            spelling = parts.finish();
+        }
+        Some(Self { risk, spelling, preview: preview.to_string().into() })
     }
 }
 

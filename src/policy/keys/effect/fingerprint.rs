@@ -12,8 +12,10 @@ use crate::model::digest::{Digest, PartsHasher, Salt};
 use crate::model::ids::Tenant;
 use crate::policy::keys::differences::FieldDigests;
 use crate::policy::rules::rule::Route;
+use crate::protocol::aws;
 use crate::protocol::body::document::Document;
 use crate::protocol::body::field::FieldPath;
+use crate::protocol::operation::Operation;
 
 /// The body fields and the headers that a fingerprint covers, besides the method and the URL.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +35,9 @@ impl<'a> Coverage<'a> {
 }
 
 /// Starts a fingerprint with the parts that always count: the headers that are in the key, the
-/// methods, the host and port, the path, and the sorted query.
+/// methods, the host and port, the path, the sorted query, and the tool or the AWS operation.
 pub(super) fn envelope<'h>(
+    route: &Route,
     request: &RoutedRequest<'_>,
     key_headers: impl Iterator<Item = (&'h HeaderName, &'h str)>,
     query: &[QueryPair],
@@ -55,6 +58,15 @@ pub(super) fn envelope<'h>(
     parts.count(query.len());
     for (name, value) in query {
         parts.add(name).add(value);
+    }
+    if let Some(name) = head.operation_for(&route.rule).and_then(Operation::name) {
+        parts.add("operation").add(name);
+    }
+    if route.egress.is_aws(&route.rule) {
+        let parameters = request.headers.keys().filter(|name| aws::is_parameter_header(name));
+        let mut names: Vec<_> = parameters.map(HeaderName::as_str).collect();
+        names.sort_unstable();
+        hash_headers(parts.count(names.len()), request.headers, &names);
     }
     parts
 }
@@ -125,6 +137,7 @@ impl Effect {
         let mut parts = PartsHasher::new("account");
         parts.add(tenant.map_or("", Tenant::as_str));
         hash_headers(&mut parts, &self.headers, names);
+        self.route.egress.hash_account_into(&mut parts);
         salt.conceal(parts.finish())
     }
 

@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::policy::keys::template::ValueSource;
 use crate::policy::rules::rule::Route;
+use crate::protocol::aws;
 
 /// The headers that choose an operation, or name its source or its target. Two requests that differ
 /// in one of these are never the same request, whatever the route says. They do not affect the key.
@@ -21,7 +22,7 @@ pub const OPERATION_HEADERS: [&str; 9] = [
 
 /// Lists the request's headers that decide what it does, sorted by name. Approvers are shown them,
 /// and an approval is bound to them. They are the [`OPERATION_HEADERS`], the route's
-/// `match_headers`, and any that its `when` or `risk_when` tests.
+/// `match_headers`, an AWS call's own, and any that its `when` or `risk_when` tests.
 pub fn deciding_headers<'h>(
     route: &Route,
     headers: &'h HeaderMap,
@@ -32,6 +33,7 @@ pub fn deciding_headers<'h>(
     };
     let decides = |name: &HeaderName| {
         OPERATION_HEADERS.contains(&name.as_str())
+            || (route.egress.is_aws(&route.rule) && aws::is_parameter_header(name))
             || route.match_headers.contains(name)
             || conditions()
                 .any(|condition| condition.source() == Some(&ValueSource::Header(name.clone())))

@@ -11,6 +11,7 @@ use crate::model::refusal::{Code, Refusal};
 use crate::policy::keys::template::{FillError, KeyError, Template, ValueSource};
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::{Document, FieldError, Scalar, is_given, sole};
+use crate::protocol::operation::Operation;
 
 /// A key template, and the values that one request has for it.
 pub(super) struct KeyValues<'r> {
@@ -31,6 +32,10 @@ impl<'r> KeyValues<'r> {
     ) -> Result<Self, Refusal> {
         let value_of = |source: &ValueSource| match source {
             ValueSource::Fingerprint => None,
+            ValueSource::Operation => {
+                let name = request.head.operation_for(&route.rule).and_then(Operation::name);
+                Some(name.ok_or(FieldError::Missing).and_then(Scalar::text))
+            }
             ValueSource::Body(field) => Some(document.scalar(field)),
             ValueSource::Path(name) => {
                 let segment = route.rule.path.parameter(name, &request.head.path);
@@ -72,7 +77,10 @@ impl<'r> KeyValues<'r> {
                         *value = text.into();
                     }
                 }
-                ValueSource::Header(_) | ValueSource::Path(_) | ValueSource::Fingerprint => {}
+                ValueSource::Header(_)
+                | ValueSource::Path(_)
+                | ValueSource::Operation
+                | ValueSource::Fingerprint => {}
             }
         }
     }

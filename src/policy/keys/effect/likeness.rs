@@ -33,7 +33,7 @@ pub(super) fn read(
             FieldValues::of_texts(pairs.map(|(_, value)| value))
         }
         ValueSource::Header(name) => FieldValues::of_texts(request.headers.get_all(name)),
-        ValueSource::Fingerprint => FieldValues::default(),
+        ValueSource::Operation | ValueSource::Fingerprint => FieldValues::default(),
     };
     let fields = route.lookalike.iter().flat_map(|lookalike| &lookalike.same);
     fields.map(|source| (source.name(), values(source).digest())).collect()

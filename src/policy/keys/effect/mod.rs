@@ -14,6 +14,7 @@ mod fingerprint;
 mod headers;
 mod key;
 mod likeness;
+mod request;
 
 use std::sync::Arc;
 
@@ -26,11 +27,9 @@ use crate::model::refusal::Refusal;
 use crate::model::repeat::Likeness;
 use crate::model::text::closest;
 use crate::policy::Policy;
-use crate::policy::rules::matching::RequestHead;
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::{Document, FieldError};
 use crate::protocol::body::field::FieldPath;
-use crate::protocol::host::WebOrigin;
 use crate::protocol::path::form_pairs;
 use fingerprint::Coverage;
 use key::KeyValues;
@@ -40,21 +39,10 @@ pub use comparison::Comparison;
 pub use expected::expected_digest;
 pub use headers::deciding_headers;
 pub use likeness::RequestRemainder;
+pub use request::RoutedRequest;
 
 /// A query parameter's name and value, percent-decoded.
 type QueryPair = (Vec<u8>, Vec<u8>);
-
-/// A request that matched a route, with its whole body and without its hop-by-hop headers.
-pub struct RoutedRequest<'a> {
-    pub head: &'a RequestHead,
-    /// Where the request will be sent.
-    pub origin: &'a WebOrigin,
-    pub query: &'a str,
-    pub headers: &'a HeaderMap,
-    pub body: &'a [u8],
-    /// The tenant that the client named in `X-Continuum-Tenant`.
-    pub tenant: Option<&'a Tenant>,
-}
 
 /// The side effect that a request asks for. It keeps the parsed request, so that it can be compared
 /// with an earlier request that had the same key.
@@ -74,6 +62,9 @@ pub struct Effect {
     /// With a template such as `{a|b}`, this is `a` if the request lacked it. A refusal can then
     /// tell the caller to send `a` to name a new effect.
     pub omitted_key_source: Option<ValueSource>,
+    /// Whether an earlier response may answer the request. That is never so for a push, whose answer
+    /// claims that the refs are there now, nor for a request whose body was not compared.
+    pub is_replayable: bool,
     /// The digests of the values in the route's `same` fields, not yet salted.
     likeness: Likeness,
     /// The query parameters whose values are UTF-8, sorted by name.
@@ -92,7 +83,10 @@ impl Effect {
         route: &Arc<Route>,
         request: &RoutedRequest<'_>,
     ) -> Result<Self, Refusal> {
-        let mut document = Document::parse(request.headers, request.body, &policy.limits)?;
+        let mut document = request.fields(&route.rule, &policy.limits)?;
+        let headers = request.stable_headers(&route.rule, &route.egress);
+        let request = &RoutedRequest { headers: &headers, ..*request };
+        let is_push = request.head.push().is_some();
         // Approvers see the body as it was sent, so this comes before it is normalised.
         let approval = ApprovalRequirement::required_for(policy, route, request, &document);
         let mut query: Vec<QueryPair> = form_pairs(request.query).collect();
@@ -100,7 +94,7 @@ impl Effect {
 
         let key_values = KeyValues::read(route, request, &document, &query)?;
         key_values.normalise(&mut document, &mut query);
-        let envelope = fingerprint::envelope(request, key_values.headers(), &query);
+        let envelope = fingerprint::envelope(route, request, key_values.headers(), &query);
         let fingerprint =
             fingerprint::finish(&envelope, &document, request.headers, Coverage::of(route));
 
@@ -114,6 +108,7 @@ impl Effect {
             memory_tenant,
             approval,
             omitted_key_source: unused_name,
+            is_replayable: !is_push && !request.head.is_streamed,
             likeness: likeness::read(route, request, &document, &query),
             query: query.into_iter().filter_map(pair_as_text).collect(),
             envelope,

@@ -27,6 +27,8 @@ pub enum ValueSource {
     Query(String),
     /// `@header.NAME`, a header.
     Header(HeaderName),
+    /// `@operation`, the name of the tool or of the AWS operation.
+    Operation,
     /// `@fingerprint`, the digest of the whole request.
     Fingerprint,
 }
@@ -78,6 +80,7 @@ impl ValueSource {
             Self::Path(name) => format!("@path.{name}"),
             Self::Query(name) => format!("@query.{name}"),
             Self::Header(name) => format!("@header.{name}"),
+            Self::Operation => "@operation".into(),
             Self::Fingerprint => "@fingerprint".into(),
         }
     }
@@ -90,6 +93,7 @@ impl ValueSource {
         let (kind, rest) = special.split_once('.').unwrap_or((special, ""));
         match (kind.to_ascii_lowercase().as_str(), rest.is_empty(), HeaderName::try_from(rest)) {
             ("fingerprint", true, _) => Ok(Self::Fingerprint),
+            ("operation", true, _) => Ok(Self::Operation),
             ("path", false, _) => Ok(Self::Path(rest.into())),
             ("query", false, _) => Ok(Self::Query(rest.into())),
             ("header", _, Ok(header)) if is_credential(&header) => Err(Mistake::new(
@@ -101,7 +105,7 @@ impl ValueSource {
             ("header", _, Ok(header)) => Ok(Self::Header(header)),
             _ => Err(Mistake::new(
                 format!("{{{name}}} is not a placeholder"),
-                "use {field}, {@path.NAME}, {@query.NAME}, {@header.NAME} or {@fingerprint}",
+                "use {field}, {@path.NAME}, {@query.NAME}, {@header.NAME}, {@operation} or {@fingerprint}",
             )),
         }
     }
@@ -114,6 +118,7 @@ impl fmt::Display for ValueSource {
             Self::Path(name) => write!(f, "the path parameter `{name}`"),
             Self::Query(name) => write!(f, "the query parameter `{name}`"),
             Self::Header(name) => write!(f, "the header `{name}`"),
+            Self::Operation => f.write_str("the operation's name"),
             Self::Fingerprint => f.write_str("the fingerprint"),
         }
     }

@@ -1,7 +1,10 @@
 //! Where a request that a rule lets out is sent, and which addresses it may reach.
 
+use std::sync::Arc;
+
 use crate::policy::Policy;
 use crate::policy::access::address::{AddressClass, AddressGuard};
+use crate::policy::rules::credentials::{AwsSigning, ClientCert};
 use crate::policy::rules::rule::{EgressOptions, Rule};
 use crate::protocol::host::{Endpoint, Host, HostPattern, Scheme, WebOrigin};
 
@@ -16,6 +19,8 @@ pub struct Destination {
     pub guard: AddressGuard,
     /// Whether the connection goes through `upstream_proxy`.
     pub is_proxied: bool,
+    pub aws_sigv4: Option<Arc<AwsSigning>>,
+    pub client_cert: Option<Arc<ClientCert>>,
 }
 
 impl Policy {
@@ -50,9 +55,9 @@ impl Policy {
             .filter(|(deny, _)| deny.site.covers(origin.scheme, dial.port) && applies(deny))
             .map(|(_, addresses)| addresses)
             .collect();
-        // `set_headers` holds secrets, which must not cross a network in cleartext.
-        let is_loopback_only = origin.scheme == Scheme::Http
-            && egress.is_some_and(|egress| !egress.set_headers.is_empty());
+        // The secrets that a rule adds must not cross a network in cleartext.
+        let is_loopback_only =
+            origin.scheme == Scheme::Http && egress.is_some_and(EgressOptions::sends_secrets);
         let is_proxied = !is_loopback_only
             && self.upstream_proxy.as_ref().is_some_and(|proxy| {
                 [&origin.endpoint, &dial]
@@ -65,6 +70,8 @@ impl Policy {
             dial,
             guard: AddressGuard { reach, denied, is_loopback_only },
             is_proxied,
+            aws_sigv4: egress.and_then(|egress| egress.aws_sigv4.clone()),
+            client_cert: egress.and_then(|egress| egress.client_cert.clone()),
         }
     }
 }

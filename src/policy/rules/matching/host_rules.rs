@@ -5,7 +5,8 @@ use std::sync::Arc;
 use http::Method;
 
 use super::RequestHead;
-use crate::policy::rules::rule::{Allow, Route, Rule};
+use crate::policy::rules::rule::{Allow, EgressOptions, Route, Rule};
+use crate::protocol::operation::Operation;
 use crate::protocol::path::PathReading;
 
 /// The rule that a request matches in one reading.
@@ -17,6 +18,8 @@ pub(super) enum RuleMatch<'p> {
     /// its method. It keeps a broader rule from taking the request, which is therefore refused.
     Shadowed(&'p Rule),
     Allow(&'p Arc<Allow>),
+    /// The request only prepares for those that this route or allow is about.
+    Preliminary(&'p Rule, &'p EgressOptions),
     Nothing,
 }
 
@@ -26,6 +29,7 @@ impl RuleMatch<'_> {
         match self {
             RuleMatch::Route(route) => Some(&route.rule),
             RuleMatch::Allow(allow) => Some(&allow.rule),
+            RuleMatch::Preliminary(rule, _) => Some(rule),
             _ => None,
         }
     }
@@ -45,7 +49,7 @@ pub struct HostRules<'p> {
 
 impl<'p> HostRules<'p> {
     /// Lists the routes and then the allows.
-    pub(super) fn egress_rules(&self) -> impl Iterator<Item = &'p Rule> {
+    pub fn egress_rules(&self) -> impl Iterator<Item = &'p Rule> {
         self.routes
             .iter()
             .map(|route| &route.rule)
@@ -76,12 +80,46 @@ impl<'p> HostRules<'p> {
                     && head.fits(deny, reading)
             })
         };
-        let found = self.best_egress_rule(head, method, reading);
+        let found = self
+            .rule_for_preliminary(head, reading)
+            .unwrap_or_else(|| self.best_egress_rule(head, method, reading));
         // A cleartext request may be sent on over TLS to another port, so denies are checked for
         // both where it was addressed and where it would go.
         let deny = deny_at((head.origin.scheme, head.origin.endpoint.port))
             .or_else(|| deny_at(found.egress_rule()?.site.outbound()));
         deny.map_or(found, RuleMatch::Deny)
+    }
+
+    /// Finds a rule under which MCP's handshake, or git's test of its credentials, may pass. That is
+    /// any rule for the agent that lets a real call out at the same URL. One with credentials is
+    /// preferred, since the server may want them from the start.
+    fn rule_for_preliminary(
+        &self,
+        head: &RequestHead,
+        reading: PathReading,
+    ) -> Option<RuleMatch<'p>> {
+        let operation = head.operation.as_deref().filter(|operation| operation.is_preliminary())?;
+        let is_push = matches!(operation, Operation::Push(_));
+        let routes = self.routes.iter().map(|route| (&route.rule, &route.egress, true));
+        let allows = self.allows.iter().map(|allow| (&allow.rule, &allow.egress, false));
+        let fitting = routes.chain(allows).filter(|(rule, _, is_route)| {
+            let is_in_protocol = if is_push {
+                (*is_route || rule.is_for_refs()) && rule.methods.has(&head.method)
+            } else {
+                rule.is_for_tools()
+            };
+            is_in_protocol
+                && !head.is_websocket
+                && rule.site.serves(&head.origin)
+                && rule.path.matches(&head.path, reading)
+                && rule.is_for(head.agent.as_ref())
+        });
+        let has_credentials =
+            |egress: &EgressOptions| egress.sends_secrets() || egress.client_cert.is_some();
+        let (rule, egress, _) = fitting.rev().max_by(|(a, a_egress, _), (b, b_egress, _)| {
+            a.url_specificity(b).then(has_credentials(a_egress).cmp(&has_credentials(b_egress)))
+        })?;
+        Some(RuleMatch::Preliminary(rule, egress))
     }
 
     /// Returns the most specific route that matches or, if none does, the most specific allow.
@@ -102,8 +140,9 @@ impl<'p> HostRules<'p> {
                 !rule.agents.is_empty(),
             )
         };
-        let order =
-            |a: &Rule, b: &Rule| a.specificity(b).then_with(|| tie_break(a).cmp(&tie_break(b)));
+        let order = |a: &Rule, b: &Rule| {
+            head.specificity(a, b).then_with(|| tie_break(a).cmp(&tie_break(b)))
+        };
         let is_for_agent = |rule: &Rule| rule.is_for(head.agent.as_ref());
 
         let routes = || self.routes.iter().copied().filter(|route| on_path(&route.rule));
@@ -113,20 +152,31 @@ impl<'p> HostRules<'p> {
         let best = routes().filter(|route| route.rule.methods.has(method)).max_by(|a, b| {
             is_for_agent(&a.rule).cmp(&is_for_agent(&b.rule)).then_with(|| order(&a.rule, &b.rule))
         });
-        if let Some(route) = best {
-            if !is_for_agent(&route.rule) || head.is_websocket {
-                return RuleMatch::Shadowed(&route.rule);
-            }
-            let narrower = routes().find(|other| other.rule.specificity(&route.rule).is_gt());
-            return narrower
-                .map_or(RuleMatch::Route(route), |other| RuleMatch::Shadowed(&other.rule));
-        }
         let allows = self.allows.iter().copied().filter(|allow| {
             on_path(&allow.rule)
                 && allow.rule.methods.has(method)
                 && is_for_agent(&allow.rule)
                 && (allow.websocket || !head.is_websocket)
         });
-        allows.max_by(|a, b| order(&a.rule, &b.rule)).map_or(RuleMatch::Nothing, RuleMatch::Allow)
+        let best_allow = || allows.clone().max_by(|a, b| order(&a.rule, &b.rule));
+        let Some(route) = best else {
+            return best_allow().map_or(RuleMatch::Nothing, RuleMatch::Allow);
+        };
+        // An allow for `lookup` or `get_*` makes an exception to a route for `*`.
+        if head.naming(&route.rule).is_some()
+            && let Some(allow) = best_allow()
+            && let Some(exception) = head.naming(&allow.rule)
+            && routes().all(|route| {
+                allow.rule.url_specificity(&route.rule).is_ge()
+                    && head.naming(&route.rule).is_some_and(|wider| exception.is_within(wider))
+            })
+        {
+            return RuleMatch::Allow(allow);
+        }
+        if !is_for_agent(&route.rule) || head.is_websocket {
+            return RuleMatch::Shadowed(&route.rule);
+        }
+        let narrower = routes().find(|other| head.specificity(&other.rule, &route.rule).is_gt());
+        narrower.map_or(RuleMatch::Route(route), |other| RuleMatch::Shadowed(&other.rule))
     }
 }

@@ -27,6 +27,8 @@ pub enum Ruling<'p> {
     Guard(&'p Arc<Route>, Destination),
     /// The request matches an allow, and is forwarded unguarded.
     Pass(&'p Arc<Allow>, Destination),
+    /// The request is a handshake or the like, and is forwarded with this rule's credentials.
+    Preliminary(&'p Rule, &'p EgressOptions, Destination),
     /// The request matches no rule, and is forwarded because the gateway runs with `--learn`.
     Learn(Destination),
 }
@@ -57,7 +59,7 @@ impl Policy {
         let as_sent = others.next().unwrap_or(RuleMatch::Nothing);
         let is_ambiguous = match as_sent {
             // A request is let out only if every reading chooses the very same rule.
-            RuleMatch::Route(_) | RuleMatch::Allow(_) => {
+            RuleMatch::Route(_) | RuleMatch::Allow(_) | RuleMatch::Preliminary(..) => {
                 others.any(|other| !as_sent.has_same_egress_rule(&other))
             }
             RuleMatch::Deny(_) | RuleMatch::Shadowed(_) => false,
@@ -81,6 +83,9 @@ impl Policy {
             }
             RuleMatch::Allow(allow) => {
                 Ok(Ruling::Pass(allow, destination(&allow.rule, &allow.egress)))
+            }
+            RuleMatch::Preliminary(rule, egress) => {
+                Ok(Ruling::Preliminary(rule, egress, destination(rule, egress)))
             }
             RuleMatch::Nothing if self.is_learning => Ok(Ruling::Learn(self.destination(
                 head.origin.clone(),

@@ -2,14 +2,22 @@
 
 use super::RequestHead;
 use crate::model::refusal::{Code, Refusal};
+use crate::model::text::clipped;
 use crate::policy::Policy;
 use crate::policy::rules::rule::Rule;
 use crate::protocol::host::{Endpoint, WebOrigin};
+use crate::protocol::mcp::{self, ClientMessage};
+use crate::protocol::operation::Operation;
 use crate::protocol::path::PathReading;
+
+const MAX_NAME_CHARS: usize = 100;
 
 impl Policy {
     /// Explains why a request matches no rule, by naming the closest rule if there is one.
     pub(super) fn unmatched(&self, head: &RequestHead) -> Refusal {
+        if let Some(refusal) = unnamed_operation(head) {
+            return refusal;
+        }
         let rules = self.rules_on_host(&head.origin.endpoint.host);
         let on_origin = || rules.egress_rules().filter(|rule| rule.site.serves(&head.origin));
         let on_path = on_origin().filter(|rule| rule.path.matches(&head.path, PathReading::Raw));
@@ -29,6 +37,38 @@ impl Policy {
             "Add a [[routes]] or [[allow]] rule for this path to the gateway's config.",
         )
     }
+}
+
+/// Refuses a request that no rule admits, in the terms of its own protocol.
+fn unnamed_operation(head: &RequestHead) -> Option<Refusal> {
+    let server = mcp::stdio_server(&head.origin.endpoint.host)
+        .map_or_else(|| head.origin.authority(), |name| format!("the server '{name}'"));
+    let (what, advice) = match head.operation.as_deref()? {
+        Operation::Mcp(ClientMessage::ToolCall(call)) => (
+            format!("this call of the tool `{}`", clipped(&call.name, MAX_NAME_CHARS)),
+            "Name it in the `tool` of a [[routes]] or [[allow]] rule, whose `when` it must meet.",
+        ),
+        Operation::Mcp(ClientMessage::Other { .. }) => (
+            "this MCP method".into(),
+            "Add an [[allow]] rule for it, as with when = { field = \"method\", equals = \"resources/read\" }.",
+        ),
+        Operation::Mcp(_) => {
+            ("any tool".into(), "`continuum suggest --help` says how to draft rules for its tools.")
+        }
+        Operation::Push(push) => {
+            let update = push.updates.first()?;
+            let verb = if update.is_deletion() { "deleting" } else { "a push to" };
+            (
+                format!("{verb} {}", clipped(&update.name, MAX_NAME_CHARS)),
+                "Push to another branch, or have this one added to a route's `git_ref`.",
+            )
+        }
+        Operation::Aws(call) => (
+            call.name.clone(),
+            "Name it in the `aws_operation` of a [[routes]] rule, or of an [[allow]] rule if it is a read.",
+        ),
+    };
+    Some(Refusal::new(Code::RequestDenied, format!("no rule admits {what} on {server}"), advice))
 }
 
 /// Refuses a request that a deny rule covers.

@@ -1,11 +1,17 @@
 //! The parts of a request that rules are matched against.
 
+use std::cmp::Ordering;
+use std::sync::Arc;
+
 use http::{HeaderMap, Method};
 
 use crate::model::ids::AgentName;
 use crate::model::refusal::Refusal;
+use crate::policy::rules::names::NamePattern;
 use crate::policy::rules::rule::Rule;
+use crate::protocol::git::Push;
 use crate::protocol::host::WebOrigin;
+use crate::protocol::operation::Operation;
 use crate::protocol::path::{PathReading, RequestPath};
 
 /// The headers with which some servers let a client replace the request's method.
@@ -23,6 +29,11 @@ pub struct RequestHead {
     /// The other methods that a lenient server could act on: those named in override headers, and
     /// the method itself in upper case.
     pub other_methods: Vec<Method>,
+    /// What the request asks for in its own protocol. `Policy::read_operation` fills this in.
+    pub operation: Option<Arc<Operation>>,
+    /// Whether the request goes through a route without its body being held in memory, as a push's
+    /// pack or a large upload does.
+    pub is_streamed: bool,
     /// The ids of the `when` conditions that the request meets. `Policy::read_conditions` fills
     /// this in.
     pub met_conditions: Vec<usize>,
@@ -59,15 +70,44 @@ impl RequestHead {
             path: RequestPath::parse(path)?,
             method: method.clone(),
             other_methods,
+            operation: None,
+            is_streamed: false,
             met_conditions: Vec::new(),
             agent: None,
             is_websocket: false,
         })
     }
 
-    /// Whether the request matches a rule's path, in one reading, and meets its `when`.
+    pub fn push(&self) -> Option<&Push> {
+        self.operation.as_deref()?.as_push()
+    }
+
+    /// Returns the request's operation, if the rule's fields are that operation's.
+    pub fn operation_for(&self, rule: &Rule) -> Option<&Operation> {
+        self.operation.as_deref().filter(|operation| rule.reads(operation))
+    }
+
+    /// Returns the pattern with which a rule names the request's tool or AWS operation.
+    pub(super) fn naming<'r>(&self, rule: &'r Rule) -> Option<&'r NamePattern> {
+        rule.operations.as_ref()?.find(self.operation.as_deref()?)
+    }
+
+    /// Whether the rule names the request's operation, or names none.
+    pub fn is_named_by(&self, rule: &Rule) -> bool {
+        rule.operations.is_none() || self.naming(rule).is_some()
+    }
+
+    /// Compares two rules that match the request, as [`Rule::specificity`] does. After the path, it
+    /// counts how closely each names the operation.
+    pub(super) fn specificity(&self, a: &Rule, b: &Rule) -> Ordering {
+        let rank = |rule| self.naming(rule).map(NamePattern::rank);
+        a.url_specificity(b).then(rank(a).cmp(&rank(b))).then_with(|| a.specificity(b))
+    }
+
+    /// Whether the request matches a rule's path in one reading, its operation and its `when`.
     pub(super) fn fits(&self, rule: &Rule, reading: PathReading) -> bool {
         rule.path.matches(&self.path, reading)
+            && self.is_named_by(rule)
             && rule.when.as_ref().is_none_or(|when| self.met_conditions.contains(&when.id))
     }
 

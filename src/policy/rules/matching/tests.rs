@@ -28,7 +28,7 @@ deny = [{ host = "shop.test", prefix = "/admin" }, { host = "bad.test" }]
 fn verdict_with(policy: &Policy, method: &str, url: &str, headers: &HeaderMap) -> String {
     match request_head(method, url, headers).and_then(|head| policy.rule_on(&head)) {
         Ok(Ruling::Guard(route, _)) => route.action_type.to_string(),
-        Ok(Ruling::Pass(..)) => "pass".into(),
+        Ok(Ruling::Pass(..) | Ruling::Preliminary(..)) => "pass".into(),
         Ok(Ruling::Learn(_)) => "learn".into(),
         Err(refusal) => refusal.code.to_string(),
     }
@@ -116,6 +116,7 @@ fn destination(policy: &Policy, url: &str) -> Result<Destination, Code> {
     match policy.rule_on(&request_head(Method::GET.as_str(), url, &HeaderMap::new()).unwrap()) {
         Ok(
             Ruling::Pass(_, destination)
+            | Ruling::Preliminary(_, _, destination)
             | Ruling::Learn(destination)
             | Ruling::Guard(_, destination),
         ) => Ok(destination),

@@ -17,6 +17,8 @@ use crate::policy::Policy;
 use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::budget::UNLIMITED;
 use crate::policy::rules::condition::Condition;
+use crate::policy::rules::credentials::{AwsSigning, ClientCert};
+use crate::policy::rules::operations::OperationNames;
 use crate::policy::rules::rule::{Allow, EgressOptions, Methods, Route, Rule};
 
 /// The tables that are printed after the rules, if they are not empty.
@@ -89,23 +91,53 @@ pub fn to_json(policy: &Policy) -> Value {
 /// Returns the fields that every kind of rule has: those that say which requests it matches.
 fn rule_json(rule: &Rule) -> Value {
     // The line is printed in the table's heading.
-    let Rule { site, path, methods, when, agents, line: _ } = rule;
+    let Rule { site, path, methods, operations, when, agents, line: _ } = rule;
     let methods = match methods {
         Methods::Any => vec!["*"],
         Methods::Only(methods) => methods.iter().map(http::Method::as_str).collect(),
     };
     let (path_field, path) = path.as_field();
-    json!({
-        "host": site.to_string(),
-        path_field: path,
-        "methods": methods,
+    let target = match rule.stdio_server() {
+        Some(server) => json!({"mcp_server": server}),
+        None => json!({
+            "host": site.to_string(),
+            path_field: path,
+            "methods": operations.is_none().then_some(methods),
+        }),
+    };
+    let operations = operations.as_ref().map(OperationNames::as_field);
+    let operations = operations.map(|(field, patterns)| json!({field: texts_or_null(patterns)}));
+    let conditions = json!({
         "when": when.as_ref().map(|when| when.condition.to_json()),
         "agents": texts_or_null(agents),
-    })
+    });
+    merge([target, operations.unwrap_or_default(), conditions])
 }
 
 fn egress_json(egress: &EgressOptions) -> Value {
-    let EgressOptions { allow_private, set_headers, rate, capabilities } = egress;
+    let EgressOptions { allow_private, set_headers, aws_sigv4, client_cert, rate, capabilities } =
+        egress;
+    let aws_sigv4 = aws_sigv4.as_deref().map(|signing| {
+        let AwsSigning {
+            access_key_id,
+            secret_access_key,
+            session_token,
+            region,
+            service,
+            account,
+        } = signing;
+        json!({
+            "access_key_id": access_key_id.to_string(),
+            "secret_access_key": secret_access_key.to_string(),
+            "session_token": session_token.as_ref().map(ToString::to_string),
+            "region": region,
+            "service": service,
+            "account": account,
+        })
+    });
+    let client_cert = client_cert.as_deref().map(|ClientCert { certificate, key }| {
+        json!({"certificate": certificate.to_string_lossy(), "key": key.to_string_lossy()})
+    });
     let set_headers: Map<_, _> = set_headers
         .iter()
         .map(|(name, secret)| (name.to_string(), json!(secret.to_string())))
@@ -113,6 +145,8 @@ fn egress_json(egress: &EgressOptions) -> Value {
     json!({
         "allow_private": allow_private,
         "set_headers": (!set_headers.is_empty()).then_some(set_headers),
+        "aws_sigv4": aws_sigv4,
+        "client_cert": client_cert,
         "rate": rate.map(|rate| rate.to_string()),
         "capability": texts_or_null(capabilities),
     })

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::cli::args::CheckArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
-use crate::cli::input::open_input;
+use crate::cli::input::{add_headers, open_input};
 use crate::cli::output::Output;
 use crate::gateway::request::{body, headers, identify};
 use crate::ledger::refusals::claim_command;
@@ -18,7 +18,9 @@ use crate::model::refusal::Refusal;
 use crate::policy::Policy;
 use crate::policy::keys::effect::{Effect, RoutedRequest};
 use crate::policy::rules::matching::{Destination, RequestHead, Ruling};
+use crate::policy::rules::operations::Protocol;
 use crate::policy::rules::rule::{ClaimMode, EgressOptions, Rule};
+use crate::protocol::operation::Operation;
 
 pub fn run(
     policy: &Policy,
@@ -48,13 +50,8 @@ fn build_request(
     if !url.contains("://") {
         return Err(CliError::usage("the URL must start with http:// or https://"));
     }
-    let mut request = Request::builder().method(method.to_uppercase().as_str()).uri(url);
-    for line in &args.header {
-        let (name, value) = line
-            .split_once(':')
-            .ok_or_else(|| CliError::usage("write a header as 'Name: value'"))?;
-        request = request.header(name.trim(), value.trim());
-    }
+    let request = Request::builder().method(method.to_uppercase().as_str()).uri(url);
+    let mut request = add_headers(request, &args.header)?;
     let mut body = Vec::new();
     if let Some(data) = &args.data {
         match data.strip_prefix('@') {
@@ -99,6 +96,14 @@ fn explain(
             Err(body::too_large(limit, body::GUARDED_BODY_ADVICE))
         }
     };
+    if let Some(protocol) = policy.protocol_of(&request_head) {
+        let needs_whole = protocol == Protocol::Mcp;
+        let body = if needs_whole { body_within_limit()? } else { body };
+        policy.read_operation(protocol, &mut request_head, query, &head.headers, body)?;
+        if let Some(name) = request_head.operation.as_deref().and_then(Operation::name) {
+            findings["operation"] = json!(name);
+        }
+    }
     let read_body =
         policy.needs_body(&request_head, &head.headers).then(body_within_limit).transpose()?;
     policy.read_conditions(&mut request_head, query, &head.headers, read_body)?;
@@ -124,6 +129,10 @@ fn explain(
         Ruling::Pass(allow, destination) => {
             note_match(&allow.rule, &allow.egress, &destination);
             findings["verdict"] = json!(if allow.tunnel { "tunnelled" } else { "allowed" });
+        }
+        Ruling::Preliminary(rule, egress, destination) => {
+            note_match(rule, egress, &destination);
+            findings["verdict"] = json!("allowed");
         }
         Ruling::Learn(_) => findings["verdict"] = json!("learned"),
         Ruling::Guard(route, destination) => {

@@ -23,7 +23,7 @@ pub fn run(home: &Home, args: &CheckArgs, out: &mut Output) -> CliResult {
             .about(config.path.display()));
     }
     // These files are read only to find mistakes in them.
-    config.upstream_roots()?;
+    config.upstream_certificates()?;
     home.mcp_allowlist()?;
     if let (Some(method), Some(url)) = (&args.method, &args.url) {
         if let Some(name) = &args.agent {

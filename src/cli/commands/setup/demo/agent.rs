@@ -54,7 +54,7 @@ pub fn mail(model: &str, email_api: &str, crash_marker: &Path) -> CliResult {
 /// Returns `None` if the connection broke.
 fn post(url: &str, body: &Value) -> Result<Option<Response<Bytes>>, CliError> {
     let parse = |url: &str| {
-        GatewayUrl::parse(url)
+        GatewayUrl::parse(url, text_variable)
             .ok_or_else(|| CliError::usage("the URL and the proxy must be http://HOST:PORT"))
     };
     let api = parse(url)?;

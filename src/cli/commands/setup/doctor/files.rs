@@ -28,7 +28,7 @@ pub fn check(home: &Home, report: &mut DoctorReport) -> Option<CertificateAuthor
 
 /// Checks the config and its secrets. Returns the config, if it loads.
 fn check_config(home: &Home, report: &mut DoctorReport) -> Option<Config> {
-    let loaded = home.config().and_then(|config| config.upstream_roots().map(|_| config));
+    let loaded = home.config().and_then(|config| config.upstream_certificates().map(|_| config));
     let mut config = match loaded {
         Ok(config) => config,
         Err(error) => {

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use super::DoctorReport;
 use crate::app::gateways::{self, DEFAULT_PORT};
 use crate::app::home::Home;
+use crate::app::variables::text_variable;
 use crate::app::variables::variable;
 use crate::gateway::ca::CertificateAuthority;
 use crate::model::mistake::Mistake;
@@ -70,7 +71,8 @@ pub fn check_variables(gateways: &[String], report: &mut DoctorReport) {
         return;
     }
     let names_a_gateway = |name: &&str| {
-        let url = variable(name).and_then(|url| GatewayUrl::parse(&url.to_string_lossy()));
+        let url =
+            variable(name).and_then(|url| GatewayUrl::parse(&url.to_string_lossy(), text_variable));
         url.is_some_and(|url| {
             gateways.contains(&url.address.replace("localhost:", "127.0.0.1:"))
                 || gateways.contains(&url.address)
