@@ -41,6 +41,7 @@ mod postgres;
 mod presets;
 mod privacy;
 mod probes;
+mod protocols;
 mod proxying;
 mod python_gateway;
 mod races;

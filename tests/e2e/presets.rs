@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const ALL: &str = "stripe,slack,github,resend,twilio,sendgrid,openai,anthropic,gemini,openrouter,\
+const ALL: &str = "stripe,slack,github,aws,resend,twilio,sendgrid,openai,anthropic,gemini,openrouter,\
     local-model,claude-code,codex,pypi,npm,crates.io,git";
 
 #[test]
@@ -11,7 +11,7 @@ fn presets_are_added_once_and_only_if_the_config_then_loads() {
     world.run("init --preset Stripe,stripe").exits(0);
     world.run(&format!("init --preset {ALL}")).exits(0).says("already has the preset stripe");
     let config = world.read(".continuum/gateway.toml");
-    assert!(config.starts_with("[[deny]]") && config.matches("## Preset: ").count() == 17);
+    assert!(config.starts_with("[[deny]]") && config.matches("## Preset: ").count() == 18);
     let checked = world.run("check").exits(0);
     assert_eq!(checked.stderr, "");
     assert_eq!(

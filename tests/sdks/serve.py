@@ -1,4 +1,4 @@
-"""Starts localstripe (over TLS) or moto on a free loopback port, and prints the port."""
+"""Starts localstripe or moto on a free loopback port, and prints the port. TLS uses server.pem."""
 
 import logging
 import os
@@ -21,8 +21,18 @@ else:
     # Three calls make a user with a key. Every later one has its signature checked.
     os.environ["INITIAL_NO_AUTH_ACTION_COUNT"] = "3"
     from moto import server
+    from moto.core.config import default_user_config
     from werkzeug.serving import make_server
 
+    default_user_config["lambda"] = {"use_docker": False}
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     app = server.DomainDispatcherApplication(server.create_backend_app)
-    make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno()).serve_forever()
+    pem = ("server.pem", "server.pem") if os.path.exists("server.pem") else None
+
+    def logged(environ, start_response):
+        with open("requests.log", "a") as log:
+            print(environ["REQUEST_METHOD"], environ["HTTP_HOST"], environ["PATH_INFO"], file=log)
+        return app(environ, start_response)
+
+    fd = listener.fileno()
+    make_server("127.0.0.1", 0, logged, threaded=True, ssl_context=pem, fd=fd).serve_forever()

@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 
 use super::wire::{Message, Stream};
 use super::{PATIENCE, wait_until};
@@ -98,6 +101,15 @@ impl Upstream {
 
     pub fn scripted_tls(ca: &TestCa, names: &[&str], script: impl Script) -> Self {
         Self::serve(LOOPBACK, Some(ca.server_config(names, &[])), false, script)
+    }
+
+    /// It takes only clients whose certificate `ca` has signed.
+    pub fn mutual_tls(ca: &TestCa, name: &str) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(ca.pem().as_bytes()).unwrap()).unwrap();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+        let config = ca.server_config_with(&[name], &[], verifier.build().unwrap());
+        Self::serve(LOOPBACK, Some(config), false, Self::receipt)
     }
 
     /// It speaks nothing else: over TLS if it has a CA and a name, else in cleartext.
@@ -250,13 +262,23 @@ impl TestCa {
     }
 
     fn server_config(&self, names: &[&str], protocols: &[&str]) -> Arc<rustls::ServerConfig> {
+        self.server_config_with(names, protocols, WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn server_config_with(
+        &self,
+        names: &[&str],
+        protocols: &[&str],
+        clients: Arc<dyn ClientCertVerifier>,
+    ) -> Arc<rustls::ServerConfig> {
         let (certificate, key) = self.issue(names);
         let (chain, key) =
             (vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()));
         let builder = rustls::ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap();
-        let mut config = builder.with_no_client_auth().with_single_cert(chain, key.into()).unwrap();
+        let mut config =
+            builder.with_client_cert_verifier(clients).with_single_cert(chain, key.into()).unwrap();
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
         Arc::new(config)
     }

@@ -252,6 +252,12 @@ impl World {
         pins: &[(&str, &str)],
         more: &str,
     ) -> Gateway {
+        self.pin_presets(names, ca, pins, more);
+        self.gateway("")
+    }
+
+    /// Writes the config of [`Self::with_presets`].
+    pub fn pin_presets(&self, names: &str, ca: &TestCa, pins: &[(&str, &str)], more: &str) {
         self.run(&format!("init --preset {names}")).exits(0);
         self.write(".continuum/roots.pem", ca.pem());
         let pins: String =
@@ -260,7 +266,6 @@ impl World {
             "upstream_ca = 'roots.pem'\n{}\n{more}\n[connect_to]\n{pins}",
             self.read(".continuum/gateway.toml")
         ));
-        self.gateway("")
     }
 
     pub fn gateway(&self, args: &str) -> Gateway {
