@@ -81,6 +81,108 @@ fn an_order_can_have_several_transfers_and_each_connected_account_has_its_own_or
 }
 
 #[test]
+fn a_customer_goes_by_its_email_and_without_one_must_name_itself() {
+    let (world, gateway, upstream) = with_preset("stripe", "api.stripe.com", Upstream::receipt);
+    let customer = |form: &str| stripe("/customers", &format!("name=Ada{form}"));
+    expect(
+        &gateway,
+        &[
+            (&customer(""), "403 key_unavailable"),
+            (&customer("&metadata[customer_id]=u1"), SENT),
+            (&customer("&metadata[customer_id]=u2&email="), SENT),
+            (&customer("&metadata[customer_id]=u1"), REPLAYED),
+            (&customer("&metadata[customer_id]=u3&email=ada@example.com"), SENT),
+        ],
+    );
+    assert_eq!(world.action("ada@example.com")["action_type"], "stripe.customer");
+    assert_eq!(upstream.hits(), 3);
+}
+
+#[test]
+fn an_order_has_a_second_session_invoice_or_item_only_if_that_names_itself() {
+    let (_world, gateway, upstream) = with_preset("stripe", "api.stripe.com", Upstream::receipt);
+    for (path, first, second) in [
+        ("/checkout/sessions", "", "&metadata[checkout_id]=2"),
+        ("/invoices", "", "&metadata[invoice_id]=2"),
+        ("/invoiceitems", "&metadata[item_id]=1", "&metadata[item_id]=2"),
+    ] {
+        let create = |order: u32, more: &str| {
+            stripe(path, &format!("customer=cus_1&metadata[order_id]={order}{more}"))
+        };
+        expect(
+            &gateway,
+            &[
+                (&create(7, first), SENT),
+                (&create(7, first), REPLAYED),
+                (&create(7, &format!("{first}&currency=eur")), MISMATCH),
+                (&create(7, second), SENT),
+                (&create(8, second), SENT),
+                (&create(8, second).header("Stripe-Account: acct_a"), SENT),
+            ],
+        );
+    }
+    let unnamed_item = stripe("/invoiceitems", "amount=5&metadata[order_id]=9");
+    expect(&gateway, &[(&unnamed_item, "403 key_unavailable")]);
+    assert_eq!(upstream.hits(), 12);
+}
+
+#[test]
+fn an_invoice_is_paid_another_way_after_a_decline_but_not_while_in_doubt() {
+    let by_card = |request: &Message, _| match request.text() {
+        "payment_method=declined" => respond(402, "{}"),
+        "payment_method=lost" => respond(500, "{}"),
+        _ => respond(200, "{}"),
+    };
+    let (_world, gateway, upstream) = with_preset("stripe", "api.stripe.com", by_card);
+    let pay = |invoice: &str, method: &str| {
+        stripe(&format!("/invoices/{invoice}/pay"), &format!("payment_method={method}"))
+    };
+    expect(
+        &gateway,
+        &[
+            (&pay("in_1", "declined"), "402 failed"),
+            (&pay("in_1", "good"), SENT),
+            (&pay("in_1", "good"), REPLAYED),
+            (&pay("in_2", "lost"), "500 unknown"),
+            (&pay("in_2", "good"), "403 outcome_unknown"),
+        ],
+    );
+    assert_eq!(upstream.hits(), 3);
+}
+
+#[test]
+fn slack_edits_and_reactions_are_sent_each_time_and_their_errors_are_read() {
+    let answer = |request: &Message, _| {
+        let error = request.target().split_once("error=").map(|(_, error)| error);
+        respond(200, &json!({"ok": error.is_none(), "error": error}).to_string())
+    };
+    let (_world, gateway, upstream) = with_preset("slack", "slack.com", answer);
+    for (method, rejection) in [
+        ("chat.update", "edit_window_closed"),
+        ("chat.delete", "message_not_found"),
+        ("reactions.add", "already_reacted"),
+        ("reactions.remove", "no_reaction"),
+        ("conversations.open", "user_not_found"),
+    ] {
+        // The SDK's async client puts its fields in the query.
+        let url = format!("http://slack.com/api/{method}?channel=C1");
+        let failing = |error: &str| Call::post(&format!("{url}&error={error}"));
+        expect(
+            &gateway,
+            &[
+                (&Call::post(&url), SENT),
+                (&Call::post(&url), SENT),
+                (&failing(rejection), "200 failed"),
+                (&failing("ratelimited"), "200 started"),
+                (&failing("fatal_error"), "200 unknown"),
+                (&Call::get(&url), DENIED),
+            ],
+        );
+    }
+    assert_eq!(upstream.hits(), 25);
+}
+
+#[test]
 fn slack_rejections_are_failures_and_its_rate_limit_costs_no_attempt() {
     let refuse = |request: &Message, _| {
         respond(200, &json!({"ok": false, "error": request.json()["text"]}).to_string())
