@@ -101,6 +101,148 @@ fn a_graphql_rejection_is_definite_only_if_there_is_no_result_beside_it() {
     assert_eq!(upstream.hits(), cases.len());
 }
 
+fn rest(method: &str, path: &str, body: &Value) -> Call {
+    Call::new(method, &format!("http://api.github.com/repos/o/r{path}")).json(body.to_string())
+}
+
+#[test]
+fn a_second_review_is_begun_anew_and_each_review_is_submitted_once() {
+    let (_world, gateway, upstream) = with_preset("github", HOST, Upstream::receipt);
+    let begin = rest("POST", "/pulls/2/reviews", &json!({}));
+    let submit =
+        |id| rest("POST", &format!("/pulls/2/reviews/{id}/events"), &json!({"event": "COMMENT"}));
+    expect(
+        &gateway,
+        &[
+            (&begin, SENT),
+            (&submit(1), SENT),
+            (&submit(1), REPLAYED),
+            (&begin, SENT),
+            (&submit(2), SENT),
+        ],
+    );
+    let begin = mutation("addPullRequestReview", &json!({"pullRequestId": "PR_1"}));
+    let submit = |field: &str, id: &str| {
+        mutation("submitPullRequestReview", &json!({field: id, "event": "APPROVE"}))
+    };
+    expect(
+        &gateway,
+        &[
+            (&begin, SENT),
+            (&submit("pullRequestReviewId", "R_1"), SENT),
+            (&submit("pullRequestReviewId", "R_1"), REPLAYED),
+            (&begin, SENT),
+            (&submit("pullRequestId", "PR_1"), DENIED),
+            (&submit("pullRequestReviewId", "R_2"), SENT),
+        ],
+    );
+    assert_eq!(upstream.hits(), 8);
+}
+
+#[test]
+fn a_restarted_agents_second_review_is_held_before_it_is_submitted() {
+    let (world, gateway, upstream) = with_preset("github", HOST, Upstream::receipt);
+    let config = world.read(".continuum/gateway.toml");
+    let recording = "[[allow]]\nhost = 'model.test'\nrecord = true";
+    gateway.reloads(|| world.configure(&format!("{config}\n{recording}\n{APPROVER}")));
+    for (id, body, outcome) in [(1, "Fine", SENT), (2, "Looks fine", "403 possible_repeat")] {
+        let login = durable_launch(&gateway);
+        let begin = rest("POST", "/pulls/2/reviews", &json!({"body": body}));
+        let submit =
+            rest("POST", &format!("/pulls/2/reviews/{id}/events"), &json!({"event": "COMMENT"}));
+        expect(&gateway, &[(&begin.login(&login), SENT), (&submit.login(&login), outcome)]);
+    }
+    assert_eq!(upstream.hits(), 3);
+}
+
+#[test]
+fn submitting_a_pending_review_needs_the_approval_that_a_review_does() {
+    let (world, gateway, upstream) = with_preset("github", HOST, Upstream::receipt);
+    let kind = "action_type = \"github.review\"";
+    let risky = format!("{kind}\nrisk = \"high\"");
+    let config = world.read(".continuum/gateway.toml").replacen(kind, &risky, 1);
+    gateway.reloads(|| world.configure(&format!("{config}\n{APPROVER}")));
+    let verdict = json!({"pullRequestReviewId": "R_1", "event": "APPROVE"});
+    let held = "403 approval_required";
+    expect(
+        &gateway,
+        &[
+            (&rest("POST", "/pulls/2/reviews/1/events", &verdict), held),
+            (&mutation("submitPullRequestReview", &verdict), held),
+        ],
+    );
+    assert_eq!(upstream.hits(), 0);
+}
+
+#[test]
+fn the_same_words_are_posted_once_on_each_line_and_in_each_thread() {
+    let (_world, gateway, upstream) = with_preset("github", HOST, Upstream::receipt);
+    let comments = |place: u32| {
+        let fields = json!({"body": "Done", "line": place});
+        let thread = json!({"body": "Done", "pullRequestReviewThreadId": format!("T_{place}")});
+        [
+            rest("POST", "/pulls/2/comments", &fields),
+            rest("POST", &format!("/pulls/2/comments/{place}/replies"), &json!({"body": "Done"})),
+            mutation("addPullRequestReviewThread", &fields),
+            mutation("addPullRequestReviewThreadReply", &thread),
+        ]
+    };
+    for (first, second) in comments(1).iter().zip(&comments(2)) {
+        expect(&gateway, &[(first, SENT), (second, SENT), (first, REPLAYED)]);
+    }
+    assert_eq!(upstream.hits(), 8);
+}
+
+#[test]
+fn an_edit_that_is_reverted_and_made_again_is_sent_each_time() {
+    let (_world, gateway, upstream) = with_preset("github", HOST, Upstream::receipt);
+    let edits = [
+        ("PATCH", "/issues/comments/7"),
+        ("PATCH", "/pulls/comments/7"),
+        ("PUT", "/pulls/2/reviews/7"),
+        ("DELETE", "/pulls/2/reviews/7"),
+        ("POST", "/pulls/2/requested_reviewers"),
+        ("DELETE", "/pulls/2/requested_reviewers"),
+        ("POST", "/issues/1/assignees"),
+        ("DELETE", "/issues/1/assignees"),
+        ("POST", "/issues/1/labels"),
+        ("PUT", "/issues/1/labels"),
+        ("DELETE", "/issues/1/labels/area%2Fapi%20docs"),
+        ("POST", "/labels"),
+        ("PATCH", "/labels/bug"),
+        ("PATCH", "/releases/7"),
+        ("PATCH", "/releases/assets/7"),
+        ("PUT", "/contents/docs/README.md"),
+        ("DELETE", "/contents/docs%2FREADME.md"),
+    ];
+    for (method, path) in edits {
+        let [a, b] = ["a", "b"].map(|text| rest(method, path, &json!({"body": text})));
+        expect(&gateway, &[(&a, SENT), (&b, SENT), (&a, SENT)]);
+    }
+    // After a deletion, the request that made the comment or the release would still be replayed.
+    for path in ["/issues/comments/7", "/pulls/comments/7", "/releases/7"] {
+        expect(&gateway, &[(&rest("DELETE", path, &json!({})), DENIED)]);
+    }
+    assert_eq!(upstream.hits(), 3 * edits.len());
+}
+
+#[test]
+fn an_installation_token_is_never_stored_or_replayed_even_in_a_durable_run() {
+    let mint = |_: &Message, number| respond(201, &format!(r#"{{"token": "ghs_secret{number}"}}"#));
+    let (world, gateway, _upstream) = with_preset("github", HOST, mint);
+    let config = world.read(".continuum/gateway.toml");
+    let reads =
+        format!("[[allow]]\nhost = '{HOST}'\nmethods = '*'\nprefix = '/app'\nrecord = true");
+    gateway.reloads(|| world.configure(&format!("{config}\n{reads}")));
+    let ask = Call::post("http://api.github.com/app/installations/9/access_tokens");
+    for expected in ["ghs_secret1", "ghs_secret2"] {
+        let reply = gateway.send(&ask.clone().login(&durable_launch(&gateway)));
+        assert_eq!(reply.json()["token"], expected);
+    }
+    assert!(!gateway.stop().contains("ghs_secret") && !world.store_holds("ghs_secret"));
+    assert_eq!(world.run("recordings r --json").json()["recordings"], json!([]));
+}
+
 /// The names of the mutations that have arrived, in order.
 fn mutations(requests: &[Message]) -> Vec<String> {
     let name = |request: &Message| {
@@ -142,7 +284,7 @@ fn github() -> impl Fn(&Message, usize) -> Vec<u8> {
     }
 }
 
-fn gh(world: &World, args: &str) -> Ran {
+pub(super) fn gh(world: &World, args: &str) -> Ran {
     let quiet =
         "GH_TOKEN=dummy GH_NO_UPDATE_NOTIFIER=1 GH_TELEMETRY=false DO_NOT_TRACK=1 HOME=$PWD";
     world.shell(&format!("eval \"$(continuum env)\"; {quiet} gh {args} --repo o/r"))

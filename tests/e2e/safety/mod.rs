@@ -5,6 +5,7 @@ mod conditions;
 mod damage;
 mod drafts;
 mod github;
+mod github_releases;
 mod logins;
 mod providers;
 mod repeats;
@@ -21,6 +22,12 @@ fn with_preset(
     let upstream = Upstream::scripted_tls(&ca, &[host], script);
     let gateway = world.with_presets(preset, &ca, &[(host, &upstream.address.to_string())], "");
     (world, gateway, upstream)
+}
+
+/// Begins a durable launch of the run `r`, and returns its proxy login.
+fn durable_launch(gateway: &Gateway) -> String {
+    let begin = Call::post("http://continuum.internal/v1/launch").json(r#"{"run_id": "r"}"#);
+    format!("{}:-", gateway.send(&begin).json()["proxy_user"].as_str().unwrap())
 }
 
 /// Sends each call in turn, and checks what the gateway did with it.
