@@ -1,4 +1,6 @@
-//! Real SDKs, through the presets, to servers that we did not write.
+//! Real SDKs, through the presets, to mocks and to servers that we did not write.
+
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -51,6 +53,53 @@ fn stripe_pythons_own_retry_becomes_a_safe_resend() {
         [world.events("ACTION_DISPATCHED")[0]["payload"]["upstream_key"]["value"].as_str().unwrap();
             2]
     );
+}
+
+/// A gateway with one preset, whose host gives each request the same fields and a new `id`.
+fn with_mock(preset: &str, host: &str, fields: Value) -> (World, Gateway, Upstream) {
+    let (world, ca) = (World::empty(), TestCa::new());
+    let upstream = Upstream::scripted_tls(&ca, &[host], move |_: &Message, number| {
+        let mut reply = fields.clone();
+        reply["id"] = json!(format!("id_{number}"));
+        respond_with(200, &["Content-Type: application/json"], reply.to_string().as_bytes())
+    });
+    let gateway = world.with_presets(preset, &ca, &[(host, &upstream.address.to_string())], "");
+    (world, gateway, upstream)
+}
+
+#[test]
+#[ignore = "needs Python with stripe"]
+fn stripe_python_invoices_once_however_often_it_is_run() {
+    let (world, _gateway, upstream) = with_mock("stripe", "api.stripe.com", json!({}));
+    for _ in 0..2 {
+        agent(&world, "stripe_invoice");
+        assert_eq!(upstream.hits(), 10);
+    }
+}
+
+#[test]
+#[ignore = "needs Python with slack_sdk"]
+fn the_slack_sdk_posts_a_direct_message_once_and_edits_it_each_time() {
+    let fields = json!({"ok": true, "user": {"id": "U1"}, "channel": {"id": "D1"}, "ts": "1.2"});
+    let (world, _gateway, upstream) = with_mock("slack", "slack.com", fields);
+    for hits in [8, 15] {
+        agent(&world, "slack_direct_message");
+        assert_eq!(upstream.hits(), hits);
+    }
+    let posts = upstream.seen().into_iter().filter(|sent| sent.target().ends_with("postMessage"));
+    assert_eq!(posts.count(), 1);
+}
+
+#[test]
+#[ignore = "needs Python with openai"]
+fn openai_audio_images_and_stored_responses_are_replayed_only_in_a_durable_run() {
+    let (world, _gateway, upstream) = with_mock("openai", "api.openai.com", json!({}));
+    let script = format!("continuum exec --run-id r --durable -- python3 {SCRIPTS}/agents.py");
+    let launch = || world.shell(&format!("{script} openai_media")).exits(0).stdout;
+    assert_eq!(launch(), launch());
+    assert_eq!(upstream.hits(), 11);
+    agent(&world, "openai_media");
+    assert_eq!(upstream.hits(), 22);
 }
 
 #[test]

@@ -50,6 +50,61 @@ def stripe_charge():
     print(stripe_sdk().Charge.create(amount=2000, currency="usd", metadata=order).id)
 
 
+def stripe_invoice():
+    """Bills one order by invoice, and another through Checkout."""
+    stripe = stripe_sdk()
+    order = {"order_id": "42"}
+    customer = stripe.Customer.create(name="Ada", metadata={"customer_id": "u1"})
+    invoice = stripe.Invoice.create(customer=customer.id, metadata=order)
+    for item in ["1", "2"]:
+        named = {**order, "item_id": item}
+        stripe.InvoiceItem.create(
+            customer=customer.id, invoice=invoice.id, amount=5, metadata=named
+        )
+    stripe.Invoice.finalize_invoice(invoice.id)
+    stripe.Invoice.send_invoice(invoice.id)
+    stripe.Invoice.pay(invoice.id)
+    stripe.Invoice.void_invoice("in_old")
+    session = stripe.checkout.Session.create(mode="payment", metadata={"order_id": "43"})
+    stripe.checkout.Session.expire(session.id)
+
+
+def slack_direct_message():
+    import slack_sdk
+
+    slack = slack_sdk.WebClient("xoxb-test")
+    user = slack.users_lookupByEmail(email="ada@example.com")["user"]["id"]
+    channel = slack.conversations_open(users=[user])["channel"]["id"]
+    ts = slack.chat_postMessage(channel=channel, text="Working on order 42")["ts"]
+    slack.chat_update(channel=channel, ts=ts, text="Done")
+    slack.reactions_add(channel=channel, timestamp=ts, name="eyes")
+    slack.reactions_get(channel=channel, timestamp=ts)
+    slack.reactions_remove(channel=channel, timestamp=ts, name="eyes")
+    slack.chat_delete(channel=channel, ts=ts)
+
+
+def openai_media():
+    """Prints the replies to calls for audio, images and a stored response."""
+    import openai
+
+    client = openai.OpenAI(api_key="sk-test", max_retries=0).with_raw_response
+    sound, picture = ("a.wav", b"\xff\x00"), ("a.png", b"\x89PNG")
+    replies = [
+        client.audio.speech.create(model="m", voice="alloy", input="Hello"),
+        client.audio.transcriptions.create(model="m", file=sound),
+        client.audio.translations.create(model="m", file=sound),
+        client.images.generate(prompt="A cat"),
+        client.images.edit(image=[picture, picture], prompt="A hat"),
+        client.images.create_variation(image=picture),
+        client.responses.retrieve("resp_1"),
+        client.responses.retrieve("resp_1"),
+        client.responses.input_items.list("resp_1"),
+        client.responses.cancel("resp_1"),
+        client.responses.delete("resp_1"),
+    ]
+    print([reply.text for reply in replies])
+
+
 def boto3_queue():
     import boto3
     from botocore.exceptions import ClientError
@@ -93,7 +148,10 @@ def refused():
     shown = [
         failure_of(lambda: stripe.Charge.create(amount=1, currency="usd"), stripe.StripeError),
         failure_of(lambda: model.batches.cancel("batch_1"), openai.APIStatusError),
-        failure_of(lambda: slack.chat_delete(channel="C1", ts="1"), slack_sdk.errors.SlackApiError),
+        failure_of(
+            lambda: slack.conversations_kick(channel="C1", user="U1"),
+            slack_sdk.errors.SlackApiError,
+        ),
     ]
     print(json.dumps(shown))
 
