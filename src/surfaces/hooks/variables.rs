@@ -3,11 +3,11 @@
 //! The names of the variables that we set are recorded in one more variable, [`OWNED_NAMES`]. That
 //! is how we tell ours from the user's, whose values are never replaced or removed.
 
-use jsonc_parser::cst::CstObject;
+use jsonc_parser::cst::{CstInputValue, CstObject};
 use toml_edit::{DocumentMut, Item, TableLike};
 
 use super::error::SettingsEditError;
-use super::json_edit::{remove_if_empty, set_text, text_of};
+use super::json_edit::{append_member, remove_if_empty, set_text, text_of};
 
 /// The variable that lists the names of the variables that we set, separated by commas.
 pub(super) const OWNED_NAMES: &str = "CONTINUUM_HOOKS_SET";
@@ -86,8 +86,10 @@ impl VariableTable for JsonVariables<'_> {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsEditError> {
-        let env =
-            self.0.object_value_or_create("env").ok_or(SettingsEditError::NotObject("env"))?;
+        if self.0.get("env").is_none() {
+            append_member(self.0, "env", CstInputValue::Object(Vec::new()));
+        }
+        let env = self.0.object_value("env").ok_or(SettingsEditError::NotObject("env"))?;
         set_text(&env, name, value);
         Ok(())
     }
