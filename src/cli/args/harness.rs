@@ -83,6 +83,9 @@ pub struct InstallArgs {
     /// Set the proxy's variables too, so that shell commands go through the gateway
     #[arg(long)]
     pub with_gateway: bool,
+    /// Start the client's stdio MCP servers through `continuum wrap-mcp`, so that the rules apply to their tools
+    #[arg(long)]
+    pub with_mcp: bool,
     /// The gateway's port [default: the running gateway's, or 8765]
     #[arg(long, requires = "with_gateway")]
     pub port: Option<u16>,

@@ -109,6 +109,18 @@ impl HookClient {
         (self, kind) == (Self::Gemini, HookKind::Briefing)
     }
 
+    /// Returns whether an MCP server would not get this argument as it is written. Claude Code expands
+    /// `${NAME}` in an argument, Gemini CLI expands `$NAME` too, and no argument can hold a NUL.
+    pub fn alters(self, argument: &str) -> bool {
+        let starts_variable = |next: char| match self {
+            Self::ClaudeCode => next == '{',
+            Self::Gemini => next == '{' || next == '_' || next.is_ascii_alphanumeric(),
+            Self::Codex => false,
+        };
+        argument.contains('\0')
+            || argument.split('$').skip(1).any(|rest| rest.starts_with(starts_variable))
+    }
+
     /// Returns whether the client can be told to block a tool call if its hook crashes or times out.
     /// Gemini CLI and Codex always let the call go ahead in that case.
     pub fn can_fail_closed(self) -> bool {

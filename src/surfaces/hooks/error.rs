@@ -8,6 +8,8 @@ use jsonc_parser::errors::ParseError;
 pub enum SettingsEditError {
     #[error("it is not JSON: {0}")]
     NotJson(#[from] ParseError),
+    #[error("it is not TOML: {0}")]
+    NotToml(String),
     #[error("it is not a JSON object")]
     RootNotObject,
     #[error("it has `{0}` twice")]
@@ -21,6 +23,16 @@ pub enum SettingsEditError {
     NotTable(&'static str),
     #[error("the `env_vars` of its server {server} is not a list")]
     EnvVarsNotList { server: String },
+    #[error("its server {server} needs a string as `command`, and a list of strings as `args`")]
+    MalformedServer { server: String },
+    #[error("its server {server} has no `args`, and none can be added; give it an empty list")]
+    NoPlaceForArgs { server: String },
+    #[error(
+        "the client would not pass {0:?} to `continuum wrap-mcp` as it is written; rename that"
+    )]
+    AlteredArgument(String),
+    #[error("its MCP servers cannot be edited")]
+    ServersNotEditable,
     #[error("its `hooks` cannot be edited")]
     HooksNotEditable,
     #[error("it already sets {variable}; remove that, or leave --with-gateway out")]

@@ -28,7 +28,7 @@ pub const MAX_SETTINGS_BYTES: usize = 16 * 1024 * 1024;
 /// The top-level keys that we edit. If one appeared twice, the client might read the other copy.
 const EDITED_KEYS: [&str; 4] = ["hooks", "env", "security", "mcpServers"];
 
-/// What installing one hook did to the settings.
+/// What installing one hook, or one server's wrapper, did to the settings.
 #[derive(Clone, Copy, Serialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -82,13 +82,7 @@ impl ExistingHook {
 impl ClientSettings {
     /// Parses JSON, which may have comments and trailing commas. Empty text is an empty object.
     pub fn parse(text: &str, program: &str) -> Result<Self, SettingsEditError> {
-        let options = ParseOptions {
-            allow_missing_commas: false,
-            allow_loose_object_property_names: false,
-            allow_single_quoted_strings: false,
-            ..ParseOptions::default()
-        };
-        let document = CstRootNode::parse(text, &options)?;
+        let document = CstRootNode::parse(text, &parse_options())?;
         let root = document.object_value_or_create().ok_or(SettingsEditError::RootNotObject)?;
         let names: Vec<_> =
             root.properties().iter().filter_map(|property| property.decoded_name()).collect();
@@ -120,12 +114,10 @@ impl ClientSettings {
         }
     }
 
-    /// Returns a command's arguments, if it runs this program or any program named `continuum`.
+    /// Returns a command's arguments, if it runs our program.
     fn our_arguments<'a>(&self, words: &'a [String]) -> Option<&'a [String]> {
         let (program, arguments) = words.split_first()?;
-        let is_ours = *program == self.program
-            || Path::new(program).file_stem().is_some_and(|stem| stem == "continuum");
-        is_ours.then_some(arguments)
+        is_our_program(program, &self.program).then_some(arguments)
     }
 
     /// Finds all of our hooks, under any event. Entries of an unexpected shape are skipped.
@@ -228,6 +220,21 @@ impl fmt::Display for ClientSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.document.fmt(f)
     }
+}
+
+/// Returns the JSON syntax that a client's file may use, which includes comments and trailing commas.
+pub(super) fn parse_options() -> ParseOptions {
+    ParseOptions {
+        allow_missing_commas: false,
+        allow_loose_object_property_names: false,
+        allow_single_quoted_strings: false,
+        ..ParseOptions::default()
+    }
+}
+
+/// Returns whether `program` is the running one, at `own_path`, or any program named `continuum`.
+pub(super) fn is_our_program(program: &str, own_path: &str) -> bool {
+    program == own_path || Path::new(program).file_stem().is_some_and(|stem| stem == "continuum")
 }
 
 /// Takes a handler out of `existing` to be used again, so that it keeps whatever the user added to

@@ -9,6 +9,7 @@ mod own_actions;
 mod port;
 mod real;
 mod sidecar;
+mod wrapping;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Command, Stdio};

@@ -2,12 +2,13 @@
 //!
 //! Every edit is made in memory first, so that a file that cannot be edited leaves all unchanged.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use toml_edit::DocumentMut;
 
-use super::user_file::UserFile;
+use super::mcp_servers::{ServerFile, note_servers_without_rules};
+use super::user_file::{PendingEdits, UserFile};
 use crate::app::gateways;
 use crate::app::home::{HOME_NAME, Home, LEDGER_NAME};
 use crate::cli::args::harness::{HookTargetArgs, InstallArgs};
@@ -18,18 +19,22 @@ use crate::sandbox::environment::{Environment, variable_names};
 use crate::store::Location;
 use crate::surfaces::hooks::clients::{HookClient, HookKind};
 use crate::surfaces::hooks::forwarding::{ForwardedVariables, codex, gemini};
+use crate::surfaces::hooks::line_endings::restore_line_endings;
 use crate::surfaces::hooks::settings::ClientSettings;
 use crate::surfaces::hooks::variables::{
     DotenvVariables, JsonVariables, TomlVariables, VariableTable,
 };
+use crate::surfaces::hooks::wrapping::{Selection, Wrapper};
 use crate::trust;
 
 pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
     let files = ClientFiles::open(home, &args.target)?;
-    let ClientFiles { client, ref file, ref settings, ref program } = files;
+    let ClientFiles { client, ref file, ref settings, ref server_file, ref program } = files;
     let has_gate = args.with_gate || settings.has(HookKind::Gate);
     let gates_nothing = has_gate && home.gates()?.is_none_or(|gates| gates.is_empty());
-    let program_with_flags = format!("{}{}", shell_word(program), home_flags(home)?);
+    let flags = home_flags(home)?;
+    let words = [program].into_iter().chain(&flags);
+    let program_with_flags = words.map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
     settings.remove(|kind| kind == HookKind::Precompact && args.no_precompact);
     let mut hooks = Vec::new();
     for hook in client.hooks(has_gate, !args.no_precompact) {
@@ -39,18 +44,22 @@ pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
     }
     let values = args.with_gateway.then(|| proxy_variables(home, args.port)).transpose()?;
     let forwarded = ForwardedVariables { names: &variable_names(), values: values.as_deref() };
-    let edited = files.edit_variables(VariablesEdit::Install, &forwarded)?;
-    edited.write_second_file()?;
-    file.write(&settings.to_string())?;
+    let mut edits = PendingEdits::default();
+    let edited = files.edit_variables(VariablesEdit::Install, &forwarded, &mut edits)?;
+    edits.push(file.clone(), settings.to_string());
+    let selection = if args.with_mcp { Selection::All } else { Selection::AlreadyWrapped };
+    let servers = server_file.wrap(&mut edits, &Wrapper { program, flags: &flags }, selection)?;
+    edits.write()?;
 
-    let holder = edited.second_file.as_ref().map_or(file, |(second, _)| second);
-    let variables_file = args.with_gateway.then_some(&holder.path);
+    let variables_file = args.with_gateway.then_some(&edited.path);
     if out.is_json {
         out.json(&json!({
             "client": client,
             "settings": file.path,
             "hooks": hooks,
             "variables": variables_file,
+            "mcp_settings": (!servers.is_empty()).then_some(&server_file.path),
+            "mcp_servers": servers,
         }))?;
     } else {
         for hook in &hooks {
@@ -60,7 +69,12 @@ pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
         if let Some(path) = variables_file {
             out.line(format!("the proxy's variables are in {}", path.display()))?;
         }
+        server_file.print(&servers, out)?;
     }
+    if args.with_mcp && servers.is_empty() {
+        say(format!("note: {} lists no stdio MCP server to wrap", server_file.path.display()));
+    }
+    note_servers_without_rules(&servers);
     print_next_steps(home, args, gates_nothing);
     Ok(Exit::Success)
 }
@@ -103,22 +117,29 @@ fn print_next_steps(home: &Home, args: &InstallArgs, gates_nothing: bool) {
 
 pub fn remove(home: &Home, target: &HookTargetArgs, out: &mut Output) -> CliResult {
     let files = ClientFiles::open(home, target)?;
-    let ClientFiles { client, ref file, ref settings, .. } = files;
+    let ClientFiles { client, ref file, ref settings, ref server_file, ref program } = files;
     let hook_count = settings.remove(|_| true);
     let before = settings.to_string();
     let forwarded = ForwardedVariables { names: &variable_names(), values: None };
-    let edited = files.edit_variables(VariablesEdit::Remove, &forwarded)?;
-    edited.write_second_file()?;
+    let mut edits = PendingEdits::default();
+    let edited = files.edit_variables(VariablesEdit::Remove, &forwarded, &mut edits)?;
     if hook_count > 0 || settings.to_string() != before {
-        file.write(&settings.to_string())?;
+        edits.push(file.clone(), settings.to_string());
     }
-    let removed = hook_count > 0 || edited.removed_any;
+    let servers = server_file.unwrap(&mut edits, program)?;
+    edits.write()?;
+
+    let removed = hook_count > 0 || edited.removed_any || !servers.is_empty();
     let hooks = counted(hook_count as u64, "hook");
     let variables = if edited.removed_any { ", and the proxy's variables" } else { "" };
     out.json_or_line(
-        &json!({"client": client, "settings": file.path, "removed": removed}),
+        &json!({"client": client, "settings": file.path, "removed": removed, "unwrapped": servers}),
         format!("removed {hooks} from {}{variables}", file.path.display()),
     )?;
+    if !out.is_json && !servers.is_empty() {
+        let servers = counted(servers.len() as u64, "MCP server");
+        out.line(format!("unwrapped {servers} in {}", server_file.path.display()))?;
+    }
     Ok(Exit::Success)
 }
 
@@ -128,6 +149,7 @@ struct ClientFiles {
     file: UserFile,
     /// The parsed content of `file`, which the edits change in place.
     settings: ClientSettings,
+    server_file: ServerFile,
     /// The path of this binary, which the hooks run.
     program: String,
 }
@@ -142,17 +164,8 @@ enum VariablesEdit {
 /// The result of [`ClientFiles::edit_variables`].
 struct EditedVariables {
     removed_any: bool,
-    /// The file that holds the variables, with its new text, if that is not the settings file.
-    second_file: Option<(UserFile, String)>,
-}
-
-impl EditedVariables {
-    fn write_second_file(&self) -> Result<(), CliError> {
-        match &self.second_file {
-            Some((file, text)) => file.write(text),
-            None => Ok(()),
-        }
-    }
+    /// The file that holds the variables.
+    path: PathBuf,
 }
 
 impl ClientFiles {
@@ -168,18 +181,20 @@ impl ClientFiles {
         let program = std::env::current_exe()?.to_string_lossy().into_owned();
         let settings =
             ClientSettings::parse(&file.text, &program).map_err(|why| file.cannot_edit(why))?;
-        Ok(Self { client, file, settings, program })
+        let server_file = ServerFile::of(client, &project, &file.path);
+        Ok(Self { client, file, settings, server_file, program })
     }
 
     /// `Install` has the client pass the proxy's variables on to the programs that it starts, and
     /// also sets them if `forwarded` has values. `Remove` undoes both.
     ///
     /// Claude Code keeps the variables in its settings, Gemini CLI in `.env`, and Codex in
-    /// `config.toml`.
+    /// `config.toml`. The new text of either of those two files is added to `edits`.
     fn edit_variables(
         &self,
         edit: VariablesEdit,
         forwarded: &ForwardedVariables<'_>,
+        edits: &mut PendingEdits,
     ) -> Result<EditedVariables, CliError> {
         let Self { file, settings, .. } = self;
         let apply = |variables: &mut dyn VariableTable| match (edit, forwarded.values) {
@@ -191,7 +206,7 @@ impl ClientFiles {
             HookClient::ClaudeCode => {
                 let removed_any = apply(&mut JsonVariables(&settings.root))
                     .map_err(|why| file.cannot_edit(why))?;
-                Ok(EditedVariables { removed_any, second_file: None })
+                Ok(EditedVariables { removed_any, path: file.path.clone() })
             }
             HookClient::Gemini => {
                 let mut removed_any = false;
@@ -205,8 +220,9 @@ impl ClientFiles {
                 let dotenv = file.read_sibling(".env")?;
                 let mut lines = DotenvVariables::parse(&dotenv.text);
                 removed_any |= apply(&mut lines).map_err(|why| dotenv.cannot_edit(why))?;
-                let text = lines.text();
-                Ok(EditedVariables { removed_any, second_file: Some((dotenv, text)) })
+                let path = dotenv.path.clone();
+                edits.push(dotenv, lines.text());
+                Ok(EditedVariables { removed_any, path })
             }
             HookClient::Codex => {
                 let toml = file.read_sibling("config.toml")?;
@@ -221,18 +237,22 @@ impl ClientFiles {
                         .map_err(|why| toml.cannot_edit(why))?,
                     VariablesEdit::Remove => removed_any |= codex::remove(&mut config, forwarded),
                 }
-                // Printing a document can change its line endings, so an unedited one is kept as is.
+                let path = toml.path.clone();
+                // Printing a document can reorder its dotted keys, so an unedited one is kept as is.
                 let after = config.to_string();
-                let text = if after == before { toml.text.clone() } else { after };
-                Ok(EditedVariables { removed_any, second_file: Some((toml, text)) })
+                if after != before {
+                    let text = restore_line_endings(&toml.text, &after);
+                    edits.push(toml, text);
+                }
+                Ok(EditedVariables { removed_any, path })
             }
         }
     }
 }
 
-/// Returns the flags that lead a hook to this home, with absolute paths. A hook needs them because
-/// it runs in whatever directory the agent has moved to.
-fn home_flags(home: &Home) -> Result<String, CliError> {
+/// Returns the flags that lead a hook or a server's wrapper to this home, with absolute paths. They
+/// are needed because the client may start those programs in any directory.
+fn home_flags(home: &Home) -> Result<Vec<String>, CliError> {
     let absolute =
         |path: &Path| std::path::absolute(path).map(|path| path.to_string_lossy().into_owned());
     let db = match &home.db {
@@ -245,12 +265,12 @@ fn home_flags(home: &Home) -> Result<String, CliError> {
             Some(address.to_string())
         }
     };
-    let mut flags = format!(" --home {}", shell_word(&absolute(&home.directory)?));
+    let mut flags = vec!["--home".into(), absolute(&home.directory)?];
     if let Some(config) = &home.named_config {
-        flags += &format!(" --config {}", shell_word(&absolute(config)?));
+        flags.extend(["--config".into(), absolute(config)?]);
     }
     if let Some(db) = db {
-        flags += &format!(" --db {}", shell_word(&db));
+        flags.extend(["--db".into(), db]);
     }
     Ok(flags)
 }

@@ -3,6 +3,7 @@
 
 mod hooks;
 mod install;
+mod mcp_servers;
 mod servers;
 mod user_file;
 pub mod wrap;

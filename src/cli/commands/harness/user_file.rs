@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::exit::CliError;
 use crate::cli::input::read_input;
+use crate::cli::output::warn;
 use crate::ops::files::{permissions_of, replace};
 use crate::surfaces::hooks::settings::MAX_SETTINGS_BYTES;
 
 const BOM: &str = "\u{feff}";
 
 /// A text file as it was read. A missing file reads as empty.
+#[derive(Clone)]
 pub struct UserFile {
     pub path: PathBuf,
     has_bom: bool,
@@ -38,7 +40,7 @@ impl UserFile {
 
     /// Replaces the content all at once, unless it is unchanged. The file keeps its permissions and
     /// its byte order mark. If `text` is empty, the file is removed, unless it is a symbolic link.
-    pub fn write(&self, text: &str) -> Result<(), CliError> {
+    fn write(&self, text: &str) -> Result<(), CliError> {
         if text == self.text {
             return Ok(());
         }
@@ -57,6 +59,44 @@ impl UserFile {
     /// Makes the error for content that cannot be edited. Use it only before anything is written.
     pub fn cannot_edit(&self, why: impl Display) -> CliError {
         cannot_edit(&self.path, why)
+    }
+}
+
+/// New text for several files, which are written together or not at all.
+#[derive(Default)]
+pub struct PendingEdits(Vec<(UserFile, String)>);
+
+impl PendingEdits {
+    pub fn push(&mut self, file: UserFile, text: String) {
+        self.0.push((file, text));
+    }
+
+    /// Returns a file and its pending text, for a further edit. A file with no edit yet is read.
+    pub fn open(&mut self, path: &Path) -> Result<(&UserFile, &mut String), CliError> {
+        let known = self.0.iter().position(|(file, _)| file.path == path);
+        let index = known.unwrap_or(self.0.len());
+        if known.is_none() {
+            let file = UserFile::read(path.into())?;
+            let text = file.text.clone();
+            self.push(file, text);
+        }
+        let (file, text) = &mut self.0[index];
+        Ok((file, text))
+    }
+
+    /// Writes the files in order. If one cannot be written, those before it get their old text back.
+    pub fn write(self) -> Result<(), CliError> {
+        for (index, (file, text)) in self.0.iter().enumerate() {
+            let Err(error) = file.write(text) else { continue };
+            for (earlier, text) in &self.0[..index] {
+                let written = UserFile { text: text.clone(), ..earlier.clone() };
+                if let Err(error) = written.write(&earlier.text) {
+                    warn(format!("an edit could not be undone: {}", error.message));
+                }
+            }
+            return Err(error);
+        }
+        Ok(())
     }
 }
 

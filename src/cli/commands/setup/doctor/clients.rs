@@ -11,6 +11,7 @@ use crate::model::text::{shell_word, without_bom};
 use crate::surfaces::hooks::clients::HookClient;
 use crate::surfaces::hooks::forwarding::{GatewayBypass, codex, gemini};
 use crate::surfaces::hooks::settings::{ClientSettings, MAX_SETTINGS_BYTES};
+use crate::surfaces::hooks::wrapping;
 
 const NAME: &str = "mcp";
 /// A way around the gateway that no settings file shows, and so is always mentioned.
@@ -94,9 +95,11 @@ fn check_file(client: HookClient, path: &Path, report: &mut DoctorReport) {
 fn read_unreached(client: HookClient, path: &Path) -> Option<Vec<GatewayBypass>> {
     let bytes = read_input(path, MAX_SETTINGS_BYTES).ok()?;
     let text = str::from_utf8(without_bom(&bytes)).ok()?;
+    // A wrapped server is judged by its own command, which may start a container.
+    let text = wrapping::unwrap(client, text, "").ok()?.text;
     Some(match client {
         HookClient::Codex => codex::unreached(&mut text.parse().ok()?),
-        HookClient::Gemini => gemini::unreached(&ClientSettings::parse(text, "").ok()?.root),
+        HookClient::Gemini => gemini::unreached(&ClientSettings::parse(&text, "").ok()?.root),
         HookClient::ClaudeCode => Vec::new(),
     })
 }
