@@ -17,7 +17,7 @@ use crate::config::{self, Compiled, Diagnostic, Format};
 use crate::policy::Policy;
 use crate::policy::rules::gates::GatedTools;
 
-const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
+pub const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
 const MAIN_NAMES: [&str; 2] = ["gateway.toml", "gateway.json"];
 /// The companions that are compiled into the policy.
 const COMPANION_NAMES: [&str; 6] = [BUDGETS, RECONCILERS, LIVENESS, RISK_POLICY, GATE, WEBHOOKS];

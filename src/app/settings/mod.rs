@@ -25,6 +25,7 @@ use crate::policy::rules::secret::{Secret, SecretSource};
 use crate::policy::{CaFiles, Policy};
 use crate::protocol::aws::profile;
 use crate::trust::{self, Certificate};
+pub use files::MAX_CONFIG_BYTES;
 
 const MAX_SECRET_BYTES: usize = 16 * 1024;
 
