@@ -11,6 +11,7 @@ use crate::cli::presets::Preset;
 use crate::model::ids::{AgentName, RunId, Tenant};
 use crate::model::launch::LaunchKind;
 use crate::model::text::WireName;
+use crate::policy::suggest::openapi::BaseUrl;
 use crate::protocol::host::Endpoint;
 use crate::sandbox::shells::Shell;
 
@@ -112,6 +113,18 @@ pub struct InitArgs {
     /// Add ready-made rules for these services to the config
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', ignore_case = true)]
     pub preset: Vec<Preset>,
+    /// Draft rules from an OpenAPI 3.0 or 3.1 document in JSON or YAML, or from stdin with -
+    #[arg(long, value_name = "FILE")]
+    pub openapi: Option<PathBuf>,
+    /// Draft only the operations with this tag; may be repeated
+    #[arg(long, value_name = "TAG", requires = "openapi")]
+    pub tag: Vec<String>,
+    /// Draft only the operations at or below this path; may be repeated
+    #[arg(long, value_name = "PATH", requires = "openapi")]
+    pub path: Vec<String>,
+    /// The API's base URL, in place of the document's, such as https://api.example.com/v1
+    #[arg(long, value_name = "URL", requires = "openapi")]
+    pub server: Option<BaseUrl>,
 }
 
 #[derive(Args)]

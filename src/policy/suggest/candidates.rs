@@ -84,13 +84,13 @@ pub fn identifies_effect(name: &str) -> bool {
     })
 }
 
-fn is_id(name: &str) -> bool {
+pub fn is_id(name: &str) -> bool {
     name == "id" || [".id", "_id", "-id", "Id", "-key"].iter().any(|end| name.ends_with(end))
 }
 
 /// Whether a name is made of ordinary words and does not suggest a credential. A name can be
 /// private data too, as in an object whose keys are e-mail addresses.
-fn is_safe_to_show(name: &str) -> bool {
+pub fn is_safe_to_show(name: &str) -> bool {
     let squeezed = name.to_ascii_lowercase().replace(['_', '-'], "");
     let is_step = |step: &str| {
         step == "0" || (!step.is_empty() && step.len() <= MAX_STEP_BYTES && reads_as_words(step))

@@ -2,10 +2,12 @@
 //! dashboard.
 //!
 //! Give each event to [`Suggester::add`], call [`Suggester::finish`], and write the result with
-//! [`toml_text::lines`]. Reads become allows, and writes become routes.
+//! [`toml_text::lines`]. Reads become allows, and writes become routes. [`openapi`] drafts rules from
+//! an API's description instead of the log.
 
 pub mod candidates;
 pub mod names;
+pub mod openapi;
 pub mod toml_text;
 pub mod tools;
 

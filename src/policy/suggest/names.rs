@@ -7,7 +7,7 @@ use http::HeaderMap;
 /// AWS's JSON APIs send every call as `POST /`, and name the operation in this header.
 pub const OPERATION_HEADER: &str = "X-Amz-Target";
 const MAX_OPERATION_BYTES: usize = 100;
-const MAX_TYPE_BYTES: usize = 100;
+pub const MAX_TYPE_BYTES: usize = 100;
 
 /// An operation that starts with one of these only reads or sets a state. `Put` and `Update` are
 /// not listed, because `PutRecord` and `UpdateItem` can add to what is already there.

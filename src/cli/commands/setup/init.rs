@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::openapi;
 use crate::app::home::{Home, create_new};
 use crate::cli::args::InitArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
@@ -14,6 +15,8 @@ const STARTER: &str = include_str!("../../../../config/gateway.toml");
 const JSON_STARTER: &str = "{\n  \"routes\": [],\n  \"allow\": [],\n  \"deny\": []\n}\n";
 
 pub fn run(home: &Home, args: &InitArgs, out: &mut Output) -> CliResult {
+    // The document is read first, so that a mistake in it leaves nothing half made.
+    let api = args.openapi.as_deref().map(|file| openapi::read(file, args)).transpose()?;
     home.create()?;
     let path = home.config_path()?;
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
@@ -28,6 +31,7 @@ pub fn run(home: &Home, args: &InitArgs, out: &mut Output) -> CliResult {
     if !args.preset.is_empty() {
         presets::add(&path, &args.preset)?;
     }
+    let drafted = api.map(|api| openapi::add(&path, &api)).transpose()?;
     let database = home.database(Access::Create)?;
     if !database.is_new {
         say(format!("kept the ledger at {}", home.db));
@@ -39,13 +43,17 @@ pub fn run(home: &Home, args: &InitArgs, out: &mut Output) -> CliResult {
         "next: edit the rules in the config, then run `continuum check` and `continuum exec -- YOUR_AGENT`",
     );
     if out.is_json {
-        out.json(&json!({
+        let mut summary = json!({
             "home": home.directory.to_string_lossy(),
             "config": path.to_string_lossy(),
             "db": home.db.to_string(),
             "created_config": wrote_config,
             "created_ledger": database.is_new,
-        }))?;
+        });
+        if let Some(drafted) = drafted {
+            summary["openapi"] = drafted;
+        }
+        out.json(&summary)?;
     }
     Ok(Exit::Success)
 }

@@ -7,5 +7,6 @@ pub mod doctor;
 pub mod env;
 pub mod generate;
 pub mod init;
+mod openapi;
 pub mod suggest;
 mod suggest_tools;
