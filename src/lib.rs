@@ -40,7 +40,7 @@ mod cli;
 mod testing;
 
 pub use cli::main;
-#[cfg(fuzzing)]
-pub use testing::properties;
 #[cfg(feature = "workloads")]
 pub use testing::workloads;
+#[cfg(fuzzing)]
+pub use testing::{openapi, properties};

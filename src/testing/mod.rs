@@ -1,6 +1,8 @@
 //! Code that unit tests, fuzz targets and benchmarks share. None of it is in the binary.
 
 #[cfg(any(test, fuzzing))]
+pub mod openapi;
+#[cfg(any(test, fuzzing))]
 pub mod properties;
 #[cfg(any(test, feature = "workloads"))]
 pub mod samples;
