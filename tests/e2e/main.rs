@@ -34,6 +34,7 @@ mod limits;
 mod listeners;
 mod manual;
 mod namespaces;
+mod openapi;
 mod operations;
 mod parent_proxy;
 mod people;
