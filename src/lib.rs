@@ -43,4 +43,4 @@ pub use cli::main;
 #[cfg(feature = "workloads")]
 pub use testing::workloads;
 #[cfg(fuzzing)]
-pub use testing::{openapi, properties};
+pub use testing::{openapi, properties, protocols};

@@ -4,6 +4,8 @@
 pub mod openapi;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
+#[cfg(any(test, fuzzing))]
+pub mod protocols;
 #[cfg(any(test, feature = "workloads"))]
 pub mod samples;
 #[cfg(test)]

@@ -130,7 +130,7 @@ mod tests {
         match policy.rule_on(&head.unwrap()).ok()? {
             Ruling::Guard(route, _) => Some(route.rule.line),
             Ruling::Pass(allow, _) => Some(allow.rule.line),
-            Ruling::Learn(_) => None,
+            Ruling::Preliminary(..) | Ruling::Learn(_) => None,
         }
     }
 

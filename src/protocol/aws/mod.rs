@@ -112,9 +112,16 @@ impl AwsRequest<'_> {
         let mut names: Vec<_> = targets
             .map(|target| text(target.as_bytes().rsplit(|b| *b == b'.').next().unwrap_or_default()))
             .collect();
-        let in_query = self.query.split(';').flat_map(form_pairs);
+        let in_query = form_pairs(self.query);
         names.extend(in_query.filter(|(name, _)| is_action(&text(name))).map(|pair| text(&pair.1)));
         match Document::parse(self.headers, body, limits)? {
+            // Some servers end a field at a semicolon, which an SDK always escapes.
+            document
+                if self.query.contains(';')
+                    || (matches!(document, Document::Form(_)) && body.contains(&b';')) =>
+            {
+                return Err(unclear("its form has a bare semicolon"));
+            }
             Document::Form(pairs) => {
                 names
                     .extend(pairs.into_iter().filter(|pair| is_action(&pair.0)).map(|pair| pair.1));
