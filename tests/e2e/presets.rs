@@ -49,6 +49,7 @@ fn presets_guard_the_writes_that_they_name_pass_reads_and_deny_the_rest() {
         ),
         ("PUT https://api.github.com/repos/o/r/pulls/4/merge", "github.merge"),
         ("DELETE https://api.github.com/repos/o/r", "request_denied"),
+        ("PUT https://api.github.com/repos/o/r/contents/README.md", "request_denied"),
         ("PUT https://api.github.com/repos/o/r/pulls/4/reviews/5/dismissals", "request_denied"),
         ("POST https://api.github.com/repos/o/r/releases/generate-notes", "allowed"),
         ("DELETE https://api.github.com/installation/token", "allowed"),
@@ -81,6 +82,15 @@ fn presets_guard_the_writes_that_they_name_pass_reads_and_deny_the_rest() {
         ("GET https://static.crates.io/crates/a/1.0.0/download", "allowed"),
         ("POST https://github.com/o/r.git/git-upload-pack", "allowed"),
         ("POST https://github.com/o/r.git/git-receive-pack", "request_denied"),
+        (
+            r#"POST https://github.com/o/r.git/info/lfs/objects/batch -d {"operation":"download"}"#,
+            "allowed",
+        ),
+        (
+            r#"POST https://github.com/o/r.git/info/lfs/objects/batch -d {"operation":"upload"}"#,
+            "request_denied",
+        ),
+        ("GET https://github-cloud.githubusercontent.com/alambic/media/1", "allowed"),
     ] {
         let facts = world.run(&format!("check --json {request}")).exits(0).json();
         assert_eq!(

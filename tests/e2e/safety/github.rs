@@ -212,8 +212,6 @@ fn an_edit_that_is_reverted_and_made_again_is_sent_each_time() {
         ("PATCH", "/labels/bug"),
         ("PATCH", "/releases/7"),
         ("PATCH", "/releases/assets/7"),
-        ("PUT", "/contents/docs/README.md"),
-        ("DELETE", "/contents/docs%2FREADME.md"),
     ];
     for (method, path) in edits {
         let [a, b] = ["a", "b"].map(|text| rest(method, path, &json!({"body": text})));
