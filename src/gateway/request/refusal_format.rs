@@ -106,7 +106,15 @@ impl RefusalFormat {
                     json(mcp_answer(call, refusal)).under_ok()
                 }
                 Some(Operation::Mcp(message)) => json(mcp_answer(message, refusal)),
-                _ => json(mcp_answer(&ClientMessage::Other { id: Value::Null }, refusal)),
+                // No rule may have said that this is MCP, so the usual fields stay where they were.
+                _ => {
+                    let mut body = to_json(refusal);
+                    let error = mcp_answer(&ClientMessage::Other { id: Value::Null }, refusal);
+                    for name in ["jsonrpc", "id", "error"] {
+                        body[name] = error[name].clone();
+                    }
+                    json(body)
+                }
             },
             // A report would say that the refs were not moved, and they may have been.
             Self::Git(_) if refusal.code == Code::UpstreamFailed => {

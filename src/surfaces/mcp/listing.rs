@@ -44,7 +44,7 @@ pub enum ListingError {
 /// A server that can be asked.
 pub enum Server<'a> {
     Stdio(&'a mut ServerProcess),
-    Http { upstreams: &'a Upstreams, destination: Destination, target: Uri, headers: HeaderMap },
+    Http { upstreams: &'a Upstreams, destination: &'a Destination, target: Uri, headers: HeaderMap },
 }
 
 impl Server<'_> {

@@ -74,7 +74,7 @@ pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
     if args.with_mcp && servers.is_empty() {
         say(format!("note: {} lists no stdio MCP server to wrap", server_file.path.display()));
     }
-    note_servers_without_rules(&servers);
+    note_servers_without_rules(home, &servers);
     print_next_steps(home, args, gates_nothing);
     Ok(Exit::Success)
 }

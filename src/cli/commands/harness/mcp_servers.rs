@@ -3,9 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 
 use super::user_file::PendingEdits;
+use crate::app::home::Home;
 use crate::cli::args::Cli;
 use crate::cli::exit::CliError;
 use crate::cli::output::{Output, say};
@@ -73,8 +74,9 @@ impl ServerFile {
 
 /// Says how to give rules to the servers that have none. `COMMAND` is not filled in, because a
 /// server's arguments often hold an API key.
-pub fn note_servers_without_rules(servers: &[WrappedServer]) {
-    for server in servers {
+pub fn note_servers_without_rules(home: &Home, servers: &[WrappedServer]) {
+    let policy = home.config().map(|config| config.policy).unwrap_or_default();
+    for server in servers.iter().filter(|server| !policy.has_rules_for_server(&server.name)) {
         let name = printable(&server.name);
         let joiner = if name.starts_with('-') { '=' } else { ' ' };
         say(format!(
@@ -94,7 +96,9 @@ fn is_our_flag(name: &str) -> bool {
             global.get_long() == Some(flag)
                 || global.get_all_aliases().is_some_and(|aliases| aliases.contains(&flag))
         };
-        return long.is_empty() || flag == "help" || cli.get_arguments().any(is_named);
+        let own =
+            cli.find_subcommand(wrapping::SUBCOMMAND).into_iter().flat_map(Command::get_arguments);
+        return long.is_empty() || flag == "help" || cli.get_arguments().chain(own).any(is_named);
     }
     name.strip_prefix('-').is_some_and(|short| !short.is_empty() && short.chars().all(|c| c == 'h'))
 }

@@ -122,8 +122,12 @@ fn list_over_http(
     let egress = EgressOptions { allow_private: true, ..EgressOptions::default() };
     let destination = policy.own_destination(&head, &egress).map_err(refused)?;
     let fields = json!({"host": host_field(&origin), "path": target.path()});
-    let mut server =
-        Server::Http { upstreams, destination, target: target.into(), headers: request.headers };
+    let mut server = Server::Http {
+        upstreams,
+        destination: &destination,
+        target: target.into(),
+        headers: request.headers,
+    };
     let tools = blocking::wait(server.tools()).map_err(CliError::error)?;
     Ok(Listing {
         tools,

@@ -15,7 +15,7 @@ use super::parameters::Parameters;
 use crate::policy::rules::rule::OnDuplicate;
 use crate::policy::suggest::candidates::{identifies_effect, is_id, is_safe_to_show, rank};
 use crate::policy::suggest::host_field;
-use crate::policy::suggest::names::{MAX_TYPE_BYTES, WriteShape};
+use crate::policy::suggest::names::{MAX_TYPE_BYTES, WriteShape, service};
 
 /// These two are the presets' values. A job that runs daily is past the first one.
 const REPEAT_AFTER: &str = "20h";
@@ -166,7 +166,7 @@ fn action_type(operation: &Operation, host: &str, used_types: &mut BTreeSet<Stri
     let method = operation.method.as_str();
     let shape = WriteShape { host, method, segments: &segments, operation: None };
     let id = operation.id.to_snake_case();
-    let by_id = format!("{}.{id}", shape.service()).trim_start_matches('.').to_owned();
+    let by_id = format!("{}.{id}", service(host)).trim_start_matches('.').to_owned();
     let by_id = Some(by_id).filter(|name| name.is_ascii() && name.len() <= MAX_TYPE_BYTES);
     let [short, exact, with_host] = shape.type_names();
     let numbered = (used_types.len()..).map(|number| format!("{with_host}_{number}"));

@@ -171,7 +171,6 @@ impl Call {
     fn addressed(&self, answer: &[u8]) -> Vec<u8> {
         let id = self.message.id();
         match Reply::parse(answer) {
-            Some(reply) if reply.id == *id => answer.into(),
             Some(mut reply) => {
                 reply.id = id.clone();
                 reply.to_json().into()
