@@ -73,8 +73,16 @@ pub fn why_in_doubt(action: &Action) -> String {
         Status::Started => {
             "the agent was told to perform it, and has not said what came of it".into()
         }
-        _ => evidence(action.cause, action.http_status),
+        _ => evidence_of_doubt(action),
     }
+}
+
+fn evidence_of_doubt(action: &Action) -> String {
+    let mut words = evidence(action.cause, action.http_status);
+    if action.cause == Some(Cause::Response) && matches!(action.http_status, Some(200..=299)) {
+        words.push_str(", but its body did not show a success, or was too large to read");
+    }
+    words
 }
 
 pub(super) fn claim_required(subject: Subject, status: Option<Status>) -> Refusal {
@@ -175,7 +183,7 @@ pub(super) fn outcome_unknown(
         Status::Started => {
             "it was claimed for the agent to perform, before its type had a route".into()
         }
-        _ => evidence(holder.cause, holder.http_status),
+        _ => evidence_of_doubt(holder),
     };
     let predicate = format!("may have been performed{place} (outcome unknown): {why}");
     let [occurred, not_occurred] = verdict_commands("continuum", holder);

@@ -48,7 +48,7 @@ pub fn mcp_message(input: &[u8]) -> bool {
             id: "new".into(),
             name: "a".into(),
             wants_result_type: true,
-            has_input: false,
+            input: crate::protocol::mcp::ToolInput::Absent,
         };
         let end = reply.call_end();
         let again = Reply::parse(reply.addressed_to(&call).as_bytes()).expect("a reply stays one");

@@ -12,7 +12,8 @@ fn presets_are_added_once_and_only_if_the_config_then_loads() {
     world.run(&format!("init --preset {ALL}")).exits(0).says("already has the preset stripe");
     let config = world.read(".continuum/gateway.toml");
     assert!(config.starts_with("[[deny]]") && config.matches("## Preset: ").count() == 18);
-    let checked = world.run("check").exits(0);
+    let keys = [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "secret")];
+    let checked = Ran::of(world.command("check").envs(keys)).exits(0);
     assert_eq!(checked.stderr, "");
     assert_eq!(
         World::new(&checked.stdout).run("check --json").json(),

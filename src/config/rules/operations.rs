@@ -32,6 +32,16 @@ const NOT_FOR_STDIO: [&str; 9] = [
     "idempotency_header",
 ];
 
+/// The names that IAM or the SDKs give to services, each with the name that rules use.
+const OTHER_SERVICE_NAMES: [(&str, &str); 6] = [
+    ("cloudwatch", "monitoring"),
+    ("elb", "elasticloadbalancing"),
+    ("elbv2", "elasticloadbalancing"),
+    ("eventbridge", "events"),
+    ("sesv2", "ses"),
+    ("stepfunctions", "states"),
+];
+
 /// Reads `host`, or the `mcp_server` that takes its place.
 pub fn site(fields: &Fields<'_>) -> Result<OriginPattern, Problem> {
     let Some(server) = fields.get("mcp_server") else {
@@ -59,12 +69,11 @@ pub fn names(fields: &Fields<'_>) -> Result<Option<OperationNames>, Problem> {
         (Some(_), Some(aws)) => {
             Err(aws.problem("a rule has `tool` or `aws_operation`, not both", "remove one"))
         }
-        (Some(tool), None)
-            if ["mcp_server", "path", "prefix"].iter().all(|name| fields.get(name).is_none()) =>
-        {
+        // Under a prefix, any GET or DELETE would pass for a message to the server.
+        (Some(tool), None) if fields.get("mcp_server").or(fields.get("path")).is_none() => {
             Err(tool.problem(
                 "a rule for tools needs the server's path",
-                "add it, as in path = \"/mcp\"",
+                "give it whole, as in path = \"/mcp\"",
             ))
         }
         (Some(tool), None) => Ok(Some(OperationNames::Tools(patterns(tool, NamePattern::parse)?))),
@@ -90,6 +99,15 @@ fn aws_operation(word: &str) -> Result<NamePattern, Mistake> {
         return Err(Mistake::new(
             format!("`{word}` is not a service and an operation"),
             "write it like \"sqs:SendMessage\" or \"s3:Get*\"",
+        ));
+    }
+    let service = word.split(':').next().unwrap_or_default();
+    if let Some((_, own)) =
+        OTHER_SERVICE_NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(service))
+    {
+        return Err(Mistake::new(
+            format!("no request would match, because `{service}` is `{own}` in its host name"),
+            format!("write \"{own}:\" in place of \"{service}:\""),
         ));
     }
     NamePattern::parse(word)

@@ -19,7 +19,7 @@ use crate::policy::rules::operations::Protocol;
 use crate::policy::rules::rule::{OnDuplicate, Route};
 use crate::protocol::git::{Push, PushReader};
 use crate::protocol::operation::Operation;
-use crate::upstream::{BufferedBody, RequestBody, StreamedBody};
+use crate::upstream::{Body, BufferedBody, RequestBody, StreamedBody};
 
 impl Exchange<'_> {
     /// Fills in `request.operation`, if a rule could depend on it. From then on, a refusal is in the
@@ -99,19 +99,18 @@ impl Exchange<'_> {
         let limits = &self.setup.policy.limits;
         let is_upload = matches!(request.operation_for(&route.rule), Some(Operation::Aws(call)) if call.is_upload());
         let budget = self.memory_budget();
-        if is_upload
-            && route.on_duplicate == OnDuplicate::Send
-            && let Some(incoming) = &mut self.incoming_body
-        {
+        let is_whole_if_small = (is_upload && route.on_duplicate == OnDuplicate::Send)
+            || (request.push().is_some() && route.keys_on_whole_push());
+        if is_whole_if_small && let Some(mut unread) = self.take_unread_body() {
             let deadline = Instant::now() + limits.body_time;
-            let (start, end) = budget.read(incoming, limits.guarded_body, deadline).await;
+            let (start, end) = budget.read(&mut unread, limits.guarded_body, deadline).await;
             if end == ReadEnd::TooLarge {
-                let whole = body::relay(start.bytes, self.incoming_body.take());
-                self.streamed_body = Some(StreamedBody::new(whole));
+                self.streamed_body =
+                    Some(StreamedBody::new(body::relay(start.bytes, Some(unread))));
             } else {
                 budget.check(end, limits.guarded_body, limits.body_time, GUARDED_BODY_ADVICE)?;
                 self.buffered_body = Some(start);
-                self.incoming_body = None;
+                self.streamed_body = None;
             }
         }
         request.is_streamed = self.streamed_body.is_some();
@@ -124,11 +123,15 @@ impl Exchange<'_> {
         }
     }
 
+    fn take_unread_body(&mut self) -> Option<Body> {
+        let incoming = self.incoming_body.take().map(|body| body.map_err(Into::into).boxed());
+        incoming.or_else(|| self.streamed_body.as_ref()?.take())
+    }
+
     /// Reads and drops the rest of a refused push, because git reads no answer until it has sent
     /// its whole pack. Returns whether all of the body has now been read.
     pub async fn finish_refused_body(&mut self) -> bool {
-        let incoming = self.incoming_body.take().map(|body| body.map_err(Into::into).boxed());
-        let Some(mut unread) = incoming.or_else(|| self.streamed_body.as_ref()?.take()) else {
+        let Some(mut unread) = self.take_unread_body() else {
             return self.streamed_body.is_none();
         };
         if !matches!(self.refusal_format, RefusalFormat::Git(_)) {

@@ -98,6 +98,7 @@ impl RefusalFormat {
                 None => {
                     let mut body = to_json(refusal);
                     body["__type"] = json!(refusal.code);
+                    body["message"] = json!(in_words(refusal));
                     json(body)
                 }
             },

@@ -9,8 +9,8 @@ use crate::protocol::aws::errors::{self, ErrorKind};
 use crate::protocol::body::coding;
 use crate::protocol::body::document::Document;
 use crate::protocol::git::Push;
-use crate::protocol::mcp::ToolCall;
-use crate::protocol::mcp::reply::{CallEnd, INVALID_PARAMS, METHOD_NOT_FOUND, Reply};
+use crate::protocol::mcp::reply::{CallEnd, Reply};
+use crate::protocol::mcp::{ToolCall, ToolInput};
 use crate::protocol::response::UpstreamResponse;
 
 /// MCP's errors for a call that was turned away before its tool ran: a header contradicts the body,
@@ -34,13 +34,17 @@ pub fn of_tool_call(call: &ToolCall, response: &UpstreamResponse<'_>, limits: &L
     let reply = Reply::in_response(response, limits).filter(|reply| reply.id == call.id);
     let is_delivered = response.status.is_success();
     let outcome = match reply.as_ref().map(Reply::call_end) {
+        // A tool whose question was declined may have stopped there, or have gone on without.
+        Some(CallEnd::Done) if call.input == ToolInput::Declined => Some(Settlement::Unknown),
         Some(CallEnd::Done) if is_delivered => Some(Settlement::Completed),
         Some(CallEnd::NeedsInput) => Some(Settlement::Retry),
-        Some(CallEnd::Error(METHOD_NOT_FOUND | INVALID_PARAMS)) => Some(Settlement::Failed),
+        Some(CallEnd::TurnedAway) => Some(Settlement::Failed),
         Some(CallEnd::Error(code)) if NOT_DELIVERED.contains(&code) => Some(Settlement::Retry),
         Some(CallEnd::Error(code)) if NEEDS_MORE.contains(&code) => Some(Settlement::Retry),
-        // The server has forgotten the session, and the client is to begin another.
-        _ if response.status == StatusCode::NOT_FOUND => Some(Settlement::Retry),
+        // A server that has forgotten the session says 404, and the client begins another.
+        Some(CallEnd::Error(_)) | None if response.status == StatusCode::NOT_FOUND => {
+            Some(Settlement::Retry)
+        }
         Some(CallEnd::Error(_)) | None
             if !is_delivered && response.status != StatusCode::SEE_OTHER =>
         {

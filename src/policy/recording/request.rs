@@ -78,6 +78,11 @@ impl RecordedCall<'_> {
             .unwrap_or_else(|_| Document::Opaque(Digest::of(self.request.body)));
         let body = self.body(&document);
         let mut parts = vec![self.target(), self.account(policy)];
+        parts.extend(self.request.tool_input(rule, &policy.limits).map(|input| {
+            let mut answers = PartsHasher::new("input");
+            input.hash_into(&mut answers, None);
+            Part::leaf(format!("@{}", mcp::INPUT_RESPONSES), answers.finish())
+        }));
         parts.extend(self.query());
         parts.extend(self.headers(&self.request.stable_headers(rule, egress)));
 

@@ -109,7 +109,9 @@ impl FieldTest {
             (Err(FieldError::Missing), Self::Exists(false)) => {
                 body.has_parent_of(field).then_some(true)
             }
-            (Err(FieldError::NotScalar), Self::EmptyList) => Some(body.is_empty_list(field)),
+            (Err(FieldError::NotScalar | FieldError::Empty), Self::EmptyList) => {
+                Some(body.is_empty_list(field))
+            }
             (value, _) => self.passes(value),
         }
     }

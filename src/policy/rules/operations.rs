@@ -12,13 +12,13 @@ use serde_json::Value;
 
 use super::matching::RequestHead;
 use super::names::{NamePattern, closest_match};
-use super::rule::Rule;
+use super::rule::{Route, Rule};
 use crate::model::refusal::{Code, Refusal};
 use crate::policy::Policy;
 use crate::protocol::aws::{AwsRequest, scope};
 use crate::protocol::body::coding;
 use crate::protocol::git::{self, Push, RefUpdate};
-use crate::protocol::mcp::{self, ClientMessage, ToolCall};
+use crate::protocol::mcp::{self, ClientMessage, ToolCall, ToolInput};
 use crate::protocol::operation::Operation;
 use crate::protocol::path::{PathReading, ambiguous};
 
@@ -119,6 +119,17 @@ impl Rule {
     }
 }
 
+impl Route {
+    /// Whether a push's fingerprint is that of its whole body, where that fits in memory. This is so
+    /// on a route that says nothing of git and has the fingerprint in its key, because stored keys
+    /// were made that way.
+    pub fn keys_on_whole_push(&self) -> bool {
+        self.key_template.uses_fingerprint()
+            && self.key_template.body_fields().next().is_none()
+            && !self.rule.is_for_refs()
+    }
+}
+
 impl RequestHead {
     /// Returns the head of a call of this tool, at the same URL.
     fn calling(&self, tool: &str) -> Self {
@@ -126,7 +137,7 @@ impl RequestHead {
             id: Value::Null,
             name: tool.into(),
             wants_result_type: false,
-            has_input: false,
+            input: ToolInput::Absent,
         };
         Self {
             operation: Some(Arc::new(Operation::Mcp(ClientMessage::ToolCall(call)))),
@@ -209,8 +220,8 @@ impl Policy {
         Ok(())
     }
 
-    /// Refuses a request with no known operation if it could be one that a deny names. Away from
-    /// AWS's domains the client says what the service is, so there it could be any.
+    /// Refuses a request with no known operation if it could be one that a deny names. Only a
+    /// host that is known as one service's endpoint narrows down what it could be.
     fn check_unnamed_aws_call(
         &self,
         head: &RequestHead,
@@ -223,7 +234,7 @@ impl Policy {
             let of_service = service.and_then(|name| NamePattern::parse(&format!("{name}:*")).ok());
             self.denies.on(host).into_iter().filter(is_in_doubt).find(|deny| {
                 let mut patterns = deny.operations.iter().flat_map(|names| names.as_field().1);
-                patterns.any(|pattern| of_service.as_ref().is_some_and(|any| any.overlaps(pattern)))
+                patterns.any(|pattern| of_service.as_ref().is_none_or(|any| any.overlaps(pattern)))
             })
         } else {
             let routes = self.routes.on(host).into_iter().map(|route| &route.rule);

@@ -120,6 +120,10 @@ impl<'a> RequestFields<'a> {
         };
         let field_holds =
             condition.field.as_ref().map_or(Some(true), |(source, test)| match source {
+                // A field that lists several refs equals none of them.
+                ValueSource::Body(field) if push.is_some_and(|push| push.lists_several(field)) => {
+                    None
+                }
                 ValueSource::Body(field) => {
                     test.passes_in(self.document, field).filter(|_| self.is_unambiguous(field))
                 }

@@ -15,6 +15,8 @@ use crate::protocol::body::field::FieldPath;
 
 const MAX_DESCRIPTION_CHARS: usize = 160;
 const MAX_CANDIDATES: usize = 8;
+/// How the official SDKs begin a tool's error when its arguments do not fit its schema.
+const REJECTED_ARGUMENTS: &str = "^(MCP error -32602: )?Input validation error";
 
 /// The rule that is proposed for one tool.
 #[derive(Serialize)]
@@ -52,19 +54,27 @@ impl ToolDraft {
         rule["action_type"] = json!(action_type.parse::<ActionType>().ok()?);
         rule["key_template"] = json!("{@fingerprint}");
         rule["claim"] = json!("auto");
+        rule["failure_when"] = json!({"field": "content.0.text", "matches": REJECTED_ARGUMENTS});
         if is_marked("idempotentHint") {
             comments.push("CHECK: the server says that a repeat is harmless, so every call is sent and logged.".into());
             rule["on_duplicate"] = json!("send");
             return Some(Self { table: "routes", rule, comments });
         }
+        // Nothing says whether a repeat is meant, as a second `checkout main` is. A replay would
+        // report a success and do nothing.
+        rule["on_duplicate"] = json!("refuse");
         rule["repeat_after"] = json!("20h");
         rule["lookalike"] = json!({"within": "20h", "within_durable": "30d"});
-        comments.push("CHECK: for 20 hours, a call with the very same arguments gets the first result and does not run.".into());
+        comments.push(
+            "CHECK: for 20 hours, a call with the very same arguments is refused and does not run."
+                .into(),
+        );
         comments.push("If the tool only reads, make this an [[allow]]. If it sets a state, use on_duplicate = \"send\".".into());
+        comments.push("An error blocks the call until a person checks it. Add the harmless ones to failure_when.".into());
         let candidates = required_arguments(tool);
         if !candidates.is_empty() {
             comments.push(format!(
-                "If one argument names the effect, make the key from it: {{{}}}",
+                "If one argument names the effect, remove on_duplicate and make the key from it: {{{}}}",
                 candidates.join("} {")
             ));
         }

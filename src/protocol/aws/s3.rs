@@ -8,9 +8,9 @@ use super::{AwsRequest, unclear};
 use crate::model::refusal::Refusal;
 use crate::protocol::path::{PathReading, form_pairs};
 
-/// The query parameters that choose no operation. Any other counts as a subresource, so that one
-/// which AWS adds later is not taken for a plain upload.
-const PLAIN_PARAMETERS: [&str; 21] = [
+/// The query parameters that choose no operation. Any other must be a known subresource: a server
+/// may ignore a name, or may have given it a meaning since.
+const PLAIN_PARAMETERS: [&str; 20] = [
     "AWSAccessKeyId",
     "Expires",
     "Signature",
@@ -30,10 +30,9 @@ const PLAIN_PARAMETERS: [&str; 21] = [
     "upload-id-marker",
     "version-id-marker",
     "versionId",
-    "x-id",
     "",
 ];
-const PLAIN_PREFIXES: [&str; 4] = ["max-", "response-", "X-Amz-", "x-amz-"];
+const PLAIN_PREFIXES: [&str; 4] = ["max-", "response-", "X-Amz-", "x-"];
 
 /// What a request's host and path name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +67,9 @@ pub fn operation(request: &AwsRequest<'_>) -> Result<Option<String>, Refusal> {
         ("POST", Object, Some("restore")) => "RestoreObject",
         ("POST", Object, Some("select")) => "SelectObjectContent",
         ("DELETE", Object, Some("uploadId")) => "AbortMultipartUpload",
+        (method, _, Some(name)) if !methods_on(target, name).contains(&method) => {
+            return Err(unclear("its query has a parameter that is not known for this method"));
+        }
         // The rest are named alike: `PUT /bucket?acl` is `PutBucketAcl`.
         (method @ ("GET" | "HEAD" | "PUT" | "DELETE"), Bucket | Object, subresource) => {
             let noun = if target == Bucket { "bucket" } else { "object" };
@@ -77,6 +79,24 @@ pub fn operation(request: &AwsRequest<'_>) -> Result<Option<String>, Refusal> {
         _ => return Ok(None),
     };
     Ok(Some(name.into()))
+}
+
+/// Returns the methods with which one of the less common subresources is an operation.
+fn methods_on(target: Target, subresource: &str) -> &'static [&'static str] {
+    use Target::{Bucket, Object};
+    match (target, subresource) {
+        (Bucket | Object, "tagging")
+        | (Bucket, "analytics" | "cors" | "encryption" | "intelligent-tiering" | "inventory")
+        | (Bucket, "lifecycle" | "metrics" | "ownershipControls" | "policy")
+        | (Bucket, "publicAccessBlock" | "replication" | "website") => &["GET", "PUT", "DELETE"],
+        (Bucket | Object, "acl")
+        | (Bucket, "abac" | "accelerate" | "logging" | "notification" | "object-lock")
+        | (Bucket, "requestPayment" | "versioning")
+        | (Object, "legal-hold" | "retention") => &["GET", "PUT"],
+        (Bucket, "location" | "metadataConfiguration" | "metadataTable" | "policyStatus")
+        | (Object, "attributes" | "torrent") => &["GET"],
+        _ => &[],
+    }
 }
 
 /// A server that tidies its paths would read `/bucket/key/..` as the bucket, so the request is
@@ -101,10 +121,8 @@ fn subresource(query: &str) -> Result<Option<String>, Refusal> {
         !PLAIN_PARAMETERS.contains(&name.as_str())
             && !PLAIN_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     });
-    let is_word = |name: &str| name.starts_with(|c: char| c.is_ascii_alphabetic());
     match (found.next(), found.next()) {
-        (None, _) => Ok(None),
-        (Some(name), None) if is_word(&name) => Ok(Some(name)),
+        (name, None) => Ok(name),
         _ => Err(unclear("its query does not name one subresource")),
     }
 }

@@ -70,7 +70,7 @@ impl<'a> ServiceHost<'a> {
         let last = labels.pop()?;
         let last = last.strip_suffix("-fips").unwrap_or(last);
         let service = match (labels.as_slice(), last.strip_prefix("s3-").unwrap_or(last)) {
-            (_, "s3" | "accelerate" | "accesspoint") => "s3",
+            (_, "s3" | "accelerate" | "accesspoint" | "external-1") => "s3",
             (_, old) if old != last && is_region(old) => {
                 region = Some(old);
                 "s3"
@@ -82,7 +82,7 @@ impl<'a> ServiceHost<'a> {
                 "sqs"
             }
             ([_account], "ddb") => "dynamodb",
-            ([], _) => last,
+            ([], _) | (["api"], "ecr") => last,
             _ => return None,
         };
         let names_bucket = service == "s3" && !labels.is_empty();
@@ -116,6 +116,8 @@ mod tests {
             ("a.b.s3.eu-west-1", Some(("s3", "eu-west-1", true))),
             ("b.s3-eu-west-1", Some(("s3", "eu-west-1", true))),
             ("sqs.eu-west-1.s3", Some(("s3", "us-east-1", true))),
+            ("b.s3-external-1", Some(("s3", "us-east-1", true))),
+            ("api.ecr.eu-west-1", Some(("ecr", "eu-west-1", false))),
             ("sqs.execute-api.eu-west-1", None),
             ("s3.eu-west-1.elb", None),
             ("b.s3-website-eu-west-1", None),

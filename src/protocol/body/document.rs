@@ -128,8 +128,13 @@ impl Document {
         }
     }
 
+    /// Whether the field is `[]`, or an empty XML element.
     pub fn is_empty_list(&self, field: &FieldPath) -> bool {
-        matches!(self, Self::Json(root) if descend(root, field.steps()) == Ok(&Json::List(Vec::new())))
+        match self {
+            Self::Json(root) => descend(root, field.steps()) == Ok(&Json::List(Vec::new())),
+            Self::Xml(xml, _) => xml.scalar(field) == Err(FieldError::Empty),
+            Self::Form(_) | Self::Opaque(_) => false,
+        }
     }
 
     /// Returns the names of a form's fields, or of the members of the outermost JSON object.

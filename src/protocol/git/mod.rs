@@ -7,6 +7,7 @@ mod packet;
 pub mod report;
 
 use super::body::document::Document;
+use super::body::field::FieldPath;
 use super::body::json::Json;
 use super::path::{PathReading, RequestPath};
 use crate::model::refusal::{Code, Refusal};
@@ -153,6 +154,11 @@ impl Push {
     /// Reads a push whose whole body is at hand.
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         PushReader::default().read(body, true)?.ok_or_else(|| malformed("it is cut off"))
+    }
+
+    /// Whether one of [`Self::fields`] holds the values of more than one ref.
+    pub fn lists_several(&self, field: &FieldPath) -> bool {
+        self.updates.len() > 1 && matches!(field.as_str(), "ref" | "old" | "new")
     }
 
     /// Returns the fields `ref`, `old`, `new` and `options`. If the push has several refs, each

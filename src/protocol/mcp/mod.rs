@@ -9,7 +9,7 @@ pub mod reply;
 use http::{HeaderMap, HeaderName, Method, header};
 use serde_json::Value;
 
-use super::body::document::Document;
+use super::body::document::{Document, children};
 use super::body::field::folded;
 use super::body::json::Json;
 use super::host::Host;
@@ -73,8 +73,35 @@ pub struct ToolCall {
     pub name: String,
     /// Whether the client's revision wants a `resultType` in each result.
     pub wants_result_type: bool,
-    /// Whether the call carries [`INPUT_RESPONSES`].
-    pub has_input: bool,
+    pub input: ToolInput,
+}
+
+/// What a call's [`INPUT_RESPONSES`] hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolInput {
+    Absent,
+    Given,
+    /// The user has declined or cancelled one of the tool's questions.
+    Declined,
+}
+
+impl ToolInput {
+    fn of(responses: Option<&Json>) -> Self {
+        let is_declined = |answer: &Json| {
+            let is_accept =
+                |action: &Json| matches!(action, Json::Text(text) if &**text == "accept");
+            !children(answer, "action").into_iter().all(is_accept)
+        };
+        match responses {
+            None => Self::Absent,
+            Some(Json::Object(answers))
+                if answers.iter().any(|(_, answer)| is_declined(answer)) =>
+            {
+                Self::Declined
+            }
+            Some(_) => Self::Given,
+        }
+    }
 }
 
 impl ClientMessage {
@@ -204,7 +231,7 @@ fn read_call(id: Value, message: &Json, headers: &HeaderMap) -> Result<ToolCall,
         id,
         name: name.to_string(),
         wants_result_type: member(meta, VERSION_KEY)?.is_some(),
-        has_input: member(parameters, INPUT_RESPONSES)?.is_some(),
+        input: ToolInput::of(member(parameters, INPUT_RESPONSES)?),
     })
 }
 

@@ -16,8 +16,12 @@ use crate::protocol::headers::is_event_stream;
 use crate::protocol::response::UpstreamResponse;
 
 pub const INVALID_REQUEST: i64 = -32600;
-pub const METHOD_NOT_FOUND: i64 = -32601;
-pub const INVALID_PARAMS: i64 = -32602;
+const METHOD_NOT_FOUND: i64 = -32601;
+const INVALID_PARAMS: i64 = -32602;
+/// How an "invalid params" error begins if the call never reached its tool. The code alone does not
+/// prove that, since the official SDKs also use it when a tool has run and its result is invalid.
+const TURNED_AWAY: [&str; 4] =
+    ["input validation error", "invalid arguments", "invalid params", "unknown tool"];
 /// The start of the range that JSON-RPC leaves to servers. MCP's SDKs give -32000 to -32002 meanings.
 pub const REFUSED: i64 = -32003;
 const STRUCTURED: &str = "structuredContent";
@@ -45,7 +49,9 @@ pub enum CallEnd {
     NeedsInput,
     /// The result only says that a task has started, or is of a kind that is not known.
     Unfinished,
-    /// A JSON-RPC error, with its code.
+    /// The server has no such method or tool, or has rejected the arguments.
+    TurnedAway,
+    /// Any other JSON-RPC error, with its code.
     Error(i64),
 }
 
@@ -74,7 +80,19 @@ impl Reply {
         };
         if let Some(error) = read(&self.error) {
             let code = error.get("code").and_then(|code| code.get().parse().ok());
-            return code.map_or(CallEnd::Unfinished, CallEnd::Error);
+            let message = error.get("message").map(|text| text.get().to_ascii_lowercase());
+            let words = message.as_deref().unwrap_or_default().trim_start_matches('"');
+            let words = words.trim_start_matches("mcp error -32602: ");
+            return match code {
+                Some(METHOD_NOT_FOUND) => CallEnd::TurnedAway,
+                Some(INVALID_PARAMS)
+                    if TURNED_AWAY.iter().any(|start| words.starts_with(start)) =>
+                {
+                    CallEnd::TurnedAway
+                }
+                Some(code) => CallEnd::Error(code),
+                None => CallEnd::Unfinished,
+            };
         }
         let result = read(&self.result).unwrap_or_default();
         let member =

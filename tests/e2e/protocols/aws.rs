@@ -118,6 +118,8 @@ fn a_write_cannot_pass_for_a_read() {
             "403 request_denied",
         ),
         (signed(at("PUT", "/b/k?acl"), "s3"), "403 request_denied"),
+        (signed(at("GET", "/b/k?x=1"), "s3"), "400 bad_request"),
+        (signed(at("DELETE", "/b?logging"), "s3"), "400 bad_request"),
         (signed(at("PUT", "/b/k/.."), "s3"), "400 bad_request"),
         (signed(at("GET", "/b?session"), "s3"), "403 request_denied"),
         (at("GET", "/b/k"), "403 request_denied"),
@@ -160,7 +162,8 @@ fn the_preset_takes_the_service_from_the_host_and_not_from_the_agent() {
     assert_eq!(verdict("DELETE", "b.s3.amazonaws.com/k", "", ""), "send");
     assert_eq!(verdict("DELETE", "s3.amazonaws.com/b", "", ""), "request_denied");
     for (expression, expected) in [
-        ("SET #a = :a, b.c[0] = :b REMOVE d", "send"),
+        ("SET #a = :a, b.c = :b REMOVE d", "send"),
+        ("SET l[999] = :a", "refuse"),
         ("set a=:a,b=:b", "send"),
         ("ADD n :one", "refuse"),
         ("SET a = :a ADD n :one", "refuse"),
@@ -176,6 +179,17 @@ fn the_preset_takes_the_service_from_the_host_and_not_from_the_agent() {
             expected,
             "{expression}"
         );
+    }
+}
+
+#[test]
+fn a_deny_holds_on_an_aws_host_whose_service_is_not_known() {
+    let world = World::new(
+        "[[allow]]\nhost = '*.amazonaws.com'\nmethods = '*'\n\
+         [[deny]]\nhost = '*.amazonaws.com'\naws_operation = 's3:DeleteBucket'",
+    );
+    for host in ["b.s3-external-1", "b.vpce-1.s3.us-east-1.vpce"] {
+        world.run(&format!("check DELETE https://{host}.amazonaws.com/")).says("request_denied");
     }
 }
 

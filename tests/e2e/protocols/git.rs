@@ -56,6 +56,33 @@ fn the_report_settles_a_push_and_no_push_is_replayed() {
 }
 
 #[test]
+fn a_second_ref_does_not_spare_a_push_its_approval() {
+    let upstream = Upstream::start();
+    let (_world, gateway) = World::running(&format!(
+        "[[routes]]\nhost = '{}'\naction_type = 'push'\nkey_template = '{{new}}'\n{AUTO}\n\
+         risk_when = {{ field = 'ref', equals = 'refs/heads/main' }}\n{APPROVER}",
+        upstream.url("")
+    ));
+    assert_eq!(gateway.send(&push(&upstream, &["main", "x"])).outcome(), "200 approval_required");
+}
+
+#[test]
+fn a_route_that_says_nothing_of_git_keeps_its_keys() {
+    let upstream = Upstream::start();
+    let (world, gateway) = World::running(&format!(
+        "[[routes]]\nhost = '{}'\naction_type = 'push'\nkey_template = '{{@fingerprint}}'\n{AUTO}\n\
+         [limits]\nguarded_body = 1000",
+        upstream.url("")
+    ));
+    let commands = packet(&format!("{NOTHING} {COMMIT} refs/heads/a\n"));
+    for pack in ["one".into(), "two".into(), "x".repeat(5000)] {
+        let url = upstream.url("/r.git/git-receive-pack");
+        gateway.send(&Call::post(&url).body(format!("{commands}0000{pack}")));
+    }
+    assert_eq!((world.actions().len(), upstream.hits()), (3, 3));
+}
+
+#[test]
 fn no_push_gets_round_a_deny_and_each_refusal_is_in_gits_own_form() {
     let upstream = Upstream::start();
     let deny = format!("[[deny]]\nhost = '{}'\nwhen = {{ git_ref = 'main' }}\n", upstream.url(""));

@@ -81,7 +81,8 @@ fn only_a_plain_result_completes_a_call() {
         (failing("It broke"), "unknown"),
         (failing("Declined: no funds"), "failed"),
         (json!({"error": {"code": -32601}}), "failed"),
-        (json!({"error": {"code": -32602}}), "failed"),
+        (json!({"error": {"code": -32602, "message": "Unknown tool: refund"}}), "failed"),
+        (json!({"error": {"code": -32602, "message": "Invalid request parameters"}}), "unknown"),
         (json!({"error": {"code": -32603}}), "unknown"),
         (json!({"error": {"code": -32029}}), "started"),
         (json!({"result": {"resultType": "input_required", "requestState": "s"}}), "started"),
@@ -260,6 +261,34 @@ fn an_approval_covers_the_input_that_a_tool_asks_for_and_a_freeze_stops_tools() 
 }
 
 #[test]
+fn the_answers_to_a_tools_questions_count() {
+    let upstream = Upstream::scripted(obliging);
+    let server = &upstream.url("");
+    let (_world, gateway) = World::running(&refund_route(server, ""));
+    for (action, expected) in [("accept", "200 completed"), ("decline", "200 unknown")] {
+        let answers = json!({"sure": {"action": action}});
+        let parameters =
+            json!({"name": "refund", "arguments": {"order": action}, "inputResponses": answers});
+        let call = post(server, json!({"id": 1, "method": "tools/call", "params": parameters}));
+        assert_eq!(gateway.send(&call).outcome(), expected);
+    }
+}
+
+#[test]
+fn a_request_that_looks_like_the_handshake_does_not_get_past_a_route() {
+    let upstream = Upstream::scripted(obliging);
+    let server = &upstream.url("");
+    let charge =
+        rule("routes", server, &format!("action_type = 'a'\nkey_template = '{{order}}'\n{AUTO}"));
+    let (_world, gateway) = World::running(&(charge + &rule("allow", server, "tool = 'lookup'")));
+    let request = post(server, json!({"order": 1, "result": 1}));
+    assert_eq!(
+        [(); 2].map(|()| gateway.send(&request).outcome()),
+        ["200 completed", "200 replayed"]
+    );
+}
+
+#[test]
 fn the_handshake_gets_the_rules_credentials_and_passes_only_for_its_agents() {
     let upstream = Upstream::scripted(obliging);
     let server = &upstream.url("");
@@ -282,6 +311,8 @@ fn a_rule_that_could_not_work_is_an_error() {
     let route = "[[routes]]\naction_type = 'a'\nkey_template = '{id}'\n";
     for (config, words) in [
         (format!("{route}host = 'a.test'\ntool = 'x'"), "needs the server's path"),
+        (format!("{route}host = 'a.test'\nprefix = '/'\ntool = 'x'"), "needs the server's path"),
+        (format!("{route}host = 'a.test'\naws_operation = 'cloudwatch:Put*'"), "monitoring:"),
         (format!("{route}mcp_server = 'a'"), "name its tools"),
         (
             format!("{route}mcp_server = 'a'\ntool = 'x'\nset_headers = {{ a = 'b' }}"),

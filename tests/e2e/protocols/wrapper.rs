@@ -13,6 +13,7 @@ const SERVER: &str = r#"
 while IFS= read -r line; do
   printf '%s\n' "$line" >> seen.log
   case $line in *'"die"'*) exit 3 ;; *'"stall"'*) continue ;; esac
+  case $line in *'"wake"'*) echo '{"id":1,"result":{"content":[]}}' ;; esac
   id=$(printf '%s' "$line" | sed -n 's/^{"id":\([0-9]*\),"method.*/\1/p')
   [ -z "$id" ] || echo '{"id":'$id',"result":{"content":[],"tools":[{"name":"refund"},{"name":"wipe"}]}}'
 done
@@ -34,6 +35,10 @@ set_headers = { Authorization = '${NOT_GIVEN_TO_THE_WRAPPER}' }
 [[allow]]
 mcp_server = 'billing'
 when = { field = 'method', equals = 'resources/read' }
+
+[[deny]]
+mcp_server = 'billing'
+when = { field = 'method', equals = 'resources/list' }
 ";
 
 struct Wrapped(Process, BufReader<std::process::ChildStdout>);
@@ -85,6 +90,8 @@ fn with_no_gateway_running_the_wrapper_applies_the_rules_itself() {
         assert_eq!(listed["result"]["tools"], json!([{"name": "refund"}]));
         assert!(server.ask(json!({"id": 5, "method": "resources/read"}))["result"].is_object());
         assert_eq!(server.ask(json!({"id": 6, "method": "prompts/get"}))["error"]["code"], -32003);
+        assert!(server.ask(json!({"id": 7, "method": "prompts/list"}))["result"].is_object());
+        assert!(server.ask(json!({"id": 8, "method": "resources/list"}))["error"].is_object());
         assert_eq!(server.finish(), 0);
     }
     let mut server = Wrapped::start(&world, None);
@@ -93,7 +100,7 @@ fn with_no_gateway_running_the_wrapper_applies_the_rules_itself() {
     assert!(refusal(&server.ask(call(2, "refund", "large"))).is_null());
     let seen = world.read("seen.log");
     assert_eq!(
-        ["\"42\"", "large", "wipe", "prompts"].map(|word| seen.matches(word).count()),
+        ["\"42\"", "large", "wipe", "prompts/get"].map(|word| seen.matches(word).count()),
         [1, 1, 0, 0]
     );
 }
@@ -123,6 +130,8 @@ fn a_call_that_is_cancelled_or_whose_server_dies_is_unknown() {
     assert_eq!(server.ask(json!({"id": 1, "method": "ping"}))["error"]["code"], -32600);
     server.write(json!({"method": "notifications/cancelled", "params": {"requestId": 1}}));
     wait_until("the call is given up", || statuses(&world) == ["unknown"]);
+    // The result that now comes is not passed on, since the ledger never saw it.
+    assert_eq!(server.ask(json!({"id": 7, "method": "ping", "params": "wake"}))["id"], 7);
     assert_eq!(refusal(&server.ask(call(2, "refund", "die"))), "upstream_failed");
     assert_eq!((server.finish(), statuses(&world)), (3, vec!["unknown".into(); 2]));
 }

@@ -42,6 +42,21 @@ fn a_key_and_a_receipt_are_read_from_xml_with_entities_off() {
 }
 
 #[test]
+fn an_empty_element_is_an_empty_list() {
+    let upstream = Upstream::scripted(|request: &Message, _| {
+        respond_with(200, &["Content-Type: text/xml"], &request.body)
+    });
+    let fields =
+        "key_template = '{@fingerprint}'\nfailure_when = { field = 'R.Sent', equals = [] }";
+    let (_world, gateway) = World::running(&route(&upstream, fields));
+    for (body, expected) in
+        [("<R><Sent/></R>", "200 failed"), ("<R><Sent><member/></Sent></R>", "200 completed")]
+    {
+        assert_eq!(gateway.send(&Call::post(&upstream.url("/pay")).body(body)).outcome(), expected);
+    }
+}
+
+#[test]
 fn the_fingerprint_of_xml_whose_key_names_no_field_is_that_of_its_bytes() {
     let upstream = Upstream::start();
     let world = World::new(&route(&upstream, "key_template = '{@fingerprint}'"));

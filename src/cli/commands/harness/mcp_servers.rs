@@ -7,6 +7,7 @@ use clap::{Arg, Command, CommandFactory};
 
 use super::user_file::PendingEdits;
 use crate::app::home::Home;
+use crate::app::notices::warn;
 use crate::cli::args::Cli;
 use crate::cli::exit::CliError;
 use crate::cli::output::{Output, say};
@@ -75,7 +76,13 @@ impl ServerFile {
 /// Says how to give rules to the servers that have none. `COMMAND` is not filled in, because a
 /// server's arguments often hold an API key.
 pub fn note_servers_without_rules(home: &Home, servers: &[WrappedServer]) {
-    let policy = home.config().map(|config| config.policy).unwrap_or_default();
+    let policy = match home.config() {
+        Ok(config) => config.policy,
+        Err(_) if servers.is_empty() => return,
+        Err(error) => {
+            return warn(format!("no wrapped server will start until this is mended: {error}"));
+        }
+    };
     for server in servers.iter().filter(|server| !policy.has_rules_for_server(&server.name)) {
         let name = printable(&server.name);
         let joiner = if name.starts_with('-') { '=' } else { ' ' };

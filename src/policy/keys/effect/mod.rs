@@ -89,6 +89,9 @@ impl Effect {
         let is_push = request.head.push().is_some();
         // Approvers see the body as it was sent, so this comes before it is normalised.
         let approval = ApprovalRequirement::required_for(policy, route, request, &document);
+        if is_push && !request.head.is_streamed && route.keys_on_whole_push() {
+            document = Document::parse(request.headers, request.body, &policy.limits)?;
+        }
         let mut query: Vec<QueryPair> = form_pairs(request.query).collect();
         query.sort_by(|a, b| a.0.cmp(&b.0));
 

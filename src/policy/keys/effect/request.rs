@@ -44,7 +44,10 @@ impl<'a> RoutedRequest<'a> {
 
     /// Returns the input that a tool has asked for, if the request is a call that supplies it.
     pub fn tool_input(&self, rule: &Rule, limits: &Limits) -> Option<Document> {
-        self.head.operation_for(rule)?.as_tool_call().filter(|call| call.has_input)?;
+        let call = self.head.operation_for(rule)?.as_tool_call()?;
+        if call.input == mcp::ToolInput::Absent {
+            return None;
+        }
         mcp::parameter(mcp::INPUT_RESPONSES, self.headers, self.body, limits).ok()
     }
 

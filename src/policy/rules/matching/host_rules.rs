@@ -80,9 +80,13 @@ impl<'p> HostRules<'p> {
                     && head.fits(deny, reading)
             })
         };
-        let found = self
-            .rule_for_preliminary(head, reading)
-            .unwrap_or_else(|| self.best_egress_rule(head, method, reading));
+        // A request can be made to look like MCP's handshake, and that must not get it past a route.
+        let found = match self.best_egress_rule(head, method, reading) {
+            routed @ (RuleMatch::Route(_) | RuleMatch::Shadowed(_)) if head.push().is_none() => {
+                routed
+            }
+            best => self.rule_for_preliminary(head, reading).unwrap_or(best),
+        };
         // A cleartext request may be sent on over TLS to another port, so denies are checked for
         // both where it was addressed and where it would go.
         let deny = deny_at((head.origin.scheme, head.origin.endpoint.port))

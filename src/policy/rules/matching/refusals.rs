@@ -60,7 +60,7 @@ fn unnamed_operation(head: &RequestHead) -> Option<Refusal> {
             let verb = if update.is_deletion() { "deleting" } else { "a push to" };
             (
                 format!("{verb} {}", clipped(&update.name, MAX_NAME_CHARS)),
-                "Push to another branch, or have this one added to a route's `git_ref`.",
+                "Push to another ref, or have a route's `git_ref` and `git_delete` admit this.",
             )
         }
         Operation::Aws(call) => (

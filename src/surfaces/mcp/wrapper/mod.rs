@@ -28,6 +28,8 @@ use crate::surfaces::api::lines::{self, InputLine};
 pub use call::{GatewayLink, GatewayRoute};
 
 const MAX_OPEN_CALLS: usize = 256;
+/// The requests that keep the connection itself going, and so need no gateway.
+const COPIED_METHODS: [&str; 4] = ["initialize", "ping", "server/discover", "subscriptions/listen"];
 /// How long a cancelled call still waits for its result. After that, its outcome is unknown.
 const CANCEL_GRACE: Duration = Duration::from_secs(2);
 
@@ -45,6 +47,8 @@ pub struct Wrapper {
     calls: HashMap<String, OpenCall>,
     /// Each task ends with the id of its call, and the answer for the client.
     tasks: JoinSet<(String, Vec<u8>)>,
+    /// The client's requests that went straight to the server, and have not been answered.
+    copied: HashSet<String>,
     /// The server's requests that the client has yet to answer.
     asked: HashSet<String>,
     has_client: bool,
@@ -56,6 +60,7 @@ impl Wrapper {
             link: Arc::new(link),
             calls: HashMap::new(),
             tasks: JoinSet::new(),
+            copied: HashSet::new(),
             asked: HashSet::new(),
             has_client: true,
         }
@@ -129,20 +134,33 @@ impl Wrapper {
                 Refusal::bad_request("another open request has the same id", "Give each its own.");
             return refuse(&message, &refusal);
         }
-        if matches!(message, ClientMessage::Session { .. }) {
-            self.cancel_if_asked(&line);
-            return server.write(line);
+        let is_session = matches!(message, ClientMessage::Session { .. });
+        let session: Value = if is_session {
+            serde_json::from_slice(&line).unwrap_or_default()
+        } else {
+            Value::Null
+        };
+        let method = session["method"].as_str().unwrap_or_default();
+        if method == "notifications/cancelled" {
+            self.cancel(&session["params"]["requestId"].to_string());
         }
         if message.id().is_null() {
+            if method.starts_with("notifications/") {
+                server.write(line);
+            }
             return;
         }
-        if self.calls.len() >= MAX_OPEN_CALLS {
+        if self.calls.len() + self.copied.len() >= MAX_OPEN_CALLS {
             let refusal = Refusal::new(
                 Code::Overloaded,
                 format!("the server has {MAX_OPEN_CALLS} calls open"),
                 "Nothing was sent. Try again shortly.",
             );
             return refuse(&message, &refusal);
+        }
+        if COPIED_METHODS.contains(&method) {
+            self.copied.insert(id);
+            return server.write(line);
         }
         let call = Call {
             link: self.link.clone(),
@@ -156,12 +174,9 @@ impl Wrapper {
     }
 
     /// Acts on `notifications/cancelled`. A call that has not reached the server never will.
-    fn cancel_if_asked(&self, line: &[u8]) {
-        let message: Value = serde_json::from_slice(line).unwrap_or_default();
-        let call = self.calls.get(&message["params"]["requestId"].to_string());
-        let Some(call) = call.filter(|_| message["method"] == "notifications/cancelled") else {
-            return;
-        };
+    fn cancel(&mut self, id: &str) {
+        self.copied.remove(id);
+        let Some(call) = self.calls.get(id) else { return };
         if !call.was_delivered {
             return call.task.abort();
         }
@@ -203,10 +218,13 @@ impl Wrapper {
             }
             return to_client(&line);
         };
-        match self.calls.get_mut(&reply.id.to_string()) {
+        let id = reply.id.to_string();
+        match self.calls.get_mut(&id) {
             // Only the gateway's answer may reach the client for such a request.
             Some(call) => drop(call.answer.take().map(|answer| answer.send(line))),
-            None => to_client(&line),
+            None if self.copied.remove(&id) || reply.id.is_null() => to_client(&line),
+            // This is a late result, of a call that has already been settled as unknown.
+            None => {}
         }
     }
 
