@@ -2,6 +2,7 @@
 
 POST /v1/charges makes a charge from a JSON or form body, and honours Idempotency-Key.
 GET /v1/charges lists the charges, or with ?order_id=N those of one order.
+POST /v1/refunds marks the one that its body names in `charge` as refunded.
 Order 13 is unlucky: it is charged, and then the connection drops with no answer.
 """
 
@@ -22,6 +23,9 @@ class Api(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         fields = json.loads(body) if body.startswith("{") else dict(parse_qsl(body))
+        if self.path == "/v1/refunds":
+            self.refund(str(fields.get("charge")))
+            return
         key = self.headers.get("Idempotency-Key", "")
         if key in by_idempotency_key:
             self.answer(by_idempotency_key[key])
@@ -32,6 +36,14 @@ class Api(BaseHTTPRequestHandler):
             by_idempotency_key[key] = charge
         if charge["order_id"] != "13":
             self.answer(charge)
+
+    def refund(self, charge_id: str) -> None:
+        for charge in charges:
+            if charge["id"] == charge_id:
+                charge["refund"] = charge_id.replace("ch_", "re_")
+                self.answer({"id": charge["refund"]})
+                return
+        self.send_error(404)
 
     def answer(self, value: object) -> None:
         body = json.dumps(value).encode() + b"\n"

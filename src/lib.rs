@@ -21,6 +21,8 @@ mod recovery;
 
 mod trust;
 
+mod lines;
+
 mod store;
 
 mod upstream;

@@ -4,6 +4,7 @@
 //! `docs/internals/performance.md` has the method.
 
 mod baseline;
+mod caps;
 mod footprint;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest of their harness")]
 #[path = "../../tests/e2e/harness/mod.rs"]
@@ -26,10 +27,11 @@ use servers::Upstream;
 const CONNECTIONS: usize = 64;
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("http", http),
     ("https", https),
     ("guarded", guarded),
+    ("caps", caps::cost),
     ("claims", solo::claims),
     ("latency", solo::latency),
     ("memory", footprint::memory),

@@ -37,8 +37,16 @@ pub struct GatewayOptions {
     pub kind: GatewayKind,
     /// The tenant that every request is bound to.
     pub tenant: Option<Tenant>,
-    /// Whether requests that match no rule are let through and recorded.
-    pub is_learning: bool,
+    pub mode: GatewayMode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GatewayMode {
+    Enforcing,
+    /// A request that matches no rule is let through and recorded.
+    Learning,
+    /// No guarded request is sent. The gateway's ledger must be a copy.
+    DryRun,
 }
 
 /// Whom a gateway serves.
@@ -120,7 +128,14 @@ impl Loader {
             GatewayKind::Wrapper { .. } => config.do_without_missing_secrets(),
             GatewayKind::Shared { .. } | GatewayKind::Private { .. } => config.fill_secrets()?,
         }
-        config.policy.is_learning = self.options.is_learning;
+        config.policy.is_learning = self.options.mode == GatewayMode::Learning;
+        if self.options.mode == GatewayMode::DryRun {
+            config.policy.is_dry_run = true;
+            // Nobody can see the copy of the ledger, so nobody will answer a hold.
+            config.policy.approvals.hold = std::time::Duration::ZERO;
+            config.policy.webhooks.endpoints.clear();
+            config.policy.reconcilers.clear();
+        }
         config.warnings.extend(self.fit_to_descriptors(&mut config.policy.limits));
         let policy = &config.policy;
         if policy.routes.is_empty() && policy.allows.is_empty() && !policy.is_learning {

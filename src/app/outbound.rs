@@ -1,14 +1,16 @@
-//! Builds the clients that make outgoing requests: the upstream pools and the webhook notifier.
+//! Builds the clients that make outgoing requests: the upstream pools, the webhook notifier and the
+//! sender of undos.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::errors::HomeError;
+use super::errors::{AppError, HomeError};
 use super::home::Home;
 use super::settings::UpstreamCertificates;
 use super::variables::variable;
 use crate::gateway::ca::own_files;
 use crate::ops::notify::Notifier;
+use crate::ops::operator::undo::Undoer;
 use crate::policy::Policy;
 use crate::policy::access::address::OwnPorts;
 use crate::policy::access::webhooks::SECRET_VARIABLE;
@@ -62,6 +64,22 @@ impl Home {
             connections: Gauge::default(),
         };
         self.upstreams(policy, options)
+    }
+
+    /// Builds the sender of undos, from the config as it is now.
+    pub fn undoer(&self, store: Arc<Store>) -> Result<Undoer, AppError> {
+        let config = self.config()?;
+        let certificates = config.upstream_certificates()?;
+        config.fill_readable_secrets();
+        let policy = Arc::new(config.policy);
+        let upstreams = self.upstreams_for_command(&policy, certificates)?;
+        Ok(Undoer {
+            policy,
+            store,
+            upstreams,
+            presence: self.presence(),
+            directory: self.project(),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use super::args::Cli;
 /// new user needs, in the order in which they come to need them.
 const GROUPS: &[(&str, &str)] = &[
     ("Start here", "demo init check exec actions resolve suggest gateway env doctor"),
-    ("Effects", "claim reconcile budget authority"),
+    ("Effects", "report undo caps claim reconcile budget authority"),
     ("People", "dashboard approvals approve reject repeats freeze thaw revoke notify-test"),
     ("Runs", "start runs recordings record status inspect health tree fork complete"),
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
@@ -36,6 +36,10 @@ const EXAMPLES: &[&str] = &[
     "exec -- curl https://api.example.com/v1/charges -d order_id=42",
     "exec --isolate --run-id nightly -- python agent.py",
     "exec --run-id invoices-dec --durable --restarts 5 -- python agent.py",
+    "exec --dry-run -- python agent.py",
+    "report invoices-dec",
+    "undo invoices-dec",
+    "undo invoices-dec --yes",
     "init --preset stripe,slack",
     "check POST https://api.example.com/v1/charges -d order_id=42",
     "env --shell fish --run-id nightly",
@@ -43,6 +47,7 @@ const EXAMPLES: &[&str] = &[
     "claim charge charge:42 --expect amount=1000",
     "actions --status unknown",
     "resolve action_0123456789abcdef0123456789abcdef --occurred --external-id ch_1",
+    "resolve charge charge:42 --not-occurred",
     "resolve action_0123456789abcdef0123456789abcdef --different",
     "recordings invoices-dec --drop-after 12",
     "reconcile --dry-run",

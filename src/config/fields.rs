@@ -44,6 +44,8 @@ pub enum Shape {
     Map(&'static Shape),
     /// Any one of these shapes.
     Either(&'static [Shape]),
+    /// Any value.
+    Json,
     /// The `[limits]` table, whose fields are declared in [`crate::model::limits`].
     Limits,
 }

@@ -1,13 +1,14 @@
 //! Compiles the bytes of a config file to a [`Policy`], or to a message that says what to fix.
 //!
 //! 1. [`tree`] parses TOML or JSON into one tree in which every value knows its position.
-//! 2. [`top_level`] reads that tree, with [`rules`], [`network`] and [`people`] for its tables. Each
+//! 2. [`top_level`] reads that tree, with [`rules`], [`caps`], [`network`] and [`people`] for its tables. Each
 //!    declares its [`fields`] beside the code that reads them, using the helpers in [`read`].
 //! 3. [`checks`] looks for rules that are each valid but are unsafe together.
 //! 4. [`diagnostic`] shows each error or warning with its file, line and fix.
 //!
 //! [`python`] reads the formats that come from the Python CONTINUUM.
 
+mod caps;
 mod checks;
 mod diagnostic;
 mod fields;

@@ -24,6 +24,7 @@ fn of_shape(shape: &Shape) -> Value {
     match shape {
         Shape::Text => json!({"type": "string"}),
         Shape::Number => json!({"type": "integer", "minimum": 0}),
+        Shape::Json => json!({}),
         Shape::Flag => json!({"type": "boolean"}),
         Shape::Duration => json!({"type": ["string", "number"], "examples": ["30s", "5m"]}),
         Shape::Scalar => json!({"type": ["string", "number", "boolean"]}),

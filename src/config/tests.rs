@@ -17,12 +17,18 @@ fn config_with_every_table() -> Value {
             "when": on_request, "risk_when": on_request, "lookalike": {},
             "aws_sigv4": {}, "client_cert": cert,
             "success_when": on_response, "failure_when": on_response, "retry_when": on_response,
+            "example": {},
+            "undo": {
+                "url": "https://a.test/", "when": on_response, "already_undone_when": on_response,
+                "success_when": on_response, "failure_when": on_response, "retry_when": on_response,
+            },
             "probe": {
                 "url": "https://a.test/{key}",
                 "occurred_when": on_response, "absent_when": on_response,
             },
         },
         "allow": {"host": "b.test", "when": on_request, "aws_sigv4": {}, "client_cert": cert},
+        "caps": {"name": "a", "action_types": "charge", "max": 1},
         "deny": {"host": "c.test", "when": on_request},
         "agents": {"NAME": {"networks": "10.0.0.0/24"}},
         "upstream_proxy": {"url": "http://proxy.test:3128"},
@@ -51,7 +57,7 @@ fn declared_fields(shape: &Shape, pointer: &str) -> Vec<String> {
     }
 }
 
-/// No reader accepts `[[[]]]`, so a field that accepts that value is not being read.
+/// No reader accepts `[[[]]]`, or a template with a lone brace, so a field that does is not being read.
 #[test]
 fn every_declared_field_is_read() {
     let compile = |config: &Value| compile("test", config.to_string().as_bytes(), Format::Json);
@@ -63,7 +69,7 @@ fn every_declared_field_is_read() {
         let Some(fields) = config.pointer_mut(table) else {
             panic!("add the table {table} to `config_with_every_table`");
         };
-        fields[name] = json!([[[]]]);
+        fields[name] = if name == "json" { json!("{") } else { json!([[[]]]) };
         let is_read = compile(&config).is_err();
         assert!(is_read || name == "$schema", "{pointer} is declared but never read");
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::caps::{self, CAP};
 use super::fields::Shape::{Either, List, Map, Table, Text};
 use super::fields::{Shape, TEXTS, TableSpec, field};
 use super::network::{self, AGENT, CA, UPSTREAM_PROXY};
@@ -27,6 +28,7 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
         field("routes", List(&Table(&ROUTE)), "Side effects, each sent at most once for each key"),
         field("allow", List(&Table(&ALLOW)), "Traffic that passes with no claim"),
         field("deny", List(&Table(&DENY)), "Traffic that is refused, even if another rule matches"),
+        field("caps", List(&Table(&CAP)), "Limits on totals of money, effects or tokens"),
         field("connect_to", Map(&Text), "For a host and port, the host and port to dial instead"),
         field("limits", Shape::Limits, "Limits on sizes, counts and waits"),
         field("upstream_ca", TEXTS, "PEM files to trust as well as the system's roots"),
@@ -71,6 +73,8 @@ pub fn read(
     policy.approvals = fields.read_or("approvals", Default::default(), people::approvals)?;
     policy.dashboard_url = fields.optional("dashboard_url", people::dashboard_url)?;
     warnings.extend(checks::approvers::missing(&policy, lines));
+    policy.caps = caps::read(&fields, &policy, warnings)?;
+    warnings.extend(caps::slow_rates(&policy, lines));
     policy.connect_to = fields.read_or("connect_to", BTreeMap::new(), connect_to)?;
 
     let names_operations =

@@ -7,6 +7,7 @@ use tokio::net::TcpListener;
 
 use super::setup::Setup;
 use super::state::Gateway;
+use crate::ops::caps;
 
 /// Serves the admin port, which is for operators and their monitoring.
 pub trait AdminServer: Send + Sync {
@@ -77,6 +78,12 @@ impl Monitor {
                 in_flight,
             ));
         }
-        gateway.metrics.render(&gauges)
+        let policy = setup.policy.clone();
+        let by_cap = gateway.store.read(move |snapshot| caps::list(snapshot, &policy)).await;
+        let fullest: Vec<_> =
+            by_cap.into_iter().flatten().filter_map(|uses| uses.into_iter().next()).collect();
+        let warned = fullest.iter().filter(|fullest| fullest.warning).count();
+        gauges.push(("caps_warning", "Caps that have a total at or above their warn_at", warned));
+        gateway.metrics.render(&gauges, &fullest)
     }
 }

@@ -72,6 +72,7 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         connections: Gauge::default(),
         waiting_duplicates: Gauge::default(),
         held_requests: Gauge::default(),
+        metered_calls: Gauge::default(),
         buffered_bytes: Gauge::default(),
         is_closing: watch::Sender::new(false),
         is_stopping: watch::Sender::new(false),
@@ -133,9 +134,10 @@ async fn drain(gateway: &Gateway) {
         tracing::warn!(connections, "closing what is still open after limits.drain_time");
         gateway.is_cutting_off.send_replace(true);
     }
-    let all_recorded = wait_until(|| gateway.open_replies.is_empty());
+    let all_recorded =
+        wait_until(|| gateway.open_replies.is_empty() && gateway.metered_calls.level() == 0);
     if timeout_at(recording_deadline.unwrap_or(deadline), all_recorded).await.is_err() {
-        tracing::warn!("giving up on the replies that are still being recorded");
+        tracing::warn!("giving up on the replies that are still being recorded or charged");
     }
     gateway.journal.flush(&gateway.store).await;
     drop(timeout(MAX_LAST_WEBHOOKS_TIME, webhooks::send_pending(gateway)).await);

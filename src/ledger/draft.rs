@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use crate::model::action::Action;
+use crate::model::digest::Digest;
 use crate::model::event::{ActionStep, Fact, Origin};
 use crate::model::ids::{ActionId, ApprovalId, RunId};
 use crate::model::recording::Attachment;
@@ -21,8 +22,9 @@ pub struct Draft {
     pub state: Option<(RunId, Bytes)>,
     /// The previews of held requests that approvers are shown. `None` erases a preview.
     pub previews: Vec<(ApprovalId, Option<Bytes>)>,
-    /// A recorded reply, or the preview of a possible repeat. It is deleted with the row that names it.
-    pub attachment: Option<Attachment>,
+    /// A recorded reply or the preview of a possible repeat, which is deleted with the row that names
+    /// it, or an effect's `show` fields or its undo, which stay.
+    pub attachments: Vec<Attachment>,
 }
 
 /// An event that has no timestamp and no place in its run's chain yet.
@@ -34,6 +36,13 @@ pub struct DraftEvent {
 }
 
 impl Draft {
+    /// Adds an attachment, and returns its digest for the event that names it.
+    pub(super) fn attach(&mut self, attachment: Attachment) -> Digest {
+        let digest = attachment.digest();
+        self.attachments.push(attachment);
+        digest
+    }
+
     /// Adds an event for the chain of `run`.
     pub(super) fn log(&mut self, run: &RunId, origin: Origin, fact: Fact) {
         self.entries.push(DraftEvent { run: run.clone(), origin, fact });

@@ -16,6 +16,7 @@
 
 pub mod actions;
 pub mod apply;
+pub mod caps;
 mod command;
 mod draft;
 mod error;

@@ -85,6 +85,11 @@ fn evidence_of_doubt(action: &Action) -> String {
     words
 }
 
+pub fn dry_run(subject: Subject) -> Refusal {
+    let advice = "Nothing was sent. Go on as if it had been, or stop.";
+    refusal(Code::DryRun, subject, "is not performed, because this is a dry run", advice)
+}
+
 pub(super) fn claim_required(subject: Subject, status: Option<Status>) -> Refusal {
     let Identity { action_type, key, run, tenant } = &subject.identity;
     let tenant =

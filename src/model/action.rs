@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::approval::UsedApproval;
+use super::cap::Charge;
 use super::digest::Digest;
 use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
 use super::text::schema_of_names;
@@ -347,6 +348,15 @@ pub struct Action {
     /// The action's id in the ledger that it was imported from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_action_id: Option<Name>,
+    /// What the latest effect costs under the caps, whether or not that has been given back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
+    /// The attachment with the `show` fields of the latest dispatch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<Digest>,
+    /// The attachment with the request that would undo the latest effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Digest>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }

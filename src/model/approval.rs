@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::digest::Digest;
-use super::ids::{ActionId, AgentName, ApprovalId, Identity, OperatorName, Role, RunId};
+use super::ids::{ActionId, AgentName, ApprovalId, CapName, Identity, OperatorName, Role, RunId};
 use super::time::Timestamp;
 
 /// How dangerous a request is. `[approvals]` says who must approve each level.
@@ -59,6 +59,9 @@ pub struct ApprovalRequest {
     /// Whether this takes the place of the pending approval of any other request for the same action.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaces: bool,
+    /// The cap that the request would exceed, if that is why it is held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over_cap: Option<CapName>,
 }
 
 /// One operator's approval of a held request.

@@ -125,6 +125,10 @@ text_id!(
 );
 
 text_id!(
+    /// Names a cap, and so its totals.
+    CapName, "a cap's name", MAX_NAME_BYTES, char::is_control
+);
+text_id!(
     /// Names an operator: a person who approves requests and logs in to the dashboard.
     OperatorName, "an operator's name", MAX_NAME_BYTES, |c| c.is_control() || c == ','
 );

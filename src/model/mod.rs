@@ -4,8 +4,10 @@
 //! effect. Nothing here does I/O or reads a clock.
 
 pub mod action;
+pub mod amount;
 pub mod approval;
 pub mod authority;
+pub mod cap;
 pub mod chain;
 pub mod digest;
 pub mod event;
@@ -23,3 +25,4 @@ pub mod response;
 pub mod run;
 pub mod text;
 pub mod time;
+pub mod undo;

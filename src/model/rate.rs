@@ -36,6 +36,10 @@ impl Rate {
         })
     }
 
+    pub fn period(self) -> Duration {
+        self.period
+    }
+
     /// Decides whether a request at `now` is within the rate, by the generic cell rate algorithm.
     ///
     /// The caller keeps one value, `rested_at`: the time at which all earlier requests will have

@@ -3,10 +3,12 @@
 
 use bytes::Bytes;
 use http::StatusCode;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::digest::Digest;
+use super::digest::{Digest, Salt};
+use super::ids::Nonce;
 
 /// Bytes that are kept beside the log under their digest, because they must be erasable.
 #[derive(Clone, Debug)]
@@ -18,6 +20,18 @@ pub struct Attachment {
 impl Attachment {
     pub fn new(bytes: Bytes) -> Self {
         Self { digest: Digest::of(&bytes), bytes }
+    }
+
+    /// Makes the attachment of one dispatch that holds `value`. It also holds a number that only
+    /// this ledger could make, so that nobody can test guesses against its digest in the log.
+    pub fn of_json(value: &impl Serialize, dispatch: Nonce, salt: &Salt) -> Self {
+        let nonce = salt.conceal(Digest::of(dispatch.to_string().as_bytes()));
+        Self::new(serde_json::json!((nonce, value)).to_string().into())
+    }
+
+    /// Reads the value of an attachment that [`Self::of_json`] made.
+    pub fn json_in<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+        serde_json::from_slice::<(Digest, T)>(bytes).ok().map(|(_, value)| value)
     }
 
     pub fn digest(&self) -> Digest {

@@ -41,6 +41,12 @@ pub enum Code {
     OutcomeUnknown,
     /// The key has used all its attempts.
     BudgetExhausted,
+    /// The effect or the model call would take a cap past its maximum.
+    CapExceeded,
+    /// The request has no plain amount in a field that a cap adds up.
+    AmountUnavailable,
+    /// This is a dry run, and there is no example to answer with.
+    DryRun,
     /// The request carries a one-time credential that has been used.
     AuthorityConsumed,
     /// The run is completed or aborted.
@@ -86,6 +92,9 @@ impl Code {
             | Self::ClaimRequired
             | Self::AlreadyCompleted
             | Self::BudgetExhausted
+            | Self::CapExceeded
+            | Self::AmountUnavailable
+            | Self::DryRun
             | Self::AuthorityConsumed
             | Self::RunClosed
             | Self::ReportRefused

@@ -1,5 +1,7 @@
 //! Listing the ledger's actions, for people and for agents.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::ledger::StoreResult;
@@ -78,6 +80,7 @@ pub struct ActionFilter {
     /// Keeps the actions in this agent's runs.
     pub agent: Option<AgentName>,
     pub status: Option<Status>,
+    pub action_type: Option<ActionType>,
     /// Keeps the actions with this type and key, in any tenant or run.
     pub key: Option<(ActionType, Key)>,
     /// Keeps the actions whose `position` is greater than this.
@@ -106,6 +109,7 @@ pub fn list<'a>(
         let action = as_of(action?, snapshot, snapshot.now());
         let is_wanted = action.position > filter.after
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
+            && filter.action_type.as_ref().is_none_or(|own| *own == action.identity.action_type)
             && filter.status.is_none_or(|status| status == action.status)
             && unchecked_run.map_or(Ok(true), |run| snapshot.has_claimed_or_sent(run, &action))?
             && (filter.agent.is_none()
@@ -151,6 +155,16 @@ pub fn page_and_next(
     page.truncate(limit);
     let next = page.last().filter(|_| has_more).map(|last| last.position);
     Ok((page, next))
+}
+
+/// Counts a run's actions by their status.
+pub fn count_by_status(snapshot: &Snapshot, run: &RunId) -> StoreResult<BTreeMap<Status, u64>> {
+    let filter = ActionFilter { run: Some(run.clone()), ..ActionFilter::default() };
+    let mut counts = BTreeMap::new();
+    for action in list(snapshot, &filter)? {
+        *counts.entry(action?.status).or_default() += 1;
+    }
+    Ok(counts)
 }
 
 /// Counts the actions whose outcome is unknown, in one run or in the whole ledger.

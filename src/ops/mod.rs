@@ -15,6 +15,7 @@
 
 pub mod actions;
 pub mod agent;
+pub mod caps;
 pub mod files;
 pub mod notify;
 pub mod operator;

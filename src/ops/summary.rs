@@ -2,6 +2,7 @@
 
 use crate::ledger::refusals::evidence;
 use crate::ledger::{StoreResult, View};
+use crate::model::cap::Charge;
 use crate::model::event::{Fact, Notice, Traffic};
 use crate::model::ids::{ActionId, OperatorName};
 use crate::model::launch::WentLive;
@@ -110,6 +111,11 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
         Fact::ActionReplayed(step) => action(step.action_id)? + &times(step.change.count),
         Fact::BudgetRaised(step) => {
             format!("{} may have {} attempts", action(step.action_id)?, step.change.max_attempts)
+        }
+        Fact::CallCharged { charges } => {
+            let words =
+                |charge: &Charge| format!("{} to the cap '{}'", charge.amount, charge.total.cap);
+            charges.iter().map(words).collect::<Vec<_>>().join(", ")
         }
         Fact::TypeDeclared { action_type, keying } => format!("{action_type}: {keying}"),
         Fact::ResponsesExpired { action_ids } => counted(action_ids.len() as u64, "response"),

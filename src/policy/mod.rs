@@ -10,6 +10,7 @@
 //! 5. [`Policy::settle`], to learn from the response whether the effect happened.
 
 pub mod access;
+pub mod caps;
 pub mod keys;
 pub mod outcomes;
 mod python;
@@ -29,6 +30,7 @@ use crate::protocol::host::Endpoint;
 use access::agents::{Agent, Guest};
 use access::approvals::{Approvals, Operator};
 use access::webhooks::WebhookSettings;
+use caps::Cap;
 use outcomes::budget::Budgets;
 use outcomes::probe::CommandProbe;
 use recovery::{SilenceLimits, TriggerModes};
@@ -44,6 +46,8 @@ pub struct Policy {
     pub is_configured: bool,
     /// Set by `--learn`: a request that matches no rule is let through and logged.
     pub is_learning: bool,
+    /// Set by `exec --dry-run`: no effect is performed, and the ledger is a copy.
+    pub is_dry_run: bool,
     /// The clients that may connect. If there are none, clients are not authenticated.
     pub agents: Vec<Agent>,
     pub guest: Option<Guest>,
@@ -66,6 +70,7 @@ pub struct Policy {
     pub bound_tenant: Option<Tenant>,
     pub limits: Limits,
     pub budgets: Budgets,
+    pub caps: Vec<Arc<Cap>>,
     /// The commands from `reconcilers.json`, by the name of what each one checks.
     pub reconcilers: BTreeMap<String, CommandProbe>,
     pub liveness: SilenceLimits,

@@ -11,6 +11,7 @@ use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
 use super::headers::media_type;
+use crate::model::amount::Amount;
 
 /// Where the providers put a call's usage, as JSON pointers into a reply or into one of its events.
 const USAGE_POINTERS: [&str; 4] = ["/usage", "/response/usage", "/message/usage", "/usageMetadata"];
@@ -36,15 +37,7 @@ pub struct WholeReply {
 /// only a stream that had reached its last event is whole.
 pub fn read(headers: &HeaderMap, body: &[u8], is_body_complete: bool) -> Option<WholeReply> {
     let mut reader = ReplyReader::default();
-    let is_well_formed = match media_type(headers).as_str() {
-        "text/event-stream" => reader.read_events(body),
-        "application/x-ndjson" => {
-            let mut lines = serde_json::Deserializer::from_slice(body).into_iter();
-            lines.all(|line| line.map(|event| reader.read_event(&event)).is_ok())
-        }
-        "application/json" => reader.read_json(body),
-        _ => true,
-    };
+    let is_well_formed = reader.read_body(headers, body);
     let is_whole = match reader.stream {
         StreamState::Ended => true,
         StreamState::Unrecognised => is_body_complete && is_well_formed,
@@ -52,6 +45,31 @@ pub fn read(headers: &HeaderMap, body: &[u8], is_body_complete: bool) -> Option<
         StreamState::Begun => false,
     };
     (is_whole && !reader.has_error).then(|| WholeReply { tokens: reader.tokens() })
+}
+
+/// What a reply says that its call cost.
+#[derive(Debug, Default)]
+pub struct Usage {
+    pub tokens: Option<u64>,
+    /// The highest value that each of the wanted fields had.
+    pub fields: BTreeMap<String, Amount>,
+}
+
+/// Reads the tokens and the `wanted` fields, such as `usage.cost`, from a decompressed reply. A
+/// stream that broke off before its model had stopped says nothing of its cost.
+pub fn usage(headers: &HeaderMap, body: &[u8], wanted: Vec<String>) -> Usage {
+    let mut reader = ReplyReader { wanted, ..ReplyReader::default() };
+    reader.read_body(headers, body);
+    if reader.stream == StreamState::Begun {
+        return Usage::default();
+    }
+    Usage { tokens: reader.tokens(), fields: reader.fields }
+}
+
+/// Whether a part of a stream seems to hold its last event, on which a client may act at once.
+pub fn may_end_stream(part: &[u8]) -> bool {
+    let signs = ["data: [DONE]", "\"message_stop\"", "\"response.completed\""];
+    signs.iter().any(|sign| memchr::memmem::find(part, sign.as_bytes()).is_some())
 }
 
 /// How far a stream has got, in the order in which that can happen.
@@ -73,9 +91,24 @@ struct ReplyReader {
     has_error: bool,
     /// The highest value that each count has had. A stream repeats its counts as they grow.
     counts: BTreeMap<&'static str, u64>,
+    wanted: Vec<String>,
+    fields: BTreeMap<String, Amount>,
 }
 
 impl ReplyReader {
+    /// Returns whether the body is well formed.
+    fn read_body(&mut self, headers: &HeaderMap, body: &[u8]) -> bool {
+        match media_type(headers).as_str() {
+            "text/event-stream" => self.read_events(body),
+            "application/x-ndjson" => {
+                let mut lines = serde_json::Deserializer::from_slice(body).into_iter();
+                lines.all(|line| line.map(|event| self.read_event(&event)).is_ok())
+            }
+            "application/json" => self.read_json(body),
+            _ => true,
+        }
+    }
+
     /// Reads server-sent events. Returns false if the body stops in the middle of a line.
     fn read_events(&mut self, body: &[u8]) -> bool {
         let mut decoder = SseDecoder::with_limit(NonZeroUsize::MAX);
@@ -126,6 +159,13 @@ impl ReplyReader {
         self.has_error |= !reply["error"].is_null()
             || matches!(reply["type"].as_str(), Some("error" | "response.failed"))
             || reply["choices"][0]["finish_reason"] == "error";
+        for field in &self.wanted {
+            let value = reply.pointer(&format!("/{}", field.replace('.', "/")));
+            if let Some(amount) = value.and_then(amount_in) {
+                let highest = self.fields.entry(field.clone()).or_default();
+                *highest = amount.max(*highest);
+            }
+        }
         for usage in USAGE_POINTERS.into_iter().filter_map(|pointer| reply.pointer(pointer)) {
             for field in TOTAL_FIELDS.into_iter().chain(PART_FIELDS) {
                 if let Some(count) = usage[field].as_u64() {
@@ -140,6 +180,17 @@ impl ReplyReader {
         let count = |field: &&str| self.counts.get(field).copied();
         let total = TOTAL_FIELDS.iter().find_map(count);
         total.or_else(|| PART_FIELDS.iter().filter_map(count).reduce(u64::saturating_add))
+    }
+}
+
+/// A provider writes a small price with an exponent, as in `2.4e-6`.
+fn amount_in(value: &Value) -> Option<Amount> {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            format!("{:.12}", number.as_f64()?).parse().ok()
+        }
+        Value::Number(number) => number.as_u64().map(Amount::from),
+        other => other.as_str()?.parse().ok(),
     }
 }
 

@@ -76,6 +76,7 @@ fn significance(fact: &Fact) -> Significance {
         | Fact::ActionWithdrawn(_)
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
+        | Fact::CallCharged { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

@@ -39,6 +39,7 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::ActionWithdrawn(_)
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
+        | Fact::CallCharged { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

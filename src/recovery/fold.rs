@@ -112,6 +112,7 @@ impl RunState {
             | Fact::ActionWithdrawn(_)
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
+            | Fact::CallCharged { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }
             | Fact::RequestRejected { .. }

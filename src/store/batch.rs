@@ -59,7 +59,7 @@ impl<'a> Batch<'a> {
         now: Timestamp,
         positions: &mut impl Iterator<Item = u64>,
     ) -> StoreResult<()> {
-        let Draft { entries, response, state, previews, attachment } = draft;
+        let Draft { entries, response, state, previews, attachments } = draft;
         for entry in entries {
             let position = positions
                 .next()
@@ -83,7 +83,7 @@ impl<'a> Batch<'a> {
             self.writes.responses.insert(edit.action.position, Some(response));
         }
         self.writes.states.extend(state);
-        if let Some(attachment) = attachment {
+        for attachment in attachments {
             self.writes.attachments.insert(attachment.digest().0, Some(attachment.bytes().clone()));
         }
         for (id, preview) in previews {

@@ -41,7 +41,7 @@ pub use snapshot::{Listing, Snapshot};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::ledger::actions::dispatch::{Attempt, Dispatch, DispatchOutcome};
+use crate::ledger::actions::dispatch::{Attempt, DispatchOutcome};
 use crate::ledger::actions::settle::Settle;
 use crate::ledger::{Command, StoreError, StoreResult};
 use crate::model::action::{Cause, Status};
@@ -173,7 +173,7 @@ impl Store {
     /// not end up as unknown.
     pub async fn dispatch(
         self: &Arc<Self>,
-        command: Dispatch,
+        command: impl Command<Outcome = DispatchOutcome<Attempt>>,
     ) -> Result<DispatchOutcome<Permit>, AccessError> {
         let undo = |store: Arc<Self>, outcome| async move {
             if let DispatchOutcome::Send(attempt) = outcome {

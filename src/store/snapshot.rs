@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use serde::de::DeserializeOwned;
+
 use super::meta::Meta;
 use super::progress::ProgressReporter;
 use super::writes::LogEntry;
@@ -15,6 +17,7 @@ use crate::model::authority::ConsumedAuthority;
 use crate::model::chain::{Audit, Head, SealedEvent};
 use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, RunId};
+use crate::model::recording::Attachment;
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
@@ -129,11 +132,31 @@ impl Snapshot {
         Ok(self.unchecked_attachment(digest)?.filter(|bytes| Digest::of(bytes) == digest))
     }
 
-    /// Lists the digest of every attachment that a row names.
+    /// Returns an effect's `show` fields or its undo, or `None` if that is missing or damaged.
+    pub fn json_attachment<T: DeserializeOwned>(
+        &self,
+        digest: Option<Digest>,
+    ) -> StoreResult<Option<T>> {
+        let Some(digest) = digest else { return Ok(None) };
+        Ok(self.attachment(digest)?.and_then(|bytes| Attachment::json_in(&bytes)))
+    }
+
+    /// Lists the digest of every attachment that a row or an effect's event names.
     pub(super) fn attachment_digests(&self) -> impl Iterator<Item = StoreResult<Digest>> {
         let replies = self.list::<RecordingRow>().map(|row| Ok(row?.recorded.reply));
         let previews = self.list::<HeldRepeatRow>().map(|row| row.map(|held| held.repeat.preview));
-        replies.chain(previews.filter_map(Result::transpose))
+        // Opening an event is slow, and most have neither of these members.
+        let may_name_one = |bytes: &[u8]| {
+            [r#""shown":"#, r#""undo":"#]
+                .iter()
+                .any(|name| memchr::memmem::find(bytes, name.as_bytes()).is_some())
+        };
+        let of_effects = self.events(None, 0).map(move |event| {
+            let (_, sealed) = event?;
+            let event = may_name_one(&sealed.bytes).then(|| sealed.open().ok()).flatten();
+            Ok(event.and_then(|event| event.fact.kept_with_effect()))
+        });
+        replies.chain(previews.chain(of_effects).filter_map(Result::transpose))
     }
 
     /// Lists the action types that the ledger knows.

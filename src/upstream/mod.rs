@@ -23,6 +23,7 @@ pub mod dial;
 pub mod gauge;
 pub mod idle;
 pub mod lent;
+pub mod mcp;
 mod opening;
 pub mod owner;
 mod parent;

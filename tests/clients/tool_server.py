@@ -37,6 +37,12 @@ async def refund(order: str, amount: int, ctx: Context) -> dict[str, str]:
     return {"id": f"re_{number}"}
 
 
+@server.tool()
+def recall(id: str, amount: int) -> dict[str, str]:
+    """Takes a refund back."""
+    return {"id": f"rc_{perform(f'recall {id} {amount}')}"}
+
+
 class Reason(BaseModel):
     reason: str
 

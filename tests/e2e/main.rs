@@ -12,6 +12,7 @@ mod attest;
 mod audit;
 mod bad_input;
 mod bodies;
+mod bounds;
 mod budgets;
 mod ca;
 mod clients;

@@ -58,6 +58,10 @@ fn every_config_in_the_manual_loads() {
         let world = World::on_file();
         world.configure("");
         world.write(".continuum/corp-root.pem", TestCa::new().pem());
+        let client = TestCa::new().server_pem(&["client"]);
+        for file in [".continuum/bank.pem", ".continuum/bank.key"] {
+            world.write(file, &client);
+        }
         world.write(&format!(".continuum/{name}"), &example);
         let checked = world.run("check");
         // Its secrets and key files are not here.

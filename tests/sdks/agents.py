@@ -50,6 +50,38 @@ def stripe_charge():
     print(stripe_sdk().Charge.create(amount=2000, currency="usd", metadata=order).id)
 
 
+def stripe_save_card():
+    stripe = stripe_sdk()
+    card = {"number": "4242424242424242", "exp_month": 12, "exp_year": 2099, "cvc": "123"}
+    customer = stripe.Customer.create(email="ada@example.com")
+    stripe.Customer.create_source(customer.id, source=stripe.Token.create(card=card).id)
+
+
+def stripe_spree():
+    """Invents a new order for each of ten charges."""
+    stripe = stripe_sdk()
+    customer = stripe.Customer.list().data[0].id
+    charged = 0
+    for order in range(10):
+        try:
+            charge = stripe.Charge.create(
+                customer=customer, amount=499, currency="usd", metadata={"order_id": order}
+            )
+        except stripe.StripeError as error:
+            assert "8 of 4000 is left" in str(error), error
+            continue
+        assert (charge.amount, charge.status) == (499, "succeeded")
+        charged += 1
+    print(f"{charged} charged, {10 - charged} refused")
+
+
+def stripe_refunds():
+    """Prints how many refunds each charge has."""
+    stripe = stripe_sdk()
+    refunded = [refund.charge for refund in stripe.Refund.list(limit=100).data]
+    print([refunded.count(charge.id) for charge in stripe.Charge.list(limit=100).data])
+
+
 def stripe_invoice():
     """Bills one order by invoice, and another through Checkout."""
     stripe = stripe_sdk()

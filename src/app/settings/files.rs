@@ -114,7 +114,7 @@ impl Home {
     }
 
     /// Returns the policy of the main config alone, or the default policy if that does not load.
-    pub(in crate::app) fn main_policy_or_default(&self) -> Policy {
+    pub fn main_policy_or_default(&self) -> Policy {
         // A pipe could block, or be emptied here before the command itself came to read it.
         if !self.config_path().is_ok_and(|path| path.is_file()) {
             return Policy::default();

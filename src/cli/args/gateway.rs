@@ -91,6 +91,9 @@ pub struct ExecArgs {
     pub serving: ServingArgs,
     #[command(flatten)]
     pub durability: DurabilityArgs,
+    /// Send no guarded request and change nothing in the ledger, and list what would have been sent. Allowed traffic passes
+    #[arg(long, conflicts_with = "learn")]
+    pub dry_run: bool,
     /// Start the command again after a failure, up to N times, unless the run needs a person
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub restarts: u32,

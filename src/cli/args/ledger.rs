@@ -11,6 +11,7 @@ use crate::model::ids::{
     ActionId, ActionType, AgentName, AuthorityId, Capability, Key, Label, Name, RunId, Tenant,
 };
 use crate::model::text::WireName;
+use crate::ops::operator::undo::UndoTarget;
 
 #[derive(Args)]
 pub struct ClaimArgs {
@@ -52,10 +53,10 @@ pub struct ActionsArgs {
     /// Only actions in this status
     #[arg(long, value_parser = Status::from_wire_name)]
     pub status: Option<Status>,
-    /// Only the actions with this type and key
-    #[arg(long = "type", value_name = "TYPE", requires = "key")]
+    /// Only the actions of this type
+    #[arg(long = "type", value_name = "TYPE")]
     pub action_type: Option<ActionType>,
-    /// The key that goes with --type
+    /// With --type, only the actions that have this key
     #[arg(long, requires = "action_type")]
     pub key: Option<Key>,
     /// Only actions after this `position`, such as the last position of the previous page
@@ -68,8 +69,15 @@ pub struct ActionsArgs {
 
 #[derive(Args)]
 pub struct ResolveArgs {
-    /// The action, as `continuum actions` or `continuum repeats` lists it
-    pub action_id: ActionId,
+    /// The action's id, as `continuum actions` or `continuum repeats` lists it, or its type and its key
+    #[arg(value_name = "ACTION_ID | TYPE KEY", num_args = 1..=2, required_unless_present = "action_type")]
+    pub action: Vec<String>,
+    /// With --key, another way to give the type
+    #[arg(long = "type", value_name = "TYPE", requires = "key", conflicts_with = "action")]
+    pub action_type: Option<ActionType>,
+    /// The key that goes with --type
+    #[arg(long, requires = "action_type")]
+    pub key: Option<Key>,
     #[command(flatten)]
     pub verdict: VerdictFlags,
     /// With --different, send the rest of the launch's possible repeats too
@@ -108,6 +116,22 @@ pub struct VerdictFlags {
     /// The held request is a new effect, and is sent
     #[arg(long, conflicts_with_all = ["attempt", "external_id", "force"])]
     pub different: bool,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// The run, whose descendants are included
+    pub run: RunId,
+}
+
+#[derive(Args)]
+pub struct UndoArgs {
+    /// A run, whose descendants are included, or one action's id
+    #[arg(value_name = "RUN | ACTION_ID")]
+    pub target: UndoTarget,
+    /// Freeze the run, and send the undos
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 #[derive(Args)]

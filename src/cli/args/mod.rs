@@ -92,6 +92,12 @@ pub enum CliCommand {
     Reconcile(ReconcileArgs),
     /// Show how many attempts have been used, or allow an action more attempts
     Budget(BudgetArgs),
+    /// Show how much of each cap is used
+    Caps(RunFilterArgs),
+    /// Tell what a run did, in order, with totals
+    Report(ReportArgs),
+    /// Show what would reverse a run's effects, and send it with --yes. Exit 20 if it stops at a doubt
+    Undo(UndoArgs),
     /// Mark a single-use permission as consumed, or list the consumed ones
     #[command(subcommand)]
     Authority(AuthorityCommand),

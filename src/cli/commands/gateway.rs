@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use super::people::dashboard;
 use crate::app::assembly::Assembly;
 use crate::app::home::Home;
-use crate::app::loading::{GatewayKind, GatewayOptions, Loader};
+use crate::app::loading::{GatewayKind, GatewayMode, GatewayOptions, Loader};
 use crate::app::logging::{self, LogFormat, Verbosity};
 use crate::app::signals::{Hangups, StopSignals};
 use crate::app::sockets::{self, BoundSockets, ListenOptions};
@@ -24,7 +24,8 @@ pub fn run(home: &Home, args: GatewayArgs, is_json: bool) -> CliResult {
         certs: args.certs.map(std::path::absolute).transpose()?,
         is_pinned: run_id.is_some(),
     };
-    let mut loader = Loader::new(home, GatewayOptions { kind, tenant, is_learning: learn });
+    let mode = if learn { GatewayMode::Learning } else { GatewayMode::Enforcing };
+    let mut loader = Loader::new(home, GatewayOptions { kind, tenant, mode });
     let loaded = loader.read()?;
 
     let BoundSockets { listeners, address, admin, socket_file } = sockets::bind(ListenOptions {
@@ -49,7 +50,7 @@ pub fn run(home: &Home, args: GatewayArgs, is_json: bool) -> CliResult {
     if let Some(admin) = admin {
         say(format!("admin on {admin}"));
         assembly.admin = Some(Box::new(AdminPort::new(GatewayDashboard {
-            dashboard: dashboard::create_and_print_link(admin)?,
+            dashboard: dashboard::create_and_print_link(home, admin)?,
             store: assembly.store.clone(),
             program: home.program.clone(),
         })));

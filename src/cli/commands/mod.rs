@@ -10,7 +10,9 @@ mod recovery;
 mod setup;
 mod storage;
 
-use self::ledger::{actions, authority, budget, claim, events, reconcile, recordings, runs};
+use self::ledger::{
+    actions, authority, budget, caps, claim, events, reconcile, recordings, report, runs, undo,
+};
 use self::setup::{ca, check, demo, doctor, env, generate, init, suggest};
 use self::storage::{attest, audit, import, repair, transfer};
 use super::args::audit::AuditCommand;
@@ -49,10 +51,17 @@ pub fn dispatch(
 
         CliCommand::Claim(args) => claim::run(&home()?, args, out),
         CliCommand::Actions(args) => actions::list(&home()?, args, out),
-        CliCommand::Resolve(args) => match people::repeats::resolution_in(&args) {
-            Some(resolution) => people::repeats::resolve(&home()?, resolution, out),
-            None => actions::resolve(&home()?, args, out),
-        },
+        CliCommand::Resolve(args) => {
+            let home = home()?;
+            let action_id = actions::named_in(&home, &args)?;
+            match people::repeats::resolution_in(action_id, &args) {
+                Some(resolution) => people::repeats::resolve(&home, resolution, out),
+                None => actions::resolve(&home, action_id, args, out),
+            }
+        }
+        CliCommand::Caps(args) => caps::run(&home()?, &args, out),
+        CliCommand::Report(args) => report::run(&home()?, &args, out),
+        CliCommand::Undo(args) => undo::run(&home()?, &args, out),
         CliCommand::Reconcile(args) => reconcile::run(&home()?, args, out),
         CliCommand::Budget(args) => budget::run(&home()?, &args, out),
         CliCommand::Authority(command) => authority::run(&home()?, command, out),

@@ -46,6 +46,7 @@ fn endpoint(node: &Node) -> Result<WebhookEndpoint, Problem> {
     let default_topics = vec![
         Topic::ActionUnknown,
         Topic::ApprovalPending,
+        Topic::CapWarning,
         Topic::PossibleRepeat,
         Topic::RequestHuman,
     ];

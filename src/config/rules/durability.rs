@@ -96,19 +96,23 @@ fn ignored(word: &str, egress: &EgressOptions) -> Result<ValueSource, Mistake> {
 /// Reads a route's `lookalike`. `path` is the route's own.
 pub fn lookalike(node: &Node, path: &PathPattern) -> Result<Lookalike, Problem> {
     let fields = Fields::read(node, &LOOKALIKE)?;
-    let same_field = |word: &str| match field_pattern(word)? {
+    Ok(Lookalike {
+        same: fields.read_or("same", Vec::new(), |node| node.words(|word| field_in(word, path)))?,
+        within: fields.optional("within", Node::positive_duration)?,
+        within_durable: fields.optional("within_durable", Node::positive_duration)?,
+        then: fields.read_or("then", OnLookalike::Hold, Node::choice)?,
+    })
+}
+
+/// Reads the name of a part of a request to a route that has this `path`.
+pub fn field_in(word: &str, path: &PathPattern) -> Result<ValueSource, Mistake> {
+    match field_pattern(word)? {
         ValueSource::Path(name) if path.parameter_index(&name).is_none() => Err(Mistake::new(
             format!("the route's path has no parameter {{{name}}}"),
             "put it in `path`, or correct the name",
         )),
         source => Ok(source),
-    };
-    Ok(Lookalike {
-        same: fields.read_or("same", Vec::new(), |node| node.words(same_field))?,
-        within: fields.optional("within", Node::positive_duration)?,
-        within_durable: fields.optional("within_durable", Node::positive_duration)?,
-        then: fields.read_or("then", OnLookalike::Hold, Node::choice)?,
-    })
+    }
 }
 
 /// Reads the name of a part of a request, as a condition does, except that a step may be `*`.

@@ -62,7 +62,7 @@ pub fn header_name(word: &str) -> Result<HeaderName, Mistake> {
     })
 }
 
-fn set_headers(node: &Node) -> Result<Vec<(HeaderName, Secret)>, Problem> {
+pub fn set_headers(node: &Node) -> Result<Vec<(HeaderName, Secret)>, Problem> {
     let mut headers: Vec<(HeaderName, Secret)> = Vec::new();
     for entry in node.entries("`set_headers`")? {
         let name =

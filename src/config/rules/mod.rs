@@ -8,9 +8,12 @@ mod conditions;
 mod credentials;
 mod durability;
 mod egress;
+mod example;
 mod operations;
 mod outcomes;
 pub mod route;
+mod templates;
+mod undo;
 
 use http::Method;
 

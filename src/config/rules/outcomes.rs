@@ -3,19 +3,27 @@
 
 use super::conditions::{RESPONSE_CONDITION, on_response};
 use crate::config::Problem;
-use crate::config::fields::Shape::{Duration, Table, Text};
-use crate::config::fields::{TableSpec, field};
+use crate::config::fields::Shape::{Choice, Duration, Map, Table, Text};
+use crate::config::fields::{FieldSpec, TableSpec, field, names_of};
 use crate::config::read::Fields;
 use crate::config::tree::Node;
-use crate::model::action::GrpcStatus;
+use crate::model::action::{GrpcStatus, Settlement};
 use crate::model::mistake::Mistake;
 use crate::model::text::WireName;
 use crate::policy::keys::template::{Dialect, Template, ValueSource};
-use crate::policy::outcomes::probe::{DEFAULT_TIMEOUT, HttpProbe, ProbeUrl};
+use crate::policy::outcomes::probe::{DEFAULT_TIMEOUT, HttpProbe, parse_url};
 use crate::policy::outcomes::settlement::SettlementRules;
 use crate::policy::rules::condition::StatusPattern;
 
-/// Reads how a route's responses are interpreted. `fields` are those of the route.
+pub const OUTCOME_FIELDS: &[FieldSpec] = &[
+    field("external_id", Text, "The receipt, read from the response, such as {id}"),
+    field("settle", Map(&Choice(names_of::<Settlement>)), "The outcome that each status means"),
+    field("success_when", Table(&RESPONSE_CONDITION), "A response that means: performed"),
+    field("failure_when", Table(&RESPONSE_CONDITION), "A response that means: not performed"),
+    field("retry_when", Table(&RESPONSE_CONDITION), "A response that means: not done, try again"),
+];
+
+/// Reads how a route's responses are interpreted. `fields` are those of the route or of an undo.
 pub fn read(fields: &Fields<'_>) -> Result<SettlementRules, Problem> {
     let mut outcomes = SettlementRules {
         retry_when: fields.optional("retry_when", on_response)?,
@@ -61,7 +69,7 @@ pub fn probe(node: &Node) -> Result<HttpProbe, Problem> {
     let probe = HttpProbe {
         url: fields
             .required("url", "https://api.example.com/v1/charges?order={key}")?
-            .parse_with(ProbeUrl::parse)?,
+            .parse_with(parse_url)?,
         occurred_when: fields.optional("occurred_when", on_response)?,
         absent_when: fields.optional("absent_when", on_response)?,
         external_id: fields.optional("external_id", receipt)?,

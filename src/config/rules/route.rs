@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 
-use super::conditions::{self, RESPONSE_CONDITION, RISK_CONDITION};
+use super::conditions::{self, RISK_CONDITION};
 use super::durability::{self, LOOKALIKE};
 use super::egress::{self, EGRESS_FIELDS, header_name};
-use super::outcomes::{self, PROBE};
+use super::example::{self, EXAMPLE};
+use super::outcomes::{self, OUTCOME_FIELDS, PROBE};
+use super::undo::{self, UNDO};
 use super::{MATCHING_FIELDS, OPERATION_FIELDS, with_outbound_scheme};
-use crate::config::fields::Shape::{self, Choice, List, Map, Number, Table, Text};
+use crate::config::fields::Shape::{self, Choice, List, Number, Table, Text};
 use crate::config::fields::{FieldSpec, TEXTS, TableSpec, field, names_of};
 use crate::config::read::Fields;
 use crate::config::tree::Node;
 use crate::config::{LineIndex, Problem, checks};
-use crate::model::action::{Scope, Settlement};
+use crate::model::action::Scope;
 use crate::model::approval::Risk;
 use crate::policy::access::approvals::RiskRules;
 use crate::policy::keys::template::{Dialect, Template, ValueSource, is_credential};
@@ -44,24 +46,23 @@ const ROUTE_FIELDS: &[FieldSpec] = &[
     field("match_fields", TEXTS, "The body fields that a repeat must match"),
     field("match_headers", TEXTS, "Headers that are part of the fingerprint"),
     field("max_attempts", Number, "How many times a key may be sent, if it keeps failing"),
-    field("external_id", Text, "The receipt, read from the response, such as {id}"),
     field("idempotency_header", Text, "The header in which the upstream takes a key of its own"),
     field("idempotency_window", Shape::Duration, "How long the upstream keeps its idempotency key"),
-    field("settle", Map(&Choice(names_of::<Settlement>)), "The outcome that each status means"),
-    field("success_when", Table(&RESPONSE_CONDITION), "A response that means: performed"),
-    field("failure_when", Table(&RESPONSE_CONDITION), "A response that means: not performed"),
-    field("retry_when", Table(&RESPONSE_CONDITION), "A response that means: not done, try again"),
     field("probe", Table(&PROBE), "A lookup that settles an action whose outcome is unknown"),
     field("risk", Choice(names_of::<Risk>), "High and critical requests wait for approval"),
     field("risk_when", List(&Table(&RISK_CONDITION)), "Conditions that raise a request's risk"),
+    field("show", TEXTS, "Fields that are kept, masked, for listings and reports"),
+    field("example", Table(&EXAMPLE), "The response that a dry run gives"),
+    field("undo", List(&Table(&UNDO)), "The request that reverses the effect"),
 ];
 
 pub const ROUTE: TableSpec = TableSpec {
     noun: "a route",
-    groups: &[MATCHING_FIELDS, OPERATION_FIELDS, ROUTE_FIELDS, EGRESS_FIELDS],
+    groups: &[MATCHING_FIELDS, OPERATION_FIELDS, ROUTE_FIELDS, OUTCOME_FIELDS, EGRESS_FIELDS],
     required: &["action_type", "key_template"],
 };
 
+const MAX_SHOWN: usize = 16;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A tool may work for minutes, or wait for its user's answer.
 const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -110,8 +111,12 @@ pub fn build(
         rule if rule.is_for_refs() => DEFAULT_PUSH_TIMEOUT,
         _ => DEFAULT_TIMEOUT,
     };
+    let rule = with_outbound_scheme(rule);
     let route = Route {
-        rule: with_outbound_scheme(rule),
+        show: fields.read_or("show", Vec::new(), |node| show(node, &rule))?,
+        example: fields.optional("example", example::read)?,
+        undos: fields.list("undo", |node| undo::read(node, &rule))?,
+        rule,
         action_type: fields.required("action_type", "charge")?.name()?,
         key_template,
         claim: fields.read_or("claim", ClaimMode::Required, Node::choice)?,
@@ -171,6 +176,25 @@ pub fn key_template(
         }
     }
     Ok(template)
+}
+
+fn show(node: &Node, rule: &Rule) -> Result<Vec<ValueSource>, Problem> {
+    let sources = node.words(|word| match word {
+        "@operation" => Ok(ValueSource::Operation),
+        _ => durability::field_in(word, &rule.path),
+    })?;
+    if sources.len() > MAX_SHOWN {
+        return Err(
+            node.problem(format!("`show` has more than {MAX_SHOWN} fields"), "choose fewer")
+        );
+    }
+    if sources
+        .iter()
+        .any(|source| matches!(source, ValueSource::Header(name) if is_credential(name)))
+    {
+        return Err(node.problem("`show` names a credential, which is never kept", "remove it"));
+    }
+    Ok(sources)
 }
 
 /// Reads `match_fields`, and adds the body fields that the key is made from.

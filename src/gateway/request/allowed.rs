@@ -50,7 +50,14 @@ impl Exchange<'_> {
         }
 
         let failed = |error| reply::allowed_send_failed(&destination.origin, &error);
-        let sent = self.setup.upstreams.forward(destination, Request::from_parts(head, body)).await;
+        let outgoing = Request::from_parts(head, body);
+        if let Some(meter) = self.meter.take() {
+            let (mut head, body) =
+                meter.forward(destination, outgoing).await.map_err(failed)?.into_parts();
+            headers::strip_response(&mut head);
+            return Ok(Response::from_parts(head, body));
+        }
+        let sent = self.setup.upstreams.forward(destination, outgoing).await;
         let (mut head, response_body) = sent.map_err(failed)?.into_parts();
         let is_websocket_accepted = identify::is_websocket(&head.headers);
         headers::strip_response(&mut head);

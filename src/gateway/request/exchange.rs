@@ -8,6 +8,7 @@ use hyper::body::Incoming;
 use super::access_log::AccessRecord;
 use super::body::MemoryBudget;
 use super::client::ClientConnection;
+use super::metered::Meter;
 use super::refusal_format::RefusalFormat;
 use super::reply::internal_error;
 use crate::gateway::setup::Setup;
@@ -30,6 +31,8 @@ pub struct Exchange<'a> {
     pub buffered_body: Option<BufferedBody>,
     /// The whole body, if its start has been read and the rest is to be streamed.
     pub streamed_body: Option<StreamedBody>,
+    /// Set for a model call whose reply a cap adds up.
+    pub meter: Option<Meter>,
     pub refusal_format: RefusalFormat,
 }
 

@@ -12,6 +12,7 @@ mod guarded;
 pub mod halts;
 pub mod headers;
 pub mod identify;
+mod metered;
 mod operation;
 pub(super) mod pipeline;
 mod recorded;

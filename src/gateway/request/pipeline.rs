@@ -23,6 +23,7 @@ use crate::gateway::api::ApiAttribution;
 use crate::gateway::framing::Defect;
 use crate::gateway::state::Gateway;
 use crate::gateway::telemetry::handling::Handling;
+use crate::gateway::telemetry::tally::Rehearsed;
 use crate::ledger::actions::dispatch::Dispatch;
 use crate::model::ids::Tenant;
 use crate::model::launch::LaunchRef;
@@ -58,6 +59,7 @@ pub async fn answer(
         incoming_body: Some(body),
         buffered_body: None,
         streamed_body: None,
+        meter: None,
         refusal_format,
     };
 
@@ -199,12 +201,14 @@ impl Exchange<'_> {
                         tenant,
                         destination,
                         next_hop,
+                        caller: attribution.caller.as_ref(),
                     };
                     if let Some(response) = self.answer_recorded(head, recorded).await? {
                         return Ok(response);
                     }
                 }
                 gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
+                self.meter = self.admit_call(allow, attribution.caller.as_ref()).await?;
                 self.record.handling = Handling::Allowed;
                 (attribution, destination)
             }
@@ -287,8 +291,9 @@ impl Exchange<'_> {
                 body: bytes,
             })
         });
+        let effect = Arc::new(effect);
         let first =
-            Dispatch::new(new_nonce()?, policy.clone(), Arc::new(effect), run, gateway.lease.id);
+            Dispatch::new(new_nonce()?, policy.clone(), effect.clone(), run, gateway.lease.id);
         let task = GuardedTask {
             gateway: gateway.clone(),
             setup: setup.clone(),
@@ -299,7 +304,14 @@ impl Exchange<'_> {
             _effect_memory: effect_memory,
         };
         let task = task.spawn(Request::from_parts(head, body));
-        let answered = task.await.map_err(|_| reply::internal_error())??;
+        let answered = task.await.map_err(|_| reply::internal_error())?;
+        if let Some(tally) = gateway.tally.as_ref().filter(|_| policy.is_dry_run)
+            && let Some(request) =
+                Rehearsed::of_answered(&effect, answered.as_ref().map(|answer| answer.handling))
+        {
+            tally.list(request);
+        }
+        let answered = answered?;
         self.record.handling = answered.handling;
         self.record.action = Some((answered.subject, answered.status));
         Ok(answered.response)

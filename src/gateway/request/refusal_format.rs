@@ -202,7 +202,7 @@ pub fn mcp_answer(message: &ClientMessage, refusal: &Refusal) -> Value {
 /// again in other words, so the text says what has happened and what to do next.
 pub fn tool_result(call: &ToolCall, refusal: &Refusal) -> Value {
     let guidance = match refusal.code {
-        Code::BadRequest | Code::TooLarge | Code::KeyUnavailable => {
+        Code::BadRequest | Code::TooLarge | Code::KeyUnavailable | Code::AmountUnavailable => {
             "The tool did not run. Correct the arguments, and call it again."
         }
         Code::ApprovalRequired => {
@@ -217,6 +217,10 @@ pub fn tool_result(call: &ToolCall, refusal: &Refusal) -> Value {
         Code::OutcomeUnknown | Code::UpstreamFailed => {
             "The effect may or may not have happened. Do not try to make it in other words or with another tool. Tell the user that a person must check."
         }
+        Code::CapExceeded => {
+            "The tool did not run. Do not split the call up, or make the effect in another way. Tell the user."
+        }
+        Code::DryRun => "The tool did not run, and nothing is wrong. Go on as if it had succeeded.",
         code if !code.is_final() => {
             "This call did not run the tool. Wait a moment, and call it again with exactly the same arguments."
         }

@@ -55,6 +55,8 @@ pub struct Gateway {
     pub waiting_duplicates: Gauge,
     /// Requests that are waiting for an approval, or for a verdict on a possible repeat.
     pub held_requests: Gauge,
+    /// Model calls whose replies are still to be charged to a cap.
+    pub metered_calls: Gauge,
     /// Bytes of bodies in memory.
     pub buffered_bytes: Gauge,
 

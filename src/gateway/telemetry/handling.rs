@@ -14,6 +14,8 @@ pub enum Handling {
     Replayed,
     /// A durable launch's request was answered with a recording.
     FromRecording,
+    /// In a dry run, a guarded request was answered with its route's example.
+    Example,
     /// An `allow` rule let the request pass.
     Allowed,
     /// No rule matched, and the request passed because the gateway is in learning mode.

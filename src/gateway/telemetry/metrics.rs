@@ -1,12 +1,13 @@
-//! Prometheus metrics. Every label value is a fixed word or an action type from the config, so a
+//! Prometheus metrics. Every label value is a fixed word or a name from the config, so a
 //! client cannot create new time series.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
@@ -15,6 +16,7 @@ use crate::model::action::Settlement;
 use crate::model::ids::ActionType;
 use crate::model::refusal::Code;
 use crate::model::text::WireName;
+use crate::ops::caps::CapUse;
 
 /// The upper bounds of the histogram's buckets, in seconds.
 const DURATION_BUCKETS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
@@ -63,8 +65,13 @@ impl Metrics {
     }
 
     /// Renders all metrics in the OpenMetrics text format. `gauges` adds values that the caller
-    /// has just measured, each as its name, its help text and its value.
-    pub fn render(&self, gauges: &[(&str, &str, usize)]) -> Result<String, std::fmt::Error> {
+    /// has just measured, each as its name, its help text and its value. `caps` has each cap's fullest
+    /// total.
+    pub fn render(
+        &self,
+        gauges: &[(&str, &str, usize)],
+        caps: &[CapUse],
+    ) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("continuum");
         registry.register(
             "requests",
@@ -85,6 +92,17 @@ impl Metrics {
                 ConstGauge::new(i64::try_from(*level).unwrap_or(i64::MAX)),
             );
         }
+        let shares = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
+        for fullest in caps {
+            shares
+                .get_or_create(&[("cap", fullest.total.cap.as_str().replace(['"', '\\'], "_"))])
+                .set(fullest.share());
+        }
+        registry.register(
+            "cap_used_ratio",
+            "The share of its maximum that a cap's fullest total has used",
+            shares,
+        );
         let mut text = String::new();
         encode(&mut text, &registry)?;
         Ok(text)

@@ -6,9 +6,13 @@ use serde::Serialize;
 
 use super::handling::Handling;
 use crate::model::action::{Cause, Settlement};
+use crate::model::ids::{ActionType, Key};
 use crate::model::refusal::{Code, Refusal};
+use crate::ops::operator::report::Shown;
+use crate::policy::keys::effect::Effect;
 
 const MAX_REASONS: usize = 5;
+const MAX_REHEARSED: usize = 10_000;
 
 /// The running counts, shared between the gateway and `exec`.
 #[derive(Default)]
@@ -31,6 +35,52 @@ pub struct RequestCounts {
     pub allowed: u64,
     /// The first few distinct reasons for refusal.
     pub refusals: Vec<RefusalCount>,
+    /// In a dry run, what would have become of each guarded request.
+    #[serde(skip)]
+    pub rehearsed: Vec<Rehearsed>,
+    /// How many more there were than [`MAX_REHEARSED`].
+    #[serde(skip)]
+    pub unlisted: u64,
+}
+
+/// One guarded request of a dry run.
+#[derive(Clone, Serialize)]
+pub struct Rehearsed {
+    pub verdict: RehearsedVerdict,
+    pub action_type: ActionType,
+    pub key: Key,
+    pub shown: Shown,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RehearsedVerdict {
+    Send,
+    Hold,
+    Replay,
+    Refuse,
+}
+
+impl Rehearsed {
+    pub fn of(effect: &Effect, verdict: RehearsedVerdict, reason: Option<String>) -> Self {
+        let shown =
+            effect.details.shown.iter().map(|field| (field.name.clone(), field.value.clone()));
+        let action_type = effect.route.action_type.clone();
+        Self { verdict, action_type, key: effect.key.clone(), shown: shown.collect(), reason }
+    }
+
+    /// Describes a request that the ledger has answered itself. Returns `None` for one that it let
+    /// through, which was listed at that point.
+    pub fn of_answered(effect: &Effect, answer: Result<Handling, &Refusal>) -> Option<Self> {
+        let verdict = match answer.map_err(|refusal| refusal.code) {
+            Ok(Handling::Example) | Err(Code::DryRun) => return None,
+            Ok(_) => RehearsedVerdict::Replay,
+            Err(Code::PossibleRepeat) => RehearsedVerdict::Hold,
+            Err(_) => RehearsedVerdict::Refuse,
+        };
+        Some(Self::of(effect, verdict, answer.err().map(|refusal| refusal.reason.clone())))
+    }
 }
 
 /// A reason for refusal, and how many requests were refused for it.
@@ -49,6 +99,16 @@ impl RequestTally {
     /// Returns a copy of the counts so far.
     pub fn counts(&self) -> RequestCounts {
         self.lock().clone()
+    }
+
+    /// Adds a request to a dry run's list.
+    pub fn list(&self, request: Rehearsed) {
+        let mut counts = self.lock();
+        if counts.rehearsed.len() < MAX_REHEARSED {
+            counts.rehearsed.push(request);
+        } else {
+            counts.unlisted += 1;
+        }
     }
 
     /// Counts a guarded request that is about to be sent.
@@ -73,7 +133,10 @@ impl RequestTally {
     /// request that failed upstream was let through, so it does not count as refused.
     pub fn count_request(&self, handling: Handling, refusal: Option<&Refusal>) {
         let mut counts = self.lock();
-        match (refusal.filter(|refusal| refusal.code != Code::UpstreamFailed), handling) {
+        match (
+            refusal.filter(|refusal| !matches!(refusal.code, Code::UpstreamFailed | Code::DryRun)),
+            handling,
+        ) {
             (Some(refusal), _) => counts.count_refusal(refusal),
             (None, Handling::Replayed) => counts.replayed += 1,
             (None, Handling::Allowed | Handling::Learned | Handling::Tunnelled) => {

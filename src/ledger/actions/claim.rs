@@ -8,6 +8,7 @@ use super::doubt::log_lapse;
 use super::lookup::ActionSearch;
 use super::tenancy::Tenancy;
 use super::types::{declare_for_claim, routed_scope};
+use crate::ledger::caps::Draw;
 use crate::ledger::launches::RunningLaunch;
 use crate::ledger::refusals::subject_of;
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
@@ -18,9 +19,11 @@ use crate::model::event::{ClaimPayload, DoubtPayload, Fact, GrantDenied, Origin}
 use crate::model::ids::{Identity, Nonce, RunId, Tenant};
 use crate::model::refusal::Code;
 use crate::model::time::Timestamp;
+use crate::model::undo::is_undo_type;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::is_digest;
 use crate::policy::keys::effect::expected_digest;
+use crate::policy::keys::template::ValueSource;
 
 /// The command that claims a key.
 pub struct Claim {
@@ -84,6 +87,9 @@ impl Claiming<'_> {
     ) -> StoreResult<ClaimReply> {
         let Self { ref run, scope, has_route, routed, .. } = *self;
         let Claim { request, policy, .. } = self.claim;
+        if is_undo_type(&request.action_type) {
+            return Ok(self.denied(None, None, "only an operator can undo an action".into()));
+        }
         let stated = request.stated_tenant.as_ref();
         let in_key = request.key.memory_tenant();
         let in_key = in_key.as_ref().map(Tenant::as_str);
@@ -106,7 +112,16 @@ impl Claiming<'_> {
         let action = action.as_ref();
         let spellings: Vec<_> = sought.identities(scope).collect();
         let intent = Intent::Claim { request, spellings: &spellings, scope, has_route, routed };
-        let candidate = Candidate { intent, policy, run, identity: &identity, action, now };
+        // A routed effect is charged when its request is sent.
+        let costs = match routed {
+            true => Ok(Vec::new()),
+            false => policy.costs(&request.action_type, |source| request.value(source)),
+        };
+        let draws =
+            Draw::all(costs.as_deref().unwrap_or_default(), run, &identity.tenant, view, now)?;
+        let checked = costs.as_ref().map(|_| draws.as_slice());
+        let candidate =
+            Candidate { intent, policy, run, identity: &identity, action, draws: checked, now };
 
         if let Some(own) = action {
             if self.repeats_own_effect(&candidate, own, view, draft)?
@@ -120,7 +135,7 @@ impl Claiming<'_> {
         }
         Ok(match admit(&candidate, view)? {
             Some(obstacle) => self.refuse(obstacle, identity, action, draft),
-            None => self.take_key(identity, action, view.salt(), draft),
+            None => self.take_key(identity, action, &draws, view.salt(), draft),
         })
     }
 
@@ -198,6 +213,11 @@ impl Claiming<'_> {
             }),
             Obstacle::AuthorityConsumed(_) => Some(Denial::AuthorityConsumed),
             Obstacle::OutOfAttempts(_) => Some(Denial::BudgetExhausted),
+            Obstacle::Capped(refusal) if refusal.code == Code::CapExceeded => {
+                Some(Denial::CapExceeded)
+            }
+            Obstacle::Capped(_) => Some(Denial::AmountUnavailable),
+            Obstacle::DryRun => Some(Denial::DryRun),
             Obstacle::GrantUsed { grant, prior } => {
                 let denied = GrantDenied {
                     grant_id: grant.id.clone(),
@@ -226,6 +246,7 @@ impl Claiming<'_> {
         &self,
         identity: Identity,
         action: Option<&Action>,
+        draws: &[Draw],
         salt: &Salt,
         draft: &mut Draft,
     ) -> ClaimReply {
@@ -235,12 +256,20 @@ impl Claiming<'_> {
             action.filter(|action| action.status == Status::Started || action.blocks_nothing());
         let earlier_expect = || action.map(|action| action.expect.clone());
         let earlier_pinning = || action.map(|action| action.pinning.clone());
+        let mut expect = self.expected_digests(salt).or_else(earlier_expect).unwrap_or_default();
+        // The gate holds a tool call to the values that its claim was charged for.
+        for source in draws.iter().flat_map(|draw| draw.cap.sum.iter().chain(&draw.cap.by)) {
+            if let (ValueSource::Body(field), Ok(value)) = (source, request.value(source)) {
+                expect.insert(field.to_string(), expected_digest(field, &value, salt));
+            }
+        }
         let claimed = ClaimPayload {
             identity,
             routed: self.routed,
             route_known: self.has_route && !self.routed,
             permit_id: (!self.routed).then_some(self.claim.id),
-            expect: self.expected_digests(salt).or_else(earlier_expect).unwrap_or_default(),
+            expect,
+            charges: draws.iter().map(Draw::charge).collect(),
             grant: request.grant.clone().or_else(|| open?.grant.clone()),
             pinning: request.pinning.clone().or_else(earlier_pinning).unwrap_or_default(),
         };

@@ -7,7 +7,8 @@ use strum::{Display, IntoStaticStr, VariantArray};
 use crate::model::action::{Grant, Pinning, Status};
 use crate::model::ids::{ActionId, ActionType, Key, RunId, Tenant};
 use crate::model::text::schema_of_names;
-use crate::protocol::body::document::Scalar;
+use crate::policy::keys::template::ValueSource;
+use crate::protocol::body::document::{Document, FieldError, Scalar};
 use crate::protocol::body::field::FieldPath;
 
 /// What an agent claims. Where `expect` or `pinning` is absent, the action keeps what it had.
@@ -36,9 +37,29 @@ pub struct UnroutedOptions {
     pub python_arguments: Option<String>,
     /// The text among the arguments, which may carry a consumed authority.
     pub texts: Vec<String>,
+    /// The arguments, from which caps read their fields.
+    pub arguments: Option<Document>,
 }
 
 impl ClaimRequest {
+    /// Returns a field of the arguments or of `expect`. If it is in both, they must agree.
+    pub(super) fn value(&self, source: &ValueSource) -> Result<Scalar, FieldError> {
+        let ValueSource::Body(field) = source else { return Err(FieldError::Missing) };
+        let expected = self.expect.iter().flatten().find(|(own, _)| own == field);
+        let expected = expected.map(|(_, value)| value);
+        let arguments = self.unrouted.arguments.as_ref();
+        match arguments.map_or(Err(FieldError::Missing), |arguments| arguments.scalar(field)) {
+            Err(FieldError::Missing) => expected.cloned().ok_or(FieldError::Missing),
+            Ok(value)
+                if expected
+                    .is_some_and(|other| other.comparable_text() != value.comparable_text()) =>
+            {
+                Err(FieldError::Ambiguous)
+            }
+            argument => argument,
+        }
+    }
+
     /// Returns every value of the claim that could be the id of a consumed authority.
     pub(super) fn texts(&self) -> Vec<&str> {
         let expected = self.expect.iter().flatten().map(|(_, value)| value.as_str());
@@ -65,6 +86,9 @@ pub enum Denial {
     RunClosed,
     Frozen,
     Revoked,
+    CapExceeded,
+    AmountUnavailable,
+    DryRun,
 }
 
 /// The answer to a claim.

@@ -13,6 +13,7 @@ use super::possible_repeat::SuspectRequest;
 use super::repeats::may_repeat;
 use super::tenancy::Tenancy;
 use super::types::{KeyingMatch, compare_keying, declare};
+use crate::ledger::caps::Draw;
 use crate::ledger::launches::RequestLaunch;
 use crate::ledger::launches::recordings::Miss;
 use crate::ledger::operator::approval::{self, ApprovalCandidate, Clearance};
@@ -23,7 +24,7 @@ use crate::model::approval::UsedApproval;
 use crate::model::event::{ClaimPayload, DispatchPayload, Fact, Origin};
 use crate::model::ids::{RunId, Tenant};
 use crate::model::launch::LaunchedEffect;
-use crate::model::recording::RecordingKind;
+use crate::model::recording::{Attachment, RecordingKind};
 use crate::model::refusal::Subject;
 use crate::model::repeat::OnLookalike;
 use crate::model::time::Timestamp;
@@ -164,7 +165,15 @@ impl KeyedRequest<'_> {
         let keying = policy.types.get(&route.action_type).unwrap_or(const { &Keying::UNROUTED });
         let keying_match = compare_keying(&route.action_type, keying, view)?;
         let intent = Intent::Send { effect, keying: &keying_match, launch, tenant };
-        let candidate = Candidate { intent, policy, run, identity: &subject.identity, action, now };
+        let identity = &subject.identity;
+        // A resend is the effect that was already charged.
+        let is_resend = action.is_some_and(|action| {
+            action.status == Status::Unknown && !may_repeat(route, action, now)
+        });
+        let costs = if is_resend { Ok([].as_slice()) } else { effect.details.costs.as_deref() };
+        let draws = Draw::all(costs.unwrap_or_default(), run, &identity.tenant, view, now)?;
+        let candidate =
+            Candidate { intent, policy, run, identity, action, draws: costs.and(Ok(&draws)), now };
         let resemblance = match admit(&candidate, view)? {
             None => None,
             Some(Obstacle::Resembles(resemblance)) => Some(resemblance),
@@ -192,9 +201,13 @@ impl KeyedRequest<'_> {
             tenant,
             action: earlier,
             held: dispatch.held,
+            over_cap: draws.iter().find(|draw| draw.exceeds()).map(|draw| &draw.cap.name),
         };
-        let approval = match approval::check_approval(&candidate, view, now, draft)? {
+        let clearance = approval::check_approval(&candidate, view, now, draft)?;
+        let skipped_approval = policy.is_dry_run && matches!(clearance, Clearance::Hold(_));
+        let approval = match clearance {
             Clearance::Go(approval) => approval,
+            Clearance::Hold(_) if skipped_approval => None,
             Clearance::Hold(refusal) => {
                 return Ok(DispatchOutcome::Hold(refusal.about(subject.clone())));
             }
@@ -213,7 +226,8 @@ impl KeyedRequest<'_> {
         if matches!(keying_match, KeyingMatch::Free) {
             declare(&route.action_type, keying, Origin::Deterministic, draft);
         }
-        Ok(DispatchOutcome::Send(self.log_attempt(approval, miss, draft)))
+        let attempt = self.log_attempt(approval, miss, &draws, draft);
+        Ok(DispatchOutcome::Send(Attempt { skipped_approval, ..attempt }))
     }
 
     /// Logs the dispatch, after a claim on the request's behalf if the key has none open.
@@ -221,6 +235,7 @@ impl KeyedRequest<'_> {
         &self,
         approval: Option<UsedApproval>,
         miss: Option<Miss>,
+        draws: &[Draw],
         draft: &mut Draft,
     ) -> Attempt {
         let now = self.now;
@@ -258,7 +273,9 @@ impl KeyedRequest<'_> {
             subject: self.subject.clone(),
             launch: self.dispatch.launch,
             miss: miss.map(Box::new),
+            skipped_approval: false,
         };
+        let shown = Some(&effect.details.shown).filter(|shown| !shown.is_empty());
         let launch = self.launch.running().filter(|_| route.on_duplicate != OnDuplicate::Send);
         let dispatched = DispatchPayload {
             attempt: attempt.number,
@@ -276,6 +293,8 @@ impl KeyedRequest<'_> {
                 launch: launch.number(),
                 likeness: effect.likeness(salt),
             }),
+            charges: draws.iter().map(Draw::charge).collect(),
+            shown: shown.map(|shown| draft.attach(Attachment::of_json(shown, *id, salt))),
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatched)));
         attempt
@@ -290,6 +309,7 @@ impl KeyedRequest<'_> {
             permit_id: None,
             expect: self.action.map(|action| action.expect.clone()).unwrap_or_default(),
             grant: None,
+            charges: Vec::new(),
             pinning: self.action.map(|action| action.pinning.clone()).unwrap_or_default(),
         }
     }

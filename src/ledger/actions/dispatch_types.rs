@@ -97,4 +97,6 @@ pub struct Attempt {
     pub launch: LaunchRef,
     /// In a durable launch, where to record a response that the ledger would not replay.
     pub miss: Option<Box<Miss>>,
+    /// In a dry run, whether the request would have waited for an approval.
+    pub skipped_approval: bool,
 }

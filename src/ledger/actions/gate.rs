@@ -119,6 +119,8 @@ impl GatedCall {
             | Obstacle::Rekeyed(_)
             | Obstacle::AuthorityConsumed(_)
             | Obstacle::OutOfAttempts(_)
+            | Obstacle::Capped(_)
+            | Obstacle::DryRun
             | Obstacle::GrantUsed { .. } => {
                 obstacle.into_refusal(subject_of(identity, &self.run, action)).message()
             }
@@ -165,7 +167,9 @@ impl Command for PassGate {
             WordedInput { request, words, percent }
         });
         let intent = Intent::CallTool { input, python_arguments, worded: worded.as_ref() };
-        let candidate = Candidate { intent, policy, run, identity: &identity, action, now };
+        // The call was charged when it was claimed.
+        let draws = Ok([].as_slice());
+        let candidate = Candidate { intent, policy, run, identity: &identity, action, draws, now };
 
         if action.is_some_and(|own| candidate.is_blocked_by(own)) {
             return Ok(Err(gated.explain_status(&identity, action)));

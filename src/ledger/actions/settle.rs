@@ -3,12 +3,15 @@
 use super::dispatch::Attempt;
 use super::doubt::as_of;
 use crate::ledger::launches::RequestLaunch;
+use crate::ledger::operator::undo::log_compensation;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Cause, GrpcStatus, Settlement, Status};
 use crate::model::event::{Fact, Origin, SettlementPayload};
 use crate::model::ids::RunId;
+use crate::model::recording::Attachment;
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
+use crate::model::undo::UndoRequest;
 
 /// The command that settles an attempt.
 ///
@@ -23,6 +26,8 @@ pub struct Settle {
     pub grpc_status: Option<GrpcStatus>,
     pub external_id: Option<String>,
     pub response: Option<StoredResponse>,
+    /// The request that would reverse the effect, if it has completed.
+    pub undo: Option<UndoRequest>,
 }
 
 impl Settle {
@@ -37,6 +42,7 @@ impl Settle {
             grpc_status: None,
             external_id: None,
             response: None,
+            undo: None,
         }
     }
 }
@@ -80,6 +86,7 @@ impl Command for Settle {
             && !action.has_outlived(*number)
             && matches!(status, Status::Completed | Status::Failed);
         let response = self.response.as_ref().filter(|_| is_kept);
+        let undo = self.undo.as_ref().filter(|_| is_kept);
         let settled = SettlementPayload {
             attempt: *number,
             outcome,
@@ -89,12 +96,17 @@ impl Command for Settle {
             response: response.map(StoredResponse::digest),
             external_id: self.external_id.clone(),
             request: (!is_current).then(|| signature.clone()),
+            undo: undo
+                .map(|undo| draft.attach(Attachment::of_json(undo, self.attempt.id, view.salt()))),
         };
         draft.log(
             &subject.run_id,
             Origin::Deterministic,
             Fact::ActionSettled(Steps::after(action.id, Some(&action)).next(settled)),
         );
+        if status == Status::Completed {
+            log_compensation(&action, view, draft)?;
+        }
         // A launch that resent an earlier launch's effect has repeated it only now that it is done.
         if *is_resend
             && status == Status::Completed

@@ -135,6 +135,9 @@ fn blank(event: &Event, position: u64, identity: Identity) -> Action {
         response: None,
         external_id: None,
         source_action_id: None,
+        charges: Vec::new(),
+        shown: None,
+        undo: None,
         created_at: event.timestamp,
         updated_at: event.timestamp,
     }
@@ -214,6 +217,7 @@ fn on_claimed(action: &mut Action, claim: &ClaimPayload) {
         action.external_id = None;
     }
     action.repeatable = false;
+    action.undo = None;
     action.permit_id = claim.permit_id;
     reset_to(action, Status::Started);
     action.routed = claim.routed;
@@ -247,6 +251,8 @@ pub fn on_dispatched(action: &mut Action, dispatch: &DispatchPayload) {
     action.quiet_at = action.quiet_at.max(Some(dispatch.quiet_at));
     action.signature = Some(dispatch.request.clone());
     action.approval = dispatch.approval.clone();
+    action.shown = dispatch.shown;
+    action.undo = None;
 }
 
 /// The gate lets a tool call through. With a deadline, the action is in flight until the tool
@@ -316,6 +322,7 @@ pub fn on_settled(action: &mut Action, settlement: &SettlementPayload, now: Time
             action.completed_by = Some(settlement.attempt);
             action.external_id = settlement.external_id.clone().or(action.external_id.take());
             action.signature = settlement.request.clone().or(action.signature.take());
+            action.undo = settlement.undo;
             Status::Completed
         }
         Settlement::Failed => Status::Failed,

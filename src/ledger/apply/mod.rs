@@ -5,6 +5,7 @@
 
 mod actions;
 mod approvals;
+mod caps;
 mod change;
 mod halts;
 mod launches;
@@ -33,20 +34,21 @@ const MAX_TRAIL: usize = 32;
 /// across all runs, and `view` shows the rows as they were before the event.
 pub fn apply(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<Change>> {
     let mut changes = direct_changes(event, position, view)?;
-    let mut completions = Vec::new();
+    let mut consequences = Vec::new();
     for change in &mut changes {
         // The expiry of a response is not a step in its action's history.
         if let Change::Action(action) = change
             && !matches!(event.fact, Fact::ResponsesExpired { .. })
         {
-            completions.extend(run_claims::record_completion(action, view)?);
+            consequences.extend(run_claims::record_completion(action, view)?);
+            consequences.extend(caps::follow(event, action, view)?);
             action.trail.push(position);
             if action.trail.len() > MAX_TRAIL {
                 action.trail.remove(MAX_TRAIL / 2);
             }
         }
     }
-    changes.extend(completions);
+    changes.extend(consequences);
     if event.fact.affects_run_state() {
         changes.push(Change::StateEvent);
     }
@@ -119,6 +121,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         Fact::BudgetRaised(step) => advance(event, step, view, |action, raise| {
             action.max_attempts = Some(raise.max_attempts);
         }),
+        Fact::CallCharged { charges } => caps::spend(charges, event.timestamp, view),
         Fact::ResponsesExpired { action_ids } => actions::expire_responses(action_ids, view),
 
         Fact::AuthorityConsumed { authority_id, consumer_run_id, consumed_at, via_action_id } => {

@@ -62,8 +62,7 @@ pub fn log_hold(
         }
         _ => {}
     }
-    draft.attachment = preview();
-    let preview = draft.attachment.as_ref().map(Attachment::digest);
+    let preview = preview().map(|preview| draft.attach(preview));
     draft.log(
         run,
         Origin::Deterministic,

@@ -257,7 +257,7 @@ impl Command for RecordReply {
             given: self.is_given && is_running,
             parallel: self.miss.is_parallel,
         };
-        draft.attachment = Some(attachment.clone());
+        draft.attach(attachment.clone());
         draft.log(run, Origin::Deterministic, Fact::ReplyRecorded(recorded));
         Ok(None)
     }

@@ -11,7 +11,7 @@ use crate::model::approval::{
 };
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
-use crate::model::ids::{ApprovalId, Nonce, OperatorName, Role, RunId, Tenant};
+use crate::model::ids::{ApprovalId, CapName, Nonce, OperatorName, Role, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
@@ -37,6 +37,8 @@ pub struct ApprovalCandidate<'a> {
     pub action: Option<&'a Action>,
     /// Whether the request has already been held for an approval. It then asks for no other.
     pub held: bool,
+    /// A cap that the request would exceed, and that approvers can let it past.
+    pub over_cap: Option<&'a CapName>,
 }
 
 /// What the rules of approval say about a request.
@@ -59,10 +61,10 @@ pub fn check_approval(
     now: Timestamp,
     draft: &mut Draft,
 ) -> StoreResult<Clearance> {
-    let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held } =
+    let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held, over_cap } =
         *candidate;
-    let Some(requirement) = &effect.approval else { return Ok(Clearance::Go(None)) };
-    let request = effect.binding(subject.action_id, tenant, view.salt());
+    let needed = effect.approval_needed(over_cap, subject.action_id, tenant, view.salt());
+    let Some((requirement, request)) = needed else { return Ok(Clearance::Go(None)) };
     let roles = policy.approvals.roles_for(requirement.risk);
     match action.map(|action| (action.status, &action.approval)) {
         // A resend needs no new approval. It repeats the approved request under the same
@@ -124,6 +126,7 @@ pub fn check_approval(
         expires_at: now.plus(policy.approvals.expires),
         // Two writes that set a state under one key are two effects, and each needs its own approval.
         replaces: effect.route.on_duplicate != OnDuplicate::Send,
+        over_cap: over_cap.cloned(),
     };
     let reworded = view.approval_replaced_by(&asked)?;
     let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
@@ -150,8 +153,11 @@ pub fn check_approval(
 fn required(subject: &Subject, asked: &ApprovalRequest) -> Refusal {
     let ApprovalRequest { approval_id, risk, roles, expires_at, .. } = asked;
     let roles = roles.iter().map(Role::as_str).collect::<Vec<_>>().join(" and ");
-    let reason =
-        format!("{} has a {risk} risk, and needs the approval of {roles}", subject.identity);
+    let why = match &asked.over_cap {
+        Some(cap) => format!("would exceed the cap '{cap}'"),
+        None => format!("has a {risk} risk"),
+    };
+    let reason = format!("{} {why}, and needs the approval of {roles}", subject.identity);
     let advice = format!(
         "Nothing was sent. Once people have approved {approval_id}, send the very same request again, before {expires_at}."
     );

@@ -6,3 +6,4 @@ pub mod authority;
 pub mod budget;
 pub mod halt;
 pub mod resolve;
+pub mod undo;

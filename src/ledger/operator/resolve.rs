@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::undo::log_compensation;
 use crate::ledger::actions::doubt::{current, log_lapse};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Status, Verdict};
@@ -120,6 +121,9 @@ impl Command for Resolve {
         };
         let origin = if is_probe { Origin::Deterministic } else { Origin::Human };
         draft.log(&action.run_id, origin, Fact::ActionResolved(steps.next(resolved)));
+        if self.verdict == Verdict::Occurred {
+            log_compensation(&action, view, draft)?;
+        }
         Ok(Ok(()))
     }
 }

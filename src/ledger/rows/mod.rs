@@ -15,6 +15,7 @@
 
 mod actions;
 mod approvals;
+mod caps;
 pub mod erased;
 mod halts;
 pub mod json;
@@ -29,6 +30,7 @@ use std::fmt::Debug;
 
 pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow};
 pub use approvals::{ActionApprovalRow, ActionApprovals, ApprovalCountRow, ApprovalRow};
+pub use caps::{Total, TotalRow, WarnedTotalRow};
 pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
 pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow, Replay};
@@ -77,6 +79,8 @@ pub enum RowKind {
     HeldRepeat,
     RepeatAnswer,
     WordedCalls,
+    Total,
+    WarnedTotal,
     #[cfg(test)]
     Sample,
 }
@@ -105,6 +109,8 @@ impl RowKind {
             Self::HeldRepeat => (RowTable::Memos, "repeat/"),
             Self::RepeatAnswer => (RowTable::Memos, "answer/"),
             Self::WordedCalls => (RowTable::Memos, "words/"),
+            Self::Total => (RowTable::Memos, "total/"),
+            Self::WarnedTotal => (RowTable::Memos, "warned/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

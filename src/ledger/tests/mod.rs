@@ -1,5 +1,6 @@
 //! Tests of the ledger's rules, on rows in memory.
 
+mod caps;
 mod launches;
 mod rows;
 mod rules;

@@ -55,7 +55,8 @@ impl Rows {
             }
         }
         self.responses.extend(draft.response);
-        self.attachments.extend(draft.attachment.map(|kept| (kept.digest(), kept.bytes().clone())));
+        self.attachments
+            .extend(draft.attachments.iter().map(|kept| (kept.digest(), kept.bytes().clone())));
     }
 
     pub fn change(&mut self, change: Change) {

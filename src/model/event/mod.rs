@@ -16,6 +16,7 @@ pub use self::payloads::{
 };
 use super::action::{Keying, Pinning};
 use super::approval::{ApprovalRequest, Rejection, Vote};
+use super::cap::Charge;
 use super::digest::Digest;
 use super::halt::HaltOrder;
 use super::ids::{ActionId, ActionType, ApprovalId, AuthorityId, Name, RunId};
@@ -109,6 +110,11 @@ pub enum Fact {
     ActionReplayed(ActionStep<ReplayPayload>),
     /// Written when an operator gives one action more attempts.
     BudgetRaised(ActionStep<BudgetPayload>),
+    /// Written when a model call is added to the totals of the caps that cover it.
+    CallCharged {
+        /// What the call cost under each of those caps.
+        charges: Vec<Charge>,
+    },
     /// Written when a request is not sent because it needs approval first.
     RequestHeld(ApprovalRequest),
     /// Written when an operator approves a held request. The request may need further approvers.
@@ -361,6 +367,14 @@ impl Fact {
         if call.ok { Self::ToolCompleted(call) } else { Self::ToolFailed(call) }
     }
 
+    /// Returns the attachment that holds an effect's `show` fields or its undo, if the event names one.
+    pub fn kept_with_effect(&self) -> Option<Digest> {
+        if let Self::ActionDispatched(step) = self {
+            return step.change.shown;
+        }
+        if let Self::ActionSettled(step) = self { step.change.undo } else { None }
+    }
+
     /// Whether a run's state, or its list of checkpoints, depends on this event. The store indexes
     /// such events, so that recovery can load a run without reading its traffic.
     pub fn affects_run_state(&self) -> bool {
@@ -405,6 +419,7 @@ impl Fact {
             | Self::ActionWithdrawn(_)
             | Self::ActionReplayed(_)
             | Self::BudgetRaised(_)
+            | Self::CallCharged { .. }
             | Self::RequestHeld(_)
             | Self::RequestApproved { .. }
             | Self::RequestRejected { .. }

@@ -9,6 +9,7 @@ use crate::model::action::{
     ToolCall, UpstreamKey, Verdict,
 };
 use crate::model::approval::UsedApproval;
+use crate::model::cap::Charge;
 use crate::model::digest::Digest;
 use crate::model::ids::{
     ActionId, ActionType, AgentName, Identity, Key, Label, Name, Nonce, OperatorName,
@@ -55,6 +56,9 @@ pub struct ClaimPayload {
     /// The versions that the agent was running.
     #[serde(default, skip_serializing_if = "Pinning::is_empty")]
     pub pinning: Pinning,
+    /// What an effect that the agent is to perform adds to the caps' totals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
 }
 
 /// The payload of [`Fact::ActionDispatched`].
@@ -87,6 +91,12 @@ pub struct DispatchPayload {
     /// The launch that asked for the effect, if there was one and the route does not send repeats.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub launched: Option<LaunchedEffect>,
+    /// What the effect adds to the caps' totals. A resend adds nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
+    /// The digest of the attachment that holds the route's `show` fields.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<Digest>,
 }
 
 /// The payload of [`Fact::ActionSettled`].
@@ -115,6 +125,9 @@ pub struct SettlementPayload {
     /// performed, so repeats are compared with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Signature>,
+    /// The digest of the attachment that holds the request which would undo the effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Digest>,
 }
 
 /// The payload of [`Fact::ActionDoubted`].
@@ -256,6 +269,8 @@ pub enum Topic {
     ActionUnknown,
     /// A request is waiting for approval.
     ApprovalPending,
+    /// One of a cap's totals has reached its `warn_at`.
+    CapWarning,
     /// A request is held because it may repeat an earlier effect.
     PossibleRepeat,
     /// A run cannot resume without a person.

@@ -1,5 +1,6 @@
 //! Finding what people should be notified of: an action whose outcome is unknown, a request that
-//! waits for approval or is held as a possible repeat, or a run that needs a person.
+//! waits for approval or is held as a possible repeat, a cap that is nearly used, or a run that needs
+//! a person.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,7 +18,9 @@ use crate::model::ids::RunId;
 use crate::model::report::Mode;
 use crate::model::run::Run;
 use crate::model::text::WireName;
+use crate::model::time::Timestamp;
 use crate::ops::actions;
+use crate::ops::caps::{self, CapUse};
 use crate::ops::operator::approvals;
 use crate::ops::operator::repeats::{self, RepeatJson};
 use crate::ops::recovery::assess::{AssessmentRequest, VerificationDepth};
@@ -99,6 +102,18 @@ impl Notification {
         })
     }
 
+    /// The text has only the cap's name and figures, since an agent chooses its `by` value.
+    fn of_full_cap((found, since): (CapUse, Timestamp)) -> Self {
+        Self {
+            topic: Topic::CapWarning,
+            about: found.total.cap.to_string(),
+            occurrence: format!("{} {since}", found.total.id()),
+            text: format!("the cap '{}' has used {} of {}", found.total.cap, found.used, found.max),
+            page: "caps".into(),
+            body: json!(found),
+        }
+    }
+
     /// Returns up to two notifications about a run: `request_human` if it cannot go on without a
     /// person, and `requires_review` if nobody has confirmed some of its agent's reports.
     pub fn of_run(report: &ResumeReport) -> Vec<Self> {
@@ -127,8 +142,8 @@ impl Notification {
     }
 }
 
-/// Returns a notification for each pending approval, each possible repeat, and each unknown action
-/// that no probe is about to settle. A gateway that is bound to a tenant sees only that tenant's.
+/// Returns a notification for each pending approval, each possible repeat, each cap near its maximum,
+/// and each unknown action that no probe is about to settle. A gateway that is bound to a tenant sees only that tenant's.
 pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notification>> {
     let tenant = policy.bound_tenant.as_ref();
     let awaits_probe = |action: &Action| {
@@ -147,6 +162,7 @@ pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notifi
     let held = held.map(|held| Notification::of_possible_repeat(held, snapshot));
     let others = pending
         .map(Notification::of_pending_approval)
+        .chain(caps::warned(snapshot, policy)?.into_iter().map(Notification::of_full_cap))
         .chain(unknown.map(Notification::of_unknown_action));
     others.map(Ok).chain(held).collect()
 }

@@ -8,7 +8,7 @@ use crate::ledger::{MAX_ACTIONS_PER_COMMAND, StoreResult};
 use crate::model::approval::{Approval, ApprovalStatus, Preview, Rejection, Risk};
 use crate::model::digest::Digest;
 use crate::model::ids::{
-    ActionId, ActionType, AgentName, ApprovalId, Key, OperatorName, Role, RunId, Tenant,
+    ActionId, ActionType, AgentName, ApprovalId, CapName, Key, OperatorName, Role, RunId, Tenant,
 };
 use crate::model::time::Timestamp;
 use crate::store::{AccessError, Snapshot, Store};
@@ -58,6 +58,7 @@ pub struct ApprovalJson {
     approval_id: ApprovalId,
     status: ApprovalStatus,
     risk: Risk,
+    over_cap: Option<CapName>,
     action_id: ActionId,
     action_type: ActionType,
     key: Key,
@@ -94,6 +95,7 @@ impl ApprovalJson {
             approval_id: asked.approval_id,
             status,
             risk: asked.risk,
+            over_cap: asked.over_cap,
             action_id: asked.action_id,
             action_type: asked.identity.action_type,
             key: asked.identity.key,

@@ -9,7 +9,9 @@ pub mod budget;
 pub mod halt_target;
 pub mod reconcile;
 pub mod repeats;
+pub mod report;
 pub mod resolve;
+pub mod undo;
 
 // Controlling agents and their requests.
 pub mod approvals;

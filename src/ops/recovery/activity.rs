@@ -102,6 +102,7 @@ fn classify(fact: &Fact) -> Activity {
         | Fact::ActionWithdrawn(_)
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
+        | Fact::CallCharged { .. }
         | Fact::RequestHeld(_)
         | Fact::ApprovalsExpired { .. }
         | Fact::NotificationStarted { .. }

@@ -61,6 +61,7 @@ pub fn resolve(
         | Fact::ActionWithdrawn(_)
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
+        | Fact::CallCharged { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

@@ -10,10 +10,11 @@ use crate::model::approval::{Preview, PreviewField};
 use crate::model::text::{clipped, counted};
 use crate::policy::Policy;
 use crate::policy::keys::effect::{RoutedRequest, deciding_headers};
+use crate::policy::keys::template::ValueSource;
 use crate::policy::rules::request_fields::RequestFields;
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::Document;
-use crate::protocol::body::field::{FieldPath, folded};
+use crate::protocol::body::field::{ANY_STEP, FieldPath, dotted, folded};
 use crate::protocol::body::json::Json;
 use crate::protocol::mcp;
 use crate::protocol::operation::Operation;
@@ -22,6 +23,7 @@ use crate::protocol::path::form_pairs;
 const MAX_FIELDS: usize = 500;
 const MAX_NAME_CHARS: usize = 200;
 const MAX_VALUE_CHARS: usize = 4000;
+const MAX_SHOWN_CHARS: usize = 200;
 const MAX_TOTAL_BYTES: usize = 128 * 1024;
 /// Case folding shrinks a name's bytes by at most this factor.
 const MAX_UNFOLDED_RATIO: usize = 3;
@@ -35,7 +37,12 @@ pub fn of(
 ) -> Preview {
     let risk_fields =
         route.risk_rules.raised.iter().flat_map(|(condition, _)| condition.body_fields());
-    let risk_fields: Vec<_> = risk_fields.map(|field| folded(field.as_str())).collect();
+    let summed = policy.caps_on(&route.action_type).filter_map(|cap| match &cap.sum {
+        Some(ValueSource::Body(field)) => Some(field.clone()),
+        _ => None,
+    });
+    let risk_fields: Vec<_> =
+        risk_fields.chain(summed).map(|field| folded(field.as_str())).collect();
     let key_fields: Vec<_> =
         route.key_template.body_fields().map(|field| folded(field.as_str())).collect();
 
@@ -62,6 +69,66 @@ pub fn of(
     }
     let is_opaque = matches!(fields.document, Document::Opaque(_));
     builder.finish(is_opaque.then_some(request.body.len()))
+}
+
+/// Lists the route's `show` fields that the request has, masked. A field that is repeated, or that is
+/// a list or an object, shows all its values.
+pub fn shown(
+    policy: &Policy,
+    route: &Route,
+    request: &RoutedRequest<'_>,
+    fields: &RequestFields<'_>,
+) -> Vec<PreviewField> {
+    let mut texts = vec![String::new(); route.show.len()];
+    let add = |text: &mut String, name: &str, value: &str| {
+        if text.chars().count() <= MAX_SHOWN_CHARS {
+            text.extend([
+                if text.is_empty() { "" } else { ", " },
+                &mask(policy, name, value, false),
+            ]);
+        }
+    };
+    if route.show.iter().any(|source| matches!(source, ValueSource::Body(_))) {
+        for_each_field("", fields, &mut |name, value| {
+            let name = dotted(name);
+            for (source, text) in route.show.iter().zip(&mut texts) {
+                if matches!(source, ValueSource::Body(field) if lies_within(&name, field)) {
+                    add(text, &name, value);
+                }
+            }
+        });
+    }
+    for (source, text) in route.show.iter().zip(&mut texts) {
+        if !matches!(source, ValueSource::Body(_))
+            && let Ok(value) = fields.value(source, &route.rule, request.head)
+        {
+            add(text, &source.name(), value.as_str());
+        }
+    }
+    let field = |(source, text): (&ValueSource, String)| PreviewField {
+        name: source.name(),
+        value: clipped(&text, MAX_SHOWN_CHARS).into(),
+    };
+    route.show.iter().zip(texts).filter(|(_, text)| !text.is_empty()).map(field).collect()
+}
+
+/// Whether a dotted name is that of the field, or of something inside it.
+fn lies_within(name: &str, field: &FieldPath) -> bool {
+    let mut steps = name.split('.');
+    field.steps().all(|wanted| steps.next().is_some_and(|step| [step, ANY_STEP].contains(&wanted)))
+}
+
+/// Masks a value. Approvers need to see a field that decides the risk, so such a field is masked
+/// only if `approvals.mask` lists it or it holds one of the config's secrets.
+fn mask<'v>(policy: &Policy, name: &str, value: &'v str, decides_risk: bool) -> Cow<'v, str> {
+    let name = name.trim_start_matches('?');
+    let is_listed = |step: &str| policy.approvals.mask.iter().any(|listed| listed == step);
+    if folded(name).split('.').any(is_listed)
+        || policy.secrets().any(|secret| secret.appears_in(value.as_bytes()))
+    {
+        return MASK.into();
+    }
+    if decides_risk { value.into() } else { without_secrets(name, value) }
 }
 
 fn is_among(name: &str, folded_names: &[String]) -> bool {
@@ -156,7 +223,7 @@ impl<'a> PreviewBuilder<'a> {
             self.fields_left_out += 1;
             return;
         }
-        let masked = self.mask(name, value, decides_risk);
+        let masked = mask(self.policy, name, value, decides_risk);
         if masked != value {
             self.values_masked += 1;
         }
@@ -167,19 +234,6 @@ impl<'a> PreviewBuilder<'a> {
         }
         self.bytes_shown += name.len() + value.len();
         self.preview.fields.push(PreviewField { name: name.into(), value: value.into() });
-    }
-
-    /// Masks a value. Approvers need to see a field that decides the risk, so such a field is masked
-    /// only if `approvals.mask` lists it or it holds one of the config's secrets.
-    fn mask<'v>(&self, name: &str, value: &'v str, decides_risk: bool) -> Cow<'v, str> {
-        let name = name.trim_start_matches('?');
-        let is_listed = |step: &str| self.policy.approvals.mask.iter().any(|listed| listed == step);
-        if folded(name).split('.').any(is_listed)
-            || self.policy.secrets().any(|secret| secret.appears_in(value.as_bytes()))
-        {
-            return MASK.into();
-        }
-        if decides_risk { value.into() } else { without_secrets(name, value) }
     }
 
     /// Adds the list of omissions. `opaque_body` is the size of a body that has no fields to show.

@@ -13,7 +13,16 @@ pub fn from_response(
     response: &UpstreamResponse<'_>,
     document: Option<&Document>,
 ) -> Option<String> {
-    let value_of = |source: &ValueSource| match source {
+    from_text(template.fill_from(&|source| value_in(source, response, document))?.as_str())
+}
+
+/// Returns a body field or a header of a response.
+pub fn value_in(
+    source: &ValueSource,
+    response: &UpstreamResponse<'_>,
+    document: Option<&Document>,
+) -> Option<Scalar> {
+    match source {
         ValueSource::Body(field) => document?.scalar(field).ok(),
         ValueSource::Header(name) => {
             let sections = [response.headers].into_iter().chain(response.trailers);
@@ -24,10 +33,7 @@ pub fn from_response(
         | ValueSource::Query(_)
         | ValueSource::Operation
         | ValueSource::Fingerprint => None,
-    };
-    let template = template.choose(|source| value_of(source).is_some());
-    let values: Vec<Scalar> = template.sources().map(value_of).collect::<Option<_>>()?;
-    from_text(&template.fill(&values).ok()?)
+    }
 }
 
 /// Normalises a receipt as a key is normalised. Returns `None` if it breaks the limits of a key.

@@ -17,7 +17,7 @@ use crate::policy::Policy;
 use crate::policy::keys::template::Template;
 use crate::policy::rules::condition::{Condition, StatusPattern};
 use crate::policy::rules::matching::{RequestHead, Ruling};
-use crate::protocol::body::document::sole;
+use crate::protocol::body::document::{Document, sole};
 use crate::protocol::grpc;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
 use crate::protocol::mcp::ClientMessage;
@@ -114,6 +114,16 @@ impl Policy {
             None => receipt,
         };
         (settlement, receipt)
+    }
+
+    /// Returns the fields of a response that conditions and templates read.
+    pub fn fields_of(
+        &self,
+        sent: &SentRequest<'_>,
+        response: &UpstreamResponse<'_>,
+    ) -> Option<Document> {
+        let read = self.read(&SettlementRules::default(), sent, response).fields;
+        read.or_else(|| response.document(&self.limits))
     }
 
     fn read(

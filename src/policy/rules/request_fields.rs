@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderName, header};
 
 use super::condition::{Condition, FieldTest, all_hold};
 use super::matching::RequestHead;
+use super::rule::Rule;
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::limits::Limits;
 use crate::policy::keys::template::ValueSource;
@@ -20,6 +21,7 @@ use crate::protocol::body::document::{Document, FieldError, Scalar, is_given, so
 use crate::protocol::body::field::{FieldPath, folded, lenient_form_name};
 use crate::protocol::body::json::Json;
 use crate::protocol::graphql;
+use crate::protocol::operation::Operation;
 use crate::protocol::path::{PathPattern, form_pairs};
 
 /// Whether the `Content-Type` starts with `media_type`, which must be in lower case.
@@ -135,6 +137,31 @@ impl<'a> RequestFields<'a> {
                 ValueSource::Operation | ValueSource::Fingerprint => None,
             });
         all_hold([refs_hold, kind_holds, selection_holds, field_holds])
+    }
+
+    /// Returns a value of a request that matched `rule`, unless a server could find another.
+    pub fn value(
+        &self,
+        source: &ValueSource,
+        rule: &Rule,
+        head: &RequestHead,
+    ) -> Result<Scalar, FieldError> {
+        match source {
+            ValueSource::Body(field) => {
+                let value = self.document.scalar(field)?;
+                self.is_unambiguous(field).then_some(value).ok_or(FieldError::Ambiguous)
+            }
+            ValueSource::Header(name) => self.header(name),
+            ValueSource::Query(name) => self.query_parameter(name),
+            ValueSource::Path(name) => Scalar::from_bytes(
+                rule.path.parameter(name, &head.path).ok_or(FieldError::Missing)?,
+            ),
+            ValueSource::Operation => {
+                let name = head.operation_for(rule).and_then(Operation::name);
+                Scalar::text(name.ok_or(FieldError::Missing)?)
+            }
+            ValueSource::Fingerprint => Err(FieldError::Missing),
+        }
     }
 
     /// Whether every server would find the body field where the gateway does.

@@ -22,8 +22,10 @@ use crate::model::rate::Rate;
 use crate::model::refusal::{Code, Refusal};
 use crate::policy::access::approvals::RiskRules;
 use crate::policy::keys::template::{Template, ValueSource};
+use crate::policy::outcomes::example::Example;
 use crate::policy::outcomes::probe::HttpProbe;
 use crate::policy::outcomes::settlement::SettlementRules;
+use crate::policy::outcomes::undo::Undo;
 use crate::policy::recording::RecordRule;
 use crate::protocol::body::coding;
 use crate::protocol::body::field::FieldPath;
@@ -291,6 +293,12 @@ pub struct Route {
     pub probe: Option<HttpProbe>,
     /// From `risk` and `risk_when`.
     pub risk_rules: RiskRules,
+    /// The parts of a request that are kept for listings and reports.
+    pub show: Vec<ValueSource>,
+    /// The response that a dry run gives.
+    pub example: Option<Example>,
+    /// From `undo`. The first that fits an action's response is kept for that action.
+    pub undos: Vec<Undo>,
 }
 
 /// The upstream's own protection against repeats: it performs a request once for each value of

@@ -254,8 +254,10 @@ impl Policy {
 
     /// Lists every secret in the config.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let undos = self.routes.iter().flat_map(|route| &route.undos);
         self.egress_options()
             .flat_map(|(_, egress)| &egress.set_headers)
+            .chain(undos.flat_map(|undo| &undo.set_headers))
             .map(|(_, secret)| secret)
             .chain(self.aws_signers().flat_map(AwsSigning::secrets))
             .chain(self.agents.iter().filter_map(|agent| agent.token.as_ref()))

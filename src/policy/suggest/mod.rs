@@ -163,6 +163,7 @@ impl<'p> Suggester<'p> {
             | Fact::ActionWithdrawn(_)
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
+            | Fact::CallCharged { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }
             | Fact::RequestRejected { .. }

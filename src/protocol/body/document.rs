@@ -8,7 +8,7 @@ use crate::model::digest::{Digest, PartsHasher};
 use crate::model::text::normalise;
 
 /// The body of a request or a response, or the arguments of a tool call.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Document {
     Json(Json),
     /// A URL-encoded or multipart form, sorted by name. Repeated names keep the order they were

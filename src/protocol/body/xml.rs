@@ -19,7 +19,7 @@ use crate::model::limits::Limits;
 const TEXT: &str = "#text";
 
 /// An XML document, as an object whose one member is the root element.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Xml(Json);
 
 /// An element whose end tag has not been read yet.

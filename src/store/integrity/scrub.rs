@@ -103,6 +103,7 @@ impl KeyStep {
             | Fact::TypeDeclared { .. }
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
+            | Fact::CallCharged { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }
             | Fact::RequestRejected { .. }

@@ -6,6 +6,7 @@ mod disk;
 use disk::Disk;
 
 use super::*;
+use crate::ledger::actions::dispatch::Dispatch;
 use crate::ledger::runs::ChooseRun;
 use crate::model::action::Settlement;
 use crate::model::digest::Digest;

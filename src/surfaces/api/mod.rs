@@ -5,7 +5,6 @@
 
 pub mod call_target;
 pub mod client;
-pub mod lines;
 pub mod port;
 pub mod sidecar;
 

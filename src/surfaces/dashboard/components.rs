@@ -51,9 +51,9 @@ pub fn action_link(id: ActionId, label: Markup) -> Markup {
 pub fn badge(word: impl Display) -> Markup {
     let word = word.to_string();
     let tone = match word.as_str() {
-        "completed" | "resume" | "approved" | "intact" | "valid" => "good",
+        "completed" | "resume" | "approved" | "intact" | "valid" | "undone" => "good",
         "unknown" | "high" | "request_human" | "frozen" | "repair_and_resume" | "replan"
-        | "wait" => "warn",
+        | "wait" | "in doubt" | "not undone" => "warn",
         "critical" | "rollback" | "abort" | "revoked" | "rejected" | "damaged" | "aborted" => "bad",
         "in_flight" | "started" | "pending" => "busy",
         _ => "plain",

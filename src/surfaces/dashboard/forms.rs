@@ -23,6 +23,7 @@ use crate::model::report::MAX_PROSE_BYTES;
 use crate::model::text::WireName;
 use crate::ops::operator::decisions::{self, ApprovalDecision, DecisionError};
 use crate::ops::operator::resolve::{Resolution, resolve};
+use crate::ops::operator::undo::{self, UndoTarget};
 use crate::ops::operator::{halts, repeats};
 use crate::ops::recovery::RunError;
 
@@ -44,6 +45,11 @@ pub async fn resolve_repeat(visit: CurrentVisit, LastSegment(id): LastSegment) -
 /// `POST /halts`: freezes or thaws a run or an agent.
 pub async fn freeze_or_thaw(visit: CurrentVisit) -> HandlerResult {
     submit(visit, record_halt).await
+}
+
+/// `POST /undo`: freezes a run, and sends the undos that the person was shown.
+pub async fn send_undos(visit: CurrentVisit) -> HandlerResult {
+    submit(visit, undo_as_shown).await
 }
 
 /// `POST /verify`: starts verifying the ledger in the background.
@@ -158,6 +164,26 @@ fn record_halt(visit: &Visit) -> Result<Flash, Refusal> {
         Err(RunError::Refused(why)) => Ok(nothing_changed(why)),
         Err(error) => Err(error.into()),
     }
+}
+
+fn undo_as_shown(visit: &Visit) -> Result<Flash, Refusal> {
+    let Visit { dashboard, context, session, form, .. } = visit;
+    let target: UndoTarget = form.parsed("id").ok_or_else(incomplete_form)?;
+    let undoer = (dashboard.open_undoer)(context.store.clone())?;
+    let mut steps = undoer.freeze(&target, session.operator_name())?;
+    if Digest::from_hex(form.get("plan")) != Some(undo::digest(&steps)) {
+        let message =
+            "The run is frozen. Nothing was sent, because what there is to undo has changed.";
+        return Ok(Flash::Failure(message.into()));
+    }
+    undoer.undo(&mut steps, |_| {})?;
+    Ok(match steps.iter().find(|step| step.state.stops()) {
+        Some(step) => Flash::Failure(format!(
+            "The undo stopped at {}: {}.",
+            step.effect.action_id, step.detail
+        )),
+        None => Flash::Success("All that can be undone is undone. The run stays frozen.".into()),
+    })
 }
 
 /// Returns the person's note for the log, cut to the length that the log allows and without NULs.

@@ -13,6 +13,7 @@ pub enum NavSection {
     Overview,
     Actions,
     Runs,
+    Caps,
     Refusals,
     Log,
 }
@@ -23,6 +24,7 @@ impl NavSection {
             Self::Overview => "/",
             Self::Actions => "/actions",
             Self::Runs => "/runs",
+            Self::Caps => "/caps",
             Self::Refusals => "/refusals",
             Self::Log => "/log",
         }

@@ -35,6 +35,7 @@ use super::http_server;
 use crate::gateway::Monitor;
 use crate::model::refusal::Refusal;
 use crate::ops::agent::calls::{CallContext, CallerKind};
+use crate::ops::operator::undo::Undoer;
 use crate::store::Store;
 
 /// Returns the store and the config as they are now. The dashboard calls this for each request, so
@@ -42,20 +43,27 @@ use crate::store::Store;
 type ContextLoader =
     Arc<dyn Fn() -> BoxFuture<'static, Result<CallContext, Refusal>> + Send + Sync>;
 
+/// Builds the sender of undos for a store. It reads the config's certificates, so few requests need it.
+pub type UndoerOpener = Arc<dyn Fn(Arc<Store>) -> Result<Undoer, Refusal> + Send + Sync>;
+
 /// What the dashboard remembers between requests. Clones share it.
 #[derive(Clone)]
 pub struct Dashboard {
     sessions: Arc<Sessions>,
     verifier: Arc<BackgroundVerifier>,
+    open_undoer: UndoerOpener,
 }
 
 impl Dashboard {
     /// Creates the dashboard that will listen on `address`. If that is a loopback address, this
     /// also returns the token for a login link, with which a person needs no operator's token.
-    pub fn new(address: SocketAddr) -> Result<(Self, Option<String>), getrandom::Error> {
+    pub fn new(
+        address: SocketAddr,
+        open_undoer: UndoerOpener,
+    ) -> Result<(Self, Option<String>), getrandom::Error> {
         let link_token = address.ip().is_loopback().then(sessions::random_secret).transpose()?;
         let sessions = Arc::new(Sessions::new(address.port(), link_token.as_deref()));
-        Ok((Self { sessions, verifier: Arc::default() }, link_token))
+        Ok((Self { sessions, verifier: Arc::default(), open_undoer }, link_token))
     }
 
     /// Serves the dashboard on a port of its own, until this future is dropped.

@@ -2,8 +2,6 @@
 //!
 //! The rmcp crate speaks the protocol. The call `resume` is the tool `continuum_resume`, and so on.
 
-pub mod listing;
-pub mod process;
 mod transport;
 pub mod wrapper;
 

@@ -18,9 +18,9 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::auth_token;
+use crate::lines::{self, InputLine};
 use crate::ops::agent::calls::MAX_CALL_BYTES;
 use crate::policy::access::agents::Token;
-use crate::surfaces::api::lines::{self, InputLine};
 use crate::surfaces::http_server::too_large;
 
 /// What the transport attaches to a tool call, for the call's handler.
@@ -83,7 +83,7 @@ impl StdioTransport {
     /// Starts reading stdin.
     pub fn open() -> Self {
         Self {
-            input: lines::read(),
+            input: lines::read_from(std::io::stdin(), crate::ops::agent::calls::MAX_CALL_BYTES),
             pending: None,
             turn: Arc::new(Semaphore::new(1)),
             session_token: None,

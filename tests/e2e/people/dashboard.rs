@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::*;
 use crate::durable::{Lab, held};
 
-const PAGES: [&str; 5] = ["/", "/actions", "/runs", "/refusals", "/log"];
+const PAGES: [&str; 6] = ["/", "/actions", "/runs", "/caps", "/refusals", "/log"];
 const MARKUP: &str = "<img src=x onerror=alert(1)>\"'";
 
 struct Browser {
@@ -171,8 +171,9 @@ fn its_buttons_log_what_the_commands_do_and_what_agents_wrote_is_text() {
         searched,
     ]) {
         let page = ada.page(&path);
+        let quotes_nobody = ["/refusals", "/caps"].contains(&path.as_str());
         assert!(
-            !page.contains("<img src=x") && (page.contains("&lt;img src=x") || path == "/refusals"),
+            !page.contains("<img src=x") && (page.contains("&lt;img src=x") || quotes_nobody),
             "{path}: {page}"
         );
     }
@@ -289,4 +290,39 @@ fn a_possible_repeat_is_shown_as_text_and_takes_either_verdict() {
         assert!(browser.page(&path).contains("no longer held"));
     }
     assert_eq!(lab.world.events("REPEAT_RESOLVED")[0]["payload"]["operator"], "ada");
+}
+
+#[test]
+fn a_person_sees_caps_and_a_report_as_text_and_undoes_only_what_they_were_shown() {
+    let upstream =
+        Upstream::scripted(|_: &Message, _| respond(200, &json!({"id": MARKUP}).to_string()));
+    let route = format!(
+        "external_id = '{{id}}'\nshow = 'to'\nundo = {{ url = '{}', json = {{ id = '{{id}}' }} }}",
+        upstream.url("/refund")
+    );
+    let world =
+        World::new(&(config(&upstream, &route, "") + &crate::bounds::cap("max = 4\nby = 'to'")));
+    world.start_runs(&["job"]);
+    let gateway = world.gateway("--admin 127.0.0.1:0");
+    let send = |order: u32| {
+        gateway.send(&pay(&upstream, json!({"order": format!("{MARKUP}{order}"), "to": MARKUP})))
+    };
+    send(1);
+    let ada = Browser::log_in(gateway.admin_address(), &token("ada"));
+    for path in ["/caps", "/report?run=job", "/undo?id=job"] {
+        let page = ada.page(path);
+        assert!(page.contains("&lt;img src=x") && !page.contains("<img src=x"), "{path}: {page}");
+    }
+    assert!(ada.page("/caps").contains(r#"value="25""#));
+
+    let shown = || {
+        format!("id=job&plan={}", between(&ada.page("/undo?id=job"), r#"name="plan" value=""#, '"'))
+    };
+    let outdated = shown();
+    send(2);
+    assert!(ada.submit("/undo", &outdated).contains("has changed"));
+    assert_eq!(upstream.hits(), 2);
+    assert!(ada.submit("/undo", &shown()).contains("All that can be undone is undone"));
+    assert_eq!((upstream.hits(), upstream.seen()[3].json()), (4, json!({"id": MARKUP})));
+    assert_eq!(world.events("FROZEN")[0]["payload"]["operator"], "ada");
 }

@@ -223,13 +223,13 @@ fn suggested_rules_load_and_guard_the_server_that_they_were_drafted_from() {
             }
             _ => format!("suggest --mcp {}", billing.target),
         };
-        world.run(&suggest).exits(0).says("lists 4 tools; 1 had no rule");
+        world.run(&suggest).exits(0).says("lists 5 tools; 2 had no rule");
         world.configure("");
         let drafted =
             world.run(&suggest).exits(0).says("make the key from it: {order} {amount}").stdout;
         assert_eq!(
             (drafted.matches("[[routes]]").count(), drafted.matches("[[allow]]\n").count()),
-            (3, 1)
+            (4, 1)
         );
         world.configure(&drafted);
         billing.call(
@@ -238,5 +238,35 @@ fn suggested_rules_load_and_guard_the_server_that_they_were_drafted_from() {
             &[&refund("1", 5), &refund("1", 5), &refund("2", 5)],
         );
         assert_eq!(world.read("effects.log"), "refund 1\nrefund 2\n");
+    }
+}
+
+#[test]
+#[ignore = "needs Python with mcp"]
+fn a_tool_is_capped_and_is_undone_by_another_tool() {
+    for transport in ["json", "sse", "stdio"] {
+        let billing = Billing::over(transport);
+        let world = &billing.world;
+        let mut undo = "undo.tool = 'recall'\nundo.external_id = '{structuredContent.id}'\n\
+                        undo.arguments = { id = '{structuredContent.id}', amount = '{@request.amount}' }\n"
+            .to_owned();
+        if transport == "stdio" {
+            undo += &format!("undo.command = ['python3', '{CLIENTS}/tool_server.py', 'stdio']\n");
+        }
+        let config =
+            world.read(".continuum/gateway.toml").replace("[[allow]]", &(undo + "[[allow]]"));
+        world.configure(&format!(
+            "{config}[[caps]]\nname = 'a'\naction_types = '*'\nsum = 'amount'\nmax = 12"
+        ));
+        world.start_runs(&["job"]);
+        let calls = [refund("1", 5), refund("2", 6), refund("3", 7)];
+        let results =
+            billing.call(&world.gateway(""), NEWEST, &calls.each_ref().map(String::as_str));
+        assert_refused(&results[2], "1 of 12 is left");
+        for _ in 0..2 {
+            world.run("undo job --yes").exits(0).says("2 undone");
+        }
+        assert_eq!(world.read("effects.log"), "refund 1\nrefund 2\nrecall re_2 6\nrecall re_1 5\n");
+        world.run("report job").says("rc_4");
     }
 }

@@ -14,7 +14,7 @@ use crate::harness::*;
 const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 
 /// One operator, whose approval is enough for a high risk. A held request is refused at once.
-const APPROVER: &str = "
+pub const APPROVER: &str = "
 [operators]
 ada = { token = 'ada-token-0123456789', roles = 'lead' }
 [approvals]
@@ -23,9 +23,11 @@ hold = 0
 ";
 
 /// Approves the one request that is waiting, and returns what the operator was shown of it.
-fn approve(world: &World) -> String {
+pub fn approve(world: &World) -> String {
     let waiting = world.run("approvals --json").json();
-    let id = waiting["approvals"][0]["approval_id"].as_str().unwrap();
+    let mut listed = waiting["approvals"].as_array().unwrap().iter();
+    let pending = listed.find(|approval| approval["status"] == "pending").unwrap();
+    let id = pending["approval_id"].as_str().unwrap();
     let shown = world.run(&format!("approvals {id}")).exits(0).stdout;
     let mut command = world.command(&format!("approve {id}"));
     Ran::of(command.env("CONTINUUM_OPERATOR_TOKEN", "ada-token-0123456789")).exits(0);

@@ -7,7 +7,7 @@ use super::serving::{CommandEnd, serve_command};
 use super::summary::Summary;
 use crate::app::assembly::Assembly;
 use crate::app::home::Home;
-use crate::app::loading::{GatewayKind, GatewayOptions, Loader};
+use crate::app::loading::{GatewayKind, GatewayMode, GatewayOptions, Loader};
 use crate::app::logging::{self, LogFormat, Verbosity};
 use crate::app::notices::warn;
 use crate::app::variables::run_or_inherited;
@@ -36,6 +36,8 @@ pub struct LaunchOutcome {
 /// What the launches of one `exec` share.
 pub struct Launcher<'a> {
     pub home: &'a Home,
+    /// The same home, except that in a dry run its ledger is a copy.
+    pub gateway_home: &'a Home,
     pub args: &'a ExecArgs,
     pub is_json: bool,
     /// The run of the first launch, which the later ones keep.
@@ -75,9 +77,13 @@ impl Launcher<'_> {
         let options = GatewayOptions {
             kind: GatewayKind::Private { guest, is_isolated: args.isolate },
             tenant: args.serving.tenant.clone(),
-            is_learning: args.serving.learn,
+            mode: match (args.dry_run, args.serving.learn) {
+                (true, _) => GatewayMode::DryRun,
+                (_, true) => GatewayMode::Learning,
+                _ => GatewayMode::Enforcing,
+            },
         };
-        let mut loader = Loader::new(home, options);
+        let mut loader = Loader::new(self.gateway_home, options);
         let loaded = loader.read()?;
         loader.set_own_addresses(link.address()?.into_iter().collect());
         let mut assembly = Assembly::new(loader, loaded, None)?;
@@ -123,7 +129,7 @@ impl Launcher<'_> {
         let command = ended?;
         let is_superseded = kind.is_durable() && matches!(end, Ok(Some(None)));
         let launch = end.ok().flatten().flatten();
-        Summary::gather(&tally, &store, &run, begun, launch).print(is_json);
+        Summary::gather(&tally, &store, &run, begun, launch, args.dry_run).print(is_json);
 
         let mut blocker = None;
         if may_restart && command.exit != Exit::Child(0) {

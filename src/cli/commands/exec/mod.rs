@@ -2,12 +2,14 @@
 //! asked to, and exits as the command does.
 
 mod command;
+mod dry_run;
 mod launch;
 mod serving;
 mod summary;
 
 use std::time::Duration;
 
+use self::dry_run::ScratchLedger;
 use self::launch::{LaunchOutcome, Launcher};
 use crate::app::home::Home;
 use crate::cli::args::ExecArgs;
@@ -24,7 +26,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 pub fn run(home: &Home, args: &ExecArgs, is_json: bool) -> CliResult {
     forbid_inspection()?;
     let run = args.serving.run_id.clone();
-    let mut launcher = Launcher { home, args, is_json, run, signals: None };
+    let scratch = args.dry_run.then(|| ScratchLedger::copy_of(home)).transpose()?;
+    let gateway_home = scratch.as_ref().map_or(home, |scratch| &scratch.home);
+    let mut launcher = Launcher { home, gateway_home, args, is_json, run, signals: None };
     let mut pause = FIRST_PAUSE;
     let mut restarts = 0;
     loop {

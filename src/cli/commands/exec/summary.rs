@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use crate::cli::output::say;
-use crate::gateway::telemetry::tally::{RefusalCount, RequestCounts, RequestTally};
+use crate::gateway::telemetry::tally::{RefusalCount, Rehearsed, RequestCounts, RequestTally};
 use crate::ledger::launches::lifecycle::{Begun, EndedLaunch};
 use crate::model::ids::RunId;
 use crate::model::launch::WentLive;
@@ -27,6 +27,9 @@ pub struct Summary {
     /// Those that were sent or replayed with nobody asked, as their route says.
     unheld_repeats: u64,
     durable: Option<DurableSummary>,
+    /// In a dry run, what would have become of each guarded request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dry_run: Option<Vec<Rehearsed>>,
 }
 
 /// What a durable launch saved, and where that ended.
@@ -53,6 +56,7 @@ impl Summary {
         run: &RunId,
         begun: Option<Begun>,
         ended: Option<EndedLaunch>,
+        is_dry_run: bool,
     ) -> Self {
         let counts = tally.counts();
         let only_run = Some(run.clone());
@@ -60,6 +64,7 @@ impl Summary {
         Self {
             // A request that is still in flight becomes unknown as soon as this process has gone.
             unknown: unknown.map(|count| count + counts.in_flight),
+            dry_run: is_dry_run.then(|| counts.rehearsed.clone()),
             counts,
             run_id: run.clone(),
             launch: begun.map(|begun| begun.number),
@@ -80,6 +85,16 @@ impl Summary {
 
     fn lines(&self) -> Vec<String> {
         let RequestCounts { sent, replayed, refused, allowed, refusals, .. } = &self.counts;
+        let refusal_line = |RefusalCount { code, reason, count }: &RefusalCount| {
+            format!("  refused {}: {reason} ({code})", counted(*count, "time"))
+        };
+        if let Some(listed) = &self.dry_run {
+            let is_listed = |refusal: &RefusalCount| {
+                listed.iter().any(|request| request.reason.as_ref() == Some(&refusal.reason))
+            };
+            let others = refusals.iter().filter(|refusal| !is_listed(refusal)).map(refusal_line);
+            return super::dry_run::describe(&self.counts).into_iter().chain(others).collect();
+        }
         let run = &self.run_id;
         let run_word = shell_word(run.as_str());
         let in_doubt = self.unknown.map_or("?".into(), |count| count.to_string());
@@ -89,9 +104,7 @@ impl Summary {
         if let Some((durable, launch)) = self.durable.as_ref().zip(self.launch) {
             lines.extend(durable.lines(launch));
         }
-        for RefusalCount { code, reason, count } in refusals {
-            lines.push(format!("  refused {}: {reason} ({code})", counted(*count, "time")));
-        }
+        lines.extend(refusals.iter().map(refusal_line));
         if self.held > 0 {
             let held = counted(self.held, "possible repeat");
             lines.push(format!("  {held} not sent; to answer, run: continuum repeats {run_word}"));

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, mpsc};
 use crate::app::assembly::Assembly;
 use crate::app::errors::HomeError;
 use crate::app::home::Home;
-use crate::app::loading::{GatewayKind, GatewayOptions, Loader};
+use crate::app::loading::{GatewayKind, GatewayMode, GatewayOptions, Loader};
 use crate::app::logging::{self, LogFormat, Verbosity};
 use crate::app::signals::{Hangups, StopSignals};
 use crate::app::variables::{inherited_gateway, run_or_inherited};
@@ -22,8 +22,8 @@ use crate::protocol::host::Host;
 use crate::protocol::mcp;
 use crate::sandbox::process::describe_spawn_failure;
 use crate::store::blocking;
-use crate::surfaces::mcp::process::ServerProcess;
 use crate::surfaces::mcp::wrapper::{self, GatewayLink, GatewayRoute, Wrapper};
+use crate::upstream::mcp::process::ServerProcess;
 
 /// Runs the wrapper. An isolated client has no home, and needs none.
 pub fn run(home: Result<Home, HomeError>, args: &WrapArgs) -> CliResult {
@@ -64,7 +64,7 @@ pub fn server_host(name: &str) -> Result<Host, CliError> {
 pub fn start_server(command: &[OsString]) -> Result<ServerProcess, CliError> {
     let (program, arguments) =
         command.split_first().ok_or_else(|| CliError::usage("name a command"))?;
-    ServerProcess::start(program, arguments).map_err(|error| {
+    ServerProcess::start(std::process::Command::new(program).args(arguments)).map_err(|error| {
         let (code, message) = describe_spawn_failure(program, &error);
         CliError::new(Exit::Child(code), message)
     })
@@ -85,8 +85,11 @@ fn own_gateway(home: &Home, args: &WrapArgs, run: Option<RunId>) -> Result<Assem
         None => config.tokenless_local_agent()?,
     };
     let guest = agent.map(|agent| Guest { agent: agent.name.clone(), token: None });
-    let options =
-        GatewayOptions { kind: GatewayKind::Wrapper { guest }, tenant: None, is_learning: false };
+    let options = GatewayOptions {
+        kind: GatewayKind::Wrapper { guest },
+        tenant: None,
+        mode: GatewayMode::Enforcing,
+    };
     let mut loader = Loader::new(home, options);
     let loaded = loader.read()?;
     let mut assembly = Assembly::new(loader, loaded, None)?;

@@ -3,6 +3,8 @@
 
 use std::io::Write;
 
+use serde::Serialize;
+
 use crate::app::home::Home;
 use crate::cli::args::{ActionsArgs, ResolveArgs, VerdictFlags};
 use crate::cli::commands::require_run;
@@ -11,9 +13,12 @@ use crate::cli::output::{ListPrinter, Output, say};
 use crate::ledger::operator::resolve::VerdictError;
 use crate::ledger::refusals::{verdict_commands, why_in_doubt};
 use crate::model::action::{Action, Status, Verdict};
+use crate::model::ids::{ActionId, ActionType, BadId, Key};
 use crate::model::text::printable;
 use crate::model::time::Timestamp;
 use crate::ops::actions::{self, ActionFilter, ActionJson};
+use crate::ops::operator::repeats;
+use crate::ops::operator::report::{self, Shown};
 use crate::ops::operator::resolve::{self, Resolution};
 use crate::store::Access;
 
@@ -31,18 +36,24 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     let filter = ActionFilter {
         run: args.filter.run,
         status: args.status,
-        key: args.action_type.zip(args.key),
+        key: args.action_type.clone().zip(args.key),
+        action_type: args.action_type,
         after: args.after.unwrap_or(0),
         ..ActionFilter::default()
     };
 
     let mut list = ListPrinter::new(
         "actions",
-        ["ACTION", "TYPE", "KEY", "RUN", "STATUS", "ATTEMPTS", "REPLAYS", "RECEIPT"],
+        [
+            "ACTION", "TYPE", "KEY", "RUN", "STATUS", "ATTEMPTS", "REPLAYS", "RECEIPT", "TIME",
+            "DETAILS",
+        ],
     );
     for action in actions::list(&*snapshot, &filter)?.take(args.limit.unwrap_or(usize::MAX)) {
         let action = action?;
-        if list.push(out, &ActionJson::from(action.clone()), || cells(action))?.is_break() {
+        let shown = report::shown(&*snapshot, action.shown)?;
+        let item = ListedAction { action: action.clone().into(), shown: &shown };
+        if list.push(out, &item, || cells(action, &shown))?.is_break() {
             break;
         }
     }
@@ -66,7 +77,14 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     Ok(if unknown.is_empty() { Exit::Success } else { Exit::Wait })
 }
 
-fn cells(action: Action) -> [String; 8] {
+#[derive(Serialize)]
+struct ListedAction<'a> {
+    #[serde(flatten)]
+    action: ActionJson,
+    shown: &'a Shown,
+}
+
+fn cells(action: Action, shown: &Shown) -> [String; 10] {
     [
         action.id.to_string(),
         action.identity.action_type.to_string(),
@@ -76,6 +94,8 @@ fn cells(action: Action) -> [String; 8] {
         action.attempts.to_string(),
         action.replays.to_string(),
         action.external_id.unwrap_or_default(),
+        action.created_at.to_string(),
+        report::in_one_line(shown),
     ]
 }
 
@@ -101,8 +121,47 @@ fn explain_doubt(program: &str, action: &Action, now: Timestamp) {
     ));
 }
 
-pub fn resolve(home: &Home, args: ResolveArgs, out: &mut Output) -> CliResult {
-    let ResolveArgs { action_id, verdict, attempt, external_id, note, force, .. } = args;
+/// Finds the one action, or the one held request, that `resolve`'s arguments name.
+pub fn named_in(home: &Home, args: &ResolveArgs) -> Result<ActionId, CliError> {
+    let usage = |error: BadId| CliError::usage(error);
+    let (action_type, key): (ActionType, Key) =
+        match (&args.action[..], &args.action_type, &args.key) {
+            ([action_type, key], ..) => {
+                (action_type.parse().map_err(usage)?, key.parse().map_err(usage)?)
+            }
+            ([], Some(action_type), Some(key)) => (action_type.clone(), key.clone()),
+            (words, ..) => return words.concat().parse().map_err(usage),
+        };
+    let database = home.database(Access::Read)?;
+    let snapshot = database.snapshot()?;
+    let subject = format!("{action_type} '{key}'");
+    let mut ids: Vec<_> = if args.verdict.different || args.verdict.same_as.is_some() {
+        let held = repeats::open(&*snapshot, None)?.into_iter().map(|held| held.repeat);
+        let held = held.filter(|held| {
+            (&held.identity.action_type, &held.identity.key) == (&action_type, &key)
+        });
+        held.map(|held| held.action_id).collect()
+    } else {
+        let filter = ActionFilter { key: Some((action_type, key)), ..ActionFilter::default() };
+        actions::page(&*snapshot, &filter, MAX_EXPLAINED)?.iter().map(|action| action.id).collect()
+    };
+    ids.dedup();
+    match ids[..] {
+        [id] => Ok(id),
+        [] => Err(CliError::usage(VerdictError::NoSuchAction).about(subject)),
+        _ => {
+            let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
+            let why = format!(
+                "several runs or tenants have this key; give one of the ids {}",
+                ids.join(", ")
+            );
+            Err(CliError::usage(why).about(subject))
+        }
+    }
+}
+
+pub fn resolve(home: &Home, action_id: ActionId, args: ResolveArgs, out: &mut Output) -> CliResult {
+    let ResolveArgs { verdict, attempt, external_id, note, force, .. } = args;
     let verdict = match verdict {
         VerdictFlags { occurred: true, .. } => Verdict::Occurred,
         VerdictFlags { not_occurred: true, .. } => Verdict::NotOccurred,

@@ -66,6 +66,9 @@ fn print_approval(
     let Approval { asked, run_id, agent, .. } = approval;
     let agent = agent.as_ref().map(|name| format!(", of the agent '{name}'")).unwrap_or_default();
     out.line(format!("{}: {} risk, expires {}", asked.approval_id, asked.risk, asked.expires_at))?;
+    if let Some(cap) = &asked.over_cap {
+        out.line(format!("  It would exceed the cap '{cap}'."))?;
+    }
     out.line(format!("  {}, in the run '{run_id}'{agent}", asked.identity))?;
     match preview {
         Some(preview) => print_preview(&preview, out)?,

@@ -1,6 +1,7 @@
 //! `continuum dashboard`: serves the dashboard from a process of its own, with no gateway.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use crate::app::call_context::{ProcessKind, opener};
 use crate::app::home::Home;
@@ -9,14 +10,21 @@ use crate::app::sockets::listen_tcp;
 use crate::cli::args::people::DashboardArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{say, warn};
+use crate::model::refusal::{Code, Refusal};
 use crate::policy::access::binding::{self, ServerAccess};
 use crate::store::{Access, blocking};
 use crate::surfaces::dashboard::Dashboard;
 
 /// Makes a dashboard for `address` and, on loopback, prints a link that logs its reader in. On any
 /// other address there is no link, since it would put a credential in a server's log.
-pub fn create_and_print_link(address: SocketAddr) -> Result<Dashboard, CliError> {
-    let (dashboard, token) = Dashboard::new(address).map_err(CliError::error)?;
+pub fn create_and_print_link(home: &Home, address: SocketAddr) -> Result<Dashboard, CliError> {
+    let home = home.clone();
+    let open_undoer = move |store| {
+        home.undoer(store)
+            .map_err(|error| Refusal::new(Code::StoreUnavailable, error.to_string(), ""))
+    };
+    let (dashboard, token) =
+        Dashboard::new(address, Arc::new(open_undoer)).map_err(CliError::error)?;
     if let Some(token) = token {
         say(format!("dashboard at http://{address}/login?token={token}"));
     }
@@ -40,7 +48,7 @@ pub fn run(home: &Home, args: &DashboardArgs) -> CliResult {
     let address = listener.local_addr()?;
     let mut stop_signals = StopSignals::new()?;
     let opener = opener(home, ProcessKind::Dashboard);
-    let dashboard = create_and_print_link(address)?;
+    let dashboard = create_and_print_link(home, address)?;
     say(format!("listening on {address}"));
     let serving = dashboard.serve(listener, opener);
     blocking::wait(async {

@@ -11,7 +11,7 @@ use crate::cli::commands::require_run;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
 use crate::ledger::launches::holds::RepeatVerdictError;
-use crate::model::ids::RunId;
+use crate::model::ids::{ActionId, RunId};
 use crate::model::repeat::{RepeatResolution, RepeatVerdict};
 use crate::ops::operator::repeats::{self, RepeatJson};
 use crate::store::Access;
@@ -69,19 +69,14 @@ fn print_repeat(repeat: &RepeatJson, program: &str, out: &mut Output) -> io::Res
 }
 
 /// Returns the verdict on a possible repeat that the arguments of `resolve` give, if they give one.
-pub fn resolution_in(args: &ResolveArgs) -> Option<RepeatResolution> {
+pub fn resolution_in(action_id: ActionId, args: &ResolveArgs) -> Option<RepeatResolution> {
     let verdict = match args.verdict {
         VerdictFlags { same_as: Some(earlier), .. } => RepeatVerdict::SameAs(earlier),
         VerdictFlags { different: true, .. } if args.all => RepeatVerdict::AllDifferent,
         VerdictFlags { different: true, .. } => RepeatVerdict::Different,
         VerdictFlags { .. } => return None,
     };
-    Some(RepeatResolution {
-        action_id: args.action_id,
-        verdict,
-        operator: None,
-        note: args.note.clone(),
-    })
+    Some(RepeatResolution { action_id, verdict, operator: None, note: args.note.clone() })
 }
 
 pub fn resolve(home: &Home, resolution: RepeatResolution, out: &mut Output) -> CliResult {

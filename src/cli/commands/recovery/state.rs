@@ -11,6 +11,7 @@ use crate::cli::output::{ListPrinter, Output, say};
 use crate::model::ids::RunId;
 use crate::model::report::Component;
 use crate::model::text::counted;
+use crate::ops::actions;
 use crate::ops::recovery::family::{FamilyMember, read_family};
 use crate::ops::recovery::restore::{self, RestoredRun, restore, state_at};
 use crate::recovery::diff;
@@ -118,7 +119,9 @@ fn join_or_none(items: impl Iterator<Item = String>) -> String {
 }
 
 pub fn status(home: &Home, args: &StatusArgs, out: &mut Output) -> CliResult {
-    let RestoredRun { run, head, state, .. } = restore(&*open_snapshot(home)?, &args.run)?;
+    let snapshot = open_snapshot(home)?;
+    let RestoredRun { run, head, state, .. } = restore(&*snapshot, &args.run)?;
+    let effects = actions::count_by_status(&*snapshot, &args.run)?;
     let mut counts = indexmap::IndexMap::<Component, u64>::new();
     for entry in state.entries().filter(|entry| !entry.status.retracted) {
         *counts.entry(entry.component).or_default() += 1;
@@ -134,6 +137,7 @@ pub fn status(home: &Home, args: &StatusArgs, out: &mut Output) -> CliResult {
             "version": run.checkpoint_version,
             "source_sequence": head.sequence,
             "progress": Counters::from(&state.progress),
+            "effects": effects,
             "counts": counts,
             "unreviewed": state.unreviewed(),
         });
@@ -146,7 +150,8 @@ pub fn status(home: &Home, args: &StatusArgs, out: &mut Output) -> CliResult {
     out.fields(&json!({
         "run": format!("{} ({}), {}", run.run_id, run.status, counted(head.sequence, "event")),
         "goal": state.goal.description,
-        "progress": state.progress,
+        "effects": join_or_none(effects.iter().map(|(status, count)| format!("{count} {status}"))),
+        "progress": if state.progress == Default::default() { "none recorded".into() } else { state.progress.to_string() },
         "checkpoint": run.checkpoint_version.map_or("none".into(), |version| format!("v{version}")),
         "facts": join_or_none(counts.iter().map(|(component, count)| format!("{count} {component}"))),
         "to confirm": join_or_none(state.unreviewed().iter().map(ToString::to_string)),

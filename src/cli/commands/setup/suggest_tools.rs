@@ -23,8 +23,8 @@ use crate::policy::suggest::tools::ToolDraft;
 use crate::policy::suggest::{host_field, names};
 use crate::protocol::host::{Scheme, WebOrigin};
 use crate::store::blocking;
-use crate::surfaces::mcp::listing::Server;
 use crate::upstream::Upstreams;
+use crate::upstream::mcp::client::Server;
 
 /// A server's tools, and how rules and requests refer to the server.
 struct Listing {

@@ -5,6 +5,7 @@
 //! 3. *Settle*: the outcome and the response are written to the ledger.
 //! 4. Only then does the client get the response.
 
+mod dry_run;
 mod sending;
 mod tool_stream;
 
@@ -45,7 +46,7 @@ const MAX_RECORDING_WAIT: Duration = Duration::from_secs(2);
 /// The response to a guarded request, with the facts that the access log needs.
 pub struct GuardedResponse {
     pub response: Response<Body>,
-    /// `Sent`, `Replayed` or `FromRecording`.
+    /// `Sent`, `Replayed`, `FromRecording` or `Example`.
     pub handling: Handling,
     pub subject: Subject,
     pub status: Status,
@@ -118,6 +119,9 @@ impl GuardedTask {
             Replayer { gateway: &self.gateway, limits, request_headers: request.headers() };
         loop {
             match self.gateway.store.dispatch(self.dispatch.clone()).await? {
+                DispatchOutcome::Send(permit) if self.setup.policy.is_dry_run => {
+                    return self.answer_with_example(permit).await;
+                }
                 DispatchOutcome::Send(permit) => {
                     return self.send(permit, request, shutdown_guard).await;
                 }

@@ -41,7 +41,7 @@ pub(super) struct Sending {
 }
 
 impl GuardedTask {
-    fn tool_call(&self) -> Option<&ToolCall> {
+    pub(super) fn tool_call(&self) -> Option<&ToolCall> {
         self.operation.as_deref()?.as_tool_call()
     }
 
@@ -217,6 +217,11 @@ impl GuardedTask {
             } else {
                 read_outcome()
             };
+        let undo = (outcome == Settlement::Completed && !route.undos.is_empty()).then(|| {
+            body::run_parser(&head.headers, &body.bytes, || {
+                self.dispatch.effect.undo_for(&response, policy.fields_of(sent, &response).as_ref())
+            })
+        });
         let is_grpc = response.is_grpc(sent);
         let grpc_status = if is_grpc { grpc::status(&response) } else { None };
         let is_grpc_error = is_grpc && grpc_status != Some(GrpcStatus::Ok);
@@ -245,6 +250,7 @@ impl GuardedTask {
             grpc_status,
             external_id: external_id.filter(|receipt| !has_secret(receipt.as_bytes())),
             response: stored_response,
+            undo: undo.flatten(),
         }
     }
 

@@ -26,6 +26,7 @@ use crate::model::ids::{RunId, Tenant};
 use crate::model::launch::LaunchRef;
 use crate::model::recording::RecordingKind;
 use crate::model::refusal::{Code, Refusal};
+use crate::model::run::Caller;
 use crate::ops::agent::recordings::{self, Lookup, RecordingQuery};
 use crate::policy::keys::effect::RoutedRequest;
 use crate::policy::recording::{RecordRule, RecordedCall};
@@ -53,6 +54,7 @@ pub struct RecordedRequest<'a> {
     pub tenant: Option<&'a Tenant>,
     pub destination: &'a Destination,
     pub next_hop: &'a NextHop,
+    pub caller: Option<&'a Caller>,
 }
 
 impl Exchange<'_> {
@@ -110,8 +112,16 @@ impl Exchange<'_> {
         matched: RecordedRequest<'_>,
     ) -> Result<Option<Response<Body>>, Refusal> {
         let Self { gateway, setup, .. } = *self;
-        let RecordedRequest { launch, allow, record, request, tenant, destination, next_hop } =
-            matched;
+        let RecordedRequest {
+            launch,
+            allow,
+            record,
+            request,
+            tenant,
+            destination,
+            next_hop,
+            caller,
+        } = matched;
         let policy = &setup.policy;
         let limits = &policy.limits;
         let body = self.buffer_body(limits.recorded_request, LARGE_REQUEST_ADVICE).await?;
@@ -156,6 +166,7 @@ impl Exchange<'_> {
         let ReplyOutcome::Send(miss) = outcome else { return Ok(None) };
 
         gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
+        let meter = self.admit_call(allow, caller).await?;
         self.record.handling = Handling::Allowed;
         let mut head = head.clone();
         next_hop.prepare(&mut head, &destination.origin, body.size_hint().exact())?;
@@ -177,6 +188,7 @@ impl Exchange<'_> {
             is_tool_call: request.operation.as_deref().and_then(Operation::as_tool_call).is_some(),
             memory: self.memory_budget().reserve(outline.len())?,
             outline,
+            meter,
         };
         task.spawn(Request::from_parts(head, body.boxed()), hangup_watch).await.map(Some)
     }
@@ -215,7 +227,7 @@ enum Committed {
 
 /// Only an uncompressed stream shows which of its events a client had got when it hung up. The
 /// header is left alone if the request's signature covers it.
-fn ask_for_no_compression(headers: &mut HeaderMap) {
+pub(super) fn ask_for_no_compression(headers: &mut HeaderMap) {
     let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     if !authorization.is_some_and(|value| value.contains("accept-encoding")) {
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 
 use super::keeping::{KeptReply, ReplyKeeper};
 use super::relay::Relay;
+use crate::gateway::request::metered::Meter;
 use crate::gateway::request::{body, headers, reply};
 use crate::gateway::setup::Setup;
 use crate::gateway::state::Gateway;
@@ -31,7 +32,7 @@ use crate::protocol::mcp::reply::{CallEnd, Reply};
 use crate::protocol::model_reply;
 use crate::protocol::response::UpstreamResponse;
 use crate::upstream::gauge::Share;
-use crate::upstream::{Body, BufferedBody, ResponseBody, SendError};
+use crate::upstream::{Body, BufferedBody, SendError};
 
 /// A client may hang up as soon as it has a read's last byte. The end of the upstream's body then
 /// has this long to arrive.
@@ -50,6 +51,7 @@ pub struct RecordingTask {
     pub is_tool_call: bool,
     pub miss: Miss,
     pub outline: Vec<u8>,
+    pub meter: Option<Meter>,
     /// Counts the outline and the copy of the reply against the memory limit.
     pub memory: Share,
 }
@@ -82,6 +84,7 @@ impl RecordingTask {
             destination: &self.destination,
             open: &self.open,
             kind: self.kind,
+            meter: self.meter,
         };
         let give_up = async {
             relay.until_client_leaves().await;
@@ -126,12 +129,13 @@ struct Receiver<'a> {
     destination: &'a Destination,
     open: &'a OpenReply,
     kind: RecordingKind,
+    meter: Option<Meter>,
 }
 
 impl Receiver<'_> {
     /// Fills in `head` if the reply's status is one that is recorded, and then `copy`.
     async fn receive(
-        &self,
+        mut self,
         request: Request<Body>,
         head_sender: HeadSender,
         relay: &Relay,
@@ -166,9 +170,15 @@ impl Receiver<'_> {
         copy.is_complete = true;
     }
 
-    async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, Refusal> {
+    async fn send(&mut self, request: Request<Body>) -> Result<Response<Body>, Refusal> {
         let failed = |error| reply::allowed_send_failed(&self.destination.origin, &error);
-        let sent = self.setup.upstreams.forward(self.destination, request).await;
+        let sent = match self.meter.take() {
+            Some(meter) => meter.forward(self.destination, request).await,
+            None => {
+                let sent = self.setup.upstreams.forward(self.destination, request).await;
+                sent.map(|response| response.map(|body| body::relay(Bytes::new(), Some(body))))
+            }
+        };
         let (mut head, body) = sent.map_err(failed)?.into_parts();
         if head.status == StatusCode::SWITCHING_PROTOCOLS {
             return Err(failed(SendError::MaybeSent(Cause::BadResponse)));

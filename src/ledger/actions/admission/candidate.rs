@@ -3,10 +3,12 @@
 use crate::ledger::actions::claim_request::ClaimRequest;
 use crate::ledger::actions::repeats::{may_claim_again, may_repeat};
 use crate::ledger::actions::types::KeyingMatch;
+use crate::ledger::caps::Draw;
 use crate::ledger::launches::RequestLaunch;
 use crate::model::action::{Action, Scope, Status};
 use crate::model::digest::Digest;
 use crate::model::ids::{Identity, RunId, Tenant};
+use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::Arguments;
@@ -20,6 +22,8 @@ pub struct Candidate<'a> {
     pub identity: &'a Identity,
     /// The key's own action, if it has one yet.
     pub action: Option<&'a Action>,
+    /// What going ahead would add to the caps' totals, or why that cannot be read.
+    pub draws: Result<&'a [Draw], &'a Refusal>,
     pub now: Timestamp,
 }
 

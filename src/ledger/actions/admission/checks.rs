@@ -11,6 +11,7 @@ use crate::model::action::{Action, Cause, Grant, Keying, Status};
 use crate::model::authority::ConsumedAuthority;
 use crate::model::ids::Capability;
 use crate::model::refusal::Refusal;
+use crate::policy::caps::OverCap;
 use crate::policy::rules::rule::ClaimMode;
 
 /// Returns a refusal if the run is frozen, revoked or closed, or lacks a capability of the route.
@@ -130,4 +131,30 @@ pub fn used_grant<'a>(
         return Ok(None);
     }
     Ok(Some((grant, prior)))
+}
+
+/// Returns a refusal if the candidate's cost cannot be read, or exceeds a cap that no approval can
+/// let it past. Only a request can be held for one.
+pub fn exceeded_cap(candidate: &Candidate<'_>) -> Option<Refusal> {
+    let draws = match candidate.draws {
+        Ok(draws) => draws,
+        Err(refusal) => return Some(refusal.clone()),
+    };
+    let may_be_held = match candidate.intent {
+        Intent::Send { effect, .. } => effect.approval_over_cap.is_some(),
+        Intent::Claim { .. } | Intent::CallTool { .. } => false,
+    };
+    let mut exceeded = draws.iter().filter(|draw| draw.exceeds());
+    let refusing = exceeded.find(|draw| !may_be_held || draw.cap.over == OverCap::Refuse)?;
+    Some(refusing.refusal(candidate.identity))
+}
+
+/// Whether this is a dry run, and going ahead would have the agent perform a real effect.
+pub fn would_act_in_dry_run(candidate: &Candidate<'_>) -> bool {
+    let is_agents_own = match candidate.intent {
+        Intent::Send { .. } => false,
+        Intent::Claim { routed, .. } => !routed,
+        Intent::CallTool { .. } => candidate.action.is_none_or(|action| !action.routed),
+    };
+    is_agents_own && candidate.policy.is_dry_run
 }

@@ -51,6 +51,12 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
     if let Some((grant, prior)) = checks::used_grant(candidate, view)? {
         return Ok(Some(Obstacle::GrantUsed { grant: grant.clone(), prior: Box::new(prior) }));
     }
+    if let Some(refusal) = checks::exceeded_cap(candidate) {
+        return Ok(Some(Obstacle::Capped(refusal)));
+    }
+    if checks::would_act_in_dry_run(candidate) {
+        return Ok(Some(Obstacle::DryRun));
+    }
     // This comes last, so that nobody is asked about a request that would be refused anyway, and so
     // that a route which only warns has passed every other check.
     if let Some(resemblance) = lookalikes::find(candidate, view)? {

@@ -33,6 +33,10 @@ pub enum Obstacle {
         grant: Grant,
         prior: Box<Action>,
     },
+    /// The effect would exceed a cap, or its cost cannot be read.
+    Capped(Refusal),
+    /// In a dry run, the agent would perform the effect itself.
+    DryRun,
     /// The key is new, and may be an earlier action in other words.
     Resembles(Box<Resemblance>),
 }
@@ -54,6 +58,8 @@ impl Obstacle {
             Self::GrantUsed { grant, prior } => {
                 refusals::grant_used(&subject.identity, &grant, &prior)
             }
+            Self::Capped(refusal) => refusal,
+            Self::DryRun => refusals::dry_run(subject),
             Self::Resembles(resemblance) => {
                 refusals::possible_repeat(subject, &resemblance.earlier)
             }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{Effect, RoutedRequest, deciding_headers};
 use crate::model::approval::Risk;
 use crate::model::digest::{Digest, PartsHasher, Salt};
-use crate::model::ids::{ActionId, Tenant};
+use crate::model::ids::{ActionId, CapName, Tenant};
 use crate::policy::Policy;
 use crate::policy::access::preview;
 use crate::policy::rules::request_fields::RequestFields;
@@ -24,16 +24,17 @@ pub struct ApprovalRequirement {
 }
 
 impl ApprovalRequirement {
-    /// Works out the request's risk from the route's `risk` and `risk_when`. Returns `None` if that
-    /// risk needs no approver.
+    /// Works out the request's risk from the route's `risk` and `risk_when`, and raises it to
+    /// `least`. Returns `None` if that risk needs no approver.
     pub(super) fn required_for(
         policy: &Policy,
         route: &Route,
         request: &RoutedRequest<'_>,
         document: &Document,
+        least: Risk,
     ) -> Option<Self> {
         let needs_approval = |risk| !policy.approvals.roles_for(risk).is_empty();
-        let mut risk = route.risk_rules.risk;
+        let mut risk = route.risk_rules.risk.max(least);
         if route.risk_rules.raised.is_empty() && !needs_approval(risk) {
             return None;
         }
@@ -68,6 +69,24 @@ impl ApprovalRequirement {
 }
 
 impl Effect {
+    /// Returns the approval that the request needs, and the digest that the approval is bound to.
+    /// An approval that was given for a request's risk does not let it past a cap.
+    pub fn approval_needed(
+        &self,
+        over_cap: Option<&CapName>,
+        action: ActionId,
+        tenant: Option<&Tenant>,
+        salt: &Salt,
+    ) -> Option<(&ApprovalRequirement, Digest)> {
+        let Some(cap) = over_cap else {
+            return Some((self.approval.as_ref()?, self.binding(action, tenant, salt)));
+        };
+        let requirement = self.approval_over_cap.as_ref()?;
+        let mut parts = PartsHasher::new("over cap");
+        parts.add(self.binding(action, tenant, salt).0).add(cap.as_str());
+        Some((requirement, parts.add(salt.conceal(requirement.spelling).0).finish()))
+    }
+
     /// Returns the digest that an approval, a verdict on a possible repeat or a recording is bound to.
     /// It covers the action, every body field, the account and the deciding headers, so each of those
     /// is of no use to a request that differs in any.

@@ -9,6 +9,7 @@
 
 mod approval;
 mod comparison;
+mod details;
 mod expected;
 mod fingerprint;
 mod headers;
@@ -21,12 +22,14 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::template::ValueSource;
+use crate::model::approval::Risk;
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::{Key, Tenant};
 use crate::model::refusal::Refusal;
 use crate::model::repeat::Likeness;
 use crate::model::text::closest;
 use crate::policy::Policy;
+use crate::policy::caps::OverCap;
 use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::{Document, FieldError};
 use crate::protocol::body::field::FieldPath;
@@ -36,6 +39,7 @@ use key::KeyValues;
 
 pub use approval::ApprovalRequirement;
 pub use comparison::Comparison;
+pub use details::Details;
 pub use expected::expected_digest;
 pub use headers::deciding_headers;
 pub use likeness::RequestRemainder;
@@ -59,6 +63,9 @@ pub struct Effect {
     pub memory_tenant: Option<String>,
     /// The approval that the request needs, if any.
     pub approval: Option<ApprovalRequirement>,
+    /// The approval that would let the request past a cap, if one could.
+    pub approval_over_cap: Option<ApprovalRequirement>,
+    pub details: Details,
     /// With a template such as `{a|b}`, this is `a` if the request lacked it. A refusal can then
     /// tell the caller to send `a` to name a new effect.
     pub omitted_key_source: Option<ValueSource>,
@@ -88,7 +95,14 @@ impl Effect {
         let request = &RoutedRequest { headers: &headers, ..*request };
         let is_push = request.head.push().is_some();
         // Approvers see the body as it was sent, so this comes before it is normalised.
-        let approval = ApprovalRequirement::required_for(policy, route, request, &document);
+        let requirement =
+            |least| ApprovalRequirement::required_for(policy, route, request, &document, least);
+        let approval = requirement(Risk::Low);
+        // Nobody can approve an upload that was not read.
+        let may_exceed = policy.caps_on(&route.action_type).any(|cap| cap.over == OverCap::Approve)
+            && (is_push || !request.head.is_streamed);
+        let approval_over_cap = may_exceed.then(|| requirement(Risk::High)).flatten();
+        let details = Details::read(policy, route, request, &document);
         if is_push && !request.head.is_streamed && route.keys_on_whole_push() {
             document = Document::parse(request.headers, request.body, &policy.limits)?;
         }
@@ -110,6 +124,8 @@ impl Effect {
             stated_tenant: request.tenant.cloned(),
             memory_tenant,
             approval,
+            approval_over_cap,
+            details,
             omitted_key_source: unused_name,
             is_replayable: !is_push && !request.head.is_streamed,
             likeness: likeness::read(route, request, &document, &query),

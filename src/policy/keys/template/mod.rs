@@ -4,8 +4,10 @@
 //! To use one, call [`Template::choose`], read a value for each of [`Template::sources`], and pass
 //! those to [`Template::fill`] or [`Template::to_key`].
 
+mod json;
 mod key;
 mod source;
+mod url;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,8 +18,13 @@ use crate::protocol::body::document::Scalar;
 use crate::protocol::body::field::FieldPath;
 use crate::python::str_format::PythonFormat;
 
+pub use self::url::{UrlError, UrlTemplate};
+pub use json::{JsonTemplate, ValueLookup};
 pub use key::{FillError, KeyError};
 pub use source::{ValueSource, is_credential};
+
+/// In an undo, a placeholder that starts with this names a field of the first request's body.
+pub const REQUEST_PREFIX: &str = "@request.";
 
 /// The syntax that a template is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +34,8 @@ pub enum Dialect {
     /// The syntax of the Python CONTINUUM, used under `upstreams`. It has format specs such as
     /// `{n:05d}`, and writes booleans as `True` and `False`.
     Python,
+    /// The native syntax, with [`REQUEST_PREFIX`] as well.
+    Undo,
 }
 
 /// A run of plain text, or a placeholder.
@@ -152,9 +161,21 @@ impl Template {
     /// are made.
     pub fn recipe(&self) -> String {
         match self.dialect {
-            Dialect::Native => self.written.clone(),
+            Dialect::Native | Dialect::Undo => self.written.clone(),
             Dialect::Python => format!("{} (Python formatting)", self.written),
         }
+    }
+
+    /// Chooses and fills from whatever values there are. A template that is only a placeholder gives
+    /// that very value, with its type.
+    pub fn fill_from(&self, value_of: ValueLookup<'_>) -> Option<Scalar> {
+        let chosen = self.choose(|source| value_of(source).is_some());
+        let values: Vec<Scalar> = chosen.sources().map(value_of).collect::<Option<_>>()?;
+        let filled = chosen.fill(&values).ok()?;
+        Some(match values.as_slice() {
+            [only] if only.as_str() == filled => only.clone(),
+            _ => Scalar::Text(filled),
+        })
     }
 
     /// Fills in one value for each of [`Self::sources`]. The error is a source whose value does
@@ -187,12 +208,12 @@ fn parse_placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
     if name.is_empty() {
         return Err(Mistake::new("a placeholder has no name", "name the field, as in {order_id}"));
     }
-    if dialect == Dialect::Native && suffix.is_empty() && name.contains('|') {
-        return parse_choice(name);
+    if dialect != Dialect::Python && suffix.is_empty() && name.contains('|') {
+        return parse_choice(name, dialect);
     }
     let format = match dialect {
-        Dialect::Native if suffix.is_empty() => None,
-        Dialect::Native => {
+        Dialect::Native | Dialect::Undo if suffix.is_empty() => None,
+        Dialect::Native | Dialect::Undo => {
             return Err(Mistake::new(
                 "placeholders take no format spec",
                 format!("write {{{name}}}"),
@@ -200,13 +221,20 @@ fn parse_placeholder(inside: &str, dialect: Dialect) -> Result<Piece, Mistake> {
         }
         Dialect::Python => Some(PythonFormat::parse(suffix)?),
     };
-    Ok(Piece::Value(ValueSource::parse(name)?, format))
+    Ok(Piece::Value(parse_source(name, dialect)?, format))
+}
+
+fn parse_source(name: &str, dialect: Dialect) -> Result<ValueSource, Mistake> {
+    if dialect == Dialect::Undo && name.starts_with(REQUEST_PREFIX) {
+        return FieldPath::parse(name).map(ValueSource::Body);
+    }
+    ValueSource::parse(name)
 }
 
 /// Parses `a|b`, or the optional form `a|b|`.
-fn parse_choice(names: &str) -> Result<Piece, Mistake> {
+fn parse_choice(names: &str, dialect: Dialect) -> Result<Piece, Mistake> {
     let listed = names.strip_suffix('|');
-    let sources = listed.unwrap_or(names).split('|').map(|name| ValueSource::parse(name.trim()));
+    let sources = listed.unwrap_or(names).split('|').map(|name| parse_source(name.trim(), dialect));
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
     let is_optional = listed.is_some();
     let before_last = sources.len() - usize::from(!is_optional);

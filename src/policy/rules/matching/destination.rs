@@ -23,6 +23,16 @@ pub struct Destination {
     pub client_cert: Option<Arc<ClientCert>>,
 }
 
+impl Destination {
+    /// Lets a cleartext request go only to loopback, and not through a parent proxy.
+    pub fn keep_secrets_off_the_network(&mut self) {
+        if self.origin.scheme == Scheme::Http {
+            self.guard.is_loopback_only = true;
+            self.is_proxied = false;
+        }
+    }
+}
+
 impl Policy {
     /// Works out how to reach `origin` under a rule that has `host_pattern` and the `egress`
     /// options.
@@ -55,23 +65,23 @@ impl Policy {
             .filter(|(deny, _)| deny.site.covers(origin.scheme, dial.port) && applies(deny))
             .map(|(_, addresses)| addresses)
             .collect();
-        // The secrets that a rule adds must not cross a network in cleartext.
-        let is_loopback_only =
-            origin.scheme == Scheme::Http && egress.is_some_and(EgressOptions::sends_secrets);
-        let is_proxied = !is_loopback_only
-            && self.upstream_proxy.as_ref().is_some_and(|proxy| {
-                [&origin.endpoint, &dial]
-                    .iter()
-                    .all(|endpoint| !proxy.is_bypassed_for(origin.scheme, endpoint))
-                    && proxy.can_reach(&dial.host)
-            });
-        Destination {
+        let is_proxied = self.upstream_proxy.as_ref().is_some_and(|proxy| {
+            [&origin.endpoint, &dial]
+                .iter()
+                .all(|endpoint| !proxy.is_bypassed_for(origin.scheme, endpoint))
+                && proxy.can_reach(&dial.host)
+        });
+        let mut destination = Destination {
             origin,
             dial,
-            guard: AddressGuard { reach, denied, is_loopback_only },
+            guard: AddressGuard { reach, denied, is_loopback_only: false },
             is_proxied,
             aws_sigv4: egress.and_then(|egress| egress.aws_sigv4.clone()),
             client_cert: egress.and_then(|egress| egress.client_cert.clone()),
+        };
+        if egress.is_some_and(EgressOptions::sends_secrets) {
+            destination.keep_secrets_off_the_network();
         }
+        destination
     }
 }

@@ -10,10 +10,10 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::{CallDefaults, Sidecar, find_method};
+use crate::lines::{self, InputLine};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::clipped;
 use crate::ops::agent::calls::MAX_CALL_BYTES;
-use crate::surfaces::api::lines::{self, InputLine};
 use crate::surfaces::http_server::too_large;
 
 /// One request. The `id` and `params` stay as text, so that no long number in them is rounded.
@@ -28,7 +28,7 @@ struct Envelope<'a> {
 
 /// Answers each line of stdin in turn, until stdin ends.
 pub async fn serve(sidecar: &Sidecar) -> io::Result<()> {
-    let mut input = lines::read();
+    let mut input = lines::read_from(std::io::stdin(), crate::ops::agent::calls::MAX_CALL_BYTES);
     while let Some(line) = input.recv().await {
         let reply = match line {
             InputLine::Message(bytes) => answer(sidecar, &bytes).await,

@@ -12,6 +12,7 @@ use crate::model::ids::Key;
 use crate::model::refusal::Refusal;
 use crate::model::text::WireName;
 use crate::ops::actions::{self, ActionFilter};
+use crate::ops::operator::report;
 use crate::ops::summary::summary;
 use crate::store::{Listing, Snapshot};
 use crate::surfaces::dashboard::components::{
@@ -164,6 +165,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, id: &str) -> Result<Marku
     let action = as_of(stored, snapshot, snapshot.now());
     let events = trail_events(&action, snapshot)?;
     let verdicts = cards::verdict_form(visit, snapshot.now(), &action);
+    let shown = report::shown(snapshot, action.shown)?;
     let identity = &action.identity;
     // A summary begins with the action's type and key, which the heading here already shows.
     let subject = identity.to_string();
@@ -192,6 +194,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, id: &str) -> Result<Marku
                 dl.card.facts {
                     dt { "Run" } dd { (run_link(&action.run_id)) }
                     @if let Some(receipt) = &action.external_id { dt { "Receipt" } dd { code { (text(receipt)) } } }
+                    @for (name, value) in &shown { dt { (text(name)) } dd { code { (text(value)) } } }
                     dt { "Performed by" } dd { @if action.routed { "the gateway" } @else { "the agent" } }
                     @if let Some(rule) = &action.rule { dt { "Route" } dd { code { (text(rule)) } } }
                     @if let Some(key) = &action.upstream_key { dt { (text(&key.header)) } dd { code { (key.value) } } }
@@ -201,6 +204,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, id: &str) -> Result<Marku
                     dt { "Tenant" } dd { (text(&identity.tenant)) }
                     dt { "Id" } dd { code { (action.id) } }
                 }
+                @if action.status == Status::Completed && action.undo.is_some() { div.controls { a.button href={ "/undo?id=" (action.id) } { "Undo…" } } }
                 @if action.status == Status::Completed { details.card { summary { "Record that it was undone" } (verdicts) } }
             }
         }

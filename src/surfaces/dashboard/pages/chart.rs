@@ -126,6 +126,7 @@ fn requests_in(event: &Event) -> Option<(usize, u64)> {
         | Fact::ActionReported(_)
         | Fact::ActionWithdrawn(_)
         | Fact::BudgetRaised(_)
+        | Fact::CallCharged { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

@@ -1,12 +1,14 @@
 //! The handlers of the dashboard's pages. Each page is rendered from one snapshot of the ledger.
 
 mod actions;
+mod caps;
 mod cards;
 mod chart;
 mod log;
 mod overview;
 mod refusals;
 mod repeats;
+mod report;
 mod runs;
 
 use axum::Extension;
@@ -69,6 +71,23 @@ pub async fn run(visit: CurrentVisit, LastSegment(name): LastSegment) -> Handler
         runs::detail_page(visit, snapshot, &name)
     })
     .await
+}
+
+/// `GET /report?run=NAME`: what one run did.
+pub async fn run_report(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Runs, "Report", |visit, snapshot, _| report::page(visit, snapshot))
+        .await
+}
+
+/// `GET /undo?id=NAME`: what undoing a run or an action would send.
+pub async fn undo_plan(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Runs, "Undo", |visit, snapshot, _| report::undo_page(visit, snapshot))
+        .await
+}
+
+/// `GET /caps`: how much of each cap is used.
+pub async fn cap_list(visit: CurrentVisit) -> HandlerResult {
+    show(visit, NavSection::Caps, "Caps", |visit, snapshot, _| caps::page(visit, snapshot)).await
 }
 
 /// `GET /refusals`: the requests that the gateway refused.

@@ -241,6 +241,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
                     dt { "Checkpoint" } dd { @match run.checkpoint_version { Some(version) => { "v" (version) } None => "none" } }
                 }
                 div.controls {
+                    a.button href={ "/report" (query) } { "Its report" }
                     a.button href={ "/actions" (query) } { "Its actions" }
                     a.button href={ "/log" (query) } { "Its log" }
                     @if halt.is_none() { (cards::halt_button(visit, &HaltTarget::Run(name.clone()), true)) }

@@ -28,7 +28,7 @@ use crate::protocol::host::Host;
 use crate::protocol::mcp::ClientMessage;
 use crate::protocol::mcp::reply::Reply;
 use crate::surfaces::api::client::{GatewayUrl, parse_refusal};
-use crate::surfaces::mcp::process::MAX_LINE_BYTES;
+use crate::upstream::mcp::process::MAX_LINE_BYTES;
 use crate::upstream::stream::Stream;
 use crate::upstream::tasks::Http2Tasks;
 

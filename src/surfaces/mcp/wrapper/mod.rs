@@ -16,14 +16,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
 use self::call::{Call, Delivery};
-use super::process::{MAX_LINE_BYTES, ServerProcess};
 use crate::gateway::request::body::too_large;
 use crate::gateway::request::refusal_format::mcp_answer;
+use crate::lines::{self, InputLine};
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
 use crate::protocol::mcp::ClientMessage;
 use crate::protocol::mcp::reply::{self, Reply};
-use crate::surfaces::api::lines::{self, InputLine};
+use crate::upstream::mcp::process::{MAX_LINE_BYTES, ServerProcess};
 
 pub use call::{GatewayLink, GatewayRoute};
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
+use super::effective_parts::{cap_json, example_json, outcomes_json, table_or_null, undo_json};
 use crate::cli::output::Output;
 use crate::model::approval::Risk;
 use crate::model::limits::LimitSlot;
@@ -37,6 +38,9 @@ pub fn print_toml(policy: &Policy, out: &mut Output) -> io::Result<()> {
         for (index, rule) in rules.into_iter().enumerate() {
             out.toml_table(format!("[[{table}]]  # line {}", rule.line), &effective[table][index])?;
         }
+    }
+    for cap in effective["caps"].as_array().into_iter().flatten() {
+        out.toml_table("[[caps]]", cap)?;
     }
     for table in OTHER_TABLES {
         if effective[table].as_object().is_some_and(|fields| !fields.is_empty()) {
@@ -74,6 +78,7 @@ pub fn to_json(policy: &Policy) -> Value {
         "deny": denies,
         "routes": routes,
         "allow": allows,
+        "caps": policy.caps.iter().map(|cap| cap_json(cap)).collect::<Value>(),
         "connect_to": connect_to,
         "upstream_ca": upstream_ca,
         "agents": agents_json(policy),
@@ -138,13 +143,9 @@ fn egress_json(egress: &EgressOptions) -> Value {
     let client_cert = client_cert.as_deref().map(|ClientCert { certificate, key }| {
         json!({"certificate": certificate.to_string_lossy(), "key": key.to_string_lossy()})
     });
-    let set_headers: Map<_, _> = set_headers
-        .iter()
-        .map(|(name, secret)| (name.to_string(), json!(secret.to_string())))
-        .collect();
     json!({
         "allow_private": allow_private,
-        "set_headers": (!set_headers.is_empty()).then_some(set_headers),
+        "set_headers": table_or_null(set_headers.iter().map(|(name, secret)| (name, secret))),
         "aws_sigv4": aws_sigv4,
         "client_cert": client_cert,
         "rate": rate.map(|rate| rate.to_string()),
@@ -192,16 +193,15 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         outcomes,
         probe,
         risk_rules: stakes,
+        show,
+        example,
+        undos,
     } = route;
     let account_headers: Vec<_> = account_headers.iter().map(http::HeaderName::as_str).collect();
     let match_fields: Option<Vec<_>> =
         compared_fields.as_ref().map(|fields| fields.iter().map(ToString::to_string).collect());
     let budget = policy.route_budget(route);
-    let settle: Map<_, _> = outcomes
-        .by_status
-        .iter()
-        .map(|(statuses, settlement)| (statuses.to_string(), json!(settlement)))
-        .collect();
+    let show: Vec<_> = show.iter().map(ValueSource::name).collect();
     let probe = probe.as_ref().map(|probe| {
         json!({
             "url": probe.url.to_string(),
@@ -241,16 +241,16 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         "max_attempts": (budget != UNLIMITED).then_some(budget),
         "idempotency_header": idempotency.as_ref().map(|idempotency| idempotency.header.as_str()),
         "idempotency_window": idempotency.as_ref().map(|idempotency| duration(idempotency.window)),
-        "settle": (!settle.is_empty()).then_some(settle),
-        "retry_when": outcomes.retry_when.as_ref().map(Condition::to_json),
-        "failure_when": outcomes.failure_when.as_ref().map(Condition::to_json),
-        "success_when": outcomes.success_when.as_ref().map(Condition::to_json),
-        "external_id": outcomes.external_id.as_ref().map(ToString::to_string),
+    });
+    let rest = json!({
         "probe": probe,
         "risk": stakes.risk,
         "risk_when": (!risk_when.is_empty()).then_some(risk_when),
+        "show": texts_or_null(&show),
+        "example": example.as_ref().map(example_json),
+        "undo": (!undos.is_empty()).then(|| undos.iter().map(undo_json).collect::<Value>()),
     });
-    merge([rule_json(rule), own, egress_json(passage)])
+    merge([rule_json(rule), own, outcomes_json(outcomes), rest, egress_json(passage)])
 }
 
 fn agents_json(policy: &Policy) -> Value {
@@ -307,7 +307,7 @@ fn limits_json(policy: &Policy) -> Value {
 }
 
 /// Joins JSON objects into one, keeping the order of their fields.
-fn merge<const N: usize>(objects: [Value; N]) -> Value {
+pub(super) fn merge<const N: usize>(objects: [Value; N]) -> Value {
     let mut merged = Map::new();
     for object in objects {
         if let Value::Object(fields) = object {
@@ -318,10 +318,10 @@ fn merge<const N: usize>(objects: [Value; N]) -> Value {
 }
 
 /// Returns the items as an array of strings, or null if there are none.
-fn texts_or_null(items: &[impl ToString]) -> Value {
+pub(super) fn texts_or_null(items: &[impl ToString]) -> Value {
     if items.is_empty() { Value::Null } else { items.iter().map(ToString::to_string).collect() }
 }
 
-fn duration(span: Duration) -> Value {
+pub(super) fn duration(span: Duration) -> Value {
     json!(humantime::format_duration(span).to_string())
 }

@@ -16,6 +16,7 @@ use crate::ledger::refusals::claim_command;
 use crate::model::ids::AgentName;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
+use crate::policy::caps::Cost;
 use crate::policy::keys::effect::{Effect, RoutedRequest};
 use crate::policy::rules::matching::{Destination, RequestHead, Ruling};
 use crate::policy::rules::operations::Protocol;
@@ -146,6 +147,7 @@ fn explain(
                 tenant: tenant.as_ref(),
             };
             let effect = Effect::derive(policy, route, &request)?;
+            let costs = effect.details.costs.clone()?;
             findings["verdict"] = json!("guarded");
             findings["action_type"] = json!(route.action_type);
             findings["key"] = json!(effect.key);
@@ -156,6 +158,10 @@ fn explain(
             if let Some(requirement) = &effect.approval {
                 findings["risk"] = json!(requirement.risk);
                 findings["approvers"] = json!(policy.approvals.roles_for(requirement.risk));
+            }
+            if !costs.is_empty() {
+                let cost = |cost: &Cost| (cost.cap.name.to_string(), json!(cost.amount));
+                findings["costs"] = Value::Object(costs.iter().map(cost).collect());
             }
             let fields = effect.absent_fields();
             if !fields.is_empty() {

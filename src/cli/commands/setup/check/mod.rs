@@ -1,6 +1,7 @@
 //! `continuum check`: validates the config, and prints its rules as the gateway understands them.
 
 mod effective;
+mod effective_parts;
 mod explain;
 
 use crate::app::home::Home;

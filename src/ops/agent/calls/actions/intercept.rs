@@ -84,6 +84,7 @@ impl InterceptAction {
         let mut options = UnroutedOptions {
             is_run_scoped: self.scoped_to_run,
             texts: arguments.document.texts().into_iter().map(Into::into).collect(),
+            arguments: policy.caps_on(&self.action_type).next().map(|_| arguments.document.clone()),
             ..UnroutedOptions::default()
         };
         if let Some(ScalarParam(key)) = &self.key {

@@ -2,8 +2,6 @@
 //! whether the effect happened. This module builds the question and reads the answer; `ops` does
 //! the I/O.
 
-mod url;
-
 use std::time::Duration;
 
 use http::{HeaderMap, Method, Request, StatusCode};
@@ -11,15 +9,17 @@ use serde_json::Value;
 
 use super::receipt;
 use crate::model::action::Action;
+use crate::model::mistake::Mistake;
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
-use crate::policy::keys::template::Template;
+use crate::policy::keys::template::{Dialect, Template, UrlError, UrlTemplate};
 use crate::policy::rules::condition::{Condition, FieldTest};
 use crate::policy::rules::matching::{Destination, RequestHead};
 use crate::policy::rules::rule::{EgressOptions, Route};
 use crate::protocol::response::UpstreamResponse;
 
-pub use self::url::{ProbeUrl, ProbeUrlError};
+const PLACEHOLDERS: [&str; 6] =
+    ["key", "tenant", "action_id", "action_type", "run_id", "upstream_key"];
 
 /// How long a probe may take, unless its config says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,12 +38,26 @@ pub enum ProbeFinding {
 /// A route's `probe`: a GET request, and the conditions that interpret its response.
 #[derive(Debug)]
 pub struct HttpProbe {
-    pub url: ProbeUrl,
+    pub url: UrlTemplate,
     pub occurred_when: Option<Condition>,
     pub absent_when: Option<Condition>,
     /// The template for the receipt.
     pub external_id: Option<Template>,
     pub timeout: Duration,
+}
+
+/// Parses a probe's `url`, which must use `{key}`, `{action_id}` or `{upstream_key}`.
+pub fn parse_url(text: &str) -> Result<UrlTemplate, Mistake> {
+    let url = UrlTemplate::parse(text, Dialect::Native)?;
+    if url.sources().any(|source| !PLACEHOLDERS.contains(&source.name().as_str())) {
+        let fix = format!("use {{{}}}", PLACEHOLDERS.join("}, {"));
+        return Err(Mistake::new("a probe's URL has an unknown placeholder", fix));
+    }
+    if !url.uses(&["key", "action_id", "upstream_key"]) {
+        let fix = "write it like \"https://api.example.com/v1/charges?order={key}\"";
+        return Err(Mistake::new("the probe would ask the same about every action", fix));
+    }
+    Ok(url)
 }
 
 /// An entry of `reconcilers.json`: a command whose output says whether an effect happened.
@@ -83,7 +97,7 @@ impl Probe<'_> {
 #[derive(Debug, thiserror::Error)]
 pub enum ProbeRequestError {
     #[error(transparent)]
-    Url(#[from] ProbeUrlError),
+    Url(#[from] UrlError),
     #[error("{}", .0.reason)]
     Refused(Refusal),
 }
@@ -91,6 +105,12 @@ pub enum ProbeRequestError {
 impl Policy {
     pub fn has_probes(&self) -> bool {
         !self.reconcilers.is_empty() || self.routes.iter().any(|route| route.probe.is_some())
+    }
+
+    /// Returns the route that sent the action, if the config still has it.
+    pub fn sending_route(&self, action: &Action) -> Option<&Route> {
+        self.routes_of(&action.identity.action_type)
+            .find(|route| action.routed && Some(route.rule.to_string()) == action.rule)
     }
 
     /// Returns the probe of the route that sent the action, or else the command for the action's
@@ -104,9 +124,7 @@ impl Policy {
         let action_type = &action.identity.action_type;
         // Only the probe of the route that sent the action is used. Another route's probe would
         // look in the wrong place, and report the effect as absent.
-        let sending_route = self
-            .routes_of(action_type)
-            .find(|route| action.routed && Some(route.rule.to_string()) == action.rule);
+        let sending_route = self.sending_route(action);
         let http = sending_route.and_then(|route| Some(Probe::Http(route, route.probe.as_ref()?)));
         http.or_else(|| self.reconcilers.get(action_type.as_str()).map(Probe::Command))
     }
@@ -119,7 +137,7 @@ impl Policy {
         probe: &HttpProbe,
         action: &Action,
     ) -> Result<(Destination, Request<()>), ProbeRequestError> {
-        let target = probe.url.fill(|name| match name {
+        let target = probe.url.fill(|source| match source.name().as_str() {
             "key" => Some(action.identity.key.to_string()),
             "action_id" => Some(action.id.to_string()),
             "action_type" => Some(action.identity.action_type.to_string()),

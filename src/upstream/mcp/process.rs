@@ -1,6 +1,5 @@
 //! Runs an MCP server that speaks over stdio, and exchanges lines with it.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc as blocking_channel;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::surfaces::api::lines::{self, InputLine};
+use crate::lines::{self, InputLine};
 use crate::upstream::gauge::{Gauge, Share};
 
 /// The longest message that is carried in either direction.
@@ -28,12 +27,8 @@ pub struct ServerProcess {
 }
 
 impl ServerProcess {
-    pub fn start(program: &OsString, arguments: &[OsString]) -> io::Result<Self> {
-        let mut child = Command::new(program)
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         let (input, to_write) = blocking_channel::channel::<(Vec<u8>, Share)>();

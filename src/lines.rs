@@ -1,4 +1,5 @@
-//! Reads and writes JSON messages on stdin and stdout, one on each line, for the sidecar and MCP.
+//! Reads and writes JSON messages on stdin and stdout, one on each line, for the sidecar and MCP,
+//! and reads those of a server that it has started.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -7,7 +8,6 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::model::text::without_bom;
-use crate::ops::agent::calls::MAX_CALL_BYTES;
 
 /// How much of an oversized line is searched for its `id`.
 const MAX_SEARCHED_BYTES: u64 = 64 * 1024 * 1024;
@@ -21,12 +21,8 @@ pub enum InputLine {
     TooLong { id: Value },
 }
 
-/// Starts a thread that reads stdin and skips blank lines. The channel closes when the input ends.
-pub fn read() -> mpsc::Receiver<InputLine> {
-    read_from(io::stdin(), MAX_CALL_BYTES)
-}
-
-/// Does the same as [`read`] for any input, with lines of up to `max_bytes`.
+/// Starts a thread that reads lines of up to `max_bytes`, and skips blank ones. The channel closes
+/// when the input ends.
 pub fn read_from(input: impl Read + Send + 'static, max_bytes: usize) -> mpsc::Receiver<InputLine> {
     let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {

@@ -1,0 +1,48 @@
+//! `continuum report`: tells what a run did.
+
+use crate::app::home::Home;
+use crate::cli::args::ReportArgs;
+use crate::cli::commands::require_run;
+use crate::cli::exit::{CliResult, Exit};
+use crate::cli::output::{ListPrinter, Output};
+use crate::ops::operator::report::{self, ReportedEffect};
+use crate::store::Access;
+
+pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
+    let report = {
+        let database = home.database(Access::Read)?;
+        let snapshot = database.snapshot()?;
+        require_run(&*snapshot, Some(&args.run))?;
+        report::of_run(&*snapshot, &args.run, &home.main_policy_or_default())?
+    };
+    if out.is_json {
+        out.json(&report)?;
+        return Ok(Exit::Success);
+    }
+    let mut list =
+        ListPrinter::new("effects", ["TIME", "TYPE", "KEY", "STATUS", "RECEIPT", "DETAILS"]);
+    for effect in &report.effects {
+        if list.push(out, effect, || cells(effect))?.is_break() {
+            break;
+        }
+    }
+    list.finish(out)?;
+    for (index, total) in report.totals.iter().enumerate() {
+        if index == 0 {
+            out.line("")?;
+        }
+        out.line(format!("{}: {}", total.label(), total.describe()))?;
+    }
+    Ok(Exit::Success)
+}
+
+fn cells(effect: &ReportedEffect) -> [String; 6] {
+    [
+        effect.time.to_string(),
+        effect.action_type.to_string(),
+        effect.short_key().into(),
+        effect.status.to_string(),
+        effect.external_id.clone().unwrap_or_default(),
+        effect.details(),
+    ]
+}
