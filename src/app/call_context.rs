@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::errors::{AppError, VariableError};
 use super::home::Home;
-use super::variables::{named_gateway, run_or_inherited};
+use super::variables::{gateway_for_calls, run_or_inherited};
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::ops::agent::calls::{CallContext, CallerKind};
@@ -33,7 +33,7 @@ pub fn call_target(
     run: Option<RunId>,
     kind: ProcessKind,
 ) -> Result<CallTarget, VariableError> {
-    let way = match named_gateway()? {
+    let way = match gateway_for_calls()? {
         Some(gateway) => CallRoute::Gateway(gateway),
         None => CallRoute::Ledger(opener(home, kind)),
     };

@@ -39,6 +39,10 @@ pub enum HomeError {
     )]
     Isolated,
     #[error(
+        "this runs inside `continuum exec --dry-run`, where nothing may change a ledger or start another gateway; give --dry-run to the `exec` that starts the agent itself"
+    )]
+    InDryRun,
+    #[error(
         "the home {} is below the home {}, where an isolated command could have made it; name the one that you mean with --home",
         inner.display(), outer.display()
     )]

@@ -7,6 +7,7 @@ use super::errors::HomeError;
 use super::home::{Home, LEDGER_NAME};
 use super::notices::{say, warn};
 use super::python;
+use super::variables::is_in_dry_run;
 use crate::ledger::StoreError;
 use crate::model::text::printable;
 use crate::policy::Policy;
@@ -42,6 +43,9 @@ impl Home {
     /// Does the same as [`Self::database`], but returns `None` if there is no ledger.
     pub fn database_if_any(&self, access: Access) -> Result<Option<Database>, HomeError> {
         self.check_not_isolated()?;
+        if access != Access::Read && is_in_dry_run() {
+            return Err(HomeError::InDryRun);
+        }
         let is_in_home = self.db.file().is_some_and(|path| path.starts_with(&self.directory));
         if access == Access::Create && is_in_home {
             self.create()?;

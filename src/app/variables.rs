@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use super::errors::VariableError;
 use crate::model::ids::RunId;
 use crate::sandbox::ancestors::ancestor_environments;
+use crate::sandbox::environment::DRY_RUN;
 use crate::surfaces::api::client::GatewayUrl;
 
 /// Returns a variable's value, unless it is unset or empty.
@@ -36,6 +37,17 @@ pub fn inherited_gateway() -> Result<Option<GatewayUrl>, VariableError> {
     let of_ancestors =
         ancestor_environments().map(|variables| gateway_in(|name| variables.get(name).cloned()));
     [named_gateway()].into_iter().chain(of_ancestors).find_map(Result::transpose).transpose()
+}
+
+/// Whether this process descends from the command of `exec --dry-run`.
+pub fn is_in_dry_run() -> bool {
+    variable(DRY_RUN).is_some()
+        || ancestor_environments().any(|variables| variables.contains_key(DRY_RUN))
+}
+
+/// Returns the gateway that takes an agent's calls. In a dry run, only its gateway can answer them.
+pub fn gateway_for_calls() -> Result<Option<GatewayUrl>, VariableError> {
+    if is_in_dry_run() { inherited_gateway() } else { named_gateway() }
 }
 
 /// Returns the run that was given as a flag, or else the run that `CONTINUUM_RUN` names.

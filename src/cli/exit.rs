@@ -191,6 +191,7 @@ impl From<HomeError> for CliError {
             HomeError::UrlAsPath
             | HomeError::InvalidDb(_)
             | HomeError::Isolated
+            | HomeError::InDryRun
             | HomeError::Nested { .. } => Self::usage(error),
             HomeError::WorkingDirectory(_)
             | HomeError::Create { .. }

@@ -118,6 +118,7 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
             charges.iter().map(words).collect::<Vec<_>>().join(", ")
         }
         Fact::TypeDeclared { action_type, keying } => format!("{action_type}: {keying}"),
+        Fact::AttachmentsLost { digests } => counted(digests.len() as u64, "attachment"),
         Fact::ResponsesExpired { action_ids } => counted(action_ids.len() as u64, "response"),
 
         // Launches, their recordings, and possible repeats.

@@ -77,6 +77,7 @@ fn significance(fact: &Fact) -> Significance {
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

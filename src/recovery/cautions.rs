@@ -40,6 +40,7 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

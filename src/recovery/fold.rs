@@ -113,6 +113,7 @@ impl RunState {
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
             | Fact::CallCharged { .. }
+            | Fact::AttachmentsLost { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }
             | Fact::RequestRejected { .. }

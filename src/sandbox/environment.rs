@@ -34,6 +34,9 @@ pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 /// This variable is set for an isolated command, to the path of the home that is hidden from it.
 /// A `continuum` that runs inside can then explain why it cannot open that home.
 pub const ISOLATED: &str = "CONTINUUM_ISOLATED";
+/// This variable is set for the command of a dry run. A `continuum` that runs inside then writes to
+/// no ledger, and so starts no gateway that would really send.
+pub const DRY_RUN: &str = "CONTINUUM_DRY_RUN";
 
 /// What an agent holds in place of the keys that the gateway signs with. An SDK that had none would
 /// ask a metadata service, and could find the machine's own.

@@ -1,7 +1,6 @@
 //! Reading the ledger as it stood at one moment.
 
 use bytes::Bytes;
-
 use serde::de::DeserializeOwned;
 
 use super::meta::Meta;
@@ -16,11 +15,15 @@ use crate::model::action::{Action, Status, TypeRecord};
 use crate::model::authority::ConsumedAuthority;
 use crate::model::chain::{Audit, Head, SealedEvent};
 use crate::model::digest::Digest;
+use crate::model::event::Fact;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::recording::Attachment;
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
 use crate::model::time::Timestamp;
+
+/// The members of an event that name an effect's attachment.
+const EFFECT_ATTACHMENTS: [&str; 2] = [r#""shown":"#, r#""undo":"#];
 
 /// An iterator that reads rows as they are asked for. It must not be used again after an error.
 pub type Listing<'a, T> = Box<dyn Iterator<Item = StoreResult<T>> + 'a>;
@@ -145,18 +148,39 @@ impl Snapshot {
     pub(super) fn attachment_digests(&self) -> impl Iterator<Item = StoreResult<Digest>> {
         let replies = self.list::<RecordingRow>().map(|row| Ok(row?.recorded.reply));
         let previews = self.list::<HeldRepeatRow>().map(|row| row.map(|held| held.repeat.preview));
-        // Opening an event is slow, and most have neither of these members.
-        let may_name_one = |bytes: &[u8]| {
-            [r#""shown":"#, r#""undo":"#]
-                .iter()
-                .any(|name| memchr::memmem::find(bytes, name.as_bytes()).is_some())
-        };
-        let of_effects = self.events(None, 0).map(move |event| {
-            let (_, sealed) = event?;
-            let event = may_name_one(&sealed.bytes).then(|| sealed.open().ok()).flatten();
-            Ok(event.and_then(|event| event.fact.kept_with_effect()))
-        });
+        let of_effects = self.facts_with(&EFFECT_ATTACHMENTS);
+        let of_effects = of_effects.map(|fact| Ok(fact?.kept_with_effect()));
         replies.chain(previews.chain(of_effects).filter_map(Result::transpose))
+    }
+
+    /// Lists the `show` fields and undos that the log names and `store` lacks, apart from those whose
+    /// loss the log already records.
+    pub(super) fn effect_attachments_missing_from(
+        &self,
+        store: &Snapshot,
+    ) -> StoreResult<Vec<Digest>> {
+        let mut missing = Vec::new();
+        let members = [&EFFECT_ATTACHMENTS[..], &[r#""digests":"#]].concat();
+        for fact in self.facts_with(&members) {
+            let fact = fact?;
+            if let Fact::AttachmentsLost { digests } = &fact {
+                missing.retain(|digest| !digests.contains(digest));
+            } else if let Some(digest) = fact.kept_with_effect()
+                && store.attachment(digest)?.is_none()
+            {
+                missing.push(digest);
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Lists the facts whose JSON has one of `members`. Opening every event would be slow.
+    fn facts_with(&self, members: &[&str]) -> impl Iterator<Item = StoreResult<Fact>> {
+        let open = move |(_, sealed): (u64, SealedEvent)| {
+            let has = |name: &&str| memchr::memmem::find(&sealed.bytes, name.as_bytes()).is_some();
+            Some(members.iter().any(has).then(|| sealed.open().ok())??.fact)
+        };
+        self.events(None, 0).filter_map(move |event| event.map(open).transpose())
     }
 
     /// Lists the action types that the ledger knows.

@@ -33,6 +33,16 @@ use crate::upstream::{Body, ResponseBody, SendError};
 
 type BodySender = Sender<Bytes, <Body as hyper::body::Body>::Error>;
 
+/// Each reading parses the whole reply, and a model's text can look like the end any number of times.
+const MAX_EARLY_READINGS: u8 = 4;
+
+/// How much of a reply has arrived.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    MayGoOn,
+    Ended,
+}
+
 /// A call that has passed its caps, and whose reply is still to be charged.
 pub struct Meter {
     gateway: Arc<Gateway>,
@@ -123,7 +133,8 @@ impl Meter {
         let limits = self.setup.policy.limits.clone();
         let mut copy = Some((BytesMut::new(), self.gateway.buffered_bytes.take(0)));
         let mut abandoned_at = None;
-        let mut has_charged_early = false;
+        let mut is_ending = false;
+        let mut early_readings = 0;
         let is_whole = loop {
             let frame = match unread.frame().await {
                 Some(Ok(frame)) => frame,
@@ -136,10 +147,14 @@ impl Meter {
                     && memory.try_grow(data.len(), limits.buffered_bytes);
                 fits.then(|| bytes.extend_from_slice(&data)).map(|()| (bytes, memory))
             });
-            if unread.is_end_stream() || (!has_charged_early && model_reply::may_end_stream(&data))
-            {
-                has_charged_early = true;
-                self.charge(headers, copy.as_ref().map(|(bytes, _)| &**bytes)).await;
+            is_ending |= model_reply::may_end_stream(&data);
+            let ends_event = data.ends_with(b"\n\n") || data.ends_with(b"\r\n\r\n");
+            let reply = copy.as_ref().map(|(bytes, _)| &**bytes);
+            if unread.is_end_stream() {
+                self.charge(headers, reply, Progress::Ended).await;
+            } else if is_ending && ends_event && early_readings < MAX_EARLY_READINGS {
+                (is_ending, early_readings) = (false, early_readings + 1);
+                self.charge(headers, reply, Progress::MayGoOn).await;
             }
             if sender.send(frame).await.is_err() {
                 let since = *abandoned_at.get_or_insert_with(tokio::time::Instant::now);
@@ -148,7 +163,7 @@ impl Meter {
                 }
             }
         };
-        self.charge(headers, copy.as_ref().map(|(bytes, _)| &**bytes)).await;
+        self.charge(headers, copy.as_ref().map(|(bytes, _)| &**bytes), Progress::Ended).await;
         if !is_whole {
             sender.abort("the upstream's response was cut off".into());
         }
@@ -156,7 +171,7 @@ impl Meter {
 
     /// Charges whatever the reply has cost beyond what was charged already. `reply` is `None` if it
     /// was too large to keep.
-    async fn charge(&mut self, headers: &HeaderMap, reply: Option<&[u8]>) {
+    async fn charge(&mut self, headers: &HeaderMap, reply: Option<&[u8]>, progress: Progress) {
         let reply = reply.unwrap_or_default();
         let wanted =
             self.call.costs.iter().filter_map(|cost| cost.cap.reply_field().map(String::from));
@@ -168,7 +183,9 @@ impl Meter {
         let mut due = self.call.clone();
         for (charged, due) in self.call.costs.iter_mut().zip(&mut due.costs) {
             let whole = charged.cap.cost_of_reply(&usage, bytes);
-            due.amount = whole.unwrap_or_else(|most| most).minus(charged.amount);
+            // A charge is never taken back, so a guess must wait for the end.
+            let guess = |most| if progress == Progress::Ended { most } else { Amount::ZERO };
+            due.amount = whole.unwrap_or_else(guess).minus(charged.amount);
             charged.amount = charged.amount.plus(due.amount);
             if whole.is_err() && due.amount > Amount::ZERO {
                 tracing::warn!(cap = %due.cap.name, counted = %due.amount, "a reply does not say what it cost, so the most that it could have is counted; a stream may need stream_options.include_usage");

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::ledger::{Command, Draft, MAX_ACTIONS_PER_COMMAND, StoreResult, View};
+use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::time::Timestamp;
@@ -41,5 +42,12 @@ impl Command for ExpireResponses {
 pub fn discard_responses(action_ids: &[ActionId], draft: &mut Draft) {
     for action_ids in action_ids.chunks(MAX_ACTIONS_PER_COMMAND).map(Vec::from) {
         draft.log(&RunId::system(), Origin::Deterministic, Fact::ResponsesExpired { action_ids });
+    }
+}
+
+/// Logs that the store no longer has these `show` fields or undos.
+pub fn discard_attachments(digests: &[Digest], draft: &mut Draft) {
+    for digests in digests.chunks(MAX_ACTIONS_PER_COMMAND).map(Vec::from) {
+        draft.log(&RunId::system(), Origin::Deterministic, Fact::AttachmentsLost { digests });
     }
 }

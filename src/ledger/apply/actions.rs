@@ -179,8 +179,9 @@ fn advance_from<T>(
     ) && action.run_id != event.run_id
     {
         // The action moves to the run that now claims or sends it. After a resend it stays with the
-        // run whose send is in doubt, because a probe must ask about that run's request.
-        if action.resends == 0 {
+        // run whose send is in doubt, because a probe must ask about that run's request. A write
+        // that is sent every time is a new effect, and so belongs to its own run.
+        if action.resends == 0 || (action.repeatable && action.status == Status::InFlight) {
             action.run_id = event.run_id.clone();
         }
         changes.push(Change::RunAction { run: event.run_id.clone(), position: action.position });

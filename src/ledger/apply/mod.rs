@@ -180,6 +180,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
 
         // These events are kept only for people to read.
         Fact::AuthorityReconciled { valid: false, .. }
+        | Fact::AttachmentsLost { .. }
         | Fact::GrantDenied(_)
         | Fact::RequestRefused(_)
         | Fact::WriteAllowed(_)

@@ -169,6 +169,11 @@ pub enum Fact {
         /// The actions whose responses can no longer be replayed.
         action_ids: Vec<ActionId>,
     },
+    /// Written when `repair` finds that effects' `show` fields or undos are damaged.
+    AttachmentsLost {
+        /// The attachments that the store no longer has.
+        digests: Vec<Digest>,
+    },
     /// Written when a claim is denied because its grant, a single-use id, has been used already.
     GrantDenied(GrantDenied),
     /// Written when an authority, a one-time credential, is recorded as used. Requests and claims
@@ -420,6 +425,7 @@ impl Fact {
             | Self::ActionReplayed(_)
             | Self::BudgetRaised(_)
             | Self::CallCharged { .. }
+            | Self::AttachmentsLost { .. }
             | Self::RequestHeld(_)
             | Self::RequestApproved { .. }
             | Self::RequestRejected { .. }

@@ -103,6 +103,7 @@ fn classify(fact: &Fact) -> Activity {
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::ApprovalsExpired { .. }
         | Fact::NotificationStarted { .. }

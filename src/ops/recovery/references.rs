@@ -62,6 +62,7 @@ pub fn resolve(
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }

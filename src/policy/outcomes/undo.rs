@@ -136,6 +136,9 @@ impl Effect {
         response: &UpstreamResponse<'_>,
         document: Option<&Document>,
     ) -> Option<UndoRequest> {
+        if self.details.renames_response_fields {
+            return None;
+        }
         let value_of = |source: &ValueSource| match in_request(source) {
             Some(source) => self.kept_value(&source),
             None => receipt::value_in(source, response, document),

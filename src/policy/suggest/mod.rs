@@ -164,6 +164,7 @@ impl<'p> Suggester<'p> {
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
             | Fact::CallCharged { .. }
+            | Fact::AttachmentsLost { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }
             | Fact::RequestRejected { .. }

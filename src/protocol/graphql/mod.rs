@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 pub use errors::is_rejected_with;
-pub use selection::Selection;
+pub use selection::{Selection, may_have_alias};
 
 /// The body field that holds the GraphQL document.
 pub const DOCUMENT: &str = "query";

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use apollo_parser::{Parser, cst};
+use apollo_parser::cst::{self, CstNode};
+use apollo_parser::{Parser, SyntaxKind, SyntaxTree};
 
 /// A document with more tokens or deeper nesting than this is not read, so its request is refused.
 const MAX_TOKENS: usize = 50_000;
@@ -21,14 +22,25 @@ fn name_text(name: Option<cst::Name>) -> Option<String> {
     Some(name?.text().to_string())
 }
 
+fn parse(document: &str) -> Option<SyntaxTree> {
+    let tree = Parser::new(document).token_limit(MAX_TOKENS).recursion_limit(MAX_DEPTH).parse();
+    (tree.errors().len() == 0).then_some(tree)
+}
+
+/// Whether the text is GraphQL that may rename a field of its response. With `id: body`, the client
+/// chooses what the response calls `id`.
+pub fn may_have_alias(text: &str) -> bool {
+    let has_alias = |tree: SyntaxTree| {
+        tree.document().syntax().descendants().any(|node| node.kind() == SyntaxKind::ALIAS)
+    };
+    super::operation(text).is_some() && parse(text).is_none_or(has_alias)
+}
+
 impl Selection {
     /// Reads the operation named `chosen`, or else the only one. Returns `None` if the document is
     /// not valid, or servers could disagree on what it selects. A field counts even under `@skip`.
     pub fn of(document: &str, chosen: Option<&str>) -> Option<Self> {
-        let tree = Parser::new(document).token_limit(MAX_TOKENS).recursion_limit(MAX_DEPTH).parse();
-        if tree.errors().len() > 0 {
-            return None;
-        }
+        let tree = parse(document)?;
         let mut operations = Vec::new();
         let mut fragments = HashMap::new();
         for definition in tree.document().definitions() {

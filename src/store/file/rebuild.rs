@@ -10,11 +10,12 @@ use super::handle::builder;
 use super::header::write_meta;
 use super::tables::{FileContext, Tables};
 use super::writing::WriteTables;
-use crate::ledger::actions::expiry::discard_responses;
+use crate::ledger::actions::expiry::{discard_attachments, discard_responses};
 use crate::ledger::launches::dropping;
 use crate::ledger::rows::{RecordedRunRow, Recording};
 use crate::ledger::{Draft, StoreError, StoreResult};
 use crate::model::chain::{Violation, ViolationKind};
+use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::recording::DropReason;
 use crate::store::batch::Batch;
@@ -40,6 +41,8 @@ pub struct Rebuilt {
     pub lost_responses: Vec<ActionId>,
     /// Recordings whose replies were damaged, each with its run. Those calls are made again.
     pub lost_recordings: Vec<(RunId, Recording)>,
+    /// Effects' `show` fields and undos that were damaged.
+    pub lost_attachments: Vec<Digest>,
     /// Runs whose stored state was damaged. A new checkpoint makes it again from the log.
     pub lost_states: Vec<RunId>,
 }
@@ -167,7 +170,7 @@ impl Rebuilder<'_> {
         Ok(())
     }
 
-    /// Copies each attachment that still has its digest, and notes the recordings that have lost theirs.
+    /// Copies each attachment that still has its digest, and notes those that are lost.
     fn copy_attachments(&mut self, progress: &dyn ProgressReporter) -> StoreResult<()> {
         let snapshot: &Snapshot = &self.snapshot()?;
         let mut digests = snapshot.attachment_digests().peekable();
@@ -184,6 +187,8 @@ impl Rebuilder<'_> {
                 Ok(())
             })?;
         }
+        let copied: &Snapshot = &self.snapshot()?;
+        self.rebuilt.lost_attachments = copied.effect_attachments_missing_from(copied)?;
         for row in snapshot.list::<RecordedRunRow>() {
             let (run, _) = row?;
             let recordings = dropping::list(&run, snapshot)?.into_iter();
@@ -218,7 +223,7 @@ impl Rebuilder<'_> {
         Ok(())
     }
 
-    /// Logs which responses and recordings were lost, and writes the metadata that makes the file a ledger.
+    /// Logs what was lost, and writes the metadata that makes the file a ledger.
     /// `last` is the position of the last event that was copied.
     fn finish(mut self, last: u64) -> StoreResult<Rebuilt> {
         let mut draft = Draft::default();
@@ -231,6 +236,7 @@ impl Rebuilder<'_> {
                 &mut draft,
             );
         }
+        discard_attachments(&self.rebuilt.lost_attachments, &mut draft);
         self.rebuilt.events += draft.entries.len() as u64;
         self.commit(|batch| batch.append(draft, self.source.now(), &mut (last + 1..)))?;
 

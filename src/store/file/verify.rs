@@ -266,6 +266,11 @@ fn compare(
             return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());
         }
     }
+    if let Some(digest) = (rebuilt as &Snapshot).effect_attachments_missing_from(stored)?.first() {
+        let detail =
+            format!("the `show` fields or the undo {digest} are not as the log names them");
+        return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());
+    }
     Ok(())
 }
 

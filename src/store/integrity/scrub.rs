@@ -104,6 +104,7 @@ impl KeyStep {
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
             | Fact::CallCharged { .. }
+            | Fact::AttachmentsLost { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }
             | Fact::RequestRejected { .. }

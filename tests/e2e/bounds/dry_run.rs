@@ -113,3 +113,24 @@ fn a_tool_gets_its_example_as_a_result() {
     }
     assert_eq!(upstream.hits(), 0);
 }
+
+#[test]
+fn a_continuum_inside_a_dry_run_sends_nothing_and_changes_no_ledger() {
+    let upstream = Upstream::start();
+    let world = World::new(&charge_route(&upstream, AUTO));
+    world.start_runs(&["job"]);
+    let before = world.run("export").exits(0).stdout;
+    let charge = format!("curl -s {} -d order=1", upstream.url("/v1/charges"));
+    // An MCP client starts its servers with few of its own variables.
+    let bare = "env -u CONTINUUM_DRY_RUN -u CONTINUUM_URL";
+    for (script, words) in [
+        (format!("continuum exec -- {charge}"), "inside `continuum exec --dry-run`"),
+        (format!("{bare} continuum exec -- {charge}"), "inside `continuum exec --dry-run`"),
+        (format!("{bare} continuum claim own 1"), "this is a dry run"),
+        ("continuum serve </dev/null".into(), "inside `continuum exec --dry-run`"),
+    ] {
+        world.write("agent.sh", format!("{script}\nexit 0"));
+        world.run("exec --dry-run -- sh agent.sh").says(words);
+    }
+    assert_eq!((upstream.hits(), world.run("export").stdout), (0, before));
+}

@@ -91,3 +91,17 @@ fn hanging_up_before_the_usage_does_not_spare_the_charge() {
     gate.open();
     wait_until("the call is charged", || used(&world) == ["60"]);
 }
+
+#[test]
+fn a_last_event_that_arrives_in_parts_costs_only_what_it_says() {
+    let response = format!(r#"{{"output": "{}", {}"#, "x".repeat(500_000), &USAGE[1..]);
+    let stream = format!(
+        "data: {{\"type\": \"response.created\"}}\n\n\
+         data: {{\"type\": \"response.completed\", \"response\": {response}}}\n\n"
+    );
+    let reply = respond_with(200, &[EVENTS], stream.as_bytes());
+    let model = Upstream::scripted(move |_: &Message, _| reply.clone());
+    let (world, gateway) = with_cap(&model.url(""), "sum = 'tokens'\nmax = 1000");
+    gateway.send(&ask(&model.url(""), "a"));
+    assert_eq!(used(&world), ["60"]);
+}

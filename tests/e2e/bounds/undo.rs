@@ -188,3 +188,56 @@ fn an_undo_that_could_not_work_is_an_error() {
         World::new(&format!("{route}{fields}")).run("check").exits(1).says(words);
     }
 }
+
+#[test]
+fn a_response_whose_fields_the_agent_has_named_fills_no_undo() {
+    let upstream = Upstream::start();
+    let (world, gateway) = undoable(&upstream, "");
+    for (order, selection) in
+        ["id", "id: body", "...F } } fragment F on C { c { id: body"].iter().enumerate()
+    {
+        let query = format!(r#""query": "mutation {{ add(a: 1) {{ {selection} }} }}""#);
+        gateway.send(&pay(&upstream, order, &query).in_run("job"));
+    }
+    undo(&world, "job --yes").exits(0).says("1 undone, 0 to undo, 2 that cannot be undone");
+    assert_eq!(refunded(&upstream), ["ch_1"]);
+}
+
+#[test]
+fn a_write_that_follows_another_runs_doubt_belongs_to_its_own_run() {
+    let upstream = Upstream::scripted(as_asked);
+    let (world, gateway) = undoable(&upstream, "on_duplicate = 'send'");
+    world.start_runs(&["later"]);
+    gateway.send(&pay(&upstream, 1, r#""status": 500"#).in_run("job"));
+    gateway.send(&pay(&upstream, 1, r#""status": 200"#).in_run("later"));
+    undo(&world, "job --yes").exits(0).says("it may have happened, and its key").says("0 undone");
+    undo(&world, "later --yes").exits(0).says("1 undone");
+    assert_eq!(refunded(&upstream), ["ch_2"]);
+    let effects = &world.run("report job --json").json()["effects"];
+    assert_eq!(column(effects, "status"), ["unknown"]);
+    world.run("verify").exits(0);
+}
+
+#[test]
+fn a_damaged_undo_is_found_by_verify_and_stops_an_undo_after_a_repair() {
+    let upstream = Upstream::start();
+    let world = World::on_file();
+    let route = format!("{AUTO}\nundo.url = '{}'", upstream.url("/kept-for-later/{id}"));
+    world.configure(&charge_route(&upstream, &route));
+    let gateway = world.gateway("--run-id job");
+    gateway.send(&charge(&upstream, 1));
+    gateway.stop();
+    let ledger = world.path(".continuum/continuum.redb");
+    let mut bytes = std::fs::read(&ledger).unwrap();
+    for at in Vec::from_iter(memchr::memmem::find_iter(&bytes, b"kept-for-later")) {
+        bytes[at] = b'K';
+    }
+    std::fs::write(&ledger, bytes).unwrap();
+    world.run("verify").exits(3);
+    assert_eq!(world.run("repair --json").exits(0).json()["lost_attachments"], 1);
+    for command in ["verify", "backup copy.redb", "verify --db copy.redb"] {
+        world.run(command).exits(0);
+    }
+    world.run("undo job --yes").exits(1).says("is damaged");
+    assert_eq!(upstream.hits(), 1);
+}

@@ -16,7 +16,7 @@ use crate::cli::exit::{CliError, Exit};
 use crate::cli::output::warn;
 use crate::gateway::listen::listener::{Listener, Listeners};
 use crate::model::ids::RunId;
-use crate::sandbox::environment::{Environment, ISOLATED, JAVA_OPTIONS, aws_stand_ins};
+use crate::sandbox::environment::{DRY_RUN, Environment, ISOLATED, JAVA_OPTIONS, aws_stand_ins};
 use crate::sandbox::isolation::IsolatedProcess;
 use crate::sandbox::process::{Process, describe_spawn_failure};
 use crate::sandbox::secrets;
@@ -115,6 +115,9 @@ impl AgentCommand<'_> {
                     "the database's password is on the command line, where `ps` shows it; put the URL in CONTINUUM_DB",
                 );
             }
+        }
+        if self.args.dry_run {
+            command.env(DRY_RUN, "1");
         }
         let environment = Environment {
             gateway: &gateways::reachable_at((Ipv4Addr::LOCALHOST, port).into()),

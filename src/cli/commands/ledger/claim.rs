@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::app::home::Home;
-use crate::app::variables::{named_gateway, run_or_inherited};
+use crate::app::variables::{gateway_for_calls, run_or_inherited};
 use crate::cli::args::ClaimArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
@@ -32,7 +32,7 @@ pub fn run(home: &Home, args: ClaimArgs, out: &mut Output) -> CliResult {
         unrouted: Default::default(),
     };
 
-    let reply = match named_gateway()? {
+    let reply = match gateway_for_calls()? {
         Some(gateway) => claim_through_gateway(&gateway, &request)?,
         None => claim_in_store(home, request)?,
     };

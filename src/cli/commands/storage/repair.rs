@@ -44,6 +44,7 @@ pub fn run(home: &Home, args: &RepairArgs, out: &mut Output) -> CliResult {
             "mended_events": rebuilt.mended_events,
             "lost_responses": rebuilt.lost_responses,
             "lost_recordings": rebuilt.lost_recordings.len(),
+            "lost_attachments": rebuilt.lost_attachments.len(),
             "new_checkpoints": rebuilt.lost_states,
             "damaged_file": damaged_file,
         }),
@@ -64,6 +65,12 @@ pub fn run(home: &Home, args: &RepairArgs, out: &mut Output) -> CliResult {
     if !rebuilt.lost_recordings.is_empty() {
         let lost = counted(rebuilt.lost_recordings.len() as u64, "recording");
         say(format!("note: {lost} could not be kept; the next launch makes those calls again"));
+    }
+    if !rebuilt.lost_attachments.is_empty() {
+        let lost = counted(rebuilt.lost_attachments.len() as u64, "attachment");
+        say(format!(
+            "note: {lost} could not be kept; those effects lack their `show` fields or their undo"
+        ));
     }
     if let Some(path) = damaged_file {
         say(format!("note: the damaged file is kept as {path}; check the disk that it was on"));

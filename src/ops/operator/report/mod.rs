@@ -8,8 +8,6 @@ mod totals;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::model::text::clipped;
-
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -22,6 +20,7 @@ use crate::model::cap::Charge;
 use crate::model::digest::Digest;
 use crate::model::event::{Event, Fact};
 use crate::model::ids::{ActionId, ActionType, Key, RunId};
+use crate::model::text::clipped;
 use crate::model::time::Timestamp;
 use crate::model::undo::undone_by;
 use crate::policy::Policy;
@@ -77,7 +76,10 @@ impl ReportedEffect {
 
 /// Reads the `show` fields that a dispatch has kept.
 pub fn shown(snapshot: &Snapshot, digest: Option<Digest>) -> StoreResult<Shown> {
-    let fields: Vec<PreviewField> = snapshot.json_attachment(digest)?.unwrap_or_default();
+    let fields: Vec<PreviewField> = match snapshot.json_attachment(digest)? {
+        None if digest.is_some() => return Ok([("show".into(), "(damaged)".into())].into()),
+        fields => fields.unwrap_or_default(),
+    };
     Ok(fields.into_iter().map(|field| (field.name, field.value)).collect())
 }
 
@@ -226,6 +228,10 @@ impl ChainReader<'_> {
                 // A resend leaves the action with the run that first sent it, whose effect it is.
                 let is_resend = action.resends > 0
                     && action.attempt.saturating_sub(action.resends) < effect.attempt;
+                // The later send could begin only once this one had ended.
+                if effect.status == Status::InFlight {
+                    effect.status = Status::Unknown;
+                }
                 resent_for_others.extend((is_resend && !action.repeatable).then_some(index));
                 continue;
             }

@@ -171,7 +171,10 @@ fn step_for(effect: ReportedEffect, snapshot: &Snapshot, policy: &Policy) -> Sto
     }
     let action = current(effect.action_id, snapshot, snapshot.now())?;
     let Some(action) = action.filter(|_| effect.is_latest) else {
-        return Ok(Step::new(effect, NoUndo, "its key has been claimed or performed again since"));
+        let doubt =
+            if effect.status == Status::Completed { "" } else { "it may have happened, and " };
+        let why = format!("{doubt}its key has been claimed or performed again since");
+        return Ok(Step::new(effect, NoUndo, why));
     };
     let mut step = Step::new(effect, Ready, "");
     let undo = match identity_of_undo(&action) {
@@ -183,9 +186,12 @@ fn step_for(effect: ReportedEffect, snapshot: &Snapshot, policy: &Policy) -> Sto
         step.mark_in_doubt(doubtful);
         return Ok(step);
     }
-    let request = snapshot.json_attachment::<UndoRequest>(action.undo)?;
-    let Some((digest, request)) = action.undo.zip(request) else {
+    let Some(digest) = action.undo else {
         return Ok(Step::new(step.effect, NoUndo, why_none_is_kept(&action, policy)));
+    };
+    let Some(request) = snapshot.json_attachment::<UndoRequest>(Some(digest))? else {
+        step.mark_failed("the undo that was kept is damaged");
+        return Ok(step);
     };
     step.detail = request.to_string();
     match check_sendable(&action, &request, policy) {
@@ -205,9 +211,6 @@ fn check_sendable(
 }
 
 fn why_none_is_kept(action: &Action, policy: &Policy) -> &'static str {
-    if action.undo.is_some() {
-        return "the undo that was kept is damaged";
-    }
     if !action.routed {
         return "the agent performed it itself";
     }
@@ -217,5 +220,5 @@ fn why_none_is_kept(action: &Action, policy: &Policy) -> &'static str {
     if action.completed_by.is_none() {
         return "no response was seen, from which to fill its undo";
     }
-    "its route had no undo then, or none that fitted the response"
+    "its route had no undo then, or none that fitted the request and its response"
 }

@@ -12,7 +12,9 @@ use crate::policy::caps::Cost;
 use crate::policy::keys::template::ValueSource;
 use crate::policy::rules::request_fields::RequestFields;
 use crate::policy::rules::rule::Route;
-use crate::protocol::body::document::{Document, Scalar};
+use crate::protocol::body::document::{Document, FieldError, Scalar};
+use crate::protocol::body::field::FieldPath;
+use crate::protocol::graphql;
 
 #[derive(Debug)]
 pub struct Details {
@@ -20,6 +22,8 @@ pub struct Details {
     pub costs: Result<Vec<Cost>, Refusal>,
     /// The route's `show` fields, masked.
     pub shown: Vec<PreviewField>,
+    /// Whether the client chose the names of the response's fields, so that no undo may read them.
+    pub renames_response_fields: bool,
     /// The values that the route's templates will read once there is a response.
     kept: Vec<(ValueSource, Scalar)>,
 }
@@ -35,8 +39,17 @@ impl Details {
             route.undos.iter().flat_map(|undo| undo.request_sources()).collect();
         let example = route.example.iter().filter(|_| policy.is_dry_run);
         wanted.extend(example.flat_map(|example| example.sources()).cloned());
-        if wanted.is_empty() && route.show.is_empty() && policy.caps.is_empty() {
-            return Self { costs: Ok(Vec::new()), shown: Vec::new(), kept: Vec::new() };
+        if wanted.is_empty()
+            && route.show.is_empty()
+            && route.undos.is_empty()
+            && policy.caps.is_empty()
+        {
+            return Self {
+                costs: Ok(Vec::new()),
+                shown: Vec::new(),
+                renames_response_fields: false,
+                kept: Vec::new(),
+            };
         }
         let RoutedRequest { query, headers, body, head, .. } = *request;
         let fields = RequestFields::new(document, query, headers, body, &policy.limits);
@@ -45,8 +58,17 @@ impl Details {
         Self {
             costs: policy.costs(&route.action_type, value_of),
             shown: preview::shown(policy, route, request, &fields),
+            renames_response_fields: !route.undos.is_empty() && has_graphql_alias(document),
             kept: wanted.into_iter().filter_map(with_value).collect(),
         }
+    }
+}
+
+fn has_graphql_alias(document: &Document) -> bool {
+    match FieldPath::parse(graphql::DOCUMENT).map(|field| document.scalar(&field)) {
+        Ok(Ok(text)) => graphql::may_have_alias(text.as_str()),
+        Ok(Err(error)) => error == FieldError::Ambiguous,
+        Err(_) => true,
     }
 }
 

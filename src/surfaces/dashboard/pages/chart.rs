@@ -127,6 +127,7 @@ fn requests_in(event: &Event) -> Option<(usize, u64)> {
         | Fact::ActionWithdrawn(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }
         | Fact::RequestRejected { .. }
