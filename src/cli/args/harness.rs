@@ -53,6 +53,9 @@ pub struct ServeArgs {
     /// The address to listen on. For any but loopback, CONTINUUM_SERVE_TOKEN must be set [env: CONTINUUM_SERVE_BIND] [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     pub bind: Option<IpAddr>,
+    /// Create the ledger if there is none
+    #[arg(long)]
+    pub create: bool,
 }
 
 #[derive(Subcommand)]

@@ -158,7 +158,7 @@ impl RunResolver {
         match &self.pinned {
             Some(pinned) if pinned != run => Err(Refusal::bad_request(
                 format!("this gateway is pinned to the run '{pinned}'"),
-                "Name that run, or leave run_id out.",
+                "Name that run, or leave run_id out. `continuum exec --run-id` chooses the run.",
             )),
             _ => Ok(()),
         }

@@ -16,7 +16,7 @@ use crate::policy::access::binding::{self, ServerAccess};
 use crate::policy::access::call_permissions::{
     McpPermissions, SidecarPermissions, SurfaceVariables,
 };
-use crate::store::blocking;
+use crate::store::{Access, blocking};
 use crate::surfaces::api::sidecar::Sidecar;
 use crate::surfaces::mcp;
 
@@ -38,6 +38,9 @@ pub fn mcp(home: &Home) -> CliResult {
 pub fn serve(home: &Home, args: &ServeArgs) -> CliResult {
     let settings = SurfaceVariables { prefix: SidecarPermissions::PREFIX, read: &text_variable };
     let clearance = SidecarPermissions::new(&settings).map_err(CliError::error)?;
+    if args.create {
+        home.database(Access::Create)?;
+    }
     let sidecar = Sidecar {
         opener: opener(home, ProcessKind::Server),
         clearance,

@@ -66,6 +66,10 @@ pub enum InvalidParam {
     Arguments(#[source] JsonError),
     #[error(transparent)]
     Key(BadId),
+    #[error("`key_template`: {0}")]
+    KeyTemplate(#[source] Mistake),
+    #[error("`key_template`: {0}")]
+    UnfilledKey(KeyError),
     #[error("Give a `key`")]
     NoKey,
     #[error("Give the `key` of this {action_type}: {reason}")]

@@ -16,6 +16,7 @@ mod params;
 mod person;
 mod python;
 mod resume;
+mod run;
 mod state;
 mod tools;
 
@@ -92,7 +93,10 @@ pub static PRECOMPACT: CallMethod =
     method::<state::CheckpointBeforeCompaction>("precompact", CallAccess::Writes);
 
 /// The calls that are neither MCP tools nor made by a hook.
-static OTHERS: [CallMethod; 2] = [
+static OTHERS: [CallMethod; 5] = [
+    method::<run::StartRun>("start_run", CallAccess::Writes),
+    method::<run::InspectRun>("inspect", CallAccess::Reads),
+    method::<run::ListCheckpoints>("history", CallAccess::Reads),
     method::<state::RecordFacts>("record", CallAccess::Writes),
     method::<person::CompensateAction>("compensate_action", CallAccess::Confirms),
 ];

@@ -25,6 +25,14 @@ fn parse_fact(json: &Value) -> Result<Fact, InvalidParam> {
     Ok(facts::from_object(&json.to_string())?)
 }
 
+/// Starts a run unless it exists. The goal gets the checks that a `goal` fact does.
+pub fn start_with_goal(context: &CallContext, run: &RunId, goal: &str) -> Result<(), AnswerError> {
+    if let Fact::TaskUpdated(checked) = parse_fact(&json!({"type": "goal", "goal": goal}))? {
+        context.start_run(run, checked.goal.unwrap_or_default())?;
+    }
+    Ok(())
+}
+
 /// Records facts as the agent's own reports, which count as unreviewed until a person confirms them.
 /// If there are several, an error or a warning gives the number of the fact that it is about.
 pub fn record_facts(
@@ -74,10 +82,8 @@ impl Call for RecordProgress {
         if let Some(excess) = reported.excess() {
             return Err(InvalidParam::ExceedsTotal(excess).into());
         }
-        if let Some(goal) = goal.filter(|goal| !goal.trim().is_empty())
-            && let Fact::TaskUpdated(checked) = parse_fact(&json!({"type": "goal", "goal": goal}))?
-        {
-            context.start_run(&run_id, checked.goal.unwrap_or_default())?;
+        if let Some(goal) = goal.filter(|goal| !goal.trim().is_empty()) {
+            start_with_goal(context, &run_id, &goal)?;
         }
         context.check_run(&run_id)?;
         let RecordedBatch { sequence, progress, .. } =

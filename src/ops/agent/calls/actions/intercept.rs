@@ -20,7 +20,7 @@ use crate::ops::agent::claim;
 use crate::ops::recovery::RunError;
 use crate::policy::Policy;
 use crate::policy::keys::arguments::Arguments;
-use crate::policy::keys::template::Template;
+use crate::policy::keys::template::{Dialect, Template};
 
 /// Claim a side effect before you perform it, such as a payment, a message or a deployment. Perform
 /// it only if `proceed` is true, and follow `guidance` either way. Claim once for each attempt.
@@ -33,6 +33,8 @@ pub struct InterceptAction {
     arguments: Option<RawObject>,
     /// What makes two calls the same, such as invoice:42. Give one wherever you can: reworded arguments are another action.
     key: Option<ScalarParam>,
+    /// In place of `key`: a template that makes it from `arguments`, such as invoice:{number}.
+    key_template: Option<String>,
     /// True allows the effect once in each run, and false once across all runs. A route's own scope overrides this.
     #[serde(default = "default_scoped_to_run")]
     scoped_to_run: bool,
@@ -76,7 +78,7 @@ impl InterceptAction {
     /// Returns the key to claim, with what else the ledger needs in order to recognize a repeat.
     ///
     /// The key is the `key` parameter, if that is given. Otherwise it is made from the arguments: by
-    /// the action type's key template if it has one, and else as a digest of all the arguments.
+    /// `key_template` or the action type's own template if there is one, and else as a digest of all the arguments.
     fn derive_key(&self, context: &CallContext) -> Result<(Key, UnroutedOptions), AnswerError> {
         let policy = &context.policy;
         let json = self.arguments.as_ref().map_or("{}", RawObject::json);
@@ -89,6 +91,15 @@ impl InterceptAction {
         };
         if let Some(ScalarParam(key)) = &self.key {
             return Ok((key.as_str().parse().map_err(InvalidParam::Key)?, options));
+        }
+
+        if let Some(written) = &self.key_template {
+            let template =
+                Template::parse(written, Dialect::Native).map_err(InvalidParam::KeyTemplate)?;
+            return Ok((
+                arguments.key_from(&template).map_err(InvalidParam::UnfilledKey)?,
+                options,
+            ));
         }
 
         let snapshot = context.snapshot()?;
