@@ -20,6 +20,7 @@ use ipnet::IpNet;
 
 /// What an isolated command may write, see and connect to.
 #[derive(Default)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "isolation needs Linux"))]
 pub struct Confinement {
     /// The paths that the command may write to, besides its working directory.
     pub writable: Vec<PathBuf>,

@@ -40,6 +40,7 @@ pub enum Listener {
     /// The proxy's port.
     Tcp(TcpListener),
     /// Catches the connections that an isolated command makes straight to an upstream's address.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "isolation needs Linux"))]
     Transparent(TcpListener),
     /// Takes the connections of a `wrap-mcp` that runs its own gateway, and of no other process.
     InProcess(Mutex<mpsc::Receiver<DuplexStream>>),

@@ -17,6 +17,7 @@ use crate::protocol::host::Host;
 
 /// The network that stand-in addresses come from. It is reserved for benchmarks (RFC 2544), so no
 /// real host is in it.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "isolation needs Linux"))]
 pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 /// The address of the network namespace itself. Names beyond [`MAX_NAMES`] all resolve to it, and
 /// are then told apart by SNI or `Host`.
