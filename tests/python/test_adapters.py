@@ -221,3 +221,11 @@ def test_a_restart_does_not_open_a_page_again(project, upstream):
     """
     assert all("ch_1" in project.script(script).stdout for _ in range(2))
     assert upstream.seen.count("/confirm") == 1
+
+
+def test_the_guides_examples_run_and_pay_once(project):
+    guide = (Path(__file__).parents[2] / "docs/guides/use-from-python.md").read_text()
+    examples = [block.split("```")[0] for block in guide.split("```python\n")[1:]]
+    ran = [project.script(example) for example in examples * 2]
+    assert [each.returncode for each in ran] == [0] * 6, [each.stderr for each in ran]
+    assert "".join(each.stdout for each in ran).count("paying for") == 1
