@@ -39,7 +39,7 @@ class Call:
         skipped = [volatile] if isinstance(volatile, str) else volatile
         kept = {}
         for name, value in arguments.items():
-            if name in skipped:
+            if name in skipped and name not in named:
                 continue
             is_needed = not has_key or name in named
             try:
@@ -83,14 +83,22 @@ def named_arguments(
     return named
 
 
-def check_template(template: str | None, function: Callable[..., object]) -> None:
-    """Catches a key that would make every call of a function one effect, or that could never be filled."""
-    if template is None:
-        return
+def check_key(function: Callable[..., object], key: object, volatile: Collection[str] = ()) -> None:
+    """Catches a key that would merge different calls, split equal ones, or never be filled.
+
+    `key` is a template, a function that makes keys, or None.
+    """
     parameters = inspect.signature(function).parameters
-    names = names_in(template) - {""}
-    if template in parameters:
-        raise ValueError(f'the key "{template}" is the same for every call; write "{{{template}}}"')
+    if key is None and "self" in parameters and "self" not in volatile:
+        raise ValueError('a method needs a key, or volatile=["self"], since its object may change')
+    if not isinstance(key, str):
+        return
+    names = names_in(key) - {""}
+    if parameters and not names:
+        raise ValueError(
+            f'the key "{key}" is the same for every call; put a parameter in braces, as in '
+            '"{order}", or give a function that returns it'
+        )
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     if (unknown := names - parameters.keys()) and not takes_any:
         raise ValueError(f"the key names `{min(unknown)}`, which is not one of the parameters")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
 from ._binary import Launcher, StrPath
-from ._calls import Call, check_template, named_arguments
+from ._calls import Call, check_key, named_arguments
 from ._effects import Attempt, Errors, Handling, Verdict, guard, refusal_of
 from ._errors import NoRun, UnknownSideEffect
 from ._json import Json, Reply, to_json
@@ -112,7 +112,8 @@ class Run:
             volatile: Arguments that are no part of that default key.
             scoped_to_run: Whether the effect happens once in each run, or once in all.
             not_performed: Exceptions which prove that nothing happened, and so allow a retry.
-            on_unknown: Looks at the other system when an earlier call is in doubt.
+            on_unknown: Looks at the other system when an earlier call is in doubt. If that call
+                may still be running in another process, finding nothing proves nothing.
             receipt: Reads the other system's id for the effect from the result.
             decode: Rebuilds a result from its JSON form, as `Receipt.model_validate` would.
         """
@@ -121,7 +122,7 @@ class Run:
         template = key if isinstance(key, str) else None
 
         def decorate(function: Callable[P, R]) -> Callable[P, R]:
-            check_template(template, function)
+            check_key(function, key, volatile)
             returns_nothing = inspect.signature(function).return_annotation in (None, "None")
             handling = Handling(
                 ResultFormat(decode=decode),

@@ -41,7 +41,9 @@ def _convert(value: object) -> Json:
     if isinstance(value, AbstractSet):
         return sorted((_convert(item) for item in value), key=canonical)
     if isinstance(value, decimal.Decimal):
-        return format(value, "f")
+        # 10.0 and 10.00 must make one key.
+        digits = format(value, "f")
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, uuid.UUID):
@@ -54,10 +56,12 @@ def _convert(value: object) -> Json:
         return {
             part.name: _convert(getattr(value, part.name)) for part in dataclasses.fields(value)
         }
-    # Pydantic's models have the first method, and Stripe's objects the second.
-    for method in ("model_dump", "to_dict"):
-        if hasattr(type(value), method):
-            return _convert(getattr(value, method)())
+    model: Any = value
+    if hasattr(type(value), "model_dump"):
+        # Pydantic would otherwise leave out the fields that a subclass has added.
+        return _convert(model.model_dump(serialize_as_any=True))
+    if hasattr(type(value), "to_dict"):
+        return _convert(model.to_dict())
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 

@@ -50,11 +50,12 @@ class Routing:
         _set_variables(variables)
         self.url = os.environ["CONTINUUM_URL"]
         self.ca_bundle = os.environ["SSL_CERT_FILE"]
-        # Stripe's SDK reads no variable for its roots.
+        # Stripe's SDK reads no variable for its roots, and with aiohttp none for its proxy.
         if importlib.util.find_spec("stripe"):
             stripe = vars(importlib.import_module("stripe"))
-            self._restore.callback(stripe.update, ca_bundle_path=stripe["ca_bundle_path"])
-            stripe["ca_bundle_path"] = self.ca_bundle
+            settings = {"ca_bundle_path": self.ca_bundle, "proxy": os.environ["HTTPS_PROXY"]}
+            self._restore.callback(stripe.update, {name: stripe[name] for name in settings})
+            stripe.update(settings)
 
     def close(self, *, succeeded: bool = True) -> None:
         """Puts the settings back, and ends a gateway that was started for them."""
@@ -123,7 +124,9 @@ def _through_standing_gateway(gateway: Gateway, run_id: str | None, durable: boo
     proxy = gateway.url.geturl()
     if durable and not run_id:
         raise NoRun("a durable launch needs a named run")
-    if run_id and (durable or run_id != os.environ.get("CONTINUUM_RUN")):
+    # The user's name is the run, and may end in the number of a launch, which must be kept.
+    named_run = urllib.parse.unquote(gateway.url.username or "").partition("~launch-")[0]
+    if run_id and (durable or run_id != named_run):
         user = gateway.call("start_run", {"run_id": run_id})["run_id"]
         if durable:
             user = gateway.call("launch", {"run_id": run_id})["proxy_user"]

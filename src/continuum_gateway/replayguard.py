@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ._calls import Call
 from ._client import Continuum
-from ._effects import Attempt, Handling, guard, is_async
+from ._effects import Attempt, Errors, Handling, guard, is_async
 from ._errors import AlreadyCompleted, InFlight, Refused, UnknownSideEffect
 from ._json import Reply, canonical, to_json
 from .adapters.langgraph import GRAPH_RESULTS
@@ -119,19 +119,22 @@ def langgraph_protected_node(
     *,
     action_type: str | None = None,
     key_fields: Sequence[str] | None = None,
+    not_performed: Errors = (),
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Makes a node run once for each state, or for each value of the state's `key_fields`.
 
     Messages get new ids when a graph starts afresh, so a state that holds them needs `key_fields`.
     """
+    from langchain_core.runnables import ensure_config
+
     run = storage.run(run_id)
     # A node that a person has confirmed has no result, and so updates nothing.
-    handling = Handling(GRAPH_RESULTS, on_lost_result=lambda _: {})
+    handling = Handling(GRAPH_RESULTS, not_performed, on_lost_result=lambda _: {})
 
     def decorate(node: Callable[P, R]) -> Callable[P, R]:
-        name = node.__name__
-
         def attempt_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
+            # Two nodes may be made from one function, so a node's name is the graph's name for it.
+            name = ensure_config().get("metadata", {}).get("langgraph_node", node.__name__)
             state = args[0] if args else kwargs["state"]
             if key_fields:
                 fields = state if isinstance(state, Mapping) else vars(state)

@@ -98,7 +98,9 @@ def pydantic_ai():
 
     model = OpenAIChatModel("mock", provider=OpenAIProvider(base_url=BASE_URL))
     guard = adapters.wrap_pydantic_ai_hooks(storage, "job", key_fn=key_fn)
-    return Agent(model, tools=[send_email, post_message], capabilities=[guard]).run_sync(TASK).output
+    return (
+        Agent(model, tools=[send_email, post_message], capabilities=[guard]).run_sync(TASK).output
+    )
 
 
 def autogen():
@@ -107,7 +109,9 @@ def autogen():
     from autogen_ext.models.openai import OpenAIChatCompletionClient
 
     tools = [FunctionTool(each, each.__doc__) for each in (send_email, post_message)]
-    tools = [adapters.wrap_autogen_tool(tool, storage, "job", key_fn=key_fn) for tool in tools]
+    # A notebook's cell may be run twice.
+    for tool in tools * 2:
+        adapters.wrap_autogen_tool(tool, storage, "job", key_fn=key_fn)
     model = OpenAIChatCompletionClient(model="gpt-4o", base_url=BASE_URL)
     agent = AssistantAgent("biller", model, tools=tools, max_tool_iterations=5)
     return asyncio.run(agent.run(task=TASK)).messages[-1].content
@@ -124,6 +128,8 @@ def crewai():
         def _run(self, to: str, subject: str, body: str) -> str:
             return act(to)
 
+    # A notebook's cell may be run twice.
+    adapters.install_crewai_hooks(storage, "job", key_fn=key_fn)
     uninstall = adapters.install_crewai_hooks(storage, "job", key_fn=key_fn)
     model = LLM("openai/gpt-4o", base_url=BASE_URL)
     tools = [SendEmail(), tool(post_message)]

@@ -11,7 +11,10 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import InjectedState
+from langgraph.types import Command, interrupt
 
 from continuum_gateway import NoRun, UnknownSideEffect, adapters, replayguard
 from continuum_gateway.replayguard import GuardKind
@@ -229,3 +232,50 @@ def test_the_guides_examples_run_and_pay_once(project):
     ran = [project.script(example) for example in examples * 2]
     assert [each.returncode for each in ran] == [0] * 6, [each.stderr for each in ran]
     assert "".join(each.stdout for each in ran).count("paying for") == 1
+
+
+def test_a_tools_own_arguments_make_its_key_and_cannot_choose_its_run(continuum):
+    calls = []
+
+    @adapters.LangGraphAgentAdapter(continuum).wrap_tool("deploy")
+    def deploy(runtime, options, graph: Annotated[dict, InjectedState]):
+        calls.append(runtime)
+
+    for number, runtime in enumerate(["py", "node", "py"]):
+        deploy(runtime, {"continuum_run_id": "other"}, {"continuum_run_id": "job", "id": number})
+    assert (calls, len(list(continuum.run("job").actions()))) == (["py", "node"], 2)
+
+
+def test_nodes_from_one_function_each_run_and_one_may_ask_a_person_first(continuum):
+    paid = []
+
+    def payer(payee):
+        @replayguard.langgraph_protected_node(continuum, "job", not_performed=GraphInterrupt)
+        def pay(state):
+            interrupt("May I?")
+            paid.append(payee)
+
+        return pay
+
+    graph = chain(payer("seller"), payer("courier")).compile(checkpointer=InMemorySaver())
+    for step in ({"log": []}, Command(resume=True), Command(resume=True)):
+        graph.invoke(step, {"configurable": {"thread_id": "t"}})
+    assert paid == ["seller", "courier"]
+
+
+def test_a_runner_tells_directories_apart_and_takes_a_key(project):
+    script = """
+        from continuum_gateway.adapters import FilesystemSandboxAdapter
+        os.makedirs(os.environ["PLACE"], exist_ok=True)
+        shell = FilesystemSandboxAdapter(Continuum(), os.environ["PLACE"])
+        shell.run_shell("job", "basename $PWD >> ../effects.txt", key=os.environ.get("STEP"))
+    """
+    for place, more in [
+        ("a", {}),
+        ("b", {}),
+        ("a", {}),
+        ("a", {"STEP": "2"}),
+        ("a", {"STEP": "2"}),
+    ]:
+        project.script(script, PLACE=place, **more)
+    assert project.effects() == ["a", "b", "a"]

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pydantic
 import pytest
 
 import continuum_gateway as library
@@ -67,7 +68,7 @@ def test_a_result_is_rebuilt_or_else_its_loss_is_said(run, caplog):
     rebuilt = make("a", order, decode=lambda o: Order(o["number"], decimal.Decimal(o["total"])))
     assert [rebuilt(), rebuilt(), caplog.text] == [order, order, ""]
     plain = make("b", order)
-    assert [plain(), plain()] == [order, {"number": 1, "total": "2.50"}]
+    assert [plain(), plain()] == [order, {"number": 1, "total": "2.5"}]
     assert "give `decode`" in caplog.text
     for name, result in [("c", object()), ("d", "x" * 2_000_000)]:
         lost = make(name, result, receipt=lambda _: "ch_1")
@@ -96,11 +97,13 @@ def test_arguments_make_one_key_however_they_are_passed(run):
 
 def test_a_key_is_made_by_the_gateways_own_rules(run):
     pay = run.effect("pay", key="order:{order.number}")(lambda order, db=None: order.total)
-    results = [pay(Order(number, total), object()) for number, total in [(7, 1), (7.0, 2), ("7", 3)]]
+    results = [
+        pay(Order(number, total), object()) for number, total in [(7, 1), (7.0, 2), ("7", 3)]
+    ]
     assert (results, [action["key"] for action in run.actions()]) == ([1, 1, 1], ["order:7"])
     with pytest.raises(library.BadRequest, match="order.number"):
         pay(Order(None, 4))
-    for key in ["order", "{ordre}"]:
+    for key in ["order", "order_id", "{ordre}"]:
         with pytest.raises(ValueError, match="ord"):
             run.effect("pay", key=key)(lambda order: None)
 
@@ -278,3 +281,23 @@ def test_no_framework_is_imported_until_it_is_used(project):
     """)
     frameworks = {"agents", "langchain_core", "langgraph", "playwright", "pydantic", "stripe"}
     assert "continuum_gateway" in ran.stdout and not frameworks & set(ran.stdout.split())
+
+
+def test_a_default_key_tells_models_apart_and_equal_amounts_not(continuum):
+    class Method(pydantic.BaseModel):
+        pass
+
+    class Bank(Method):
+        iban: str
+
+    class Payment(pydantic.BaseModel):
+        to: Method
+        amount: decimal.Decimal
+
+    run = continuum.run("job")
+    pay = run.effect("pay")(lambda payment: str(payment.amount))
+    calls = [("A", "10.0"), ("A", "10.00"), ("B", "10"), ("A", "100")]
+    results = [pay(Payment(to=Bank(iban=iban), amount=amount)) for iban, amount in calls]
+    assert results == ["10.0", "10.0", "10", "100"]
+    with pytest.raises(ValueError, match="a method needs a key"):
+        run.effect("pay")(lambda self, order: None)

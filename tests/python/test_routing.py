@@ -52,7 +52,7 @@ def stripe_server(project, upstream):
 
 @pytest.mark.parametrize("is_standing", [False, True])
 def test_one_call_sends_every_client_through_a_gateway(project, stripe_server, is_standing):
-    variables = {"CONTINUUM_URL": project.gateway()} if is_standing else {}
+    variables = {"CONTINUUM_URL": project.gateway(), "CONTINUUM_RUN": "job"} if is_standing else {}
     for _ in range(2):
         ran = project.script(CHARGE.replace("ORDER", "42"), **variables)
         assert ran.stdout.split() == ["ch_1", "ch_2", "ch_2", "200"], ran.stderr

@@ -20,6 +20,8 @@ def wrap_autogen_tool(
     if not hasattr(tool, "run_json") or hasattr(tool, "run_stream"):
         raise TypeError("this takes an AutoGen tool that does not stream, such as a FunctionTool")
     tools = ToolGuard(storage, run_id, key_fn, tool.name)
+    # A tool that is wrapped again loses its earlier guard, for which the new one would wait.
+    vars(tool).pop("run", None)
     unguarded = tool.run
 
     # `run` gets validated arguments, so a model's malformed call leaves nothing in doubt.

@@ -17,6 +17,8 @@ from .._results import log
 from ._tools import KeyFunction, ToolGuard
 
 _GUARDED_BY = "_continuum_guard"
+# Undoes the present installation. A second one replaces it, or each guard would wait for the other.
+_installed = contextlib.ExitStack()
 
 
 def install_crewai_hooks(
@@ -33,7 +35,8 @@ def install_crewai_hooks(
     tools = ToolGuard(storage, run_id, key_fn, "install_crewai_hooks")
     # CrewAI calls the tool "Send Email" `send_email`, and either name must find it.
     chosen = None if action_types is None else {sanitize_tool_name(name) for name in action_types}
-    uninstall = contextlib.ExitStack()
+    _installed.close()
+    uninstall = _installed.enter_context(contextlib.ExitStack())
     lock = threading.Lock()
 
     def put_guard_on(holder: object, attribute: str, name: str) -> None:

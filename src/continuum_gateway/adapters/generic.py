@@ -101,10 +101,13 @@ class GenericAgentAdapter:
         key: str | None = None,
         dep_scope: str | None = None,
     ) -> R:
-        """Calls `action_fn` unless the effect has happened. If it is async, await the result.
+        """Calls `action_fn` unless the effect has happened. If it is an `async def`, or a partial of
+        one, await the result.
 
         `dep_scope` is accepted and has no effect.
         """
+        if key is None and arguments is None:
+            raise TypeError("give a `key` or `arguments`, or every call of this type is one effect")
         call = Call.of(
             action_type, arguments or {}, key=key, volatile=volatile, scoped_to_run=scoped_to_run
         )

@@ -3,11 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from .._calls import Call, check_template, named_arguments
-from .._effects import Attempt, guard
+from .._calls import Call, check_key, named_arguments
+from .._effects import Attempt, Errors, guard
 from .._errors import ContinuumError
 from ._tools import FOR_A_MODEL, warn_of_no_key
 from .generic import RUN_ID_FIELD, GenericAgentAdapter
@@ -40,6 +40,7 @@ class OpenAIAgentAdapter(GenericAgentAdapter):
         description_override: str | None = None,
         key: str | None = None,
         key_fn: Callable[..., str | None] | None = None,
+        not_performed: Errors = (),
     ) -> Callable[[Callable[..., object]], "FunctionTool"]:
         """Takes the place of `@function_tool`. A first parameter `ctx` names the run, and is no part of the key."""
         from agents import RunContextWrapper, default_tool_error_function, function_tool
@@ -47,13 +48,15 @@ class OpenAIAgentAdapter(GenericAgentAdapter):
         if key is None and key_fn is None:
             warn_of_no_key(action_type)
 
+        handling = replace(FOR_A_MODEL, not_performed=not_performed)
+
         def tell_model(context: RunContextWrapper[Any], error: Exception) -> str:
             """The SDK hides every error's text, and a model that is not told why would try again."""
             is_ours = isinstance(error, ContinuumError)
             return str(error) if is_ours else default_tool_error_function(context, error)
 
         def decorate(function: Callable[..., object]) -> "FunctionTool":
-            check_template(key, function)
+            check_key(function, key_fn or key, volatile)
 
             def attempt_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
                 named = named_arguments(function, args, kwargs)
@@ -69,14 +72,17 @@ class OpenAIAgentAdapter(GenericAgentAdapter):
                     volatile=volatile,
                     scoped_to_run=scoped_to_run,
                 )
-                return self._run(run_id)._attempt(call, FOR_A_MODEL)
+                return self._run(run_id)._attempt(call, handling)
 
             guarded = guard(function, attempt_for)
             # The SDK tells the context from the model's arguments by its annotation alone.
             if next(iter(inspect.signature(function).parameters), None) == "ctx":
                 guarded.__annotations__ = guarded.__annotations__ | {"ctx": RunContextWrapper}
             return function_tool(
-                guarded, name_override=name_override, description_override=description_override, failure_error_function=tell_model
+                guarded,
+                name_override=name_override,
+                description_override=description_override,
+                failure_error_function=tell_model,
             )
 
         return decorate

@@ -1,11 +1,13 @@
 """Runners, each of which performs one command under a claim.
 
 A command's key is a digest of its text, and how many times this process has run that text. So a
-restart skips what the earlier process did, and a command that is meant to run twice does.
+restart skips what the earlier process did, and a command that is meant to run twice does. An
+agent that resumes from a checkpoint of its own must give each call a `key`, since it counts anew.
 """
 
 import collections
 import hashlib
+import os
 import subprocess
 import sys
 import threading
@@ -63,11 +65,14 @@ class _Runner(GenericAgentAdapter):
     def _once(
         self,
         run_id: str | None,
+        key: str | None,
         action_type: str,
         command: list[Json],
         work: Callable[[], AdapterResult],
     ) -> AdapterResult:
         run = self._run(run_id)
+        if key is not None:
+            return run._attempt(Call.of(action_type, {}, key=key), _HANDLING).perform(work)
         digest = hashlib.sha256(canonical([action_type, *command]).encode()).hexdigest()[:32]
         with _numbers_lock:
             taken = _numbers[run.id, digest]
@@ -115,12 +120,18 @@ class FilesystemSandboxAdapter(_Runner):
         self, storage: Continuum, sandbox_dir: StrPath, *, timeout: float = DEFAULT_TIMEOUT_SECONDS
     ) -> None:
         super().__init__(storage, timeout)
-        self.sandbox_dir = sandbox_dir
+        self.sandbox_dir = os.path.abspath(sandbox_dir)
 
-    def run_shell(self, run_id: str | None, command: str) -> AdapterResult:
+    def run_shell(
+        self, run_id: str | None, command: str, *, key: str | None = None
+    ) -> AdapterResult:
         program = ["sh", "-c", command]
         return self._once(
-            run_id, "shell", [command], lambda: self._execute(program, self.sandbox_dir)
+            run_id,
+            key,
+            "shell",
+            [self.sandbox_dir, command],
+            lambda: self._execute(program, self.sandbox_dir),
         )
 
 
@@ -131,11 +142,17 @@ class PythonInProcAdapter(_Runner):
         self, storage: Continuum, workdir: StrPath, *, timeout: float = DEFAULT_TIMEOUT_SECONDS
     ) -> None:
         super().__init__(storage, timeout)
-        self.workdir = workdir
+        self.workdir = os.path.abspath(workdir)
 
-    def run_python(self, run_id: str | None, code: str) -> AdapterResult:
+    def run_python(self, run_id: str | None, code: str, *, key: str | None = None) -> AdapterResult:
         program = [sys.executable, "-c", code]
-        return self._once(run_id, "python", [code], lambda: self._execute(program, self.workdir))
+        return self._once(
+            run_id,
+            key,
+            "python",
+            [self.workdir, code],
+            lambda: self._execute(program, self.workdir),
+        )
 
 
 class ContainerAdapter(_Runner):
@@ -147,10 +164,12 @@ class ContainerAdapter(_Runner):
         super().__init__(storage, timeout)
         self.image = image
 
-    def run_in_container(self, run_id: str | None, command: str) -> AdapterResult:
+    def run_in_container(
+        self, run_id: str | None, command: str, *, key: str | None = None
+    ) -> AdapterResult:
         program = ["docker", "run", "--rm", "--", self.image, "sh", "-c", command]
         return self._once(
-            run_id, "container", [self.image, command], lambda: self._execute(program)
+            run_id, key, "container", [self.image, command], lambda: self._execute(program)
         )
 
 
@@ -167,13 +186,15 @@ class KubernetesAdapter(_Runner):
         super().__init__(storage, timeout)
         self.namespace = namespace
 
-    def run_job(self, run_id: str | None, image: str, command: str) -> AdapterResult:
+    def run_job(
+        self, run_id: str | None, image: str, command: str, *, key: str | None = None
+    ) -> AdapterResult:
         # A Job would be retried by the cluster, so this is a pod that never restarts.
         program = ["kubectl", "run", f"continuum-{uuid.uuid4().hex[:16]}", "--restart=Never"]
         program += [f"--namespace={self.namespace}", f"--image={image}", "--attach", "--rm"]
         program += ["--quiet", "--command", "--", "sh", "-c", command]
         text: list[Json] = [self.namespace, image, command]
-        return self._once(run_id, "k8s.job", text, lambda: self._execute(program))
+        return self._once(run_id, key, "k8s.job", text, lambda: self._execute(program))
 
 
 class BrowserAdapter(_Runner):
@@ -185,7 +206,7 @@ class BrowserAdapter(_Runner):
         super().__init__(storage, timeout)
         self.executable_path = executable_path
 
-    def navigate(self, run_id: str | None, url: str) -> AdapterResult:
+    def navigate(self, run_id: str | None, url: str, *, key: str | None = None) -> AdapterResult:
         """The output is the start of the page's HTML."""
         from playwright.sync_api import Error, sync_playwright
 
@@ -202,4 +223,4 @@ class BrowserAdapter(_Runner):
                     return AdapterResult("completed", html)
                 return AdapterResult("failed", html, f"status {response.status}")
 
-        return self._once(run_id, "browser.navigate", [url], visit)
+        return self._once(run_id, key, "browser.navigate", [url], visit)
