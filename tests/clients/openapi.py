@@ -23,8 +23,11 @@ def call(method, **params):
     return reply
 
 
+call("start_run", run_id="s", goal="g")
 call("record_progress", run_id="r", completed=1, goal="g")
 call("checkpoint", run_id="r", env={"data": "v1"})
+assert call("history", run_id="r")["checkpoints"]
+call("inspect", run_id="r")
 call("record_summary", run_id="r", decisions=[{"what": "w"}], pinning={"model_id": "m"})
 call("record_plan", run_id="r", plan_id="p", units=[{"id": "a", "title": "t"}])
 call("record", run_id="r", facts=[{"type": "evidence", "id": "e", "summary": "s"}])
