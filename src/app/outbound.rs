@@ -41,9 +41,9 @@ impl Home {
         // Our CA must never vouch for an upstream.
         let own_ca =
             trust::read_certificates(&own_files(&self.directory).certificate).unwrap_or_default();
-        let UpstreamCertificates { mut roots, identities } = configured;
-        roots.extend(system_roots.into_iter().filter(|root| !own_ca.contains(root)));
-        let anonymous = trust::client_config(roots)?;
+        let UpstreamCertificates { roots, identities } = configured;
+        let public = system_roots.into_iter().filter(|root| !own_ca.contains(root)).collect();
+        let anonymous = trust::client_config(roots, public)?;
         let with_identity = |(cert, identity)| (cert, trust::with_identity(&anonymous, identity));
         let by_client_cert = identities.into_iter().map(with_identity).collect();
         let tls = TlsSettings { anonymous, by_client_cert };

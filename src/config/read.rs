@@ -68,6 +68,32 @@ impl<'a> Fields<'a> {
         self.unknown(known).into_iter().next().map_or(Ok(self), Err)
     }
 
+    /// Warns of each field that is not among `known`, as befits a file of the Python CONTINUUM, which
+    /// ignores such fields. This still fails if one may stand for a known field that is missing, since
+    /// a gate or a limit would then silently not apply.
+    pub(super) fn tolerating(
+        mut self,
+        known: &[&str],
+        warnings: &mut Vec<Problem>,
+    ) -> Result<Self, Problem> {
+        self.drop_comments(warnings);
+        let has_no_known = self.iter().all(|(name, _)| !known.contains(&name));
+        let names = self.iter().map(|(name, _)| name).filter(|name| !known.contains(name));
+        for (name, problem) in names.zip(self.unknown(known)) {
+            let missing = known.iter().copied().filter(|known| self.get(known).is_none());
+            if has_no_known || closest(name, missing).is_some() {
+                return Err(problem);
+            }
+            warnings.push(problem);
+        }
+        Ok(self)
+    }
+
+    pub(super) fn drop_comments(&mut self, warnings: &mut Vec<Problem>) {
+        self.entries
+            .retain(|(_, entry)| entry.as_comment().map(|note| warnings.push(note)).is_none());
+    }
+
     /// Returns a problem for each field that is not among `known`.
     pub(super) fn unknown(&self, known: &[&str]) -> Vec<Problem> {
         let fix_for = |name: &str| {

@@ -45,6 +45,25 @@ pub struct TableEntry {
     pub node: Node,
 }
 
+impl TableEntry {
+    /// Returns a warning if the entry is a comment as people write one in JSON: text under a name such
+    /// as `_comment`, `//` or `$schema`.
+    pub fn as_comment(&self) -> Option<Problem> {
+        let is_text = |node: &Node| matches!(node.value, NodeValue::Text(_));
+        let has_only_text = match &self.node.value {
+            NodeValue::List(lines) => lines.iter().all(is_text),
+            _ => is_text(&self.node),
+        };
+        let name = self.name.trim().to_lowercase();
+        let is_marked = name.starts_with(['_', '/', '#', '$'])
+            || ["comment", "comments", "description", "note"].contains(&name.as_str());
+        (has_only_text && is_marked).then(|| {
+            let cause = format!("`{}` is taken for a comment, and ignored", self.name);
+            Problem::new(self.at, cause, "remove it, or write it as a // comment")
+        })
+    }
+}
+
 /// Decodes UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it. Every line ending
 /// becomes `\n`, and a no-break space becomes a space.
 ///

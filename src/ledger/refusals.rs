@@ -100,7 +100,9 @@ pub(super) fn claim_required(subject: Subject, status: Option<Status>) -> Refusa
         Some(status) => format!("has no ledger claim: previous attempt closed ({status})"),
         None => "has no ledger claim".into(),
     };
-    let advice = format!("Nothing was sent. Claim it, then send the request again: {command}");
+    let advice = format!(
+        "Nothing was sent. Claim it with the MCP tool continuum_intercept_action, or with this command, and then send the request again: {command}"
+    );
     refusal(Code::ClaimRequired, subject, &predicate, advice).with_next_command(command)
 }
 

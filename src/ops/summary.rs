@@ -187,7 +187,7 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
         Fact::NotificationStarted { notice, .. } | Fact::NotificationSent(notice) => {
             notification(notice)
         }
-        Fact::NotificationFailed { notice, why } => format!("{}: {why}", notification(notice)),
+        Fact::NotificationFailed { notice, why, .. } => format!("{}: {why}", notification(notice)),
 
         // Requests that are counted, and are not actions.
         Fact::WriteAllowed(passed) | Fact::RequestLearned(passed) => {

@@ -113,6 +113,7 @@ fn write_tree(json: &Json, out: &mut String) {
         Json::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
         Json::Number(digits) => out.push_str(digits),
         Json::Text(text) => out.push_str(&quoted(text)),
+        Json::BrokenText(text) => out.push_str(&text.literal),
         Json::List(items) => {
             out.push('[');
             for (index, item) in items.iter().enumerate() {

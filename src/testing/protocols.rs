@@ -7,13 +7,14 @@ use quick_xml::escape::escape;
 use serde_json::Value;
 
 use crate::model::limits::Limits;
-use crate::protocol::aws::{AwsRequest, chunks, profile};
+use crate::protocol::aws::{AwsRequest, chunks};
 use crate::protocol::body::document::Scalar;
 use crate::protocol::body::field::FieldPath;
 use crate::protocol::body::json::Json;
 use crate::protocol::body::xml::Xml;
 use crate::protocol::git::{Push, PushReader};
 use crate::protocol::host::Host;
+use crate::protocol::ini;
 use crate::protocol::mcp::events::{EventReader, event};
 use crate::protocol::mcp::reply::Reply;
 use crate::protocol::mcp::{ClientMessage, ToolCall};
@@ -126,7 +127,7 @@ pub fn aws_chunks(input: &[u8]) -> bool {
 /// any other service's, and that a form is named by its one `Action`. `input` has a line each for the
 /// method, the host, the path, the query, `X-Amz-Target` and the body. Returns whether it is named.
 pub fn aws_call(input: &str) -> bool {
-    profile::setting(input, "default", "key");
+    ini::setting(input, "default", "key");
     let mut lines = input.splitn(6, '\n');
     let [method, host, path, query, target, body] =
         [(); 6].map(|()| lines.next().unwrap_or_default());

@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
 use super::body::Body;
+use super::heads::{HeadReader, HeadSlot, MAX_HEAD_BYTES};
 use super::owner::Owner;
 use super::stream::{Stream, rewind};
 use super::tasks::Http2Tasks;
@@ -23,7 +24,7 @@ use crate::policy::rules::credentials::ClientCert;
 use crate::protocol::host::{Scheme, WebOrigin};
 
 const WINDOW_BYTES: u32 = 1024 * 1024;
-const MAX_HEAD_BYTES: u32 = 256 * 1024;
+const MAX_HEADERS: usize = 1000;
 
 /// Describes a kind of connection. Requests with equal keys can reuse each other's connections.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,6 +48,12 @@ pub enum ProxyMode {
     Relayed,
 }
 
+impl ProxyMode {
+    pub fn tunnelled_if(is_proxied: bool) -> Self {
+        if is_proxied { Self::Tunnelled } else { Self::Direct }
+    }
+}
+
 /// A connection on which HTTP has not begun yet.
 pub struct OpenSocket {
     pub io: Stream,
@@ -57,7 +64,7 @@ pub struct OpenSocket {
 
 /// hyper's handle for sending requests on a connection.
 enum RequestSender {
-    Http1(http1::SendRequest<Body>),
+    Http1(http1::SendRequest<Body>, HeadSlot),
     Http2(http2::SendRequest<Body>, #[expect(dead_code, reason = "kept to be dropped")] Http2Tasks),
 }
 
@@ -94,7 +101,7 @@ impl Connection {
             builder
                 .initial_stream_window_size(WINDOW_BYTES)
                 .initial_connection_window_size(WINDOW_BYTES);
-            builder.max_header_list_size(MAX_HEAD_BYTES);
+            builder.max_header_list_size(MAX_HEAD_BYTES as u32);
             let (sender, connection) = builder.handshake(TokioIo::new(io)).await?;
             (
                 RequestSender::Http2(sender, tasks),
@@ -103,14 +110,21 @@ impl Connection {
         } else {
             let mut builder = http1::Builder::new();
             builder.preserve_header_case(true).title_case_headers(true);
-            builder.allow_obsolete_multiline_headers_in_responses(true);
-            let (sender, mut connection) = builder.handshake(TokioIo::new(io)).await?;
+            builder
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .ignore_invalid_headers_in_responses(true)
+                .max_headers(MAX_HEADERS)
+                .max_header_size(MAX_HEAD_BYTES);
+            let heads = HeadSlot::default();
+            let io = TokioIo::new(HeadReader::new(io, heads.clone()));
+            let (sender, mut connection) = builder.handshake(io).await?;
             let drive = async move {
                 (&mut connection).await.ok()?;
                 let parts = connection.into_parts();
-                Some(rewind(parts.read_buf, parts.io.into_inner()))
+                Some(rewind(parts.read_buf, parts.io.into_inner().into_stream()))
             };
-            (RequestSender::Http1(sender), tokio::spawn(drive))
+            (RequestSender::Http1(sender, heads), tokio::spawn(drive))
         };
         Ok(Self { sender, key, peers, control, thread: std::thread::current().id(), driver })
     }
@@ -123,7 +137,14 @@ impl Connection {
     ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
         adapt_to_connection(&mut request, &self.key, self.is_http2());
         match &mut self.sender {
-            RequestSender::Http1(sender) => sender.try_send_request(request).await,
+            RequestSender::Http1(sender, heads) => {
+                heads.expect_head();
+                let mut response = sender.try_send_request(request).await?;
+                if let Some(head) = heads.take() {
+                    response.extensions_mut().insert(head);
+                }
+                Ok(response)
+            }
             RequestSender::Http2(sender, _) => sender.try_send_request(request).await,
         }
     }
@@ -134,15 +155,16 @@ impl Connection {
 
     /// Whether the connection can take a request now.
     pub fn is_ready(&self) -> bool {
-        match &self.sender {
-            RequestSender::Http1(sender) => sender.is_ready(),
+        let is_ready = match &self.sender {
+            RequestSender::Http1(sender, _) => sender.is_ready(),
             RequestSender::Http2(sender, _) => sender.is_ready(),
-        }
+        };
+        is_ready && !self.control.has_hung_up()
     }
 
     pub fn is_closed(&self) -> bool {
         match &self.sender {
-            RequestSender::Http1(sender) => sender.is_closed(),
+            RequestSender::Http1(sender, _) => sender.is_closed(),
             RequestSender::Http2(sender, _) => sender.is_closed(),
         }
     }
@@ -150,14 +172,16 @@ impl Connection {
     /// Waits until the connection can take another request. Returns false if it never will.
     pub async fn wait_until_ready(&mut self) -> bool {
         match &mut self.sender {
-            RequestSender::Http1(sender) => sender.ready().await.is_ok(),
+            RequestSender::Http1(sender, _) => sender.ready().await.is_ok(),
             RequestSender::Http2(sender, _) => sender.ready().await.is_ok(),
         }
     }
 
     /// Waits until HTTP is done with the socket, as it is after a 101, and returns the socket.
     pub async fn finish(mut self) -> Option<Stream> {
-        (&mut self.driver).await.ok()?
+        let stream = (&mut self.driver).await.ok()?;
+        self.control.end_http();
+        stream
     }
 }
 

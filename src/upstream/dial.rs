@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::aws_signing::SigningError;
+use super::tls::TlsFailure;
 use crate::policy::access::address::{AddressGuard, ForbiddenAddress, OwnPorts};
 use crate::protocol::host::{Endpoint, Host};
 
@@ -16,7 +17,7 @@ use crate::protocol::host::{Endpoint, Host};
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 
-/// Why an upstream was not reached. In every case, it received no byte of the request.
+/// Why an upstream was not reached. In every case, it has not acted on the request and never will.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error("it resolves to {0}")]
@@ -26,11 +27,14 @@ pub enum Unreachable {
     #[error("connecting failed: {0}")]
     Connect(#[source] io::Error),
     #[error("TLS failed: {0}")]
-    Tls(#[source] io::Error),
+    Tls(#[from] TlsFailure),
     #[error("connecting took too long")]
     Timeout,
     #[error("it closed the connection before the request was written")]
     Closed,
+    /// In HTTP/2, the upstream refused the stream or left it out of a GOAWAY.
+    #[error("it turned the request away without processing it")]
+    TurnedAway,
     #[error("it stands for a stdio server, which only `continuum wrap-mcp` can reach")]
     NotWrapped,
     #[error("the request cannot be signed, since {0}")]

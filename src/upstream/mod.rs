@@ -6,7 +6,8 @@
 //! | Layer | File |
 //! |---|---|
 //! | HTTP/1.1 or HTTP/2 | `connection` |
-//! | TLS, for HTTPS | `opening` |
+//! | The mending of an HTTP/1 status line | `heads` |
+//! | TLS, for HTTPS | `tls` |
 //! | A tunnel, if there is a parent proxy | `parent` |
 //! | The idle timeout | `idle` |
 //! | The deadline of a guarded request | `wire` |
@@ -21,6 +22,7 @@ mod body;
 mod connection;
 pub mod dial;
 pub mod gauge;
+mod heads;
 pub mod idle;
 pub mod lent;
 pub mod mcp;
@@ -31,11 +33,15 @@ mod pool;
 mod send;
 pub mod stream;
 pub mod tasks;
+mod tls;
 mod upstreams;
+mod versions;
 mod wire;
 
 pub use body::{Body, BufferedBody, RequestBody, StreamedBody, full_body};
 pub use dial::Unreachable;
+pub use heads::WireHead;
 pub use pool::ResponseBody;
 pub use send::SendError;
+pub use tls::TlsCause;
 pub use upstreams::{TlsSettings, Upstreams};

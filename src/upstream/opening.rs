@@ -1,11 +1,8 @@
 //! Opens a connection to a destination: directly or through a parent proxy, and then with TLS.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, OpenSocket, PoolKey, ProxyMode};
@@ -13,10 +10,10 @@ use super::dial::{self, Unreachable};
 use super::gauge::Share;
 use super::idle::IdleTimeout;
 use super::lent::LentStream;
-use super::parent;
 use super::stream::Stream;
 use super::upstreams::Upstreams;
 use super::wire::{Wire, WireControl};
+use super::{parent, tls};
 use crate::policy::access::address::{AddressClass, AddressGuard};
 use crate::policy::rules::matching::Destination;
 use crate::protocol::host::{Endpoint, Host, Scheme};
@@ -31,7 +28,7 @@ const EVICTION_PAUSE: Duration = Duration::from_millis(10);
 impl Upstreams {
     /// Opens a plain byte stream to the destination, for a `tunnel` rule.
     pub async fn tunnel(&self, destination: &Destination) -> Result<Stream, Unreachable> {
-        let mode = if destination.is_proxied { ProxyMode::Tunnelled } else { ProxyMode::Direct };
+        let mode = ProxyMode::tunnelled_if(destination.is_proxied);
         Ok(self.within_connect_time(mode, self.open_socket(destination, mode)).await?.io)
     }
 
@@ -49,13 +46,17 @@ impl Upstreams {
             };
             let mut is_http2 = key.wants_http2;
             if key.origin.scheme == Scheme::Https {
-                (socket.io, is_http2) = start_tls(
+                (socket.io, is_http2) = tls::start(
                     self.tls.for_client(key.client_cert.as_deref())?,
                     socket.io,
+                    &socket.control,
                     &key.origin.endpoint.host,
                     key.wants_http2,
                 )
                 .await?;
+                if key.wants_http2 {
+                    self.versions.note(&key.origin.endpoint, is_http2);
+                }
             }
             Connection::handshake(socket, key.clone(), is_http2)
                 .await
@@ -109,9 +110,14 @@ impl Upstreams {
             };
             let mut socket = self.dial(&proxy.origin.endpoint, &guard, slot).await?;
             if proxy.origin.scheme == Scheme::Https {
-                (socket.io, _) =
-                    start_tls(&self.tls.anonymous, socket.io, &proxy.origin.endpoint.host, false)
-                        .await?;
+                (socket.io, _) = tls::start(
+                    &self.tls.anonymous,
+                    socket.io,
+                    &socket.control,
+                    &proxy.origin.endpoint.host,
+                    false,
+                )
+                .await?;
             }
             if mode == ProxyMode::Tunnelled {
                 socket.io = parent::tunnel(socket.io, proxy, &destination.dial).await?;
@@ -166,22 +172,4 @@ impl Upstreams {
         let io = Box::new(IdleTimeout::new(wire, self.idle_time));
         Ok(OpenSocket { io, peers: vec![peer], control })
     }
-}
-
-/// Performs a TLS handshake. Returns the encrypted stream, and whether the server chose HTTP/2.
-async fn start_tls(
-    settings: &Arc<ClientConfig>,
-    io: Stream,
-    host: &Host,
-    offers_http2: bool,
-) -> Result<(Stream, bool), Unreachable> {
-    let name = ServerName::try_from(host.without_brackets())
-        .map_err(|error| Unreachable::Tls(std::io::Error::other(error)))?;
-    let protocols = offers_http2.then_some("h2").into_iter().chain(["http/1.1"]);
-    let connector = tokio_rustls::TlsConnector::from(settings.clone());
-    let connector = connector.with_alpn(protocols.map(Into::into).collect());
-    let tls = connector.connect(name, io).await.map_err(Unreachable::Tls)?;
-    let (_, session) = tls.get_ref();
-    let is_http2 = session.alpn_protocol() == Some(b"h2");
-    Ok((Box::new(tls), is_http2))
 }

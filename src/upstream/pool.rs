@@ -17,6 +17,9 @@ use crate::store::clock;
 
 /// The longest that a connection stays in the pool.
 pub const MAX_IDLE: Duration = Duration::from_secs(30);
+/// How long a connection is kept if it has never carried a request. A simple server serves nobody
+/// else while it waits for one.
+const MAX_UNUSED: Duration = Duration::from_secs(1);
 const MAX_IDLE_PER_KEY: usize = 256;
 const MAX_KEYS: usize = 256;
 
@@ -99,6 +102,21 @@ impl ConnectionPool {
             }
             _ => {}
         }
+    }
+
+    /// Adds a new connection, and closes it if no request has taken it after [`MAX_UNUSED`].
+    pub fn put_briefly(self: &Arc<Self>, connection: Connection) {
+        let pool = self.clone();
+        let key = connection.key.clone();
+        self.put(connection);
+        tokio::spawn(async move {
+            tokio::time::sleep(MAX_UNUSED).await;
+            if let Some(list) = pool.lock().get_mut(&key) {
+                list.retain(|idle| {
+                    idle.connection.control.has_carried_http() || idle.since.elapsed() < MAX_UNUSED
+                });
+            }
+        });
     }
 
     /// Takes back a connection whose response has ended.

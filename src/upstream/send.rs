@@ -41,7 +41,8 @@ pub enum SendError {
 impl Upstreams {
     /// Sends a guarded request at most once. No byte of it is written after the permit's deadline.
     ///
-    /// The loop runs a second time only if a pooled connection failed before any byte was written.
+    /// The loop runs a second time only if a pooled connection failed before any byte was written,
+    /// or its upstream said that it did not process the request.
     pub async fn send_guarded(
         &self,
         permit: Permit,
@@ -91,12 +92,19 @@ impl Upstreams {
                     result => result,
                 }
             };
-            let cause = match result {
+            let error = match result {
                 Ok(Ok(response)) => return self.accept_response(response, connection, false),
-                Ok(Err(failure)) if clock::now() <= deadline => cause_of(&failure.into_error()),
-                _ => Cause::Timeout,
+                Ok(Err(failure)) => Some(failure.into_error()),
+                Err(_) => None,
             };
             let has_written = connection.control.forbid_writes();
+            let is_late = clock::now() > deadline;
+            match error.as_ref().and_then(|error| proof_of_unsent(error, &connection)) {
+                Some(Unreachable::TurnedAway) if is_reused && !is_late => continue,
+                Some(why) => return Err(SendError::NotSent(why)),
+                None => {}
+            }
+            let cause = error.as_ref().filter(|_| !is_late).map_or(Cause::Timeout, cause_of);
             if has_written {
                 return Err(SendError::MaybeSent(cause));
             }
@@ -112,7 +120,8 @@ impl Upstreams {
     /// Streams a request that is not guarded, such as an allowed request or a probe.
     ///
     /// If a pooled connection turns out to be closed, the request is tried on a new connection,
-    /// provided that it had not been written yet, or that it is a GET or HEAD without a body.
+    /// provided that it had not been written yet, or that it is a GET or HEAD without a body. Such
+    /// a GET or HEAD is also tried once more if an HTTP/2 upstream turns it away.
     pub async fn forward(
         &self,
         destination: &Destination,
@@ -133,7 +142,8 @@ impl Upstreams {
         }
         let mut pooled = self.take_pooled(destination, &key, pool::MAX_IDLE);
         let (head, body) = request.into_parts();
-        let mut head_for_retry = (is_repeatable && pooled.is_some()).then(|| head.clone());
+        let may_retry = is_repeatable && (pooled.is_some() || key.wants_http2);
+        let mut head_for_retry = may_retry.then(|| head.clone());
         request = Request::from_parts(head, body);
         loop {
             let is_reused = pooled.is_some();
@@ -151,14 +161,18 @@ impl Upstreams {
             };
             // hyper gives the request back if it never began to write it.
             let unsent = failure.take_message();
-            let cause = cause_of(&failure.into_error());
-            request = match (unsent, head_for_retry.take()) {
-                (Some(unsent), _) if is_reused => unsent,
-                (Some(_), _) => return Err(SendError::NotSent(Unreachable::Closed)),
-                (None, Some(head)) if cause == Cause::ConnectionLost => {
-                    Request::from_parts(head, full_body(""))
+            let error = failure.into_error();
+            let cause = cause_of(&error);
+            let bodiless = |head| Request::from_parts(head, full_body(""));
+            request = match (unsent, head_for_retry.take(), proof_of_unsent(&error, &connection)) {
+                (Some(unsent), ..) if is_reused => unsent,
+                (_, Some(head), Some(Unreachable::TurnedAway)) => bodiless(head),
+                (_, _, Some(why)) => return Err(SendError::NotSent(why)),
+                (Some(_), _, None) => return Err(SendError::NotSent(Unreachable::Closed)),
+                (None, Some(head), None) if is_reused && cause == Cause::ConnectionLost => {
+                    bodiless(head)
                 }
-                (None, _) => return Err(SendError::MaybeSent(cause)),
+                (None, _, None) => return Err(SendError::MaybeSent(cause)),
             };
         }
     }
@@ -238,6 +252,19 @@ fn pool_key<B>(destination: &Destination, request: &Request<B>, may_relay: bool)
         owner,
         client_cert: client_cert.clone(),
     }
+}
+
+/// Returns the upstream's own word, if it gave it, that it did not process a request that was written.
+///
+/// HTTP/2 promises that of a refused stream, and of the streams after the last that a GOAWAY names
+/// (RFC 9113, 8.7). h2 fails only those streams with the GOAWAY, and the others with the lost connection.
+fn proof_of_unsent(error: &hyper::Error, connection: &Connection) -> Option<Unreachable> {
+    if let Some(failure) = connection.control.failed_handshake() {
+        return Some(failure.into());
+    }
+    let error = error.source()?.downcast_ref::<h2::Error>()?;
+    let is_refused = error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM);
+    (error.is_remote() && (is_refused || error.is_go_away())).then_some(Unreachable::TurnedAway)
 }
 
 /// Translates hyper's error into the cause that the ledger records.

@@ -2,9 +2,9 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// The traits that a [`Stream`] needs.
@@ -19,6 +19,20 @@ pub type Stream = Box<dyn Io>;
 pub fn rewind(read: impl Into<Bytes>, io: Stream) -> Stream {
     let read = read.into();
     if read.is_empty() { io } else { Box::new(Rewound { read, io }) }
+}
+
+/// Reads a little from `io` to the end of `buffer`, and returns how many bytes. Zero means the end of
+/// the stream. A connection that is only waiting costs no memory in `buffer`.
+pub fn poll_append(
+    io: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    buffer: &mut BytesMut,
+) -> Poll<io::Result<usize>> {
+    let mut space = [std::mem::MaybeUninit::uninit(); 8 * 1024];
+    let mut space = ReadBuf::uninit(&mut space);
+    ready!(Pin::new(io).poll_read(cx, &mut space))?;
+    buffer.extend_from_slice(space.filled());
+    Poll::Ready(Ok(space.filled().len()))
 }
 
 struct Rewound {

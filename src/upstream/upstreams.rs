@@ -9,6 +9,8 @@ use rustls::ClientConfig;
 use super::dial::Unreachable;
 use super::gauge::Gauge;
 use super::pool::ConnectionPool;
+use super::tls::TlsFailure;
+use super::versions::KnownVersions;
 use crate::policy::Policy;
 use crate::policy::access::address::OwnPorts;
 use crate::policy::rules::credentials::ClientCert;
@@ -26,8 +28,7 @@ impl TlsSettings {
         cert: Option<&ClientCert>,
     ) -> Result<&Arc<ClientConfig>, Unreachable> {
         let Some(cert) = cert else { return Ok(&self.anonymous) };
-        let unread =
-            || Unreachable::Tls(std::io::Error::other("the rule's client_cert has not been read"));
+        let unread = || TlsFailure::other("the rule's client_cert has not been read").into();
         self.by_client_cert.get(cert).ok_or_else(unread)
     }
 }
@@ -38,6 +39,7 @@ pub struct Upstreams {
     pub(super) policy: Arc<Policy>,
     pub(super) tls: TlsSettings,
     pub(super) pool: Arc<ConnectionPool>,
+    pub(super) versions: KnownVersions,
     /// The gateway's own ports. They are never dialled, so that no request loops back.
     pub own_ports: OwnPorts,
     /// Counts open upstream connections, which may include those made under an earlier policy.
@@ -50,7 +52,15 @@ impl Upstreams {
     pub fn new(policy: Arc<Policy>, tls: TlsSettings, own: OwnPorts, connections: Gauge) -> Self {
         let timeouts = policy.routes.iter().map(|route| route.timeout);
         let idle_time = timeouts.fold(policy.limits.idle_time, Duration::max);
-        Self { policy, tls, pool: Arc::default(), own_ports: own, connections, idle_time }
+        Self {
+            policy,
+            tls,
+            pool: Arc::default(),
+            versions: KnownVersions::new(),
+            own_ports: own,
+            connections,
+            idle_time,
+        }
     }
 
     /// Closes the pooled connections that have been idle for too long.

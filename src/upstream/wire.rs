@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 
 use super::gauge::Share;
 use super::stream::{Io, Stream};
+use super::tls::TlsFailure;
 use crate::model::time::Timestamp;
 use crate::store::clock;
 
@@ -28,6 +29,12 @@ struct WireState {
     is_writing_forbidden: bool,
     /// Whether the upstream has answered the current request with success.
     is_accepted: bool,
+    /// Whether the socket carries requests, and is not still being opened or in use as a tunnel.
+    carries_http: bool,
+    /// Whether a write has found that the upstream closed the connection.
+    has_hung_up: bool,
+    write_count: u64,
+    failed_handshake: Option<TlsFailure>,
 }
 
 /// Lets the sender of a request control a [`Wire`], which belongs to the connection's own task.
@@ -45,6 +52,32 @@ impl WireControl {
         state.deadline = deadline;
         state.has_written = false;
         state.is_accepted = false;
+        state.carries_http = true;
+    }
+
+    pub fn end_http(&self) {
+        self.state().carries_http = false;
+    }
+
+    pub fn has_carried_http(&self) -> bool {
+        self.state().carries_http
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.state().has_hung_up
+    }
+
+    pub fn write_count(&self) -> u64 {
+        self.state().write_count
+    }
+
+    /// Notes that the upstream has refused the TLS handshake, and so has read no request.
+    pub fn report_failed_handshake(&self, failure: TlsFailure) {
+        self.state().failed_handshake = Some(failure);
+    }
+
+    pub fn failed_handshake(&self) -> Option<TlsFailure> {
+        self.state().failed_handshake.clone()
     }
 
     /// Notes that the upstream has answered with success, perhaps before reading all of the request.
@@ -109,9 +142,10 @@ impl<S: Socket> Wire<S> {
         Self { socket, control, resets_on_drop: false, _slot: slot }
     }
 
-    /// Performs `write` if writing is still allowed, and records what happened.
+    /// Performs `write`, of `length` bytes, if writing is still allowed, and records what happened.
     fn write(
         &mut self,
+        length: usize,
         write: impl FnOnce(Pin<&mut S>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let mut state = self.control.state();
@@ -129,6 +163,16 @@ impl<S: Socket> Wire<S> {
         let result = write(Pin::new(&mut self.socket));
         state.is_stalled = result.is_pending();
         state.has_written |= result.is_ready();
+        state.write_count += u64::from(result.is_ready());
+        // An upstream may answer and close before it has read the whole request. hyper would give up
+        // at the failed write and lose that answer, so the rest of the request is thrown away.
+        if let Poll::Ready(Err(error)) = &result
+            && matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+            && state.carries_http
+        {
+            state.has_hung_up = true;
+            return Poll::Ready(Ok(length));
+        }
         result
     }
 }
@@ -158,7 +202,7 @@ impl<S: Socket> AsyncWrite for Wire<S> {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.write(|socket| socket.poll_write(cx, buf))
+        self.write(buf.len(), |socket| socket.poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
@@ -166,7 +210,8 @@ impl<S: Socket> AsyncWrite for Wire<S> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.write(|socket| socket.poll_write_vectored(cx, bufs))
+        let length = bufs.iter().map(|buf| buf.len()).sum();
+        self.write(length, |socket| socket.poll_write_vectored(cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -274,3 +274,23 @@ fn a_url_with_no_path_is_sent_on_with_a_slash() {
     let targets = upstream.seen().into_iter().map(|it| it.start_line.replace(" HTTP/1.1", ""));
     assert_eq!(Vec::from_iter(targets), ["GET /", "GET /?a=1", "GET /", "GET /a?b"]);
 }
+
+#[test]
+fn max_forwards_counts_the_gateway_as_a_hop() {
+    let upstream = Upstream::start();
+    let rule =
+        format!("[[allow]]\nhost = '{}'\nmethods = ['GET', 'OPTIONS', 'TRACE']", upstream.url(""));
+    let (_world, gateway) = World::running(&rule);
+    let send = |method: &str, hops: u32| {
+        let call = Call::new(method, &upstream.url("/")).header(&format!("Max-Forwards: {hops}"));
+        gateway.send(&call).status()
+    };
+    assert_eq!([send("OPTIONS", 0), send("TRACE", 0)], [200, 405]);
+    assert_eq!(upstream.hits(), 0);
+    assert_eq!([send("OPTIONS", 3), send("TRACE", 1), send("GET", 0)], [200; 3]);
+    let seen = upstream.seen();
+    assert_eq!(
+        Vec::from_iter(seen.iter().map(|request| request.header("max-forwards").unwrap())),
+        ["2", "0", "0"]
+    );
+}

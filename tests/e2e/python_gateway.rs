@@ -362,3 +362,43 @@ fn a_memory_key_is_global_and_each_status_in_another_run_has_its_own_message() {
     }
     assert_eq!(upstream.hits(), 4);
 }
+
+#[test]
+fn a_comment_or_an_unknown_field_in_a_companion_file_is_a_warning_unless_it_hides_a_known_one() {
+    let world = World::empty();
+    world.run("init").exits(0);
+    let tool = r#""pay": {"key_template": "{id}", "owner": "billing"}"#;
+    for (name, text) in [
+        (
+            "gate",
+            format!(r#"{{"_comment": "why", "version": 1, "tools": {{"//": "more", {tool}}}}}"#),
+        ),
+        ("budgets", r#"{"_comment": ["a", "b"], "default_max_attempts": 2}"#.into()),
+        ("mcp-policy", r#"{"_comment": "why", "allow": ["agent"]}"#.into()),
+        ("risk-policy", r#"{"_comment": "why"}"#.into()),
+    ] {
+        world.write(&format!(".continuum/{name}.json"), text);
+    }
+    world.run("check").exits(0).says("`_comment` is taken for a comment").says("no field `owner`");
+    let gate = |tool: &str| {
+        world
+            .write("call.json", format!(r#"{{"tool_name": "{tool}", "tool_input": {{"id": 1}}}}"#));
+        world.run("gate --payload-file call.json")
+    };
+    world.start_runs(&["r"]);
+    gate("Read").exits(0);
+    gate("pay").exits(2).says("claim");
+    for misspelt in [r#"{"_comment": "why", "tool": {}}"#, r#"{"gates": {}}"#] {
+        world.write(".continuum/gate.json", misspelt);
+        world.run("check").exits(1).says("has no field");
+    }
+}
+
+#[test]
+fn a_checkpoint_takes_a_trigger_of_any_name() {
+    let world = World::empty();
+    world.start_runs(&["r"]);
+    world.run("checkpoint r --trigger before_deploy --reason tidy").exits(0);
+    let taken = &world.events("STATE_CHECKPOINTED")[0]["payload"];
+    assert_eq!([&taken["trigger"], &taken["reason"]], ["manual", "before_deploy: tidy"]);
+}

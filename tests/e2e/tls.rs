@@ -76,13 +76,14 @@ fn cleartext_for_an_https_rule_leaves_over_tls() {
 #[test]
 fn an_upstream_that_fails_verification_gets_nothing_and_the_claim_is_kept() {
     let ca = TestCa::new();
-    for upstream in
-        [Upstream::tls(&TestCa::new(), &["pay.test"]), Upstream::tls(&ca, &["other.test"])]
-    {
+    for (upstream, advice) in [
+        (Upstream::tls(&TestCa::new(), &["pay.test"]), "upstream_ca"),
+        (Upstream::tls(&ca, &["other.test"]), "a name that its certificate is for"),
+    ] {
         let world = pay_test(&upstream, &ca, AUTO);
         let refused = world.gateway("").send(&order("http://pay.test/"));
         assert_eq!(refused.outcome(), "502 upstream_unreachable");
-        assert!(refused.text().contains("upstream_ca"));
+        assert!(refused.text().contains(advice));
         assert_eq!(
             (upstream.hits(), world.action("charge:1")["status"].as_str()),
             (0, Some("started"))

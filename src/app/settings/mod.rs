@@ -23,7 +23,7 @@ use crate::policy::access::webhooks::SECRET_VARIABLE;
 use crate::policy::rules::credentials::ClientCert;
 use crate::policy::rules::secret::{Secret, SecretSource};
 use crate::policy::{CaFiles, Policy};
-use crate::protocol::aws::profile;
+use crate::protocol::ini;
 use crate::trust::{self, Certificate};
 pub use files::MAX_CONFIG_BYTES;
 
@@ -192,7 +192,7 @@ impl Config {
         };
         match (config::decode(&bytes), source) {
             ((text, _), SecretSource::Profile { profile, setting, .. }) => {
-                let value = profile::setting(&text, profile, setting);
+                let value = ini::setting(&text, profile, setting);
                 value.map(String::from).ok_or(SecretSourceError::NotInProfile)
             }
             ((text, None), _) if text.len() <= MAX_SECRET_BYTES => Ok(text),

@@ -32,7 +32,7 @@ pub enum HarnessCommand {
     /// Hook after a tool call: log the call and its files, and settle it if it was gated
     Observe(ToolHookArgs),
     /// Hook at the start of a conversation: tell the agent where its run stands
-    Briefing(HookRunArgs),
+    Briefing(BriefingArgs),
     /// Hook before a conversation is compacted: take a checkpoint
     Precompact(PrecompactArgs),
 }
@@ -111,6 +111,15 @@ pub struct ToolHookArgs {
     /// The file with the client's JSON description of the tool call; - is stdin
     #[arg(long, value_name = "FILE", default_value = "-")]
     pub payload_file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct BriefingArgs {
+    #[command(flatten)]
+    pub in_run: HookRunArgs,
+    /// The client's name for the hook's event, which the JSON repeats
+    #[arg(long, value_name = "NAME", default_value = "SessionStart")]
+    pub hook_event_name: String,
 }
 
 #[derive(Args)]

@@ -10,7 +10,6 @@ use crate::model::action::Pinning;
 use crate::model::event::Origin;
 use crate::model::ids::{ActionId, Name, RunId};
 use crate::model::report::ReviewScope;
-use crate::model::run::Trigger;
 use crate::model::text::WireName;
 use crate::ops::operator::rewind::RewindTarget;
 use crate::recovery::facts;
@@ -162,9 +161,9 @@ pub struct CheckpointArgs {
     pub run: RunId,
     #[command(flatten)]
     pub versions: VersionArgs,
-    /// What prompted the checkpoint
-    #[arg(long, default_value = "manual", value_parser = Trigger::from_wire_name)]
-    pub trigger: Trigger,
+    /// What prompted the checkpoint, such as milestone. A name of your own is kept in the reason
+    #[arg(long, default_value = "manual", value_parser = prose)]
+    pub trigger: String,
     /// Why the checkpoint is taken, for the log
     #[arg(long, value_name = "TEXT", value_parser = prose)]
     pub reason: Option<String>,

@@ -52,24 +52,26 @@ pub fn kind(bytes: &[u8]) -> Option<&'static str> {
 pub fn budgets(file_name: &str, bytes: &[u8]) -> Result<Compiled<Budgets>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
         let known = ["default_max_attempts", "action_types", "authorization_bound"];
-        let fields = Fields::of(root, "the budgets file")?.only(&known)?;
+        let fields = Fields::of(root, "the budgets file")?.tolerating(&known, warnings)?;
         if let Some(node) = fields.get("authorization_bound") {
             warnings.push(node.problem(
                 "`authorization_bound` is not used: attempts are counted for each key",
                 "remove it",
             ));
         }
-        let types = by_name(fields.get("action_types"), |_, node| budget(node).map(Some))?;
+        let types = by_name(fields.get("action_types"), warnings, |_, node, warnings| {
+            budget(node, warnings).map(Some)
+        })?;
         Ok(Budgets { default: fields.optional("default_max_attempts", Node::attempts)?, types })
     })
 }
 
 /// Reads one budget, written as `3` or as `{"max_attempts": 3}`.
-fn budget(node: &Node) -> Result<u32, Problem> {
+fn budget(node: &Node, warnings: &mut Vec<Problem>) -> Result<u32, Problem> {
     if !node.is_table() {
         return node.attempts();
     }
-    let fields = Fields::of(node, "a budget")?.only(&["max_attempts"])?;
+    let fields = Fields::of(node, "a budget")?.tolerating(&["max_attempts"], warnings)?;
     fields.required("max_attempts", "3")?.attempts()
 }
 
@@ -80,8 +82,8 @@ pub fn reconcilers(
     bytes: &[u8],
 ) -> Result<Compiled<BTreeMap<String, CommandProbe>>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
-        let fields = Fields::of(root, "the reconcilers file")?.only(&["probes"])?;
-        by_name(fields.get("probes"), |_, node| command_probe(node, warnings))
+        let fields = Fields::of(root, "the reconcilers file")?.tolerating(&["probes"], warnings)?;
+        by_name(fields.get("probes"), warnings, |_, node, warnings| command_probe(node, warnings))
     })
 }
 
@@ -111,15 +113,16 @@ fn command_probe(
 /// Reads `liveness.json`: how long a run may be silent. `max_silence_seconds` applies to both
 /// phases, and `phase_scopes` overrides it for either.
 pub fn liveness(file_name: &str, bytes: &[u8]) -> Result<Compiled<SilenceLimits>, Diagnostic> {
-    compile_with(file_name, bytes, Format::Json, |root, _, _| {
+    compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
         let fields = Fields::of(root, "the liveness file")?
-            .only(&["max_silence_seconds", "phase_scopes"])?;
+            .tolerating(&["max_silence_seconds", "phase_scopes"], warnings)?;
         let base = match fields.optional("max_silence_seconds", Node::positive_duration)? {
             Some(limit) => SilenceLimits { open_claim: limit, otherwise: limit },
             None => SilenceLimits::default(),
         };
         let Some(phases) = fields.get("phase_scopes") else { return Ok(base) };
-        let phases = Fields::of(phases, "`phase_scopes`")?.only(&["open_claim", "otherwise"])?;
+        let phases = Fields::of(phases, "`phase_scopes`")?
+            .tolerating(&["open_claim", "otherwise"], warnings)?;
         Ok(SilenceLimits {
             open_claim: phases.read_or("open_claim", base.open_claim, Node::positive_duration)?,
             otherwise: phases.read_or("otherwise", base.otherwise, Node::positive_duration)?,
@@ -129,10 +132,12 @@ pub fn liveness(file_name: &str, bytes: &[u8]) -> Result<Compiled<SilenceLimits>
 
 /// Reads `risk-policy.json`: the recovery mode that each risk trigger calls for.
 pub fn risk_policy(file_name: &str, bytes: &[u8]) -> Result<Compiled<TriggerModes>, Diagnostic> {
-    compile_with(file_name, bytes, Format::Json, |root, _, _| {
+    compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
         let built_in = TriggerModes::default();
         let mut risks = TriggerModes::default();
-        for (trigger, node) in Fields::of(root, "the risk policy")?.iter() {
+        let mut fields = Fields::of(root, "the risk policy")?;
+        fields.drop_comments(warnings);
+        for (trigger, node) in fields.iter() {
             let trigger: Name = trigger
                 .parse()
                 .map_err(|error: BadId| node.problem(error.to_string(), "name the trigger"))?;
@@ -167,18 +172,16 @@ fn risk_mode(text: &str) -> Result<Option<Mode>, Mistake> {
 /// Reads `gate.json`: the tools of a coding agent that need a claim.
 pub fn gates(file_name: &str, bytes: &[u8]) -> Result<Compiled<GatedTools>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
-        let fields = Fields::of(root, "the gate file")?.only(&["tools"])?;
-        by_name(fields.get("tools"), |tool, node| gate(tool, node, warnings).map(Some))
+        let fields = Fields::of(root, "the gate file")?.tolerating(&["tools"], warnings)?;
+        by_name(fields.get("tools"), warnings, |tool, node, warnings| {
+            gate(tool, node, warnings).map(Some)
+        })
     })
 }
 
 fn gate(tool: &str, node: &Node, warnings: &mut Vec<Problem>) -> Result<GatedTool, Problem> {
-    let fields = Fields::of(node, "a gated tool")?.only(&[
-        "key_template",
-        "action_type",
-        "timeout",
-        "similarity",
-    ])?;
+    let fields = Fields::of(node, "a gated tool")?
+        .tolerating(&["key_template", "action_type", "timeout", "similarity"], warnings)?;
     let template_node = fields.required("key_template", "invoice:{invoice_id}")?;
     let key_template = template_node.parse_with(|text| Template::parse(text, Dialect::Python))?;
     let reads_only_input =
@@ -204,9 +207,10 @@ fn gate(tool: &str, node: &Node, warnings: &mut Vec<Problem>) -> Result<GatedToo
 /// Reads `mcp-policy.json`: the names of the MCP clients that may change the ledger. The names are
 /// a list or one text, and stand under `allow`, under `allowed`, or alone as the whole file.
 pub fn mcp_policy(file_name: &str, bytes: &[u8]) -> Result<Compiled<Vec<String>>, Diagnostic> {
-    compile_with(file_name, bytes, Format::Json, |root, _, _| {
+    compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
         let lists = if root.is_table() {
-            let fields = Fields::of(root, "the MCP policy")?.only(&["allow", "allowed"])?;
+            let fields =
+                Fields::of(root, "the MCP policy")?.tolerating(&["allow", "allowed"], warnings)?;
             fields.get("allow").into_iter().chain(fields.get("allowed")).collect()
         } else {
             vec![root]
@@ -228,15 +232,20 @@ pub fn mcp_policy(file_name: &str, bytes: &[u8]) -> Result<Compiled<Vec<String>>
 /// Reads a table in which the user chooses the names. `read` returns `None` to leave an entry out.
 fn by_name<K: Ord + FromStr<Err: Display>, V>(
     table: Option<&Node>,
-    mut read: impl FnMut(&str, &Node) -> Result<Option<V>, Problem>,
+    warnings: &mut Vec<Problem>,
+    mut read: impl FnMut(&str, &Node, &mut Vec<Problem>) -> Result<Option<V>, Problem>,
 ) -> Result<BTreeMap<K, V>, Problem> {
     let mut found = BTreeMap::new();
     let Some(table) = table else { return Ok(found) };
     for entry in table.entries("this")? {
+        if let Some(note) = entry.as_comment() {
+            warnings.push(note);
+            continue;
+        }
         let name = entry.name.trim().parse().map_err(|error: K::Err| {
             Problem::new(entry.at, error.to_string(), "use its exact name")
         })?;
-        let Some(value) = read(entry.name.trim(), &entry.node)? else { continue };
+        let Some(value) = read(entry.name.trim(), &entry.node, warnings)? else { continue };
         if found.insert(name, value).is_some() {
             let cause = format!("`{}` is given twice", entry.name);
             return Err(Problem::new(entry.at, cause, "keep one"));

@@ -16,13 +16,13 @@ const MAX_ENDPOINTS: usize = 32;
 
 /// Compiles the file. No error quotes a line of it, since a webhook's URL is often a secret.
 pub fn webhooks(file_name: &str, bytes: &[u8]) -> Result<Compiled<WebhookSettings>, Diagnostic> {
-    compile_with(file_name, bytes, Format::Json, |root, _, _| read(root))
+    compile_with(file_name, bytes, Format::Json, |root, _, warnings| read(root, warnings))
         .map_err(Diagnostic::without_excerpt)
 }
 
-fn read(root: &Node) -> Result<WebhookSettings, Problem> {
-    let fields =
-        Fields::of(root, "the webhooks file")?.only(&["dashboard_base_url", "endpoints"])?;
+fn read(root: &Node, warnings: &mut Vec<Problem>) -> Result<WebhookSettings, Problem> {
+    let fields = Fields::of(root, "the webhooks file")?
+        .tolerating(&["dashboard_base_url", "endpoints"], warnings)?;
     if let Some(surplus) = fields.get("endpoints").and_then(|list| list.items().get(MAX_ENDPOINTS))
     {
         let cause = format!("there can be {MAX_ENDPOINTS} endpoints");
@@ -30,13 +30,13 @@ fn read(root: &Node) -> Result<WebhookSettings, Problem> {
     }
     Ok(WebhookSettings {
         dashboard_base_url: fields.optional("dashboard_base_url", dashboard_url)?,
-        endpoints: fields.list("endpoints", endpoint)?,
+        endpoints: fields.list("endpoints", |node| endpoint(node, warnings))?,
     })
 }
 
-fn endpoint(node: &Node) -> Result<WebhookEndpoint, Problem> {
+fn endpoint(node: &Node, warnings: &mut Vec<Problem>) -> Result<WebhookEndpoint, Problem> {
     let known = ["url", "secret", "events", "re_notify_seconds", "retries", "timeout"];
-    let fields = Fields::of(node, "an endpoint")?.only(&known)?;
+    let fields = Fields::of(node, "an endpoint")?.tolerating(&known, warnings)?;
     let url_node = fields.required("url", "https://hooks.example.com/continuum")?;
     let url = url_node.parse_with(Secret::parse)?;
     // A URL that refers to a variable or a file cannot be checked until that has been read.

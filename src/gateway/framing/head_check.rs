@@ -4,6 +4,8 @@
 //! `Transfer-Encoding` without saying so. [`HeadCheck`] swaps such a head for a stand-in that names
 //! the defect, so that it is refused, logged and counted like any other request. To find the next
 //! head it follows each body's framing, but it does not buffer the body.
+//!
+//! In HTTP/2 it follows the frames instead, and checks only each request's target.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -17,13 +19,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Sleep;
 
 use super::hangup::HangupSwitch;
-use super::{Defect, Framing, parse_head, trailers_length};
-use crate::upstream::stream::{Stream, rewind};
+use super::http2::{self, FrameVerdict};
+use super::{Defect, Framing, parse_head, target, trailers_length};
+use crate::upstream::stream::{Stream, poll_append, rewind};
 
-const READ_BYTES: usize = 8 * 1024;
 /// How long a client may go on sending a body that was refused. Closing on unread bytes would
 /// reset the connection, and the client would lose the refusal.
-const MAX_LINGER: Duration = Duration::from_secs(5);
+pub const MAX_LINGER: Duration = Duration::from_secs(5);
 
 /// What the client is expected to send next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +35,7 @@ enum Next {
     Trailers,
     /// The bytes after a CONNECT belong to the tunnel, and pass unchecked.
     Tunnel,
+    Http2Frame,
     /// A head was refused. Where its body ends is unknown, so nothing more is passed on.
     Nothing,
 }
@@ -43,7 +46,7 @@ struct Piece {
     followed_by: Next,
 }
 
-/// Wraps a client's HTTP/1.1 connection, and checks each request head that is read from it.
+/// Wraps a client's connection, and checks each request head that is read from it.
 pub struct HeadCheck<T> {
     io: T,
     max_head: usize,
@@ -81,6 +84,10 @@ impl<T: AsyncRead + Unpin> HeadCheck<T> {
         }
     }
 
+    pub fn for_http2(io: T) -> Self {
+        Self { cleared: http2::PREFACE_BYTES, next: Next::Http2Frame, ..Self::new(io, usize::MAX) }
+    }
+
     pub fn with_hangup_switch(self, hangup: HangupSwitch) -> Self {
         Self { hangup, ..self }
     }
@@ -109,7 +116,13 @@ impl<T: AsyncRead + Unpin> HeadCheck<T> {
                 Ok(Some((length, framing))) => Some(Piece::head(length as u64, framing)),
                 Ok(None) if is_full => Some(self.substitute_stand_in(Defect::HeadTooLarge)),
                 Ok(None) => None,
-                Err(defect) => Some(self.substitute_stand_in(defect)),
+                Err(defect) => match target::escaped_in_request(&self.buffer) {
+                    Some(escaped) => {
+                        self.buffer = escaped.as_slice().into();
+                        return self.clear_next_piece();
+                    }
+                    None => Some(self.substitute_stand_in(defect)),
+                },
             },
             Next::ChunkSize => match httparse::parse_chunk_size(window).map_err(|_| bad_chunk())? {
                 httparse::Status::Complete((length, size)) => {
@@ -121,6 +134,7 @@ impl<T: AsyncRead + Unpin> HeadCheck<T> {
                 .map_err(|_| bad_chunk())?
                 .map(|length| Piece { length: length as u64, followed_by: Next::Head }),
             Next::Tunnel => Some(Piece { length: u64::MAX, followed_by: Next::Tunnel }),
+            Next::Http2Frame => http2::check_frame(window).map(|verdict| self.apply(verdict)),
             Next::Nothing => None,
         };
         match piece {
@@ -144,13 +158,15 @@ impl<T: AsyncRead + Unpin> HeadCheck<T> {
         Piece { length: self.buffer.len() as u64, followed_by: Next::Nothing }
     }
 
-    /// Reads more into the buffer, and returns how many bytes. Zero means the end of the stream.
-    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let mut space = [std::mem::MaybeUninit::uninit(); READ_BYTES];
-        let mut space = ReadBuf::uninit(&mut space);
-        ready!(Pin::new(&mut self.io).poll_read(cx, &mut space))?;
-        self.buffer.extend_from_slice(space.filled());
-        Poll::Ready(Ok(space.filled().len()))
+    fn apply(&mut self, verdict: FrameVerdict) -> Piece {
+        let length = match verdict {
+            FrameVerdict::Pass(length) => length,
+            FrameVerdict::Replace(length, frame) => {
+                self.buffer = [&frame, &self.buffer[length..]].concat().as_slice().into();
+                frame.len()
+            }
+        };
+        Piece { length: length as u64, followed_by: Next::Http2Frame }
     }
 }
 
@@ -190,7 +206,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for HeadCheck<T> {
             if this.next == Next::Nothing {
                 return Poll::Ready(Ok(()));
             }
-            if ready!(this.poll_fill(cx))? == 0 {
+            if ready!(poll_append(&mut this.io, cx, &mut this.buffer))? == 0 {
                 if this.next != Next::Head || this.buffer.trim_ascii().is_empty() {
                     return Poll::Ready(Ok(()));
                 }
@@ -253,7 +269,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for HeadCheck<T> {
             ready!(Pin::new(&mut this.io).poll_shutdown(cx))?;
             let is_between_requests =
                 this.next == Next::Head && this.cleared == 0 && this.buffer.is_empty();
-            if this.next == Next::Tunnel || is_between_requests {
+            if matches!(this.next, Next::Tunnel | Next::Http2Frame) || is_between_requests {
                 return Poll::Ready(Ok(()));
             }
         }
@@ -265,7 +281,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for HeadCheck<T> {
             .is_pending()
         {
             this.buffer.clear();
-            if !matches!(ready!(this.poll_fill(cx)), Ok(1..)) {
+            if !matches!(ready!(poll_append(&mut this.io, cx, &mut this.buffer)), Ok(1..)) {
                 break;
             }
         }

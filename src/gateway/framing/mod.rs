@@ -6,6 +6,8 @@
 
 pub mod hangup;
 pub mod head_check;
+mod http2;
+mod target;
 
 use http::{Request, Uri, Version, header};
 use hyper::body::Body;
@@ -111,6 +113,10 @@ impl Defect {
 /// Applies the checks of HTTP/1.1 to an HTTP/2 request. HTTP/2 frames its bodies itself, but the
 /// request may go on to an HTTP/1.1 upstream, which would believe its `Content-Length`.
 fn check_http2(request: &Request<impl Body>) -> Result<(), Defect> {
+    let target = request.uri().path_and_query().map_or("", |target| target.as_str());
+    if target.as_bytes().starts_with(&[http2::STAND_IN]) {
+        return Err(Defect::Target);
+    }
     let headers = request.headers();
     let mut lengths = headers.get_all(header::CONTENT_LENGTH).iter();
     if let Some(digits) = lengths.next() {

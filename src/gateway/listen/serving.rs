@@ -22,7 +22,7 @@ use crate::gateway::framing::TLS_HANDSHAKE;
 use crate::gateway::framing::head_check::{self, HeadCheck};
 use crate::gateway::request::client::ClientConnection;
 use crate::gateway::request::connect::AdmittedTunnel;
-use crate::gateway::request::{pipeline, tunnel};
+use crate::gateway::request::{pipeline, spelling, tunnel};
 use crate::gateway::state::Gateway;
 use crate::policy::Policy;
 use crate::policy::rules::matching::ConnectRuling;
@@ -140,7 +140,9 @@ async fn serve_http1(gateway: Arc<Gateway>, mut client: ClientConnection, io: St
     // The request's future is boxed, so that an idle connection does not hold memory for it.
     let service = service_fn(|request| {
         Box::pin(async {
-            Ok::<_, Infallible>(pipeline::answer(&gateway, &client, request, spawn_tunnel).await)
+            let mut response = pipeline::answer(&gateway, &client, request, spawn_tunnel).await;
+            spelling::restore(&mut response).await;
+            Ok::<_, Infallible>(response)
         })
     });
     let io = TokioIo::new(
@@ -192,7 +194,8 @@ async fn serve_http2(gateway: Arc<Gateway>, client: ClientConnection, io: Stream
             break;
         }
     };
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service));
+    let io = TokioIo::new(HeadCheck::for_http2(io));
+    let mut connection = pin!(builder.serve_connection(io, service));
     tokio::select! {
         biased;
         _ = &mut connection => return,

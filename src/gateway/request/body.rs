@@ -7,10 +7,11 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, header};
 use http_body_util::BodyExt;
-use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
+use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::{Instant, timeout_at};
 
 use super::headers;
+use super::incoming::IncomingBody;
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
 use crate::upstream::gauge::{Gauge, Share};
@@ -91,7 +92,7 @@ impl MemoryBudget<'_> {
     /// Reads the whole body of a request, or returns the refusal that says why it could not.
     pub async fn read_request(
         self,
-        body: &mut Incoming,
+        body: &mut IncomingBody,
         max_bytes: usize,
         time_limit: Duration,
         advice_if_too_large: &str,

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use hyper::body::Incoming;
 
 use super::access_log::AccessRecord;
 use super::body::MemoryBudget;
 use super::client::ClientConnection;
+use super::incoming::IncomingBody;
 use super::metered::Meter;
 use super::refusal_format::RefusalFormat;
 use super::reply::internal_error;
@@ -26,7 +26,7 @@ pub struct Exchange<'a> {
     pub client: &'a ClientConnection,
     pub record: AccessRecord<'a>,
     /// The body as it arrives from the client. `None` once it has been read or sent on.
-    pub incoming_body: Option<Incoming>,
+    pub incoming_body: Option<IncomingBody>,
     /// The whole body, once it has been read.
     pub buffered_body: Option<BufferedBody>,
     /// The whole body, if its start has been read and the rest is to be streamed.

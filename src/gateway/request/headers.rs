@@ -2,7 +2,7 @@
 //! both directions and sets its own for the next hop.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::{Method, Uri, Version, request, response};
+use http::{Method, StatusCode, Uri, Version, request, response};
 
 use crate::model::refusal::Refusal;
 use crate::protocol::body::document::{FieldError, sole};
@@ -54,6 +54,39 @@ pub fn strip(headers: &mut HeaderMap) {
 pub(super) fn strip_response(head: &mut response::Parts) {
     strip(&mut head.headers);
     head.version = Version::HTTP_11;
+    state_length_once(head);
+}
+
+/// Leaves one plain `Content-Length`, and none on a 204. HTTP/1.1 clients accept `5, 5` or the same
+/// header twice, and HTTP/2 clients do not. hyper has refused a body whose lengths differ.
+fn state_length_once(head: &mut response::Parts) {
+    let header::Entry::Occupied(mut entry) = head.headers.entry(header::CONTENT_LENGTH) else {
+        return;
+    };
+    let is_number = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
+    let first = entry.get().as_bytes().split(|byte| *byte == b',').next().unwrap_or_default();
+    let first = first.trim_ascii();
+    if !is_number(first) || (head.status == StatusCode::NO_CONTENT && first != b"0") {
+        entry.remove_entry_mult();
+    } else if !entry.iter().eq([first])
+        && let Ok(length) = HeaderValue::from_bytes(first)
+    {
+        entry.insert(length);
+    }
+}
+
+/// Counts this hop against the `Max-Forwards` of an OPTIONS or a TRACE. Returns false if the request
+/// may go no further.
+pub(super) fn count_hop(head: &mut request::Parts) -> bool {
+    if !matches!(head.method, Method::OPTIONS | Method::TRACE) {
+        return true;
+    }
+    let value = head.headers.get(header::MAX_FORWARDS);
+    let Some(hops) = value.and_then(|value| value.to_str().ok()?.parse::<u64>().ok()) else {
+        return true;
+    };
+    head.headers.insert(header::MAX_FORWARDS, hops.saturating_sub(1).into());
+    hops > 0
 }
 
 /// Sets the headers of a WebSocket handshake again, after [`strip`] has removed them.

@@ -14,8 +14,9 @@ use super::connect::{self, SpawnTunnel};
 use super::credentials::Credentials;
 use super::exchange::Exchange;
 use super::guarded::GuardedTask;
-use super::headers::NextHop;
+use super::headers::{self, NextHop};
 use super::identify;
+use super::incoming::IncomingBody;
 use super::recorded::RecordedRequest;
 use super::refusal_format::RefusalFormat;
 use super::reply;
@@ -56,7 +57,7 @@ pub async fn answer(
         setup,
         client,
         record: AccessRecord::new(gateway, &head.method),
-        incoming_body: Some(body),
+        incoming_body: Some(IncomingBody::new(body, is_http2)),
         buffered_body: None,
         streamed_body: None,
         meter: None,
@@ -119,6 +120,9 @@ impl Exchange<'_> {
         let origin = identify::origin(&head, client.tunnel.as_ref())?;
         self.record.set_origin(&origin);
         let is_for_gateway = client.means_gateway(&origin.endpoint);
+        if is_for_gateway {
+            self.refusal_format.expect_at_gateway(&head);
+        }
         let credentials = client.credentials.with_headers(&head.headers, is_for_gateway)?;
         let caller = if is_for_gateway && gateway.api.is_public(head.uri.path()) {
             None
@@ -177,6 +181,10 @@ impl Exchange<'_> {
             }
         };
         let Identified { head, next_hop, credentials, caller, tenant, launch } = &mut identified;
+        if !headers::count_hop(head) {
+            self.record.handling = Handling::Api;
+            return Ok(reply::as_last_hop(&head.method));
+        }
         let (attribution, destination) = match ruling {
             Ruling::Guard(route, destination) => {
                 return self.guard(identified, request, route, destination).await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, request};
 use hyper::ext::ReasonPhrase;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -17,6 +17,7 @@ use crate::protocol::git::report;
 use crate::protocol::grpc;
 use crate::protocol::mcp::{self, ClientMessage, ToolCall, reply};
 use crate::protocol::operation::Operation;
+use crate::protocol::otlp::{self, OtlpEncoding};
 use crate::upstream::{Body, full_body};
 
 const MAX_PHRASE_CHARS: usize = 200;
@@ -33,6 +34,7 @@ pub enum RefusalFormat {
     /// A gRPC client shows `grpc-message`, and reads no body.
     Grpc,
     Aws(ErrorShape),
+    Otlp(OtlpEncoding),
     Mcp(Option<Arc<Operation>>),
     Git(Option<Arc<Operation>>),
 }
@@ -80,6 +82,15 @@ impl RefusalFormat {
     }
 
     /// Notes the operation that a refusal will answer.
+    /// Chooses OTLP's format for an export of traces that is addressed to the gateway itself.
+    pub fn expect_at_gateway(&mut self, head: &request::Parts) {
+        if head.uri.path().trim_end_matches('/') == otlp::PATH
+            && let Some(encoding) = OtlpEncoding::of(&head.headers)
+        {
+            *self = Self::Otlp(encoding);
+        }
+    }
+
     pub fn answer(&mut self, operation: &Arc<Operation>) {
         if let Self::Mcp(known) | Self::Git(known) = self {
             *known = Some(operation.clone());
@@ -93,6 +104,10 @@ impl RefusalFormat {
             Self::Json => json(to_json(refusal)),
             Self::Text => text(),
             Self::Grpc => Wording::new("application/grpc", "").under_ok(),
+            Self::Otlp(encoding) => {
+                let body = encoding.failure(refusal.http_status, refusal.message());
+                Wording::new(encoding.content_type(), body)
+            }
             Self::Aws(shape) => match shape.to_xml(refusal.code.wire_name(), &in_words(refusal)) {
                 Some(xml) => Wording::new("text/xml", xml),
                 None => {

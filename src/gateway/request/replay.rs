@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderValue, Response, header};
 use http_body_util::BodyExt;
 
 use super::body::{self, MemoryBudget};
+use super::{headers, spelling};
 use crate::gateway::state::Gateway;
 use crate::ledger::rows::Recording;
 use crate::model::ids::RunId;
@@ -33,6 +34,8 @@ impl Replayer<'_> {
             ));
         };
         let (mut head, mut body) = response.into_parts();
+        spelling::set_aside(&mut head);
+        headers::strip_response(&mut head);
         // The first client may have accepted a compression that this client does not.
         if !coding::accepts(self.request_headers, &head.headers)
             && let Ok(decoded) = body::run_parser(&head.headers, &body, || {

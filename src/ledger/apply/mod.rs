@@ -172,7 +172,9 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
 
         Fact::NotificationStarted { notice, until } => notices::started(notice, *until, view),
         Fact::NotificationSent(notice) => Ok(notices::sent(notice, event.timestamp)),
-        Fact::NotificationFailed { notice, .. } => notices::failed(notice, event.timestamp, view),
+        Fact::NotificationFailed { notice, pause, .. } => {
+            notices::failed(notice, *pause, event.timestamp, view)
+        }
 
         Fact::ToolCompleted(tool_use) | Fact::ToolFailed(tool_use) => {
             Ok(tool_use.span.iter().map(|span| Change::put::<SpanRow>(span, position)).collect())

@@ -6,7 +6,8 @@ use super::{Row, RowKind};
 use crate::model::digest::Digest;
 use crate::model::time::Timestamp;
 
-/// The state of one notice's delivery, found by the notice's id.
+/// The state of one notice's delivery, found by the notice's id. Under an endpoint's id, `busy_until`
+/// holds back all notices to that endpoint.
 pub struct NoticeRow;
 
 impl Row for NoticeRow {

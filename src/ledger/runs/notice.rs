@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use crate::ledger::rows::{Delivery, NoticeRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
-use crate::model::event::{Fact, Notice, Origin};
+use crate::model::digest::Digest;
+use crate::model::event::{EndpointPause, Fact, Notice, Origin};
 use crate::model::ids::RunId;
 use crate::model::time::Timestamp;
 
 /// Reserves a notice for this process to send.
 pub struct ReserveNotice {
     pub notice: Notice,
+    pub endpoint_id: Digest,
     /// How long the reservation lasts. If the sender dies, another process takes over after this
     /// time.
     pub lease: Duration,
@@ -22,7 +24,8 @@ pub struct ReserveNotice {
 /// Whether this process may send a notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NoticeReservation {
-    Yes,
+    /// The process may send the notice, which was last delivered at this time.
+    Yes(Option<Timestamp>),
     /// The notice has already been delivered.
     Sent,
     /// Another process is sending the notice, or it has failed and waits. Ask again at this time.
@@ -43,13 +46,14 @@ impl Command for ReserveNotice {
         if sent_at.is_some_and(|at| self.repeat_after.is_none_or(|pause| now < at.plus(pause))) {
             return Ok(NoticeReservation::Sent);
         }
-        if let Some(until) = busy_until.filter(|until| now < *until) {
+        let paused_until = view.get::<NoticeRow>(&self.endpoint_id)?.and_then(|row| row.busy_until);
+        if let Some(until) = busy_until.max(paused_until).filter(|until| now < *until) {
             return Ok(NoticeReservation::NotBefore(until));
         }
         let started =
             Fact::NotificationStarted { notice: self.notice.clone(), until: now.plus(self.lease) };
         draft.log(&RunId::system(), Origin::Deterministic, started);
-        Ok(NoticeReservation::Yes)
+        Ok(NoticeReservation::Yes(sent_at))
     }
 }
 
@@ -58,15 +62,20 @@ pub struct FinishNotice {
     pub notice: Notice,
     /// The error's text is stored in the log.
     pub outcome: Result<(), String>,
+    pub endpoint_id: Digest,
+    /// How long the endpoint has asked to be left alone, in refusing the notice.
+    pub pause: Option<Duration>,
 }
 
 impl Command for FinishNotice {
     type Outcome = ();
 
-    fn decide(&self, _: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<()> {
+    fn decide(&self, _: &dyn View, now: Timestamp, draft: &mut Draft) -> StoreResult<()> {
+        let endpoint_id = self.endpoint_id;
+        let pause = self.pause.map(|pause| EndpointPause { endpoint_id, until: now.plus(pause) });
         let fact = match (self.notice.clone(), self.outcome.clone()) {
             (notice, Ok(())) => Fact::NotificationSent(notice),
-            (notice, Err(why)) => Fact::NotificationFailed { notice, why },
+            (notice, Err(why)) => Fact::NotificationFailed { notice, why, pause },
         };
         draft.log(&RunId::system(), Origin::Deterministic, fact);
         Ok(())

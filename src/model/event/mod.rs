@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 pub use self::payloads::{
-    ActionStep, BudgetPayload, ClaimPayload, Counted, DispatchPayload, DoubtPayload, GatePayload,
-    GrantDenied, ImportPayload, Notice, RefusedRequest, ReplayPayload, ReportPayload,
+    ActionStep, BudgetPayload, ClaimPayload, Counted, DispatchPayload, DoubtPayload, EndpointPause,
+    GatePayload, GrantDenied, ImportPayload, Notice, RefusedRequest, ReplayPayload, ReportPayload,
     ResolutionPayload, SettlementPayload, Topic, Traffic, WithdrawalPayload,
 };
 use super::action::{Keying, Pinning};
@@ -162,6 +162,9 @@ pub enum Fact {
         notice: Notice,
         /// What went wrong, for a person to read.
         why: String,
+        /// Present if the endpoint asked not to be sent anything for a while.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pause: Option<EndpointPause>,
     },
     /// Written when stored responses are removed after `limits.response_retention`. Their keys stay
     /// completed.

@@ -292,6 +292,14 @@ pub struct Notice {
     pub about: String,
 }
 
+/// A time during which a webhook's endpoint gets no notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EndpointPause {
+    /// A salted digest of the endpoint's URL.
+    pub endpoint_id: Digest,
+    pub until: Timestamp,
+}
+
 /// The payload of an event that stands for several alike, so that heavy traffic cannot flood the
 /// log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

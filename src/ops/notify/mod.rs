@@ -6,6 +6,7 @@
 pub mod news;
 
 mod delivery;
+mod signing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use self::delivery::{DeliveryError, FIRST_RETRY_PAUSE};
 use self::news::Notification;
 use crate::ledger::runs::notice::{FinishNotice, NoticeReservation, ReserveNotice};
-use crate::model::digest::PartsHasher;
+use crate::model::digest::{Digest, PartsHasher};
 use crate::model::event::{Notice, Topic};
 use crate::policy::Policy;
 use crate::policy::access::webhooks::WebhookEndpoint;
@@ -70,22 +71,30 @@ impl Notifier {
         if let Err(error) = self.check_usable(endpoint) {
             return Ok(NotifyOutcome::Failed(error.to_string()));
         }
-        let notice = self.notice_for(news, endpoint).await?;
-        let longest_delivery = endpoint.timeout * (endpoint.retries + 1)
+        let (notice, endpoint_id) = self.notice_for(news, endpoint).await?;
+        let longest_delivery = endpoint.timeout * (2 * endpoint.retries + 1)
             + FIRST_RETRY_PAUSE * 2_u32.pow(endpoint.retries);
         let is_repeated = matches!(news.topic, Topic::RequestHuman | Topic::RequiresReview);
         let take = ReserveNotice {
             notice: notice.clone(),
+            endpoint_id,
             lease: longest_delivery + LEASE_MARGIN,
             repeat_after: is_repeated.then_some(endpoint.re_notify),
         };
-        let lease = self.store.run(take).await?;
-        if lease != NoticeReservation::Yes {
-            return Ok(NotifyOutcome::Skipped(lease));
-        }
-        let outcome = self.deliver(endpoint, self.body_for(news, &notice)).await;
+        let last_sent_at = match self.store.run(take).await? {
+            NoticeReservation::Yes(last_sent_at) => last_sent_at,
+            other => return Ok(NotifyOutcome::Skipped(other)),
+        };
+        // A receiver drops a message whose id it has seen, so a reminder needs a new one.
+        let mut message_id = PartsHasher::new("message");
+        message_id.add(notice.notice_id.0).add(last_sent_at.map_or(0, |at| at.0).to_be_bytes());
+        let outcome =
+            self.deliver(endpoint, message_id.finish(), self.body_for(news, &notice)).await;
+        let pause = outcome.as_ref().err().and_then(DeliveryError::pause);
         let outcome = outcome.map_err(|error| error.to_string());
-        self.store.run(FinishNotice { notice, outcome: outcome.clone() }).await?;
+        self.store
+            .run(FinishNotice { notice, outcome: outcome.clone(), endpoint_id, pause })
+            .await?;
         Ok(match outcome {
             Ok(()) => NotifyOutcome::Sent,
             Err(reason) => NotifyOutcome::Failed(reason),
@@ -99,21 +108,24 @@ impl Notifier {
         Ok(())
     }
 
-    /// Identifies one notification to one endpoint. The id is salted, because it covers the URL.
+    /// Identifies one notification to one endpoint, and that endpoint. The ids are salted, because
+    /// they cover the URL.
     async fn notice_for(
         &self,
         news: &Notification,
         endpoint: &WebhookEndpoint,
-    ) -> Result<Notice, AccessError> {
+    ) -> Result<(Notice, Digest), AccessError> {
         let url = endpoint.url.value().map_or(Vec::new(), |url| url.as_bytes().to_vec());
         let salt = self.store.read(|snapshot| Ok(*snapshot.salt())).await?;
-        Ok(Notice {
+        let endpoint_id = salt.conceal(PartsHasher::new("endpoint").add(&url).finish());
+        let notice = Notice {
             notice_id: salt
                 .conceal(PartsHasher::new("notice").add(news.identity().0).add(url).finish()),
             event: news.topic,
             host: self.host_of(endpoint),
             about: news.about.clone(),
-        })
+        };
+        Ok((notice, endpoint_id))
     }
 
     /// Returns the notification's own JSON, with the fields that every webhook has.

@@ -187,6 +187,7 @@ fn for_each_leaf(json: &Json, name: &mut String, visit: &mut dyn FnMut(&str, &st
         Json::Null => visit(name, "null"),
         Json::Bool(flag) => visit(name, if *flag { "true" } else { "false" }),
         Json::Number(text) | Json::Text(text) => visit(name, text),
+        Json::BrokenText(text) => visit(name, &text.lossy),
     }
 }
 

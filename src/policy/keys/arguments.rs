@@ -55,7 +55,7 @@ pub(in crate::policy) fn for_each_text(
                 for_each_text(member, name, visit);
             }
         }
-        Json::Null | Json::Bool(_) | Json::Number(_) => {}
+        Json::Null | Json::Bool(_) | Json::Number(_) | Json::BrokenText(_) => {}
     }
 }
 

@@ -14,10 +14,10 @@ const MAX_WORDS: usize = 200;
 /// Returns short salted digests of the distinct words in the values of `input`, sorted and joined.
 pub fn digests(input: &Json, salt: &Salt) -> Vec<u8> {
     let mut words = BTreeSet::new();
-    input.walk(&mut |json| {
-        if let Json::Text(text) | Json::Number(text) = json {
-            words.extend(words_of(&fold_case(text)));
-        }
+    input.walk(&mut |json| match json {
+        Json::Text(text) | Json::Number(text) => words.extend(words_of(&fold_case(text))),
+        Json::BrokenText(text) => words.extend(words_of(&fold_case(&text.lossy))),
+        _ => {}
     });
     let digest =
         |word: &String| salt.conceal(Digest::of(word.as_bytes())).0[..DIGEST_BYTES].to_vec();

@@ -213,6 +213,9 @@ impl RecordedCall<'_> {
             Json::Text(text) => {
                 leaf.add("text").add(&*self.masked(text));
             }
+            Json::BrokenText(text) => {
+                leaf.add("broken text").add(&*self.masked(&text.literal));
+            }
             Json::Null | Json::Bool(_) | Json::Number(_) => hash_json(&mut leaf, json),
         }
         Part::leaf(name, leaf.finish())

@@ -107,6 +107,7 @@ impl FieldValues {
             }
             (Json::List(items), []) => items.iter().for_each(|item| self.add_json(item, &[], path)),
             (Json::Text(text) | Json::Number(text), []) => self.add(path, text),
+            (Json::BrokenText(text), []) => self.add(path, &text.lossy),
             (Json::Bool(value), []) => self.add(path, &value.to_string()),
             (Json::Null, _) | (_, [_, ..]) => {}
         }

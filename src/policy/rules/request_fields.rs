@@ -46,7 +46,7 @@ pub struct RequestFields<'a> {
     query: &'a str,
     headers: &'a HeaderMap,
     body: &'a [u8],
-    /// If the body is JSON but is labelled as a form, these are the fields that a server would find
+    /// If the body is labelled as a form but was not read as one, these are the fields that a server would find
     /// by believing the label. Otherwise this is empty.
     pub as_form: Vec<(String, String)>,
     /// The top-level names that a server could also find outside the parsed body: in the query,
@@ -72,7 +72,7 @@ impl<'a> RequestFields<'a> {
             .flatten();
         let form_text = String::from_utf8_lossy(decoded.as_deref().unwrap_or_default());
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        let is_mislabelled = matches!(document, Document::Json(_));
+        let is_mislabelled = matches!(document, Document::Json(_) | Document::Opaque(_));
         let as_form: Vec<_> = form_pairs(if is_mislabelled { &form_text } else { "" })
             .map(|(name, value)| (text(name), text(value)))
             .collect();

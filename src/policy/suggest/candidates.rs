@@ -114,7 +114,7 @@ fn collect_scalar_names<'a>(json: &'a Json, steps: &mut Vec<&'a str>, names: &mu
             .map(|(name, member)| (&**name, member))
             .collect(),
         Json::List(items) => items.first().map(|first| ("0", first)).into_iter().collect(),
-        Json::Null | Json::Bool(_) => return,
+        Json::Null | Json::Bool(_) | Json::BrokenText(_) => return,
     };
     for (name, child) in children {
         steps.push(name);

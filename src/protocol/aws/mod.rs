@@ -6,7 +6,6 @@
 
 pub mod chunks;
 pub mod errors;
-pub mod profile;
 mod rest;
 mod s3;
 pub mod scope;

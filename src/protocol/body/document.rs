@@ -1,11 +1,15 @@
 //! A parsed body, in which fields can be looked up and which can be hashed for comparison. The
 //! gateway never sends the parsed form: it always forwards the bytes that it received.
 
-use super::field::{FieldPath, folded, lenient_form_name};
+use super::field::{FieldPath, dotted, folded, lenient_form_name};
 use super::json::{Json, plain_decimal};
 use super::xml::Xml;
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::text::normalise;
+
+/// What is added to the name of a form's field if its value is not UTF-8. The value is then kept
+/// percent-encoded, so that it counts when requests are compared and no rule can use it.
+pub(super) const NOT_UTF8: &str = "[not UTF-8]";
 
 /// The body of a request or a response, or the arguments of a tool call.
 #[derive(Clone, Debug)]
@@ -111,6 +115,9 @@ impl Document {
                     .iter()
                     .filter_map(|(name, value)| Some((field.below(name)?, value)))
                     .collect();
+                if found.iter().any(|(rest, _)| *rest == dotted(NOT_UTF8)) {
+                    return Err(FieldError::NotText);
+                }
                 // A form field such as `a[b]` or `a[]` makes `a` an object or a list.
                 if found.iter().any(|(rest, _)| !rest.is_empty()) {
                     return Err(FieldError::NotScalar);
@@ -123,6 +130,7 @@ impl Document {
                 Json::Bool(value) => Ok(Scalar::Bool(*value)),
                 Json::Number(digits) => Scalar::number(digits),
                 Json::Text(text) => Scalar::text(text),
+                Json::BrokenText(_) => Err(FieldError::NotText),
                 Json::List(_) | Json::Object(_) => Err(FieldError::NotScalar),
             },
         }
@@ -178,7 +186,8 @@ impl Document {
             Self::Xml(xml, _) => xml.is_unambiguous(field),
             Self::Form(pairs) => !pairs.iter().any(|(name, _)| {
                 field.below(name).is_none()
-                    && lenient_form_name(name) == lenient_form_name(field.as_str())
+                    && lenient_form_name(name.trim_end_matches(NOT_UTF8))
+                        == lenient_form_name(field.as_str())
             }),
             Self::Json(root) => field.steps().enumerate().all(|(depth, step)| {
                 match descend(root, field.steps().take(depth)) {
@@ -199,10 +208,10 @@ impl Document {
             texts.extend(pairs.iter().map(|(_, value)| value.as_str()));
         }
         if let Some(root) = self.tree() {
-            root.walk(&mut |json| {
-                if let Json::Text(text) = json {
-                    texts.push(text);
-                }
+            root.walk(&mut |json| match json {
+                Json::Text(text) => texts.push(text),
+                Json::BrokenText(text) => texts.push(&text.lossy),
+                _ => {}
             });
         }
         texts
@@ -220,6 +229,7 @@ impl Document {
                 bytes += NODE_BYTES
                     + match json {
                         Json::Text(text) | Json::Number(text) => text.len(),
+                        Json::BrokenText(text) => text.literal.len() + text.lossy.len(),
                         Json::Object(members) => members.iter().map(|(name, _)| name.len()).sum(),
                         Json::Null | Json::Bool(_) | Json::List(_) => 0,
                     }
@@ -347,6 +357,9 @@ pub fn hash_json(parts: &mut PartsHasher, json: &Json) {
         }
         Json::Text(text) => {
             parts.add("text").add(&**text);
+        }
+        Json::BrokenText(text) => {
+            parts.add("broken text").add(&*text.literal);
         }
         Json::List(items) => {
             parts.add("list").count(items.len());

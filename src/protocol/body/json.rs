@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use bytes::Bytes;
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{Scanner, ScannerOptions};
 
@@ -16,9 +17,20 @@ pub enum Json {
     /// The number exactly as it was written.
     Number(Box<str>),
     Text(Box<str>),
+    BrokenText(Box<BrokenText>),
     List(Vec<Json>),
     /// The members, sorted by name. Repeated names keep the order they were written in.
     Object(Vec<(Box<str>, Json)>),
+}
+
+/// A string that escapes half of a surrogate pair, as text that was cut in the middle of an emoji
+/// does. JSON's grammar allows that, but servers read it differently, so no rule can use its value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokenText {
+    /// The string exactly as it was written, with its quotes.
+    pub literal: Box<str>,
+    /// The text, with U+FFFD for what is not Unicode.
+    pub lossy: Box<str>,
 }
 
 impl Json {
@@ -45,9 +57,9 @@ impl Json {
 pub enum JsonError {
     #[error(transparent)]
     Syntax(#[from] serde_json::Error),
-    /// A string escapes half of a surrogate pair, which JSON's grammar allows.
-    #[error("a string that is not Unicode at byte {offset}")]
-    NotUnicode { offset: usize },
+    /// A member's name escapes half of a surrogate pair.
+    #[error("a field's name is not Unicode")]
+    NotUnicode,
     #[error("it is nested more than {limit} deep")]
     TooDeep { limit: usize },
     #[error("it has more than {limit} values")]
@@ -60,45 +72,55 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Json, JsonError> {
     // not recurse, so deep nesting cannot overflow the stack.
     serde_json::from_str::<serde::de::IgnoredAny>(text)?;
     let mut builder = TreeBuilder {
+        text,
         scanner: Scanner::new(text, &ScannerOptions::default()),
         limits,
         values_left: limits.body_values,
     };
-    let first = builder.token()?;
+    let first = builder.token();
     builder.value(first, limits.body_depth)
 }
 
 /// Builds a [`Json`] from text whose grammar has been checked already.
 struct TreeBuilder<'a> {
+    /// The text that `scanner` reads.
+    text: &'a str,
     scanner: Scanner<'a>,
     limits: &'a Limits,
     values_left: usize,
 }
 
 impl<'a> TreeBuilder<'a> {
-    /// Returns the next token, skipping commas and colons.
-    fn token(&mut self) -> Result<Token<'a>, JsonError> {
+    /// Returns the next token, skipping commas and colons. Returns `None` at a token that the scanner
+    /// rejects, which in valid JSON can only be a string that is not Unicode.
+    fn token(&mut self) -> Option<Token<'a>> {
         loop {
-            match self.scanner.scan() {
-                Ok(Some(Token::Comma | Token::Colon)) => {}
-                Ok(Some(token)) => return Ok(token),
-                Ok(None) | Err(_) => return Err(self.unreadable()),
+            match self.scanner.scan().ok()?? {
+                Token::Comma | Token::Colon => {}
+                token => return Some(token),
             }
         }
     }
 
-    /// Returns the error for a token that the scanner rejects. In valid JSON, only a string can be
-    /// one.
-    fn unreadable(&self) -> JsonError {
-        JsonError::NotUnicode { offset: self.scanner.token_start() }
+    /// Reads the string that the scanner has rejected, and starts scanning again after it.
+    fn broken_text(&mut self) -> Result<Json, JsonError> {
+        self.text = &self.text[self.scanner.token_start()..];
+        let mut strings = serde_json::Deserializer::from_str(self.text).into_iter::<Bytes>();
+        let bytes = strings.next().ok_or(JsonError::NotUnicode)??;
+        let (literal, rest) = self.text.split_at(strings.byte_offset());
+        self.text = rest;
+        self.scanner = Scanner::new(rest, &ScannerOptions::default());
+        let lossy = String::from_utf8_lossy(&bytes).into();
+        Ok(Json::BrokenText(Box::new(BrokenText { literal: literal.into(), lossy })))
     }
 
     /// Builds the value that starts with `token`.
-    fn value(&mut self, token: Token<'a>, depth_left: usize) -> Result<Json, JsonError> {
+    fn value(&mut self, token: Option<Token<'a>>, depth_left: usize) -> Result<Json, JsonError> {
         let too_many = JsonError::TooManyValues { limit: self.limits.body_values };
         self.values_left = self.values_left.checked_sub(1).ok_or(too_many)?;
         let limit = self.limits.body_depth;
         let deeper = || depth_left.checked_sub(1).ok_or(JsonError::TooDeep { limit });
+        let Some(token) = token else { return self.broken_text() };
         match token {
             Token::Null => Ok(Json::Null),
             Token::Boolean(value) => Ok(Json::Bool(value)),
@@ -108,8 +130,8 @@ impl<'a> TreeBuilder<'a> {
                 let depth_left = deeper()?;
                 let mut items = Vec::new();
                 loop {
-                    match self.token()? {
-                        Token::CloseBracket => return Ok(Json::List(items)),
+                    match self.token() {
+                        Some(Token::CloseBracket) => return Ok(Json::List(items)),
                         token => items.push(self.value(token, depth_left)?),
                     }
                 }
@@ -117,14 +139,14 @@ impl<'a> TreeBuilder<'a> {
             Token::OpenBrace => {
                 let depth_left = deeper()?;
                 let mut members: Vec<(Box<str>, Json)> = Vec::new();
-                while let Token::String(name) = self.token()? {
-                    let token = self.token()?;
+                while let Token::String(name) = self.token().ok_or(JsonError::NotUnicode)? {
+                    let token = self.token();
                     members.push((name.into(), self.value(token, depth_left)?));
                 }
                 members.sort_by(|a, b| a.0.cmp(&b.0));
                 Ok(Json::Object(members))
             }
-            _ => Err(self.unreadable()),
+            _ => Err(JsonError::NotUnicode),
         }
     }
 }

@@ -44,7 +44,7 @@ impl Dialler {
     pub fn new(address: &Address) -> StoreResult<Self> {
         let all = &address.config;
         let mut dialler = Self {
-            configs: (0..all.get_hosts().len()).map(|place| for_host(all, place)).collect(),
+            configs: (0..all.get_hosts().len()).map(|place| for_host(address, place)).collect(),
             first: Arc::default(),
             has_own_sessions: Arc::default(),
             tls: address.tls.connector().map_err(StoreError::other)?,
@@ -153,9 +153,10 @@ impl Manager for Dialler {
     }
 }
 
-/// Returns a copy of `all` with only the host at index `place`. The client library can try several
+/// Returns a copy of the configuration with only the host at index `place`. The client library can try several
 /// hosts by itself, but it has no time limit once a TCP connection is made.
-fn for_host(all: &Config, place: usize) -> Config {
+fn for_host(address: &Address, place: usize) -> Config {
+    let all = &address.config;
     let mut one = Config::new();
     match all.get_hosts().get(place) {
         Some(Host::Tcp(name)) => one.host(name),
@@ -172,7 +173,7 @@ fn for_host(all: &Config, place: usize) -> Config {
     if let Some(user) = all.get_user() {
         one.user(user);
     }
-    if let Some(password) = all.get_password() {
+    if let Some(password) = address.password_for(place) {
         one.password(password);
     }
     if let Some(name) = all.get_dbname() {
@@ -183,6 +184,12 @@ fn for_host(all: &Config, place: usize) -> Config {
     }
     if let Some(timeout) = all.get_tcp_user_timeout() {
         one.tcp_user_timeout(*timeout);
+    }
+    if let Some(interval) = all.get_keepalives_interval() {
+        one.keepalives_interval(interval);
+    }
+    if let Some(count) = all.get_keepalives_retries() {
+        one.keepalives_retries(count);
     }
     one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
     one.keepalives(all.get_keepalives()).keepalives_idle(all.get_keepalives_idle());

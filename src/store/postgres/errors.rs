@@ -72,7 +72,7 @@ fn describe_connection_error(error: &tokio_postgres::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source());
     let why = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     if why.ends_with("password missing") {
-        return "the database asks for a password; put it in the URL or in PGPASSWORD".into();
+        return "the database asks for a password; put it in the URL, in PGPASSWORD, or in a ~/.pgpass that has mode 0600".into();
     }
     format!("the database is out of reach: {why}{}", tls::advice(&why))
 }

@@ -2,6 +2,7 @@
 //!
 //! The rmcp crate speaks the protocol. The call `resume` is the tool `continuum_resume`, and so on.
 
+mod batch;
 mod transport;
 pub mod wrapper;
 

@@ -1,14 +1,17 @@
 //! Carries rmcp's messages over stdin and stdout.
 //!
 //! This transport is used in place of rmcp's own because it limits the length of a line, answers
-//! every malformed line with an error, and runs tool calls one at a time, in the order they came.
+//! every malformed line with an error, reads batches, and runs tool calls one at a time, in the order
+//! they came.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use rmcp::RoleServer;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientRequest, ErrorCode, GetExtensions, GetMeta, ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientRequest, ErrorCode, GetExtensions, GetMeta, ProtocolVersion,
+    ServerJsonRpcMessage, ServerResult,
 };
 use rmcp::transport::Transport;
 use serde::Deserialize;
@@ -18,6 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::auth_token;
+use super::batch::{self, Batch};
 use crate::lines::{self, InputLine};
 use crate::ops::agent::calls::MAX_CALL_BYTES;
 use crate::policy::access::agents::Token;
@@ -42,6 +46,9 @@ pub struct StdioTransport {
     /// Has one permit, which a tool call holds while it runs.
     turn: Arc<Semaphore>,
     session_token: Option<Token>,
+    /// Whether the version that was agreed on has batches.
+    accepts_batches: bool,
+    batch: Option<Batch>,
 }
 
 /// The top level of a JSON-RPC message, with its parameters left as text.
@@ -87,12 +94,41 @@ impl StdioTransport {
             pending: None,
             turn: Arc::new(Semaphore::new(1)),
             session_token: None,
+            accepts_batches: false,
+            batch: None,
         }
+    }
+
+    /// Returns the next message of the open batch, or else the next line of the input.
+    async fn next_line(&mut self) -> Option<InputLine> {
+        if let Some(batch) = &mut self.batch {
+            if batch.awaited.is_some() {
+                // rmcp drops this future in order to send the reply, and then asks again.
+                std::future::pending::<()>().await;
+            }
+            if let Some(message) = batch.next_message() {
+                return Some(InputLine::Message(message));
+            }
+        }
+        if let Some(reply) = self.batch.take().and_then(Batch::into_reply) {
+            lines::write(&reply).ok()?;
+        }
+        self.input.recv().await
+    }
+
+    fn open_batch(&mut self, line: &[u8]) -> Result<(), ProtocolError> {
+        self.batch = Batch::parse(line);
+        if self.batch.is_some() {
+            return Ok(());
+        }
+        let message = format!("a batch must have 1 to {} messages", batch::MAX_MESSAGES);
+        Err(ProtocolError { id: Value::Null, code: ErrorCode::INVALID_REQUEST, message })
     }
 
     /// Parses a line into a message for rmcp. A tool call keeps `turn`, and anything else drops it.
     ///
-    /// Returns `None` for a line that is ignored: a response, or a notification that rmcp cannot read.
+    /// Returns `None` for a line that has no message of its own for rmcp: a batch, a response, or a
+    /// notification that rmcp cannot read.
     fn parse(
         &mut self,
         line: InputLine,
@@ -114,7 +150,9 @@ impl StdioTransport {
             let message = "this is not one JSON-RPC 2.0 request";
             ProtocolError::replying_to(&bytes, ErrorCode::INVALID_REQUEST, message)
         };
-        // An array is a batch, which is not supported.
+        if bytes.starts_with(b"[") && self.accepts_batches && self.batch.is_none() {
+            return self.open_batch(&bytes).map(|()| None);
+        }
         if !bytes.starts_with(b"{") {
             return Err(invalid());
         }
@@ -130,6 +168,7 @@ impl StdioTransport {
             _ => return Err(invalid()),
         };
         match &request.request {
+            ClientRequest::InitializeRequest(_) if self.batch.is_some() => return Err(invalid()),
             ClientRequest::InitializeRequest(initialize) => {
                 let mut metas = initialize.params.meta.iter().chain([request.request.get_meta()]);
                 self.session_token = metas.find_map(auth_token);
@@ -151,8 +190,50 @@ impl StdioTransport {
             }
             _ => {}
         }
+        if let Some(batch) = &mut self.batch {
+            batch.awaited = Some(request.id.clone());
+        }
         Ok(Some(ClientJsonRpcMessage::Request(request)))
     }
+
+    fn write(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let json = to_json(message)?;
+        let id = match message {
+            ServerJsonRpcMessage::Response(response) => {
+                if let ServerResult::InitializeResult(agreed) = &response.result {
+                    self.accepts_batches = agreed.protocol_version == ProtocolVersion::V_2025_03_26;
+                }
+                Some(&response.id)
+            }
+            ServerJsonRpcMessage::Error(error) => error.id.as_ref(),
+            ServerJsonRpcMessage::Request(_) | ServerJsonRpcMessage::Notification(_) => None,
+        };
+        match self.batch.as_mut().filter(|batch| id.is_some() && batch.awaited.as_ref() == id) {
+            Some(batch) => batch.add_reply(json),
+            None => lines::write(&json)?,
+        }
+        Ok(())
+    }
+}
+
+/// Serialises a message. The text of a tool's successful result, which is a JSON object, is added
+/// as its `structuredContent` here, because rmcp's own field would round long numbers.
+fn to_json(message: &ServerJsonRpcMessage) -> serde_json::Result<String> {
+    let ServerJsonRpcMessage::Response(response) = message else {
+        return serde_json::to_string(message);
+    };
+    let text = match &response.result {
+        ServerResult::CallToolResult(result) if result.is_error != Some(true) => {
+            result.content.first().and_then(|block| block.as_text())
+        }
+        _ => None,
+    };
+    let Some(text) = text else { return serde_json::to_string(message) };
+    let mut result: BTreeMap<String, Box<RawValue>> =
+        serde_json::from_str(&serde_json::to_string(&response.result)?)?;
+    result.insert("structuredContent".into(), RawValue::from_string(text.text.clone())?);
+    let result = serde_json::to_string(&result)?;
+    Ok(format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, json!(response.id)))
 }
 
 impl Transport<RoleServer> for StdioTransport {
@@ -162,8 +243,7 @@ impl Transport<RoleServer> for StdioTransport {
         &mut self,
         item: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let json = serde_json::to_string(&item).map_err(io::Error::from);
-        std::future::ready(json.and_then(|json| lines::write(&json)))
+        std::future::ready(self.write(&item))
     }
 
     /// Returns the next message, or `None` once stdin has ended.
@@ -173,7 +253,7 @@ impl Transport<RoleServer> for StdioTransport {
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
             if self.pending.is_none() {
-                self.pending = self.input.recv().await;
+                self.pending = self.next_line().await;
             }
             // The end of the input waits for its turn too, so that the last call is finished.
             let turn = self.turn.clone().acquire_owned().await.ok()?;
@@ -181,7 +261,10 @@ impl Transport<RoleServer> for StdioTransport {
             match self.parse(line, turn) {
                 Ok(Some(message)) => return Some(message),
                 Ok(None) => {}
-                Err(error) => lines::write(&error.to_json()).ok()?,
+                Err(error) => match &mut self.batch {
+                    Some(batch) => batch.add_reply(error.to_json()),
+                    None => lines::write(&error.to_json()).ok()?,
+                },
             }
         }
     }

@@ -8,41 +8,22 @@ mod wire;
 
 use self::wire::WireValue;
 use super::http_server::{JSON, respond, status_of, too_large};
-use crate::model::action::GrpcStatus;
 use crate::model::ids::RunId;
 use crate::model::refusal::{Code, Refusal};
 use crate::model::text::without_bom;
 use crate::ops::agent::calls::CallContext;
 use crate::ops::agent::spans::{RejectedSpans, record};
 use crate::protocol::body::coding::{self, DecodeError};
+use crate::protocol::otlp::OtlpEncoding;
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode, header};
+use http::{Request, Response, StatusCode};
 use prost::Message;
 use serde_json::json;
 
-pub const PATH: &str = "/v1/traces";
-pub const PROTOBUF: &str = "application/x-protobuf";
+pub use crate::protocol::otlp::{PATH, PROTOBUF};
+
 /// The limit on a body, both as it is sent and after it is decompressed.
 pub const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
-
-/// The two encodings of OTLP/HTTP. A response has the same encoding as its request.
-#[derive(Clone, Copy)]
-enum OtlpEncoding {
-    Protobuf,
-    Json,
-}
-
-impl OtlpEncoding {
-    /// Reads the `Content-Type` header, ignoring parameters such as `charset`.
-    fn of(headers: &HeaderMap) -> Option<Self> {
-        let content_type = headers.get(header::CONTENT_TYPE)?.to_str().ok()?;
-        match content_type.split(';').next()?.trim() {
-            media_type if media_type.eq_ignore_ascii_case(PROTOBUF) => Some(Self::Protobuf),
-            media_type if media_type.eq_ignore_ascii_case(JSON) => Some(Self::Json),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Message)]
 struct ExportTraceServiceResponse {
@@ -56,15 +37,6 @@ struct ExportTracePartialSuccess {
     rejected_spans: u64,
     #[prost(string, tag = "2")]
     error_message: String,
-}
-
-/// The message `google.rpc.Status`, which is the body of a failed export.
-#[derive(Message)]
-struct RpcStatus {
-    #[prost(uint64, tag = "1")]
-    code: u64,
-    #[prost(string, tag = "2")]
-    message: String,
 }
 
 /// Answers one export. Spans that name no run are logged in `default_run`.
@@ -142,18 +114,5 @@ fn success(
 }
 
 fn failure(status: StatusCode, message: String, encoding: OtlpEncoding) -> Response<Bytes> {
-    let code = match status.as_u16() {
-        403 => GrpcStatus::PermissionDenied,
-        413 => GrpcStatus::ResourceExhausted,
-        500.. => GrpcStatus::Unavailable,
-        _ => GrpcStatus::InvalidArgument,
-    } as u64;
-    match encoding {
-        OtlpEncoding::Json => {
-            respond(status, JSON, json!({"code": code, "message": message}).to_string())
-        }
-        OtlpEncoding::Protobuf => {
-            respond(status, PROTOBUF, RpcStatus { code, message }.encode_to_vec())
-        }
-    }
+    respond(status, encoding.content_type(), encoding.failure(status.as_u16(), message))
 }

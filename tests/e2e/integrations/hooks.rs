@@ -281,6 +281,8 @@ fn the_briefing_fits_however_much_there_is_and_keeps_what_is_in_doubt() {
         json["hookSpecificOutput"],
         json!({"hookEventName": "SessionStart", "additionalContext": text.trim_end()})
     );
+    let named = world.run("briefing --json --hook-event-name BeforeAgent").json();
+    assert_eq!(named["hookSpecificOutput"]["hookEventName"], "BeforeAgent");
 }
 
 #[test]

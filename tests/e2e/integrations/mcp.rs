@@ -31,7 +31,8 @@ impl Session {
         if result["isError"] == true {
             Err(text.into())
         } else {
-            Ok(serde_json::from_str(text).unwrap())
+            assert_eq!(result["structuredContent"], text.parse::<Value>().unwrap());
+            Ok(result["structuredContent"].clone())
         }
     }
 
@@ -308,4 +309,52 @@ fn bad_input_gets_the_protocols_errors_and_the_server_lives_on() {
     }
     assert_eq!(session.0.finish().lines().count(), 5, "what was asked before the end is answered");
     assert_eq!(world.run("status r --json").json()["progress"]["completed"], 5);
+}
+
+#[test]
+fn a_batch_is_answered_in_one_list_under_the_version_that_has_batches() {
+    let world = initialised();
+    let mut server = Piped::start(world.command("mcp").env(ALLOW.0, ALLOW.1));
+    let hello = json!({"protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": {"name": "agent", "version": "1"}});
+    assert_eq!(
+        server.ask(request("initialize", hello.clone()))["result"]["protocolVersion"],
+        "2025-03-26"
+    );
+    let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+    server.tell(json!([initialized]).to_string());
+    let message = |id, method: &str, params| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+    let call = |id, tool: &str, arguments| {
+        message(
+            id,
+            "tools/call",
+            json!({"name": format!("continuum_{tool}"), "arguments": arguments}),
+        )
+    };
+    let claim = json!({"run_id": "r", "action_type": "mail", "key": "a"});
+    let batch = json!([
+        call(1, "record_progress", json!({"run_id": "r", "completed": 1, "goal": "g"})),
+        call(2, "intercept_action", claim.clone()),
+        initialized,
+        call(3, "intercept_action", claim),
+        [],
+        message(4, "initialize", hello),
+        message(5, "no/such", json!({})),
+        message(6, "ping", json!({})),
+    ]);
+    let replies = server.ask(batch.to_string());
+    let replies = replies.as_array().unwrap();
+    let ids = Vec::from_iter(replies.iter().map(|reply| reply["id"].clone()));
+    assert_eq!(json!(ids), json!([1, 2, 3, null, 4, 5, 6]));
+    let proceeds = |place: usize| &replies[place]["result"]["structuredContent"]["proceed"];
+    assert_eq!([proceeds(1), proceeds(2)], [true, false]);
+    let codes = Vec::from_iter(replies[3..6].iter().map(|reply| reply["error"]["code"].clone()));
+    assert_eq!(codes, [-32600, -32600, -32601]);
+    assert_eq!(server.ask("[]")["error"]["code"], -32600);
+    assert_eq!(server.ask(request("ping", json!({})))["id"], 7);
+
+    let newer = &mut Session::open(&world, &[]).0;
+    assert_eq!(
+        newer.ask(json!([message(1, "ping", json!({}))]).to_string())["error"]["code"],
+        -32600
+    );
 }

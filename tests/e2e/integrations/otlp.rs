@@ -116,6 +116,7 @@ fn what_cannot_be_taken_gets_otlps_own_errors() {
             (to("json").body(r#"{"resourceSpans": [5]}"#), 400),
             (to("json").header("Content-Encoding: gzip").body("{}"), 400),
             (to("json").header("Content-Encoding: gzip").body(bomb.clone()), 413),
+            (to("json").body(vec![b' '; (16 << 20) + 1]), 413),
             (to("xml").body("<a/>"), 415),
         ] {
             let reply = server.send(&call);

@@ -126,3 +126,52 @@ fn a_possible_repeat_is_announced_without_its_words() {
     assert_eq!(notice.json()["earlier"]["action_id"], earlier);
     assert!(!notice.text().contains("private-words"));
 }
+
+#[test]
+fn a_receiver_that_asks_for_a_pause_or_is_gone_gets_no_notice_from_any_process() {
+    for (status, header, pause) in [
+        (429, "Retry-After: 600", "10m"),
+        (503, "Retry-After: Fri, 01 Jan 2100 00:00:00 GMT", "1day"),
+        (410, "X-Note: gone", "1day"),
+    ] {
+        let receiver =
+            Upstream::scripted(move |_: &Message, _| respond_with(status, &[header], b""));
+        let world = World::empty();
+        subscribe(&world, &receiver, json!({"events": ["request_human"]}));
+        world.start_runs(&["r"]);
+        world.run("claim mail a").exits(0);
+        world
+            .run("resume r")
+            .exits(21)
+            .says(&format!("{status}, and so is left alone for {pause}"));
+        world.run("claim mail b").exits(0);
+        world.run("resume r").exits(21);
+        assert_eq!(receiver.hits(), 1);
+        world.run("verify").exits(0);
+    }
+}
+
+#[test]
+fn a_short_pause_is_waited_out_and_only_a_reminder_gets_a_new_message_id() {
+    let receiver = Upstream::scripted(|_: &Message, number| {
+        respond_with(if number == 1 { 429 } else { 204 }, &["Retry-After: 2"], b"")
+    });
+    let world = World::empty();
+    let settings =
+        json!({"events": ["request_human"], "secret": "whsec_a2V5", "re_notify_seconds": 0});
+    subscribe(&world, &receiver, settings);
+    world.start_runs(&["r"]);
+    world.run("claim mail a").exits(0);
+    world.run("resume r").exits(21);
+    world.run("resume r").exits(21);
+    let [refused, retry, reminder] = receiver.seen().try_into().unwrap();
+    let id = |request: &Message| request.header("webhook-id").unwrap().to_owned();
+    let time =
+        |request: &Message| request.header("webhook-timestamp").unwrap().parse::<u64>().unwrap();
+    assert!(id(&refused) == id(&retry) && id(&retry) != id(&reminder));
+    assert!(time(&retry) >= time(&refused) + 2);
+    let signed = format!("{}.{}.{}", id(&retry), time(&retry), retry.text());
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"key"), signed.as_bytes());
+    let tag = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, tag);
+    assert_eq!(retry.header("webhook-signature").unwrap(), format!("v1,{tag}"));
+}

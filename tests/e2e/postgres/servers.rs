@@ -207,3 +207,51 @@ fn the_password_reaches_no_output_no_file_and_no_command_of_execs() {
     }
     world.shell("! grep -r hunter2 . && ! find . | grep hunter2").exits(0);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_variables_files_and_options_of_psql_lead_to_the_same_database() {
+    let mut server = Server::start();
+    let world = World::with_ledger_in(Some(server.database()));
+    let name = &database(&world).name;
+    database(&world)
+        .ask(&format!("CREATE ROLE app LOGIN PASSWORD 'a:b'; ALTER DATABASE {name} OWNER TO app"));
+    server.crash();
+    std::fs::write(
+        server.path("pg_hba.conf"),
+        "host all app all scram-sha-256\nhost all all all trust",
+    )
+    .unwrap();
+    server.resume("");
+    let url = database(&world).url();
+    let port = url.rsplit(':').next().unwrap().split('/').next().unwrap();
+    world.write(".pgpass", format!("other:*:*:*:wrong\r\n127.0.0.1:{port}:{name}:app:a\\:b\r\n"));
+    world.write(
+        ".pg_service.conf",
+        format!("[ledger]\nhost=127.0.0.1\nport={port}\nuser=app\ndbname={name}\n"),
+    );
+    let both = |variables: &str, url: &str, args: &str| {
+        let continuum = env!("CARGO_BIN_EXE_continuum");
+        world.shell(&format!(
+            "export HOME=$PWD {variables}; psql -wc '' '{url}'; echo psql $?; CONTINUUM_DB='{url}' {continuum} {args}"
+        ))
+    };
+    let full = format!("postgres://app@127.0.0.1:{port}/{name}");
+    world.shell("chmod 644 .pgpass").exits(0);
+    both("", &full, "runs").exits(1).says("psql 2").says("mode 0600");
+    world.shell("chmod 600 .pgpass").exits(0);
+    both("", &full, "start first-run --goal g").exits(0).says("psql 0");
+    let options = "gssencmode=disable&keepalives_count=3&target_session_attrs=primary&client_encoding=UTF8&tcp_user_timeout=9000&sslsni=1";
+    for (variables, url) in [
+        (format!("PGUSER=app PGDATABASE={name}"), format!("postgres://127.0.0.1:{port}")),
+        (
+            format!("PGUSER=app PGDATABASE={name} PGHOST=127.0.0.1 PGPORT={port}"),
+            "postgres://".into(),
+        ),
+        ("PGUSER=other PGDATABASE=other PGPORT=1".into(), format!("{full}?{options}")),
+        (String::new(), format!("postgres://127.0.0.1/other?port={port}&user=app&dbname={name}")),
+        ("PGUSER=other".into(), "postgres://?service=ledger".into()),
+    ] {
+        both(&variables, &url, "runs").exits(0).says("psql 0").says("first-run");
+    }
+}

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::app::call_context::{ProcessKind, call_target};
 use crate::app::errors::HomeError;
 use crate::app::home::Home;
-use crate::cli::args::harness::{HookRunArgs, PrecompactArgs, ToolHookArgs};
+use crate::cli::args::harness::{BriefingArgs, HookRunArgs, PrecompactArgs, ToolHookArgs};
 use crate::cli::commands::recovery::dependency_versions;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::input::read_input;
@@ -90,9 +90,9 @@ pub fn observe(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Outp
 }
 
 /// `continuum briefing`: prints where the run stands, for the agent to read as it starts.
-pub fn briefing(home: Result<Home, HomeError>, args: HookRunArgs, out: &mut Output) -> CliResult {
+pub fn briefing(home: Result<Home, HomeError>, args: BriefingArgs, out: &mut Output) -> CliResult {
     let home = home?;
-    let target = call_target(&home, args.run_id, ProcessKind::Hook)?;
+    let target = call_target(&home, args.in_run.run_id, ProcessKind::Hook)?;
     let mut reply = if has_no_ledger(&home, &target) {
         json!({"active_run": null, "mode": null, "safe": false, "context": "", "human_steps": []})
     } else {
@@ -102,7 +102,7 @@ pub fn briefing(home: Result<Home, HomeError>, args: HookRunArgs, out: &mut Outp
     if !context.is_empty() {
         // A client that reads JSON looks for the text in this field.
         reply["hookSpecificOutput"] =
-            json!({"hookEventName": "SessionStart", "additionalContext": context});
+            json!({"hookEventName": args.hook_event_name, "additionalContext": context});
         if !out.is_json {
             writeln!(out, "{context}")?;
         }

@@ -98,6 +98,11 @@ fn print_next_steps(home: &Home, args: &InstallArgs, gates_nothing: bool) {
             "note: Codex runs a hook only in a trusted project, and once you have approved it with /hooks",
         );
     }
+    if client == HookClient::Gemini {
+        say(
+            "note: Gemini CLI ignores a project's hooks and .env until you trust its folder, when it asks or with /permissions",
+        );
+    }
     if !args.with_gateway {
         return;
     }

@@ -10,11 +10,12 @@ use crate::app::outbound;
 use crate::cli::args::people::WebhooksArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, warn};
+use crate::model::digest::Digest;
 use crate::ops::notify::news::Notification;
 use crate::ops::notify::{Notifier, NotifyOutcome};
 use crate::ops::recovery::resume_report::ResumeReport;
 use crate::policy::access::webhooks::WebhookEndpoint;
-use crate::store::{Access, blocking};
+use crate::store::{Access, blocking, clock};
 
 /// Builds the notifier, or returns `None` if there are no endpoints.
 fn open_notifier(home: &Home, args: &WebhooksArgs) -> Result<Option<Notifier>, CliError> {
@@ -70,7 +71,8 @@ pub fn test(home: &Home, args: &WebhooksArgs, out: &mut Output) -> CliResult {
     })?;
     let endpoints = &notifier.policy.webhooks.endpoints;
     let body = json!({"event": "test", "text": "continuum: this is a test."});
-    let deliveries = endpoints.iter().map(|endpoint| notifier.deliver(endpoint, body.clone()));
+    let id = Digest::of(&clock::now().0.to_be_bytes());
+    let deliveries = endpoints.iter().map(|endpoint| notifier.deliver(endpoint, id, body.clone()));
     let outcomes = blocking::wait(join_all(deliveries));
 
     let mut results = Vec::new();

@@ -11,8 +11,8 @@ use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::input::read_input;
 use crate::cli::output::{Output, say, warn};
 use crate::model::event::Origin;
-use crate::model::run::RunStatus;
-use crate::model::text::{counted, printable};
+use crate::model::run::{RunStatus, Trigger};
+use crate::model::text::{WireName, counted, printable};
 use crate::ops::operator::close::close;
 use crate::ops::operator::fork::{self, ForkRequest};
 use crate::ops::operator::rewind;
@@ -71,7 +71,12 @@ pub fn checkpoint(home: &Home, args: CheckpointArgs, out: &mut Output) -> CliRes
     let store = home.store(Access::Write)?;
     let versions = dependency_versions(args.versions)?;
     record::declare_versions(&store, &args.run, Origin::Human, &versions)?;
-    let sealed = checkpoint::take(&store, &args.run, args.trigger, args.reason)?;
+    let (trigger, reason) = match (Trigger::from_wire_name(&args.trigger), args.reason) {
+        (Ok(trigger), reason) => (trigger, reason),
+        (Err(_), Some(reason)) => (Trigger::Manual, Some(format!("{}: {reason}", args.trigger))),
+        (Err(_), None) => (Trigger::Manual, Some(args.trigger)),
+    };
+    let sealed = checkpoint::take(&store, &args.run, trigger, reason)?;
     let text = format!(
         "sealed version {} as {}, with {} completed",
         sealed.checkpoint.version, sealed.checkpoint_id, sealed.checkpoint.completed

@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::gateway::request::body::{self, MemoryBudget, ReadEnd};
 use crate::gateway::request::recorded::keeping::{KeptReply, ReplyKeeper};
-use crate::gateway::request::{headers, reply};
+use crate::gateway::request::{headers, reply, spelling};
 use crate::gateway::state::replies::OpenReply;
 use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::actions::dispatch::Attempt;
@@ -16,7 +16,6 @@ use crate::model::action::Settlement;
 use crate::model::action::{Cause, GrpcStatus, Status};
 use crate::model::recording::{RecordingKind, Unrecorded};
 use crate::model::refusal::{Code, Refusal};
-use crate::model::response::StoredResponse;
 use crate::policy::outcomes::settlement::SentRequest;
 use crate::policy::rules::rule::OnDuplicate;
 use crate::protocol::grpc;
@@ -240,7 +239,7 @@ impl GuardedTask {
             && self.dispatch.effect.is_replayable
             && body.bytes.len() <= policy.limits.stored_response;
         let stored_response = is_replayable
-            .then(|| StoredResponse::new(head.status, &head.headers, &body.bytes, &body.trailers))
+            .then(|| spelling::stored(head, body))
             .filter(|stored| !has_secret(stored.bytes()) && !may_have_encoded_secret());
         Settle {
             attempt,

@@ -3,11 +3,11 @@
 use http::response;
 
 use crate::gateway::request::body;
+use crate::gateway::request::spelling;
 use crate::gateway::state::Gateway;
 use crate::ledger::launches::recordings::{Miss, RecordReply};
 use crate::model::limits::Limits;
 use crate::model::recording::{Attachment, RecordingKind, Unrecorded};
-use crate::model::response::StoredResponse;
 use crate::policy::rules::rule::{EgressOptions, Rule};
 use crate::store::random_bytes;
 use crate::upstream::BufferedBody;
@@ -72,7 +72,7 @@ impl ReplyKeeper<'_> {
         outline: &[u8],
         limits: &Limits,
     ) -> Result<Option<Attachment>, Unrecorded> {
-        let stored = StoredResponse::new(head.status, &head.headers, &body.bytes, &body.trailers);
+        let stored = spelling::stored(head, body);
         if self.egress.has_secret_in(stored.bytes())
             || self.egress.may_be_encoded_in(&head.headers, &body.bytes, limits.decompressed_body)
         {

@@ -13,6 +13,8 @@ use crate::policy::rules::rule::Route;
 use crate::protocol::body::document::{Document, FieldError, Scalar, is_given, sole};
 use crate::protocol::operation::Operation;
 
+const EMPTY_BODY_ADVICE: &str = "The request has no body. If the client leaves it out until it has logged in, as curl does with --digest, --ntlm or --negotiate, have it send the body both times, as curl does with --anyauth.";
+
 /// A key template, and the values that one request has for it.
 pub(super) struct KeyValues<'r> {
     /// The route's template, with each choice such as `{a|b}` already made.
@@ -56,7 +58,16 @@ impl<'r> KeyValues<'r> {
         for source in template.sources() {
             let value = value_of(source).transpose().map_err(|why| {
                 let cause = FillError::UnusableValue(source.clone(), why);
-                refusal(&KeyError::unfilled(&template, cause))
+                let error = KeyError::unfilled(&template, cause);
+                let lacks_body = request.body.is_empty() && request.head.operation.is_none();
+                if lacks_body && matches!(source, ValueSource::Body(_)) {
+                    return Refusal::new(
+                        Code::KeyUnavailable,
+                        error.to_string(),
+                        EMPTY_BODY_ADVICE,
+                    );
+                }
+                refusal(&error)
             })?;
             values.push(value);
         }

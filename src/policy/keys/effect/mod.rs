@@ -90,7 +90,7 @@ impl Effect {
         route: &Arc<Route>,
         request: &RoutedRequest<'_>,
     ) -> Result<Self, Refusal> {
-        let mut document = request.fields(&route.rule, &policy.limits)?;
+        let mut document = request.fields_for(route, &policy.limits)?;
         let headers = request.stable_headers(&route.rule, &route.egress);
         let request = &RoutedRequest { headers: &headers, ..*request };
         let is_push = request.head.push().is_some();

@@ -9,7 +9,7 @@ use crate::model::ids::Tenant;
 use crate::model::limits::Limits;
 use crate::model::refusal::Refusal;
 use crate::policy::rules::matching::RequestHead;
-use crate::policy::rules::rule::{EgressOptions, Rule};
+use crate::policy::rules::rule::{EgressOptions, Route, Rule};
 use crate::protocol::aws::{self, scope::ClientScope};
 use crate::protocol::body::document::Document;
 use crate::protocol::host::WebOrigin;
@@ -40,6 +40,18 @@ impl<'a> RoutedRequest<'a> {
             Some(operation) => operation.fields(self.headers, self.body, limits),
             None => Document::parse(self.headers, self.body, limits),
         }
+    }
+
+    /// Returns the fields of a request on a route. Its body need not be readable unless the route's
+    /// key or `match_fields` name a field. Any other rule that meets such a body takes the safe side.
+    pub(super) fn fields_for(&self, route: &Route, limits: &Limits) -> Result<Document, Refusal> {
+        let needs_fields = route.key_template.body_fields().next().is_some()
+            || route.compared_fields.is_some()
+            || self.head.operation_for(&route.rule).is_some();
+        if needs_fields {
+            return self.fields(&route.rule, limits);
+        }
+        Document::parse_or_opaque(self.headers, self.body, limits)
     }
 
     /// Returns the input that a tool has asked for, if the request is a call that supplies it.

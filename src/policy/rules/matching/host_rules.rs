@@ -48,12 +48,15 @@ pub struct HostRules<'p> {
 }
 
 impl<'p> HostRules<'p> {
+    /// Lists the routes and then the allows, each with its egress options.
+    pub(super) fn egress_options(&self) -> impl Iterator<Item = (&'p Rule, &'p EgressOptions)> {
+        let routes = self.routes.iter().map(|route| (&route.rule, &route.egress));
+        routes.chain(self.allows.iter().map(|allow| (&allow.rule, &allow.egress)))
+    }
+
     /// Lists the routes and then the allows.
     pub fn egress_rules(&self) -> impl Iterator<Item = &'p Rule> {
-        self.routes
-            .iter()
-            .map(|route| &route.rule)
-            .chain(self.allows.iter().map(|allow| &allow.rule))
+        self.egress_options().map(|(rule, _)| rule)
     }
 
     /// Lists the denies, then the routes, then the allows.

@@ -166,6 +166,23 @@ impl Policy {
         }
     }
 
+    /// Returns where to make a TLS handshake with `target` before any request has come. A rule must
+    /// name the host exactly, since a name that an agent chose would itself be a message.
+    pub fn handshake_destination(&self, target: &Endpoint) -> Option<Destination> {
+        let rules = self.rules_on_host(&target.host);
+        let is_denied =
+            |deny: &&Rule| deny.is_whole_host() && deny.site.covers(Scheme::Https, target.port);
+        if rules.denies.iter().any(is_denied) {
+            return None;
+        }
+        let (rule, egress) = rules.egress_options().find(|(rule, _)| {
+            matches!(rule.site.pattern, HostPattern::Exact(_))
+                && rule.site.outbound() == (Scheme::Https, target.port)
+        })?;
+        let origin = WebOrigin { scheme: Scheme::Https, endpoint: target.clone() };
+        Some(self.destination(origin, &rule.site.pattern, Some(egress), |_| true))
+    }
+
     /// Returns where to send a request that the gateway makes itself, such as a probe or a webhook.
     /// The config gives its URL, so it needs no allow. Deny rules still apply.
     pub fn own_destination(

@@ -1,25 +1,18 @@
-//! Parses a `postgres://` URL into the settings for connecting, and keeps its password out of
-//! messages.
+//! Where a PostgreSQL ledger is and how to log in to it, from a URL and libpq's other sources.
 
 use std::fmt;
 use std::path::PathBuf;
 
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 use super::error::AddressError;
 use super::libpq::LibpqSettings;
+use super::password_file;
 use super::tls::Tls;
+use super::url::DatabaseUrl;
 use crate::model::digest::PartsHasher;
 
-const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
-/// Text that has one of these was meant as a database's address, and so is never taken for a path.
-const SIGNS_OF_AN_ADDRESS: [&str; 6] =
-    ["://", "postgres:", "postgresql:", "password=", "dbname=", "host="];
-/// The parameters that are handled here, and so are not passed on to the client library.
-const OWN_PARAMETERS: [&str; 6] =
-    ["password", "sslmode", "sslrootcert", "sslcert", "sslkey", "ssl_min_protocol_version"];
 const DEFAULT_PORT: u16 = 5432;
 
 /// Where a PostgreSQL ledger is, and how to log in to it.
@@ -28,62 +21,10 @@ pub struct Address {
     pub tls: Tls,
     /// The URL as it was given, without its password.
     url: String,
-}
-
-/// A URL that has been taken apart. No part is percent-decoded yet.
-struct UrlParts<'a> {
-    /// The URL up to its `?`, without the password.
-    base: String,
-    /// The password before the `@`, or an empty string.
-    password: &'a str,
-    /// Everything after the `?`.
-    query: &'a str,
-}
-
-impl<'a> UrlParts<'a> {
-    /// Splits the text that follows the scheme.
-    fn split(rest: &'a str) -> Result<Self, AddressError> {
-        let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        if tail.contains('@') {
-            return Err(AddressError::MisplacedAt);
-        }
-        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        let (database, query) = tail.split_once('?').unwrap_or((tail, ""));
-        let at = if user.is_empty() { "" } else { "@" };
-        let base = format!("postgres://{}{at}{hosts}{database}", user.replace('@', "%40"));
-        Ok(Self { base, password, query })
-    }
-
-    /// Returns the decoded value of a parameter. If it is given twice, the last value counts.
-    fn parameter(&self, wanted: &str) -> Option<String> {
-        let mut pairs = self.query.rsplit('&').map(name_and_value);
-        let (_, value) = pairs.find(|(name, _)| *name == wanted)?;
-        Some(percent_decode_str(value).decode_utf8_lossy().into())
-    }
-
-    /// Puts the URL together again, without the parameters in `left_out`.
-    fn without(&self, left_out: &[&str]) -> String {
-        let is_kept = |pair: &&str| !pair.is_empty() && !left_out.contains(&name_and_value(pair).0);
-        let kept: Vec<_> = self.query.split('&').filter(is_kept).collect();
-        format!("{}{}{}", self.base, if kept.is_empty() { "" } else { "?" }, kept.join("&"))
-    }
-
-    /// Lets the client library parse the parts that it understands.
-    fn client_config(&self) -> Result<Config, AddressError> {
-        self.without(&OWN_PARAMETERS).parse().map_err(|error: tokio_postgres::Error| {
-            match error.into_source() {
-                // What follows an & in a password looks like a parameter, which the cause would
-                // name.
-                Some(cause) if !self.query.contains("password=") => AddressError::Invalid(cause),
-                _ => AddressError::InvalidNearPassword,
-            }
-        })
-    }
-}
-
-fn name_and_value(pair: &str) -> (&str, &str) {
-    pair.split_once('=').unwrap_or((pair, ""))
+    /// For each host, the password that the password file has for it.
+    filed_passwords: Vec<Option<String>>,
+    /// The password file and the service file, if there are any.
+    login_files: Vec<PathBuf>,
 }
 
 impl Address {
@@ -93,36 +34,47 @@ impl Address {
         text: &str,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, AddressError> {
-        let text = text.trim().trim_matches(['"', '\'']);
-        let lower = text.to_ascii_lowercase();
-        let Some(scheme) = SCHEMES.iter().find(|scheme| lower.starts_with(**scheme)) else {
-            if SIGNS_OF_AN_ADDRESS.iter().any(|sign| lower.contains(sign)) {
-                return Err(AddressError::NeitherPathNorUrl);
-            }
-            return Ok(None);
-        };
-        let parts = UrlParts::split(&text[scheme.len()..])?;
-        let url = parts.without(&["password"]);
-        if parts.base.contains('=') || url.to_ascii_lowercase().contains("password=") {
-            return Err(AddressError::MisplacedParameter);
-        }
-        let mut config = parts.client_config()?;
-        if config.get_hosts().is_empty() {
-            return Err(AddressError::NoHost);
-        }
-        let settings =
-            LibpqSettings { parameter: &|name| parts.parameter(name), variable: &variable };
-        if !parts.password.is_empty() {
-            config.password(percent_decode_str(parts.password).collect::<Vec<_>>());
-        } else if let Some(password) = settings.get("password") {
+        let Some(url) = DatabaseUrl::parse(text)? else { return Ok(None) };
+        let settings = LibpqSettings::gather(url.settings, &variable)?;
+        let mut config = settings.client_config()?;
+        if let Some(password) = url.password.or(settings.get("password").map(Into::into)) {
             config.password(password);
         }
-        config.channel_binding(settings.channel_binding()?);
         let tls = Tls::new(settings.tls()?)?;
         // As in libpq, a Unix socket has no TLS.
         let is_remote = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
         config.ssl_mode(if is_remote { tls.wire_mode() } else { SslMode::Disable });
-        Ok(Some(Self { config, tls, url }))
+        let login_files = settings.login_files();
+        let mut address =
+            Self { config, tls, url: url.public, filed_passwords: Vec::new(), login_files };
+        if address.password().is_none()
+            && let Some(text) = settings.read_password_file()
+        {
+            address.filed_passwords = address.find_passwords(&text, settings.user());
+        }
+        Ok(Some(address))
+    }
+
+    fn find_passwords(&self, file_text: &str, user: Option<String>) -> Vec<Option<String>> {
+        let user = user.unwrap_or_default();
+        let database = self.config.get_dbname().unwrap_or(&user);
+        let ports = self.servers().map(|(_, port)| port.to_string());
+        let find = |(host, port): (&Host, String)| {
+            let on = |host: &str| password_file::find(file_text, [host, &port, database, &user]);
+            match host {
+                Host::Tcp(name) => on(name),
+                #[cfg(unix)]
+                Host::Unix(directory) => {
+                    on(&directory.to_string_lossy()).or_else(|| on("localhost"))
+                }
+            }
+        };
+        self.config.get_hosts().iter().zip(ports).map(find).collect()
+    }
+
+    /// Returns the password for the host at index `place`.
+    pub fn password_for(&self, place: usize) -> Option<&[u8]> {
+        self.password().or_else(|| self.filed_passwords.get(place)?.as_deref().map(str::as_bytes))
     }
 
     pub fn without_password(&self) -> &str {
@@ -133,12 +85,12 @@ impl Address {
         self.config.get_password()
     }
 
-    /// Returns the files that would let whoever can use them log in: a client's key, and the
-    /// server's sockets.
+    /// Returns the files that would let whoever can use them log in: a client's key, libpq's
+    /// files of passwords, and the server's sockets.
     pub fn private_files(&self) -> Vec<PathBuf> {
         let sockets = self.servers().filter(|(host, _)| host.starts_with('/'));
         let sockets = sockets.map(|(host, port)| PathBuf::from(format!("{host}/.s.PGSQL.{port}")));
-        sockets.chain(self.tls.key_file()).collect()
+        sockets.chain(self.tls.key_file()).chain(self.login_files.iter().cloned()).collect()
     }
 
     /// Returns a name for the files that this machine keeps about the database.
@@ -210,6 +162,8 @@ mod tests {
             ("mysql://app:s3cret@db/ledger", "neither"),
             ("host=db password=s3cret", "neither"),
             ("postgres://app:s3cret@/ledger", "no host"),
+            ("postgres://app:s3cret@db/ledger?target_session_attrs=standby", "primary"),
+            ("postgres://app:s3cret@db/ledger?service=none", "service"),
             ("postgres://app:s3cret@db/ledger?sslmode=verify", "verify-full"),
             ("postgres://app:s3cret@db/ledger?sslmode=verify-ca", "sslrootcert"),
             ("postgres://app:s3cret@db/ledger?sslmod=require", "sslmod"),

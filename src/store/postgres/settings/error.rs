@@ -18,21 +18,25 @@ pub enum AddressError {
     MisplacedAt,
     #[error("the URL's parameters must follow one ? and be joined by &; {URL_FORM}")]
     MisplacedParameter,
-    /// The client library refused the URL.
-    #[error("the URL has an {0}; {URL_FORM}")]
-    Invalid(#[source] Box<dyn std::error::Error + Send + Sync>),
-    /// The client library refused the URL, and its reason is dropped because it may quote a
-    /// password.
+    #[error("the URL, or a PG variable, has {0}; {URL_FORM}")]
+    Invalid(String),
+    /// The URL has an unknown parameter, which is not named because it may be part of a password.
     #[error("the URL has an error, or an & that should be %26; {URL_FORM}")]
     InvalidNearPassword,
-    #[error("the URL names no host; {URL_FORM}, or add ?host=SOCKET_DIRECTORY")]
+    #[error("the URL names no host; {URL_FORM}, add ?host=SOCKET_DIRECTORY, or set PGHOST")]
     NoHost,
+    #[error("the service is not in ~/.pg_service.conf, or in the file that PGSERVICEFILE names")]
+    UnknownService,
+    #[error(
+        "the ledger can only be on a primary; set target_session_attrs to primary, or leave it out"
+    )]
+    NotPrimary,
     #[error("channel_binding or PGCHANNELBINDING must be disable, prefer or require")]
     UnknownChannelBinding,
     #[error(
-        "{variable} is set, and continuum cannot enforce it; unset it, and use sslmode=verify-full"
+        "{name} or {variable} is set, and continuum cannot enforce it; unset it, and use sslmode=verify-full"
     )]
-    UnsupportedSetting { variable: String },
+    UnsupportedSetting { name: &'static str, variable: String },
     #[error("sslmode is not known; {choices}")]
     UnknownSslMode { choices: String },
     #[error("continuum cannot enforce the revocation list {path}; move it away")]

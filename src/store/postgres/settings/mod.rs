@@ -3,4 +3,6 @@
 pub mod address;
 pub mod error;
 pub mod libpq;
+mod password_file;
 pub mod tls;
+mod url;

@@ -1,23 +1,17 @@
 //! TLS to the database, with libpq's meaning for each `sslmode`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::ClientConfig;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
 use strum::{Display, IntoStaticStr, VariantArray};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::error::{AddressError, TlsFileError};
 use crate::model::text::without_bom;
+use crate::trust::verifier::{Checks, Verifier};
 use crate::trust::{self, Certificate};
 
 /// The values of `sslmode`, from the weakest to the strongest.
@@ -97,18 +91,18 @@ impl Tls {
             }
             _ => (self.mode == TlsMode::VerifyFull).then(trust::system_roots),
         };
-        let provider = trust::provider();
-        let verifier = Verifier {
-            roots,
-            checks_name: self.mode == TlsMode::VerifyFull,
-            algorithms: provider.signature_verification_algorithms,
+        let checks = match (&roots, self.mode) {
+            (None, _) => Checks::Nothing,
+            (Some(_), TlsMode::VerifyFull) => Checks::Name,
+            (Some(_), _) => Checks::Issuer,
         };
+        let verifier = Verifier::new(checks, roots.unwrap_or_default(), Vec::new());
         let versions =
             if self.needs_tls13 { &[&rustls::version::TLS13] } else { rustls::DEFAULT_VERSIONS };
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(trust::provider())
             .with_protocol_versions(versions)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+            .with_custom_certificate_verifier(verifier);
         let mut config = match &self.identity {
             None => builder.with_no_client_auth(),
             Some((certificate, path)) => {
@@ -139,18 +133,6 @@ fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsFileError> {
         .map_err(|_| TlsFileError::NoKey { path: path.into() })
 }
 
-/// Whether the certificate's common name is `name`.
-///
-/// As in libpq, the common name counts only in a certificate that has no other names.
-fn has_common_name(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
-    x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| {
-        let common =
-            leaf.subject().iter_common_name().next().and_then(|common| common.as_str().ok());
-        matches!(leaf.subject_alternative_name(), Ok(None))
-            && common.is_some_and(|common| common.eq_ignore_ascii_case(&name.to_str()))
-    })
-}
-
 /// Returns advice to append to a TLS failure that rustls does not explain, or an empty string.
 pub fn advice(failure: &str) -> &'static str {
     if failure.contains("UnsupportedCertVersion") {
@@ -159,72 +141,5 @@ pub fn advice(failure: &str) -> &'static str {
         "; give its CA, or itself if it is self-signed, as sslrootcert=FILE"
     } else {
         ""
-    }
-}
-
-/// Checks the server's certificate as strictly as the `sslmode` asks, and no more.
-#[derive(Debug)]
-struct Verifier {
-    /// The trusted roots. With `None`, any certificate is accepted.
-    roots: Option<Vec<Certificate>>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        // A certificate that is itself one of the roots is trusted as it is. A self-signed one
-        // often calls itself a CA, which rustls would refuse in a server's certificate.
-        if let Some(roots) = self.roots.as_ref().filter(|roots| !roots.contains(leaf)) {
-            let leaf = ParsedCertificate::try_from(leaf)?;
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(roots.iter().cloned());
-            let algorithms = self.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(
-                &leaf,
-                &store,
-                intermediates,
-                now,
-                algorithms,
-            )?;
-        }
-        if self.checks_name && !has_common_name(leaf, name) {
-            verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
-    }
-
-    /// Checks the signature against the certificate's bare key, because rustls cannot parse an
-    /// X.509 v1 certificate, which is what OpenSSL makes by default.
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let (_, parsed) =
-            x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
-        let key = parsed.public_key().raw.into();
-        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

@@ -1,5 +1,7 @@
 //! Loads the root certificates against which upstreams and the database server are verified.
 
+pub mod verifier;
+
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 
+use self::verifier::{Checks, Verifier};
 use crate::model::text::without_bom;
 
 /// The files in which common systems keep their root certificates.
@@ -105,11 +108,15 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-/// Builds the TLS settings of a client that trusts exactly `roots`.
-pub fn client_config(roots: Vec<Certificate>) -> Result<Arc<ClientConfig>, rustls::Error> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots);
+/// Builds the TLS settings for upstreams. `listed` is from `upstream_ca`, and `public` from the system.
+pub fn client_config(
+    listed: Vec<Certificate>,
+    public: Vec<Certificate>,
+) -> Result<Arc<ClientConfig>, rustls::Error> {
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(store).with_no_client_auth()))
+    let verifier = Verifier::new(Checks::Dates, listed, public);
+    Ok(Arc::new(
+        builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth(),
+    ))
 }
