@@ -76,6 +76,11 @@ fn has_common_name(leaf: &X509Certificate<'_>, name: &ServerName<'_>) -> bool {
         && common.is_some_and(|common| common.eq_ignore_ascii_case(&name.to_str()))
 }
 
+/// Whether a CA may sign only for some names. A certificate that cannot be read may say so too.
+fn constrains_names(authority: &CertificateDer<'_>) -> bool {
+    !parse(authority).is_ok_and(|authority| matches!(authority.name_constraints(), Ok(None)))
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -102,9 +107,12 @@ impl ServerCertVerifier for Verifier {
             let is_unknown = public == CertificateError::UnknownIssuer.into();
             return Err(if is_unknown { error.clone() } else { public });
         }
-        if self.checks >= Checks::Name
-            && !(listed_chain.is_ok() && parse(leaf).is_ok_and(|leaf| has_common_name(&leaf, name)))
-        {
+        // rustls holds only a certificate's other names to a CA's constraints.
+        let is_unconstrained = || !self.listed.iter().chain(intermediates).any(constrains_names);
+        let is_named_by_common_name = listed_chain.is_ok()
+            && parse(leaf).is_ok_and(|leaf| has_common_name(&leaf, name))
+            && (is_listed || is_unconstrained());
+        if self.checks >= Checks::Name && !is_named_by_common_name {
             verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
         }
         if self.checks >= Checks::Dates && is_listed && !parse(leaf)?.validity().is_valid() {

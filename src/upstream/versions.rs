@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::connection::{PoolKey, ProxyMode};
 use super::upstreams::Upstreams;
+use crate::model::ids::AgentName;
 use crate::policy::rules::matching::Destination;
 use crate::protocol::host::Endpoint;
 
@@ -46,14 +47,14 @@ impl KnownVersions {
 
 impl Upstreams {
     /// Whether the upstream at `endpoint` is known not to speak HTTP/2. With no recent answer, this
-    /// asks it by a TLS handshake, if the policy says where to connect. No request is sent.
-    pub async fn lacks_http2(&self, endpoint: &Endpoint) -> bool {
+    /// asks it by a TLS handshake, if a rule for `agent` says where to connect. No request is sent.
+    pub async fn lacks_http2(&self, endpoint: &Endpoint, agent: Option<&AgentName>) -> bool {
         let known = self.versions.0.get(endpoint);
         let lacked_it = known.is_some_and(|known| known.lacks_http2);
         if known.is_some_and(|known| Instant::now() < known.ask_again_at) {
             return lacked_it;
         }
-        let Some(destination) = self.policy.handshake_destination(endpoint) else {
+        let Some(destination) = self.policy.handshake_destination(endpoint, agent) else {
             return lacked_it;
         };
         let time_limit = MAX_ASKING_TIME.min(self.policy.limits.header_time / 2);

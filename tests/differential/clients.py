@@ -38,7 +38,9 @@ def curl(way, url, method="POST", headers=(), body=None, options=(), is_cleartex
         for name, value in [("Expect", "")] * ("Expect" not in dict(headers)) + list(headers):
             command += ["-H", f"{name}: {value}".encode("latin-1")]
         command += ["-X", method, *(["--data-binary", "@-"] if body is not None else [])]
-        ran = subprocess.run([*command, *options, url], input=body, capture_output=True, env=ENV, check=False)
+        ran = subprocess.run(
+            [*command, *options, url], input=body, capture_output=True, env=ENV, check=False
+        )
         heads = head.read().replace(b"\r\n", b"\n").split(b"\n\n")
     if ran.returncode != 0:
         print(ran.stderr)

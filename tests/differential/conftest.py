@@ -69,7 +69,9 @@ class Gateway:
 
     def status_of(self, key):
         command = self.command("actions", "--json")
-        listed = subprocess.run(command, env=self.variables(), capture_output=True, check=False).stdout
+        listed = subprocess.run(
+            command, env=self.variables(), capture_output=True, check=False
+        ).stdout
         found = [action for action in json.loads(listed)["actions"] if action["key"] == key]
         return found[0]["status"] if found else None
 

@@ -92,10 +92,10 @@ def test_an_early_answer_in_http2(path, http2_server, gateway_for, key):
     assert gateway.status_of(key) == ("failed" if path == "/route" else None)
 
 
-def signed_by_private_ca(directory, *options):
-    ca = certificate(directory, "ca", "-subj", "/CN=private")
+def signed_by_private_ca(directory, *ca_options):
+    ca = certificate(directory, "ca", "-subj", "/CN=private", *ca_options)
     signing = ["-CA", ca, "-CAkey", ca.with_suffix(".key"), "-addext", "basicConstraints=CA:FALSE"]
-    return ca, certificate(directory, "leaf", *signing, *options)
+    return ca, certificate(directory, "leaf", *signing)
 
 
 @pytest.mark.parametrize("is_self_signed", [True, False])
@@ -107,6 +107,16 @@ def test_a_listed_certificate_needs_only_a_common_name(is_self_signed, tmp_path,
     server.exchanges[key] = Exchange("plain")
     assert post(server, Way(ca), "/direct", key).status == 200
     assert post(server, gateway_for(server, ca).way, "/route", key).status == 200
+
+
+def test_a_common_name_does_not_escape_its_cas_constraints(tmp_path, gateway_for, key):
+    constraint = "nameConstraints=critical,permitted;DNS:.corp.example"
+    ca, leaf = signed_by_private_ca(tmp_path, "-addext", constraint)
+    server = Server(tls_context(leaf))
+    server.exchanges[key] = Exchange("plain")
+    gateway = gateway_for(server, ca)
+    assert post(server, gateway.way, "/route", key).status == 502
+    assert gateway.status_of(key) == "started"
 
 
 def expired(directory):

@@ -100,7 +100,8 @@ async fn serve_tls(
 ) -> io::Result<()> {
     let origin = client.tunnel.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
     origin.scheme = Scheme::Https;
-    let decrypted = tls::accept(&gateway, &origin.endpoint, io).await?;
+    let target = origin.endpoint.clone();
+    let decrypted = tls::accept(&gateway, &client, &target, io).await?;
     serve(gateway, client, decrypted).await;
     Ok(())
 }

@@ -7,6 +7,7 @@ use rustls::server::{Acceptor, ClientHello};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::gateway::request::client::ClientConnection;
 use crate::gateway::request::server_name;
 use crate::gateway::state::Gateway;
 use crate::protocol::host::Endpoint;
@@ -14,14 +15,21 @@ use crate::upstream::stream::Stream;
 
 /// Answers a client's TLS handshake in the name of `target`, and returns the decrypted stream.
 /// A client that speaks both versions of HTTP gets the one that the upstream would choose.
-pub async fn accept(gateway: &Gateway, target: &Endpoint, io: Stream) -> io::Result<Stream> {
+pub async fn accept(
+    gateway: &Gateway,
+    client: &ClientConnection,
+    target: &Endpoint,
+    io: Stream,
+) -> io::Result<Stream> {
     let setup = gateway.setup();
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), io).await?;
         server_name::check(gateway, target, hello.client_hello().server_name())?;
         let mut config = setup.authority.server_config(&target.host).map_err(io::Error::other)?;
         let has_choice = offers_both_versions(&hello.client_hello());
-        if has_choice && setup.upstreams.lacks_http2(target).await {
+        let caller = setup.policy.authenticate(client.credentials.token, client.peer());
+        let agent = caller.ok().flatten().map(|caller| caller.agent);
+        if has_choice && setup.upstreams.lacks_http2(target, agent.as_ref()).await {
             Arc::make_mut(&mut config).alpn_protocols.retain(|protocol| protocol != b"h2");
         }
         hello.into_stream(config).await.inspect_err(|error| {

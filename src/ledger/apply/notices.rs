@@ -21,8 +21,8 @@ pub fn sent(notice: &Notice, now: Timestamp) -> Vec<Change> {
     put(notice, Delivery { sent_at: Some(now), ..Delivery::default() })
 }
 
-/// Delays the next attempt, by a pause that doubles with each failure, unless the endpoint has
-/// chosen one.
+/// Delays the next attempt, by a pause that doubles with each failure, or by a longer one that the
+/// endpoint has chosen.
 pub fn failed(
     notice: &Notice,
     chosen: Option<EndpointPause>,
@@ -31,7 +31,7 @@ pub fn failed(
 ) -> StoreResult<Vec<Change>> {
     let mut delivery = view.get::<NoticeRow>(&notice.notice_id)?.unwrap_or_default();
     let pause = (FIRST_RETRY_PAUSE * 2_u32.pow(delivery.failures.min(8))).min(MAX_RETRY_PAUSE);
-    delivery.busy_until = Some(chosen.map_or(now.plus(pause), |chosen| chosen.until));
+    delivery.busy_until = Some(now.plus(pause)).max(chosen.map(|chosen| chosen.until));
     delivery.failures = delivery.failures.saturating_add(1);
     let mut changes = put(notice, delivery);
     if let Some(EndpointPause { endpoint_id, until }) = chosen {

@@ -145,7 +145,8 @@ fn for_each_field(query: &str, fields: &RequestFields<'_>, visit: &mut dyn FnMut
     }
     // JSON that is labelled as a form can smuggle `&amount=9` inside a string. The first pair is
     // only the start of the JSON text.
-    for (name, value) in fields.as_form.iter().skip(1) {
+    let json_pairs = usize::from(matches!(fields.document, Document::Json(_)));
+    for (name, value) in fields.as_form.iter().skip(json_pairs) {
         if FieldPath::parse(name).is_ok() && !name.contains('"') {
             visit(&format!("if_read_as_a_form.{name}"), value);
         }

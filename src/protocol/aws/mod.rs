@@ -12,7 +12,7 @@ pub mod scope;
 
 use http::{HeaderMap, HeaderName, Method, header};
 
-use super::body::document::{Document, FieldError, sole};
+use super::body::document::{Document, FieldError, NOT_UTF8, sole};
 use super::body::field::{FieldPath, folded};
 use super::body::json::Json;
 use super::host::Host;
@@ -122,6 +122,9 @@ impl AwsRequest<'_> {
                 return Err(unclear("its form has a bare semicolon"));
             }
             Document::Form(pairs) => {
+                if pairs.iter().any(|pair| pair.0.strip_suffix(NOT_UTF8).is_some_and(is_action)) {
+                    return Err(unclear("its Action is not UTF-8"));
+                }
                 names
                     .extend(pairs.into_iter().filter(|pair| is_action(&pair.0)).map(|pair| pair.1));
             }

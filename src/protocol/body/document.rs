@@ -9,7 +9,7 @@ use crate::model::text::normalise;
 
 /// What is added to the name of a form's field if its value is not UTF-8. The value is then kept
 /// percent-encoded, so that it counts when requests are compared and no rule can use it.
-pub(super) const NOT_UTF8: &str = "[not UTF-8]";
+pub const NOT_UTF8: &str = "[not UTF-8]";
 
 /// The body of a request or a response, or the arguments of a tool call.
 #[derive(Clone, Debug)]

@@ -80,6 +80,8 @@ pub struct Effect {
     /// that are in the key.
     envelope: PartsHasher,
     document: Document,
+    /// The body, if it has no fields only because it is malformed.
+    malformed_text: String,
     headers: HeaderMap,
 }
 
@@ -91,6 +93,7 @@ impl Effect {
         request: &RoutedRequest<'_>,
     ) -> Result<Self, Refusal> {
         let mut document = request.fields_for(route, &policy.limits)?;
+        let malformed_text = request.malformed_text(&document, &route.rule, &policy.limits);
         let headers = request.stable_headers(&route.rule, &route.egress);
         let request = &RoutedRequest { headers: &headers, ..*request };
         let is_push = request.head.push().is_some();
@@ -132,13 +135,14 @@ impl Effect {
             query: query.into_iter().filter_map(pair_as_text).collect(),
             envelope,
             document,
+            malformed_text,
             headers: request.headers.clone(),
         })
     }
 
     /// Estimates how many bytes of memory the parsed body takes.
     pub fn weight(&self) -> usize {
-        self.document.weight()
+        self.document.weight() + self.malformed_text.len()
     }
 
     /// Lists the query's values, the key, and every string in the body.
@@ -148,6 +152,7 @@ impl Effect {
             .map(|(_, value)| value.as_str())
             .chain([self.key.as_str()])
             .chain(self.document.texts())
+            .chain(self.malformed_text.split(['"', '&', '=']).filter(|piece| !piece.is_empty()))
     }
 
     /// Lists those of [`Self::absent_fields`] that do not look merely optional: the body has a

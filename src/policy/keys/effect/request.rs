@@ -8,9 +8,11 @@ use crate::model::digest::Digest;
 use crate::model::ids::Tenant;
 use crate::model::limits::Limits;
 use crate::model::refusal::Refusal;
+use crate::policy::keys::template::ValueSource;
 use crate::policy::rules::matching::RequestHead;
 use crate::policy::rules::rule::{EgressOptions, Route, Rule};
 use crate::protocol::aws::{self, scope::ClientScope};
+use crate::protocol::body::coding;
 use crate::protocol::body::document::Document;
 use crate::protocol::host::WebOrigin;
 use crate::protocol::mcp;
@@ -43,15 +45,29 @@ impl<'a> RoutedRequest<'a> {
     }
 
     /// Returns the fields of a request on a route. Its body need not be readable unless the route's
-    /// key or `match_fields` name a field. Any other rule that meets such a body takes the safe side.
+    /// key, `match_fields`, `lookalike` or undo names a field. Conditions and caps refuse such a body
+    /// by themselves.
     pub(super) fn fields_for(&self, route: &Route, limits: &Limits) -> Result<Document, Refusal> {
+        let is_field = |source: &ValueSource| matches!(source, ValueSource::Body(_));
         let needs_fields = route.key_template.body_fields().next().is_some()
+            || route.lookalike.iter().any(|lookalike| lookalike.same.iter().any(is_field))
+            || route.undos.iter().any(|undo| undo.request_sources().iter().any(is_field))
             || route.compared_fields.is_some()
             || self.head.operation_for(&route.rule).is_some();
         if needs_fields {
             return self.fields(&route.rule, limits);
         }
         Document::parse_or_opaque(self.headers, self.body, limits)
+    }
+
+    /// Returns the text of a body that is not the JSON or the form that it seems to be, and that a
+    /// lenient server may still read. `fields` is the result of [`Self::fields_for`].
+    pub(super) fn malformed_text(&self, fields: &Document, rule: &Rule, limits: &Limits) -> String {
+        if !matches!(fields, Document::Opaque(_)) || self.fields(rule, limits).is_ok() {
+            return String::new();
+        }
+        let decoded = coding::decode(self.headers, self.body, limits.decompressed_body);
+        String::from_utf8_lossy(decoded.as_deref().unwrap_or_default()).into()
     }
 
     /// Returns the input that a tool has asked for, if the request is a call that supplies it.

@@ -61,7 +61,7 @@ fn a_field_that_is_not_one_plain_value_gives_no_key() {
         (JSON, r#"{"a": [1]}"#, "is a list or an object"),
         (JSON, r#"{"a": 1e3}"#, "exponent"),
         (JSON, &long, "longer than 1024 bytes"),
-        (JSON, r#"{"a": "\ud800"}"#, "invalid JSON"),
+        (JSON, r#"{"a": "\ud800"}"#, "not UTF-8"),
         (FORM, "a=1&a=2", "is repeated"),
         (FORM, "a=1&a[]=2", "is a list or an object"),
         (FORM, "a=%ff", "not UTF-8"),
@@ -156,5 +156,19 @@ fn an_operation_header_that_format_1_did_not_record_is_never_taken_for_the_same(
         let request = effect(&policy_with(template, ""), URL, headers, b"{}").unwrap();
         let recorded = Signature { details: None, ..request.signature(None, &salt) };
         assert_eq!(request.compare(&recorded, None, &salt), likeness, "{template}");
+    }
+}
+
+#[test]
+fn a_malformed_body_hides_no_field_that_a_rule_reads() {
+    let body = r#"{"to": "ada", "token": "tok_1", "x": NaN}"#;
+    let unread = effect(&policy_with("{@path.c}", ""), URL, JSON, body.as_bytes()).unwrap();
+    assert!(unread.texts().any(|text| text == "tok_1"));
+    for reader in [
+        "lookalike = { same = ['to'] }",
+        "undo = { method = 'POST', url = 'https://a.test/undo', form = { to = '{@request.to}' } }",
+    ] {
+        let reason = key(&policy_with("{@path.c}", reader), URL, JSON, body).unwrap_err();
+        assert!(reason.contains("invalid JSON"), "{reader}: {reason}");
     }
 }

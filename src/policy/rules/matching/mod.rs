@@ -168,7 +168,11 @@ impl Policy {
 
     /// Returns where to make a TLS handshake with `target` before any request has come. A rule must
     /// name the host exactly, since a name that an agent chose would itself be a message.
-    pub fn handshake_destination(&self, target: &Endpoint) -> Option<Destination> {
+    pub fn handshake_destination(
+        &self,
+        target: &Endpoint,
+        agent: Option<&AgentName>,
+    ) -> Option<Destination> {
         let rules = self.rules_on_host(&target.host);
         let is_denied =
             |deny: &&Rule| deny.is_whole_host() && deny.site.covers(Scheme::Https, target.port);
@@ -177,6 +181,7 @@ impl Policy {
         }
         let (rule, egress) = rules.egress_options().find(|(rule, _)| {
             matches!(rule.site.pattern, HostPattern::Exact(_))
+                && rule.is_for(agent)
                 && rule.site.outbound() == (Scheme::Https, target.port)
         })?;
         let origin = WebOrigin { scheme: Scheme::Https, endpoint: target.clone() };

@@ -165,6 +165,7 @@ mod tests {
             ("postgres://app:s3cret@db/ledger?target_session_attrs=standby", "primary"),
             ("postgres://app:s3cret@db/ledger?service=none", "service"),
             ("postgres://app:s3cret@db/ledger?sslmode=verify", "verify-full"),
+            ("postgres://app:s3cret@db/ledger?sslmode=", "verify-full"),
             ("postgres://app:s3cret@db/ledger?sslmode=verify-ca", "sslrootcert"),
             ("postgres://app:s3cret@db/ledger?sslmod=require", "sslmod"),
         ] {

@@ -218,11 +218,16 @@ impl<'a> LibpqSettings<'a> {
             return Err(AddressError::UnsupportedSetting { name, variable: variable_name(name) });
         }
 
-        let mode = self.get("sslmode").map(|mode| TlsMode::from_wire_name(&mode)).transpose();
+        // An empty `sslmode` in the URL is an error, and `ssl=true` there outranks `PGSSLMODE`.
+        let is_ssl = self.given.get("ssl").is_some_and(|on| on == "true");
+        let given = self.given.get("sslmode").cloned().or(is_ssl.then(|| "require".into()));
+        let mode = given
+            .or_else(|| self.get("sslmode"))
+            .map(|mode| TlsMode::from_wire_name(&mode))
+            .transpose();
         let mode =
             mode.map_err(|choices| AddressError::UnknownSslMode { choices: choices.to_string() })?;
-        let has_old_spelling = self.word("requiressl").is_some_and(|on| on == "1")
-            || self.given.get("ssl").is_some_and(|on| on == "true");
+        let has_old_spelling = self.word("requiressl").is_some_and(|on| on == "1");
         let mode = mode.or(has_old_spelling.then_some(TlsMode::Require));
         // Under `prefer`, libpq answers a certificate that it does not trust by going on without
         // TLS, so the default root would protect nothing there.
