@@ -29,6 +29,11 @@ elif name == "requests":
 else:
     import httpx
 
-    response = httpx.Client(http2=name == "httpx-http2").post(url, json=body)
+    context = httpx.create_ssl_context()
+    if name == "httpx-http2":
+        # A client that offers both versions gets the upstream's, which is HTTP/1.1 here.
+        context.set_alpn_protocols(["h2"])
+        context.set_alpn_protocols = lambda _: None
+    response = httpx.Client(http2=name == "httpx-http2", verify=context).post(url, json=body)
     assert (response.http_version == "HTTP/2") == (name == "httpx-http2" and "https:" in url)
     show(response.status_code, response.headers)

@@ -138,9 +138,10 @@ proptest! {
     }
 
     #[test]
-    fn a_body_is_accepted_as_json_exactly_when_it_is_json(body in r#"([\[\]{},:]|"a"|"\\n"|1|-0\.50|01|true|nul| |'|//){1,9}"#) {
+    fn a_body_is_read_as_json_exactly_when_it_is_json(body in r#"([\[\]{},:]|"a"|"\\n"|1|-0\.50|01|true|nul| |'|//){1,9}"#) {
         let is_json = serde_json::from_str::<serde_json::Value>(&body).is_ok();
-        prop_assert_eq!(key(&policy_with("fixed", ""), URL, JSON, &body).is_ok(), is_json);
+        let read = effect(&policy_with("fixed", ""), URL, JSON, body.as_bytes()).unwrap();
+        prop_assert_eq!(matches!(read.document, Document::Json(_)), is_json);
     }
 }
 
