@@ -233,7 +233,7 @@ fn the_variables_files_and_options_of_psql_lead_to_the_same_database() {
     let both = |variables: &str, url: &str, args: &str| {
         let continuum = env!("CARGO_BIN_EXE_continuum");
         world.shell(&format!(
-            "export HOME=$PWD {variables}; psql -wc '' '{url}'; echo psql $?; CONTINUUM_DB='{url}' {continuum} {args}"
+            "export HOME=$PWD {variables}; set +e; psql -wc '' '{url}'; echo psql $?; CONTINUUM_DB='{url}' {continuum} {args}"
         ))
     };
     let full = format!("postgres://app@127.0.0.1:{port}/{name}");
