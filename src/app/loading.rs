@@ -18,6 +18,7 @@ use crate::model::ids::Tenant;
 use crate::model::limits::Limits;
 use crate::ops::operator::reconcile::Prober;
 use crate::ops::operator::tenants;
+use crate::ops::throttle::Throttle;
 use crate::policy::access::agents::Guest;
 use crate::policy::access::binding::{self, ServerAccess};
 use crate::store::Store;
@@ -235,6 +236,7 @@ impl Loader {
             directory: self.home.project(),
             is_attended: false,
             is_dry_run: false,
+            throttle: Throttle::default(),
         });
         let notifier = outbound::notifier(policy.clone(), store.clone(), upstreams.clone());
         let is_outdated = false.into();

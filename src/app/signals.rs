@@ -1,12 +1,40 @@
-//! Catches the signals that stop a server, and SIGHUP, which reloads a gateway's config.
+//! Catches the signals that stop a server, SIGHUP, which reloads a gateway's config, and Ctrl-Z.
 
-pub use system::{Hangups, StopSignals};
+pub use system::{Hangups, StopSignals, suspend_only_between_commits};
 
 #[cfg(unix)]
 mod system {
     use std::io;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
+    use signal_hook::consts::{SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN};
+    use signal_hook::flag::register_usize;
+    use signal_hook::iterator::Signals;
     use tokio::signal::unix::{Signal, SignalKind, signal};
+
+    use crate::sandbox::signals::not_ignored;
+    use crate::store::between_commits;
+
+    /// Puts off Ctrl-Z, and the stop of a background job that reads its terminal, until the commit
+    /// that is under way has ended.
+    pub fn suspend_only_between_commits() -> io::Result<()> {
+        let stops = not_ignored([SIGTSTP, SIGTTIN]);
+        // The latest signal counts, so that a SIGCONT cancels a stop that is still waiting.
+        let is_wanted = Arc::new(AtomicUsize::new(0));
+        register_usize(SIGCONT, is_wanted.clone(), 0)?;
+        for stop in &stops {
+            register_usize(*stop, is_wanted.clone(), 1)?;
+        }
+        let mut signals = Signals::new(stops)?;
+        let suspend = move || {
+            if is_wanted.load(Ordering::SeqCst) == 1 {
+                drop(signal_hook::low_level::raise(SIGSTOP));
+            }
+        };
+        let listen = move || signals.forever().for_each(|_| between_commits(&suspend));
+        std::thread::Builder::new().name("suspending".into()).spawn(listen).map(drop)
+    }
 
     /// Catches SIGINT and SIGTERM from the moment that it is made.
     pub struct StopSignals {
@@ -52,6 +80,11 @@ mod system {
 #[cfg(not(unix))]
 mod system {
     use std::io;
+
+    /// This system has no Ctrl-Z.
+    pub fn suspend_only_between_commits() -> io::Result<()> {
+        Ok(())
+    }
 
     /// Catches Ctrl-C.
     pub struct StopSignals;

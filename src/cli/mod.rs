@@ -29,6 +29,7 @@ use self::exit::{CliError, CliResult, Exit};
 use self::output::{Output, printable_lines, say};
 use crate::app::errors::HomeError;
 use crate::app::home::{Home, HomeOptions};
+use crate::app::signals::suspend_only_between_commits;
 use crate::gateway::listen::shards;
 use crate::ledger::StoreError;
 use crate::sandbox::{isolation, signals};
@@ -112,6 +113,7 @@ fn run_contained(cli: Cli, run: fn(Cli) -> CliResult) -> CliResult {
 
 /// Runs the command with an async runtime at hand, and flushes what it printed.
 fn run(cli: Cli) -> CliResult {
+    suspend_only_between_commits()?;
     let runtime = shards::runtime()?;
     let mut out = Output::new(cli.global.json);
     let result = {

@@ -5,7 +5,7 @@
 //! does not change the exit code.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 use serde::Serialize;
@@ -14,7 +14,7 @@ pub use crate::app::notices::{say, warn};
 use crate::model::text::printable;
 use crate::policy::suggest::toml_text;
 
-/// A table is printed this many rows at a time, so that a long one is never held in memory.
+/// A table is laid out this many rows at a time.
 const ROWS_PER_PAGE: usize = 1000;
 /// A longer cell is printed whole, but does not widen its column beyond this.
 const MAX_COLUMN_WIDTH: usize = 60;
@@ -24,9 +24,10 @@ pub fn printable_lines(message: &str) -> String {
     message.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// A command's buffered stdout.
+/// A command's stdout. Only `flush` waits for the reader, who may take days, so never call that
+/// while holding a snapshot: the store could reuse no space meanwhile.
 pub struct Output {
-    stdout: BufWriter<Stdout>,
+    unflushed: Vec<u8>,
     /// Whether the reader has gone. After that, whatever is written is discarded.
     is_closed: bool,
     /// Whether `--json` was given.
@@ -35,7 +36,7 @@ pub struct Output {
 
 impl Output {
     pub fn new(is_json: bool) -> Self {
-        Self { stdout: BufWriter::new(io::stdout()), is_closed: false, is_json }
+        Self { unflushed: Vec::new(), is_closed: false, is_json }
     }
 
     /// Prints one line. Control characters are escaped, since the text may come from an agent.
@@ -81,24 +82,22 @@ impl Output {
     pub fn flow(&self) -> ControlFlow<()> {
         if self.is_closed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
-
-    /// Turns a broken pipe, and every result after it, into `Ok(instead)`.
-    fn ignore_broken_pipe<T>(&mut self, result: io::Result<T>, instead: T) -> io::Result<T> {
-        self.is_closed |=
-            result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        if self.is_closed { Ok(instead) } else { result }
-    }
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let result = if self.is_closed { Ok(bytes.len()) } else { self.stdout.write(bytes) };
-        self.ignore_broken_pipe(result, bytes.len())
+        self.unflushed.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let result = self.stdout.flush();
-        self.ignore_broken_pipe(result, ())
+        let bytes = std::mem::take(&mut self.unflushed);
+        if self.is_closed {
+            return Ok(());
+        }
+        let result = io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush());
+        self.is_closed =
+            result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        if self.is_closed { Ok(()) } else { result }
     }
 }
 
@@ -118,14 +117,13 @@ impl<const COLUMNS: usize> ListPrinter<COLUMNS> {
         Self { name, rows: vec![headings.map(Into::into)], widths: [0; COLUMNS], is_empty: true }
     }
 
-    /// Adds an item: `item` is its JSON, and `cells` makes its row in the table. Returns `Break` if
-    /// the reader has gone.
+    /// Adds an item: `item` is its JSON, and `cells` makes its row in the table.
     pub fn push(
         &mut self,
         out: &mut Output,
         item: &impl Serialize,
         cells: impl FnOnce() -> [String; COLUMNS],
-    ) -> io::Result<ControlFlow<()>> {
+    ) -> io::Result<()> {
         let is_first = std::mem::replace(&mut self.is_empty, false);
         if out.is_json {
             if is_first {
@@ -140,7 +138,7 @@ impl<const COLUMNS: usize> ListPrinter<COLUMNS> {
                 self.write_rows(out)?;
             }
         }
-        Ok(out.flow())
+        Ok(())
     }
 
     /// Prints the rows that are waiting. A column may widen from one call to the next.
@@ -158,7 +156,7 @@ impl<const COLUMNS: usize> ListPrinter<COLUMNS> {
                 .collect();
             writeln!(out, "{}", line.trim_end())?;
         }
-        out.flush()
+        Ok(())
     }
 
     /// Ends the list. An empty table is not printed; a note on stderr says that there is nothing.

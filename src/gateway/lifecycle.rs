@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -14,11 +14,12 @@ use super::background::{housekeeping, probes, webhooks};
 use super::listen::dns;
 use super::listen::listener::{self, Listeners};
 use super::setup::Setup;
-use super::state::Gateway;
+use super::state::{Gateway, MAX_COMMANDS_EACH};
 use super::telemetry::metrics::Metrics;
 use super::telemetry::tally::RequestTally;
 use crate::model::launch::LaunchRef;
 use crate::ops::agent::runs::RunResolver;
+use crate::ops::turns::Turns;
 use crate::store::{Lease, Store};
 use crate::upstream::gauge::Gauge;
 
@@ -70,6 +71,8 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         open_replies: Default::default(),
         dns_names: Default::default(),
         connections: Gauge::default(),
+        open_requests: Gauge::default(),
+        store_turns: Turns::new(Semaphore::MAX_PERMITS, MAX_COMMANDS_EACH),
         waiting_duplicates: Gauge::default(),
         held_requests: Gauge::default(),
         metered_calls: Gauge::default(),

@@ -62,6 +62,9 @@ pub struct ApprovalRequest {
     /// The cap that the request would exceed, if that is why it is held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_cap: Option<CapName>,
+    /// The agent towards whose share of `limits.approvals` this counts, if it shares the limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counted_for: Option<AgentName>,
 }
 
 /// One operator's approval of a held request.

@@ -23,6 +23,7 @@ pub mod repeat;
 pub mod report;
 pub mod response;
 pub mod run;
+pub mod share;
 pub mod text;
 pub mod time;
 pub mod undo;

@@ -217,6 +217,15 @@ impl Refusal {
         )
     }
 
+    /// Refuses an agent that has its [share](super::share) of a field of `[limits]`.
+    pub fn over_share(limit: &str) -> Self {
+        Self::new(
+            Code::Overloaded,
+            format!("the agent has its share of limits.{limit}"),
+            "Nothing was sent. Try again once some of the agent's other requests have ended.",
+        )
+    }
+
     /// Changes the HTTP status to 504, and keeps the code.
     pub fn timed_out(mut self) -> Self {
         self.0.http_status = 504;

@@ -52,6 +52,11 @@ impl StoredResponse {
         Self { digest: Digest::of(&bytes), bytes }
     }
 
+    /// Hands the bytes to a new owner, such as one that counts them. `adopt` must not change them.
+    pub fn owned_by(self, adopt: impl FnOnce(Bytes) -> Bytes) -> Self {
+        Self { bytes: adopt(self.bytes), digest: self.digest }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

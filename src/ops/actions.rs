@@ -93,17 +93,19 @@ pub fn list<'a>(
     snapshot: &'a Snapshot,
     filter: &'a ActionFilter,
 ) -> StoreResult<impl Iterator<Item = StoreResult<Action>> + 'a> {
-    // The candidates come from the narrowest index. Only the last index applies the filter's run,
-    // so with the others the run is still to be checked.
-    let (candidates, unchecked_run) = match (&filter.key, filter.status, filter.run.as_ref()) {
-        (Some((action_type, key)), _, run) => {
-            (oldest_first(with_key(snapshot, action_type, key)?), run)
+    // The candidates come from the narrowest index.
+    let run = filter.run.as_ref();
+    let candidates = match (&filter.key, filter.status) {
+        (Some((action_type, key)), _) => {
+            oldest_first(in_run(snapshot, run, with_key(snapshot, action_type, key)?)?)
         }
-        (_, Some(status), run) if status.holds_key() => (oldest_first(snapshot.unsettled()?), run),
-        (_, Some(status), run) if status.is_dormant() => {
-            (snapshot.dormant_actions(status, filter.after), run)
+        (_, Some(status)) if status.holds_key() => {
+            oldest_first(in_run(snapshot, run, snapshot.unsettled()?)?)
         }
-        (.., run) => (snapshot.actions(run, filter.after), None),
+        (_, Some(status)) if status.is_dormant() => {
+            listed_in_run(snapshot, run, snapshot.dormant_actions(status, filter.after))
+        }
+        _ => snapshot.actions(run, filter.after),
     };
     let keep_if_wanted = move |action: StoreResult<Action>| {
         let action = as_of(action?, snapshot, snapshot.now());
@@ -111,12 +113,45 @@ pub fn list<'a>(
             && filter.tenant.as_ref().is_none_or(|tenant| *tenant == action.identity.tenant)
             && filter.action_type.as_ref().is_none_or(|own| *own == action.identity.action_type)
             && filter.status.is_none_or(|status| status == action.status)
-            && unchecked_run.map_or(Ok(true), |run| snapshot.has_claimed_or_sent(run, &action))?
             && (filter.agent.is_none()
                 || snapshot.run(&action.run_id)?.is_some_and(|run| run.agent == filter.agent));
         Ok(is_wanted.then_some(action))
     };
     Ok(candidates.map(keep_if_wanted).filter_map(Result::transpose))
+}
+
+/// Keeps the actions that the run claimed or sent, or all of them if no run is given.
+fn in_run(
+    snapshot: &Snapshot,
+    run: Option<&RunId>,
+    mut actions: Vec<Action>,
+) -> StoreResult<Vec<Action>> {
+    if let Some(run) = run {
+        let touched = snapshot.claimed_or_sent(run, &actions)?;
+        actions.retain(|action| touched.contains(&action.position));
+    }
+    Ok(actions)
+}
+
+/// Does the same as [`in_run`] for a listing, a page at a time.
+fn listed_in_run<'a>(
+    snapshot: &'a Snapshot,
+    run: Option<&'a RunId>,
+    mut listing: Listing<'a, Action>,
+) -> Listing<'a, Action> {
+    if run.is_none() {
+        return listing;
+    }
+    let pages = std::iter::from_fn(move || {
+        match listing.by_ref().take(MAX_PAGE).collect::<StoreResult<Vec<_>>>() {
+            Ok(page) if page.is_empty() => None,
+            page => Some(page.and_then(|page| in_run(snapshot, run, page))),
+        }
+    });
+    Box::new(pages.flat_map(|page| match page {
+        Ok(actions) => oldest_first(actions),
+        Err(error) => Box::new(std::iter::once(Err(error))),
+    }))
 }
 
 fn oldest_first<'a>(mut actions: Vec<Action>) -> Listing<'a, Action> {

@@ -8,7 +8,7 @@
 //!   an action that is in doubt, approve a request, freeze an agent, close or rewind a run.
 //! - The other modules are shared by both, and give no authority of their own. [`recovery`] reads
 //!   and records a run's state, [`actions`] and [`summary`] describe the ledger, [`notify`] sends
-//!   webhooks, and [`files`] hashes and replaces files.
+//!   webhooks, [`files`] hashes and replaces files, and [`throttle`] and [`turns`] pace work.
 //!
 //! Only one file under `agent` imports from `operator`. It is `agent/calls/person.rs`, which has the
 //! two calls that need a person's confirm token.
@@ -21,5 +21,7 @@ pub mod notify;
 pub mod operator;
 pub mod recovery;
 pub mod summary;
+pub mod throttle;
+pub mod turns;
 
 mod refusals;

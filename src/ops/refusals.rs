@@ -17,7 +17,7 @@ impl From<AccessError> for Refusal {
                 let advice = "Nothing was sent. Tell an operator.";
                 return Self::new(Code::StoreUnavailable, error.to_string(), advice);
             }
-            AccessError::Store(_) | AccessError::Busy(_) => Code::StoreUnavailable,
+            AccessError::Store(_) | AccessError::Busy { .. } => Code::StoreUnavailable,
         };
         Self::new(code, error.to_string(), "Nothing was sent. Try again shortly.")
     }

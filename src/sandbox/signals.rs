@@ -81,8 +81,7 @@ fn listen(sender: UnboundedSender<CaughtSignal>) -> io::Result<()> {
 
     // A signal that is ignored, as SIGHUP is under nohup, must not be caught here, or the command
     // would no longer ignore it.
-    let ignored = ignored_signals().unwrap_or(0);
-    let wanted = PASSED_ON.into_iter().filter(|number| ignored & (1 << (number - 1)) == 0);
+    let wanted = not_ignored(PASSED_ON);
     let mut signals = SignalsInfo::<WithOrigin>::new(wanted)?;
     let relay = move || {
         signals.forever().try_for_each(|origin| {
@@ -92,6 +91,13 @@ fn listen(sender: UnboundedSender<CaughtSignal>) -> io::Result<()> {
         })
     };
     std::thread::Builder::new().name("signals".into()).spawn(relay).map(drop)
+}
+
+/// Returns those of the signals that this process does not ignore.
+#[cfg(unix)]
+pub fn not_ignored(signals: impl IntoIterator<Item = i32>) -> Vec<i32> {
+    let ignored = ignored_signals().unwrap_or(0);
+    signals.into_iter().filter(|number| ignored & (1 << (number - 1)) == 0).collect()
 }
 
 /// Returns the signals that this process ignores, as a mask whose lowest bit is signal 1. Returns

@@ -69,6 +69,11 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Names another process that holds the write lock, if the backend can tell.
+    fn lock_holder(&self) -> Option<String> {
+        None
+    }
+
     /// Records whether this gateway has found its ledger replaced. While that is so, other
     /// processes refuse to write to the replacement, if the backend has a way to warn them.
     fn set_replaced(&self, _is_replaced: bool) {}

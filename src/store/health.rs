@@ -3,7 +3,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{AccessError, Store};
+use tokio::time::timeout;
+
+use super::{AccessError, Store, blocking};
 use crate::ledger::StoreError;
 use crate::ledger::runs::journal::RecordNotes;
 
@@ -32,7 +34,30 @@ impl RecentError {
     }
 }
 
+/// The search for a lock's holder reads all of `/proc`, so the commands that time out together share
+/// one. This is both how long a search may take and how long its result is used.
+const LOCK_HOLDER_LIFETIME: Duration = Duration::from_secs(1);
+
+/// The process that was last found to hold the store's lock, if any, and when that was.
+#[derive(Default)]
+pub(super) struct RecentLockHolder(tokio::sync::Mutex<Option<(Option<String>, Instant)>>);
+
 impl Store {
+    /// Returns the error for a wait that has run out.
+    pub(super) async fn busy(&self) -> AccessError {
+        let search = async {
+            let mut recent = self.recent_lock_holder.0.lock().await;
+            if recent.as_ref().is_none_or(|(_, since)| since.elapsed() > LOCK_HOLDER_LIFETIME) {
+                let backend = self.database.backend.clone();
+                let holder = blocking::run(move || backend.lock_holder()).await.ok()?;
+                *recent = Some((holder, Instant::now()));
+            }
+            recent.as_ref()?.0.clone()
+        };
+        let lock_holder = timeout(LOCK_HOLDER_LIFETIME, search).await.ok().flatten();
+        AccessError::Busy { wait: self.wait, lock_holder }
+    }
+
     /// Fails if the store's write lock cannot be taken, as a dispatch would have to. It writes
     /// nothing.
     pub async fn check_lock(&self) -> Result<(), AccessError> {

@@ -16,6 +16,7 @@ mod file;
 mod health;
 mod integrity;
 mod meta;
+mod pausing;
 mod postgres;
 mod presence;
 mod progress;
@@ -30,9 +31,10 @@ use std::sync::{Arc, OnceLock, RwLock};
 use std::time::Duration;
 
 pub use backend::{Access, Database, Location, OpenError};
-use health::RecentError;
+use health::{RecentError, RecentLockHolder};
 use integrity::BackgroundChecker;
 pub use integrity::{catch_panic, repair};
+pub use pausing::between_commits;
 pub use postgres::{Address, AddressError};
 pub use presence::{Lease, Presence};
 pub use progress::ProgressReporter;
@@ -63,12 +65,19 @@ const MAX_FIRST_CHECK_WAIT: Duration = Duration::from_secs(2);
 pub enum AccessError {
     #[error("too many commands are waiting for the store")]
     Overloaded,
-    #[error(
-        "the store did not answer within {0:?}; it may be out of reach, or another process may be paused while holding its lock"
-    )]
-    Busy(Duration),
+    #[error("the store did not answer within {wait:?}; {}", why_busy(.lock_holder.as_deref()))]
+    Busy { wait: Duration, lock_holder: Option<String> },
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+fn why_busy(lock_holder: Option<&str>) -> String {
+    match lock_holder {
+        Some(holder) => format!("{holder} holds its lock"),
+        None => {
+            "it may be out of reach, or another process may be paused while holding its lock".into()
+        }
+    }
 }
 
 /// Permission to send one request. Only a committed dispatch creates one, so nothing is sent before
@@ -100,6 +109,7 @@ pub struct Store {
     /// How many commands are being undone. See `undo.rs`.
     undoing: watch::Sender<usize>,
     recent_error: RecentError,
+    recent_lock_holder: RecentLockHolder,
     checker: OnceLock<BackgroundChecker>,
     /// `limits.store_queue`: with this many commands queued, new ones are refused.
     max_queued: usize,
@@ -128,6 +138,7 @@ impl Store {
             queued: Arc::default(),
             undoing: watch::Sender::new(0),
             recent_error: RecentError::default(),
+            recent_lock_holder: RecentLockHolder::default(),
             checker: OnceLock::new(),
             max_queued: limits.store_queue,
             wait: limits.store_wait,
@@ -270,7 +281,7 @@ impl Store {
     ) -> Result<R, AccessError> {
         let database = self.database.clone();
         let task = blocking::run(move || database.contain_panic(|| work(&database)));
-        let joined = timeout(self.wait, task).await.map_err(|_| AccessError::Busy(self.wait))?;
+        let Ok(joined) = timeout(self.wait, task).await else { return Err(self.busy().await) };
         Ok(joined.flatten().inspect_err(|error| self.record_error(error))?)
     }
 
@@ -291,16 +302,15 @@ impl Store {
             return Err(Unanswered::without_reply(AccessError::Overloaded));
         }
         let ticket = CommitTicket::default();
-        let busy = AccessError::Busy(self.wait);
         let mut reply = self.submit(command, ticket.clone());
         let answer = match timeout(self.wait, &mut reply).await {
-            Err(_) if ticket.take() => return Err(Unanswered::without_reply(busy)),
+            Err(_) if ticket.take() => return Err(Unanswered::without_reply(self.busy().await)),
             // The writer is already committing the command, and gets one more wait to finish.
             Err(_) => timeout(self.wait, &mut reply).await,
             answer => answer,
         };
         let Ok(answer) = answer else {
-            return Err(Unanswered { error: busy, late_reply: Some(reply) });
+            return Err(Unanswered { error: self.busy().await, late_reply: Some(reply) });
         };
         let Ok(result) = answer else {
             let stopped = StoreError::Unavailable("the store's writer has stopped".into());

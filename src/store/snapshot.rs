@@ -1,5 +1,7 @@
 //! Reading the ledger as it stood at one moment.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
@@ -44,6 +46,12 @@ pub trait SnapshotReader: View {
     /// Returns a position that no event's position exceeds.
     fn last_position(&self) -> StoreResult<u64>;
 
+    /// Returns the position past which nothing is listed. Only an
+    /// [ordered snapshot](super::Database::ordered_snapshot) may have one.
+    fn horizon(&self) -> u64 {
+        u64::MAX
+    }
+
     fn has_live_gateways(&self) -> StoreResult<bool>;
 
     /// Lists the runs, newest first.
@@ -86,8 +94,8 @@ pub trait SnapshotReader: View {
     /// Returns the actions that are in flight or unknown, in no particular order.
     fn unsettled(&self) -> StoreResult<Vec<Action>>;
 
-    /// Whether the run claimed or sent the action.
-    fn has_claimed_or_sent(&self, run: &RunId, action: &Action) -> StoreResult<bool>;
+    /// Returns the positions of those of the actions that the run claimed or sent.
+    fn claimed_or_sent(&self, run: &RunId, actions: &[Action]) -> StoreResult<HashSet<u64>>;
 
     /// Returns the actions that the log records as in flight, even if their gateway has since died.
     fn in_flight(&self) -> StoreResult<Vec<Action>>;

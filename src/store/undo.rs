@@ -29,7 +29,9 @@ impl Store {
         withdrawal: impl FnOnce(C::Outcome) -> Option<Withdraw> + Send + 'static,
     ) -> Result<C::Outcome, AccessError> {
         // A retry must not overtake the withdrawal of the claim that it repeats.
-        timeout(self.wait, self.all_undone()).await.map_err(|_| AccessError::Busy(self.wait))?;
+        if timeout(self.wait, self.all_undone()).await.is_err() {
+            return Err(self.busy().await);
+        }
         let undo = |store: Arc<Self>, outcome| async move {
             if let Some(command) = withdrawal(outcome) {
                 drop(timeout(MAX_SETTLE_TIME, store.keep_withdrawing(command)).await);

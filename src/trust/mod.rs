@@ -2,7 +2,8 @@
 
 pub mod verifier;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,6 +23,9 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+
+/// A system's whole bundle is about a twentieth of this.
+const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 
 /// An X.509 certificate, in DER.
 pub type Certificate = CertificateDer<'static>;
@@ -67,9 +71,21 @@ pub fn system_roots() -> Vec<Certificate> {
     roots
 }
 
+/// Reads a file of certificates or a key, unless it is too large to be one.
+pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(
+            "it is larger than 4 MiB; give a file of only certificates or a key",
+        ));
+    }
+    Ok(bytes)
+}
+
 /// Reads a PEM file of one or more certificates, or a DER file of one.
 pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, CertificateFileError> {
-    let bytes = std::fs::read(path)?;
+    let bytes = read_file(path)?;
     let mut certificates: Vec<_> =
         Certificate::pem_slice_iter(without_bom(&bytes)).collect::<Result<_, _>>()?;
     if certificates.is_empty() {
@@ -88,7 +104,7 @@ pub fn read_identity(
     key: &Path,
 ) -> Result<Arc<CertifiedKey>, CertificateFileError> {
     let chain = read_certificates(certificate)?;
-    let key = PrivateKeyDer::from_pem_slice(without_bom(&std::fs::read(key)?));
+    let key = PrivateKeyDer::from_pem_slice(without_bom(&read_file(key)?));
     let key = key.map_err(|_| CertificateFileError::NoKey)?;
     CertifiedKey::from_der(chain, key, &provider())
         .map(Arc::new)

@@ -1,10 +1,11 @@
 //! A connection to an upstream, in HTTP/1.1 or HTTP/2.
 //!
-//! A connection carries one request at a time, even in HTTP/2. A request's deadline is enforced on
-//! the whole socket, and one client's slow stream must not delay another client's.
+//! A guarded request has a connection to itself, even in HTTP/2, because its deadline is enforced on
+//! the whole socket. `multiplexing` lets other HTTP/2 requests share one.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::ThreadId;
 
 use http::uri::{Authority, PathAndQuery, Scheme as UriScheme};
@@ -18,12 +19,15 @@ use super::body::Body;
 use super::heads::{HeadReader, HeadSlot, MAX_HEAD_BYTES};
 use super::owner::Owner;
 use super::stream::{Stream, rewind};
-use super::tasks::Http2Tasks;
+use super::tasks::{Http2Tasks, Spawner};
 use super::wire::WireControl;
 use crate::policy::rules::credentials::ClientCert;
 use crate::protocol::host::{Scheme, WebOrigin};
 
-const WINDOW_BYTES: u32 = 1024 * 1024;
+const STREAM_WINDOW_BYTES: u32 = 1024 * 1024;
+/// The connection's window has room for this many full streams, so that a client that reads slowly
+/// delays no other.
+const MAX_STREAMS: u32 = 100;
 const MAX_HEADERS: usize = 1000;
 
 /// Describes a kind of connection. Requests with equal keys can reuse each other's connections.
@@ -65,7 +69,15 @@ pub struct OpenSocket {
 /// hyper's handle for sending requests on a connection.
 enum RequestSender {
     Http1(http1::SendRequest<Body>, HeadSlot),
-    Http2(http2::SendRequest<Body>, #[expect(dead_code, reason = "kept to be dropped")] Http2Tasks),
+    Http2(http2::SendRequest<Body>, Http2State),
+}
+
+type Http2Driver = http2::Connection<TokioIo<Stream>, Body, Spawner>;
+
+struct Http2State {
+    /// The driver's task owns this. Only the driver knows how many streams the upstream allows.
+    driver: Weak<Mutex<Http2Driver>>,
+    _tasks: Http2Tasks,
 }
 
 /// An HTTP connection to an upstream. Dropping this value closes the connection.
@@ -99,14 +111,18 @@ impl Connection {
             let tasks = Http2Tasks::default();
             let mut builder = http2::Builder::new(tasks.spawner());
             builder
-                .initial_stream_window_size(WINDOW_BYTES)
-                .initial_connection_window_size(WINDOW_BYTES);
+                .initial_max_send_streams(1)
+                .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
             builder.max_header_list_size(MAX_HEAD_BYTES as u32);
             let (sender, connection) = builder.handshake(TokioIo::new(io)).await?;
-            (
-                RequestSender::Http2(sender, tasks),
-                tokio::spawn(async { connection.await.ok().and(None) }),
-            )
+            let driver = Arc::new(Mutex::new(connection));
+            let state = Http2State { driver: Arc::downgrade(&driver), _tasks: tasks };
+            let drive = std::future::poll_fn(move |cx| {
+                let mut driver = driver.lock().unwrap_or_else(PoisonError::into_inner);
+                Pin::new(&mut *driver).poll(cx).map(|_| None)
+            });
+            (RequestSender::Http2(sender, state), tokio::spawn(drive))
         } else {
             let mut builder = http1::Builder::new();
             builder.preserve_header_case(true).title_case_headers(true);
@@ -149,6 +165,24 @@ impl Connection {
         }
     }
 
+    /// Returns a handle for sending one more request at the same time as others, in HTTP/2.
+    pub fn stream_sender(&self) -> Option<http2::SendRequest<Body>> {
+        match &self.sender {
+            RequestSender::Http1(..) => None,
+            RequestSender::Http2(sender, _) => Some(sender.clone()),
+        }
+    }
+
+    /// Returns how many requests the connection can carry at once. This is 1 until an HTTP/2 upstream
+    /// has sent its settings.
+    pub fn max_streams(&self) -> usize {
+        let RequestSender::Http2(_, state) = &self.sender else { return 1 };
+        state.driver.upgrade().map_or(0, |driver| {
+            let driver = driver.lock().unwrap_or_else(PoisonError::into_inner);
+            driver.current_max_send_streams().min(MAX_STREAMS as usize)
+        })
+    }
+
     pub fn is_http2(&self) -> bool {
         matches!(self.sender, RequestSender::Http2(..))
     }
@@ -187,7 +221,7 @@ impl Connection {
 
 /// Puts a request in the form that its connection needs. HTTP/2 and a relaying proxy expect the host
 /// in the URL, and an HTTP/1.1 server expects it in the `Host` header.
-fn adapt_to_connection(request: &mut Request<Body>, key: &PoolKey, is_http2: bool) {
+pub(super) fn adapt_to_connection(request: &mut Request<Body>, key: &PoolKey, is_http2: bool) {
     *request.version_mut() = if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
     let needs_host_in_url = is_http2 || key.proxy_mode == ProxyMode::Relayed;
     let has_host_in_url = request.uri().authority().is_some();

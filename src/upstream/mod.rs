@@ -1,7 +1,8 @@
 //! Sends requests to *upstreams*, which are the servers that agents talk to.
 //!
 //! [`Upstreams`] is the entry point, and `send` has its two ways to send a request. Both take a
-//! connection from `pool`, or have `opening` make one. From the top down, a connection is layered so:
+//! connection from `pool`, or have `opening` make one. `carrier` may give a request that is not guarded
+//! a stream from `multiplexing` instead. From the top down, a connection is layered so:
 //!
 //! | Layer | File |
 //! |---|---|
@@ -19,6 +20,7 @@
 
 mod aws_signing;
 mod body;
+mod carrier;
 mod connection;
 pub mod dial;
 pub mod gauge;
@@ -26,6 +28,7 @@ mod heads;
 pub mod idle;
 pub mod lent;
 pub mod mcp;
+mod multiplexing;
 mod opening;
 pub mod owner;
 mod parent;

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 
+use super::carrier::Carrier;
 use super::connection::{Connection, PoolKey};
+use super::multiplexing::SharedStream;
 use super::owner::Owner;
 use super::stream::Stream;
 use crate::protocol::mcp;
@@ -144,10 +146,11 @@ impl ConnectionPool {
 }
 
 /// The body of an upstream's response. Reading it to its end returns the connection to the pool.
-/// Dropping it earlier closes the connection.
+/// Dropping it earlier closes the connection, or only its stream if the connection is shared.
 pub struct ResponseBody {
     body: Incoming,
     connection: Option<Connection>,
+    shared_stream: Option<SharedStream>,
     pool: Weak<ConnectionPool>,
     has_ended: bool,
     /// Keeps the connection out of the pool even after the body has ended. This is set after a 101,
@@ -160,14 +163,20 @@ impl ResponseBody {
     pub(super) fn new(
         body: Incoming,
         pool: &Arc<ConnectionPool>,
-        connection: Connection,
+        carrier: Carrier,
         is_upgrade: bool,
     ) -> Self {
-        let is_guarded_http2 = connection.is_http2() && connection.control.deadline().is_some();
+        let is_guarded_http2 =
+            carrier.connection().is_http2() && carrier.connection().control.deadline().is_some();
+        let (connection, shared_stream) = match carrier {
+            Carrier::Own(connection) => (Some(connection), None),
+            Carrier::Shared(stream) => (None, Some(stream)),
+        };
         let mut body = Self {
             has_ended: body.is_end_stream(),
             body,
-            connection: Some(connection),
+            connection,
+            shared_stream,
             pool: Arc::downgrade(pool),
             is_withheld: is_upgrade || is_guarded_http2,
         };
@@ -192,6 +201,7 @@ impl ResponseBody {
     }
 
     fn give_back_if_done(&mut self) {
+        self.shared_stream.take_if(|_| self.has_ended);
         if let Some(connection) = self.connection.take_if(|_| self.has_ended && !self.is_withheld)
             && let Some(pool) = self.pool.upgrade()
         {

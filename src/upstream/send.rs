@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::aws_signing;
 use super::body::{Body, RequestBody, full_body};
+use super::carrier::{Carrier, FoundCarrier};
 use super::connection::{Connection, PoolKey, ProxyMode};
 use super::dial::Unreachable;
 use super::parent;
@@ -28,6 +29,8 @@ const MAX_GUARDED_IDLE: Duration = Duration::from_secs(1);
 /// If the gateway notices a deadline more than this late, its process was paused. It then gets this
 /// long to read a response that arrived during the pause. It can write nothing in that time.
 const CATCH_UP: Duration = Duration::from_millis(100);
+/// How many connections a request that was never written is offered to.
+const MAX_TRIES: usize = 4;
 
 /// Why a request got no response.
 #[derive(Debug)]
@@ -93,7 +96,9 @@ impl Upstreams {
                 }
             };
             let error = match result {
-                Ok(Ok(response)) => return self.accept_response(response, connection, false),
+                Ok(Ok(response)) => {
+                    return self.accept_response(response, Carrier::Own(connection), false);
+                }
                 Ok(Err(failure)) => Some(failure.into_error()),
                 Err(_) => None,
             };
@@ -140,23 +145,20 @@ impl Upstreams {
         {
             request.headers_mut().append(header::PROXY_AUTHORIZATION, value);
         }
-        let mut pooled = self.take_pooled(destination, &key, pool::MAX_IDLE);
+        let mut found = self
+            .find_carrier(destination, &key, request.extensions().get(), pool::MAX_IDLE)
+            .await
+            .map_err(SendError::NotSent)?;
         let (head, body) = request.into_parts();
-        let may_retry = is_repeatable && (pooled.is_some() || key.wants_http2);
+        let may_retry = is_repeatable && (found.is_reused || key.wants_http2);
         let mut head_for_retry = may_retry.then(|| head.clone());
         request = Request::from_parts(head, body);
+        let mut tries = 0;
         loop {
-            let is_reused = pooled.is_some();
-            let mut connection = match pooled.take() {
-                Some(connection) => connection,
-                None => self
-                    .connect(destination, &key, request.extensions().get())
-                    .await
-                    .map_err(SendError::NotSent)?,
-            };
-            connection.control.begin_request(None);
-            let mut failure = match connection.send(request).await {
-                Ok(response) => return self.accept_response(response, connection, is_upgrade),
+            tries += 1;
+            let FoundCarrier { mut carrier, is_reused } = found;
+            let mut failure = match carrier.send(request).await {
+                Ok(response) => return self.accept_response(response, carrier, is_upgrade),
                 Err(failure) => failure,
             };
             // hyper gives the request back if it never began to write it.
@@ -164,8 +166,12 @@ impl Upstreams {
             let error = failure.into_error();
             let cause = cause_of(&error);
             let bodiless = |head| Request::from_parts(head, full_body(""));
-            request = match (unsent, head_for_retry.take(), proof_of_unsent(&error, &connection)) {
-                (Some(unsent), ..) if is_reused => unsent,
+            request = match (
+                unsent,
+                head_for_retry.take(),
+                proof_of_unsent(&error, carrier.connection()),
+            ) {
+                (Some(unsent), ..) if is_reused && tries < MAX_TRIES => unsent,
                 (_, Some(head), Some(Unreachable::TurnedAway)) => bodiless(head),
                 (_, _, Some(why)) => return Err(SendError::NotSent(why)),
                 (Some(_), _, None) => return Err(SendError::NotSent(Unreachable::Closed)),
@@ -174,6 +180,11 @@ impl Upstreams {
                 }
                 (None, _, None) => return Err(SendError::MaybeSent(cause)),
             };
+            drop(carrier);
+            found = self
+                .find_carrier(destination, &key, request.extensions().get(), Duration::ZERO)
+                .await
+                .map_err(SendError::NotSent)?;
         }
     }
 
@@ -191,30 +202,15 @@ impl Upstreams {
         Box::pin(signed).await.map_err(|error| SendError::NotSent(Unreachable::Unsigned(error)))
     }
 
-    /// Takes a connection from the pool. Its addresses are checked again, because a rule that may
-    /// reach other addresses could have opened it.
-    fn take_pooled(
-        &self,
-        destination: &Destination,
-        key: &PoolKey,
-        max_idle: Duration,
-    ) -> Option<Connection> {
-        self.pool.take(key, max_idle, |connection| {
-            connection
-                .peers
-                .iter()
-                .all(|peer| destination.guard.check(*peer, &self.own_ports).is_ok())
-        })
-    }
-
     /// Checks a response's status, and hands the connection to the response's body, which returns
     /// it to the pool at its end.
     fn accept_response(
         &self,
         response: Response<Incoming>,
-        connection: Connection,
+        carrier: Carrier,
         may_upgrade: bool,
     ) -> Result<Response<ResponseBody>, SendError> {
+        let connection = carrier.connection();
         let status = response.status();
         let is_upgrade = status == StatusCode::SWITCHING_PROTOCOLS;
         if is_upgrade && !may_upgrade {
@@ -229,7 +225,7 @@ impl Upstreams {
         if status.is_success() || status == StatusCode::SEE_OTHER {
             connection.control.mark_accepted();
         }
-        Ok(response.map(|body| ResponseBody::new(body, &self.pool, connection, is_upgrade)))
+        Ok(response.map(|body| ResponseBody::new(body, &self.pool, carrier, is_upgrade)))
     }
 }
 

@@ -8,6 +8,7 @@ use rustls::ClientConfig;
 
 use super::dial::Unreachable;
 use super::gauge::Gauge;
+use super::multiplexing::SharedConnections;
 use super::pool::ConnectionPool;
 use super::tls::TlsFailure;
 use super::versions::KnownVersions;
@@ -39,6 +40,7 @@ pub struct Upstreams {
     pub(super) policy: Arc<Policy>,
     pub(super) tls: TlsSettings,
     pub(super) pool: Arc<ConnectionPool>,
+    pub(super) shared: SharedConnections,
     pub(super) versions: KnownVersions,
     /// The gateway's own ports. They are never dialled, so that no request loops back.
     pub own_ports: OwnPorts,
@@ -56,6 +58,7 @@ impl Upstreams {
             policy,
             tls,
             pool: Arc::default(),
+            shared: SharedConnections::default(),
             versions: KnownVersions::new(),
             own_ports: own,
             connections,
@@ -66,10 +69,11 @@ impl Upstreams {
     /// Closes the pooled connections that have been idle for too long.
     pub fn prune_idle(&self) {
         self.pool.prune();
+        self.shared.prune();
     }
 
     /// Closes every connection that is not in use, and returns whether there were any.
     pub fn close_idle(&self) -> bool {
-        self.pool.clear()
+        self.pool.clear() | self.shared.close_idle()
     }
 }

@@ -39,6 +39,10 @@ impl KnownVersions {
         self.keep(endpoint, !is_http2, ANSWER_LIFE);
     }
 
+    pub fn is_known_to_lack_http2(&self, endpoint: &Endpoint) -> bool {
+        self.0.get(endpoint).is_some_and(|known| known.lacks_http2)
+    }
+
     fn keep(&self, endpoint: &Endpoint, lacks_http2: bool, life: Duration) {
         let known = KnownVersion { lacks_http2, ask_again_at: Instant::now() + life };
         self.0.insert(endpoint.clone(), known);

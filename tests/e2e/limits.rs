@@ -106,6 +106,42 @@ fn with_few_descriptors_a_client_is_told_that_the_gateway_is_full() {
 }
 
 #[test]
+fn every_client_of_a_crowd_past_the_limit_is_told_so() {
+    let (_world, gateway) = World::running("limits = { connections = 1 }");
+    let _seated = gateway.tunnel("continuum.internal:80");
+    let mut crowd: Vec<_> = (0..100).map(|_| gateway.connect()).collect();
+    for client in &mut crowd {
+        client.write(Call::get("http://continuum.internal/healthz").bytes());
+    }
+    for mut client in crowd {
+        assert_eq!(client.read().outcome(), "503 overloaded");
+    }
+}
+
+#[test]
+fn a_replay_counts_against_the_budget_once_and_is_refused_past_it() {
+    let upstream = Upstream::scripted(|_: &Message, _| respond(200, &"x".repeat(60_000)));
+    let within =
+        |size| charge_route(&upstream, &format!("{AUTO}\n[limits]\nbuffered_bytes = '{size}'"));
+    let (world, gateway) = World::running(&within("100KiB"));
+    assert_eq!(gateway.send(&charge(&upstream, 1)).outcome(), "200 completed");
+    wait_until("it is replayed", || {
+        gateway.send(&charge(&upstream, 1)).outcome() == "200 replayed"
+    });
+    gateway.reloads(|| world.configure(&within("50KiB")));
+    assert_eq!(
+        (gateway.send(&charge(&upstream, 1)).outcome().as_str(), upstream.hits()),
+        ("503 overloaded", 1)
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_endless_ca_file_is_refused() {
+    World::new("upstream_ca = '/dev/zero'").run("check").says("larger than 4 MiB");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn running_out_of_descriptors_is_survived_with_no_effect_lost_or_repeated() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};

@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
 use crate::gateway::state::Gateway;
+use crate::ledger::StoreResult;
 use crate::model::action::{Action, Status};
-use crate::model::ids::ActionId;
+use crate::model::ids::{ActionId, AgentName};
 use crate::model::text::WireName;
 use crate::model::time::Timestamp;
 use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, ReconcileOutcome};
-use crate::store::Snapshot;
+use crate::store::{AccessError, Snapshot};
+use crate::upstream::gauge::Gauge;
 
 /// How often the ledger is searched for unknown actions.
 const SCAN_INTERVAL: Duration = Duration::from_millis(250);
@@ -39,6 +41,13 @@ impl ProbeSchedule {
     const IMMEDIATELY: Self = Self { due: Timestamp(0), pause: FIRST_PAUSE, attempt: None };
 }
 
+struct WatchedAction {
+    /// The action's agent and type. Lanes share the probes that run at once, so that slow probes hold
+    /// up only their own lane.
+    lane: String,
+    schedule: ProbeSchedule,
+}
+
 /// Probes forever. A reload resets all backoffs, since the new config may fix a broken probe.
 pub async fn run(gateway: &Gateway) {
     let mut setups = gateway.setups.clone();
@@ -55,46 +64,92 @@ async fn probe_forever(prober: Arc<Prober>) {
     if !prober.policy.has_probes() {
         return std::future::pending().await;
     }
-    let mut schedules = HashMap::<ActionId, ProbeSchedule>::new();
+    let mut watched = HashMap::<ActionId, WatchedAction>::new();
     let mut running = JoinSet::new();
+    // One lane alone can take half of the slots.
+    let slots = Gauge::default();
+    let max_slots = 2 * MAX_PROBES_AT_ONCE;
     let mut scans = tokio::time::interval(SCAN_INTERVAL);
-    let mut due = Vec::new();
-    let find_unknown = |snapshot: &Snapshot| Ok((snapshot.unknown()?, snapshot.now()));
+    let mut due = HashMap::new();
     loop {
         tokio::select! {
             _ = scans.tick() => {
                 // Housekeeping logs a failing store, so the error is ignored here.
-                let Ok((unknown, now)) = prober.store.read(find_unknown).await else { continue };
-                due = find_due(&mut schedules, unknown.into_iter().collect(), now);
+                let Ok(now) = watch_unknown(&prober, &mut watched).await else { continue };
+                due = due_by_lane(&watched, now);
             }
             Some(Ok((id, next))) = running.join_next() => {
-                schedules.entry(id).and_modify(|schedule| *schedule = next);
+                watched.entry(id).and_modify(|action| action.schedule = next);
             }
         }
-        while running.len() < MAX_PROBES_AT_ONCE
-            && let Some(id) = due.pop()
-            && let Some(schedule) = schedules.get_mut(&id)
-        {
-            let prober = prober.clone();
-            let current = *schedule;
-            // The action must not become due again while its probe is running.
-            schedule.due = Timestamp(i64::MAX);
-            running.spawn(async move { (id, probe(&prober, id, current).await) });
+        for (lane, ids) in &mut due {
+            while let Some(slot) = slots.of(Some(lane)).try_take(1, max_slots)
+                && let Some(id) = ids.pop()
+                && let Some(WatchedAction { schedule, .. }) = watched.get_mut(&id)
+            {
+                let prober = prober.clone();
+                let current = *schedule;
+                // The action must not become due again while its probe is running.
+                schedule.due = Timestamp(i64::MAX);
+                running.spawn(async move {
+                    let _slot = slot;
+                    (id, probe(&prober, id, current).await)
+                });
+            }
         }
     }
 }
 
-/// Makes `schedules` cover exactly the `unknown` actions, and returns the actions that are due.
-fn find_due(
-    schedules: &mut HashMap<ActionId, ProbeSchedule>,
-    unknown: HashSet<ActionId>,
+/// Makes `watched` cover exactly the unknown actions. Returns the ledger's time.
+async fn watch_unknown(
+    prober: &Prober,
+    watched: &mut HashMap<ActionId, WatchedAction>,
+) -> Result<Timestamp, AccessError> {
+    let find_unknown = |snapshot: &Snapshot| Ok((snapshot.unknown()?, snapshot.now()));
+    let (unknown, now) = prober.store.read(find_unknown).await?;
+    let unknown: HashSet<_> = unknown.into_iter().collect();
+    watched.retain(|id, _| unknown.contains(id));
+    let new: HashSet<_> = unknown.into_iter().filter(|id| !watched.contains_key(id)).collect();
+    if !new.is_empty() {
+        let has_agents = !prober.policy.agents.is_empty();
+        watched.extend(
+            prober.store.read(move |snapshot| find_lanes(snapshot, &new, has_agents)).await?,
+        );
+    }
+    Ok(now)
+}
+
+fn find_lanes(
+    snapshot: &Snapshot,
+    ids: &HashSet<ActionId>,
+    has_agents: bool,
+) -> StoreResult<Vec<(ActionId, WatchedAction)>> {
+    let mut owners = HashMap::new();
+    let mut found = Vec::new();
+    for action in snapshot.unsettled()?.into_iter().filter(|action| ids.contains(&action.id)) {
+        if has_agents && !owners.contains_key(&action.run_id) {
+            owners.insert(
+                action.run_id.clone(),
+                snapshot.run(&action.run_id)?.and_then(|run| run.agent),
+            );
+        }
+        let agent =
+            owners.get(&action.run_id).and_then(Option::as_ref).map_or("", AgentName::as_str);
+        let lane = format!("{agent} {}", action.identity.action_type);
+        found.push((action.id, WatchedAction { lane, schedule: ProbeSchedule::IMMEDIATELY }));
+    }
+    Ok(found)
+}
+
+fn due_by_lane(
+    watched: &HashMap<ActionId, WatchedAction>,
     now: Timestamp,
-) -> Vec<ActionId> {
-    schedules.retain(|id, _| unknown.contains(id));
-    unknown
-        .into_iter()
-        .filter(|id| schedules.entry(*id).or_insert(ProbeSchedule::IMMEDIATELY).due <= now)
-        .collect()
+) -> HashMap<String, Vec<ActionId>> {
+    let mut due = HashMap::<_, Vec<_>>::new();
+    for (id, action) in watched.iter().filter(|(_, action)| action.schedule.due <= now) {
+        due.entry(action.lane.clone()).or_default().push(*id);
+    }
+    due
 }
 
 /// Probes the action unless it is too early, and returns when to look at the action again.

@@ -46,7 +46,7 @@ impl CertificateAuthority {
 
     fn read(files: &CaFiles) -> Result<Self, CertificateError> {
         let chain = trust::read_certificates(&files.certificate)?;
-        let key = fs::read(&files.key)
+        let key = trust::read_file(&files.key)
             .map_err(|error| CertificateError::KeyFile(files.key.clone(), error))?;
         Self::load(chain, without_bom(&key))
     }

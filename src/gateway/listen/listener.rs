@@ -18,8 +18,9 @@ use crate::upstream::idle::IdleTimeout;
 use crate::upstream::stream::Stream;
 
 /// A *surplus* connection is one that arrives when `limits.connections` is reached. This many at a
-/// time stay open long enough to be sent a refusal. Any more are closed without an answer.
+/// time stay open long enough to be sent a refusal. Any more wait in the system's queue.
 pub const MAX_SURPLUS: usize = 32;
+const SURPLUS_PAUSE: Duration = Duration::from_millis(2);
 /// How long to wait after a socket fails to accept, which usually means that no descriptor is free.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How long a closing listener waits for one more connection. This is long enough for the runtime
@@ -147,10 +148,18 @@ pub(in crate::gateway) async fn accept_loop(gateway: Arc<Gateway>, listener: Lis
         };
         is_failing = false;
 
-        let slot = gateway.connections.try_take(1, gateway.setup().policy.limits.connections);
-        let is_surplus = slot.is_none();
-        let Some(slot) = slot.or_else(|| surplus_connections.try_take(1, MAX_SURPLUS)) else {
-            continue;
+        let (slot, is_surplus) = loop {
+            let limit = gateway.setup().policy.limits.connections;
+            if let Some(slot) = gateway.connections.try_take(1, limit) {
+                break (slot, false);
+            }
+            if let Some(slot) = surplus_connections.try_take(1, MAX_SURPLUS) {
+                break (slot, true);
+            }
+            if *is_closing.borrow() {
+                return;
+            }
+            tokio::time::sleep(SURPLUS_PAUSE).await;
         };
         let addresses = match arrival {
             Arrival::ProxyPort(addresses) => Some(addresses),

@@ -178,8 +178,8 @@ async fn serve_http2(gateway: Arc<Gateway>, client: ClientConnection, io: Stream
     let shared = Arc::new((gateway, client, AtomicBool::new(false)));
     let (gateway, client, was_used) = &*shared;
     let service = service_fn(|request| {
-        // The requests of a surplus connection are all refused, and must not keep it open.
-        was_used.store(!client.is_surplus, Ordering::Relaxed);
+        // The requests of a connection that is over a limit are all refused, and must not keep it open.
+        was_used.store(!client.is_unwelcome(), Ordering::Relaxed);
         let shared = shared.clone();
         async move {
             let (gateway, client, _) = &*shared;

@@ -28,6 +28,9 @@ impl AccessRecord<'_> {
     ) -> Result<Option<Caller>, Refusal> {
         let caller = policy.authenticate(credentials.token, client.peer())?;
         self.traffic.agent = caller.as_ref().map(|caller| caller.agent.clone());
+        if let Some(agent) = policy.sharer(self.traffic.agent.as_ref()) {
+            client.count_for(agent, &policy.limits)?;
+        }
         let run_name = credentials.run_name.as_deref();
         match self.gateway.runs.identify(run_name, caller.as_ref(), policy).await {
             Ok(run) => self.run = run?,

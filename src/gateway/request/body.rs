@@ -12,7 +12,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::headers;
 use super::incoming::IncomingBody;
-use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
 use crate::upstream::gauge::{Gauge, Share};
 use crate::upstream::{Body, BufferedBody};
@@ -24,7 +23,7 @@ pub const GUARDED_BODY_ADVICE: &str = "Nothing was sent. Send less, or raise lim
 
 /// Why reading a body into memory stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ReadEnd {
+pub enum ReadEnd {
     Complete,
     /// The body is larger than the limit for one body.
     TooLarge,
@@ -36,19 +35,22 @@ pub(super) enum ReadEnd {
 }
 
 /// The memory that all buffered bodies share, and its limit in bytes.
-#[derive(Clone, Copy)]
-pub(super) struct MemoryBudget<'a> {
-    pub gauge: &'a Gauge,
+#[derive(Clone)]
+pub struct MemoryBudget {
+    pub gauge: Gauge,
     pub limit: usize,
 }
 
-impl MemoryBudget<'_> {
+impl MemoryBudget {
     /// Counts `bytes` as used until the share is dropped, or refuses if they do not fit.
-    pub fn reserve(self, bytes: usize) -> Result<Share, Refusal> {
+    pub fn reserve(&self, bytes: usize) -> Result<Share, Refusal> {
         self.gauge.try_take(bytes, self.limit).ok_or_else(|| self.exhausted())
     }
 
-    pub fn exhausted(self) -> Refusal {
+    pub fn exhausted(&self) -> Refusal {
+        if self.gauge.is_of_holder() {
+            return Refusal::over_share("buffered_bytes");
+        }
         Refusal::overloaded(format!("{} bytes of bodies in memory", self.limit), "buffered_bytes")
     }
 
@@ -57,7 +59,7 @@ impl MemoryBudget<'_> {
     /// Only bytes that have arrived count against the budget, so a client cannot use it up by
     /// announcing a length that it never sends.
     pub async fn read(
-        self,
+        &self,
         body: &mut (impl HttpBody<Data = Bytes> + Unpin),
         max_bytes: usize,
         deadline: Instant,
@@ -91,7 +93,7 @@ impl MemoryBudget<'_> {
 
     /// Reads the whole body of a request, or returns the refusal that says why it could not.
     pub async fn read_request(
-        self,
+        &self,
         body: &mut IncomingBody,
         max_bytes: usize,
         time_limit: Duration,
@@ -103,7 +105,7 @@ impl MemoryBudget<'_> {
 
     /// Returns the refusal for a request's body that was not read to its end.
     pub fn check(
-        self,
+        &self,
         end: ReadEnd,
         max_bytes: usize,
         time_limit: Duration,
@@ -116,21 +118,6 @@ impl MemoryBudget<'_> {
             ReadEnd::Broken => Err(cut_off()),
             ReadEnd::TimedOut => Err(too_slow(time_limit)),
         }
-    }
-
-    /// Runs `parse` over a request's body. If the body is compressed, memory is reserved meanwhile
-    /// for what it could decompress to, up to half of the budget.
-    pub fn parse_request<T>(
-        self,
-        headers: &HeaderMap,
-        body: &[u8],
-        limits: &Limits,
-        parse: impl FnOnce() -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
-        let is_compressed = headers.contains_key(header::CONTENT_ENCODING);
-        let needed = if is_compressed { limits.decompressed_body.min(self.limit / 2) } else { 0 };
-        let _share = self.reserve(needed)?;
-        run_parser(headers, body, parse)
     }
 }
 
@@ -145,9 +132,11 @@ pub(super) fn strip_trailers(mut frame: Frame<Bytes>) -> Frame<Bytes> {
 /// Runs `parse`, which works on `body`. A large or compressed body can take long, so the thread's
 /// other tasks are first moved to another thread, where they do not have to wait.
 pub(super) fn run_parser<T>(headers: &HeaderMap, body: &[u8], parse: impl FnOnce() -> T) -> T {
-    let is_quick =
-        body.len() <= MAX_INLINE_PARSE_BYTES && !headers.contains_key(header::CONTENT_ENCODING);
-    if is_quick { parse() } else { tokio::task::block_in_place(parse) }
+    if is_quick_to_parse(headers, body) { parse() } else { tokio::task::block_in_place(parse) }
+}
+
+pub(super) fn is_quick_to_parse(headers: &HeaderMap, body: &[u8]) -> bool {
+    body.len() <= MAX_INLINE_PARSE_BYTES && !headers.contains_key(header::CONTENT_ENCODING)
 }
 
 /// Returns the refusal of a body that exceeds `limit` bytes.

@@ -1,12 +1,14 @@
 //! What the gateway knows about the connection that a request arrived on.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::credentials::Credentials;
 use crate::gateway::api::API_HOST;
 use crate::gateway::framing::hangup::HangupSwitch;
+use crate::model::ids::AgentName;
 use crate::model::limits::Limits;
 use crate::model::refusal::Refusal;
 use crate::protocol::host::{Endpoint, Host, WebOrigin};
@@ -43,7 +45,13 @@ pub struct ClientConnection {
     /// Has no effect in HTTP/2, which always notices a hang-up.
     pub hangup: HangupSwitch,
     /// Counts the connection as open until the last clone is dropped.
-    _slot: Arc<Share>,
+    slot: Arc<ConnectionSlot>,
+}
+
+struct ConnectionSlot {
+    share: Mutex<Share>,
+    /// Set while the connection's agent has its share of connections without this one.
+    is_over_share: AtomicBool,
 }
 
 impl ClientConnection {
@@ -56,7 +64,7 @@ impl ClientConnection {
             login_tracker: Arc::default(),
             lent_stream: LentStream::default(),
             hangup: HangupSwitch::default(),
-            _slot: Arc::new(slot),
+            slot: Arc::new(ConnectionSlot { share: Mutex::new(slot), is_over_share: false.into() }),
         }
     }
 
@@ -83,6 +91,20 @@ impl ClientConnection {
         } else {
             limits.header_time
         }
+    }
+
+    /// Counts the connection towards the share of the first agent that uses it, or fails if that
+    /// agent has its share of `limits.connections`.
+    pub fn count_for(&self, agent: &AgentName, limits: &Limits) -> Result<(), Refusal> {
+        let mut share = self.slot.share.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_counted = share.try_give_to(agent, limits.connections);
+        self.slot.is_over_share.store(!is_counted, Ordering::Relaxed);
+        if is_counted { Ok(()) } else { Err(Refusal::over_share("connections")) }
+    }
+
+    /// Whether the connection is over a limit, and so is to be closed after its refusal.
+    pub fn is_unwelcome(&self) -> bool {
+        self.is_surplus || self.slot.is_over_share.load(Ordering::Relaxed)
     }
 
     /// Fails if this is a surplus connection.

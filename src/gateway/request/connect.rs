@@ -99,7 +99,12 @@ pub async fn admit(
             record.rule_line = Some(allow.rule.line);
             let needed = &allow.egress.capabilities;
             let attribution = record.admit_unguarded(&credentials, caller, needed).await?;
-            gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
+            gateway.throttle.admit(
+                policy,
+                &allow.rule,
+                &allow.egress,
+                record.traffic.agent.as_ref(),
+            )?;
             let opened = setup.upstreams.tunnel(&destination).await;
             let upstream = opened.map_err(|why| reply::unreachable(&destination.origin, &why))?;
             record.handling = Handling::Tunnelled;

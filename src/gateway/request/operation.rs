@@ -30,7 +30,6 @@ impl Exchange<'_> {
         head: &mut Parts,
     ) -> Result<(), Refusal> {
         let policy = &self.setup.policy;
-        let limits = &policy.limits;
         let Some(protocol) = policy.protocol_of(request) else { return Ok(()) };
         self.refusal_format.expect(protocol);
         let query = head.uri.query().unwrap_or_default();
@@ -41,12 +40,12 @@ impl Exchange<'_> {
             let needs_body =
                 protocol != Protocol::Aws || request.as_aws(query, &head.headers).needs_body();
             let body = match needs_body {
-                true => self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?,
+                true => self.buffer_body(policy.limits.guarded_body, GUARDED_BODY_ADVICE).await?,
                 false => BufferedBody::default(),
             };
             let read =
                 || policy.read_operation(protocol, request, query, &head.headers, &body.bytes);
-            self.memory_budget().parse_request(&head.headers, &body.bytes, limits, read)?;
+            self.parse_request(&head.headers, &body.bytes, read).await?;
         }
         if let Some(operation) = &request.operation {
             self.record.set_operation(operation);

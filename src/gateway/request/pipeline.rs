@@ -78,7 +78,7 @@ pub async fn answer(
             let mut response = exchange.refusal_format.refuse(&refusal);
             // In HTTP/1.1 the next request cannot be found behind a body that was not read.
             let is_body_unread = !exchange.finish_refused_body().await;
-            if !is_http2 && (is_connect || client.is_surplus || is_body_unread) {
+            if !is_http2 && (is_connect || client.is_unwelcome() || is_body_unread) {
                 reply::close_connection_after(&mut response);
             }
             exchange.record.finish(refusal.http_status, Some(&refusal));
@@ -143,6 +143,7 @@ impl Exchange<'_> {
             return self.call_api(head, &credentials, caller).await;
         }
 
+        let open_request = self.count_open_request()?;
         let launch = self.record.launch(&credentials)?;
         self.check_recordable(&request, launch).await?;
 
@@ -152,14 +153,18 @@ impl Exchange<'_> {
         if policy.needs_body(&request, &head.headers) {
             let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?.bytes;
             let read = || policy.read_conditions(&mut request, query, &head.headers, Some(&body));
-            self.memory_budget().parse_request(&head.headers, &body, limits, read)?;
+            self.parse_request(&head.headers, &body, read).await?;
         } else if policy.has_conditions_on(&request) {
             policy.read_conditions(&mut request, query, &head.headers, None)?;
         }
 
         let identified = Identified { head, next_hop, credentials, caller, tenant, launch };
         let response = self.follow_rule(identified, &mut request).await?;
-        self.adjust_for_mcp(&request, response).await
+        let response = self.adjust_for_mcp(&request, response).await?;
+        Ok(match open_request {
+            Some(share) => response.map(|body| share.attach_to_body(body)),
+            None => response,
+        })
     }
 
     /// Finds the request's rule, and does what it says.
@@ -215,7 +220,12 @@ impl Exchange<'_> {
                         return Ok(response);
                     }
                 }
-                gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
+                gateway.throttle.admit(
+                    policy,
+                    &allow.rule,
+                    &allow.egress,
+                    request.agent.as_ref(),
+                )?;
                 self.meter = self.admit_call(allow, attribution.caller.as_ref()).await?;
                 self.record.handling = Handling::Allowed;
                 (attribution, destination)
@@ -256,7 +266,7 @@ impl Exchange<'_> {
         let policy = &setup.policy;
         let limits = &policy.limits;
         self.record.set_rule(&route.rule);
-        gateway.throttle.admit(policy, &route.rule, &route.egress)?;
+        gateway.throttle.admit(policy, &route.rule, &route.egress, request.agent.as_ref())?;
 
         let body = self.guarded_body(request, route).await?;
         let bytes = body.buffered_bytes();
@@ -274,7 +284,7 @@ impl Exchange<'_> {
             tenant: tenant.as_ref(),
         };
         let derive = || Effect::derive(policy, route, &guarded);
-        let effect = self.memory_budget().parse_request(&head.headers, &bytes, limits, derive)?;
+        let effect = self.parse_request(&head.headers, &bytes, derive).await?;
         let effect_memory = self.memory_budget().reserve(effect.weight())?;
         // A push's commands name its content by hash. An approval of an unread upload would cover any.
         let is_push = request.push().is_some();
@@ -309,6 +319,7 @@ impl Exchange<'_> {
             destination,
             agent: request.agent.clone(),
             operation: request.operation.clone(),
+            budget: self.memory_budget(),
             _effect_memory: effect_memory,
         };
         let task = task.spawn(Request::from_parts(head, body));
@@ -336,6 +347,7 @@ impl Exchange<'_> {
         self.record.handling = Handling::Api;
         let limit = gateway.api.max_body_bytes(head.uri.path());
         let body = self.buffer_body(limit, "Send less.").await?.bytes;
+        let _turn = gateway.store_turn(&setup.policy, self.record.traffic.agent.as_ref()).await?;
         let attribution = ApiAttribution {
             caller,
             run: self.record.checked_run()?,

@@ -20,11 +20,13 @@ use crate::upstream::{Body, BufferedBody};
 #[derive(Clone, Copy)]
 pub struct Replayer<'a> {
     pub gateway: &'a Gateway,
+    pub budget: &'a MemoryBudget,
     pub limits: &'a Limits,
     pub request_headers: &'a HeaderMap,
 }
 
 impl Replayer<'_> {
+    /// The caller has counted `stored` against the budget.
     pub fn stored(self, stored: &StoredResponse) -> Result<Response<Body>, Refusal> {
         let Some((response, trailers)) = stored.decode() else {
             return Err(Refusal::new(
@@ -42,13 +44,12 @@ impl Replayer<'_> {
                 coding::decode(&head.headers, &body, self.limits.decompressed_body)
             })
         {
-            body = decoded.into_owned().into();
+            body = self.budget.reserve(decoded.len())?.attach(decoded.into_owned().into());
             head.headers.remove(header::CONTENT_ENCODING);
             head.headers.remove(header::CONTENT_LENGTH);
         }
         head.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
-        let bytes = self.budget().reserve(body.len())?.attach(body);
-        Ok(Response::from_parts(head, BufferedBody { bytes, trailers }.boxed()))
+        Ok(Response::from_parts(head, BufferedBody { bytes: body, trailers }.boxed()))
     }
 
     /// Reads a recording from the store. A damaged one is refused, because asking the model again
@@ -60,20 +61,15 @@ impl Replayer<'_> {
         key: RecordingKey,
     ) -> Result<Response<Body>, Refusal> {
         let size = usize::try_from(recording.recorded.bytes).unwrap_or(usize::MAX);
-        let reading = self.budget().reserve(size)?;
+        let reading = self.budget.reserve(size)?;
         let digest = recording.recorded.reply;
         let read = self.gateway.store.read(move |snapshot| {
             Ok(snapshot.attachment(digest)?.and_then(|sealed| key.open(&sealed)))
         });
         let stored = read.await?.ok_or_else(|| damaged(run, recording))?;
-        drop(reading);
-        let mut response = self.stored(&stored)?;
+        let mut response = self.stored(&stored.owned_by(|bytes| reading.attach(bytes)))?;
         response.headers_mut().insert("continuum-recording", recording.number.into());
         Ok(response)
-    }
-
-    fn budget(&self) -> MemoryBudget<'_> {
-        MemoryBudget { gauge: &self.gateway.buffered_bytes, limit: self.limits.buffered_bytes }
     }
 }
 

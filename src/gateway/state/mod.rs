@@ -2,7 +2,6 @@
 
 pub mod halts;
 pub mod replies;
-mod throttle;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -11,18 +10,24 @@ use tokio::sync::{RwLock, watch};
 
 use self::halts::Halts;
 use self::replies::OpenReplies;
-use self::throttle::Throttle;
 use super::api::Api;
 use super::setup::Setup;
 use super::telemetry::journal::Journal;
 use super::telemetry::metrics::Metrics;
 use super::telemetry::tally::RequestTally;
+use crate::model::ids::AgentName;
 use crate::model::launch::LaunchRef;
+use crate::model::refusal::Refusal;
 use crate::ops::agent::runs::RunResolver;
+use crate::ops::throttle::Throttle;
+use crate::ops::turns::{Turn, Turns};
 use crate::policy::Policy;
 use crate::policy::rules::transparent::StandInNames;
 use crate::store::{Lease, Store};
 use crate::upstream::gauge::Gauge;
+
+/// The most commands that an agent which shares the limits has in the store's queue.
+pub const MAX_COMMANDS_EACH: usize = 16;
 
 /// A running gateway. Unlike a [`Setup`], all of this survives a reload of the config.
 pub struct Gateway {
@@ -51,6 +56,11 @@ pub struct Gateway {
 
     /// Open connections from clients.
     pub connections: Gauge,
+    /// Requests for upstreams, until their responses end. Only those of agents that share the limits
+    /// are counted.
+    pub open_requests: Gauge,
+    /// The commands that such agents have in the store's queue.
+    pub store_turns: Turns,
     /// Duplicates that are waiting for the outcome of the first request.
     pub waiting_duplicates: Gauge,
     /// Requests that are waiting for an approval, or for a verdict on a possible repeat.
@@ -75,6 +85,18 @@ impl Gateway {
     /// Returns the config that is in force now.
     pub fn setup(&self) -> Arc<Setup> {
         self.setups.borrow().clone()
+    }
+
+    /// Waits until an agent that shares the limits may add a command to the store's queue. Hundreds of
+    /// one agent's commands in each commit would make every other agent's commit slow.
+    pub async fn store_turn(
+        &self,
+        policy: &Policy,
+        agent: Option<&AgentName>,
+    ) -> Result<Option<Turn>, Refusal> {
+        let Some(agent) = policy.sharer(agent) else { return Ok(None) };
+        let turn = self.store_turns.take(Some(agent), policy.limits.store_wait).await;
+        turn.map(Some).ok_or_else(|| Refusal::over_share("store_queue"))
     }
 
     pub fn dns_names(&self) -> MutexGuard<'_, StandInNames> {

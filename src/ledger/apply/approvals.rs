@@ -1,11 +1,15 @@
 //! How holding, approving, rejecting and using a request change the rows of approvals.
 
+use std::collections::BTreeMap;
+
 use super::change::Change;
-use crate::ledger::rows::{ActionApprovalRow, ActionApprovals, ApprovalCountRow, ApprovalRow};
+use crate::ledger::rows::{
+    ActionApprovalRow, ActionApprovals, AgentApprovalCountRow, ApprovalCountRow, ApprovalRow,
+};
 use crate::ledger::{StoreResult, View};
 use crate::model::approval::{Approval, ApprovalRequest, ApprovalStatus, Rejection, Vote};
 use crate::model::event::Event;
-use crate::model::ids::{ActionId, ApprovalId};
+use crate::model::ids::{ActionId, AgentName, ApprovalId};
 
 /// Opens an approval with no votes. It replaces any earlier approval of the same request, and, if
 /// it says so, the pending one of any other request for the same action.
@@ -24,20 +28,25 @@ pub fn open(
         votes: Vec::new(),
         rejection: None,
     };
-    let replaced = view.get::<ApprovalRow>(&request.approval_id)?;
-    let mut added = 1 - replaced.as_ref().map_or(0, share_of_limit);
+    let mut counts = CountChanges::default();
+    counts.add(&approval, 1);
+    if let Some(replaced) = view.get::<ApprovalRow>(&request.approval_id)? {
+        counts.add(&replaced, -1);
+    }
     let mut changes = Vec::new();
     if request.replaces {
-        if let Some(other) = view.approval_replaced_by(request)? {
-            changes.push(Change::delete::<ApprovalRow>(&other));
-            added -= 1;
+        if let Some(other_id) = view.approval_replaced_by(request)?
+            && let Some(other) = view.approval(other_id)?
+        {
+            changes.push(Change::delete::<ApprovalRow>(&other_id));
+            counts.add(&other, -1);
         }
         let open = view.get::<ActionApprovalRow>(&request.action_id)?.unwrap_or_default();
         let open = ActionApprovals { newest: Some(request.approval_id), ..open };
         changes.push(Change::put::<ActionApprovalRow>(&request.action_id, open));
     }
     changes.push(Change::put::<ApprovalRow>(&request.approval_id, approval));
-    changes.push(adjust_count(added, view)?);
+    changes.extend(counts.into_changes(view)?);
     Ok(changes)
 }
 
@@ -49,10 +58,12 @@ pub fn approve(id: ApprovalId, vote: &Vote, view: &dyn View) -> StoreResult<Vec<
     if replaces && approval.status() == ApprovalStatus::Approved {
         let open = view.get::<ActionApprovalRow>(&action_id)?.unwrap_or_default();
         if let Some(older_id) = open.granted.filter(|older| *older != id)
-            && view.approval(older_id)?.is_some_and(|older| older.rejection.is_none())
+            && let Some(older) = view.approval(older_id)?.filter(|older| older.rejection.is_none())
         {
             changes.push(Change::delete::<ApprovalRow>(&older_id));
-            changes.push(adjust_count(-1, view)?);
+            let mut counts = CountChanges::default();
+            counts.add(&older, -1);
+            changes.extend(counts.into_changes(view)?);
         }
         let open = ActionApprovals { granted: Some(id), ..open };
         changes.push(Change::put::<ActionApprovalRow>(&action_id, open));
@@ -64,31 +75,31 @@ pub fn approve(id: ApprovalId, vote: &Vote, view: &dyn View) -> StoreResult<Vec<
 /// Marks an approval as rejected. Its row stays until it expires, so that a retry is refused too.
 pub fn reject(id: ApprovalId, rejection: &Rejection, view: &dyn View) -> StoreResult<Vec<Change>> {
     let mut changes = Vec::new();
-    let mut freed = 0;
+    let mut counts = CountChanges::default();
     if let Some(mut approval) = view.approval(id)? {
-        freed = share_of_limit(&approval);
+        counts.add(&approval, -1);
         approval.rejection = Some(rejection.clone());
         changes.push(Change::put::<ApprovalRow>(&id, approval));
     }
-    changes.push(adjust_count(-freed, view)?);
+    changes.extend(counts.into_changes(view)?);
     Ok(changes)
 }
 
 /// Deletes approvals that were used or have expired.
 pub fn close(ids: &[ApprovalId], view: &dyn View) -> StoreResult<Vec<Change>> {
     let mut changes = Vec::new();
-    let mut freed = 0;
+    let mut counts = CountChanges::default();
     for id in ids {
         if let Some(approval) = view.approval(*id)? {
             changes.push(Change::delete::<ApprovalRow>(id));
-            freed += share_of_limit(&approval);
+            counts.add(&approval, -1);
             if approval.asked.replaces {
                 changes.push(forget_closed(approval.asked.action_id, ids, view)?);
             }
         }
     }
-    if freed > 0 {
-        changes.push(adjust_count(-freed, view)?);
+    if counts.total != 0 {
+        changes.extend(counts.into_changes(view)?);
     }
     Ok(changes)
 }
@@ -112,14 +123,37 @@ fn forget_closed(
     })
 }
 
-/// Returns 1 if the approval counts towards `limits.approvals`, and 0 if it is rejected. Rejecting
-/// must make room, or one agent could fill the limit and block all others until its requests
-/// expire.
-fn share_of_limit(approval: &Approval) -> isize {
-    isize::from(approval.rejection.is_none())
+/// What one event adds to the counts that `limits.approvals` caps.
+#[derive(Default)]
+struct CountChanges {
+    total: isize,
+    by_agent: BTreeMap<AgentName, isize>,
 }
 
-fn adjust_count(by: isize, view: &dyn View) -> StoreResult<Change> {
-    let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
-    Ok(Change::put::<ApprovalCountRow>(&(), count.saturating_add_signed(by)))
+impl CountChanges {
+    /// Counts an approval that is opened (1) or gone (-1). A rejected one does not count, so that
+    /// rejecting makes room.
+    fn add(&mut self, approval: &Approval, by: isize) {
+        if approval.rejection.is_some() {
+            return;
+        }
+        self.total += by;
+        if let Some(agent) = &approval.asked.counted_for {
+            *self.by_agent.entry(agent.clone()).or_default() += by;
+        }
+    }
+
+    fn into_changes(self, view: &dyn View) -> StoreResult<Vec<Change>> {
+        let total = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
+        let mut changes =
+            vec![Change::put::<ApprovalCountRow>(&(), total.saturating_add_signed(self.total))];
+        for (agent, by) in self.by_agent {
+            let count = view.get::<AgentApprovalCountRow>(&agent)?.unwrap_or(0);
+            changes.push(match count.saturating_add_signed(by) {
+                0 => Change::delete::<AgentApprovalCountRow>(&agent),
+                count => Change::put::<AgentApprovalCountRow>(&agent, count),
+            });
+        }
+        Ok(changes)
+    }
 }

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use crate::ledger::rows::{ApprovalCountRow, ApprovalRow};
+use super::halt;
+use crate::ledger::rows::{AgentApprovalCountRow, ApprovalCountRow, ApprovalRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::approval::{
@@ -11,8 +12,10 @@ use crate::model::approval::{
 };
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
+use crate::model::halt::{HaltKind, HaltTarget};
 use crate::model::ids::{ApprovalId, CapName, Nonce, OperatorName, Role, RunId, Tenant};
 use crate::model::refusal::{Code, Refusal, Subject};
+use crate::model::share::is_within_share;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::access::agents::Token;
@@ -114,6 +117,7 @@ pub fn check_approval(
     if held {
         return Ok(Clearance::Refuse(lapsed(subject)));
     }
+    let agent = view.run(&subject.run_id)?.and_then(|run| run.agent);
     let asked = ApprovalRequest {
         approval_id,
         action_id: subject.action_id,
@@ -127,6 +131,7 @@ pub fn check_approval(
         // Two writes that set a state under one key are two effects, and each needs its own approval.
         replaces: effect.route.on_duplicate != OnDuplicate::Send,
         over_cap: over_cap.cloned(),
+        counted_for: policy.sharer(agent.as_ref()).cloned(),
     };
     let reworded = view.approval_replaced_by(&asked)?;
     let count = view.get::<ApprovalCountRow>(&())?.unwrap_or(0);
@@ -138,6 +143,12 @@ pub fn check_approval(
             format!("{count} approvals"),
             "approvals",
         )));
+    }
+    if adds_to_count && let Some(agent) = &asked.counted_for {
+        let own = view.get::<AgentApprovalCountRow>(agent)?.unwrap_or(0);
+        if !is_within_share(own, 1, count, policy.limits.approvals) {
+            return Ok(Clearance::Refuse(Refusal::over_share("approvals")));
+        }
     }
     draft.previews.extend(reworded.map(|id| (id, None)));
     if let Some(earlier) = earlier {
@@ -302,7 +313,25 @@ impl Command for CastVote {
     }
 }
 
-/// Deletes those of the given approvals that have expired, and erases their previews.
+/// Whether an approval is of no more use: its time has passed, or its run or its agent is revoked. A
+/// rejection outlasts a revocation, since another run could send the same request.
+pub fn has_expired(
+    approval: &Approval,
+    now: Timestamp,
+    is_revoked: impl Fn(&HaltTarget) -> StoreResult<bool>,
+) -> StoreResult<bool> {
+    if now > approval.asked.expires_at {
+        return Ok(true);
+    }
+    if approval.rejection.is_some() {
+        return Ok(false);
+    }
+    let agent = approval.agent.clone().map(HaltTarget::Agent);
+    Ok(is_revoked(&HaltTarget::Run(approval.run_id.clone()))?
+        || agent.as_ref().map_or(Ok(false), is_revoked)?)
+}
+
+/// Deletes those of the given approvals that [have expired](has_expired), and erases their previews.
 pub struct ExpireApprovals(pub Vec<ApprovalId>);
 
 impl Command for ExpireApprovals {
@@ -310,8 +339,13 @@ impl Command for ExpireApprovals {
 
     fn decide(&self, view: &dyn View, now: Timestamp, draft: &mut Draft) -> StoreResult<()> {
         let mut approval_ids = Vec::new();
+        let is_revoked = |target: &HaltTarget| {
+            Ok(halt::find(target, view)?.is_some_and(|halt| halt.kind == HaltKind::Revoked))
+        };
         for id in &self.0 {
-            if view.approval(*id)?.is_some_and(|approval| now > approval.asked.expires_at) {
+            if let Some(approval) = view.approval(*id)?
+                && has_expired(&approval, now, is_revoked)?
+            {
                 approval_ids.push(*id);
                 draft.previews.push((*id, None));
             }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{KeyPart, Row, RowKind};
 use crate::model::approval::Approval;
-use crate::model::ids::{ActionId, ApprovalId};
+use crate::model::ids::{ActionId, AgentName, ApprovalId};
 
 /// The latest approval that was asked for a request. It is deleted when it is used or expires.
 ///
@@ -51,4 +51,19 @@ impl Row for ApprovalCountRow {
     const KIND: RowKind = RowKind::ApprovalCount;
     type Key = ();
     type Value = usize;
+}
+
+/// How many of those count towards one agent's share. An agent with none has no row.
+pub struct AgentApprovalCountRow;
+
+impl Row for AgentApprovalCountRow {
+    const KIND: RowKind = RowKind::AgentApprovalCount;
+    type Key = AgentName;
+    type Value = usize;
+}
+
+impl KeyPart for AgentName {
+    fn part_text(&self) -> Cow<'_, str> {
+        self.as_str().into()
+    }
 }

@@ -29,7 +29,9 @@ mod spans;
 use std::fmt::Debug;
 
 pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow};
-pub use approvals::{ActionApprovalRow, ActionApprovals, ApprovalCountRow, ApprovalRow};
+pub use approvals::{
+    ActionApprovalRow, ActionApprovals, AgentApprovalCountRow, ApprovalCountRow, ApprovalRow,
+};
 pub use caps::{Total, TotalRow, WarnedTotalRow};
 pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
@@ -81,6 +83,7 @@ pub enum RowKind {
     WordedCalls,
     Total,
     WarnedTotal,
+    AgentApprovalCount,
     #[cfg(test)]
     Sample,
 }
@@ -111,6 +114,7 @@ impl RowKind {
             Self::WordedCalls => (RowTable::Memos, "words/"),
             Self::Total => (RowTable::Memos, "total/"),
             Self::WarnedTotal => (RowTable::Memos, "warned/"),
+            Self::AgentApprovalCount => (RowTable::Memos, "agent-approvals/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

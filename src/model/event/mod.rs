@@ -133,7 +133,8 @@ pub enum Fact {
         #[serde(flatten)]
         rejection: Rejection,
     },
-    /// Written when approvals reach their expiry time without having been used.
+    /// Written when approvals reach their expiry time, or their run or agent is revoked, without
+    /// their having been used.
     ApprovalsExpired {
         /// The approvals that are removed.
         approval_ids: Vec<ApprovalId>,

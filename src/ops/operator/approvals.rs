@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
-use crate::ledger::operator::approval::ExpireApprovals;
-use crate::ledger::rows::ApprovalRow;
+use crate::ledger::operator::approval::{ExpireApprovals, has_expired};
+use crate::ledger::rows::{ApprovalRow, HaltRow};
 use crate::ledger::{MAX_ACTIONS_PER_COMMAND, StoreResult};
 use crate::model::approval::{Approval, ApprovalStatus, Preview, Rejection, Risk};
 use crate::model::digest::Digest;
+use crate::model::halt::{HaltKind, HaltTarget};
 use crate::model::ids::{
     ActionId, ActionType, AgentName, ApprovalId, CapName, Key, OperatorName, Role, RunId, Tenant,
 };
@@ -42,9 +43,24 @@ pub fn preview(snapshot: &Snapshot, approval: &Approval) -> StoreResult<Option<P
 /// Deletes the expired approvals, with the previews of their requests.
 pub async fn expire(store: &Store) -> Result<(), AccessError> {
     let expired = |snapshot: &Snapshot| {
-        let requests = all(snapshot)?.into_iter().map(|approval| approval.asked);
-        let expired = requests.filter(|request| request.expires_at < snapshot.now());
-        Ok(expired.map(|request| request.approval_id).collect::<Vec<_>>())
+        let approvals = all(snapshot)?;
+        let halts = if approvals.is_empty() {
+            Vec::new()
+        } else {
+            snapshot.list::<HaltRow>().collect::<StoreResult<_>>()?
+        };
+        let is_revoked = |target: &HaltTarget| {
+            Ok(halts
+                .iter()
+                .any(|halt| halt.kind == HaltKind::Revoked && halt.order.target == *target))
+        };
+        let mut ids = Vec::new();
+        for approval in approvals {
+            if has_expired(&approval, snapshot.now(), is_revoked)? {
+                ids.push(approval.asked.approval_id);
+            }
+        }
+        Ok(ids)
     };
     for part in store.read(expired).await?.chunks(MAX_ACTIONS_PER_COMMAND) {
         store.run(ExpireApprovals(part.into())).await?;

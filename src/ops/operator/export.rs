@@ -10,16 +10,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest as _, Sha256};
 
-use crate::ledger::StoreError;
+use crate::ledger::{StoreError, StoreResult};
 use crate::model::chain::{
     Audit, Head, SealedEvent, Violation, ViolationKind, check_end, check_link,
 };
 use crate::model::digest::Digest;
 use crate::model::ids::RunId;
 use crate::model::text::without_bom;
-use crate::store::{ProgressReporter, Snapshot};
+use crate::store::{Database, ProgressReporter, Snapshot};
 
 const FORMAT_VERSION: u32 = 1;
+const EVENTS_PER_PAGE: usize = 4096;
 const MAX_LINE_BYTES: u64 = 4 * 1024 * 1024;
 
 /// One line of an export. A valid line has `hash` and `event`, or only `head`, or only `end`.
@@ -72,39 +73,111 @@ impl EventTally {
     }
 }
 
-/// Exports one run, or the whole log. Events and heads are written exactly as they are stored, so
-/// the export of a damaged store fails [`verify`] too.
+/// How the log ended when the export began. Events never change, so those before this can be read
+/// from later snapshots.
+struct LogEnding {
+    event_count: u64,
+    /// The number up to which no more events can appear: a run's sequence, or else a position.
+    settled: u64,
+    /// The events after `settled`, between which a commit that is under way may yet land.
+    newest: Vec<SealedEvent>,
+    /// An error is kept for the end, so that the events of a damaged store are still exported.
+    heads: StoreResult<Vec<(RunId, Head)>>,
+    /// Kept if nothing says which events are settled, as for a PostgreSQL user who may read only tables.
+    only_snapshot: Option<Box<Snapshot>>,
+}
+
+impl LogEnding {
+    fn of_run(database: &Database, run: &RunId) -> StoreResult<Self> {
+        let snapshot = database.snapshot()?;
+        let head = snapshot.head(run)?;
+        let settled = head.map_or(0, |head| head.sequence);
+        let newest = snapshot.events(Some(run), settled).map(|event| Ok(event?.1));
+        Ok(Self {
+            event_count: settled,
+            settled,
+            newest: newest.collect::<StoreResult<_>>()?,
+            heads: Ok(head.map(|head| (run.clone(), head)).into_iter().collect()),
+            only_snapshot: None,
+        })
+    }
+
+    fn of_ledger(database: &Database) -> StoreResult<Self> {
+        let horizon = database.ordered_snapshot().ok().map(|snapshot| snapshot.horizon());
+        let snapshot = database.snapshot()?;
+        let settled = snapshot.last_position().unwrap_or(u64::MAX).min(horizon.unwrap_or(u64::MAX));
+        let newest = snapshot.events(None, settled).map(|event| Ok(event?.1));
+        let newest = newest.collect::<StoreResult<_>>()?;
+        let heads = snapshot.heads().collect();
+        Ok(Self {
+            event_count: snapshot.event_count()?,
+            settled,
+            newest,
+            heads,
+            only_snapshot: horizon.is_none().then_some(snapshot),
+        })
+    }
+}
+
+/// Exports one run, or the whole log, as it stands now. Events and heads are written exactly as they
+/// are stored, so the export of a damaged store fails [`verify`] too.
+///
+/// `out` is flushed after each page, when no snapshot is open.
 pub fn export<E: From<StoreError> + From<io::Error>>(
-    snapshot: &Snapshot,
+    database: &Database,
     run: Option<&RunId>,
     out: &mut impl Write,
     progress: &dyn ProgressReporter,
 ) -> Result<(), E> {
-    let total = match run {
-        Some(run) => snapshot.head(run)?.map_or(0, |head| head.sequence),
-        None => snapshot.event_count()?,
+    let ending = match run {
+        Some(run) => LogEnding::of_run(database, run)?,
+        None => LogEnding::of_ledger(database)?,
     };
-    progress.begin("exporting events", Some(total));
+    progress.begin("exporting events", Some(ending.event_count));
     let mut tally = EventTally::default();
-    for event in snapshot.events(run, 0) {
-        let (_, sealed) = event?;
-        progress.advance(1);
-        tally.add(sealed.hash);
-        write!(out, r#"{{"hash":"{}","event":"#, sealed.hash)?;
-        out.write_all(&sealed.bytes)?;
-        out.write_all(b"}\n")?;
+    let mut after = 0;
+    while after < ending.settled {
+        let written = tally.events;
+        let mut write_page = |snapshot: &Snapshot| {
+            for event in snapshot.events(run, after).take(EVENTS_PER_PAGE) {
+                let (number, sealed) = event?;
+                after = number;
+                if number <= ending.settled {
+                    write_event(out, &sealed, &mut tally)?;
+                }
+            }
+            Ok::<_, E>(())
+        };
+        match &ending.only_snapshot {
+            Some(snapshot) => write_page(&**snapshot)?,
+            None => write_page(&*database.snapshot()?)?,
+        }
+        out.flush()?;
+        if tally.events == written {
+            break;
+        }
+        progress.advance(tally.events - written);
     }
-    let heads = match run {
-        Some(run) => Box::new(snapshot.head(run)?.map(|head| Ok((run.clone(), head))).into_iter()),
-        None => snapshot.heads(),
-    };
-    for head in heads {
-        let (run_id, head) = head?;
+    for sealed in &ending.newest {
+        write_event(out, sealed, &mut tally)?;
+    }
+    for (run_id, head) in ending.heads? {
         let head = Some(ChainHead { run_id, head });
         write_line(out, &ExportLine { head, ..ExportLine::default() })?;
     }
     write_line(out, &ExportLine { end: Some(tally.end()), ..ExportLine::default() })?;
     Ok(())
+}
+
+fn write_event(
+    out: &mut impl Write,
+    sealed: &SealedEvent,
+    tally: &mut EventTally,
+) -> io::Result<()> {
+    tally.add(sealed.hash);
+    write!(out, r#"{{"hash":"{}","event":"#, sealed.hash)?;
+    out.write_all(&sealed.bytes)?;
+    out.write_all(b"}\n")
 }
 
 fn write_line(out: &mut impl Write, line: &ExportLine<'_>) -> io::Result<()> {

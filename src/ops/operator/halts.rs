@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::approvals;
 use crate::ledger::StoreResult;
 use crate::ledger::operator::halt::{HaltOutcome, SetHalt};
 use crate::ledger::rows::HaltRow;
 use crate::model::halt::{Halt, HaltKind, HaltOrder, HaltTarget};
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::{RunError, RunResult};
-use crate::store::{Snapshot, Store};
+use crate::store::{Snapshot, Store, blocking};
 
 /// A gateway judges allowed traffic by a list of halts that is at most this old.
 pub const LEASE: Duration = Duration::from_millis(500);
@@ -54,6 +55,9 @@ pub fn set_halt(
                 ..order.clone()
             }));
         }
+    }
+    if kind == Some(HaltKind::Revoked) {
+        blocking::wait(approvals::expire(store))?;
     }
     std::thread::sleep(LEASE);
     Ok(changed)

@@ -4,13 +4,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::header::InvalidHeaderValue;
 use http::{HeaderValue, header};
 use http_body_util::{BodyExt, Limited};
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::probe_command::{self, ProbeCommandError};
 use super::python::probe_input;
@@ -20,6 +20,7 @@ use crate::ledger::refusals::evidence;
 use crate::ledger::{Command, Draft};
 use crate::model::action::{Action, Cause, Verdict};
 use crate::model::authority::ConsumedAuthority;
+use crate::ops::throttle::{PastRate, Throttle};
 use crate::policy::Policy;
 use crate::policy::outcomes::probe::{
     CommandProbe, HttpProbe, Probe, ProbeFinding, ProbeRequestError, read_output,
@@ -30,6 +31,8 @@ use crate::store::{AccessError, Store};
 use crate::upstream::{SendError, Unreachable, Upstreams, full_body};
 
 pub const MAX_PROBES_AT_ONCE: usize = 8;
+/// A probe that would have to wait longer than this for its route's rate is left for later.
+const MAX_RATE_WAIT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
 
 /// Runs the probes that the policy has, and records what they find.
@@ -43,6 +46,8 @@ pub struct Prober {
     pub is_attended: bool,
     /// Whether to run the probes and report their findings without recording them.
     pub is_dry_run: bool,
+    /// Probes are counted apart from agents' requests, so that neither can use up the other's rate.
+    pub throttle: Throttle,
 }
 
 /// The outcome of reconciling one action.
@@ -71,6 +76,8 @@ pub enum ProbeError {
     NotReached { origin: String, reason: Unreachable },
     #[error("the probe was sent, but {}", evidence(Some(*.0), None))]
     NoResponse(Cause),
+    #[error("the probe was not sent, because {0}")]
+    PastRate(#[from] PastRate),
     #[error("the probe had no answer within {0:?}")]
     TimedOut(Duration),
     #[error("reconcilers.json has no probe under its id or under `authority`")]
@@ -171,6 +178,17 @@ impl Prober {
         read_output(&output, field).ok_or(ProbeError::UnreadableOutput { field })
     }
 
+    async fn wait_for_rate(&self, route: &Route) -> Result<(), PastRate> {
+        let began = Instant::now();
+        while let Err(past) = self.throttle.admit(&self.policy, &route.rule, &route.egress, None) {
+            if began.elapsed() + past.wait > MAX_RATE_WAIT {
+                return Err(past);
+            }
+            sleep(past.wait).await;
+        }
+        Ok(())
+    }
+
     /// Sends a route's HTTP probe to the upstream, and reads the response by the route's rules.
     async fn probe_upstream(
         &self,
@@ -191,6 +209,7 @@ impl Prober {
             let default = HeaderValue::try_from(default)?;
             request.headers_mut().entry(name).or_insert(default);
         }
+        self.wait_for_rate(route).await?;
         let exchange = async {
             let (head, body) = match self.upstreams.forward(&destination, request).await {
                 Ok(response) => response.into_parts(),

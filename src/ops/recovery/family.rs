@@ -126,11 +126,13 @@ impl OpenActions {
         state: &RunState,
     ) -> StoreResult<Vec<Action>> {
         let mut actions = self.unsent.remove(&run.run_id).unwrap_or_default();
+        let others = if run.is_open() { &self.unresolved[..] } else { &[] };
+        let touched = snapshot.claimed_or_sent(&run.run_id, others)?;
         for action in &self.unresolved {
             let concerns_run = action.run_id == run.run_id
                 || (run.is_open()
                     && (state.carried_actions.contains(&action.id)
-                        || snapshot.has_claimed_or_sent(&run.run_id, action)?));
+                        || touched.contains(&action.position)));
             if concerns_run {
                 actions.push(action.clone());
             }

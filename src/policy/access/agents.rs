@@ -163,6 +163,11 @@ impl Policy {
         }
     }
 
+    /// Returns the agent, if it must [share](crate::model::share) the limits with another one.
+    pub fn sharer<'a>(&self, agent: Option<&'a AgentName>) -> Option<&'a AgentName> {
+        agent.filter(|_| self.agents.len() > 1)
+    }
+
     pub fn agent(&self, name: &str) -> Option<&Agent> {
         self.agents.iter().find(|agent| agent.name.as_str() == name)
     }

@@ -37,7 +37,7 @@ impl Policy {
 
     /// Whether a recording rule has the request's host and path, whatever its method.
     pub fn records_path_of(&self, head: &RequestHead) -> bool {
-        self.allows.on(&head.origin.endpoint.host).into_iter().any(|allow| {
+        self.allows.near(&head.origin.endpoint.host, &head.path).into_iter().any(|allow| {
             allow.record.is_some()
                 && allow.rule.site.serves(&head.origin)
                 && allow.rule.path.matches(&head.path, PathReading::Raw)

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::by_path::ByPath;
 use super::rule::{Allow, Route, Rule};
 use crate::protocol::host::{Host, HostPattern};
 use crate::protocol::mcp;
+use crate::protocol::path::RequestPath;
 
 /// A deny, a route or an allow. Each has a [`Rule`] that says which requests it is about.
 pub trait HasRule {
@@ -30,21 +32,26 @@ impl HasRule for Arc<Allow> {
     }
 }
 
-/// The rules of one kind, in the config's order. The lists hold ascending positions in `all`.
+/// The rules of one kind, in the config's order. The indexes hold positions in `all`.
 #[derive(Debug)]
 pub struct ByHost<T> {
     all: Vec<T>,
     /// The rules for a name such as `a.com`, and those for `*.a.com` under the key `.a.com`.
-    named: HashMap<String, Vec<usize>>,
+    named: HashMap<String, ByPath>,
     /// The rules for an IP address or a network.
-    addressed: Vec<usize>,
+    addressed: ByPath,
     /// The rules for `*`.
-    anywhere: Vec<usize>,
+    anywhere: ByPath,
 }
 
 impl<T> Default for ByHost<T> {
     fn default() -> Self {
-        Self { all: Vec::new(), named: HashMap::new(), addressed: Vec::new(), anywhere: Vec::new() }
+        Self {
+            all: Vec::new(),
+            named: HashMap::new(),
+            addressed: ByPath::default(),
+            anywhere: ByPath::default(),
+        }
     }
 }
 
@@ -59,7 +66,7 @@ impl<T: HasRule> From<Vec<T>> for ByHost<T> {
                 HostPattern::Exact(Host::Ip(_)) | HostPattern::Range(_) => &mut index.addressed,
                 HostPattern::Any => &mut index.anywhere,
             };
-            list.push(position);
+            list.insert(&rule.rule().path, position);
         }
         Self { all, ..index }
     }
@@ -68,34 +75,45 @@ impl<T: HasRule> From<Vec<T>> for ByHost<T> {
 impl<T: HasRule> ByHost<T> {
     /// Returns the rules whose host pattern matches `host`, in the config's order.
     pub fn on(&self, host: &Host) -> Vec<&T> {
-        // A stdio server is not on the network, so no wildcard for hosts is meant for it.
-        if let Host::Name(name) = host
-            && mcp::stdio_server(host).is_some()
-        {
-            let positions = self.named.get(name).into_iter().flatten();
-            return positions.map(|position| &self.all[*position]).collect();
-        }
-        let mut positions = self.anywhere.clone();
+        self.select(host, |rules, found| found.extend(&rules.all))
+    }
+
+    /// Does the same as [`Self::on`], but leaves out most rules that match no reading of `path`.
+    pub fn near(&self, host: &Host, path: &RequestPath) -> Vec<&T> {
+        self.select(host, |rules, found| rules.find(path, found))
+    }
+
+    /// Returns the rules that `choose` picks from each index that could have a rule for `host`.
+    fn select(&self, host: &Host, choose: impl Fn(&ByPath, &mut Vec<usize>)) -> Vec<&T> {
+        let mut positions = Vec::new();
         match host {
-            Host::Ip(_) => {
-                let fits =
-                    |position: &&usize| self.all[**position].rule().site.pattern.matches(host);
-                positions.extend(self.addressed.iter().filter(fits));
+            // A stdio server is not on the network, so no wildcard for hosts is meant for it.
+            Host::Name(name) if mcp::stdio_server(host).is_some() => {
+                if let Some(rules) = self.named.get(name) {
+                    choose(rules, &mut positions);
+                }
             }
             Host::Name(name) => {
                 let domains = name.match_indices('.').map(|(at, _)| &name[at..]);
-                positions.extend(
-                    domains.chain([&name[..]]).filter_map(|name| self.named.get(name)).flatten(),
-                );
+                let named = domains.chain([&name[..]]).filter_map(|name| self.named.get(name));
+                for rules in named.chain([&self.anywhere]) {
+                    choose(rules, &mut positions);
+                }
+            }
+            Host::Ip(_) => {
+                choose(&self.addressed, &mut positions);
+                positions.retain(|position| self.all[*position].rule().site.pattern.matches(host));
+                choose(&self.anywhere, &mut positions);
             }
         }
         positions.sort_unstable();
+        positions.dedup();
         positions.into_iter().map(|position| &self.all[position]).collect()
     }
 
     /// Lists the rules that name an IP address or a network.
     pub fn addressed(&self) -> impl Iterator<Item = &T> {
-        self.addressed.iter().map(|position| &self.all[*position])
+        self.addressed.all.iter().map(|position| &self.all[*position])
     }
 }
 

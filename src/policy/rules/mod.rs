@@ -2,6 +2,7 @@
 //! [`rule`] for the types and at [`matching`] for the search.
 
 pub mod by_host;
+mod by_path;
 pub mod condition;
 pub mod credentials;
 pub mod gates;

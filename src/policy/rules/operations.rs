@@ -162,10 +162,11 @@ impl Policy {
         if !is_push && !self.names_operations {
             return None;
         }
-        let covering = || self.rules_on_host(host).into_rules().filter(|rule| rule.may_cover(head));
+        let covering = || self.rules_near(head).into_rules().filter(|rule| rule.may_cover(head));
         // Every route reads a push, since a response's status does not say whether one succeeded.
         let is_routed = || {
-            let mut routes = self.routes.on(host).into_iter().map(|route| &route.rule);
+            let mut routes =
+                self.routes.near(host, &head.path).into_iter().map(|route| &route.rule);
             routes.any(|rule| rule.operations.is_none() && rule.may_cover(head))
         };
         if is_push && (covering().any(Rule::is_for_refs) || is_routed()) {

@@ -89,7 +89,7 @@ impl Policy {
         &'a self,
         head: &RequestHead,
     ) -> impl Iterator<Item = (&'a Rule, &'a When)> {
-        self.rules_on_host(&head.origin.endpoint.host).into_rules().filter_map(|rule| {
+        self.rules_near(head).into_rules().filter_map(|rule| {
             let when = rule.when.as_ref()?;
             let could_apply = head.methods().any(|method| rule.methods.has(method))
                 && head.is_named_by(rule)

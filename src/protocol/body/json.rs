@@ -131,10 +131,13 @@ impl<'a> TreeBuilder<'a> {
                 let mut items = Vec::new();
                 loop {
                     match self.token() {
-                        Some(Token::CloseBracket) => return Ok(Json::List(items)),
+                        Some(Token::CloseBracket) => break,
                         token => items.push(self.value(token, depth_left)?),
                     }
                 }
+                // Spare capacity would be memory that `Document::weight` does not count.
+                items.shrink_to_fit();
+                Ok(Json::List(items))
             }
             Token::OpenBrace => {
                 let depth_left = deeper()?;
@@ -144,6 +147,7 @@ impl<'a> TreeBuilder<'a> {
                     members.push((name.into(), self.value(token, depth_left)?));
                 }
                 members.sort_by(|a, b| a.0.cmp(&b.0));
+                members.shrink_to_fit();
                 Ok(Json::Object(members))
             }
             _ => Err(JsonError::NotUnicode),

@@ -92,6 +92,11 @@ impl RequestPath {
         })
     }
 
+    /// Returns the readings whose segments may differ.
+    pub fn distinct_readings(&self) -> &'static [PathReading] {
+        if self.tidied.is_some() { &PathReading::ALL } else { &[PathReading::Raw] }
+    }
+
     pub(super) fn segments(&self, reading: PathReading) -> &[Segment] {
         match (reading, &self.tidied) {
             (PathReading::Decoded, Some([decoded, _])) => decoded,

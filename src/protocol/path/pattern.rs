@@ -107,6 +107,15 @@ impl PathPattern {
             && pieces.iter().zip(segments).all(fits)
     }
 
+    /// Lists each segment as an index keeps it, or `None` for a parameter. A segment that matches
+    /// has the same key in [`RequestPath::index_keys`].
+    pub fn index_keys(&self, reading: PathReading) -> impl Iterator<Item = Option<Segment>> {
+        self.readings[reading as usize].iter().map(|piece| match piece {
+            PatternSegment::Literal(literal) => Some(literal.to_ascii_lowercase()),
+            PatternSegment::Parameter => None,
+        })
+    }
+
     /// Returns the name of the config field, `path` or `prefix`, and its value.
     pub fn as_field(&self) -> (&'static str, &str) {
         (if self.is_prefix { "prefix" } else { "path" }, &self.written)
@@ -146,6 +155,17 @@ impl PathPattern {
     /// and `/A/{y}`.
     pub fn shape(&self) -> impl std::hash::Hash + Eq + use<> {
         (self.is_prefix, self.readings[PathReading::Normalised as usize].clone())
+    }
+}
+
+impl RequestPath {
+    /// Lists the keys under which an index has the patterns that match each segment.
+    pub fn index_keys(&self, reading: PathReading) -> impl Iterator<Item = Segment> {
+        self.segments(reading).iter().map(|segment| {
+            let mut key = if segment.is_ascii() { segment.clone() } else { folded(segment) };
+            key.make_ascii_lowercase();
+            key
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use super::header::{META, read_format, read_meta, write_meta};
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::{Access, OpenError};
 use crate::store::meta::Meta;
+use crate::store::pausing::LockingWork;
 
 /// redb's cache is kept small. The operating system caches the file too, and unlike redb it gives
 /// that memory back when it is needed.
@@ -30,6 +31,7 @@ pub enum Handle {
 
 impl Handle {
     pub fn open(path: &Path, access: Access) -> Result<Self, OpenError> {
+        let _work = LockingWork::begin_blocking();
         let builder = builder();
         let opened = match access {
             Access::Create => builder.create(path).map(Self::Writing),
@@ -51,6 +53,7 @@ impl Handle {
     }
 
     pub fn begin_read(&self) -> StoreResult<redb::ReadTransaction> {
+        let _work = LockingWork::begin_blocking();
         match self {
             Self::Reading(database) => database.begin_read().map_err(redb_error),
             Self::Writing(database) => database.begin_read().map_err(redb_error),

@@ -1,5 +1,7 @@
 //! The [`SnapshotReader`] of a redb read transaction: listing a snapshot's runs, actions and events.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use serde::Deserialize;
 
@@ -133,10 +135,12 @@ impl SnapshotReader for ReadTables {
         self.held(None)
     }
 
-    fn has_claimed_or_sent(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
-        Ok(self
-            .get(Table::RunActions, &name_and_number(run.as_str(), action.position), |_| Ok(()))?
-            .is_some())
+    fn claimed_or_sent(&self, run: &RunId, actions: &[Action]) -> StoreResult<HashSet<u64>> {
+        let find = |action: &Action| {
+            let key = name_and_number(run.as_str(), action.position);
+            self.get(Table::RunActions, &key, |_| Ok(action.position)).transpose()
+        };
+        actions.iter().filter_map(find).collect()
     }
 
     fn in_flight(&self) -> StoreResult<Vec<Action>> {

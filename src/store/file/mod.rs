@@ -9,6 +9,7 @@ mod handle;
 mod header;
 mod layout;
 mod listing;
+mod lock_holder;
 mod on_disk;
 mod rebuild;
 mod recent_tail;
@@ -40,6 +41,7 @@ use writing::WriteTables;
 use super::backend::{Access, Backend, Database, OpenError};
 use super::integrity::{LastSeen, catch_panic, panic_cause};
 use super::meta::{Meta, WriteState};
+use super::pausing::LockingWork;
 use super::presence::Presence;
 use super::progress::ProgressReporter;
 use super::queue::Writer;
@@ -74,14 +76,18 @@ impl FileLedger {
         // The file is opened on a thread that can be abandoned, because a process that is paused
         // while it holds the file's lock would keep this one waiting for ever.
         let (opened, opening) = mpsc::channel();
-        let path = path.to_owned();
+        let owned_path = path.to_owned();
         std::thread::Builder::new()
-            .spawn(move || opened.send(Self::open_blocking(&path, access)))
+            .spawn(move || opened.send(Self::open_blocking(&owned_path, access)))
             .map_err(io_error)?;
         opening.recv_timeout(MAX_OPEN_WAIT).map_err(|error| match error {
-            mpsc::RecvTimeoutError::Timeout => StoreError::Unavailable(
-                "another process has kept the store locked for 30 s; resume or end it".into(),
-            ),
+            mpsc::RecvTimeoutError::Timeout => {
+                let holder = path.canonicalize().ok().and_then(|path| lock_holder::describe(&path));
+                let holder = holder.unwrap_or_else(|| "another process".into());
+                StoreError::Unavailable(format!(
+                    "{holder} has kept the store locked for 30 s; resume or end it"
+                ))
+            }
             mpsc::RecvTimeoutError::Disconnected => StoreError::Internal,
         })?
     }
@@ -228,6 +234,7 @@ impl FileLedger {
     ) -> StoreResult<bool> {
         let attempt = || {
             let handle = self.handle()?;
+            let _work = LockingWork::begin_blocking();
             let Some(transaction) = begin(handle.writer()?)? else { return Ok(false) };
             if !work(&transaction)? {
                 transaction.abort().map_err(redb_error)?;
@@ -314,6 +321,10 @@ impl Backend for FileLedger {
 
     fn check_pages(&self) -> StoreResult<()> {
         self.context.check_disk(OnDisk::check_pages)
+    }
+
+    fn lock_holder(&self) -> Option<String> {
+        lock_holder::describe(&self.context.disk.as_ref()?.path)
     }
 
     fn set_replaced(&self, is_replaced: bool) {

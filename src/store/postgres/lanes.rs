@@ -16,6 +16,7 @@ use super::rehearsal::Guesses;
 use crate::ledger::StoreResult;
 use crate::model::ids::RunId;
 use crate::store::clock::ClockOffset;
+use crate::store::pausing::LockingWork;
 use crate::store::queue::{QueuedCommand, Writer};
 
 const LANES: usize = 4;
@@ -193,6 +194,7 @@ impl Lanes {
         tried: &mut usize,
         lock_wait: Duration,
     ) -> SqlResult<ClockOffset> {
+        let _work = LockingWork::begin().await;
         let mut transaction = Transaction {
             database: &self.database,
             guesses: &self.guesses,

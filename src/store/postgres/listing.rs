@@ -1,6 +1,7 @@
 //! A snapshot of the database: one read-only transaction, listed through cursors.
 
 use std::cell::{Cell, OnceCell};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -81,8 +82,8 @@ impl DatabaseSnapshot {
         mut session: SqlSession,
         horizon: i64,
     ) -> SqlResult<Self> {
-        // The transaction has no idle timeout, because its reader may be a person paging through
-        // output.
+        // The transaction has no idle timeout, because its reader may have long work of its own, as
+        // `verify` does.
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
             SET LOCAL idle_in_transaction_session_timeout = 0";
         let key = LedgerStatus::key();
@@ -249,6 +250,10 @@ impl SnapshotReader for DatabaseSnapshot {
         Ok(self.collect(Sql::of(select, []), |row| number(row, 0))?.pop().unwrap_or(0))
     }
 
+    fn horizon(&self) -> u64 {
+        self.horizon.unsigned_abs()
+    }
+
     fn unchecked_attachment(&self, digest: Digest) -> StoreResult<Option<Bytes>> {
         let sql = Sql::of(
             "SELECT content FROM continuum.attachments WHERE digest = ?",
@@ -368,10 +373,15 @@ impl SnapshotReader for DatabaseSnapshot {
         Ok(actions)
     }
 
-    fn has_claimed_or_sent(&self, run: &RunId, action: &Action) -> StoreResult<bool> {
-        let select = "SELECT FROM continuum.run_actions WHERE run_id = ? AND position = ?";
-        let sql = Sql::of(select, [param(run.as_str()), param(signed(action.position))]);
-        Ok(!self.query(&sql)?.is_empty())
+    fn claimed_or_sent(&self, run: &RunId, actions: &[Action]) -> StoreResult<HashSet<u64>> {
+        if actions.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let positions: Vec<_> = actions.iter().map(|action| signed(action.position)).collect();
+        let select =
+            "SELECT position FROM continuum.run_actions WHERE run_id = ? AND position = ANY(?)";
+        let sql = Sql::of(select, [param(run.as_str()), param(positions)]);
+        self.query(&sql)?.iter().map(|row| number(row, 0)).collect()
     }
 
     fn in_flight(&self) -> StoreResult<Vec<Action>> {

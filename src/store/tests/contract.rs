@@ -233,7 +233,10 @@ async fn every_kind_of_row_is_listed_as_it_was_written_and_can_be_removed(place:
     let unsettled = ids(stored.unsettled().unwrap());
     assert!(unsettled == [doubted, flying] || unsettled == [flying, doubted]);
     assert_eq!(
-        [0, 1].map(|number| stored.has_claimed_or_sent(&run(number), &actions[1]).unwrap()),
+        [0, 1].map(|number| stored
+            .claimed_or_sent(&run(number), &actions)
+            .unwrap()
+            .contains(&actions[1].position)),
         [false, true]
     );
     assert_eq!(
@@ -326,7 +329,7 @@ async fn a_command_that_its_sender_gave_up_on_is_never_committed(place: TestLoca
         (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let stalled = gateway.store.submit(Stall(Some(begun).into(), held), CommitTicket::default());
     has_begun.await.unwrap();
-    assert!(matches!(gateway.store.run(start(0)).await, Err(AccessError::Busy(_))));
+    assert!(matches!(gateway.store.run(start(0)).await, Err(AccessError::Busy { .. })));
     drop(release);
     stalled.await.unwrap().outcome().unwrap();
     let started = gateway.store.submit(start(0), CommitTicket::default()).await.unwrap();

@@ -16,7 +16,7 @@ use crate::model::action::{Action, Status, Verdict};
 use crate::model::ids::{ActionId, ActionType, BadId, Key};
 use crate::model::text::printable;
 use crate::model::time::Timestamp;
-use crate::ops::actions::{self, ActionFilter, ActionJson};
+use crate::ops::actions::{self, ActionFilter, ActionJson, MAX_PAGE};
 use crate::ops::operator::repeats;
 use crate::ops::operator::report::{self, Shown};
 use crate::ops::operator::resolve::{self, Resolution};
@@ -31,9 +31,8 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     let database = home.database(Access::Read)?;
     // A reader who pages by position needs a snapshot with no gaps that a later commit could fill.
     let is_paging = args.after.is_some() || args.limit.is_some();
-    let snapshot = if is_paging { database.ordered_snapshot()? } else { database.snapshot()? };
-    require_run(&*snapshot, args.filter.run.as_ref())?;
-    let filter = ActionFilter {
+    require_run(&*database.snapshot()?, args.filter.run.as_ref())?;
+    let mut filter = ActionFilter {
         run: args.filter.run,
         status: args.status,
         key: args.action_type.clone().zip(args.key),
@@ -49,18 +48,26 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
             "DETAILS",
         ],
     );
-    for action in actions::list(&*snapshot, &filter)?.take(args.limit.unwrap_or(usize::MAX)) {
-        let action = action?;
-        let shown = report::shown(&*snapshot, action.shown)?;
-        let item = ListedAction { action: action.clone().into(), shown: &shown };
-        if list.push(out, &item, || cells(action, &shown))?.is_break() {
-            break;
+    let mut remaining = args.limit.unwrap_or(usize::MAX);
+    while remaining > 0 && out.flow().is_continue() {
+        let snapshot =
+            if is_paging { database.ordered_snapshot()? } else { database.snapshot()? };
+        let page = actions::page(&*snapshot, &filter, remaining.min(MAX_PAGE))?;
+        remaining = if page.len() < MAX_PAGE { 0 } else { remaining - MAX_PAGE };
+        for action in page {
+            filter.after = action.position;
+            let shown = report::shown(&*snapshot, action.shown)?;
+            let item = ListedAction { action: action.clone().into(), shown: &shown };
+            list.push(out, &item, || cells(action, &shown))?;
         }
+        drop(snapshot);
+        out.flush()?;
     }
     list.finish(out)?;
     out.flush()?;
 
     // Unknown actions set the exit code even if --status or the page left them out of the list.
+    let snapshot = database.snapshot()?;
     let with_status = |status| ActionFilter { status: Some(status), after: 0, ..filter.clone() };
     let unknown = actions::page(&*snapshot, &with_status(Status::Unknown), MAX_EXPLAINED)?;
     let started = if filter.status == Some(Status::Started) {
@@ -68,10 +75,12 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
     } else {
         Vec::new()
     };
+    let now = snapshot.now();
+    drop(snapshot);
     if !out.is_json {
         let in_doubt = started.iter().chain(&unknown).filter(|action| action.is_in_doubt());
         for action in in_doubt.take(MAX_EXPLAINED) {
-            explain_doubt(&home.program, action, snapshot.now());
+            explain_doubt(&home.program, action, now);
         }
     }
     Ok(if unknown.is_empty() { Exit::Success } else { Exit::Wait })

@@ -51,9 +51,7 @@ fn list(home: &Home, out: &mut Output) -> CliResult {
                 consumed.via_action_id.map(String::from).unwrap_or_default(),
             ]
         };
-        if list.push(out, &consumed, cells)?.is_break() {
-            break;
-        }
+        list.push(out, &consumed, cells)?;
     }
     list.finish(out)?;
     Ok(Exit::Success)

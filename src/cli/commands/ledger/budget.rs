@@ -57,9 +57,7 @@ fn list(home: &Home, policy: &Policy, run: Option<&RunId>, out: &mut Output) -> 
             usage.key.to_string(),
             usage.action_id.to_string(),
         ];
-        if list.push(out, usage, || cells)?.is_break() {
-            break;
-        }
+        list.push(out, usage, || cells)?;
     }
     list.finish(out)?;
     Ok(Exit::Success)

@@ -26,8 +26,8 @@ pub fn run(home: &Home, args: &RunFilterArgs, out: &mut Output) -> CliResult {
     let mut list =
         ListPrinter::new("caps", ["CAP", "FOR", "USED", "LEFT", "MAX", "WINDOW", "MORE AT"]);
     for found in caps::list(&*snapshot, &config.policy)?.into_iter().flatten() {
-        if !is_other_runs(&found) && list.push(out, &found, || cells(&found))?.is_break() {
-            break;
+        if !is_other_runs(&found) {
+            list.push(out, &found, || cells(&found))?;
         }
     }
     list.finish(out)?;

@@ -57,8 +57,8 @@ pub fn run(home: &Home, args: &EventsArgs, out: &mut Output) -> CliResult {
             if is_json_lines {
                 serde_json::to_writer(&mut *out, listed).map_err(CliError::error)?;
                 writeln!(out)?;
-            } else if list.push(out, listed, || cells(listed))?.is_break() {
-                break;
+            } else {
+                list.push(out, listed, || cells(listed))?;
             }
         }
         let has_caught_up = page.len() < EVENTS_PER_PAGE;
@@ -68,12 +68,11 @@ pub fn run(home: &Home, args: &EventsArgs, out: &mut Output) -> CliResult {
             }
             break;
         }
+        if has_caught_up && !is_json_lines {
+            list.write_rows(out)?;
+        }
+        out.flush()?;
         if has_caught_up {
-            if is_json_lines {
-                out.flush()?;
-            } else {
-                list.write_rows(out)?;
-            }
             std::thread::sleep(FOLLOW_PAUSE);
         }
     }

@@ -1,5 +1,6 @@
 //! `continuum reconcile`: runs probes, which ask an upstream whether an action in doubt happened.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -14,6 +15,7 @@ use crate::model::action::{Action, Verdict};
 use crate::model::ids::{AuthorityId, RunId};
 use crate::ops::actions::{self, ActionFilter};
 use crate::ops::operator::reconcile::{MAX_PROBES_AT_ONCE, Prober, ReconcileOutcome};
+use crate::ops::throttle::Throttle;
 use crate::store::{Access, blocking};
 
 pub fn run(home: &Home, args: ReconcileArgs, out: &mut Output) -> CliResult {
@@ -31,6 +33,7 @@ pub fn run(home: &Home, args: ReconcileArgs, out: &mut Output) -> CliResult {
         directory: home.project(),
         is_attended: true,
         is_dry_run: args.dry_run,
+        throttle: Throttle::default(),
     };
     if args.dry_run {
         say("dry run: the probes run, and nothing is recorded");
@@ -90,6 +93,7 @@ fn reconcile_actions(prober: &Prober, run: Option<RunId>, out: &mut Output) -> C
         };
         if !out.is_json {
             out.line(format!("{}  {}  {finding}", action.id, action.identity))?;
+            out.flush()?;
         }
     }
     let settled = occurred.len() + not_occurred.len();

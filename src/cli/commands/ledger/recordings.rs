@@ -38,9 +38,7 @@ fn list(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
                 recording.rule.clone(),
             ]
         };
-        if list.push(out, recording, cells)?.is_break() {
-            break;
-        }
+        list.push(out, recording, cells)?;
     }
     list.finish(out)?;
     Ok(Exit::Success)

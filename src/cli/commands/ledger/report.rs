@@ -22,9 +22,7 @@ pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
     let mut list =
         ListPrinter::new("effects", ["TIME", "TYPE", "KEY", "STATUS", "RECEIPT", "DETAILS"]);
     for effect in &report.effects {
-        if list.push(out, effect, || cells(effect))?.is_break() {
-            break;
-        }
+        list.push(out, effect, || cells(effect))?;
     }
     list.finish(out)?;
     for (index, total) in report.totals.iter().enumerate() {

@@ -108,9 +108,7 @@ pub fn list(home: &Home, args: &RunsArgs, out: &mut Output) -> CliResult {
                 run.goal,
             ]
         };
-        if list.push(out, &item, cells)?.is_break() {
-            break;
-        }
+        list.push(out, &item, cells)?;
     }
     list.finish(out)?;
     Ok(Exit::Success)

@@ -106,9 +106,7 @@ fn state_parts(state: &RunState) -> impl Iterator<Item = StatePart<'_>> {
 fn print_parts(state: &RunState, out: &mut Output) -> io::Result<()> {
     let mut list = ListPrinter::new("facts", ["PART", "ID", "EVENT", "ORIGIN", "TRUST", "WHAT"]);
     for part in state_parts(state) {
-        if list.push(out, &(), || part.cells())?.is_break() {
-            break;
-        }
+        list.push(out, &(), || part.cells())?;
     }
     list.finish(out)
 }
@@ -251,9 +249,7 @@ pub fn history(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
                 checkpoint.reason.clone().unwrap_or_default(),
             ]
         };
-        if list.push(out, &sealed, cells)?.is_break() {
-            break;
-        }
+        list.push(out, &sealed, cells)?;
     }
     list.finish(out)?;
     Ok(Exit::Success)

@@ -19,12 +19,11 @@ use crate::store::{Access, ProgressReporter};
 
 pub fn export(home: &Home, args: &RunFilterArgs, out: &mut Output) -> CliResult {
     let database = home.database(Access::Read)?;
-    let snapshot = database.snapshot()?;
-    require_run(&*snapshot, args.run.as_ref())?;
+    require_run(&*database.snapshot()?, args.run.as_ref())?;
     // If the export goes to the terminal, a progress bar would be drawn over its lines.
     let progress: &dyn ProgressReporter =
         if io::stdout().is_terminal() { &() } else { &StderrProgress::on_terminal() };
-    export::export::<CliError>(&*snapshot, args.run.as_ref(), out, progress)?;
+    export::export::<CliError>(&database, args.run.as_ref(), out, progress)?;
     Ok(Exit::Success)
 }
 

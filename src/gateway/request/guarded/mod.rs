@@ -5,6 +5,7 @@
 //! 3. *Settle*: the outcome and the response are written to the ledger.
 //! 4. Only then does the client get the response.
 
+mod budgeted;
 mod dry_run;
 mod sending;
 mod tool_stream;
@@ -17,6 +18,8 @@ use tokio::sync::OwnedRwLockReadGuard;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use self::budgeted::BudgetedDispatch;
+use super::body::MemoryBudget;
 use super::replay::Replayer;
 use crate::gateway::setup::Setup;
 use crate::gateway::state::Gateway;
@@ -75,6 +78,7 @@ pub struct GuardedTask {
     pub destination: Destination,
     pub agent: Option<AgentName>,
     pub operation: Option<Arc<Operation>>,
+    pub budget: MemoryBudget,
     /// Counts the parsed body in `dispatch` against the memory limit.
     pub _effect_memory: Share,
 }
@@ -115,10 +119,19 @@ impl GuardedTask {
         };
         let replies = self.gateway.open_replies.wait_for_begun(&self.dispatch.run);
         drop(timeout(MAX_RECORDING_WAIT, replies).await);
-        let replayer =
-            Replayer { gateway: &self.gateway, limits, request_headers: request.headers() };
+        let replayer = Replayer {
+            gateway: &self.gateway,
+            budget: &self.budget,
+            limits,
+            request_headers: request.headers(),
+        };
         loop {
-            match self.gateway.store.dispatch(self.dispatch.clone()).await? {
+            let turn = self.gateway.store_turn(&self.setup.policy, self.agent.as_ref()).await?;
+            let command =
+                BudgetedDispatch { dispatch: self.dispatch.clone(), budget: self.budget.clone() };
+            let outcome = self.gateway.store.dispatch(command).await?;
+            drop(turn);
+            match outcome {
                 DispatchOutcome::Send(permit) if self.setup.policy.is_dry_run => {
                     return self.answer_with_example(permit).await;
                 }
@@ -163,7 +176,10 @@ impl GuardedTask {
                 // Another request for the same action is in flight.
                 DispatchOutcome::Wait(subject) => {
                     duplicate_slot = duplicate_slot.or_else(|| {
-                        self.gateway.waiting_duplicates.try_take(1, limits.waiting_duplicates)
+                        self.gateway
+                            .waiting_duplicates
+                            .of(self.sharer())
+                            .try_take(1, limits.waiting_duplicates)
                     });
                     if duplicate_slot.is_none() || waiting_since.elapsed() >= limits.duplicate_wait
                     {
@@ -177,6 +193,10 @@ impl GuardedTask {
         }
     }
 
+    fn sharer(&self) -> Option<&AgentName> {
+        self.setup.policy.sharer(self.agent.as_ref())
+    }
+
     /// Returns `None` if `limits.held_requests` is reached.
     fn begin_hold(&self, refusal: &Refusal, since: Instant) -> Option<HoldWait> {
         if refusal.code == Code::PossibleRepeat {
@@ -184,7 +204,11 @@ impl GuardedTask {
             tracing::warn!(%run, "a request is held: {}; see `continuum repeats`", printable(&refusal.reason));
         }
         let policy = &self.setup.policy;
-        let slot = self.gateway.held_requests.try_take(1, policy.limits.held_requests)?;
+        let slot = self
+            .gateway
+            .held_requests
+            .of(self.sharer())
+            .try_take(1, policy.limits.held_requests)?;
         Some(HoldWait { _slot: slot, code: refusal.code, deadline: since + policy.approvals.hold })
     }
 

@@ -81,8 +81,7 @@ impl GuardedTask {
             // A response tells the outcome, so it is never dropped for lack of memory. It may take
             // the total past the limit, and then new requests are refused instead.
             (false, _) => {
-                let budget =
-                    MemoryBudget { gauge: &self.gateway.buffered_bytes, limit: usize::MAX };
+                let budget = MemoryBudget { limit: usize::MAX, ..self.budget.clone() };
                 budget.read(&mut unread, self.max_read_bytes(), sending.deadline).await
             }
         };

@@ -135,8 +135,7 @@ impl Exchange<'_> {
             tenant,
         };
         let digest = || Ok(RecordedCall { allow, record, request: &routed }.digest(policy));
-        let digested =
-            self.memory_budget().parse_request(&head.headers, &body.bytes, limits, digest)?;
+        let digested = self.parse_request(&head.headers, &body.bytes, digest).await?;
 
         let DurableLaunch { run, number } = launch;
         let request_digest = digested.digest;
@@ -151,7 +150,12 @@ impl Exchange<'_> {
         };
         let Lookup { ask, expected, needs_commit, outline } =
             recordings::look_up(&gateway.store, query).await?;
-        let replayer = Replayer { gateway, limits, request_headers: &head.headers };
+        let replayer = Replayer {
+            gateway,
+            budget: &self.memory_budget(),
+            limits,
+            request_headers: &head.headers,
+        };
         let outcome = if needs_commit {
             match self.commit_ask(ask, expected, replayer).await? {
                 Committed::Replayed(response) => {
@@ -165,7 +169,7 @@ impl Exchange<'_> {
         };
         let ReplyOutcome::Send(miss) = outcome else { return Ok(None) };
 
-        gateway.throttle.admit(policy, &allow.rule, &allow.egress)?;
+        gateway.throttle.admit(policy, &allow.rule, &allow.egress, request.agent.as_ref())?;
         let meter = self.admit_call(allow, caller).await?;
         self.record.handling = Handling::Allowed;
         let mut head = head.clone();

@@ -1,10 +1,7 @@
 //! What a call has to work with, and which runs its caller may use.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use std::sync::{Arc, LazyLock};
 
 use super::error::{AnswerError, InvalidParam};
 use crate::ledger::StoreResult;
@@ -17,15 +14,18 @@ use crate::ops::agent::runs::{self, RunResolver};
 use crate::ops::recovery::RunError;
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::workspace::Workspace;
+use crate::ops::turns::Turns;
 use crate::policy::Policy;
+use crate::policy::access::call_permissions::CallAccess;
 use crate::policy::keys::arguments::BaseDirectories;
 use crate::recovery::state::RunState;
 use crate::store::{Snapshot, Store, blocking};
 
-const MAX_CALLS_AT_ONCE: usize = 16;
-static AGENT_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
-/// The dashboard has a limit of its own, so that a busy agent cannot keep a person from stopping it.
-static DASHBOARD_CALLS: Semaphore = Semaphore::const_new(MAX_CALLS_AT_ONCE);
+/// One call that reads, such as `resume`, can keep a core busy for a good part of a second.
+static READING_CALLS: LazyLock<Turns> = LazyLock::new(|| Turns::new(4, 1));
+static WRITING_CALLS: LazyLock<Turns> = LazyLock::new(|| Turns::new(16, 8));
+/// The dashboard has turns of its own, so that a busy agent cannot keep a person from stopping it.
+static DASHBOARD_CALLS: LazyLock<Turns> = LazyLock::new(|| Turns::new(16, 16));
 
 /// How a call arrived, which decides what its caller may use.
 #[derive(Clone)]
@@ -60,18 +60,32 @@ impl CallContext {
         self,
         work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        let limit = match self.caller_kind {
-            CallerKind::Person => &DASHBOARD_CALLS,
-            CallerKind::Local | CallerKind::Port { .. } => &AGENT_CALLS,
+        self.run_with_access(CallAccess::Writes, work).await
+    }
+
+    /// Does the same as [`Self::run_off_thread`], in the queue for calls with this access.
+    pub(super) async fn run_with_access<R: Send + 'static>(
+        self,
+        access: CallAccess,
+        work: impl FnOnce(&Self) -> Result<R, Refusal> + Send + 'static,
+    ) -> Result<R, Refusal> {
+        let turns = match (&self.caller_kind, access) {
+            (CallerKind::Person, _) => &DASHBOARD_CALLS,
+            (_, CallAccess::Reads) => &READING_CALLS,
+            _ => &WRITING_CALLS,
         };
-        let Ok(Ok(permit)) = timeout(self.policy.limits.store_wait, limit.acquire()).await else {
-            let reason = format!("{MAX_CALLS_AT_ONCE} calls are under way, which is the limit");
+        let agent = match &self.caller_kind {
+            CallerKind::Port { caller, .. } => caller.as_ref().map(|caller| &caller.agent),
+            CallerKind::Local | CallerKind::Person => None,
+        };
+        let Some(turn) = turns.take(self.policy.sharer(agent), self.policy.limits.store_wait).await
+        else {
             let advice = "Nothing was recorded. Try again shortly.";
-            return Err(Refusal::new(Code::Overloaded, reason, advice));
+            return Err(Refusal::new(Code::Overloaded, "too many calls are under way", advice));
         };
         blocking::run(move || {
-            // The thread holds the permit, since it runs on even if the caller disconnects.
-            let _permit = permit;
+            // The thread holds the turn, since it runs on even if the caller disconnects.
+            let _turn = turn;
             self.store.database().contain_panic(|| work(&self))
         })
         .await?

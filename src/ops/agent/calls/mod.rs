@@ -137,7 +137,9 @@ impl CallMethod {
         params: Params,
     ) -> Result<String, Refusal> {
         context
-            .run_off_thread(move |context| self.run(context, params).map_err(Refusal::from))
+            .run_with_access(self.access, move |context| {
+                self.run(context, params).map_err(Refusal::from)
+            })
             .await
     }
 

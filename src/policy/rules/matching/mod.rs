@@ -52,6 +52,16 @@ impl Policy {
         }
     }
 
+    /// Returns the rules on the request's host, without most of those that are for other paths.
+    pub fn rules_near(&self, head: &RequestHead) -> HostRules<'_> {
+        let host = &head.origin.endpoint.host;
+        HostRules {
+            denies: self.denies.near(host, &head.path),
+            routes: self.routes.near(host, &head.path),
+            allows: self.allows.near(host, &head.path),
+        }
+    }
+
     /// Decides what to do with a request. It is matched once for each method and each reading of
     /// its path that a server could act on, and is refused if the results disagree.
     pub fn rule_on(&self, head: &RequestHead) -> Result<Ruling<'_>, Refusal> {
@@ -107,7 +117,7 @@ impl Policy {
     /// Lists the match for each method and each reading. The first is for the request as it was
     /// sent.
     fn match_every_way(&self, head: &RequestHead) -> impl Iterator<Item = RuleMatch<'_>> {
-        let rules = self.rules_on_host(&head.origin.endpoint.host);
+        let rules = self.rules_near(head);
         head.methods()
             .flat_map(|method| PathReading::ALL.map(|reading| (method, reading)))
             .map(move |(method, reading)| rules.find_match(head, method, reading))

@@ -127,7 +127,7 @@ fn read_certificates(setting: &'static str, path: &Path) -> Result<Vec<Certifica
 }
 
 fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsFileError> {
-    let pem = std::fs::read(path)
+    let pem = trust::read_file(path)
         .map_err(|source| TlsFileError::UnreadableKey { path: path.into(), source })?;
     PrivateKeyDer::from_pem_slice(without_bom(&pem))
         .map_err(|_| TlsFileError::NoKey { path: path.into() })

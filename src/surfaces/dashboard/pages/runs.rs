@@ -30,6 +30,7 @@ const RUNS_PER_PAGE: usize = 15;
 const MAX_RUNS_READ: usize = 20_000;
 /// The most items that one tree, or one list in a contract, shows.
 const MAX_LISTED: usize = 50;
+const MAX_CONTRACT_LINES: usize = 1000;
 const MAX_TREE_DEPTH: usize = 12;
 
 /// Assesses a run as `continuum resume` does with no `--env`, but verifies only the newest events.
@@ -200,6 +201,10 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
     let agent_to_freeze = agent.filter(|agent| halt.is_none_or(|halt| halt.order.target != *agent));
     let query = format!("?run={}", url_encoded(name.as_str()));
     let now = snapshot.now();
+    let sealed = format!("{:#}", serde_json::json!(contract));
+    let hidden_lines = sealed.lines().skip(MAX_CONTRACT_LINES).count();
+    let has_more_actions =
+        contract.uncertain_actions.len().max(contract.unsent_claims.len()) > MAX_LISTED;
     Ok(html! {
         div.heading { h1 { span.kind { "Run" } " " (text(&name)) } @if let Some(root) = root { (status_badges(root)) } }
         p.lead { (text(goal)) }
@@ -212,6 +217,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
                     (section("To repair, in order", repairs.iter().map(|repair| html! { code { (repair.kind) } " " (text(&repair.reason)) })))
                     (section("In doubt or under way", contract.uncertain_actions.iter().map(effect_item)))
                     (section("Claimed and never sent", contract.unsent_claims.iter().map(effect_item)))
+                    @if has_more_actions { p { a href={ "/actions" (query) } { "All its actions, a page at a time" } } }
                     (section("For a person, once they have checked", contract.human_steps.iter().map(|step| html! { pre tabindex="0" { (text(step)) } })))
                     @if let Some(retry) = contract.informed_retry.as_ref().filter(|retry| !retry.avoid.is_empty()) {
                         details {
@@ -221,7 +227,8 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
                     }
                     details {
                         summary { "The sealed contract" }
-                        pre tabindex="0" { @for line in format!("{:#}", serde_json::json!(contract)).lines() { (text(line)) "\n" } }
+                        pre tabindex="0" { @for line in sealed.lines().take(MAX_CONTRACT_LINES) { (text(line)) "\n" } }
+                        @if hidden_lines > 0 { p.faint { "And " (hidden_lines) " more lines, which " code { "continuum resume --json" } " prints." } }
                     }
                 }
                 p.faint { "Judged with no " code { "--env" } ", by the newest of the log. " code { "continuum resume" } " can check more." }
