@@ -216,6 +216,7 @@ impl Loader {
         }
         self.watched.add(self.home.ca_files());
         let workspace = self.home.workspace()?.confined(config.secret_files());
+        let archive = config.archive_directory(&self.home.directory);
         let policy = Arc::new(config.policy);
         let options = UpstreamOptions {
             configured: certificates,
@@ -240,6 +241,15 @@ impl Loader {
         });
         let notifier = outbound::notifier(policy.clone(), store.clone(), upstreams.clone());
         let is_outdated = false.into();
-        Ok(Setup { policy, upstreams, prober, notifier, authority, workspace, is_outdated })
+        Ok(Setup {
+            policy,
+            upstreams,
+            prober,
+            notifier,
+            authority,
+            workspace,
+            archive,
+            is_outdated,
+        })
     }
 }

@@ -8,6 +8,7 @@ mod system {
     use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
+    use nix::unistd::{getpgrp, getsid};
     use signal_hook::consts::{SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN};
     use signal_hook::flag::register_usize;
     use signal_hook::iterator::Signals;
@@ -19,6 +20,11 @@ mod system {
     /// Puts off Ctrl-Z, and the stop of a background job that reads its terminal, until the commit
     /// that is under way has ended.
     pub fn suspend_only_between_commits() -> io::Result<()> {
+        // No shell could resume the first process group of a session, as under `ssh -t`, so the system
+        // ignores these signals there. It would not ignore the SIGSTOP that stands in for them.
+        if getsid(None) == Ok(getpgrp()) {
+            return Ok(());
+        }
         let stops = not_ignored([SIGTSTP, SIGTTIN]);
         // The latest signal counts, so that a SIGCONT cancels a stop that is still waiting.
         let is_wanted = Arc::new(AtomicUsize::new(0));

@@ -86,8 +86,10 @@ impl Home {
         }
         let path = self.directory.join(LEDGER_NAME);
         let file = Database::open(&Location::File(path.clone()), Access::Read).ok()?;
-        let has_keys = !file.is_closed() && file.snapshot().ok()?.actions(None, 0).next().is_some();
-        has_keys.then(|| {
+        let snapshot = file.snapshot().ok()?;
+        let has_keys = snapshot.actions(None, 0).next().is_some()
+            || snapshot.prune_mark().is_ok_and(|mark| mark.removed > 0);
+        (has_keys && !file.is_closed()).then(|| {
             format!(
                 "{} has keys that the database does not know, so their effects could be performed again. \
                  Move it into an empty database with `continuum migrate --db FILE --to URL`",

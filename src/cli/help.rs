@@ -16,7 +16,7 @@ const GROUPS: &[(&str, &str)] = &[
     ("Runs", "start runs recordings record status inspect health tree fork complete"),
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
     ("For agents", "wrap-mcp mcp serve hooks gate observe briefing precompact"),
-    ("The log", "events export verify compact attest-keygen attest attest-verify"),
+    ("The log", "events export verify compact prune attest-keygen attest attest-verify"),
     ("Upkeep", "ping ca backup repair migrate import generate"),
 ];
 

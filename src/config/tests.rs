@@ -35,6 +35,7 @@ fn config_with_every_table() -> Value {
         "ca": {"certificate": "ca.pem", "key": "ca.key"},
         "operators": {"NAME": {"token": "${TOKEN}"}},
         "approvals": {},
+        "prune": {},
     })
 }
 

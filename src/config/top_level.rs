@@ -19,6 +19,7 @@ use crate::model::limits::{LimitSlot, Limits};
 use crate::model::mistake::Mistake;
 use crate::model::rate::Rate;
 use crate::policy::Policy;
+use crate::policy::pruning::PruneSettings;
 use crate::policy::rules::rule::Route;
 use crate::protocol::host::Endpoint;
 
@@ -31,6 +32,7 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
         field("caps", List(&Table(&CAP)), "Limits on totals of money, effects or tokens"),
         field("connect_to", Map(&Text), "For a host and port, the host and port to dial instead"),
         field("limits", Shape::Limits, "Limits on sizes, counts and waits"),
+        field("prune", Table(&PRUNE), "When old events are moved to archive files, and where"),
         field("upstream_ca", TEXTS, "PEM files to trust as well as the system's roots"),
         field("bound_tenant", Text, "The tenant of every request"),
         field("agents", Map(&Table(&AGENT)), "The agents that may connect, by name"),
@@ -40,6 +42,15 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
         field("approvals", Table(&APPROVALS), "Who must approve each risk, and how long to wait"),
         field("dashboard_url", Text, "The address at which people reach the dashboard"),
         field("$schema", Text, "Where editors find this schema; the gateway ignores it"),
+    ]],
+    required: &[],
+};
+
+const PRUNE: TableSpec = TableSpec {
+    noun: "`prune`",
+    groups: &[&[
+        field("after", Shape::Duration, "The age at which a gateway prunes events"),
+        field("archive", Text, "The folder of the archive files"),
     ]],
     required: &[],
 };
@@ -63,6 +74,7 @@ pub fn read(
     policy.denies = fields.list("deny", |node| rules::deny(node, lines))?.into();
     policy.upstream_ca = fields.list("upstream_ca", |node| node.text().map(Into::into))?;
     policy.limits = fields.read_or("limits", Limits::default(), limits)?;
+    policy.prune = fields.read_or("prune", PruneSettings::default(), prune)?;
     policy.bound_tenant = bound_tenant(&fields, tenant_fields)?;
 
     let tenant = policy.bound_tenant.as_ref();
@@ -124,6 +136,14 @@ fn limits(node: &Node) -> Result<Limits, Problem> {
         }
     }
     Ok(limits)
+}
+
+fn prune(node: &Node) -> Result<PruneSettings, Problem> {
+    let fields = Fields::read(node, &PRUNE)?;
+    Ok(PruneSettings {
+        after: fields.optional("after", Node::positive_duration)?,
+        archive: fields.optional("archive", |node| node.text().map(Into::into))?,
+    })
 }
 
 fn connect_to(node: &Node) -> Result<BTreeMap<Endpoint, Endpoint>, Problem> {

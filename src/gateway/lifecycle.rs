@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::admin::{AdminServer, Monitor};
 use super::api::Api;
-use super::background::{housekeeping, probes, webhooks};
+use super::background::{housekeeping, probes, pruning, webhooks};
 use super::listen::dns;
 use super::listen::listener::{self, Listeners};
 use super::setup::Setup;
@@ -109,6 +109,7 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         () = gateway.halts.poll(&gateway.store) => {}
         () = webhooks::run(&gateway) => {}
         () = probes::run(&gateway) => {}
+        () = pruning::run(&gateway) => {}
         () = gateway.journal.flush_forever(&gateway.store) => {}
     }
 }

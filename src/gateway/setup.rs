@@ -1,5 +1,6 @@
 //! Everything that is built from one version of the config.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -20,6 +21,8 @@ pub struct Setup {
     pub authority: CertificateAuthority,
     /// Access to files, confined to the paths that an agent may name.
     pub workspace: Workspace,
+    /// The folder to which old events are pruned.
+    pub archive: PathBuf,
     /// True if the config has changed since this was built, and the new version was refused.
     pub is_outdated: AtomicBool,
 }

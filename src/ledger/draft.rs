@@ -1,7 +1,10 @@
 //! What a command asks the store to write.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
+use super::operator::prune::Removal;
 use crate::model::action::Action;
 use crate::model::digest::Digest;
 use crate::model::event::{ActionStep, Fact, Origin};
@@ -23,8 +26,10 @@ pub struct Draft {
     /// The previews of held requests that approvers are shown. `None` erases a preview.
     pub previews: Vec<(ApprovalId, Option<Bytes>)>,
     /// A recorded reply or the preview of a possible repeat, which is deleted with the row that names
-    /// it, or an effect's `show` fields or its undo, which stay.
+    /// it, or an effect's `show` fields or its undo, which stay until they are pruned.
     pub attachments: Vec<Attachment>,
+    /// What `prune` takes out of the store.
+    pub removal: Option<Arc<Removal>>,
 }
 
 /// An event that has no timestamp and no place in its run's chain yet.

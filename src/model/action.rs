@@ -362,6 +362,53 @@ pub struct Action {
 }
 
 impl Action {
+    /// Returns an action that has had no event yet.
+    pub fn blank(identity: Identity, run: &RunId, position: u64, now: Timestamp) -> Self {
+        Self {
+            id: identity.id(),
+            identity,
+            position,
+            version: 0,
+            run_id: run.clone(),
+            routed: false,
+            sendable: false,
+            status: Status::Started,
+            attempt: 0,
+            attempts: 0,
+            resends: 0,
+            repeated_after: None,
+            repeatable: false,
+            permit_id: None,
+            max_attempts: None,
+            dispatch_id: None,
+            rule: None,
+            upstream_key: None,
+            was_compensated: false,
+            grant: None,
+            pinning: Pinning::new(),
+            replays: 0,
+            expect: ExpectedValues::new(),
+            flight: None,
+            tool_call: None,
+            approval: None,
+            trail: Vec::new(),
+            earlier_calls: Vec::new(),
+            quiet_at: None,
+            signature: None,
+            cause: None,
+            http_status: None,
+            completed_by: None,
+            response: None,
+            external_id: None,
+            source_action_id: None,
+            charges: Vec::new(),
+            shown: None,
+            undo: None,
+            created_at: now,
+            updated_at: now,
+        }
+    }
+
     /// Returns the key's id with no run in it, while this action is in flight or unknown. Stores
     /// index it, so that no other run performs the same key meanwhile.
     pub fn held_key(&self) -> Option<ActionId> {
@@ -430,14 +477,19 @@ pub struct Keying {
     pub scope: Scope,
     /// The templates of the type's routes, sorted. A type with no route has none.
     pub key_templates: Vec<String>,
+    /// Whether the type's keys are logged as salted digests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub concealed: bool,
 }
 
 impl Keying {
     /// The keying of a type with no route, all of whose keys a route added later would find.
-    pub const UNROUTED: Self = Self { scope: Scope::Global, key_templates: Vec::new() };
+    pub const UNROUTED: Self =
+        Self { scope: Scope::Global, key_templates: Vec::new(), concealed: false };
     /// The keying of a type with no route, once any of its actions is scoped to a run or has no
     /// key. A route added later could not find those actions, and so would repeat them.
-    pub const HIDDEN: Self = Self { scope: Scope::Run, key_templates: Vec::new() };
+    pub const HIDDEN: Self =
+        Self { scope: Scope::Run, key_templates: Vec::new(), concealed: false };
 
     pub fn is_routed(&self) -> bool {
         !self.key_templates.is_empty()
@@ -449,7 +501,8 @@ impl std::fmt::Display for Keying {
         match self.key_templates.as_slice() {
             [] => write!(f, "scope {}, no route", self.scope),
             templates => write!(f, "scope {}, key {}", self.scope, templates.join(" or ")),
-        }
+        }?;
+        f.write_str(if self.concealed { ", concealed" } else { "" })
     }
 }
 

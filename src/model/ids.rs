@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::digest::{Digest, PartsHasher, encode_hex};
+use super::digest::{Digest, PartsHasher, Salt, encode_hex};
 use super::text::normalise;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -155,7 +155,24 @@ pub fn is_memory_key(text: &str) -> bool {
     text.starts_with("mem:") || text.starts_with("memory:")
 }
 
+/// What a concealed key begins with. The rest is a digest.
+const CONCEALED_PREFIX: &str = "concealed:";
+
 impl Key {
+    /// Returns the form in which the key of a route with `conceal_key` is logged. A key that is in
+    /// that form already stays as it is, so that people can name an action as listings show it.
+    pub fn concealed(&self, salt: &Salt) -> Self {
+        if self.is_concealed() {
+            return self.clone();
+        }
+        let digest = PartsHasher::new("key").add(self.as_str()).finish();
+        Self(format!("{CONCEALED_PREFIX}{}", salt.conceal(digest)))
+    }
+
+    pub fn is_concealed(&self) -> bool {
+        self.as_str().strip_prefix(CONCEALED_PREFIX).and_then(Digest::from_hex).is_some()
+    }
+
     /// Returns the tenant that a memory key names in its third segment, as in
     /// `mem:STORE:TENANT:RECORD`. Returns `None` for any other key.
     pub fn memory_tenant(&self) -> Option<Tenant> {

@@ -162,10 +162,12 @@ fn oldest_first<'a>(mut actions: Vec<Action>) -> Listing<'a, Action> {
 /// Returns the actions with this type and key, in every tenant and run, and the imported ones too.
 fn with_key(snapshot: &Snapshot, action_type: &ActionType, key: &Key) -> StoreResult<Vec<Action>> {
     let imported = imported_keys::with_key(action_type, key, snapshot)?;
+    let is_concealed =
+        snapshot.action_type(action_type)?.is_some_and(|record| record.keying.concealed);
     let unscoped = Identity {
         tenant: Tenant::default(),
         action_type: action_type.clone(),
-        key: key.clone(),
+        key: if is_concealed { key.concealed(snapshot.salt()) } else { key.clone() },
         run: None,
     };
     let unscoped_id = unscoped.id();

@@ -42,6 +42,8 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
             format!("through event {anchored_through}")
         }
 
+        Fact::LogPruned(mark) => format!("through position {}, of {}", mark.through, mark.until),
+
         // What is reported about a run's work.
         Fact::TaskUpdated(update) => serde_json::json!(update).to_string(),
         Fact::WorkCompleted(work) => {

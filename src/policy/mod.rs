@@ -13,6 +13,7 @@ pub mod access;
 pub mod caps;
 pub mod keys;
 pub mod outcomes;
+pub mod pruning;
 mod python;
 pub mod recording;
 pub mod recovery;
@@ -69,6 +70,7 @@ pub struct Policy {
     /// The only tenant that this gateway serves, if it is restricted to one.
     pub bound_tenant: Option<Tenant>,
     pub limits: Limits,
+    pub prune: pruning::PruneSettings,
     pub budgets: Budgets,
     pub caps: Vec<Arc<Cap>>,
     /// The commands from `reconcilers.json`, by the name of what each one checks.

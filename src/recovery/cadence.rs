@@ -126,6 +126,7 @@ fn significance(fact: &Fact) -> Significance {
         | Fact::StateCheckpointed(_)
         | Fact::RunRestored { .. }
         | Fact::EventLogAnchored { .. }
+        | Fact::LogPruned(_)
         | Fact::RunImported(_)
         | Fact::ScopesImported { .. }
         | Fact::ActionImported(_) => Significance::Routine,

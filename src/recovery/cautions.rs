@@ -92,6 +92,7 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::StateCheckpointed(_)
         | Fact::RunRestored { .. }
         | Fact::EventLogAnchored { .. }
+        | Fact::LogPruned(_)
         | Fact::RunImported(_)
         | Fact::ScopesImported { .. }
         | Fact::ActionImported(_) => None,

@@ -146,6 +146,7 @@ impl RunState {
             | Fact::Heartbeat {}
             | Fact::StateCheckpointed(_)
             | Fact::EventLogAnchored { .. }
+            | Fact::LogPruned(_)
             | Fact::RunImported(_)
             | Fact::ScopesImported { .. }
             | Fact::ActionImported(_) => {}

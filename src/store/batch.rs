@@ -10,6 +10,7 @@ use std::hash::Hash;
 
 use super::writes::{ActionEdit, ArchivedRange, IndexedFields, LogEntry, Writes};
 use crate::ledger::apply::{Change, apply};
+use crate::ledger::operator::prune::RemovedAction;
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::erased::{RowFormat, RowValue};
 use crate::ledger::rows::json::encoding_error;
@@ -59,7 +60,7 @@ impl<'a> Batch<'a> {
         now: Timestamp,
         positions: &mut impl Iterator<Item = u64>,
     ) -> StoreResult<()> {
-        let Draft { entries, response, state, previews, attachments } = draft;
+        let Draft { entries, response, state, previews, attachments, removal } = draft;
         for entry in entries {
             let position = positions
                 .next()
@@ -88,6 +89,17 @@ impl<'a> Batch<'a> {
         }
         for (id, preview) in previews {
             self.writes.previews.insert(id.to_string(), preview);
+        }
+        if let Some(removal) = removal {
+            for RemovedAction { action, .. } in &removal.actions {
+                self.writes.responses.insert(action.position, None);
+                self.actions.0.get_mut().insert(action.id, None);
+            }
+            self.writes
+                .attachments
+                .extend(removal.attachments.iter().map(|digest| (digest.0, None)));
+            removal.rows.iter().for_each(|row| self.writes.rows.insert(row.clone()));
+            self.writes.removals.push(removal);
         }
         Ok(())
     }

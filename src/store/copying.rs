@@ -35,6 +35,7 @@ pub fn copy(
         previews: _,
         attachments: _,
         archived: _,
+        removals: _,
     } = Writes::default();
 
     let mut chunker = Chunker { progress, write };
@@ -104,9 +105,9 @@ pub fn copy(
 }
 
 /// Gathers rows into chunks, and writes each chunk when it is full.
-struct Chunker<'a> {
-    progress: &'a dyn ProgressReporter,
-    write: &'a mut dyn FnMut(Writes) -> StoreResult<()>,
+pub(super) struct Chunker<'a> {
+    pub progress: &'a dyn ProgressReporter,
+    pub write: &'a mut dyn FnMut(Writes) -> StoreResult<()>,
 }
 
 impl Chunker<'_> {
@@ -123,7 +124,7 @@ impl Chunker<'_> {
     }
 
     /// Copies rows that can be large. `add` puts a row in the chunk, and returns its size in bytes.
-    fn copy_large<T>(
+    pub fn copy_large<T>(
         &mut self,
         rows: impl Iterator<Item = StoreResult<T>>,
         mut add: impl FnMut(&mut Writes, T) -> usize,

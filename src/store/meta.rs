@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::digest::{Digest, PartsHasher, Salt};
 
+const SALT_DAMAGE: &str = "its salt does not match its checksum";
+
 /// The metadata that every commit checks before it writes.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
@@ -69,8 +71,11 @@ impl StoredMeta {
 
     /// Returns the metadata, which says that the ledger is damaged if the salt fails its checksum.
     pub fn into_meta(self) -> Meta {
-        let damage = (!self.is_intact()).then(|| "its salt does not match its checksum".into());
-        self.meta.with_damage(damage)
+        let is_in_use = matches!(self.meta.write_state, WriteState::Open | WriteState::Damaged(_));
+        if self.is_intact() || !is_in_use {
+            return self.meta;
+        }
+        Meta { write_state: WriteState::Damaged(SALT_DAMAGE.into()), ..self.meta }
     }
 }
 
@@ -79,6 +84,10 @@ fn salt_check(salt: &Salt) -> Digest {
 }
 
 impl Meta {
+    pub fn has_damaged_salt(&self) -> bool {
+        matches!(&self.write_state, WriteState::Damaged(why) if why == SALT_DAMAGE)
+    }
+
     /// Marks an open ledger as damaged if `damage` is given. A ledger that is already closed keeps
     /// its earlier reason.
     pub fn with_damage(self, damage: Option<String>) -> Self {

@@ -6,6 +6,7 @@
 //! - `batch.rs` seals and applies events in the same way for both backends. A backend (`file/` or
 //!   `postgres/`) only reads rows and stores the result, as `tests/contract.rs` specifies.
 //! - `integrity/` finds and repairs damage, and [`transfer`] makes backups and moves a ledger.
+//! - [`pruning`] works out what must stay when old events are removed.
 
 mod backend;
 mod batch;
@@ -20,6 +21,7 @@ mod pausing;
 mod postgres;
 mod presence;
 mod progress;
+pub mod pruning;
 mod queue;
 mod snapshot;
 pub mod transfer;

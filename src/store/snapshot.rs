@@ -10,7 +10,8 @@ use super::progress::ProgressReporter;
 use super::writes::LogEntry;
 use crate::ledger::rows::erased::decode_row;
 use crate::ledger::rows::{
-    ActionTypeRow, AuthorityRow, HeldRepeatRow, RecordingRow, Row, RowTable,
+    ActionTypeRow, AuthorityRow, HeldRepeatRow, LostAttachmentRow, PruneMarkRow, RecordingRow, Row,
+    RowTable,
 };
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Status, TypeRecord};
@@ -19,6 +20,7 @@ use crate::model::chain::{Audit, Head, SealedEvent};
 use crate::model::digest::Digest;
 use crate::model::event::Fact;
 use crate::model::ids::{ActionId, RunId};
+use crate::model::pruning::PruneMark;
 use crate::model::recording::Attachment;
 use crate::model::response::StoredResponse;
 use crate::model::run::Run;
@@ -156,25 +158,23 @@ impl Snapshot {
     pub(super) fn attachment_digests(&self) -> impl Iterator<Item = StoreResult<Digest>> {
         let replies = self.list::<RecordingRow>().map(|row| Ok(row?.recorded.reply));
         let previews = self.list::<HeldRepeatRow>().map(|row| row.map(|held| held.repeat.preview));
-        let of_effects = self.facts_with(&EFFECT_ATTACHMENTS);
-        let of_effects = of_effects.map(|fact| Ok(fact?.kept_with_effect()));
-        replies.chain(previews.chain(of_effects).filter_map(Result::transpose))
+        replies.chain(previews.filter_map(Result::transpose)).chain(self.effect_attachments())
     }
 
-    /// Lists the `show` fields and undos that the log names and `store` lacks, apart from those whose
-    /// loss the log already records.
-    pub(super) fn effect_attachments_missing_from(
-        &self,
-        store: &Snapshot,
-    ) -> StoreResult<Vec<Digest>> {
+    /// Lists the digests of effects' `show` fields and undos.
+    fn effect_attachments(&self) -> impl Iterator<Item = StoreResult<Digest>> {
+        let logged = self.facts_with(&EFFECT_ATTACHMENTS).map(|fact| Ok(fact?.kept_with_effect()));
+        logged.filter_map(Result::transpose).chain(self.baseline_attachments())
+    }
+
+    /// Lists the `show` fields and undos that are missing or damaged, apart from those whose loss the
+    /// log already records.
+    pub(super) fn missing_effect_attachments(&self) -> StoreResult<Vec<Digest>> {
         let mut missing = Vec::new();
-        let members = [&EFFECT_ATTACHMENTS[..], &[r#""digests":"#]].concat();
-        for fact in self.facts_with(&members) {
-            let fact = fact?;
-            if let Fact::AttachmentsLost { digests } = &fact {
-                missing.retain(|digest| !digests.contains(digest));
-            } else if let Some(digest) = fact.kept_with_effect()
-                && store.attachment(digest)?.is_none()
+        for digest in self.effect_attachments() {
+            let digest = digest?;
+            if self.attachment(digest)?.is_none()
+                && self.get::<LostAttachmentRow>(&digest)?.is_none()
             {
                 missing.push(digest);
             }
@@ -182,11 +182,27 @@ impl Snapshot {
         Ok(missing)
     }
 
-    /// Lists the facts whose JSON has one of `members`. Opening every event would be slow.
+    /// Returns how far the log has been pruned.
+    pub fn prune_mark(&self) -> StoreResult<PruneMark> {
+        Ok(self.get::<PruneMarkRow>(&())?.unwrap_or(PruneMark::NONE))
+    }
+
+    /// Does the same as [`Self::prune_mark`], by searching the log and trusting no row.
+    pub(super) fn logged_prune_mark(&self) -> StoreResult<PruneMark> {
+        // A flipped bit can spoil only one of these.
+        self.facts_with(&[r#""kept_digest":"#, r#""log_digest":"#])
+            .try_fold(PruneMark::NONE, |mark, fact| {
+                Ok(if let Fact::LogPruned(newer) = fact? { newer } else { mark })
+            })
+    }
+
+    /// Lists the facts whose JSON has one of `members`, with any flipped bit mended. Opening every event
+    /// would be slow.
     fn facts_with(&self, members: &[&str]) -> impl Iterator<Item = StoreResult<Fact>> {
-        let open = move |(_, sealed): (u64, SealedEvent)| {
+        let open = move |(_, mut sealed): (u64, SealedEvent)| {
             let has = |name: &&str| memchr::memmem::find(&sealed.bytes, name.as_bytes()).is_some();
-            Some(members.iter().any(has).then(|| sealed.open().ok())??.fact)
+            members.iter().any(has).then(|| sealed.mend())?;
+            Some(sealed.open().ok()?.fact)
         };
         self.events(None, 0).filter_map(move |event| event.map(open).transpose())
     }

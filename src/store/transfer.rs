@@ -72,7 +72,7 @@ pub(super) fn temporary_file_beside(path: &Path) -> TransferResult<NamedTempFile
 
 /// Syncs the file's directory. Without that, a power cut could lose the file's name, and every key
 /// too.
-pub(super) fn sync_name(path: &Path) -> io::Result<()> {
+pub fn sync_name(path: &Path) -> io::Result<()> {
     if cfg!(unix) {
         let path = std::path::absolute(path)?;
         File::open(path.parent().unwrap_or(&path))?.sync_all()?;
@@ -131,12 +131,19 @@ pub fn migrate(
             "nothing was moved, since a gateway is using the ledger; stop every gateway and `exec` first",
         );
     }
+    let mark = snapshot.prune_mark()?;
     let database = open(to, Access::Create)?;
     let held = check_replaceable(&database, &*snapshot, to)?;
     let target = CopyTarget { database, location: to, events: held };
     let (copy, _) = copy_and_verify(target, snapshot, store_name(from), progress)?;
     let closed = Meta { write_state: WriteState::MovedTo(store_name(to)), ..source.meta.clone() };
-    if !source.backend.replace_meta(&source.meta, events, &closed)? {
+    let mut is_closed = source.backend.replace_meta(&source.meta, events, &closed)?;
+    // Pruning lowers the count of events, so an equal count proves nothing if the mark has moved.
+    if is_closed && source.snapshot()?.prune_mark()? != mark {
+        source.backend.replace_meta(&closed, events, &source.meta)?;
+        is_closed = false;
+    }
+    if !is_closed {
         return refused(
             "the ledger was written to during the move, and is still the one to use; stop whatever writes to it, and run this again",
         );

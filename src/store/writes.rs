@@ -1,11 +1,13 @@
 //! Everything that one commit writes, in a form that either backend can store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
 use strum::VariantArray;
 
+use crate::ledger::operator::prune::Removal;
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::erased::{RowValue, RowWrite};
 use crate::model::action::{Action, ResponseRef, Status};
@@ -40,6 +42,8 @@ pub struct Writes {
     /// Recorded replies, and the previews of possible repeats, by their digests.
     pub attachments: BTreeMap<[u8; 32], Option<Bytes>>,
     pub archived: Vec<ArchivedRange>,
+    /// The events and actions that are pruned. Their responses, attachments and rows are above.
+    pub removals: Vec<Arc<Removal>>,
 }
 
 /// A sealed event with its position in the whole log and its sequence in its run's chain.

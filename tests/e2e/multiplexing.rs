@@ -70,7 +70,7 @@ fn a_stream_that_is_cancelled_or_unread_harms_no_other_and_an_effect_goes_alone(
         ("200 completed", 2)
     );
     drop(cancelled);
-    gateway.wait_for_log(r#"verdict="abandoned""#);
+    gateway.wait_for_log("status=499");
     gate.open();
     assert_eq!(patient.read().text(), "{}");
 }

@@ -169,7 +169,7 @@ fn probes_obey_their_routes_rate() {
     at_rate("2/h");
     let gateway = world.gateway("");
     gateway.wait_for_log("past its rate of 2/1h");
-    world.wait_for_events("ACTION_RESOLVED", 2);
+    wait_until("two are settled", || world.events("ACTION_RESOLVED").len() == 2);
     gateway.stop();
     assert_eq!(upstream.hits(), 6 + 2);
 

@@ -34,7 +34,9 @@ fn an_unread_listing_does_not_make_the_ledger_grow_and_an_export_ends_where_it_b
             database.ask(open).is_empty()
         }),
         // Under an open snapshot, each effect would add about 250 KB.
-        None => assert!(world.path(".continuum/continuum.redb").metadata().unwrap().len() < 12 << 20),
+        None => {
+            assert!(world.path(".continuum/continuum.redb").metadata().unwrap().len() < 12 << 20)
+        }
     }
     let export = format!("{{{}", readers[0].finish().exits(0).stdout);
     assert!(export.contains("charge:199") && !export.contains("charge:200"));
@@ -51,7 +53,10 @@ fn is_stopped(process: u32) -> bool {
 #[cfg(target_os = "linux")]
 fn ctrl_z_waits_for_the_commit_that_is_under_way() {
     let upstream = Upstream::start();
-    let (world, busy) = guarding(&upstream, AUTO);
+    let world = World::new(&charge_route(&upstream, AUTO));
+    // A shell gives each job a process group of its own.
+    let mut command = world.command("gateway --port 0");
+    let busy = Gateway::start(std::os::unix::process::CommandExt::process_group(&mut command, 0));
     let other = world.gateway("");
     let is_done = AtomicBool::new(false);
     let outcomes = std::thread::scope(|scope| {

@@ -51,6 +51,15 @@ impl Config {
         self.warnings.drain(..).for_each(warn);
     }
 
+    /// Returns the folder of the archive files, which by default is in the `home`.
+    pub fn archive_directory(&self, home: &Path) -> PathBuf {
+        self.policy
+            .prune
+            .archive
+            .as_ref()
+            .map_or_else(|| home.join("archive"), |name| self.resolve(name))
+    }
+
     /// Resolves a path from the config, which is relative to the config's own directory unless it
     /// starts with `~/`.
     fn resolve(&self, name: &Path) -> PathBuf {

@@ -1,11 +1,12 @@
 //! The arguments of the commands that archive, sign and import logs.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::prose;
 use super::python::PythonCompactFlags;
+use super::{RunFilterArgs, prose};
 use crate::model::ids::RunId;
 
 #[derive(Subcommand)]
@@ -16,6 +17,8 @@ pub enum AuditCommand {
         #[command(flatten)]
         python: PythonCompactFlags,
     },
+    /// Move old events to compressed archive files. Their keys stay taken
+    Prune(PruneArgs),
     /// Make an Ed25519 key pair for `attest`
     AttestKeygen(KeygenArgs),
     /// Sign a run's log, up to its newest event
@@ -24,6 +27,33 @@ pub enum AuditCommand {
     AttestVerify(AttestVerifyArgs),
     /// Import the runs, state and actions of the Python CONTINUUM
     Import(ImportArgs),
+}
+
+#[derive(Args)]
+pub struct ArchiveFlag {
+    /// The folder of the archive files [default: prune.archive, or `archive` in the home]
+    #[arg(long, value_name = "DIR")]
+    pub archive: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// Prune what is older than this, such as 90d [default: prune.after]
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+    #[command(flatten)]
+    pub archive: ArchiveFlag,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    #[command(flatten)]
+    pub filter: RunFilterArgs,
+    /// Leave out the events that have been pruned, and so need no archive files
+    #[arg(long, conflicts_with = "archive")]
+    pub part: bool,
+    #[command(flatten)]
+    pub archive: ArchiveFlag,
 }
 
 #[derive(Args)]
@@ -63,6 +93,8 @@ pub struct AttestVerifyArgs {
     /// Check this export instead of the ledger; - is stdin
     #[arg(long, value_name = "EXPORT")]
     pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub archive: ArchiveFlag,
 }
 
 #[derive(Args)]

@@ -236,9 +236,15 @@ pub struct EventsArgs {
 pub struct VerifyArgs {
     #[command(flatten)]
     pub filter: RunFilterArgs,
-    /// Check an export instead of the store; - is stdin
+    /// Check an export, or an archive file, instead of the store; - is stdin
     #[arg(long, value_name = "EXPORT", conflicts_with = "run")]
     pub file: Option<PathBuf>,
+    /// Accept an export that lacks the pruned events
+    #[arg(long, requires = "file")]
+    pub part: bool,
+    /// Also check the archive files, in this folder or the usual one
+    #[arg(long, value_name = "DIR", conflicts_with = "file")]
+    pub archive: Option<Option<PathBuf>>,
     #[command(flatten)]
     python: PythonVerifyFlags,
 }

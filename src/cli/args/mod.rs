@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use self::audit::AuditCommand;
+pub use self::audit::{ExportArgs, PruneArgs};
 pub use self::gateway::*;
 use self::harness::HarnessCommand;
 pub use self::ledger::*;
@@ -116,7 +117,7 @@ pub enum CliCommand {
     /// Print the ledger's log of events
     Events(EventsArgs),
     /// Write the log as JSON Lines that can be checked offline
-    Export(RunFilterArgs),
+    Export(ExportArgs),
     /// Check the hash chains and the indexes. Exit 3, naming the first bad event, if they are damaged
     Verify(VerifyArgs),
     #[command(flatten)]

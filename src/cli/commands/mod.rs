@@ -14,7 +14,7 @@ use self::ledger::{
     actions, authority, budget, caps, claim, events, reconcile, recordings, report, runs, undo,
 };
 use self::setup::{ca, check, demo, doctor, env, generate, init, suggest};
-use self::storage::{attest, audit, import, repair, transfer};
+use self::storage::{attest, audit, import, prune, repair, transfer};
 use super::args::audit::AuditCommand;
 use super::args::{CaCommand, CliCommand};
 use super::exit::{CliError, CliResult};
@@ -77,6 +77,7 @@ pub fn dispatch(
         CliCommand::Repair(args) => repair::run(&home()?, &args, out),
         CliCommand::Audit(command) => match command {
             AuditCommand::Compact { run, .. } => audit::compact(&home()?, &run, out),
+            AuditCommand::Prune(args) => prune::run(&home()?, &args, out),
             AuditCommand::AttestKeygen(args) => attest::keygen(args, out),
             AuditCommand::Attest(args) => attest::sign(&home()?, args, out),
             AuditCommand::AttestVerify(args) => attest::verify(&home()?, &args, out),

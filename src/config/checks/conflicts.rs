@@ -142,9 +142,11 @@ pub fn keying_by_type(
 ) -> Result<BTreeMap<ActionType, Keying>, Problem> {
     let mut types = BTreeMap::new();
     for route in policy.routes.iter() {
-        let keying = types
-            .entry(route.action_type.clone())
-            .or_insert(Keying { scope: route.scope, key_templates: Vec::new() });
+        let keying = types.entry(route.action_type.clone()).or_insert(Keying {
+            scope: route.scope,
+            key_templates: Vec::new(),
+            concealed: route.conceal_key,
+        });
         if keying.scope != route.scope {
             let cause = format!(
                 "an earlier route gives `{}` the scope \"{}\"",
@@ -152,6 +154,24 @@ pub fn keying_by_type(
             );
             let fix = "use the same scope, or another action_type";
             return Err(problem_with(&route.rule, lines, cause, fix));
+        }
+        if keying.concealed != route.conceal_key {
+            let cause = format!("the routes of `{}` differ in `conceal_key`", route.action_type);
+            return Err(problem_with(
+                &route.rule,
+                lines,
+                cause,
+                "set it on all of them, or on none",
+            ));
+        }
+        if route.conceal_key && route.probe.as_ref().is_some_and(|probe| probe.url.uses(&["key"])) {
+            let cause = "a concealed key is not kept, so a probe cannot ask about {key}";
+            return Err(problem_with(
+                &route.rule,
+                lines,
+                cause,
+                "use {upstream_key}, or remove the probe",
+            ));
         }
         let recipe = route.key_recipe();
         if let Err(index) = keying.key_templates.binary_search(&recipe) {

@@ -31,6 +31,7 @@ use crate::protocol::body::field::FieldPath;
 const ROUTE_FIELDS: &[FieldSpec] = &[
     field("action_type", Text, "The kind of effect; routes that share a type share its keys"),
     field("key_template", Text, "What makes two calls the same, such as charge:{order_id}"),
+    field("conceal_key", Shape::Flag, "Whether keys are logged as salted digests"),
     field("claim", Choice(names_of::<ClaimMode>), "Whether a request claims its own key"),
     field("scope", Choice(names_of::<Scope>), "Whether a key is performed once, or once per run"),
     field("on_duplicate", Choice(names_of::<OnDuplicate>), "What a repeated request gets"),
@@ -119,6 +120,7 @@ pub fn build(
         rule,
         action_type: fields.required("action_type", "charge")?.name()?,
         key_template,
+        conceal_key: fields.read_or("conceal_key", false, Node::flag)?,
         claim: fields.read_or("claim", ClaimMode::Required, Node::choice)?,
         scope: fields.read_or("scope", defaults.scope, Node::choice)?,
         on_duplicate: fields.read_or("on_duplicate", defaults.on_duplicate, Node::choice)?,

@@ -2,4 +2,5 @@
 
 pub mod housekeeping;
 pub mod probes;
+pub mod pruning;
 pub mod webhooks;

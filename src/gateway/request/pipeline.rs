@@ -347,7 +347,6 @@ impl Exchange<'_> {
         self.record.handling = Handling::Api;
         let limit = gateway.api.max_body_bytes(head.uri.path());
         let body = self.buffer_body(limit, "Send less.").await?.bytes;
-        let _turn = gateway.store_turn(&setup.policy, self.record.traffic.agent.as_ref()).await?;
         let attribution = ApiAttribution {
             caller,
             run: self.record.checked_run()?,

@@ -93,7 +93,7 @@ impl Claiming<'_> {
         let stated = request.stated_tenant.as_ref();
         let in_key = request.key.memory_tenant();
         let in_key = in_key.as_ref().map(Tenant::as_str);
-        let tenancy = match Tenancy::of(policy, run, stated, in_key, view)? {
+        let tenancy = match Tenancy::of(policy, run, &request.action_type, stated, in_key, view)? {
             Ok(tenancy) => tenancy,
             Err(refusal) => {
                 return Ok(self.denied(None, Some(Denial::TenantMismatch), refusal.message()));
@@ -224,7 +224,7 @@ impl Claiming<'_> {
                     scope: grant.scope.clone(),
                     prior_action_id: prior.id,
                     prior_status: prior.status,
-                    attempted_key: self.claim.request.key.clone(),
+                    attempted_key: identity.key.clone(),
                     attempted_action_type: self.claim.request.action_type.clone(),
                 };
                 draft.log(&self.run, Origin::Deterministic, Fact::GrantDenied(denied));
@@ -268,6 +268,7 @@ impl Claiming<'_> {
             routed: self.routed,
             route_known: self.has_route && !self.routed,
             permit_id: (!self.routed).then_some(self.claim.id),
+            pruned_attempt: action.and_then(Action::pruned_attempt),
             expect,
             charges: draws.iter().map(Draw::charge).collect(),
             grant: request.grant.clone().or_else(|| open?.grant.clone()),

@@ -7,7 +7,7 @@
 
 use super::admission::{Candidate, Intent, Obstacle, admit};
 pub use super::dispatch_types::{Attempt, Dispatch, DispatchOutcome};
-use super::doubt::{current, log_lapse};
+use super::doubt::{current_or_pruned, log_lapse};
 use super::duplicates::{Duplicate, DuplicateAnswer};
 use super::possible_repeat::SuspectRequest;
 use super::repeats::may_repeat;
@@ -43,13 +43,19 @@ impl Command for Dispatch {
         let Self { effect, policy, run, .. } = self;
         let route = &effect.route;
         let stated = effect.stated_tenant.as_ref();
-        let tenancy = match Tenancy::of(policy, run, stated, effect.memory_tenant.as_deref(), view)?
-        {
+        let tenancy = match Tenancy::of(
+            policy,
+            run,
+            &route.action_type,
+            stated,
+            effect.memory_tenant.as_deref(),
+            view,
+        )? {
             Ok(tenancy) => tenancy,
             Err(refusal) => return Ok(DispatchOutcome::Refuse(refusal)),
         };
         let identity = tenancy.identity(&route.action_type, &effect.key, route.scope, run);
-        let action = current(identity.id(), view, now)?;
+        let action = current_or_pruned(&identity, run, view, now)?;
         let request = KeyedRequest {
             dispatch: self,
             subject: subject_of(identity, run, action.as_ref()),
@@ -307,6 +313,7 @@ impl KeyedRequest<'_> {
             routed: true,
             route_known: false,
             permit_id: None,
+            pruned_attempt: self.action.and_then(Action::pruned_attempt),
             expect: self.action.map(|action| action.expect.clone()).unwrap_or_default(),
             grant: None,
             charges: Vec::new(),

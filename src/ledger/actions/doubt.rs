@@ -1,10 +1,11 @@
 //! An attempt has *lapsed* when nobody will settle it: its gateway has died, or its deadline has
 //! passed. Every reader sees such an action as `unknown` at once, and a [`Sweep`] logs that later.
 
+use crate::ledger::rows::PrunedKeyRow;
 use crate::ledger::{Command, Draft, MAX_ACTIONS_PER_COMMAND, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Status};
 use crate::model::event::{DoubtPayload, Fact, Origin};
-use crate::model::ids::{ActionId, Identity};
+use crate::model::ids::{ActionId, Identity, RunId};
 use crate::model::time::Timestamp;
 
 /// Returns why the action's attempt has lapsed, if it has.
@@ -31,6 +32,21 @@ pub fn as_of(mut action: Action, view: &dyn View, now: Timestamp) -> Action {
 /// Reads an action, and returns it as [`as_of`] does.
 pub fn current(id: ActionId, view: &dyn View, now: Timestamp) -> StoreResult<Option<Action>> {
     Ok(view.action(id)?.map(|action| as_of(action, view, now)))
+}
+
+/// Reads the action that has this identity, even if only its key is left after pruning. Whatever
+/// decides whether a key may be performed must look for it in this way.
+pub fn current_or_pruned(
+    identity: &Identity,
+    run: &RunId,
+    view: &dyn View,
+    now: Timestamp,
+) -> StoreResult<Option<Action>> {
+    if let Some(action) = current(identity.id(), view, now)? {
+        return Ok(Some(action));
+    }
+    let pruned = view.get::<PrunedKeyRow>(&PrunedKeyRow::key_of(identity))?;
+    Ok(pruned.map(|key| key.into_action(identity.clone(), run)))
 }
 
 /// Finds another run's action that is in flight or unknown under the same key, and `blocks` it.

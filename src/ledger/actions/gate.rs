@@ -41,11 +41,17 @@ impl GatedCall {
     ) -> StoreResult<Result<(Identity, Option<Action>), Refusal>> {
         let Self { run, policy, action_type, key, .. } = self;
         let in_key = key.memory_tenant();
-        let tenancy =
-            match Tenancy::of(policy, run, None, in_key.as_ref().map(Tenant::as_str), view)? {
-                Ok(tenancy) => tenancy,
-                Err(refusal) => return Ok(Err(refusal)),
-            };
+        let tenancy = match Tenancy::of(
+            policy,
+            run,
+            action_type,
+            None,
+            in_key.as_ref().map(Tenant::as_str),
+            view,
+        )? {
+            Ok(tenancy) => tenancy,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         let route_scope = routed_scope(action_type, policy, view)?;
         let scope = route_scope.unwrap_or(Scope::Run);
         let has_route = route_scope.is_some();

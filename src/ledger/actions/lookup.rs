@@ -3,7 +3,7 @@
 //! An action that the agent performs itself may be on the ledger under either scope, and under
 //! another spelling of its arguments, so several identities have to be tried.
 
-use super::doubt::current;
+use super::doubt::current_or_pruned;
 use super::tenancy::Tenancy;
 use crate::ledger::rows::{RunClaims, RunClaimsRow};
 use crate::ledger::{StoreResult, View};
@@ -29,8 +29,11 @@ pub struct ActionSearch<'a> {
 impl ActionSearch<'_> {
     /// Returns the key's identity in `scope` under each spelling, starting with `key` itself.
     pub fn identities(&self, scope: Scope) -> impl Iterator<Item = Identity> {
-        let keys = [self.key].into_iter().chain(self.respellings);
-        keys.map(move |key| self.tenancy.identity(self.action_type, key, scope, self.run))
+        self.keys().map(move |key| self.tenancy.identity(self.action_type, key, scope, self.run))
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        [self.key].into_iter().chain(self.respellings)
     }
 
     /// Returns the matching action whose status ranks highest, with its identity. Of equals, the
@@ -42,15 +45,14 @@ impl ActionSearch<'_> {
         let rank = |action: &Action| action.status.rank().max(Rank::Compensated);
         let mut best: Option<Action> = None;
         for scope in scopes {
-            for identity in self.identities(scope) {
-                let Some(action) = current(identity.id(), view, now)? else { continue };
+            for (key, identity) in self.keys().zip(self.identities(scope)) {
+                let Some(action) = current_or_pruned(&identity, self.run, view, now)? else {
+                    continue;
+                };
                 // An action whose key is free is used again only if it has the scope that was asked
                 // for, and the same form of key: both digests, or both plain text.
                 let is_free = rank(&action) < Rank::Claimed;
-                if is_free
-                    && (scope != self.scope
-                        || is_digest(&action.identity.key) != is_digest(self.key))
-                {
+                if is_free && (scope != self.scope || is_digest(key) != is_digest(self.key)) {
                     continue;
                 }
                 if best.as_ref().is_none_or(|best| rank(&action) > rank(best)) {

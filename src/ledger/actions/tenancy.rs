@@ -1,8 +1,10 @@
 //! Works out which tenant an action belongs to. Each tenant's keys are apart from all others'.
 
+use super::types::is_concealed;
 use crate::ledger::refusals::tenant_mismatch;
 use crate::ledger::{StoreResult, View};
 use crate::model::action::Scope;
+use crate::model::digest::Salt;
 use crate::model::ids::{ActionType, Identity, Key, RunId, Tenant, is_memory_key};
 use crate::model::refusal::Refusal;
 use crate::policy::Policy;
@@ -14,6 +16,8 @@ pub struct Tenancy {
     assigned: Option<Tenant>,
     /// The assigned tenant, or else the one that the agent states.
     pub effective: Option<Tenant>,
+    /// Set if the action's type has its keys concealed.
+    salt: Option<Salt>,
 }
 
 impl Tenancy {
@@ -22,6 +26,7 @@ impl Tenancy {
     pub fn of(
         policy: &Policy,
         run: &RunId,
+        action_type: &ActionType,
         stated: Option<&Tenant>,
         in_key: Option<&str>,
         view: &dyn View,
@@ -40,7 +45,8 @@ impl Tenancy {
         if effective.zip(in_key).is_some_and(|(own, named)| own.as_str() != named) {
             return Ok(Err(tenant_mismatch("the memory key")));
         }
-        Ok(Ok(Self { assigned: assigned.cloned(), effective: effective.cloned() }))
+        let salt = is_concealed(action_type, policy, view)?.then(|| *view.salt());
+        Ok(Ok(Self { assigned: assigned.cloned(), effective: effective.cloned(), salt }))
     }
 
     /// Returns the identity that a key has for this tenant. A memory key, which stands for a record
@@ -59,7 +65,7 @@ impl Tenancy {
         Identity {
             tenant: tenant.unwrap_or_default(),
             action_type: action_type.clone(),
-            key: key.clone(),
+            key: self.salt.map_or_else(|| key.clone(), |salt| key.concealed(&salt)),
             run,
         }
     }

@@ -30,7 +30,9 @@ pub fn compare_keying(
         // A global route finds the keys that were claimed before the type had any route.
         Some(record)
             if record.has_actions
-                && (record.keying != Keying::UNROUTED || wanted.scope != Scope::Global) =>
+                && (record.keying != Keying::UNROUTED
+                    || wanted.scope != Scope::Global
+                    || wanted.concealed) =>
         {
             KeyingMatch::Conflict(record.keying)
         }
@@ -53,6 +55,22 @@ pub fn routed_scope(
             .action_type(action_type)?
             .filter(|record| record.keying.is_routed())
             .map(|record| record.keying.scope),
+    })
+}
+
+/// Whether the type's keys are concealed. As with its scope, the ledger's keying holds until a person
+/// accepts a change, since a key is found only in the form in which it was stored.
+pub fn is_concealed(
+    action_type: &ActionType,
+    policy: &Policy,
+    view: &dyn View,
+) -> StoreResult<bool> {
+    Ok(match policy.types.get(action_type) {
+        Some(wanted) => match compare_keying(action_type, wanted, view)? {
+            KeyingMatch::Conflict(stored) => stored.concealed,
+            KeyingMatch::Recorded | KeyingMatch::Free => wanted.concealed,
+        },
+        None => view.action_type(action_type)?.is_some_and(|record| record.keying.concealed),
     })
 }
 

@@ -5,8 +5,7 @@ use super::run_claims;
 use crate::ledger::rows::{ActionTypeRow, GrantRow};
 use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::{
-    Action, Cause, ExpectedValues, Flight, Pinning, ResponseRef, Settlement, Status, TypeRecord,
-    Verdict,
+    Action, Cause, Flight, ResponseRef, Settlement, Status, TypeRecord, Verdict,
 };
 use crate::model::event::{
     ActionStep, ClaimPayload, DispatchPayload, DoubtPayload, Event, Fact, GatePayload,
@@ -91,56 +90,10 @@ fn stored_or_blank(
     Ok(match view.action(identity.id())? {
         Some(action) => (action, Vec::new()),
         None => (
-            blank(event, position, identity.clone()),
+            Action::blank(identity.clone(), &event.run_id, position, event.timestamp),
             vec![Change::RunAction { run: event.run_id.clone(), position }],
         ),
     })
-}
-
-fn blank(event: &Event, position: u64, identity: Identity) -> Action {
-    Action {
-        id: identity.id(),
-        identity,
-        position,
-        version: 0,
-        run_id: event.run_id.clone(),
-        routed: false,
-        sendable: false,
-        status: Status::Started,
-        attempt: 0,
-        attempts: 0,
-        resends: 0,
-        repeated_after: None,
-        repeatable: false,
-        permit_id: None,
-        max_attempts: None,
-        dispatch_id: None,
-        rule: None,
-        upstream_key: None,
-        was_compensated: false,
-        grant: None,
-        pinning: Pinning::new(),
-        replays: 0,
-        expect: ExpectedValues::new(),
-        flight: None,
-        tool_call: None,
-        approval: None,
-        trail: Vec::new(),
-        earlier_calls: Vec::new(),
-        quiet_at: None,
-        signature: None,
-        cause: None,
-        http_status: None,
-        completed_by: None,
-        response: None,
-        external_id: None,
-        source_action_id: None,
-        charges: Vec::new(),
-        shown: None,
-        undo: None,
-        created_at: event.timestamp,
-        updated_at: event.timestamp,
-    }
 }
 
 /// Applies one step to the stored action. `change` makes the edits that are particular to the step.
@@ -199,6 +152,10 @@ fn reset_to(action: &mut Action, status: Status) {
 }
 
 fn on_claimed(action: &mut Action, claim: &ClaimPayload) {
+    if let Some(attempt) = claim.pruned_attempt {
+        action.status = Status::Completed;
+        action.attempt = attempt;
+    }
     action.expect = claim.expect.clone();
     action.grant = claim.grant.clone();
     action.pinning = claim.pinning.clone();

@@ -18,7 +18,7 @@ mod runs;
 use actions::advance;
 pub use change::Change;
 
-use super::rows::{ActionTypeRow, AuthorityRow, SpanRow};
+use super::rows::{ActionTypeRow, AuthorityRow, LostAttachmentRow, PruneMarkRow, SpanRow};
 use super::{StoreResult, View};
 use crate::model::action::TypeRecord;
 use crate::model::authority::ConsumedAuthority;
@@ -75,6 +75,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         Fact::EventLogAnchored { anchored_through, .. } => {
             runs::archive(event, *anchored_through, view)
         }
+        Fact::LogPruned(mark) => Ok(vec![Change::put::<PruneMarkRow>(&(), *mark)]),
         Fact::ReasoningSummary { pinning, .. } => runs::pin(event, pinning, view),
 
         Fact::TypeDeclared { action_type, keying } => {
@@ -180,9 +181,12 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             Ok(tool_use.span.iter().map(|span| Change::put::<SpanRow>(span, position)).collect())
         }
 
+        Fact::AttachmentsLost { digests } => Ok(digests
+            .iter()
+            .map(|lost| Change::put::<LostAttachmentRow>(lost, position))
+            .collect()),
         // These events are kept only for people to read.
         Fact::AuthorityReconciled { valid: false, .. }
-        | Fact::AttachmentsLost { .. }
         | Fact::GrantDenied(_)
         | Fact::RequestRefused(_)
         | Fact::WriteAllowed(_)

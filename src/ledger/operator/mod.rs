@@ -5,5 +5,6 @@ pub mod approval;
 pub mod authority;
 pub mod budget;
 pub mod halt;
+pub mod prune;
 pub mod resolve;
 pub mod undo;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::undo::log_compensation;
 use crate::ledger::actions::doubt::{current, log_lapse};
+use crate::ledger::rows::PrunedKeyRow;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Status, Verdict};
 use crate::model::event::{Fact, Origin, ResolutionPayload};
@@ -146,6 +147,13 @@ impl Resolve {
                 return Ok(true);
             }
         }
-        Ok(action.was_compensated || action.repeated_after.is_some())
+        // Nothing says which tenant or run a pruned namesake had.
+        let (namesakes, id) = PrunedKeyRow::key_of(own);
+        let tells_all_apart = sight.tenants && sight.runs;
+        if !tells_all_apart && !view.list_group::<PrunedKeyRow, _, _>(&namesakes)?.is_empty() {
+            return Ok(true);
+        }
+        let was_pruned = view.get::<PrunedKeyRow>(&(namesakes, id))?.is_some();
+        Ok(was_pruned || action.was_compensated || action.repeated_after.is_some())
     }
 }

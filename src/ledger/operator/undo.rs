@@ -63,6 +63,7 @@ impl Command for DispatchUndo {
             routed: true,
             route_known: false,
             permit_id: None,
+            pruned_attempt: None,
             expect: Default::default(),
             grant: None,
             pinning: Default::default(),

@@ -87,7 +87,7 @@ impl RowValue {
 }
 
 /// The new value of one row, or its deletion.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RowWrite {
     pub table: RowTable,
     pub name: String,

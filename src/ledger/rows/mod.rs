@@ -15,6 +15,7 @@
 
 mod actions;
 mod approvals;
+mod attachments;
 mod caps;
 pub mod erased;
 mod halts;
@@ -22,6 +23,7 @@ pub mod json;
 mod key;
 mod launches;
 mod notices;
+mod pruning;
 mod recordings;
 mod repeats;
 mod spans;
@@ -32,11 +34,13 @@ pub use actions::{ActionTypeRow, AuthorityRow, GrantRow, RunClaims, RunClaimsRow
 pub use approvals::{
     ActionApprovalRow, ActionApprovals, AgentApprovalCountRow, ApprovalCountRow, ApprovalRow,
 };
+pub use attachments::LostAttachmentRow;
 pub use caps::{Total, TotalRow, WarnedTotalRow};
 pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
 pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow, Replay};
 pub use notices::{Delivery, NoticeRow};
+pub use pruning::{BaselineName, BaselineRow, PruneMarkRow, PrunedKeyRow};
 pub use recordings::{RecordedRunRow, Recording, RecordingRow, RepliesGiven, RepliesGivenRow};
 pub use repeats::{
     HeldRepeat, HeldRepeatRow, RepeatAnswer, RepeatAnswerRow, WordedCall, WordedCallsRow,
@@ -84,6 +88,10 @@ pub enum RowKind {
     Total,
     WarnedTotal,
     AgentApprovalCount,
+    LostAttachment,
+    PruneMark,
+    PrunedKey,
+    Baseline,
     #[cfg(test)]
     Sample,
 }
@@ -115,6 +123,10 @@ impl RowKind {
             Self::Total => (RowTable::Memos, "total/"),
             Self::WarnedTotal => (RowTable::Memos, "warned/"),
             Self::AgentApprovalCount => (RowTable::Memos, "agent-approvals/"),
+            Self::LostAttachment => (RowTable::Memos, "lost/"),
+            Self::PruneMark => (RowTable::Memos, "pruned"),
+            Self::PrunedKey => (RowTable::Memos, "key/"),
+            Self::Baseline => (RowTable::Memos, "base/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

@@ -21,6 +21,7 @@ use super::digest::Digest;
 use super::halt::HaltOrder;
 use super::ids::{ActionId, ActionType, ApprovalId, AuthorityId, Name, RunId};
 use super::launch::{LaunchEnd, LaunchStart, WentLive};
+use super::pruning::PruneMark;
 use super::recording::{DroppedRecordings, RecordedReply, ReplySlot, Unrecorded};
 use super::repeat::{PossibleRepeat, RepeatResolution};
 use super::report;
@@ -355,6 +356,9 @@ pub enum Fact {
         chain_hash: Digest,
     },
 
+    /// Written by `continuum prune`, in the commit that removes what it has archived.
+    LogPruned(PruneMark),
+
     /// Written after part of a run is imported from the Python CONTINUUM, so that the next import
     /// knows where to go on.
     RunImported(ImportMark),
@@ -459,6 +463,7 @@ impl Fact {
             | Self::ToolFailed(_)
             | Self::Heartbeat {}
             | Self::EventLogAnchored { .. }
+            | Self::LogPruned(_)
             | Self::RunImported(_)
             | Self::ScopesImported { .. }
             | Self::ActionImported(_) => false,

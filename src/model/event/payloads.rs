@@ -47,6 +47,9 @@ pub struct ClaimPayload {
     /// a claim that the agent is to perform has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permit_id: Option<Nonce>,
+    /// For an intended repeat of a key whose row has been pruned, the attempt that completed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pruned_attempt: Option<u32>,
     /// Salted digests of the values that the request's body must have.
     #[serde(default, skip_serializing_if = "ExpectedValues::is_empty")]
     pub expect: ExpectedValues,

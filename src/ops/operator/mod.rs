@@ -7,6 +7,7 @@
 // Settling actions.
 pub mod budget;
 pub mod halt_target;
+pub mod prune;
 pub mod reconcile;
 pub mod repeats;
 pub mod report;

@@ -30,8 +30,9 @@ pub fn read(
     count: u64,
 ) -> StoreResult<RecentActivity> {
     // One earlier event is read too, for the hash that the first link must have.
-    let anchor = head.sequence.saturating_sub(count);
-    let mut checked_through = None;
+    let mut checked_through = snapshot.pruned_head(run)?;
+    let pruned = checked_through.map_or(0, |head| head.sequence);
+    let anchor = head.sequence.saturating_sub(count).max(pruned);
     let mut last_heard = None;
     let mut setbacks = IndexSet::new();
     for event in snapshot.events(Some(run), anchor.saturating_sub(1)) {
@@ -84,6 +85,7 @@ fn classify(fact: &Fact) -> Activity {
         }
         Fact::RecoveryStarted { .. }
         | Fact::EventLogAnchored { .. }
+        | Fact::LogPruned(_)
         | Fact::ActionDoubted(_)
         | Fact::Frozen(_)
         | Fact::Thawed(_)

@@ -79,6 +79,11 @@ pub struct DamagedLog {
     pub repair: Repair,
 }
 
+/// Whether the ledger is verified in full by default. Pruned events count, since their keys are left.
+pub fn is_small(snapshot: &Snapshot) -> StoreResult<bool> {
+    Ok(snapshot.event_count()? + snapshot.prune_mark()?.removed <= MAX_EVENTS_VERIFIED_BY_DEFAULT)
+}
+
 /// Assesses a run and its descendants. A damaged log is an outcome, and not an error.
 pub fn assess(
     snapshot: &Snapshot,
@@ -113,7 +118,7 @@ fn assess_family(
     let event_count = snapshot.event_count()?;
     let whole_ledger = match depth {
         VerificationDepth::Recent => false,
-        VerificationDepth::WholeIfSmall => event_count <= MAX_EVENTS_VERIFIED_BY_DEFAULT,
+        VerificationDepth::WholeIfSmall => is_small(snapshot)?,
         VerificationDepth::Whole => true,
     };
     if whole_ledger && let Some(violation) = snapshot.verify(None, progress)?.violation {

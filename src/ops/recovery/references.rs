@@ -111,6 +111,7 @@ pub fn resolve(
         | Fact::StateCheckpointed(_)
         | Fact::RunRestored { .. }
         | Fact::EventLogAnchored { .. }
+        | Fact::LogPruned(_)
         | Fact::RunImported(_)
         | Fact::ScopesImported { .. }
         | Fact::ActionImported(_) => {}

@@ -90,12 +90,19 @@ fn state_events<'a>(snapshot: &'a Snapshot, run: &'a RunId, after: u64) -> Listi
 
 /// Lists every event of a run, each with the head of the chain up to it. Every link is checked, and
 /// if the chain does not end at the stored head, the last item is an error.
+///
+/// Of a pruned stretch, only the events of the run's state are left, and they have no links to check.
 pub fn chain<'a>(snapshot: &'a Snapshot, run: &'a RunId) -> Listing<'a, (Event, Head)> {
     let mut events = Some(snapshot.events(Some(run), 0));
-    let mut head = None;
+    let mut head = match snapshot.pruned_head(run) {
+        Ok(head) => head,
+        Err(error) => return Box::new(std::iter::once(Err(error))),
+    };
+    let pruned = head.map_or(0, |head| head.sequence);
     Box::new(std::iter::from_fn(move || match events.as_mut()?.next() {
         Some(entry) => Some(entry.and_then(|(sequence, sealed)| {
-            let event = follow(run, &mut head, &sealed)?;
+            let event =
+                if sequence <= pruned { sealed.open()? } else { follow(run, &mut head, &sealed)? };
             Ok((event, Head { sequence, hash: sealed.hash }))
         })),
         None => {

@@ -6,13 +6,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-#[cfg(unix)]
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use crate::model::digest::Digest;
 use crate::model::ids::Name;
-use crate::ops::files::{MAX_COPY_BYTES, hash_file, permissions_of, replace};
+use crate::ops::files::{
+    MAX_COPY_BYTES, create_private_directory, hash_file, permissions_of, replace,
+};
 use crate::recovery::validation::FileOnDisk;
 
 /// The directory in the home that holds the copies. Each copy is named by its digest, and has the
@@ -167,7 +168,7 @@ impl Workspace {
         if let Some(content) = content
             && (!self.is_confined || expected == Some(digest))
             && self.check_writable(name).is_ok()
-            && self.read_copy(digest).is_err()
+            && !self.renew_copy(digest)
         {
             let path = self.copy_path(digest);
             let permissions = permissions_of(&self.path(name));
@@ -176,6 +177,27 @@ impl Workspace {
                 .map_err(|error| WorkspaceError::io(path.display(), error))?;
         }
         Ok(Some(digest))
+    }
+
+    /// Marks a copy as new, so that it is not pruned before the event that names it is committed.
+    /// Returns false if there is no intact copy.
+    fn renew_copy(&self, digest: Digest) -> bool {
+        let renew = || File::open(self.copy_path(digest))?.set_modified(SystemTime::now());
+        renew().is_ok() && self.read_copy(digest).is_ok()
+    }
+
+    /// Lists the copies that have not been made or renewed within `age`.
+    pub fn old_copies(&self, age: Duration) -> impl Iterator<Item = Digest> {
+        let copies = fs::read_dir(self.home.join(COPIES_DIRECTORY)).into_iter().flatten().flatten();
+        copies.filter_map(move |copy| {
+            let elapsed = copy.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+            Digest::from_hex(copy.file_name().to_str()?).filter(|_| elapsed > age)
+        })
+    }
+
+    pub fn drop_copy(&self, digest: Digest) -> Result<(), WorkspaceError> {
+        let path = self.copy_path(digest);
+        fs::remove_file(&path).map_err(|error| WorkspaceError::io(path.display(), error))
     }
 
     /// Returns the content of the copy with this digest, after checking it against the digest.
@@ -242,11 +264,4 @@ fn resolve_directories(path: &Path) -> PathBuf {
         .find_map(|ancestor| Some((ancestor, ancestor.canonicalize().ok()?)))
         .unwrap_or((Path::new(""), PathBuf::new()));
     real.join(path.strip_prefix(existing).unwrap_or(path))
-}
-
-fn create_private_directory(directory: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    builder.mode(0o700);
-    builder.recursive(true).create(directory)
 }

@@ -126,6 +126,12 @@ impl Policy {
         // look in the wrong place, and report the effect as absent.
         let sending_route = self.sending_route(action);
         let http = sending_route.and_then(|route| Some(Probe::Http(route, route.probe.as_ref()?)));
+        // A concealed key is no better than a hash, and a command may well look it up.
+        if action.identity.key.is_concealed() {
+            return http.filter(
+                |probe| matches!(probe, Probe::Http(_, probe) if !probe.url.uses(&["key"])),
+            );
+        }
         http.or_else(|| self.reconcilers.get(action_type.as_str()).map(Probe::Command))
     }
 

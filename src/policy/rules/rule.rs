@@ -262,6 +262,8 @@ pub struct Route {
     pub action_type: ActionType,
     /// How a request's key is made, such as `charge:{order_id}`.
     pub key_template: Template,
+    /// Whether the ledger keeps only a salted digest of each key.
+    pub conceal_key: bool,
     pub claim: ClaimMode,
     /// Whether a key is performed once in all, or once in each run.
     pub scope: Scope,

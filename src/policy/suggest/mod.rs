@@ -217,6 +217,7 @@ impl<'p> Suggester<'p> {
             | Fact::StateCheckpointed(_)
             | Fact::RunRestored { .. }
             | Fact::EventLogAnchored { .. }
+            | Fact::LogPruned(_)
             | Fact::RunImported(_)
             | Fact::ScopesImported { .. }
             | Fact::ActionImported(_) => {}

@@ -18,6 +18,7 @@ use crate::store::presence::Presence;
 /// A commit of a few events needs about this many bytes of free space.
 const ROOM_NEEDED: usize = 256 * 1024;
 const MAX_MARK_BYTES: u64 = 4096;
+const MIN_BYTES_READ_AHEAD: u64 = 1 << 30;
 
 /// The ledger's file and the marker files beside it.
 pub struct OnDisk {
@@ -77,6 +78,8 @@ impl OnDisk {
     /// Reads every page in use and compares it with its checksum, without blocking writers.
     pub fn check_pages(&self) -> StoreResult<()> {
         self.check_in_place()?;
+        // The check itself reports any failure to read.
+        drop(self.read_ahead());
         let check =
             || builder().set_check_integrity_on_open(true).open_read_only(&self.path).map(drop);
         let checked = catch_panic(|| match check() {
@@ -93,6 +96,17 @@ impl OnDisk {
             }
             Some(Err(error)) => Err(redb_error(error)),
         }
+    }
+
+    /// Brings a large file into the system's cache. The check of its pages holds a snapshot, under which
+    /// writers can reuse no space, and its scattered reads would take many times as long from the disk.
+    fn read_ahead(&self) -> io::Result<()> {
+        let size = self.path.metadata()?.len();
+        if size >= MIN_BYTES_READ_AHEAD {
+            let file = io::Read::take(fs::File::open(&self.path)?, size);
+            io::copy(&mut io::BufReader::with_capacity(1 << 20, file), &mut io::sink())?;
+        }
+        Ok(())
     }
 
     /// Fails if there is no room for a commit. It tries a real write beside the ledger, which

@@ -14,7 +14,7 @@ use crate::ledger::actions::expiry::{discard_attachments, discard_responses};
 use crate::ledger::launches::dropping;
 use crate::ledger::rows::{RecordedRunRow, Recording};
 use crate::ledger::{Draft, StoreError, StoreResult};
-use crate::model::chain::{Violation, ViolationKind};
+use crate::model::chain::{SealedEvent, Violation, ViolationKind};
 use crate::model::digest::Digest;
 use crate::model::ids::{ActionId, RunId};
 use crate::model::recording::DropReason;
@@ -22,6 +22,7 @@ use crate::store::batch::Batch;
 use crate::store::integrity::catch_panic;
 use crate::store::meta::{Meta, WriteState};
 use crate::store::progress::ProgressReporter;
+use crate::store::pruning::restore_baseline;
 use crate::store::snapshot::{Snapshot, SnapshotReader};
 use crate::store::writes::{LogEntry, Writes};
 
@@ -72,7 +73,7 @@ pub fn rebuild(
         rebuilt: Rebuilt::default(),
     };
     progress.begin("rebuilding from the log", source.event_count().ok());
-    let mut last = 0;
+    let mut last = rebuilder.copy_baseline()?;
     while let Some(position) = rebuilder.copy_events(last, progress)? {
         last = position;
     }
@@ -108,6 +109,23 @@ impl Rebuilder<'_> {
 
     fn snapshot(&self) -> StoreResult<impl SnapshotReader + use<>> {
         Tables::of(self.database.begin_read().map_err(redb_error)?, &self.context, None)
+    }
+
+    /// Copies what stands in for the pruned events, if there are any. Returns the last one's position.
+    fn copy_baseline(&mut self) -> StoreResult<u64> {
+        let mark = self.source.logged_prune_mark()?;
+        let mut mend =
+            |sealed: &mut SealedEvent| self.rebuilt.mended_events += u64::from(sealed.mend());
+        restore_baseline(self.source, mark, &mut mend, &mut |part| {
+            self.rebuilt.events += part.events.len() as u64;
+            let transaction = self.database.begin_write().map_err(redb_error)?;
+            let mut tables = WriteTables::of(&transaction, &self.context, None)?;
+            tables.create_all()?;
+            tables.store_baseline(&part, mark.through)?;
+            drop(tables);
+            transaction.commit().map_err(redb_error)
+        })?;
+        Ok(mark.through)
     }
 
     /// Copies and applies the next events. Returns the position of the last one, or `None` if none
@@ -188,7 +206,7 @@ impl Rebuilder<'_> {
             })?;
         }
         let copied: &Snapshot = &self.snapshot()?;
-        self.rebuilt.lost_attachments = copied.effect_attachments_missing_from(copied)?;
+        self.rebuilt.lost_attachments = copied.missing_effect_attachments()?;
         for row in snapshot.list::<RecordedRunRow>() {
             let (run, _) = row?;
             let recordings = dropping::list(&run, snapshot)?.into_iter();

@@ -14,8 +14,9 @@ use super::layout::{RawBytes, Table, name_and_number, number, run_id, sealed};
 use super::on_disk::OnDisk;
 use super::tail::{ChainLink, IndexTail, PendingRows};
 
+use crate::ledger::rows::PruneMarkRow;
 use crate::ledger::rows::json::decode;
-use crate::ledger::{StoreError, StoreResult};
+use crate::ledger::{StoreError, StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::chain::SealedEvent;
 use crate::model::digest::Salt;
@@ -306,9 +307,12 @@ impl<S: AnyTransaction> Tables<S> {
         last_seen: &LastSeen,
     ) -> StoreResult<()> {
         if let Some(seen_event) = seen_event {
-            seen_event.check(
-                self.event_at(&seen_event.position.to_be_bytes())?.map(|event| event.hash),
-            )?;
+            let found = self.event_at(&seen_event.position.to_be_bytes())?.map(|event| event.hash);
+            if found.is_some()
+                || !seen_event.is_pruned((self as &dyn View).get::<PruneMarkRow>(&())?)
+            {
+                seen_event.check(found)?;
+            }
         }
         if let Some((position, event)) = self.table(Table::Events)?.last().map_err(redb_error)? {
             last_seen.advance(number(position.value())?, sealed(event.value()).hash);

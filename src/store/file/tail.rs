@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::layout::{Table, name_and_number, response_age_key};
 use crate::ledger::StoreResult;
+use crate::ledger::operator::prune::{Removal, RemovedAction};
 use crate::ledger::rows::erased::RowValue;
 use crate::ledger::rows::json::encode;
 use crate::model::ids::RunId;
@@ -58,6 +59,11 @@ impl IndexTail {
         &self.tables[table as usize]
     }
 
+    /// Takes one table's pending rows out of the tail, and leaves `rows` in their place.
+    pub fn swap(&mut self, table: Table, rows: &mut PendingRows) {
+        std::mem::swap(&mut self.tables[table as usize], rows);
+    }
+
     /// Indexes events that are already stored, and so are given as `links` and not in `writes`.
     pub fn index_stored_events(&mut self, links: &[ChainLink], writes: &Writes) -> StoreResult<()> {
         for link in links {
@@ -81,6 +87,7 @@ impl IndexTail {
             rows,
             heads,
             state_events,
+            removals,
             // These are not computed from the log, so `store_writes` writes them at once.
             responses: _,
             states: _,
@@ -88,6 +95,9 @@ impl IndexTail {
             attachments: _,
             archived: _,
         } = writes;
+        for removal in removals {
+            self.unindex(removal);
+        }
         for event in events {
             self.link(&event.run, event.sequence, event.position);
         }
@@ -118,6 +128,28 @@ impl IndexTail {
             }
         }
         Ok(())
+    }
+
+    /// Deletes the index rows of pruned events and actions. Only completed actions are pruned, so
+    /// none is in `Holds` or `Dormant`.
+    fn unindex(&mut self, removal: &Removal) {
+        let mut delete = |table: Table, key: Vec<u8>| self.tables[table as usize].insert(key, None);
+        for event in &removal.events {
+            delete(Table::Chains, name_and_number(event.run.as_str(), event.sequence));
+        }
+        for RemovedAction { action, runs } in &removal.actions {
+            delete(Table::Actions, action.position.to_be_bytes().into());
+            delete(Table::ActionIds, action.id.0.into());
+            if let Some(bare) = action.bare_key() {
+                delete(Table::Namesakes, [bare.0, action.id.0].concat());
+            }
+            if let Some(kept) = action.response {
+                delete(Table::ResponseAges, response_age_key(kept.since, action.id));
+            }
+            for run in runs {
+                delete(Table::RunActions, name_and_number(run.as_str(), action.position));
+            }
+        }
     }
 
     /// Writes an action's row, and moves its entries in the indexes over actions.

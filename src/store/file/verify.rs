@@ -8,7 +8,7 @@ use super::errors::redb_error;
 use super::layout::{Table, number, run_id};
 use super::on_disk::OnDisk;
 use super::tables::{FileContext, ReadTables, Tables};
-use super::tail::ChainLink;
+use super::tail::{ChainLink, PendingRows};
 use super::writing::WriteTables;
 use crate::ledger::rows::json::decode;
 use crate::ledger::rows::{Recording, RecordingRow};
@@ -22,9 +22,13 @@ use crate::store::copying::copy;
 use crate::store::integrity::{catch_panic, panic_cause};
 use crate::store::meta::Meta;
 use crate::store::progress::ProgressReporter;
+use crate::store::pruning::restore_baseline;
 use crate::store::snapshot::{Snapshot, SnapshotReader};
 
 const EVENTS_PER_COMMIT: usize = 20_000;
+/// Action ids are random, so writing even a few thousand rewrites most pages of their index. They are
+/// gathered in memory until there are this many.
+const MAX_UNWRITTEN_IDS: usize = 200_000;
 const SCRATCH_CACHE_BYTES: usize = 32 * 1024 * 1024;
 
 /// Why a check stopped early.
@@ -137,7 +141,21 @@ pub fn verify(
             progress.advance(1);
         };
         let rebuilt = Scratch::new(&stored.context)?;
-        while rebuilt.write(|tables| rebuild(stored, meta, tables, &mut count))? {}
+        let mark = (stored as &Snapshot).prune_mark()?;
+        restore_baseline(stored, mark, &mut |_| (), &mut |part| {
+            part.events.iter().for_each(|event| count(&event.run));
+            rebuilt.write(|tables| tables.store_baseline(&part, mark.through))
+        })?;
+        let mut unwritten_ids = PendingRows::new();
+        let mut rebuild_some = |tables: &mut WriteTables<'_>| {
+            tables.tail_mut()?.swap(Table::ActionIds, &mut unwritten_ids);
+            let has_more = rebuild(stored, meta, tables, &mut count)?;
+            if has_more && tables.tail()?.of(Table::ActionIds).len() < MAX_UNWRITTEN_IDS {
+                tables.tail_mut()?.swap(Table::ActionIds, &mut unwritten_ids);
+            }
+            Ok::<_, VerifyError>(has_more)
+        };
+        while rebuilt.write(&mut rebuild_some)? {}
         progress.begin("checking rows", None);
         compare(stored, &rebuilt.tables()?, progress)
     });
@@ -239,13 +257,17 @@ fn compare(
         let run = run?;
         run.check_state(stored.state(&run.run_id)?.as_deref())?;
     }
+    // On a damaged page, a scan can list a key that a lookup fails to find. A dispatch uses a lookup.
+    for table in [Table::ActionIds, Table::Actions, Table::Memos] {
+        for row in rebuilt.all(table, |key, value| {
+            let is_found = stored.get(table, key, |found| Ok(found == value))? == Some(true);
+            Ok((!is_found).then(|| drift(table, key, value)))
+        }) {
+            row?.map_or(Ok(()), Err)?;
+        }
+    }
     for action in rebuilt.all(Table::Actions, |_, action| decode(action)) {
         let action: Action = action?;
-        // On a damaged page, a scan can list a key that a lookup fails to find. A dispatch uses a
-        // lookup.
-        if stored.action(action.id)?.is_none() {
-            return Err(drift(Table::ActionIds, &action.id.0, &[]).into());
-        }
         if stored.response(&action)?.map(|response| response.digest())
             != action.response.map(|kept| kept.digest)
         {
@@ -266,7 +288,7 @@ fn compare(
             return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());
         }
     }
-    if let Some(digest) = (rebuilt as &Snapshot).effect_attachments_missing_from(stored)?.first() {
+    if let Some(digest) = (stored as &Snapshot).missing_effect_attachments()?.first() {
         let detail =
             format!("the `show` fields or the undo {digest} are not as the log names them");
         return Err(Violation::new(ViolationKind::TamperedResponse, detail).into());

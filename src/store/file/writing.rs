@@ -43,6 +43,13 @@ impl WriteTables<'_> {
         })
     }
 
+    /// Writes a part of a pruned ledger's baseline, which covers the log up to `through`.
+    pub fn store_baseline(&mut self, part: &Writes, through: u64) -> StoreResult<()> {
+        self.store_writes(part)?;
+        self.tail_mut()?.through = through;
+        self.write_tail()
+    }
+
     /// Writes events and attachments to their tables, and adds the index rows to the tail.
     pub fn store_writes(&mut self, writes: &Writes) -> StoreResult<()> {
         let Writes {
@@ -52,6 +59,7 @@ impl WriteTables<'_> {
             previews,
             attachments,
             archived,
+            removals,
             // `IndexTail::index` takes these.
             heads: _,
             runs: _,
@@ -76,10 +84,17 @@ impl WriteTables<'_> {
             attachments.iter().map(|(digest, bytes)| (digest, bytes.as_ref())),
         )?;
         self.tail_mut()?.index(writes)?;
-        if !archived.is_empty() {
+        if !archived.is_empty() || !removals.is_empty() {
             // A reader computes the tail from the live events alone, so no unindexed event may be
-            // archived.
+            // archived or removed.
             self.write_tail()?;
+        }
+        for event in removals.iter().flat_map(|removal| &removal.events) {
+            for table in [Table::Events, Table::Archive] {
+                self.table_mut(table)?
+                    .remove(&event.position.to_be_bytes()[..])
+                    .map_err(redb_error)?;
+            }
         }
         archived.iter().try_for_each(|range| self.archive(range))
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::kept::check_kept;
 use super::scrub::scrub;
 use crate::ledger::{StoreError, StoreResult};
 use crate::store::backend::Database;
@@ -66,14 +67,15 @@ fn keep_checking(
     }
 }
 
-/// Checks every page, and then the log from `cursor`, which is `None` in the first round.
+/// Checks every page, and then the log from `cursor`, which is `None` in the first round. At the end of
+/// the log, it checks what was kept of the pruned events.
 fn check_round(database: &Database, cursor: &mut Option<u64>) -> StoreResult<()> {
     let began = Instant::now();
     database.backend.check_pages()?;
     let deadline = Instant::now() + MIN_SCRUB_TIME.max(began.elapsed());
     if let Some(after) = cursor {
         *after = scrub_until(database, *after, deadline)?.unwrap_or(0);
-        return Ok(());
+        return if *after == 0 { check_kept(database) } else { Ok(()) };
     }
     // Retries ask for the newest keys, so those are checked first. Later rounds start at a random
     // place, so that processes which live for a short time still cover the log between them.

@@ -4,9 +4,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::digest::Digest;
+use crate::model::pruning::PruneMark;
 
-/// The position and hash of the newest event that this process knows to be committed. The log only
-/// grows, so a store that lacks this event has forgotten keys.
+/// The position and hash of the newest event that this process knows to be committed. A store that
+/// lacks this event, and has not pruned it, has forgotten keys.
 #[derive(Default)]
 pub struct LastSeen(Mutex<Option<SeenEvent>>);
 
@@ -38,6 +39,11 @@ impl LastSeen {
 }
 
 impl SeenEvent {
+    /// Whether the store's `mark` explains the event's absence.
+    pub fn is_pruned(self, mark: Option<PruneMark>) -> bool {
+        mark.is_some_and(|mark| self.position <= mark.through)
+    }
+
     /// Fails if the store has lost this event. `found` is the hash of the event that the store now
     /// has at this event's position.
     pub fn check(self, found: Option<Digest>) -> StoreResult<()> {

@@ -4,6 +4,7 @@
 //! from then on, until `continuum repair` has rebuilt the ledger or found it intact.
 
 mod background;
+mod kept;
 mod last_seen;
 pub mod repair;
 mod scrub;
@@ -36,7 +37,7 @@ pub(super) fn panic_cause(checksums: StoreResult<()>) -> StoreError {
 }
 
 impl Database {
-    /// IndexedFields the ledger if `error` is damage that could free a key.
+    /// Marks the ledger if `error` is damage that could free a key.
     pub fn mark_if_damaged(&self, error: &StoreError) {
         if let StoreError::Damaged(why) = error {
             self.backend.mark_damaged(why);

@@ -47,6 +47,15 @@ pub fn repair(
             "nothing was changed, since a gateway is using the ledger; stop every gateway and `exec` first",
         );
     }
+    // A file has a spare copy of its salt.
+    if location.file().is_none()
+        && database.meta.has_damaged_salt()
+        && snapshot.types().any(|record| record.is_ok_and(|record| record.keying.concealed))
+    {
+        return refused(
+            "nothing was changed, since with another salt no concealed key would be found; put `salt` in continuum.ledger back from a backup",
+        );
+    }
     match database.contain_panic(|| database.audit(&*snapshot, None, progress)) {
         Ok(audit) if audit.violation.is_none() => {
             drop((snapshot, database));

@@ -19,6 +19,7 @@ pub fn scrub(snapshot: &Snapshot, after: u64, count: usize) -> StoreResult<Optio
     let mut heads = HashMap::new();
     let mut newest_steps = HashMap::new();
     let mut positions = Vec::new();
+    let after = after.max(snapshot.prune_mark()?.through);
     for logged in snapshot.events(None, after).take(count) {
         let (position, sealed) = logged?;
         let event = sealed.open()?;
@@ -33,14 +34,22 @@ pub fn scrub(snapshot: &Snapshot, after: u64, count: usize) -> StoreResult<Optio
     }
     for (id, (step, event)) in newest_steps {
         if !is_indexed(snapshot, &step)? {
-            let detail = format!("the rows of {id} differ from the log");
-            return Err(Violation::new(ViolationKind::IndexDrift, detail)
-                .at(&event.run_id, event.sequence)
-                .into());
+            return Err(drift(id).at(&event.run_id, event.sequence).into());
         }
     }
     let is_at_end = positions.len() < count;
     Ok(if is_at_end { None } else { positions.pop() })
+}
+
+/// Checks that a dispatch would find the action as it is given, or newer.
+pub fn check_is_indexed(snapshot: &Snapshot, action: &Action) -> StoreResult<()> {
+    let expected = ExpectedStatus::Exactly(action.status);
+    let step = KeyStep { action_id: action.id, version: action.version, expected };
+    if is_indexed(snapshot, &step)? { Ok(()) } else { Err(drift(action.id).into()) }
+}
+
+fn drift(id: ActionId) -> Violation {
+    Violation::new(ViolationKind::IndexDrift, format!("the rows of {id} differ from the log"))
 }
 
 /// An event that can take or free an action's key.
@@ -160,6 +169,7 @@ impl KeyStep {
             | Fact::StateCheckpointed(_)
             | Fact::RunRestored { .. }
             | Fact::EventLogAnchored { .. }
+            | Fact::LogPruned(_)
             | Fact::RunImported(_)
             | Fact::ScopesImported { .. } => return None,
         })

@@ -13,7 +13,10 @@ use super::rehearsal::{Guesses, Rehearsal, RehearsalInputs};
 use super::schema::BEGIN;
 use super::status::LedgerStatus;
 use super::writing::statement;
+use crate::ledger::rows::erased::row_name;
+use crate::ledger::rows::{PruneMarkRow, RowTable};
 use crate::ledger::{StoreError, StoreResult};
+use crate::model::pruning::PruneMark;
 use crate::model::time::Timestamp;
 use crate::store::clock::{self, ClockOffset};
 use crate::store::queue::QueuedCommand;
@@ -25,6 +28,8 @@ const MAX_ROUNDS: usize = 16;
 const MAX_IDLE: Duration = Duration::from_secs(2);
 /// A batch that would write more bytes than this is split.
 const MAX_BATCH_BYTES: usize = 1024 * 1024;
+/// About how much is sent for each row that pruning writes, with what it deletes.
+const PRUNED_ROW_BYTES: usize = 256;
 /// The slowest link that a large write is given time to cross.
 const MIN_BYTES_PER_SECOND: usize = 128 * 1024;
 
@@ -51,7 +56,8 @@ fn size_in_bytes(writes: &Writes) -> usize {
     let events = writes.events.iter().map(|event| event.sealed.bytes.len());
     let responses = writes.responses.values().flatten().map(|response| response.bytes().len());
     let others = writes.states.values().chain(writes.attachments.values().flatten());
-    events.chain(responses).chain(others.map(|bytes| bytes.len())).sum()
+    let pruned_rows = writes.removals.iter().map(|removal| removal.rows.len() * PRUNED_ROW_BYTES);
+    events.chain(responses).chain(others.map(|bytes| bytes.len())).chain(pruned_rows).sum()
 }
 
 fn idle_limit(span: Duration) -> String {
@@ -222,7 +228,10 @@ impl Transaction<'_> {
         if let Some((seen_event, hash)) =
             seen_event.zip(seen_event_key.and_then(|key| found.get(&key)))
         {
-            seen_event.check(first(hash)?)?;
+            let found = first(hash)?;
+            if found.is_some() || !seen_event.is_pruned(self.prune_mark().await?) {
+                seen_event.check(found)?;
+            }
         }
         if let Some(taken) = positions.and_then(|key| found.get(&key)) {
             held.positions.extend(first::<Vec<u64>>(taken)?.unwrap_or_default());
@@ -230,6 +239,12 @@ impl Transaction<'_> {
         self.guesses.learn(&found);
         held.rows.extend(found);
         Ok(status)
+    }
+
+    async fn prune_mark(&mut self) -> SqlResult<Option<PruneMark>> {
+        let key = Query::Row(RowTable::Memos).named(row_name::<PruneMarkRow>(&()));
+        let rows = self.session.query(&fetch([&key])).await?;
+        Ok(first(&found([key], &rows)?.into_values().next().unwrap_or_default())?)
     }
 
     fn rehearse(&mut self, held: &LockedRows, now: Timestamp) -> StoreResult<Rehearsal> {

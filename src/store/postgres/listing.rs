@@ -446,8 +446,11 @@ impl SnapshotReader for DatabaseSnapshot {
     }
 }
 
-/// Counts the events by adding up the lengths of the chains, which is quicker than counting rows.
+/// Counts the events by adding up the lengths of the chains, less what was pruned. That is quicker
+/// than counting rows.
 pub async fn event_count(session: &SqlSession) -> SqlResult<u64> {
-    let sum = "SELECT coalesce(sum(sequence), 0)::bigint FROM continuum.heads";
+    let sum = "SELECT greatest(0, coalesce(sum(sequence), 0)::bigint
+            - coalesce((SELECT (value ->> 'removed')::bigint FROM continuum.memos WHERE name = 'pruned'), 0))
+        FROM continuum.heads";
     Ok(session.query(&Sql::of(sum, [])).await?.first().map_or(Ok(0), |row| number(row, 0))?)
 }

@@ -42,6 +42,7 @@ impl Locks {
             runs,
             actions,
             rows,
+            removals,
             // The lock on a run covers these.
             events: _,
             state_events: _,
@@ -54,6 +55,9 @@ impl Locks {
             previews: _,
             attachments: _,
         } = writes;
+        if !removals.is_empty() {
+            return self.widen(Self::whole());
+        }
         let mut lock = |query, name: &str| self.add(query, name, true);
         for run in heads.keys().chain(runs.keys()) {
             lock(Query::Run, run.as_str());

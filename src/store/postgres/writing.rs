@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::row_tables::sql_of;
 use super::sql::{Param, Sql, column, param, signed};
+use crate::ledger::operator::prune::Removal;
 use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::encode;
 use crate::ledger::{StoreError, StoreResult};
@@ -84,6 +85,7 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
         previews,
         attachments,
         archived,
+        removals,
     } = writes;
     let mut builder = StatementBuilder::default();
     builder.events(events)?;
@@ -98,6 +100,7 @@ pub fn statement(writes: &Writes) -> StoreResult<Sql<'_>> {
     );
     builder.states(states);
     builder.archive(archived);
+    removals.iter().for_each(|removal| builder.removal(removal));
     builder.responses(responses);
     let heads = heads
         .iter()
@@ -196,6 +199,29 @@ impl<'a> StatementBuilder<'a> {
             ],
         );
         self.add(ranges.len(), &insert_deleted, []);
+    }
+
+    fn removal(&mut self, Removal { events, actions, .. }: &'a Removal) {
+        for table in ["events", "archive"] {
+            let delete = format!("DELETE FROM continuum.{table} WHERE position = ANY(?)");
+            self.add(events.len(), &delete, [column(events, |event| signed(event.position))]);
+        }
+        let delete = "DELETE FROM continuum.actions WHERE position = ANY(?)";
+        self.add(
+            actions.len(),
+            delete,
+            [column(actions, |removed| signed(removed.action.position))],
+        );
+        let pairs = || {
+            actions
+                .iter()
+                .flat_map(|removed| removed.runs.iter().map(|run| (run, removed.action.position)))
+        };
+        self.add(
+            actions.len(),
+            "DELETE FROM continuum.run_actions WHERE (run_id, position) IN (SELECT * FROM unnest(?::text[], ?::bigint[]))",
+            [column(pairs(), |(run, _)| run.as_str()), column(pairs(), |(_, position)| signed(position))],
+        );
     }
 
     fn responses(&mut self, responses: &'a IndexMap<u64, Option<StoredResponse>>) {

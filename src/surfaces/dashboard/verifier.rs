@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::ledger::StoreResult;
 use crate::model::time::Timestamp;
-use crate::ops::recovery::assess::MAX_EVENTS_VERIFIED_BY_DEFAULT;
 use crate::store::{Store, clock};
 
 /// A small ledger is verified again once its last result is older than this.
@@ -30,10 +29,10 @@ impl BackgroundVerifier {
 
     /// Returns the status. If the ledger is small and has no recent result, this also starts a
     /// verification. A large ledger is verified only when a person asks.
-    pub fn status(self: &Arc<Self>, store: &Arc<Store>, event_count: u64) -> VerifierStatus {
+    pub fn status(self: &Arc<Self>, store: &Arc<Store>, is_small: bool) -> VerifierStatus {
         let ended_at = self.lock().last.as_ref().map(|(ended_at, _)| *ended_at);
         let is_stale = ended_at.is_none_or(|time| time.until(clock::now()) > MAX_RESULT_AGE);
-        if is_stale && event_count <= MAX_EVENTS_VERIFIED_BY_DEFAULT {
+        if is_stale && is_small {
             self.start(store);
         }
         self.lock().clone()

@@ -76,8 +76,12 @@ pub fn list(home: &Home, args: ActionsArgs, out: &mut Output) -> CliResult {
         Vec::new()
     };
     let now = snapshot.now();
+    let mark = snapshot.prune_mark()?;
     drop(snapshot);
     if !out.is_json {
+        if mark.through > 0 {
+            say(format!("note: {}", report::pruning_note(mark.until)));
+        }
         let in_doubt = started.iter().chain(&unknown).filter(|action| action.is_in_doubt());
         for action in in_doubt.take(MAX_EXPLAINED) {
             explain_doubt(&home.program, action, now);

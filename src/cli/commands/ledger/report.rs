@@ -4,7 +4,7 @@ use crate::app::home::Home;
 use crate::cli::args::ReportArgs;
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliResult, Exit};
-use crate::cli::output::{ListPrinter, Output};
+use crate::cli::output::{ListPrinter, Output, say};
 use crate::ops::operator::report::{self, ReportedEffect};
 use crate::store::Access;
 
@@ -18,6 +18,9 @@ pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
     if out.is_json {
         out.json(&report)?;
         return Ok(Exit::Success);
+    }
+    if let Some(until) = report.pruned_until {
+        say(format!("note: {}", report::pruning_note(until)));
     }
     let mut list =
         ListPrinter::new("effects", ["TIME", "TYPE", "KEY", "STATUS", "RECEIPT", "DETAILS"]);

@@ -10,6 +10,7 @@ use crate::cli::args::UndoArgs;
 use crate::cli::exit::{CliResult, Exit};
 use crate::cli::output::{Output, say};
 use crate::model::text::{printable, shell_word};
+use crate::ops::operator::report;
 use crate::ops::operator::undo::{self, Step, StepState};
 use crate::store::Access;
 
@@ -18,11 +19,16 @@ pub fn run(home: &Home, args: &UndoArgs, out: &mut Output) -> CliResult {
     let mut config = home.config()?;
     config.show_warnings();
     config.fill_readable_secrets();
-    let (run, mut steps) = {
+    let (run, mut steps, pruned_until) = {
         let database = home.database(access)?;
         let snapshot = database.snapshot()?;
-        (args.target.run(&*snapshot)?, undo::plan(&*snapshot, &args.target, &config.policy)?)
+        let run = args.target.run(&*snapshot)?;
+        let pruned_until = report::pruned_until(&*snapshot, &run)?;
+        (run, undo::plan(&*snapshot, &args.target, &config.policy)?, pruned_until)
     };
+    if let Some(until) = pruned_until {
+        say(format!("note: {}", report::pruning_note(until)));
+    }
     if args.yes {
         let undoer = home.undoer(Arc::new(home.store_for(access, &config.policy)?))?;
         steps = undoer.freeze(&args.target, None)?;
@@ -41,7 +47,10 @@ pub fn run(home: &Home, args: &UndoArgs, out: &mut Output) -> CliResult {
         [StepState::Ready, StepState::Undone, StepState::NoUndo].map(count);
     let stop = steps.iter().find(|step| step.state.stops());
     let summary = format!("{undone} undone, {ready} to undo, {no_undo} that cannot be undone");
-    out.json_or_line(&json!({"run_id": run, "acted": args.yes, "effects": steps}), summary)?;
+    out.json_or_line(
+        &json!({"run_id": run, "acted": args.yes, "effects": steps, "pruned_until": pruned_until}),
+        summary,
+    )?;
     out.flush()?;
     match stop {
         Some(step) => say(format!(

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use super::prune::archive_directory;
 use crate::app::home::Home;
 use crate::app::variables::{text_variable, variable};
 use crate::cli::args::audit::{AttestArgs, AttestVerifyArgs, KeygenArgs};
@@ -24,6 +25,7 @@ use crate::ops::operator::attest::{
     Attestation, AttestationVerdict, ObservedChain, PublicKey, Signer,
 };
 use crate::ops::operator::export;
+use crate::ops::operator::export::archive;
 use crate::ops::recovery::restore::chain;
 use crate::store::Access;
 
@@ -158,11 +160,16 @@ pub fn verify(home: &Home, args: &AttestVerifyArgs, out: &mut Output) -> CliResu
     let mut witnessed = ObservedChain::default();
     witnessed.violation = match &args.file {
         Some(path) => {
-            let mut see = |run: &_, head| attestation.observe_event(&mut witnessed, run, head);
-            let audit = export::verify(open_input(path)?, &StderrProgress::on_terminal(), &mut see);
+            let mut see = |run: &_, head, _| attestation.observe_event(&mut witnessed, run, head);
+            let audit = export::verify(
+                open_input(path)?,
+                export::Extent::Whole,
+                &StderrProgress::on_terminal(),
+                &mut see,
+            );
             audit.map_err(|error| CliError::error(error).about(path.display()))?.violation
         }
-        None => match witness_store(home, &attestation, &mut witnessed) {
+        None => match witness_store(home, args, &attestation, &mut witnessed) {
             // A ledger that is too damaged to read gets a verdict too, and not an error.
             Err(CliError { exit: Exit::Integrity | Exit::Damaged, message }) => {
                 Some(Violation::new(ViolationKind::UnreadableRecord, message))
@@ -188,6 +195,7 @@ pub fn verify(home: &Home, args: &AttestVerifyArgs, out: &mut Output) -> CliResu
 /// the first violation, if the run has one.
 fn witness_store(
     home: &Home,
+    args: &AttestVerifyArgs,
     attestation: &Attestation,
     witnessed: &mut ObservedChain,
 ) -> Result<Option<Violation>, CliError> {
@@ -198,7 +206,19 @@ fn witness_store(
     let run = &attestation.run_id;
     let violation =
         database.verify(&*snapshot, Some(run), &StderrProgress::on_terminal())?.violation;
-    for (_, head) in chain(&*snapshot, run).map_while(Result::ok) {
+    let pruned = snapshot.pruned_head(run).unwrap_or_default();
+    if pruned.is_some() && violation.is_none() {
+        let directory = archive_directory(home, args.archive.archive.as_deref())?;
+        let mut see = |head| attestation.observe_event(witnessed, run, head);
+        let mark = snapshot.prune_mark()?;
+        if let Some(violation) = archive::follow_chain(&directory, mark, run, pruned, &mut see)? {
+            return Ok(Some(violation));
+        }
+    }
+    let links = chain(&*snapshot, run).map_while(Result::ok);
+    for (_, head) in
+        links.filter(|(_, head)| pruned.is_none_or(|last| head.sequence > last.sequence))
+    {
         attestation.observe_event(witnessed, run, head);
     }
     Ok(violation)

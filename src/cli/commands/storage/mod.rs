@@ -8,5 +8,6 @@
 pub mod attest;
 pub mod audit;
 pub mod import;
+pub mod prune;
 pub mod repair;
 pub mod transfer;

@@ -1,5 +1,7 @@
 //! What the admission checks are told of the key that wants to go ahead.
 
+use std::borrow::Cow;
+
 use crate::ledger::actions::claim_request::ClaimRequest;
 use crate::ledger::actions::repeats::{may_claim_again, may_repeat};
 use crate::ledger::actions::types::KeyingMatch;
@@ -81,6 +83,17 @@ impl<'a> Candidate<'a> {
                 !may_claim_again(self.policy, action, self.now)
             }
         }
+    }
+
+    /// Returns the identity with its key as it was given, even if the ledger conceals it. The gate's
+    /// key stays concealed, but its call has a route, which checks the key again.
+    pub fn identity_in_clear(&self) -> Cow<'a, Identity> {
+        let key = match self.intent {
+            Intent::Send { effect, .. } if self.identity.key.is_concealed() => &effect.key,
+            Intent::Claim { request, .. } if self.identity.key.is_concealed() => &request.key,
+            _ => return Cow::Borrowed(self.identity),
+        };
+        Cow::Owned(Identity { key: key.clone(), ..self.identity.clone() })
     }
 
     /// Returns the key's action if its claim is still open, as it is until an outcome is known.

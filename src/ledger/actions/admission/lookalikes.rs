@@ -7,7 +7,7 @@ use crate::ledger::launches::effects::first_performed;
 use crate::ledger::launches::holds::answer_for;
 use crate::ledger::rows::{RepeatAnswer, WordedCallsRow};
 use crate::ledger::{StoreResult, View};
-use crate::model::action::Action;
+use crate::model::action::{Action, Status};
 use crate::model::digest::Digest;
 use crate::model::ids::Tenant;
 use crate::model::repeat::OnLookalike;
@@ -104,6 +104,12 @@ fn settled_by(
     view: &dyn View,
 ) -> StoreResult<Option<Resemblance>> {
     let Some(id) = answer.same_as else { return Ok(None) };
-    let earlier = current(id, view, candidate.now)?.filter(Action::may_have_been_performed);
+    // The action has no row if it was pruned just as the answer was given. It is then completed.
+    let pruned = || {
+        let blank = Action::blank(candidate.identity.clone(), candidate.run, 0, answer.answered_at);
+        Action { id, status: Status::Completed, ..blank }
+    };
+    let earlier = current(id, view, candidate.now)?.unwrap_or_else(pruned);
+    let earlier = Some(earlier).filter(Action::may_have_been_performed);
     Ok(earlier.map(|earlier| Resemblance { earlier, request: answer.request, then: None }))
 }

@@ -21,7 +21,7 @@ use crate::ledger::{StoreResult, View};
 
 /// Returns the first thing that stands in the candidate's way, or `None` if it may go ahead.
 pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Obstacle>> {
-    let imported = find_imported(candidate.identity, None, view)?;
+    let imported = find_imported(&candidate.identity_in_clear(), None, view)?;
 
     if let Some(holder) = holders::find(candidate, imported.as_ref(), view)? {
         return Ok(Some(Obstacle::HeldBy(Box::new(holder))));

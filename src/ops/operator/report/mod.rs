@@ -36,6 +36,8 @@ pub struct Report {
     pub run_id: RunId,
     pub effects: Vec<ReportedEffect>,
     pub totals: Vec<TypeTotal>,
+    /// Effects from before this time may have been pruned, and are then missing from the report.
+    pub pruned_until: Option<Timestamp>,
 }
 
 /// One effect that was performed or tried. `docs/reference/reports.md` describes each field.
@@ -95,7 +97,21 @@ pub fn in_one_line<'a>(fields: impl IntoIterator<Item = (&'a String, &'a String)
 
 pub fn of_run(snapshot: &Snapshot, run: &RunId, policy: &Policy) -> StoreResult<Report> {
     let effects = effects_of(snapshot, run)?;
-    Ok(Report { run_id: run.clone(), totals: totals::of(&effects, policy), effects })
+    let pruned_until = pruned_until(snapshot, run)?;
+    Ok(Report { run_id: run.clone(), totals: totals::of(&effects, policy), effects, pruned_until })
+}
+
+/// Returns the time of the newest pruned event, if the run began before that. Its descendants began
+/// later than it did, so none of theirs is pruned otherwise.
+pub fn pruned_until(snapshot: &Snapshot, run: &RunId) -> StoreResult<Option<Timestamp>> {
+    snapshot.pruned_head(run)?.map(|_| Ok(snapshot.prune_mark()?.until)).transpose()
+}
+
+/// Tells a person that a list of effects is not whole.
+pub fn pruning_note(until: Timestamp) -> String {
+    format!(
+        "effects from before {until} have been pruned: they may be missing here, and cannot be undone; their keys stay taken"
+    )
 }
 
 /// Lists the effects of a run and its descendants, oldest first.

@@ -180,6 +180,7 @@ fn requests_in(event: &Event) -> Option<(usize, u64)> {
         | Fact::StateCheckpointed(_)
         | Fact::RunRestored { .. }
         | Fact::EventLogAnchored { .. }
+        | Fact::LogPruned(_)
         | Fact::RunImported(_)
         | Fact::ScopesImported { .. }
         | Fact::ActionImported(_) => None,

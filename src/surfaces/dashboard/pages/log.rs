@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::event::Event;
 use crate::model::ids::{ActionId, RunId};
+use crate::ops::recovery::assess::is_small;
 use crate::ops::summary::summary;
 use crate::store::Snapshot;
 use crate::surfaces::dashboard::components::{
@@ -61,7 +62,7 @@ pub fn table<'e>(
 /// Renders the result of the last verification. For a small ledger, this may start a new one.
 pub fn chain_status(visit: &Visit, snapshot: &Snapshot) -> StoreResult<Markup> {
     let events = snapshot.event_count()?;
-    let status = visit.dashboard.verifier.status(&visit.context.store, events);
+    let status = visit.dashboard.verifier.status(&visit.context.store, is_small(snapshot)?);
     Ok(html! {
         p.chain {
             @match &status.last {

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
+use crate::model::time::Timestamp;
 use crate::ops::operator::report::{self, ReportedEffect, Shown};
 use crate::ops::operator::undo::{self, Step, StepState, UndoTarget};
 use crate::store::Snapshot;
@@ -27,8 +28,9 @@ pub fn page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> {
             h1 { "Report of " (run_link(&run)) }
             a.button href={ "/undo?id=" (url_encoded(run.as_str())) } { "Undo…" }
         }
+        (pruning_note(report.pruned_until))
         @if report.effects.is_empty() {
-            (empty_state("This run has made no effect.", html! {}))
+            @if report.pruned_until.is_none() { (empty_state("This run has made no effect.", html! {})) }
         } @else {
             dl.card.facts { @for total in &report.totals { dt { (clipped_text(total.label())) } dd { (text(total.describe())) } } }
             @if hidden > 0 { p.faint { code { "continuum report" } " lists " (hidden) " earlier effects too." } }
@@ -48,6 +50,10 @@ pub fn page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> {
             }
         }
     })
+}
+
+fn pruning_note(until: Option<Timestamp>) -> Markup {
+    html! { @if let Some(until) = until { p.faint { "Note: " (report::pruning_note(until)) "." } } }
 }
 
 fn effect_link(effect: &ReportedEffect) -> Markup {
@@ -75,6 +81,7 @@ pub fn undo_page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> 
     };
     Ok(html! {
         h1 { "Undo in " (run_link(&run)) }
+        (pruning_note(report::pruned_until(snapshot, &run)?))
         @if steps.is_empty() {
             (empty_state("There is nothing to undo.", html! {}))
         } @else {

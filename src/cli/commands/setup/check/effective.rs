@@ -17,14 +17,23 @@ use crate::model::recording::RecordingKind;
 use crate::policy::Policy;
 use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::budget::UNLIMITED;
+use crate::policy::pruning::PruneSettings;
 use crate::policy::rules::condition::Condition;
 use crate::policy::rules::credentials::{AwsSigning, ClientCert};
 use crate::policy::rules::operations::OperationNames;
 use crate::policy::rules::rule::{Allow, EgressOptions, Methods, Route, Rule};
 
 /// The tables that are printed after the rules, if they are not empty.
-const OTHER_TABLES: [&str; 7] =
-    ["agents", "connect_to", "upstream_proxy", "ca", "operators", "approvals", "gated_tools"];
+const OTHER_TABLES: [&str; 8] = [
+    "agents",
+    "connect_to",
+    "upstream_proxy",
+    "ca",
+    "operators",
+    "approvals",
+    "gated_tools",
+    "prune",
+];
 
 /// Prints the effective config as TOML, with the rules in the order in which they are tried.
 pub fn print_toml(policy: &Policy, out: &mut Output) -> io::Result<()> {
@@ -90,7 +99,16 @@ pub fn to_json(policy: &Policy) -> Value {
         "dashboard_url": policy.dashboard_url.as_ref().map(url::Url::as_str),
         "gated_tools": gates_json(policy),
         "limits": limits_json(policy),
+        "prune": prune_json(&policy.prune),
     })
+}
+
+fn prune_json(PruneSettings { after, archive }: &PruneSettings) -> Value {
+    if after.is_none() && archive.is_none() {
+        return Value::Null;
+    }
+    let after = after.map(|age| humantime::format_duration(age).to_string());
+    json!({"after": after, "archive": archive.as_ref().map(|path| path.to_string_lossy())})
 }
 
 /// Returns the fields that every kind of rule has: those that say which requests it matches.
@@ -176,6 +194,7 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         rule,
         action_type,
         key_template,
+        conceal_key,
         claim,
         scope,
         on_duplicate,
@@ -228,6 +247,7 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
     let own = json!({
         "action_type": action_type,
         "key_template": key_template.to_string(),
+        "conceal_key": conceal_key.then_some(true),
         "claim": claim,
         "scope": scope,
         "on_duplicate": on_duplicate,
