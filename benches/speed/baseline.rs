@@ -12,6 +12,27 @@ use crate::{Bench, CONNECTIONS};
 /// Names the other build. Without it this build meets itself, which shows the machine's noise.
 const BASELINE: &str = "CONTINUUM_BENCH_BASELINE";
 
+fn binary() -> Option<PathBuf> {
+    std::env::var_os(BASELINE).map(|path| PathBuf::from(path).canonicalize().expect(BASELINE))
+}
+
+/// Reports one measure of this build, and of the baseline if one is named. Each gets a new `world`.
+pub fn state(
+    bench: &Bench,
+    title: &str,
+    unit: &str,
+    target: Target,
+    world: impl Fn() -> World,
+    measure: fn(&Bench, World) -> f64,
+) {
+    bench.report.state(title, measure(bench, world()), unit, target);
+    if let Some(binary) = binary() {
+        let mut world = world();
+        world.binary = binary;
+        bench.report.state("The baseline", measure(bench, world), unit, Target::None);
+    }
+}
+
 pub fn compare(bench: &mut Bench) {
     let server = Server::start();
     for (title, work, is_on_postgres) in [
@@ -36,10 +57,10 @@ pub fn compare(bench: &mut Bench) {
 
 /// Starts a gateway of this build and one of the baseline, each with an empty ledger.
 fn start_both(bench: &Bench, server: Option<&Server>) -> [Ours; 2] {
-    [None, std::env::var_os(BASELINE)].map(|binary| {
+    [None, binary()].map(|binary| {
         let mut world = World::with_ledger_in(server.map(Server::database));
         if let Some(binary) = binary {
-            world.binary = PathBuf::from(binary).canonicalize().expect(BASELINE);
+            world.binary = binary;
         }
         bench.upstream.gateway_in(world, "")
     })

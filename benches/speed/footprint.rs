@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::harness::{Call, Connection, Process, Ran};
+use crate::harness::{Call, Connection, Message, Process, Ran, World};
 use crate::load::{Amount, Work};
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{Report, figure, median};
@@ -14,7 +14,7 @@ use crate::solo::millis;
 use crate::{Bench, CONNECTIONS, Speed};
 
 /// `VmRSS` is now, and `VmHWM` the most so far. Both count the binary's own pages.
-fn megabytes(process: u32, field: &str) -> Option<f64> {
+pub fn megabytes(process: u32, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let kib =
         status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().nth(1)?;
@@ -61,10 +61,11 @@ pub fn memory(bench: &mut Bench) {
 pub fn large(bench: &mut Bench) {
     let (upstream, report, count) = (&bench.upstream, &bench.report, bench.size(1000, 1_000_000));
     let (full, stored) = (upstream.ours(None, ""), format!("{} actions", figure(count as f64)));
-    for part in [count / 10, count - count / 10] {
+    let [tenth, whole] = [count / 10, count - count / 10].map(|part| {
         full.load.run(upstream, Work::Charge, CONNECTIONS, Amount::Requests(part));
-        audits(&full, report);
-    }
+        audits(&full, report)
+    });
+    report.compare("`verify` of them all", (whole, " s", None), ("a tenth", tenth), AtMost(12.0));
     let file = full.world.path(".continuum/continuum.redb").metadata().unwrap();
     let each = std::os::unix::fs::MetadataExt::blocks(&file) as f64 * 512.0 / count as f64;
 
@@ -77,7 +78,7 @@ pub fn large(bench: &mut Bench) {
         large,
         "a new ledger",
         small,
-        AtLeast(0.6),
+        AtLeast(0.8),
     );
     let most = megabytes(full.gateway.id(), "VmHWM").unwrap();
     report.state("Most memory under that load", most, " MB", AtMost(150.0));
@@ -133,19 +134,31 @@ fn hooks(full: &Ours, report: &Report, rounds: usize) {
     }
 }
 
-fn pages(full: &Ours, report: &Report, rounds: usize) {
+/// Starts a gateway with a dashboard, and logs in. Returns a function that fetches a page.
+pub fn dashboard(world: &World) -> impl Fn(&str) -> Message + use<> {
     const TOKEN: &str = "token-of-the-benchmark";
-    let config = full.world.read(".continuum/gateway.toml");
-    full.world.configure(&format!("{config}\n[operators.ada]\ntoken = '{TOKEN}'"));
-    let gateway = full.world.gateway("--admin 127.0.0.1:0");
-    let address = gateway.admin_address();
-    let send = |call: Call| Connection::to(address).send(&call.header(&format!("Host: {address}")));
+    let config = world.read(".continuum/gateway.toml");
+    world.configure(&format!("{config}\n[operators.ada]\ntoken = '{TOKEN}'"));
+    let gateway = world.gateway("--admin 127.0.0.1:0");
+    let send = move |call: Call| {
+        let address = gateway.admin_address();
+        Connection::to(address).send(&call.header(&format!("Host: {address}")))
+    };
     let login = send(Call::post("/login").body(format!("token={TOKEN}")));
     let cookie =
         format!("Cookie: {}", login.header("set-cookie").unwrap().split(';').next().unwrap());
+    move |path| {
+        let page = send(Call::get(path).header(&cookie));
+        assert_eq!(page.status(), 200);
+        page
+    }
+}
+
+fn pages(full: &Ours, report: &Report, rounds: usize) {
+    let fetch = dashboard(&full.world);
     let mut slowest: f64 = 0.0;
     let took = |path: &str| {
-        let once = |_| millis(|| assert_eq!(send(Call::get(path).header(&cookie)).status(), 200));
+        let once = |_| millis(|| drop(fetch(path)));
         median((0..rounds).map(once).collect())
     };
     for path in ["/", "/actions", "/actions?status=unknown", "/runs", "/refusals", "/log"] {
@@ -160,13 +173,15 @@ fn pages(full: &Ours, report: &Report, rounds: usize) {
     );
 }
 
-fn audits(ours: &Ours, report: &Report) {
+/// Times `verify` and `export`. Returns the seconds that `verify` took.
+fn audits(ours: &Ours, report: &Report) -> f64 {
     // Three for each action, two that declare types, and one that starts the run.
     let (actions, events) = (ours.load.charged(), ours.load.charged() * 3 + 3);
-    for (args, ending) in [
+    let [verify, _] = [
         ("verify", format!("{events} events checked")),
         ("export", format!(r#""events":{events},"#)),
-    ] {
+    ]
+    .map(|(args, ending)| {
         let (mut command, mut most) = (ours.world.command(args), 0.0);
         let took = millis(|| {
             let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
@@ -181,5 +196,7 @@ fn audits(ours: &Ours, report: &Report) {
         let title =
             format!("`{args}` of {} actions, in {} MB", figure(actions as f64), figure(most));
         report.state(&title, took / 1000.0, " s", Target::None);
-    }
+        took / 1000.0
+    });
+    verify
 }

@@ -6,6 +6,7 @@
 mod baseline;
 mod caps;
 mod footprint;
+mod growth;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest of their harness")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
@@ -13,6 +14,7 @@ mod load;
 mod recovery;
 mod report;
 mod servers;
+mod shares;
 mod solo;
 
 use std::net::SocketAddr;
@@ -27,7 +29,7 @@ use servers::Upstream;
 const CONNECTIONS: usize = 64;
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 12] = [
     ("http", http),
     ("https", https),
     ("guarded", guarded),
@@ -36,6 +38,8 @@ const PARTS: [(&str, Part); 10] = [
     ("latency", solo::latency),
     ("memory", footprint::memory),
     ("large", footprint::large),
+    ("growth", growth::measure),
+    ("shares", shares::measure),
     ("resume", recovery::resume),
     ("baseline", baseline::compare),
 ];
@@ -149,23 +153,23 @@ fn main() {
 fn http(bench: &mut Bench) {
     let upstream = &bench.upstream;
     let (gateway, peers) =
-        (upstream.ours(None, ""), [upstream.haproxy(), upstream.squid(), upstream.direct()]);
+        (upstream.ours(None, ""), [upstream.haproxy(false), upstream.squid(), upstream.direct()]);
     let loads = [&gateway.load, &peers[0].load, &peers[1].load, &peers[2].load];
     let [ours, haproxy, squid, direct] = bench.race(loads.map(|load| (load, Work::Read)));
-    bench.compare("Allowed HTTP", ours, "HAProxy", haproxy, AtLeast(0.8));
+    bench.compare("Allowed HTTP", ours, "HAProxy", haproxy, Target::None);
     bench.compare("", ours, "Squid", squid, AtLeast(3.0));
     bench.compare("", ours, "no proxy", direct, Target::None);
 
-    let rounds: Vec<_> = (0..bench.size(1, 3))
-        .map(|_| [gateway.gateway.address, peers[0].address].map(|it| bench.wrk(it)))
-        .collect();
-    let by_wrk = |place: usize| median(rounds.iter().map(|round| round[place]).collect());
-    bench.report.compare(
-        "The same, by wrk",
-        (by_wrk(0), "/s", None),
-        ("HAProxy", by_wrk(1)),
-        AtLeast(0.8),
-    );
+    let logging = [upstream.logging(&gateway), upstream.haproxy(true)];
+    for (title, proxies) in [
+        ("The same, by wrk", [gateway.gateway.address, peers[0].address]),
+        ("By wrk, with access logs", logging.each_ref().map(|peer| peer.address)),
+    ] {
+        let rounds = Vec::from_iter((0..bench.size(1, 3)).map(|_| proxies.map(|it| bench.wrk(it))));
+        let [ours, theirs] =
+            [0, 1].map(|place| median(rounds.iter().map(|it| it[place]).collect()));
+        bench.report.compare(title, (ours, "/s", None), ("HAProxy", theirs), AtLeast(0.9));
+    }
     let bars = [("continuum", ours.rate), ("HAProxy", haproxy.rate), ("Squid", squid.rate)];
     bench.report.chart("Allowed HTTP", &bars);
 }
@@ -198,7 +202,7 @@ fn guarded(bench: &mut Bench) {
         (&on_postgres.load, Work::Charge),
         (&replaying.load, Work::Replay),
     ]);
-    bench.compare("Guarded effects", file, "Squid, allowed HTTP", squid, AtLeast(0.5));
+    bench.compare("Guarded effects", file, "Squid, allowed HTTP", squid, AtLeast(1.0));
     bench.compare("Replays", replays, "Squid, allowed HTTP", squid, AtLeast(1.5));
     bench.compare("Guarded effects on PostgreSQL", postgres, "on a file", file, AtLeast(0.3));
 

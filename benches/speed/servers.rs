@@ -1,4 +1,4 @@
-//! The upstream and the proxies, each on loopback with its access log off.
+//! The upstream and the proxies, each on loopback. Access logs are off, unless they are asked for.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
@@ -111,7 +111,11 @@ impl Upstream {
     }
 
     fn peer(&self, program: &str, args: &str, port: u16) -> Peer {
-        let daemon = Daemon::start(self.world.program(program).args(args.split(' ')), port);
+        self.started(self.world.program(program).args(args.split(' ')), port)
+    }
+
+    fn started(&self, command: &mut Command, port: u16) -> Peer {
+        let daemon = Daemon::start(command, port);
         Peer {
             load: Load::on(loopback(port), self),
             address: loopback(port),
@@ -120,14 +124,27 @@ impl Upstream {
     }
 
     /// With one fixed backend, which is less than a forward proxy has to do.
-    pub fn haproxy(&self) -> Peer {
+    pub fn haproxy(&self, has_log: bool) -> Peer {
         let (port, plain) = (free_port(), self.plain);
+        let log = if has_log { " log stderr format raw local0\n option httplog\n" } else { "" };
         let config = format!(
             "global\n maxconn 1000\nlisten proxy\n bind 127.0.0.1:{port}\n mode http\n http-reuse always\n\
-             timeout connect 10s\n timeout client 60s\n timeout server 60s\n server upstream 127.0.0.1:{plain}\n"
+             timeout connect 10s\n timeout client 60s\n timeout server 60s\n server upstream 127.0.0.1:{plain}\n{log}"
         );
         self.world.write("haproxy.cfg", config);
-        self.peer("/usr/sbin/haproxy", "-db -f haproxy.cfg", port)
+        let mut haproxy = self.world.program("/usr/sbin/haproxy");
+        self.started(haproxy.args(["-db", "-f", "haproxy.cfg"]).stderr(self.log_file(port)), port)
+    }
+
+    /// A second gateway beside `ours`, which writes its access log to a file.
+    pub fn logging(&self, ours: &Ours) -> Peer {
+        let port = free_port();
+        let mut gateway = ours.world.command(&format!("gateway --port {port}"));
+        self.started(gateway.stderr(self.log_file(port)), port)
+    }
+
+    fn log_file(&self, port: u16) -> std::fs::File {
+        std::fs::File::create(self.path(&format!("{port}.log"))).unwrap()
     }
 
     pub fn squid(&self) -> Peer {

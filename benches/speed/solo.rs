@@ -66,7 +66,7 @@ pub fn latency(bench: &mut Bench) {
         "A guarded request's median time, one client",
         (ours, " ms", Some(p99)),
         beside,
-        AtMost(1.3),
+        AtMost(1.25),
     );
 }
 
