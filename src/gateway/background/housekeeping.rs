@@ -11,7 +11,7 @@ use crate::ledger::MAX_ACTIONS_PER_COMMAND;
 use crate::ledger::actions::doubt::Sweep;
 use crate::ledger::actions::expiry::{self, ExpireResponses};
 use crate::ops::operator::{approvals, recordings};
-use crate::store::{AccessError, Snapshot, Store};
+use crate::store::{AccessError, Snapshot, Store, blocking};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -20,7 +20,7 @@ pub async fn run(gateway: &Gateway) {
     let mut was_healthy = true;
     let mut recordings_due = Instant::now();
     loop {
-        free_unused_resources(gateway);
+        free_unused_resources(gateway).await;
         // The first round after an outage only checks the store. That gives the settlements which
         // waited for the store time to be written, before their attempts are marked as unknown.
         let result = if was_healthy {
@@ -43,13 +43,16 @@ pub async fn run(gateway: &Gateway) {
     }
 }
 
-fn free_unused_resources(gateway: &Gateway) {
+async fn free_unused_resources(gateway: &Gateway) {
     gateway.setup().upstreams.prune_idle();
     gateway.throttle.prune();
-    // A thread can return only its own memory to the system, so each shard does that itself.
+    // A thread can return only its own memory to the system, so each does that itself: this one, the
+    // shards, and in turn the threads for blocking work.
+    mimalloc::collect(true);
     for shard in &gateway.shards {
         shard.spawn(async { mimalloc::collect(true) });
     }
+    drop(blocking::run(|| mimalloc::collect(true)).await);
 }
 
 /// Runs every step, even after one has failed, and returns the first error.
