@@ -93,10 +93,11 @@ fn one_gateways_death_does_not_touch_anothers_attempt() {
 #[test]
 fn a_paused_gateways_attempt_is_unknown_when_overdue_and_its_late_success_still_counts() {
     let (upstream, gate) = Upstream::gated(Upstream::receipt);
-    let (world, gateway) = guarding(&upstream, "claim = 'auto'\ntimeout = '3s'");
+    let world = World::new(&charge_route(&upstream, "claim = 'auto'\ntimeout = '3s'"));
+    let gateway = world.gateway_as_job();
     let mut client = gateway.begin(&charge(&upstream, 1));
     upstream.wait_for(1);
-    gateway.signal("STOP");
+    gateway.suspend();
     gate.open();
     wait_until("it is overdue", || world.action("charge:1")["cause"] == "overdue");
     assert_eq!(world.gateway("").send(&charge(&upstream, 1)).outcome(), "403 outcome_unknown");
@@ -112,11 +113,12 @@ fn a_paused_gateways_attempt_is_unknown_when_overdue_and_its_late_success_still_
 fn a_late_failure_does_not_reopen_a_key_that_has_since_completed() {
     let (upstream, gate) =
         Upstream::gated(|_: &Message, number| respond(if number == 1 { 402 } else { 200 }, ""));
-    let (world, paused) =
-        guarding(&upstream, "claim = 'auto'\ntimeout = '3s'\nidempotency_header = 'Key'");
+    let settings = "claim = 'auto'\ntimeout = '3s'\nidempotency_header = 'Key'";
+    let world = World::new(&charge_route(&upstream, settings));
+    let paused = world.gateway_as_job();
     let mut client = paused.begin(&charge(&upstream, 1));
     upstream.wait_for(1);
-    paused.signal("STOP");
+    paused.suspend();
     gate.open();
     wait_until("it is overdue", || world.action("charge:1")["status"] == "unknown");
     assert_eq!(world.gateway("").send(&charge(&upstream, 1)).outcome(), "200 completed");

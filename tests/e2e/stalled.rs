@@ -44,19 +44,11 @@ fn an_unread_listing_does_not_make_the_ledger_grow_and_an_export_ends_where_it_b
     world.run("verify --file export.jsonl").exits(0);
 }
 
-#[cfg(target_os = "linux")]
-fn is_stopped(process: u32) -> bool {
-    std::fs::read_to_string(format!("/proc/{process}/status")).unwrap().contains("State:\tT")
-}
-
 #[test]
-#[cfg(target_os = "linux")]
 fn ctrl_z_waits_for_the_commit_that_is_under_way() {
     let upstream = Upstream::start();
     let world = World::new(&charge_route(&upstream, AUTO));
-    // A shell gives each job a process group of its own.
-    let mut command = world.command("gateway --port 0");
-    let busy = Gateway::start(std::os::unix::process::CommandExt::process_group(&mut command, 0));
+    let busy = world.gateway_as_job();
     let other = world.gateway("");
     let is_done = AtomicBool::new(false);
     let outcomes = std::thread::scope(|scope| {
@@ -71,8 +63,7 @@ fn ctrl_z_waits_for_the_commit_that_is_under_way() {
         }
         let outcomes = [0, 1, 2, 3, 4, 5, 6, 7].map(|order| {
             upstream.wait_for(upstream.hits() + 4);
-            busy.signal("TSTP");
-            wait_until("it has stopped", || is_stopped(busy.id()));
+            busy.suspend();
             let outcome = other.send(&charge(&upstream, order)).outcome();
             busy.signal("CONT");
             outcome

@@ -2,11 +2,13 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use rustix::process::{Pid, WaitOptions, waitpid};
 use serde_json::Value;
 
 use super::database::shared_server;
@@ -271,6 +273,11 @@ impl World {
     pub fn gateway(&self, args: &str) -> Gateway {
         Gateway::start(&mut self.command(&format!("gateway --port 0 {args}")))
     }
+
+    /// Starts a gateway for [`Gateway::suspend`], in a process group of its own as a shell would.
+    pub fn gateway_as_job(&self) -> Gateway {
+        Gateway::start(self.command("gateway --port 0").process_group(0))
+    }
 }
 
 /// A process that ends with the test.
@@ -398,6 +405,17 @@ impl Gateway {
 
     pub fn signal(&self, name: &str) {
         self.process.signal(name);
+    }
+
+    /// Presses Ctrl-Z, and waits until the gateway has stopped. Unlike SIGSTOP, this never stops it
+    /// in the middle of a commit, with the ledger's lock.
+    pub fn suspend(&self) {
+        self.signal("TSTP");
+        let id = Pid::from_child(&self.process.0);
+        wait_until("the gateway is suspended", || {
+            let change = waitpid(Some(id), WaitOptions::UNTRACED | WaitOptions::NOHANG).unwrap();
+            change.is_some_and(|(_, status)| status.stopped())
+        });
     }
 
     /// Waits for it to stop cleanly, and gives all that it logged.
