@@ -200,7 +200,7 @@ impl View for Batch<'_> {
 
     fn action(&self, id: ActionId) -> StoreResult<Option<Action>> {
         let stored = || self.actions.get(&id, || self.stored.action(id));
-        written_or(self.writes.actions.get(&id).map(|edit| &edit.action), stored)
+        written_or(self.writes.actions.get(&id).map(|edit| &*edit.action), stored)
     }
 
     fn holders(&self, key: ActionId) -> StoreResult<Vec<ActionId>> {

@@ -85,7 +85,7 @@ impl RowWrites {
 
 /// An action's new row, with what a backend needs in order to move the action's index entries.
 pub struct ActionEdit {
-    pub action: Action,
+    pub action: Arc<Action>,
     /// The indexed fields as they are stored, or `None` if the action is new to the store.
     pub before: Option<IndexedFields>,
     pub after: IndexedFields,
@@ -93,7 +93,7 @@ pub struct ActionEdit {
 
 impl ActionEdit {
     pub fn adding(action: Action) -> Self {
-        Self { before: None, after: IndexedFields::of(&action), action }
+        Self { before: None, after: IndexedFields::of(&action), action: action.into() }
     }
 }
 

@@ -76,7 +76,7 @@ impl Upstreams {
         let is_reused = pooled.is_some();
         let connection = match pooled {
             Some(connection) => connection,
-            None => self.connect(destination, key, lent).await?,
+            None => Box::pin(self.connect(destination, key, lent)).await?,
         };
         if !may_share {
             return Ok(FoundCarrier { carrier: Carrier::Own(connection), is_reused });

@@ -76,7 +76,7 @@ impl Upstreams {
                 Some(connection) => connection,
                 None => timeout_at(
                     timer_deadline,
-                    self.connect(destination, &key, request.extensions().get()),
+                    Box::pin(self.connect(destination, &key, request.extensions().get())),
                 )
                 .await
                 .unwrap_or(Err(Unreachable::Timeout))

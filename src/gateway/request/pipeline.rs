@@ -1,5 +1,8 @@
 //! The steps of one request, from top to bottom: find its target and its caller, match it against
 //! the rules, and then pass it, guard it or refuse it.
+//!
+//! A future is as large as its largest branch, and every request's future is allocated and copied.
+//! So the branches that an allowed request does not take are boxed.
 
 use std::sync::Arc;
 
@@ -66,7 +69,7 @@ pub async fn answer(
 
     let result = match exchange.check_acceptable(defect) {
         Err(refusal) => Err(refusal),
-        Ok(()) if is_connect => connect::answer(&mut exchange, head, spawn_tunnel).await,
+        Ok(()) if is_connect => Box::pin(connect::answer(&mut exchange, head, spawn_tunnel)).await,
         Ok(()) => exchange.handle(head).await,
     };
     match result {
@@ -140,7 +143,7 @@ impl Exchange<'_> {
         self.record.set_request(&request, &head.headers);
 
         if is_for_gateway {
-            return self.call_api(head, &credentials, caller).await;
+            return Box::pin(self.call_api(head, &credentials, caller)).await;
         }
 
         let open_request = self.count_open_request()?;
@@ -150,11 +153,12 @@ impl Exchange<'_> {
         // A rule may name an operation, and may have conditions on the query, the headers or the body.
         self.read_operation(&mut request, &mut head).await?;
         let query = head.uri.query().unwrap_or_default();
-        if policy.needs_body(&request, &head.headers) {
+        let has_conditions = policy.has_conditions_on(&request);
+        if has_conditions && policy.needs_body(&request, &head.headers) {
             let body = self.buffer_body(limits.guarded_body, GUARDED_BODY_ADVICE).await?.bytes;
             let read = || policy.read_conditions(&mut request, query, &head.headers, Some(&body));
             self.parse_request(&head.headers, &body, read).await?;
-        } else if policy.has_conditions_on(&request) {
+        } else if has_conditions {
             policy.read_conditions(&mut request, query, &head.headers, None)?;
         }
 
@@ -192,7 +196,7 @@ impl Exchange<'_> {
         }
         let (attribution, destination) = match ruling {
             Ruling::Guard(route, destination) => {
-                return self.guard(identified, request, route, destination).await;
+                return Box::pin(self.guard(identified, request, route, destination)).await;
             }
             Ruling::Pass(allow, destination) => {
                 self.record.set_rule(&allow.rule);
@@ -216,7 +220,7 @@ impl Exchange<'_> {
                         next_hop,
                         caller: attribution.caller.as_ref(),
                     };
-                    if let Some(response) = self.answer_recorded(head, recorded).await? {
+                    if let Some(response) = Box::pin(self.answer_recorded(head, recorded)).await? {
                         return Ok(response);
                     }
                 }

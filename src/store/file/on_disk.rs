@@ -18,7 +18,6 @@ use crate::store::presence::Presence;
 /// A commit of a few events needs about this many bytes of free space.
 const ROOM_NEEDED: usize = 256 * 1024;
 const MAX_MARK_BYTES: u64 = 4096;
-const MIN_BYTES_READ_AHEAD: u64 = 1 << 30;
 
 /// The ledger's file and the marker files beside it.
 pub struct OnDisk {
@@ -79,7 +78,8 @@ impl OnDisk {
     pub fn check_pages(&self) -> StoreResult<()> {
         self.check_in_place()?;
         // The check itself reports any failure to read.
-        drop(self.read_ahead());
+        #[cfg(target_os = "linux")]
+        drop(read_ahead(&self.path));
         let check =
             || builder().set_check_integrity_on_open(true).open_read_only(&self.path).map(drop);
         let checked = catch_panic(|| match check() {
@@ -96,17 +96,6 @@ impl OnDisk {
             }
             Some(Err(error)) => Err(redb_error(error)),
         }
-    }
-
-    /// Brings a large file into the system's cache. The check of its pages holds a snapshot, under which
-    /// writers can reuse no space, and its scattered reads would take many times as long from the disk.
-    fn read_ahead(&self) -> io::Result<()> {
-        let size = self.path.metadata()?.len();
-        if size >= MIN_BYTES_READ_AHEAD {
-            let file = io::Read::take(fs::File::open(&self.path)?, size);
-            io::copy(&mut io::BufReader::with_capacity(1 << 20, file), &mut io::sink())?;
-        }
-        Ok(())
     }
 
     /// Fails if there is no room for a commit. It tries a real write beside the ledger, which
@@ -170,4 +159,25 @@ impl OnDisk {
     fn unwritten_mark(&self) -> MutexGuard<'_, Option<String>> {
         self.unwritten_mark.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Brings a large file into the system's cache. The check of its pages holds a snapshot, under which
+/// writers can reuse no space, and its scattered reads would take many times as long from the disk.
+///
+/// Plainly reading the file would cache it in huge pages, which make each later write slower.
+#[cfg(target_os = "linux")]
+fn read_ahead(path: &Path) -> io::Result<()> {
+    use rustix::fs::{Advice, fadvise};
+    const MIN_FILE_BYTES: u64 = 1 << 30;
+    /// Linux may cut a longer request short.
+    const STEP_BYTES: u64 = 128 * 1024;
+
+    let size = path.metadata()?.len();
+    if size >= MIN_FILE_BYTES {
+        let file = fs::File::open(path)?;
+        for offset in (0..size).step_by(STEP_BYTES as usize) {
+            fadvise(&file, offset, std::num::NonZero::new(STEP_BYTES), Advice::WillNeed)?;
+        }
+    }
+    Ok(())
 }

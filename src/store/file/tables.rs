@@ -12,7 +12,7 @@ use super::handle::Handle;
 use super::header::read_meta;
 use super::layout::{RawBytes, Table, name_and_number, number, run_id, sealed};
 use super::on_disk::OnDisk;
-use super::tail::{ChainLink, IndexTail, PendingRows};
+use super::tail::{ChainLink, IndexTail, PendingRows, PendingValue};
 
 use crate::ledger::rows::PruneMarkRow;
 use crate::ledger::rows::json::decode;
@@ -183,7 +183,7 @@ impl<S: AnyTransaction> Tables<S> {
         read: impl FnOnce(&[u8]) -> StoreResult<R>,
     ) -> StoreResult<Option<R>> {
         match self.pending(table)?.get(key) {
-            Some(value) => value.as_deref().map(read).transpose(),
+            Some(value) => value.as_ref().map(|value| read(&value.bytes()?)).transpose(),
             None => {
                 let stored = self.table(table)?.get(key).map_err(redb_error)?;
                 stored.map(|value| read(value.value())).transpose()
@@ -234,7 +234,7 @@ impl<S: AnyTransaction> Tables<S> {
                 }
                 let (key, value) = pending.next().filter(|(key, _)| key.starts_with(&prefix))?;
                 if let Some(value) = value {
-                    return Some(read(key, value));
+                    return Some(value.bytes().and_then(|value| read(key, &value)));
                 }
             }
         }))
@@ -273,10 +273,13 @@ impl<S: AnyTransaction> Tables<S> {
         let pending = self.pending(table)?;
         let stored = self.table(table)?.iter().map_err(redb_error)?;
         let first_new = self.tail()?.after.saturating_add(1).to_be_bytes().to_vec();
-        let new =
-            pending.range(first_new..).rev().filter_map(|(_, run)| run.as_deref().map(run_id));
+        let new = pending
+            .range(first_new..)
+            .rev()
+            .filter_map(|(_, run)| run.as_ref())
+            .map(|run| run_id(&run.bytes()?));
         Ok(new.chain(stored.rev().filter_map(|entry| match entry {
-            Ok((key, _)) if pending.get(key.value()) == Some(&None) => None,
+            Ok((key, _)) if matches!(pending.get(key.value()), Some(None)) => None,
             Ok((_, run)) => Some(run_id(run.value())),
             Err(error) => Some(Err(redb_error(error))),
         })))
@@ -340,7 +343,13 @@ impl<S: AnyTransaction> Tables<S> {
     }
 
     pub fn action_at(&self, position: u64) -> StoreResult<Action> {
-        let action = self.get(Table::Actions, &position.to_be_bytes(), decode)?;
+        let key = position.to_be_bytes();
+        if let Some(Some(PendingValue::Action(action))) =
+            self.pending(Table::Actions)?.get(&key[..])
+        {
+            return Ok(Action::clone(action));
+        }
+        let action = self.get(Table::Actions, &key, decode)?;
         action.ok_or_else(|| {
             StoreError::Damaged(format!("the action that began at position {position} has no row"))
         })

@@ -6,7 +6,9 @@
 //! This spares each commit most of its page writes, and often only the final state of an action's
 //! row is written.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -15,12 +17,31 @@ use crate::ledger::StoreResult;
 use crate::ledger::operator::prune::{Removal, RemovedAction};
 use crate::ledger::rows::erased::RowValue;
 use crate::ledger::rows::json::encode;
+use crate::model::action::Action;
 use crate::model::ids::RunId;
 use crate::model::text::WireName;
 use crate::store::writes::{ActionEdit, IndexedFields, Writes};
 
 /// One table's rows that are not written yet. `None` deletes a stored row.
-pub type PendingRows = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+pub type PendingRows = BTreeMap<Vec<u8>, Option<PendingValue>>;
+
+/// The value of a row that is not written yet.
+#[derive(Clone)]
+pub enum PendingValue {
+    Bytes(Vec<u8>),
+    /// The next commit usually reads and replaces an action, so it is encoded as late as possible.
+    Action(Arc<Action>),
+}
+
+impl PendingValue {
+    /// Returns the value as it is stored.
+    pub fn bytes(&self) -> StoreResult<Cow<'_, [u8]>> {
+        match self {
+            Self::Bytes(bytes) => Ok(bytes.into()),
+            Self::Action(action) => Ok(encode(action)?.into_bytes().into()),
+        }
+    }
+}
 
 /// The index rows of the events whose positions are in `after + 1..=through`.
 #[derive(Clone)]
@@ -106,13 +127,13 @@ impl IndexTail {
         }
         for (name, run) in runs {
             self.put(Table::RunOrder, run.position.to_be_bytes(), name.as_str());
-            let open = run.is_open().then(|| name.as_str().into());
+            let open = run.is_open().then(|| PendingValue::Bytes(name.as_str().into()));
             self.tables[Table::OpenRuns as usize].insert(run.position.to_be_bytes().into(), open);
             self.put_json(Table::Runs, name.as_str(), run)?;
         }
 
         for edit in actions.values() {
-            self.index_action(edit)?;
+            self.index_action(edit);
         }
         for (run, position) in run_actions {
             self.put(Table::RunActions, name_and_number(run.as_str(), *position), []);
@@ -123,8 +144,10 @@ impl IndexTail {
         for (table, rows) in rows.tables() {
             for (name, value) in rows {
                 let json = value.as_ref().map(RowValue::to_json).transpose()?;
-                self.tables[Table::from(table) as usize]
-                    .insert(name.as_str().into(), json.map(Into::into));
+                self.tables[Table::from(table) as usize].insert(
+                    name.as_str().into(),
+                    json.map(|json| PendingValue::Bytes(json.into())),
+                );
             }
         }
         Ok(())
@@ -153,11 +176,12 @@ impl IndexTail {
     }
 
     /// Writes an action's row, and moves its entries in the indexes over actions.
-    fn index_action(&mut self, edit: &ActionEdit) -> StoreResult<()> {
+    fn index_action(&mut self, edit: &ActionEdit) {
         let ActionEdit { action, before, after } = edit;
         let id = action.id;
         let position = action.position;
-        self.put_json(Table::Actions, position.to_be_bytes(), action)?;
+        let row = PendingValue::Action(action.clone());
+        self.tables[Table::Actions as usize].insert(position.to_be_bytes().into(), Some(row));
         if before.is_none() {
             self.put(Table::ActionIds, id.0, position.to_be_bytes());
             if let Some(bare) = action.bare_key() {
@@ -177,7 +201,6 @@ impl IndexTail {
             fields.response.map(|kept| (response_age_key(kept.since, id), ""))
         };
         self.move_entry(Table::ResponseAges, age(&before), age(after));
-        Ok(())
     }
 
     /// Replaces the index entry `old` by `new`, if they differ. Each is a key and a value.
@@ -209,6 +232,6 @@ impl IndexTail {
     }
 
     fn put(&mut self, table: Table, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
-        self.tables[table as usize].insert(key.into(), Some(value.into()));
+        self.tables[table as usize].insert(key.into(), Some(PendingValue::Bytes(value.into())));
     }
 }

@@ -8,7 +8,7 @@ use redb::ReadableTable;
 use super::errors::redb_error;
 use super::layout::{Table, name_and_number, number};
 use super::tables::Tables;
-use super::tail::IndexTail;
+use super::tail::{IndexTail, PendingValue};
 use crate::ledger::StoreResult;
 use crate::model::response::StoredResponse;
 use crate::model::text::WireName;
@@ -126,7 +126,10 @@ impl WriteTables<'_> {
         let empty = IndexTail::after(self.tail()?.through);
         let tail = std::mem::replace(self.tail_mut()?, empty);
         for table in Table::ALL.iter().copied() {
-            self.set(table, tail.of(table).iter().map(|(key, value)| (key, value.as_ref())))?;
+            let rows = tail.of(table).iter().map(|(key, value)| {
+                Ok((key, value.as_ref().map(PendingValue::bytes).transpose()?))
+            });
+            self.set(table, rows.collect::<StoreResult<Vec<_>>>()?)?;
         }
         self.set(Table::Indexed, [([], Some(tail.through.to_be_bytes()))])
     }

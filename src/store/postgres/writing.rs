@@ -158,7 +158,7 @@ impl<'a> StatementBuilder<'a> {
             "run_id, status, external_id, attempts, updated_at, response_since, held_key, state";
         for is_new in [true, false] {
             let edits = edits.values().filter(|edit| edit.before.is_none() == is_new);
-            let actions: Vec<_> = edits.map(|edit| &edit.action).collect();
+            let actions: Vec<_> = edits.map(|edit| &*edit.action).collect();
             let on_conflict = if is_new { String::new() } else { or_update("action_id", changing) };
             let text = format!(
                 "INSERT INTO continuum.actions SELECT {ACTION_COLUMNS}, state::json

@@ -148,7 +148,7 @@ impl Planner<'_> {
             }
         }
         for edit in writes.actions.into_values() {
-            let action = edit.action;
+            let action = Arc::unwrap_or_clone(edit.action);
             let (runs, had_grant) = actions
                 .remove(&action.position)
                 .map(|old| (old.runs, old.has_grant))

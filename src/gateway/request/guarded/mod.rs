@@ -101,7 +101,7 @@ impl GuardedTask {
         self,
         request: Request<RequestBody>,
     ) -> JoinHandle<Result<GuardedResponse, Refusal>> {
-        tokio::spawn(self.perform(request))
+        tokio::spawn(Box::pin(self.perform(request)))
     }
 
     /// Asks the ledger what to do, again and again while the answer is to wait, and does it.
@@ -133,7 +133,7 @@ impl GuardedTask {
             drop(turn);
             match outcome {
                 DispatchOutcome::Send(permit) if self.setup.policy.is_dry_run => {
-                    return self.answer_with_example(permit).await;
+                    return Box::pin(self.answer_with_example(permit)).await;
                 }
                 DispatchOutcome::Send(permit) => {
                     return self.send(permit, request, shutdown_guard).await;

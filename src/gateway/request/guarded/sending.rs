@@ -155,7 +155,7 @@ impl GuardedTask {
         if let Some((keeper, _open)) = keeper.filter(|_| status != Status::Unknown) {
             let body = if is_complete { Ok(body.clone()) } else { Err(Unrecorded::NotStored) };
             let reply = KeptReply { head, body, outline: &[], tokens: None, is_given: true };
-            keeper.keep(reply, &self.gateway, &self.setup.policy.limits).await;
+            Box::pin(keeper.keep(reply, &self.gateway, &self.setup.policy.limits)).await;
         }
         Ok(status)
     }
