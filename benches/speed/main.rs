@@ -11,6 +11,7 @@ mod growth;
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 mod load;
+mod plans;
 mod recovery;
 mod report;
 mod servers;
@@ -29,11 +30,12 @@ use servers::Upstream;
 const CONNECTIONS: usize = 64;
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("http", http),
     ("https", https),
     ("guarded", guarded),
     ("caps", caps::cost),
+    ("plans", plans::cost),
     ("claims", solo::claims),
     ("latency", solo::latency),
     ("memory", footprint::memory),

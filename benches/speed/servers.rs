@@ -177,6 +177,10 @@ impl Upstream {
 
     /// Does the same as [`Self::ours`], in a world that the caller has made.
     pub fn gateway_in(&self, world: World, allow: &str) -> Ours {
+        self.gateway_with_flags(world, allow, "")
+    }
+
+    pub fn gateway_with_flags(&self, world: World, allow: &str, flags: &str) -> Ours {
         let Self { plain, secure, .. } = self;
         for name in [".continuum/ca.pem", ".continuum/ca.key"] {
             std::fs::copy(self.path(name), world.path(name)).unwrap();
@@ -191,7 +195,7 @@ impl Upstream {
             [[allow]]\nhost = 'http://127.0.0.1:{plain}'
             [[allow]]\nhost = 'localhost:{secure}'\n{allow}"
         ));
-        let gateway = world.gateway("--no-access-log");
+        let gateway = world.gateway(&format!("--no-access-log {flags}"));
         Ours { load: Load::on(gateway.address, self), gateway, world }
     }
 }

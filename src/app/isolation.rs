@@ -1,6 +1,6 @@
 //! Decides what a command under `exec --isolate` may see of the gateway's files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::errors::HomeError;
@@ -55,6 +55,7 @@ pub fn confinement(
     let proxy_port =
         (DEFAULT_PORT..=u16::MAX).find(|port| !ports.contains(port)).unwrap_or(DEFAULT_PORT);
     Ok(Confinement {
+        directory: None,
         writable: options.writable.to_vec(),
         hidden,
         shown,
@@ -63,6 +64,16 @@ pub fn confinement(
         ports,
         networks: setup.policy.transparent_networks(),
     })
+}
+
+/// Builds a confinement that hides the same files, for a command that is to have no network at all.
+pub fn offline_confinement(home: &Home, config: &Config, directory: &Path) -> Confinement {
+    let hidden = hidden_paths(home, config, &[]).into_iter().filter(|path| path.exists());
+    Confinement {
+        directory: Some(directory.into()),
+        hidden: hidden.collect(),
+        ..Confinement::default()
+    }
 }
 
 fn hidden_paths(home: &Home, config: &Config, requested: &[PathBuf]) -> Vec<PathBuf> {

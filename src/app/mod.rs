@@ -24,6 +24,7 @@ pub mod loading;
 pub mod logging;
 pub mod notices;
 pub mod outbound;
+pub mod plan_commands;
 mod python;
 mod reloading;
 pub mod settings;

@@ -11,7 +11,7 @@ use super::args::Cli;
 /// new user needs, in the order in which they come to need them.
 const GROUPS: &[(&str, &str)] = &[
     ("Start here", "demo init check exec actions resolve suggest gateway env doctor"),
-    ("Effects", "report undo caps claim reconcile budget authority"),
+    ("Effects", "report undo caps plan claim reconcile budget authority"),
     ("People", "dashboard approvals approve reject repeats freeze thaw revoke notify-test"),
     ("Runs", "start runs recordings record status inspect health tree fork complete"),
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
@@ -40,6 +40,11 @@ const EXAMPLES: &[&str] = &[
     "report invoices-dec",
     "undo invoices-dec",
     "undo invoices-dec --yes",
+    "plan check plan.toml",
+    "plan certify release plan.toml",
+    "plan show release --mermaid",
+    "plan accept release test",
+    "plan accept release --follow",
     "init --preset stripe,slack",
     "check POST https://api.example.com/v1/charges -d order_id=42",
     "env --shell fish --run-id nightly",

@@ -84,6 +84,12 @@ impl Diagnostic {
         }
     }
 
+    /// Returns the place, the cause and the fix as separate fields.
+    pub fn to_json(&self) -> serde_json::Value {
+        let Self { line, column, mistake, .. } = self;
+        serde_json::json!({"line": line, "column": column, "cause": mistake.cause, "fix": mistake.fix})
+    }
+
     /// Drops the quoted line, for a file in which any line may hold a secret.
     pub(super) fn without_excerpt(self) -> Self {
         Self { excerpt: None, ..self }

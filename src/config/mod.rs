@@ -6,7 +6,7 @@
 //! 3. [`checks`] looks for rules that are each valid but are unsafe together.
 //! 4. [`diagnostic`] shows each error or warning with its file, line and fix.
 //!
-//! [`python`] reads the formats that come from the Python CONTINUUM.
+//! [`plans`] reads plan files in the same way. [`python`] reads the formats that come from the Python CONTINUUM.
 
 mod caps;
 mod checks;
@@ -14,6 +14,7 @@ mod diagnostic;
 mod fields;
 mod network;
 mod people;
+pub mod plans;
 mod python;
 pub mod read;
 mod rules;

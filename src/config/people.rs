@@ -17,7 +17,7 @@ use crate::policy::rules::secret::Secret;
 use crate::protocol::body::field::folded;
 
 /// The most approvers that one request can need.
-const MAX_ROLES: usize = 8;
+pub(super) const MAX_ROLES: usize = 8;
 
 pub(super) const OPERATOR: TableSpec = TableSpec {
     noun: "an operator",
@@ -52,7 +52,7 @@ pub(super) fn operators(node: &Node) -> Result<Vec<Operator>, Problem> {
     Ok(operators)
 }
 
-fn role(word: &str) -> Result<Role, Mistake> {
+pub(super) fn role(word: &str) -> Result<Role, Mistake> {
     word.parse()
         .map_err(|why: BadId| Mistake::new(why.to_string(), "write it like \"project_lead\""))
 }

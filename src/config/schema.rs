@@ -5,16 +5,20 @@
 
 use serde_json::{Map, Value, json};
 
-use super::fields::Shape;
+use super::fields::{Shape, TableSpec};
 use super::top_level::TOP_LEVEL;
 use crate::model::limits::{LimitSlot, Limits};
 
 /// Returns what `continuum generate schema` prints.
 pub fn schema() -> Value {
+    of_file("continuum's gateway.toml or gateway.json", &TOP_LEVEL)
+}
+
+pub(super) fn of_file(title: &str, top_level: &'static TableSpec) -> Value {
     let mut schema = Map::new();
     schema.insert("$schema".into(), json!("http://json-schema.org/draft-07/schema#"));
-    schema.insert("title".into(), json!("continuum's gateway.toml or gateway.json"));
-    if let Value::Object(top_level) = of_shape(&Shape::Table(&TOP_LEVEL)) {
+    schema.insert("title".into(), json!(title));
+    if let Value::Object(top_level) = of_shape(&Shape::Table(top_level)) {
         schema.extend(top_level);
     }
     Value::Object(schema)

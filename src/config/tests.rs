@@ -36,6 +36,7 @@ fn config_with_every_table() -> Value {
         "operators": {"NAME": {"token": "${TOKEN}"}},
         "approvals": {},
         "prune": {},
+        "plans": {},
     })
 }
 

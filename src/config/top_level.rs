@@ -8,6 +8,7 @@ use super::fields::Shape::{Either, List, Map, Table, Text};
 use super::fields::{Shape, TEXTS, TableSpec, field};
 use super::network::{self, AGENT, CA, UPSTREAM_PROXY};
 use super::people::{self, APPROVALS, OPERATOR};
+use super::plans::settings::{self, PLANS};
 use super::read::{Fields, MOVE_TO_TOP};
 use super::rules::allow::{self, ALLOW};
 use super::rules::route::{self, ROUTE};
@@ -40,6 +41,7 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
         field("ca", Table(&CA), "Your own CA, in place of the generated one"),
         field("operators", Map(&Table(&OPERATOR)), "The people who approve and log in, by name"),
         field("approvals", Table(&APPROVALS), "Who must approve each risk, and how long to wait"),
+        field("plans", Table(&PLANS), "What a plan may run, and who must certify it"),
         field("dashboard_url", Text, "The address at which people reach the dashboard"),
         field("$schema", Text, "Where editors find this schema; the gateway ignores it"),
     ]],
@@ -83,6 +85,7 @@ pub fn read(
     policy.ca = fields.optional("ca", network::ca)?;
     policy.operators = fields.read_or("operators", Vec::new(), people::operators)?;
     policy.approvals = fields.read_or("approvals", Default::default(), people::approvals)?;
+    policy.plans = settings::read(&fields, &policy)?;
     policy.dashboard_url = fields.optional("dashboard_url", people::dashboard_url)?;
     warnings.extend(checks::approvers::missing(&policy, lines));
     policy.caps = caps::read(&fields, &policy, warnings)?;

@@ -1,6 +1,8 @@
 //! Decodes and parses TOML or JSON into one tree, in which every value knows where it was written.
 //! The rest of the config code reads this tree, and so is the same for both formats.
 
+use std::path::Path;
+
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
 use toml::Spanned;
@@ -13,6 +15,18 @@ use super::Problem;
 pub enum Format {
     Toml,
     Json,
+}
+
+impl Format {
+    /// Tells JSON from TOML by the extension or, failing that, by an opening brace.
+    pub fn of(path: &Path, bytes: &[u8]) -> Self {
+        match path.extension().map(|extension| extension.to_ascii_lowercase()) {
+            Some(extension) if extension == "toml" => Self::Toml,
+            Some(extension) if extension == "json" => Self::Json,
+            _ if bytes.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') => Self::Json,
+            _ => Self::Toml,
+        }
+    }
 }
 
 /// A value and its position.

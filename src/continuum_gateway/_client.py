@@ -2,14 +2,14 @@
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
 from ._binary import Launcher, StrPath
 from ._calls import Call, check_key, named_arguments
 from ._effects import Attempt, Errors, Handling, Verdict, guard, refusal_of
-from ._errors import NoRun, UnknownSideEffect
+from ._errors import BadRequest, NoRun, UnknownSideEffect
 from ._json import Json, Reply, to_json
 from ._results import ResultFormat
 from ._routing import Routing, route
@@ -188,6 +188,27 @@ class Run:
         """Asks whether the run may continue, given the present versions and model."""
         reply = self.call("resume", env=env, expected_model=model)
         return Resumption(reply["mode"], reply["safe"], reply["rationale"], reply)
+
+    def propose_plan(self, goal: str, steps: Sequence[Mapping[str, object]]) -> Reply:
+        """Proposes a plan for an operator to certify. Raises `BadRequest` with all its faults."""
+        reply = self.call("propose_plan", goal=goal, steps=list(steps))
+        if not reply["proposed"]:
+            faults = [f"{fault['cause']}; {fault['fix']}" for fault in reply["faults"]]
+            raise BadRequest("\n".join(faults), "bad_request")
+        return reply
+
+    def plan(self) -> Reply | None:
+        """Returns the certified plan with the state of each step, if the run has one."""
+        plan: Reply | None = self.call("plan_status")["plan"]
+        return plan
+
+    def ready(self) -> list[str]:
+        """Returns the ids of the certified plan's steps that can be worked on now."""
+        return list(self.call("plan_status")["ready"])
+
+    def submit(self, step: str) -> None:
+        """Reports that a step's work is ready for its acceptance, which only an operator runs."""
+        self.record("step", step, status="done")
 
     def call(self, method: str, /, **params: object) -> Reply:
         """Makes any call of the agent API about this run."""

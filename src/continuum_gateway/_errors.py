@@ -45,6 +45,14 @@ class CapExceeded(Refused):
     """The effect does not fit in a cap."""
 
 
+class NotInPlan(Refused):
+    """No step of the run's certified plan has room for the effect."""
+
+
+class StepNotReady(Refused):
+    """The effect's step waits for another step, for evidence or for a person."""
+
+
 class AmountUnavailable(Refused):
     """A cap needs an argument that is missing, or is not a plain amount."""
 
@@ -106,12 +114,14 @@ _CLASSES: dict[str, type[Refused]] = {
     "grant_denied": GrantDenied,
     "in_flight": InFlight,
     "not_found": NotFound,
+    "not_in_plan": NotInPlan,
     "outcome_unknown": UnknownSideEffect,
     "overloaded": Unavailable,
     "report_refused": ReportRefused,
     "request_denied": NotAllowed,
     "revoked": Revoked,
     "run_closed": RunClosed,
+    "step_not_ready": StepNotReady,
     "store_unavailable": Unavailable,
     "tenant_mismatch": NotAllowed,
     "too_large": BadRequest,

@@ -22,6 +22,7 @@ mod draft;
 mod error;
 pub mod launches;
 pub mod operator;
+pub mod plans;
 pub mod python;
 pub mod refusals;
 pub mod rows;

@@ -11,6 +11,7 @@ use super::approval::UsedApproval;
 use super::cap::Charge;
 use super::digest::Digest;
 use super::ids::{ActionId, ActionType, GatewayId, Identity, Label, Name, Nonce, RunId, Tenant};
+use super::plan::Placement;
 use super::text::schema_of_names;
 use super::time::Timestamp;
 
@@ -357,6 +358,9 @@ pub struct Action {
     /// The attachment with the request that would undo the latest effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Digest>,
+    /// The plans that count the action.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub placements: Vec<Placement>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
@@ -404,6 +408,7 @@ impl Action {
             charges: Vec::new(),
             shown: None,
             undo: None,
+            placements: Vec::new(),
             created_at: now,
             updated_at: now,
         }

@@ -108,10 +108,8 @@ pub struct Approval {
 impl Approval {
     /// Returns each required role, with the vote that fills it if there is one.
     pub fn role_assignments(&self) -> Vec<(&Role, Option<&Vote>)> {
-        let voters: Vec<_> = self.votes.iter().map(|vote| vote.roles.as_slice()).collect();
-        let assigned = assign_roles(&self.asked.roles, &voters);
-        let votes = assigned.into_iter().map(|voter| self.votes.get(voter?));
-        self.asked.roles.iter().zip(votes).collect()
+        let votes = assign_votes(&self.asked.roles, &self.votes).into_iter();
+        self.asked.roles.iter().zip(votes.map(|voter| self.votes.get(voter?))).collect()
     }
 
     pub fn status(&self) -> ApprovalStatus {
@@ -123,6 +121,22 @@ impl Approval {
             ApprovalStatus::Pending
         }
     }
+}
+
+fn assign_votes(roles: &[Role], votes: &[Vote]) -> Vec<Option<usize>> {
+    let voters: Vec<_> = votes.iter().map(|vote| vote.roles.as_slice()).collect();
+    assign_roles(roles, &voters)
+}
+
+/// Returns those of `roles` that no vote fills.
+pub fn unfilled(roles: &[Role], votes: &[Vote]) -> Vec<Role> {
+    let assigned = roles.iter().zip(assign_votes(roles, votes));
+    assigned.filter(|(_, voter)| voter.is_none()).map(|(role, _)| role.clone()).collect()
+}
+
+/// Writes roles with commas between them.
+pub fn listed(roles: &[Role]) -> String {
+    roles.iter().map(Role::as_str).collect::<Vec<_>>().join(", ")
 }
 
 /// Assigns people to as many of `roles` as possible, with each person in at most one role. Each item

@@ -129,6 +129,10 @@ text_id!(
     CapName, "a cap's name", MAX_NAME_BYTES, char::is_control
 );
 text_id!(
+    /// Names a step of a plan. The id is plain enough to stand in a command or a diagram as it is.
+    StepId, "a step's id", 64, |c| !(c.is_alphanumeric() || "_-.".contains(c))
+);
+text_id!(
     /// Names an operator: a person who approves requests and logs in to the dashboard.
     OperatorName, "an operator's name", MAX_NAME_BYTES, |c| c.is_control() || c == ','
 );
@@ -141,6 +145,13 @@ text_id!(
     Capability, "a capability", MAX_NAME_BYTES,
     |c| !(c.is_lowercase() || c.is_ascii_digit() || "_.:".contains(c))
 );
+
+impl StepId {
+    /// Parses an id as a person or a model may write it, so that `Pay` and `pay` are one step.
+    pub fn read(text: &str) -> Result<Self, BadId> {
+        text.to_lowercase().parse()
+    }
+}
 
 impl Capability {
     /// Parses a capability as a person may write it: `Network-Access` becomes `network_access`.

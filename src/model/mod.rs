@@ -16,6 +16,7 @@ pub mod ids;
 pub mod launch;
 pub mod limits;
 pub mod mistake;
+pub mod plan;
 pub mod pruning;
 pub mod rate;
 pub mod recording;

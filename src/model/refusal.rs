@@ -61,6 +61,10 @@ pub enum Code {
     PossibleRepeat,
     /// A newer durable launch of the run has begun.
     LaunchSuperseded,
+    /// No step of the run's certified plan has room for the effect.
+    NotInPlan,
+    /// The effect's step waits for another step, for evidence or for a person.
+    StepNotReady,
     /// The run lacks a capability that the rule requires.
     CapabilityRequired,
     /// An operator has paused the run or the agent.
@@ -102,6 +106,8 @@ impl Code {
             | Self::ApprovalRejected
             | Self::PossibleRepeat
             | Self::LaunchSuperseded
+            | Self::NotInPlan
+            | Self::StepNotReady
             | Self::CapabilityRequired
             | Self::Frozen
             | Self::Revoked

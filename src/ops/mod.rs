@@ -19,6 +19,7 @@ pub mod caps;
 pub mod files;
 pub mod notify;
 pub mod operator;
+pub mod plans;
 pub mod recovery;
 pub mod summary;
 pub mod throttle;

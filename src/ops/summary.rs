@@ -123,6 +123,19 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
         Fact::AttachmentsLost { digests } => counted(digests.len() as u64, "attachment"),
         Fact::ResponsesExpired { action_ids } => counted(action_ids.len() as u64, "response"),
 
+        // Plans.
+        Fact::PlanProposed { digest, plan } => {
+            format!("{digest}, with {}", counted(plan.steps.len() as u64, "step"))
+        }
+        Fact::PlanEndorsed { digest, vote } => format!("{digest} by {}", vote.operator),
+        Fact::PlanCertified(certificate) => {
+            format!("{} as version {}", certificate.digest, certificate.version)
+        }
+        Fact::StepJudged(verdict) => {
+            format!("'{}' {}, by {}", verdict.step, verdict.finding, verdict.evidence.method)
+        }
+        Fact::ActionPlanned(step) => format!("{} counts towards the plan", action(step.action_id)?),
+
         // Launches, their recordings, and possible repeats.
         Fact::LaunchStarted(start) => format!("launch {} ({})", start.launch, start.kind),
         Fact::LaunchEnded(end) => {

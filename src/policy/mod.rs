@@ -13,6 +13,7 @@ pub mod access;
 pub mod caps;
 pub mod keys;
 pub mod outcomes;
+pub mod plans;
 pub mod pruning;
 mod python;
 pub mod recording;
@@ -71,6 +72,7 @@ pub struct Policy {
     pub bound_tenant: Option<Tenant>,
     pub limits: Limits,
     pub prune: pruning::PruneSettings,
+    pub plans: plans::PlanSettings,
     pub budgets: Budgets,
     pub caps: Vec<Arc<Cap>>,
     /// The commands from `reconcilers.json`, by the name of what each one checks.

@@ -10,6 +10,7 @@ use super::commands::CommandWriter;
 use super::repair::{self, Repair, RepairKind};
 use super::state::{RiskState, RunState};
 use super::validation::{FileStates, ValidationContext, ValidityCheck, World, validate};
+use crate::ledger::plans::status::{PlanStatus, StepState};
 use crate::ledger::refusals::why_in_doubt;
 use crate::model::action::{Action, Status};
 use crate::model::halt::{Halt, HaltKind};
@@ -37,6 +38,8 @@ pub struct AssessmentInput {
     pub checkpoints: Vec<StateCheckpoint>,
     /// The halt on the run or on its agent, if there is one.
     pub halt: Option<Halt>,
+    /// The certified plan that the run is under. It is read only for the run that is to be resumed.
+    pub plan: Option<PlanStatus>,
 }
 
 /// What is the same for the assessments of a run and of all its descendants.
@@ -211,6 +214,8 @@ impl Assessment {
             }
         }
 
+        repairs.extend(self.case.plan.iter().flat_map(plan_repairs));
+
         let unreviewed = state.unreviewed();
         let scope = unreviewed.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         for part in &unreviewed {
@@ -304,6 +309,19 @@ impl Assessment {
             format!("the risk {}{unmapped} was signalled{detail}", shell_word(trigger.as_str()));
         Some(human_review(format!("risk:{trigger}"), mode, reason).with_command(command))
     }
+}
+
+/// Returns a repair for each step that waits for a person's decision, or whose evidence is stale.
+fn plan_repairs(plan: &PlanStatus) -> impl Iterator<Item = Repair> {
+    plan.steps.iter().filter_map(|step| {
+        let (kind, mode) = match step.state {
+            StepState::NeedsPerson => (RepairKind::HumanReview, Mode::RequestHuman),
+            StepState::Stale => (RepairKind::RederiveEvidence, Mode::RepairAndResume),
+            _ => return None,
+        };
+        let repair = Repair::new(kind, format!("step:{}", step.id), mode, step.sentence());
+        Some(Repair { command: step.next.clone(), ..repair })
+    })
 }
 
 fn human_review(target: impl ToString, mode: Mode, reason: String) -> Repair {

@@ -2,11 +2,13 @@
 //! in which it remembers nothing.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use super::assessment::Assessment;
 use super::contract::Contract;
 use super::item::ItemContent;
 use super::state::RunState;
+use crate::ledger::plans::status::PlanStatus;
 use crate::model::report::{Mode, StepStatus, Summary};
 use crate::model::text::{clipped, printable};
 
@@ -43,6 +45,12 @@ pub fn briefing(mode: Mode, contract: &Contract, root: Option<&Assessment>) -> S
         let RunState { goal, progress, .. } = &root.case.state;
         heading.push(format!("Goal: {}", one_line(&goal.description, MAX_GOAL_CHARS)));
         heading.push(format!("Progress: {progress}"));
+        if let Some(plan) = &root.case.plan {
+            heading.push(format!(
+                "Only the certified plan's effects are sent. Plan {}",
+                plan.headline()
+            ));
+        }
         sections.extend(work_sections(root));
     }
     loop {
@@ -133,12 +141,17 @@ fn contract_sections(contract: &Contract, root: Option<&Assessment>) -> [Briefin
 fn work_sections(root: &Assessment) -> [BriefingSection; 4] {
     let state = &root.case.state;
     let notes = state.summary.iter().flat_map(note_lines);
-    let steps = state
+    // A certified plan says how far its steps have got, whatever the agent has reported of them.
+    let certified = root.case.plan.iter().flat_map(|plan| &plan.steps);
+    let certified_ids: HashSet<_> = certified.map(|step| step.id.as_str()).collect();
+    let reported = state
         .plan
         .current()
         .map(|item| &item.content)
-        .filter(|step| step.status != StepStatus::Done)
+        .filter(|step| step.status != StepStatus::Done && !certified_ids.contains(step.id.as_str()))
         .map(|step| format!("{}: {}", step.id, step.words()));
+    let unpassed = root.case.plan.iter().flat_map(PlanStatus::unpassed);
+    let steps = unpassed.map(|step| format!("{}: {}", step.state, step.sentence())).chain(reported);
     let mut files: Vec<_> = state.files.current().collect();
     files.sort_by_key(|item| Reverse(item.status.provenance.source_sequence));
     let files = files.into_iter().map(|item| &item.content).map(|file| {

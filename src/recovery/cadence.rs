@@ -77,6 +77,11 @@ fn significance(fact: &Fact) -> Significance {
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::PlanProposed { .. }
+        | Fact::PlanEndorsed { .. }
+        | Fact::PlanCertified(_)
+        | Fact::StepJudged(_)
+        | Fact::ActionPlanned(_)
         | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }

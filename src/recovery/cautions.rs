@@ -40,6 +40,11 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::PlanProposed { .. }
+        | Fact::PlanEndorsed { .. }
+        | Fact::PlanCertified(_)
+        | Fact::StepJudged(_)
+        | Fact::ActionPlanned(_)
         | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }

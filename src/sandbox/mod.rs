@@ -22,6 +22,8 @@ use ipnet::IpNet;
 #[derive(Default)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "isolation needs Linux"))]
 pub struct Confinement {
+    /// The command's working directory, if it is not this process's.
+    pub directory: Option<PathBuf>,
     /// The paths that the command may write to, besides its working directory.
     pub writable: Vec<PathBuf>,
     /// The files and directories that the command must not read, such as the gateway's home.

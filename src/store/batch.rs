@@ -8,6 +8,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use strum::VariantArray;
+
 use super::writes::{ActionEdit, ArchivedRange, IndexedFields, LogEntry, Writes};
 use crate::ledger::apply::{Change, apply};
 use crate::ledger::operator::prune::RemovedAction;
@@ -32,7 +34,7 @@ pub struct Batch<'a> {
     newest_run: Option<RunId>,
     // Most commands read these rows several times, so each is decoded only once.
     runs: ReadCache<RunId, Run>,
-    action_types: ReadCache<String, RowValue>,
+    rows: [ReadCache<String, RowValue>; RowTable::VARIANTS.len()],
     actions: ReadCache<ActionId, Action>,
 }
 
@@ -44,7 +46,7 @@ impl<'a> Batch<'a> {
             writes: Writes::default(),
             newest_run: None,
             runs: ReadCache::new(),
-            action_types: ReadCache::new(),
+            rows: std::array::from_fn(|_| ReadCache::new()),
             actions: ReadCache::new(),
         }
     }
@@ -239,11 +241,7 @@ impl View for Batch<'_> {
         if let Some(written) = self.writes.rows.table(format.table).get(name) {
             return Ok(written.clone());
         }
-        let read = || self.stored.erased_row(format, name);
-        match format.table {
-            RowTable::ActionTypes => self.action_types.get(name, read),
-            RowTable::Grants | RowTable::Authorities | RowTable::Memos => read(),
-        }
+        self.rows[format.table as usize].get(name, || self.stored.erased_row(format, name))
     }
 
     fn erased_group(&self, format: RowFormat, group: &str) -> StoreResult<Vec<(String, RowValue)>> {

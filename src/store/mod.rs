@@ -209,6 +209,7 @@ impl Store {
                 DispatchOutcome::Recorded { subject, recording, key }
             }
             DispatchOutcome::Wait(subject) => DispatchOutcome::Wait(subject),
+            DispatchOutcome::Measure(query) => DispatchOutcome::Measure(query),
             DispatchOutcome::Hold(refusal) => DispatchOutcome::Hold(refusal),
             DispatchOutcome::Refuse(refusal) => DispatchOutcome::Refuse(refusal),
         })

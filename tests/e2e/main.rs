@@ -41,6 +41,7 @@ mod openapi;
 mod operations;
 mod parent_proxy;
 mod people;
+mod plans;
 mod postgres;
 mod presets;
 mod privacy;

@@ -37,6 +37,10 @@ fn examples(language: &str) -> Vec<String> {
     text.split(&start).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }
 
+fn is_plan(example: &str) -> bool {
+    example.starts_with("goal =")
+}
+
 /// The starter config, with every rule in force.
 fn starter() -> String {
     let text = include_str!("../../config/gateway.toml");
@@ -62,8 +66,19 @@ fn every_config_in_the_manual_loads() {
         for file in [".continuum/bank.pem", ".continuum/bank.key"] {
             world.write(file, &client);
         }
-        world.write(&format!(".continuum/{name}"), &example);
-        let checked = world.run("check");
+        let checked = if is_plan(&example) {
+            let route = |name| {
+                format!(
+                    "[[routes]]\nhost = '{name}.example'\naction_type = '{name}'\nkey_template = '{{id}}'\n"
+                )
+            };
+            world.configure(&["charge", "ship"].map(route).concat());
+            world.write("plan.toml", &example);
+            world.run("plan check plan.toml")
+        } else {
+            world.write(&format!(".continuum/{name}"), &example);
+            world.run("check")
+        };
         // Its secrets and key files are not here.
         let is_fault = |line: &&str| !line.contains("a gateway would not start here");
         let faults = Vec::from_iter(checked.stderr.lines().filter(is_fault));
@@ -75,12 +90,21 @@ fn every_config_in_the_manual_loads() {
 #[ignore = "needs Python with jsonschema"]
 fn the_schema_takes_every_example_and_preset_and_no_misspelling() {
     let world = World::on_file();
-    world.write("schema.json", world.run("generate schema").exits(0).stdout);
     let kept =
         files("config/presets", "toml").into_iter().chain(files("tests/released/1/home", "toml"));
     let kept = kept.map(|it| std::fs::read_to_string(it).unwrap());
-    let good = Vec::from_iter(examples("toml").into_iter().chain(kept).chain([starter()]));
+    let (plans, configs): (Vec<_>, Vec<_>) =
+        examples("toml").into_iter().partition(|it| is_plan(it));
+    let good = Vec::from_iter(configs.into_iter().chain(kept).chain([starter()]));
     let bad = ["[[allow]]\nhosts = 'a'", "[[routes]]\nhost = 'a'", "[limits]\nstreams = 0"];
+    assert_schema(&world, "generate schema", &good, &bad);
+    let bad = ["goal = 'g'", "goal = 'g'\n[[steps]]\nid = 'a'\nnedes = []"];
+    assert_schema(&world, "plan schema", &plans, &bad);
+}
+
+/// Asserts that the schema which `command` prints takes all the `good` TOML, and none of the `bad`.
+fn assert_schema(world: &World, command: &str, good: &[String], bad: &[&str]) {
+    world.write("schema.json", world.run(command).exits(0).stdout);
     world.write("configs.json", serde_json::json!([good, bad]).to_string());
     let script = "import json, jsonschema, tomllib
 schema, (good, bad) = json.load(open('schema.json')), json.load(open('configs.json'))

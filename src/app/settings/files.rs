@@ -49,7 +49,7 @@ impl ConfigFile {
 
     fn compile_main(&self, warnings: &mut Vec<String>) -> Result<Policy, SettingsError> {
         self.compile(warnings, |name, bytes| {
-            config::compile(name, bytes, format_of(&self.path, bytes))
+            config::compile(name, bytes, Format::of(&self.path, bytes))
         })
     }
 
@@ -200,15 +200,5 @@ pub(super) fn read(path: &Path) -> Result<Option<Vec<u8>>, SettingsError> {
         Err(source) => Err(SettingsError::Unreadable { path: path.into(), source }),
         Ok(length) if length as u64 > MAX_CONFIG_BYTES => Err(SettingsError::TooLarge(path.into())),
         Ok(_) => Ok(Some(bytes)),
-    }
-}
-
-/// Tells JSON from TOML by the extension or, failing that, by an opening brace.
-fn format_of(path: &Path, bytes: &[u8]) -> Format {
-    match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-        Some(extension) if extension == "toml" => Format::Toml,
-        Some(extension) if extension == "json" => Format::Json,
-        _ if bytes.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') => Format::Json,
-        _ => Format::Toml,
     }
 }

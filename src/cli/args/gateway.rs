@@ -94,6 +94,9 @@ pub struct ExecArgs {
     /// Send no guarded request and change nothing in the ledger, and list what would have been sent. Allowed traffic passes
     #[arg(long, conflicts_with = "learn")]
     pub dry_run: bool,
+    /// With --dry-run, write a plan that admits what would have been sent, in that order, to this new file
+    #[arg(long, value_name = "FILE", requires = "dry_run", conflicts_with = "restarts")]
+    pub draft_plan: Option<PathBuf>,
     /// Start the command again after a failure, up to N times, unless the run needs a person
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub restarts: u32,

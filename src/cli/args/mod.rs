@@ -10,6 +10,7 @@ pub mod harness;
 mod ledger;
 pub mod mcp;
 pub mod people;
+pub mod plan;
 mod python;
 pub mod recovery;
 
@@ -23,6 +24,7 @@ pub use self::gateway::*;
 use self::harness::HarnessCommand;
 pub use self::ledger::*;
 use self::people::PeopleCommand;
+use self::plan::PlanCommand;
 use self::python::PythonGlobalFlags;
 use self::recovery::RecoveryCommand;
 use crate::model::action::Pinning;
@@ -99,6 +101,9 @@ pub enum CliCommand {
     Report(ReportArgs),
     /// Show what would reverse a run's effects, and send it with --yes. Exit 20 if it stops at a doubt
     Undo(UndoArgs),
+    /// Check, certify and follow a plan, under which a run's effects happen only in the agreed order
+    #[command(subcommand)]
+    Plan(PlanCommand),
     /// Mark a single-use permission as consumed, or list the consumed ones
     #[command(subcommand)]
     Authority(AuthorityCommand),

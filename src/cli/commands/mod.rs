@@ -6,6 +6,7 @@ mod harness;
 mod ledger;
 mod people;
 mod ping;
+mod plan;
 mod recovery;
 mod setup;
 mod storage;
@@ -62,6 +63,7 @@ pub fn dispatch(
         CliCommand::Caps(args) => caps::run(&home()?, &args, out),
         CliCommand::Report(args) => report::run(&home()?, &args, out),
         CliCommand::Undo(args) => undo::run(&home()?, &args, out),
+        CliCommand::Plan(command) => plan::run(&home()?, command, out),
         CliCommand::Reconcile(args) => reconcile::run(&home()?, args, out),
         CliCommand::Budget(args) => budget::run(&home()?, &args, out),
         CliCommand::Authority(command) => authority::run(&home()?, command, out),

@@ -235,6 +235,9 @@ pub fn tool_result(call: &ToolCall, refusal: &Refusal) -> Value {
         Code::CapExceeded => {
             "The tool did not run. Do not split the call up, or make the effect in another way. Tell the user."
         }
+        Code::StepNotReady => {
+            "The tool has not run yet. Finish the step that it waits for, or tell the user if that needs a person. Then call the tool again."
+        }
         Code::DryRun => "The tool did not run, and nothing is wrong. Go on as if it had succeeded.",
         code if !code.is_final() => {
             "This call did not run the tool. Wait a moment, and call it again with exactly the same arguments."

@@ -10,6 +10,7 @@ use super::tenancy::Tenancy;
 use super::types::{declare_for_claim, routed_scope};
 use crate::ledger::caps::Draw;
 use crate::ledger::launches::RunningLaunch;
+use crate::ledger::plans::admission::{self as plans, EffectKind, Placing, PlanRequest};
 use crate::ledger::refusals::subject_of;
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
@@ -120,13 +121,29 @@ impl Claiming<'_> {
         let draws =
             Draw::all(costs.as_deref().unwrap_or_default(), run, &identity.tenant, view, now)?;
         let checked = costs.as_ref().map(|_| draws.as_slice());
-        let candidate =
-            Candidate { intent, policy, run, identity: &identity, action, draws: checked, now };
+        let kind = if routed { EffectKind::Notice } else { EffectKind::New };
+        let key = &request.key;
+        let asked =
+            PlanRequest { policy, run, identity: &identity, key, action, kind, files: None, now };
+        let placing = &plans::place(&asked, view)?;
+        let candidate = Candidate {
+            intent,
+            policy,
+            run,
+            identity: &identity,
+            action,
+            draws: checked,
+            placing,
+            now,
+        };
 
         if let Some(own) = action {
             if self.repeats_own_effect(&candidate, own, view, draft)?
                 || candidate.is_blocked_by(own)
             {
+                if own.status == Status::Completed {
+                    plans::adopt(run, key, own, view, draft)?;
+                }
                 return Ok(self.stop(action));
             }
             if is_unreported(own) {
@@ -135,7 +152,7 @@ impl Claiming<'_> {
         }
         Ok(match admit(&candidate, view)? {
             Some(obstacle) => self.refuse(obstacle, identity, action, draft),
-            None => self.take_key(identity, action, &draws, view.salt(), draft),
+            None => self.take_key(identity, action, &draws, placing, view.salt(), draft),
         })
     }
 
@@ -217,6 +234,10 @@ impl Claiming<'_> {
                 Some(Denial::CapExceeded)
             }
             Obstacle::Capped(_) => Some(Denial::AmountUnavailable),
+            Obstacle::Planned(refusal) if refusal.code == Code::NotInPlan => {
+                Some(Denial::NotInPlan)
+            }
+            Obstacle::Planned(_) | Obstacle::Unmeasured(_) => Some(Denial::StepNotReady),
             Obstacle::DryRun => Some(Denial::DryRun),
             Obstacle::GrantUsed { grant, prior } => {
                 let denied = GrantDenied {
@@ -247,6 +268,7 @@ impl Claiming<'_> {
         identity: Identity,
         action: Option<&Action>,
         draws: &[Draw],
+        placing: &Placing,
         salt: &Salt,
         draft: &mut Draft,
     ) -> ClaimReply {
@@ -271,6 +293,7 @@ impl Claiming<'_> {
             pruned_attempt: action.and_then(Action::pruned_attempt),
             expect,
             charges: draws.iter().map(Draw::charge).collect(),
+            planned: placing.placed(),
             grant: request.grant.clone().or_else(|| open?.grant.clone()),
             pinning: request.pinning.clone().or_else(earlier_pinning).unwrap_or_default(),
         };

@@ -89,6 +89,8 @@ pub enum Denial {
     CapExceeded,
     AmountUnavailable,
     DryRun,
+    NotInPlan,
+    StepNotReady,
 }
 
 /// The answer to a claim.

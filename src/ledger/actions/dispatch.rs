@@ -17,6 +17,7 @@ use crate::ledger::caps::Draw;
 use crate::ledger::launches::RequestLaunch;
 use crate::ledger::launches::recordings::Miss;
 use crate::ledger::operator::approval::{self, ApprovalCandidate, Clearance};
+use crate::ledger::plans::admission::{self as plans, EffectKind, Placing, PlanRequest};
 use crate::ledger::refusals::subject_of;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Flight, Keying, Status, UpstreamKey};
@@ -153,6 +154,9 @@ impl KeyedRequest<'_> {
         {
             launch.log_repeat(sent, draft);
         }
+        if action.status == Status::Completed && duplicate.is_known_to_be_done() {
+            plans::adopt(&self.dispatch.run, &effect.key, action, view, draft)?;
+        }
         let subject = self.subject.clone();
         Ok(Some(match answer {
             DuplicateAnswer::Replay(response) => {
@@ -178,11 +182,14 @@ impl KeyedRequest<'_> {
         });
         let costs = if is_resend { Ok([].as_slice()) } else { effect.details.costs.as_deref() };
         let draws = Draw::all(costs.unwrap_or_default(), run, &identity.tenant, view, now)?;
+        let placing = &self.place(is_resend)?;
+        let checked = costs.and(Ok(draws.as_slice()));
         let candidate =
-            Candidate { intent, policy, run, identity, action, draws: costs.and(Ok(&draws)), now };
+            Candidate { intent, policy, run, identity, action, draws: checked, placing, now };
         let resemblance = match admit(&candidate, view)? {
             None => None,
             Some(Obstacle::Resembles(resemblance)) => Some(resemblance),
+            Some(Obstacle::Unmeasured(query)) => return Ok(DispatchOutcome::Measure(query)),
             Some(obstacle) => {
                 let refusal = obstacle.into_refusal(subject.clone());
                 return Ok(DispatchOutcome::Refuse(refusal.about(subject.clone())));
@@ -232,8 +239,29 @@ impl KeyedRequest<'_> {
         if matches!(keying_match, KeyingMatch::Free) {
             declare(&route.action_type, keying, Origin::Deterministic, draft);
         }
-        let attempt = self.log_attempt(approval, miss, &draws, draft);
+        let attempt = self.log_attempt(approval, miss, &draws, placing, draft);
         Ok(DispatchOutcome::Send(Attempt { skipped_approval, ..attempt }))
+    }
+
+    /// Asks the run's plan where the effect falls.
+    fn place(&self, is_resend: bool) -> StoreResult<Placing> {
+        let Self { dispatch, action, tenant, view, now, .. } = *self;
+        let Dispatch { effect, policy, run, files, .. } = dispatch;
+        let planned = action.filter(|action| !action.placements.is_empty());
+        let is_same_write = effect.route.on_duplicate == OnDuplicate::Send
+            && (planned.and_then(|action| action.signature.as_ref()))
+                .is_some_and(|sent| effect.is_exactly(sent, tenant, view.salt()));
+        let kind = match (is_resend, is_same_write) {
+            (true, _) => EffectKind::Resend,
+            (false, true) => EffectKind::SameWrite,
+            (false, false) => EffectKind::New,
+        };
+        let identity = &self.subject.identity;
+        let files = files.as_deref();
+        plans::place(
+            &PlanRequest { policy, run, identity, key: &effect.key, action, kind, files, now },
+            view,
+        )
     }
 
     /// Logs the dispatch, after a claim on the request's behalf if the key has none open.
@@ -242,6 +270,7 @@ impl KeyedRequest<'_> {
         approval: Option<UsedApproval>,
         miss: Option<Miss>,
         draws: &[Draw],
+        placing: &Placing,
         draft: &mut Draft,
     ) -> Attempt {
         let now = self.now;
@@ -301,6 +330,7 @@ impl KeyedRequest<'_> {
             }),
             charges: draws.iter().map(Draw::charge).collect(),
             shown: shown.map(|shown| draft.attach(Attachment::of_json(shown, *id, salt))),
+            planned: placing.placed(),
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatched)));
         attempt
@@ -317,6 +347,7 @@ impl KeyedRequest<'_> {
             expect: self.action.map(|action| action.expect.clone()).unwrap_or_default(),
             grant: None,
             charges: Vec::new(),
+            planned: None,
             pinning: self.action.map(|action| action.pinning.clone()).unwrap_or_default(),
         }
     }

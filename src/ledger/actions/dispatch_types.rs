@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::ledger::launches::recordings::Miss;
+use crate::ledger::plans::{FileQuery, MeasuredFiles};
 use crate::ledger::rows::Recording;
 use crate::model::action::{Signature, Status, UpstreamKey};
 use crate::model::ids::{GatewayId, Nonce, RunId};
@@ -32,6 +33,8 @@ pub struct Dispatch {
     pub held: bool,
     /// Whether the request has already been held as a possible repeat.
     pub held_as_repeat: bool,
+    /// The files that [`DispatchOutcome::Measure`] asked for, as they are now.
+    pub files: Option<Arc<MeasuredFiles>>,
 }
 
 impl Dispatch {
@@ -54,6 +57,7 @@ impl Dispatch {
             waited: false,
             held: false,
             held_as_repeat: false,
+            files: None,
         }
     }
 }
@@ -77,6 +81,8 @@ pub enum DispatchOutcome<Send> {
     },
     /// An earlier request is in flight: wait for it, and then ask again.
     Wait(Subject),
+    /// The request publishes: hash these files, and then ask again.
+    Measure(FileQuery),
     /// The request waits for an approval, or for a verdict on a possible repeat. The refusal is the
     /// answer if that does not come in time.
     Hold(Refusal),

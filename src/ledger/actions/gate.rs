@@ -12,6 +12,7 @@ use super::report;
 use super::tenancy::Tenancy;
 use super::types::routed_scope;
 use crate::ledger::launches::holds::{HOLD_LIFETIME, Hold, log_hold};
+use crate::ledger::plans::admission::{Placing, place_tool_call};
 use crate::ledger::refusals::{claim_command, subject_of, why_in_doubt};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
@@ -125,6 +126,8 @@ impl GatedCall {
             | Obstacle::Rekeyed(_)
             | Obstacle::AuthorityConsumed(_)
             | Obstacle::OutOfAttempts(_)
+            | Obstacle::Planned(_)
+            | Obstacle::Unmeasured(_)
             | Obstacle::Capped(_)
             | Obstacle::DryRun
             | Obstacle::GrantUsed { .. } => {
@@ -175,7 +178,9 @@ impl Command for PassGate {
         let intent = Intent::CallTool { input, python_arguments, worded: worded.as_ref() };
         // The call was charged when it was claimed.
         let draws = Ok([].as_slice());
-        let candidate = Candidate { intent, policy, run, identity: &identity, action, draws, now };
+        let placing = &action.map_or(Ok(Placing::Free), |own| place_tool_call(run, own, view))?;
+        let candidate =
+            Candidate { intent, policy, run, identity: &identity, action, draws, placing, now };
 
         if action.is_some_and(|own| candidate.is_blocked_by(own)) {
             return Ok(Err(gated.explain_status(&identity, action)));

@@ -1,6 +1,7 @@
 //! The ledger remembers how each action type makes its keys. If a config changed that unnoticed,
 //! every effect that is already done would get a new key, and could be performed again.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::ledger::{Command, Draft, StoreResult, View};
@@ -40,38 +41,41 @@ pub fn compare_keying(
     })
 }
 
+/// Returns how a type's keys are made, if the config or the store has a route for it. The ledger's
+/// keying holds until a person accepts a change, since a key is found only as it was stored.
+fn keying_in_force<'a>(
+    action_type: &ActionType,
+    policy: &'a Policy,
+    view: &dyn View,
+) -> StoreResult<Option<Cow<'a, Keying>>> {
+    Ok(match policy.types.get(action_type) {
+        Some(wanted) => Some(match compare_keying(action_type, wanted, view)? {
+            KeyingMatch::Conflict(stored) => Cow::Owned(stored),
+            KeyingMatch::Recorded | KeyingMatch::Free => Cow::Borrowed(wanted),
+        }),
+        None => view
+            .action_type(action_type)?
+            .filter(|record| record.keying.is_routed())
+            .map(|record| Cow::Owned(record.keying)),
+    })
+}
+
 /// Returns the scope of a type, if the config or the store has a route for it.
 pub fn routed_scope(
     action_type: &ActionType,
     policy: &Policy,
     view: &dyn View,
 ) -> StoreResult<Option<Scope>> {
-    Ok(match policy.types.get(action_type) {
-        Some(wanted) => Some(match compare_keying(action_type, wanted, view)? {
-            KeyingMatch::Conflict(stored) => stored.scope,
-            KeyingMatch::Recorded | KeyingMatch::Free => wanted.scope,
-        }),
-        None => view
-            .action_type(action_type)?
-            .filter(|record| record.keying.is_routed())
-            .map(|record| record.keying.scope),
-    })
+    Ok(keying_in_force(action_type, policy, view)?.map(|keying| keying.scope))
 }
 
-/// Whether the type's keys are concealed. As with its scope, the ledger's keying holds until a person
-/// accepts a change, since a key is found only in the form in which it was stored.
+/// Whether the type's keys are logged as salted digests.
 pub fn is_concealed(
     action_type: &ActionType,
     policy: &Policy,
     view: &dyn View,
 ) -> StoreResult<bool> {
-    Ok(match policy.types.get(action_type) {
-        Some(wanted) => match compare_keying(action_type, wanted, view)? {
-            KeyingMatch::Conflict(stored) => stored.concealed,
-            KeyingMatch::Recorded | KeyingMatch::Free => wanted.concealed,
-        },
-        None => view.action_type(action_type)?.is_some_and(|record| record.keying.concealed),
-    })
+    Ok(keying_in_force(action_type, policy, view)?.is_some_and(|keying| keying.concealed))
 }
 
 /// Records the keying of a claim's type, unless the ledger has it already. A claim `is_hidden` if

@@ -10,6 +10,7 @@ mod change;
 mod halts;
 mod launches;
 mod notices;
+mod plans;
 mod recordings;
 mod repeats;
 mod run_claims;
@@ -25,6 +26,7 @@ use crate::model::authority::ConsumedAuthority;
 use crate::model::event::{Event, Fact};
 use crate::model::halt::HaltKind;
 use crate::model::ids::ActionType;
+use crate::model::report::{Component, Retraction};
 use crate::model::run::{Caller, RunStatus};
 
 /// The most event positions that an action's `trail` keeps. A longer trail loses its middle.
@@ -42,6 +44,7 @@ pub fn apply(event: &Event, position: u64, view: &dyn View) -> StoreResult<Vec<C
         {
             consequences.extend(run_claims::record_completion(action, view)?);
             consequences.extend(caps::follow(event, action, view)?);
+            consequences.extend(plans::follow(event, action, view)?);
             action.trail.push(position);
             if action.trail.len() > MAX_TRAIL {
                 action.trail.remove(MAX_TRAIL / 2);
@@ -165,6 +168,19 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         }
         Fact::ApprovalsExpired { approval_ids } => approvals::close(approval_ids, view),
 
+        Fact::PlanProposed { digest, plan } => Ok(plans::propose(event, *digest, plan)),
+        Fact::PlanEndorsed { vote, .. } => plans::endorse(run, vote, view),
+        Fact::PlanCertified(certificate) => plans::certify(event, certificate, view),
+        Fact::StepJudged(verdict) => plans::judge(run, verdict, view),
+        Fact::ActionPlanned(step) => advance(event, step, view, |_, _| {}),
+        Fact::PlanUpsert { units, .. } => plans::submit(run, units, view),
+        Fact::EvidenceAdded(evidence) => {
+            plans::observe(run, &evidence.evidence_id, Some(evidence), view)
+        }
+        Fact::ReportRetracted(Retraction { component: Component::Evidence, id, .. }) => {
+            plans::observe(run, id, None, view)
+        }
+
         Fact::Frozen(order) => Ok(halts::halt(HaltKind::Frozen, order, event.timestamp, position)),
         Fact::Revoked(order) => {
             Ok(halts::halt(HaltKind::Revoked, order, event.timestamp, position))
@@ -199,8 +215,6 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         | Fact::TaskUpdated(_)
         | Fact::WorkAdded(_)
         | Fact::WorkCompleted(_)
-        | Fact::PlanUpsert { .. }
-        | Fact::EvidenceAdded(_)
         | Fact::FindingAdded(_)
         | Fact::DecisionCreated(_)
         | Fact::DependencyDeclared(_)
@@ -220,6 +234,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
 fn close_run(event: &Event, status: RunStatus, view: &dyn View) -> StoreResult<Vec<Change>> {
     let mut changes = runs::edit(event, view, |run| run.status = status)?;
     changes.extend(launches::forget(&event.run_id, view)?);
+    changes.extend(plans::close(&event.run_id, view)?);
     Ok(changes)
 }
 

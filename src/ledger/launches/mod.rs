@@ -84,6 +84,12 @@ impl RunningLaunch {
     }
 }
 
+/// Whether one of the run's launches is known to be running, because its private gateway is alive.
+pub fn has_live_launch(run: &RunId, view: &dyn View) -> StoreResult<bool> {
+    let all = view.get::<LaunchesRow>(run)?.unwrap_or_default();
+    Ok(all.running.iter().any(|launch| launch.start.gateway.is_some() && !has_died(launch, view)))
+}
+
 /// Whether the launch's private gateway has died, although the log does not say so yet.
 fn has_died(launch: &Launch, view: &dyn View) -> bool {
     launch.start.gateway.is_some_and(|gateway| view.is_dead(gateway))

@@ -8,7 +8,7 @@ use crate::ledger::rows::{AgentApprovalCountRow, ApprovalCountRow, ApprovalRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
 use crate::model::action::{Action, Status};
 use crate::model::approval::{
-    Approval, ApprovalRequest, ApprovalStatus, Rejection, UsedApproval, Vote,
+    Approval, ApprovalRequest, ApprovalStatus, Rejection, UsedApproval, Vote, listed, unfilled,
 };
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
@@ -241,8 +241,24 @@ pub fn describe_state(approval: &Approval) -> String {
 
 /// Returns the roles that nobody fills yet, separated by commas.
 fn missing(approval: &Approval) -> String {
-    let empty = approval.role_assignments().into_iter().filter(|(_, vote)| vote.is_none());
-    empty.map(|(role, _)| role.as_str()).collect::<Vec<_>>().join(", ")
+    listed(&unfilled(&approval.asked.roles, &approval.votes))
+}
+
+/// Adds a vote, which must be its operator's first, and must fill a role of its own.
+pub fn add_vote(roles: &[Role], votes: &mut Vec<Vote>, vote: Vote) -> Result<(), VoteError> {
+    let needed = unfilled(roles, votes);
+    let operator = vote.operator.clone();
+    if vote.roles.is_empty() {
+        return Err(VoteError::NoRole(operator, listed(roles)));
+    }
+    if votes.iter().any(|earlier| earlier.operator == operator) {
+        return Err(VoteError::Twice(operator, listed(&needed)));
+    }
+    votes.push(vote);
+    if unfilled(roles, votes).len() == needed.len() {
+        return Err(VoteError::Filled(operator, listed(&needed)));
+    }
+    Ok(())
 }
 
 impl Command for CastVote {
@@ -270,8 +286,7 @@ impl Command for CastVote {
         let operator = person.name.clone();
         let roles = person.roles_among(&approval.asked.roles);
         if roles.is_empty() {
-            let all: Vec<_> = approval.asked.roles.iter().map(Role::as_str).collect();
-            return Ok(Err(VoteError::NoRole(operator, all.join(", "))));
+            return Ok(Err(VoteError::NoRole(operator, listed(&approval.asked.roles))));
         }
         if let Some(rejection) = &approval.rejection {
             if self.approves {
@@ -282,21 +297,13 @@ impl Command for CastVote {
 
         let note = self.note.clone();
         let fact = if self.approves {
-            let needed = missing(&approval);
-            if needed.is_empty() {
+            if approval.status() == ApprovalStatus::Approved {
                 return Ok(Ok(approval));
             }
-            if approval.votes.iter().any(|vote| vote.operator == operator) {
-                return Ok(Err(VoteError::Twice(operator, needed)));
-            }
-            let proof = proof(token, approval_id, view.salt());
-            let vote = Vote { operator, roles, proof, note };
-            approval.votes.push(vote.clone());
-            // Every vote must fill a role of its own.
-            let filled =
-                approval.role_assignments().iter().filter(|(_, vote)| vote.is_some()).count();
-            if filled < approval.votes.len() {
-                return Ok(Err(VoteError::Filled(vote.operator, needed)));
+            let vote =
+                Vote { operator, roles, proof: proof(token, approval_id, view.salt()), note };
+            if let Err(error) = add_vote(&approval.asked.roles, &mut approval.votes, vote.clone()) {
+                return Ok(Err(error));
             }
             Fact::RequestApproved { approval_id, vote }
         } else {

@@ -69,10 +69,16 @@ pub fn named_as_earlier(
 }
 
 /// Whether a later launch of one of the `runs` may ask for the effect again, or may reword it, or
-/// whether a claim of its key in another run would read its row.
+/// whether a claim of its key in another run would read its row, or a new plan of an open run would
+/// count it.
 pub fn is_awaited(action: &Action, runs: &[RunId], view: &dyn View) -> StoreResult<bool> {
     for run in runs {
         if view.get::<LaunchEffectRow>(&(run.clone(), action.id))?.is_some() {
+            return Ok(true);
+        }
+    }
+    for placement in &action.placements {
+        if view.run(&placement.slot.run)?.is_some_and(|run| run.is_open()) {
             return Ok(true);
         }
     }

@@ -68,6 +68,7 @@ impl Command for DispatchUndo {
             grant: None,
             pinning: Default::default(),
             charges: Vec::new(),
+            planned: None,
         };
         draft.log(run, Origin::Human, Fact::ActionClaimed(steps.next(claim)));
         let attempt = Attempt {
@@ -102,6 +103,7 @@ impl Command for DispatchUndo {
             approval: None,
             launched: None,
             charges: Vec::new(),
+            planned: None,
             shown: None,
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatched)));

@@ -126,13 +126,12 @@ impl RowWrite {
     }
 }
 
-/// Decodes the value of a row of kind `R`. If a memo is valid JSON of the wrong shape, the error
-/// names the memo.
+/// Decodes the value of a row of kind `R`. The error for a memo names it.
 pub fn decode_row<R: Row>(name: &str, json: &[u8]) -> StoreResult<R::Value> {
     let (table, _) = R::KIND.location();
     if table != RowTable::Memos {
         return decode(json);
     }
-    serde_json::from_value(decode(json)?)
+    serde_json::from_slice(json)
         .map_err(|error| StoreError::Damaged(format!("the memo '{name}' cannot be read: {error}")))
 }

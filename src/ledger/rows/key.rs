@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::model::digest::Digest;
-use crate::model::ids::{ActionId, ActionType, AuthorityId, Label, RunId};
+use crate::model::ids::{ActionId, ActionType, AuthorityId, Label, Name, RunId, StepId};
 
 /// Separates the two parts of a pair. No other key contains it, since ids have no control
 /// characters.
@@ -49,6 +49,13 @@ impl KeyPart for u64 {
     }
 }
 
+/// An index is padded in the same way.
+impl KeyPart for usize {
+    fn part_text(&self) -> Cow<'_, str> {
+        format!("{self:06}").into()
+    }
+}
+
 macro_rules! key_parts {
     ($method:ident: $($id:ty),+) => {
         $(impl KeyPart for $id {
@@ -59,5 +66,5 @@ macro_rules! key_parts {
     };
 }
 
-key_parts!(as_str: ActionType, AuthorityId, Label, RunId);
+key_parts!(as_str: ActionType, AuthorityId, Label, Name, RunId, StepId);
 key_parts!(to_string: ActionId, Digest);

@@ -23,6 +23,7 @@ pub mod json;
 mod key;
 mod launches;
 mod notices;
+mod plans;
 mod pruning;
 mod recordings;
 mod repeats;
@@ -40,6 +41,11 @@ pub use halts::{HaltRow, HaltVersionRow};
 pub use key::{KeyPart, RowKey};
 pub use launches::{Hit, Launch, LaunchEffect, LaunchEffectRow, Launches, LaunchesRow, Replay};
 pub use notices::{Delivery, NoticeRow};
+pub use plans::{
+    CertificateRow, CertifiedStep, Count, Lease, LeasesRow, ObservationRow, PLAN_ROWS_PREFIX,
+    PlanState, PlanStateRow, PrefixName, PrefixRow, Proposal, ProposalRow, SealedPlan,
+    StepIndexRow, StepProgress, StepProgressRow, StepRow, Watched,
+};
 pub use pruning::{BaselineName, BaselineRow, PruneMarkRow, PrunedKeyRow};
 pub use recordings::{RecordedRunRow, Recording, RecordingRow, RepliesGiven, RepliesGivenRow};
 pub use repeats::{
@@ -92,6 +98,15 @@ pub enum RowKind {
     PruneMark,
     PrunedKey,
     Baseline,
+    Proposal,
+    Certificate,
+    PlanState,
+    Step,
+    StepProgress,
+    StepIndex,
+    Prefix,
+    Observation,
+    Leases,
     #[cfg(test)]
     Sample,
 }
@@ -127,6 +142,15 @@ impl RowKind {
             Self::PruneMark => (RowTable::Memos, "pruned"),
             Self::PrunedKey => (RowTable::Memos, "key/"),
             Self::Baseline => (RowTable::Memos, "base/"),
+            Self::Proposal => (RowTable::Memos, "proposal/"),
+            Self::Certificate => (RowTable::Memos, "certificate/"),
+            Self::PlanState => (RowTable::Memos, "plan/state/"),
+            Self::Step => (RowTable::Memos, "plan/step/"),
+            Self::StepProgress => (RowTable::Memos, "plan/progress/"),
+            Self::StepIndex => (RowTable::Memos, "plan/index/"),
+            Self::Prefix => (RowTable::Memos, "plan/prefix/"),
+            Self::Observation => (RowTable::Memos, "plan/observation/"),
+            Self::Leases => (RowTable::Memos, "plan/leases/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

@@ -42,6 +42,7 @@ impl Rows {
             DispatchOutcome::Replay { .. } => Ok("replay"),
             DispatchOutcome::Recorded { .. } => Ok("recorded"),
             DispatchOutcome::Wait(_) => Ok("wait"),
+            DispatchOutcome::Measure(_) => Ok("measure"),
             DispatchOutcome::Refuse(refusal) | DispatchOutcome::Hold(refusal) => Err(refusal.code),
         }
     }

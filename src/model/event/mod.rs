@@ -6,6 +6,8 @@
 
 mod payloads;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
@@ -21,6 +23,7 @@ use super::digest::Digest;
 use super::halt::HaltOrder;
 use super::ids::{ActionId, ActionType, ApprovalId, AuthorityId, Name, RunId};
 use super::launch::{LaunchEnd, LaunchStart, WentLive};
+use super::plan::{Certificate, Placed, Plan, StepVerdict};
 use super::pruning::PruneMark;
 use super::recording::{DroppedRecordings, RecordedReply, ReplySlot, Unrecorded};
 use super::repeat::{PossibleRepeat, RepeatResolution};
@@ -247,6 +250,29 @@ pub enum Fact {
     /// Written when a person says whether it is.
     RepeatResolved(RepeatResolution),
 
+    /// Written when an agent proposes a plan, or an operator begins to certify one. It replaces the
+    /// run's earlier proposal, and changes nothing that the run may do.
+    PlanProposed {
+        /// The plan's hash.
+        digest: Digest,
+        /// The whole plan.
+        plan: Arc<Plan>,
+    },
+    /// Written when an operator fills one of the roles that the proposed plan calls for.
+    PlanEndorsed {
+        /// The plan's hash.
+        digest: Digest,
+        /// Who endorsed the plan, and in which roles.
+        #[serde(flatten)]
+        vote: Vote,
+    },
+    /// Written when the proposed plan has all its roles, and comes into force.
+    PlanCertified(Box<Certificate>),
+    /// Written when a command or a person has judged a step's work, or its observation.
+    StepJudged(Box<StepVerdict>),
+    /// Written when an effect that was made earlier is counted towards a step.
+    ActionPlanned(ActionStep<Placed>),
+
     /// Written in a parent's chain when a child run is started.
     ChildStarted {
         /// The new run.
@@ -433,6 +459,11 @@ impl Fact {
             | Self::ActionReplayed(_)
             | Self::BudgetRaised(_)
             | Self::CallCharged { .. }
+            | Self::PlanProposed { .. }
+            | Self::PlanEndorsed { .. }
+            | Self::PlanCertified(_)
+            | Self::StepJudged(_)
+            | Self::ActionPlanned(_)
             | Self::AttachmentsLost { .. }
             | Self::RequestHeld(_)
             | Self::RequestApproved { .. }

@@ -15,6 +15,7 @@ use crate::model::ids::{
     ActionId, ActionType, AgentName, Identity, Key, Label, Name, Nonce, OperatorName,
 };
 use crate::model::launch::LaunchedEffect;
+use crate::model::plan::Placed;
 use crate::model::refusal::Code;
 use crate::model::time::Timestamp;
 
@@ -62,6 +63,9 @@ pub struct ClaimPayload {
     /// What an effect that the agent is to perform adds to the caps' totals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charges: Vec<Charge>,
+    /// The step of the run's plan in which an effect that the agent is to perform falls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned: Option<Box<Placed>>,
 }
 
 /// The payload of [`Fact::ActionDispatched`].
@@ -100,6 +104,9 @@ pub struct DispatchPayload {
     /// The digest of the attachment that holds the route's `show` fields.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<Digest>,
+    /// The step of the run's plan in which the effect falls. A resend keeps its first send's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned: Option<Box<Placed>>,
 }
 
 /// The payload of [`Fact::ActionSettled`].

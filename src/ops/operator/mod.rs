@@ -18,6 +18,7 @@ pub mod undo;
 pub mod approvals;
 pub mod decisions;
 pub mod halts;
+pub mod plans;
 pub mod tenants;
 
 // Changing the course of a run.

@@ -105,6 +105,11 @@ fn classify(fact: &Fact) -> Activity {
         | Fact::ActionReplayed(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::PlanProposed { .. }
+        | Fact::PlanEndorsed { .. }
+        | Fact::PlanCertified(_)
+        | Fact::StepJudged(_)
+        | Fact::ActionPlanned(_)
         | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::ApprovalsExpired { .. }

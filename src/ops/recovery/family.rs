@@ -35,7 +35,7 @@ pub struct FamilyMember {
 }
 
 /// Reads a run and its descendants, depth first: the root, and then each child followed by its own
-/// descendants. No project file is read, so each case's `files` is empty.
+/// descendants. No project file is read, so no case has `files` or a `plan`.
 pub fn read_family(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<FamilyMember>> {
     let mut ledger_actions = OpenActions::read(snapshot)?;
     let mut family = Vec::<FamilyMember>::new();
@@ -68,6 +68,7 @@ pub fn read_family(snapshot: &Snapshot, root: &RunId) -> RunResult<Vec<FamilyMem
             sequence: head.sequence,
             halt: halt::on_run(&run, snapshot)?,
             files: HashMap::new(),
+            plan: None,
             run,
             state,
             open_actions,

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::RunResult;
 use super::assess::{AssessmentOutcome, AssessmentRequest, MemberAssessment, assess};
+use crate::ledger::plans::status::PlanStatus;
 use crate::model::report::Mode;
 use crate::recovery::assessment::Assessment;
 use crate::recovery::contract::{Contract, rationale};
@@ -36,6 +37,11 @@ impl ResumeReport {
     /// Returns the run's state, or `None` if the log is damaged.
     pub fn state(&self) -> Option<&RunState> {
         self.root().map(|root| &root.case.state)
+    }
+
+    /// Returns the certified plan that the run is under.
+    pub fn plan(&self) -> Option<&PlanStatus> {
+        self.root()?.case.plan.as_ref()
     }
 
     /// Returns the mode, the contract and the repairs, which a report has even if the log is damaged.
@@ -80,6 +86,7 @@ impl ResumeReport {
             "constraint_pins": pins,
             "informed_retry": contract.informed_retry,
             "integrity": family.map(|family| family.integrity),
+            "plan": self.plan(),
             "contract": contract,
         })
     }

@@ -62,6 +62,8 @@ pub struct Workspace {
     /// The ledger and the config, wherever they are. Each is matched as a prefix, which also covers
     /// the files beside it that add a suffix to its name.
     protected_files: Vec<PathBuf>,
+    /// For a confined caller, the files that hold secrets. These are matched in the same way.
+    secret_files: Vec<PathBuf>,
     /// Whether the caller is remote, and so may name only the files that a rewind could write.
     is_confined: bool,
 }
@@ -79,6 +81,7 @@ impl Workspace {
             bounds,
             home: canonical(home),
             protected_files: protected_files.iter().copied().map(canonical).collect(),
+            secret_files: Vec::new(),
             is_confined: false,
         })
     }
@@ -86,9 +89,8 @@ impl Workspace {
     /// Returns the workspace for an agent that calls on the gateway's port. Such an agent's relative
     /// paths start at the project, and the files that hold `secrets` are protected too.
     pub fn confined(&self, secrets: impl Iterator<Item = PathBuf>) -> Self {
-        let secrets = secrets.map(|path| path.canonicalize().unwrap_or(path));
-        let protected_files = self.protected_files.iter().cloned().chain(secrets).collect();
-        Self { protected_files, is_confined: true, ..self.clone() }
+        let secret_files = secrets.map(|path| path.canonicalize().unwrap_or(path)).collect();
+        Self { secret_files, is_confined: true, ..self.clone() }
     }
 
     /// Returns the name under which a run records the file at the caller's `path`. Symbolic links
@@ -212,15 +214,16 @@ impl Workspace {
         Ok(content)
     }
 
+    /// Whether a canonical path is in the home, or is the ledger or the config.
+    pub fn is_gateways_own(&self, path: &Path) -> bool {
+        path.starts_with(&self.home) || begins_with_any(path, &self.protected_files)
+    }
+
     /// Checks that a rewind may write the file. It must be a regular file or absent, inside the
     /// project, outside any `.git`, and not one of the gateway's own.
     pub fn check_writable(&self, name: &Name) -> Result<(), WorkspaceError> {
         let path = resolve_directories(&self.path(name));
-        let is_prefix = |protected: &PathBuf| {
-            let protected = protected.as_os_str().as_encoded_bytes();
-            path.as_os_str().as_encoded_bytes().starts_with(protected)
-        };
-        if path.starts_with(&self.home) || self.protected_files.iter().any(is_prefix) {
+        if self.is_gateways_own(&path) || begins_with_any(&path, &self.secret_files) {
             return Err(WorkspaceError::Protected);
         }
         let is_ordinary =
@@ -248,6 +251,11 @@ impl Workspace {
         };
         written.map_err(WorkspaceError::NotPutBack)
     }
+}
+
+fn begins_with_any(path: &Path, prefixes: &[PathBuf]) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    prefixes.iter().any(|prefix| bytes.starts_with(prefix.as_os_str().as_encoded_bytes()))
 }
 
 /// Returns the canonical form of a path, or the path as it is if it does not exist.

@@ -295,6 +295,8 @@ pub struct Route {
     pub probe: Option<HttpProbe>,
     /// From `risk` and `risk_when`.
     pub risk_rules: RiskRules,
+    /// Whether a request waits for every earlier step of its plan to have passed on unchanged files.
+    pub publishes: bool,
     /// The parts of a request that are kept for listings and reports.
     pub show: Vec<ValueSource>,
     /// The response that a dry run gives.

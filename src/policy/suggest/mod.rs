@@ -8,6 +8,7 @@
 pub mod candidates;
 pub mod names;
 pub mod openapi;
+pub mod plan;
 pub mod toml_text;
 pub mod tools;
 
@@ -164,6 +165,11 @@ impl<'p> Suggester<'p> {
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
             | Fact::CallCharged { .. }
+            | Fact::PlanProposed { .. }
+            | Fact::PlanEndorsed { .. }
+            | Fact::PlanCertified(_)
+            | Fact::StepJudged(_)
+            | Fact::ActionPlanned(_)
             | Fact::AttachmentsLost { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }

@@ -110,7 +110,7 @@ fn real_paths(paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>, Mistake> {
 /// Works out the layout that enforces `confinement`, or explains why none can.
 pub fn plan(confinement: &Confinement) -> Result<(Layout, HiddenPathWatch), Mistake> {
     let mut layout = Layout {
-        directory: real_path(Path::new("."))?,
+        directory: real_path(confinement.directory.as_deref().unwrap_or(Path::new(".")))?,
         writable: real_paths(&confinement.writable)?,
         hidden: outermost(real_paths(&confinement.hidden)?),
         ..Layout::default()

@@ -113,6 +113,11 @@ impl KeyStep {
             | Fact::ActionReplayed(_)
             | Fact::BudgetRaised(_)
             | Fact::CallCharged { .. }
+            | Fact::PlanProposed { .. }
+            | Fact::PlanEndorsed { .. }
+            | Fact::PlanCertified(_)
+            | Fact::StepJudged(_)
+            | Fact::ActionPlanned(_)
             | Fact::AttachmentsLost { .. }
             | Fact::RequestHeld(_)
             | Fact::RequestApproved { .. }

@@ -14,15 +14,15 @@ use super::locks::Locks;
 use super::lookup::{Fetched, Lookup, Query, Values};
 use super::view::RowSource;
 use crate::ledger::StoreResult;
-use crate::ledger::rows::RowTable;
 use crate::ledger::rows::json::encode;
+use crate::ledger::rows::{PLAN_ROWS_PREFIX, RowTable};
 use crate::model::digest::Salt;
 use crate::model::time::Timestamp;
 use crate::store::batch::Batch;
 use crate::store::queue::QueuedCommand;
 use crate::store::writes::Writes;
 
-const MAX_REMEMBERED_ROWS: usize = 4096;
+const MAX_REMEMBERED_ROWS: usize = 8192;
 /// A rehearsal that has too few real positions numbers its events from here.
 const FIRST_PLACEHOLDER_POSITION: u64 = 1 << 62;
 
@@ -52,6 +52,9 @@ impl Guesses {
         for (key, values) in found {
             let is_reusable = match key.query {
                 Query::Action | Query::LiveGateways | Query::ListedGateways => !values.is_empty(),
+                Query::Row(RowTable::Memos) if key.name.starts_with(PLAN_ROWS_PREFIX) => {
+                    !values.is_empty() || self.0.contains_key(key)
+                }
                 query => is_common(query),
             };
             if is_reusable {
@@ -61,12 +64,17 @@ impl Guesses {
     }
 
     /// Remembers the actions that were written, because one that was just dispatched is about to be
-    /// settled.
+    /// settled, and the rows of plans, which decide what else the next effect reads.
     pub fn learn_written(&self, writes: &Writes) {
         for (id, edit) in &writes.actions {
             if let Ok(row) = encode(&edit.action) {
                 self.0.insert(Query::Action.named(id), [Bytes::from(row)].into());
             }
+        }
+        let memos = writes.rows.table(RowTable::Memos);
+        for (name, value) in memos.iter().filter(|(name, _)| name.starts_with(PLAN_ROWS_PREFIX)) {
+            let values = value.iter().filter_map(|value| value.to_json().ok()).map(Bytes::from);
+            self.0.insert(Query::Row(RowTable::Memos).named(name), values.collect());
         }
     }
 

@@ -50,15 +50,19 @@ pub fn action_link(id: ActionId, label: Markup) -> Markup {
 /// Renders a status, a mode or a risk as a label, coloured by how good or bad it is.
 pub fn badge(word: impl Display) -> Markup {
     let word = word.to_string();
-    let tone = match word.as_str() {
-        "completed" | "resume" | "approved" | "intact" | "valid" | "undone" => "good",
+    html! { span.badge.(tone_of(&word)) { (word.replace('_', " ")) } }
+}
+
+/// Returns the class that colours a status, a mode or a risk.
+pub fn tone_of(word: &str) -> &'static str {
+    match word {
+        "completed" | "resume" | "approved" | "intact" | "valid" | "undone" | "passed" => "good",
         "unknown" | "high" | "request_human" | "frozen" | "repair_and_resume" | "replan"
-        | "wait" | "in doubt" | "not undone" => "warn",
+        | "wait" | "in doubt" | "not undone" | "needs_person" | "stale" => "warn",
         "critical" | "rollback" | "abort" | "revoked" | "rejected" | "damaged" | "aborted" => "bad",
-        "in_flight" | "started" | "pending" => "busy",
+        "in_flight" | "started" | "pending" | "ready" | "running" | "checking" => "busy",
         _ => "plain",
-    };
-    html! { span.badge.(tone) { (word.replace('_', " ")) } }
+    }
 }
 
 /// Formats a number as `1,234,567`.

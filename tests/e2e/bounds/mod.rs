@@ -25,12 +25,12 @@ fn used(world: &World) -> Vec<String> {
     column(&world.run("caps --json").exits(0).json()["caps"], "used")
 }
 
-fn column(list: &Value, name: &str) -> Vec<String> {
+pub fn column(list: &Value, name: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(|item| item[name].as_str().unwrap_or("-").into()).collect()
 }
 
 /// Answers with the status in the request's field `status`, and with a receipt.
-fn as_asked(request: &Message, number: usize) -> Vec<u8> {
+pub fn as_asked(request: &Message, number: usize) -> Vec<u8> {
     let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
     let status = body["status"].as_u64().unwrap_or(200);
     respond(status.try_into().unwrap(), &format!(r#"{{"id": "ch_{number}"}}"#))

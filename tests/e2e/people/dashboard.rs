@@ -326,3 +326,21 @@ fn a_person_sees_caps_and_a_report_as_text_and_undoes_only_what_they_were_shown(
     assert_eq!((upstream.hits(), upstream.seen()[3].json()), (4, json!({"id": MARKUP})));
     assert_eq!(world.events("FROZEN")[0]["payload"]["operator"], "ada");
 }
+
+#[test]
+fn a_runs_page_draws_its_plan_and_what_the_agent_wrote_is_text() {
+    let upstream = Upstream::start();
+    let world = World::new(&config(&upstream, "", ""));
+    world.start_runs(&["r"]);
+    let pay = json!({"id": "pay", "title": MARKUP, "effects": [{"action_type": "charge"}]});
+    let plan = json!({"goal": MARKUP, "steps": [pay, {"id": "end", "needs": ["pay"]}]});
+    world.write("plan.json", plan.to_string());
+    decide(&world, "bob", "plan certify r plan.json").exits(0);
+    let gateway = world.gateway("--admin 127.0.0.1:0");
+    let browser = Browser::log_in(gateway.admin_address(), &token("bob"));
+    let page = browser.page("/runs/r");
+    assert!(page.contains("0 of 2 steps have passed") && page.contains("<rect"), "{page}");
+    assert!(page.contains("&lt;img src=x") && !page.contains("<img src=x"));
+    gateway.send(&charge(&upstream, 1).in_run("r"));
+    assert!(browser.page("/runs/r").contains("2 of 2 steps have passed"));
+}

@@ -45,6 +45,6 @@ fn pending(world: &World) -> String {
     approvals(world)[0]["approval_id"].as_str().unwrap().into()
 }
 
-fn decide(world: &World, name: &str, command: &str) -> Ran {
+pub fn decide(world: &World, name: &str, command: &str) -> Ran {
     Ran::of(world.command(command).env("CONTINUUM_OPERATOR_TOKEN", token(name)))
 }

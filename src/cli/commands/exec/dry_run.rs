@@ -1,12 +1,19 @@
-//! `exec --dry-run`: the copy of the ledger that it works on, and the list that it prints.
+//! `exec --dry-run`: the copy of the ledger that it works on, the list that it prints, and the plan
+//! that it can draft.
+
+use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::app::home::{Home, LEDGER_NAME};
+use crate::app::home::{Home, LEDGER_NAME, create_new};
 use crate::cli::exit::CliError;
+use crate::cli::output::{say, warn};
 use crate::gateway::telemetry::tally::{Rehearsed, RehearsedVerdict, RequestCounts};
+use crate::model::ids::RunId;
 use crate::model::text::counted;
 use crate::ops::operator::report::in_one_line;
+use crate::policy::Policy;
+use crate::policy::suggest::plan;
 use crate::store::{Access, Database, Location, transfer};
 
 /// A home whose ledger is a copy, which is deleted when this is dropped.
@@ -56,4 +63,35 @@ pub fn describe(counts: &RequestCounts) -> Vec<String> {
         lines.push(format!("  and {}", counted(counts.unlisted, "more request")));
     }
     lines
+}
+
+/// Writes a plan for the requests that were not refused.
+pub fn write_draft(
+    path: &Path,
+    counts: &RequestCounts,
+    run: &RunId,
+    policy: &Policy,
+) -> Result<(), CliError> {
+    let admitted = counts
+        .rehearsed
+        .iter()
+        .filter(|request| !matches!(request.verdict, RehearsedVerdict::Refuse));
+    let effects: Vec<_> = admitted.map(|request| (&request.action_type, &request.key)).collect();
+    let Some(text) = plan::draft(&format!("The work of '{run}'"), &effects, policy) else {
+        warn("no plan was drafted, since no guarded request would have been sent");
+        return Ok(());
+    };
+    if !create_new(path, &text).map_err(|error| CliError::error(error).about(path.display()))? {
+        return Err(
+            CliError::error("it exists already, so no plan was drafted").about(path.display())
+        );
+    }
+    if counts.unlisted > 0 {
+        warn(format!("the draft lacks the last {}", counted(counts.unlisted, "request")));
+    }
+    say(format!(
+        "continuum: drafted {}; edit it, and then run `continuum plan check`",
+        path.display()
+    ));
+    Ok(())
 }

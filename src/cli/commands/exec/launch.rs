@@ -130,6 +130,9 @@ impl Launcher<'_> {
         let is_superseded = kind.is_durable() && matches!(end, Ok(Some(None)));
         let launch = end.ok().flatten().flatten();
         Summary::gather(&tally, &store, &run, begun, launch, args.dry_run).print(is_json);
+        if let Some(path) = &args.draft_plan {
+            super::dry_run::write_draft(path, &tally.counts(), &run, &policy)?;
+        }
 
         let mut blocker = None;
         if may_restart && command.exit != Exit::Child(0) {

@@ -13,7 +13,7 @@ use self::dry_run::ScratchLedger;
 use self::launch::{LaunchOutcome, Launcher};
 use crate::app::home::Home;
 use crate::cli::args::ExecArgs;
-use crate::cli::exit::{CliResult, Exit};
+use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::say;
 use crate::sandbox::process::forbid_inspection;
 use crate::sandbox::signals::Signals;
@@ -25,6 +25,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub fn run(home: &Home, args: &ExecArgs, is_json: bool) -> CliResult {
     forbid_inspection()?;
+    if let Some(path) = args.draft_plan.as_ref().filter(|path| path.exists()) {
+        return Err(CliError::usage("it exists already; name a new file").about(path.display()));
+    }
     let run = args.serving.run_id.clone();
     let scratch = args.dry_run.then(|| ScratchLedger::copy_of(home)).transpose()?;
     let gateway_home = scratch.as_ref().map_or(home, |scratch| &scratch.home);

@@ -2,10 +2,12 @@
 
 use crate::app::home::Home;
 use crate::cli::args::ReportArgs;
+use crate::cli::commands::plan::print_steps;
 use crate::cli::commands::require_run;
 use crate::cli::exit::{CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output, say};
 use crate::ops::operator::report::{self, ReportedEffect};
+use crate::ops::plans::PlanSetting;
 use crate::store::Access;
 
 pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
@@ -13,7 +15,9 @@ pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
         let database = home.database(Access::Read)?;
         let snapshot = database.snapshot()?;
         require_run(&*snapshot, Some(&args.run))?;
-        report::of_run(&*snapshot, &args.run, &home.main_policy_or_default())?
+        let policy = &home.main_policy_or_default();
+        let setting = PlanSetting { policy, workspace: &home.workspace()?, program: &home.program };
+        report::of_run(&*snapshot, &args.run, setting)?
     };
     if out.is_json {
         out.json(&report)?;
@@ -33,6 +37,10 @@ pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
             out.line("")?;
         }
         out.line(format!("{}: {}", total.label(), total.describe()))?;
+    }
+    if let Some(plan) = &report.plan {
+        out.line("")?;
+        print_steps(plan, out)?;
     }
     Ok(Exit::Success)
 }

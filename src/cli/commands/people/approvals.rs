@@ -117,7 +117,7 @@ pub fn decide(home: &Home, args: DecisionArgs, approves: bool, out: &mut Output)
 }
 
 /// Reads the operator's token from the file, or else from the environment.
-fn read_token(file: Option<PathBuf>) -> Result<Token, CliError> {
+pub fn read_token(file: Option<PathBuf>) -> Result<Token, CliError> {
     let bytes = match file {
         Some(path) => read_input(&path, MAX_TOKEN_BYTES)?,
         None => variable(OPERATOR_VARIABLE).unwrap_or_default().into_encoded_bytes(),
@@ -132,9 +132,18 @@ fn read_token(file: Option<PathBuf>) -> Result<Token, CliError> {
 
 /// Makes the error for a decision that the ledger turned down.
 fn declined(why: VoteError, approval_id: ApprovalId, policy: &Policy) -> CliError {
+    match why {
+        VoteError::NoOperator => unknown_token(policy),
+        VoteError::Gone => CliError::usage(why).about(approval_id),
+        _ => CliError::error(why).about(approval_id),
+    }
+}
+
+/// Makes the error for a token that is no operator's.
+pub fn unknown_token(policy: &Policy) -> CliError {
+    let why = VoteError::NoOperator;
     // A right token matches nobody if the secret that it is compared with is not set in this shell.
-    if matches!(why, VoteError::NoOperator)
-        && let Some(operator) = policy.operators.iter().find(|operator| operator.token().is_none())
+    if let Some(operator) = policy.operators.iter().find(|operator| operator.token().is_none())
         && let Some(secret) = &operator.secret
     {
         return CliError::error(format!(
@@ -142,6 +151,5 @@ fn declined(why: VoteError, approval_id: ApprovalId, policy: &Policy) -> CliErro
             operator.name
         ));
     }
-    let exit = if matches!(why, VoteError::Gone) { Exit::Usage } else { Exit::Error };
-    CliError::new(exit, why).about(approval_id)
+    CliError::error(why)
 }

@@ -1,6 +1,6 @@
 //! The commands with which operators approve requests, stop agents and watch them.
 
-mod approvals;
+pub mod approvals;
 pub mod dashboard;
 mod halts;
 pub mod repeats;

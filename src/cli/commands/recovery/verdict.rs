@@ -10,6 +10,7 @@ use crate::app::home::Home;
 use crate::app::variables::run_or_inherited;
 use crate::cli::args::recovery::{AssessArgs, ConfirmArgs, ResumeArgs, TreeArgs, WorldArgs};
 use crate::cli::commands::people::webhooks;
+use crate::cli::commands::plan::print_steps;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
 use crate::cli::progress::StderrProgress;
@@ -87,6 +88,10 @@ fn print_report(report: &ResumeReport, home: &Home, out: &mut Output) -> CliResu
                 "Pins that have drifted, which stops nothing:",
                 report.pinning_drift(),
             )?;
+            if let Some(plan) = report.plan() {
+                out.line("")?;
+                print_steps(plan, out)?;
+            }
         }
         Err(damage) => wording::damaged_log(out, damage)?,
     }

@@ -36,7 +36,7 @@ const PRIVATE_MODE: u32 = 0o600;
 const PUBLIC_MODE: u32 = 0o666;
 
 /// Reads a key or an attestation. Each line is trimmed first, so that an indented copy still parses.
-fn parse_file<T, E: std::fmt::Display>(
+pub fn parse_file<T, E: std::fmt::Display>(
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, CliError> {

@@ -31,6 +31,7 @@ use crate::model::ids::AgentName;
 use crate::model::recording::RecordingKind;
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::text::{WireName, printable};
+use crate::ops::plans::files;
 use crate::policy::Policy;
 use crate::policy::rules::matching::Destination;
 use crate::protocol::operation::Operation;
@@ -125,7 +126,13 @@ impl GuardedTask {
             limits,
             request_headers: request.headers(),
         };
+        let mut file_query = None;
         loop {
+            // The files are hashed before each dispatch, since they can change during a hold.
+            if let Some(query) = &file_query {
+                let measured = files::measure_in_turn(query, &self.setup.workspace, self.sharer());
+                self.dispatch.files = Some(Arc::new(measured.await?));
+            }
             let turn = self.gateway.store_turn(&self.setup.policy, self.agent.as_ref()).await?;
             let command =
                 BudgetedDispatch { dispatch: self.dispatch.clone(), budget: self.budget.clone() };
@@ -139,6 +146,7 @@ impl GuardedTask {
                     return self.send(permit, request, shutdown_guard).await;
                 }
                 DispatchOutcome::Refuse(refusal) => return Err(refusal),
+                DispatchOutcome::Measure(query) => file_query = Some(query),
                 DispatchOutcome::Replay { subject, status, response } => {
                     self.warn_of_absent_fields();
                     let response = replayer.stored(&response)?;

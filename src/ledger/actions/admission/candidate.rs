@@ -7,6 +7,7 @@ use crate::ledger::actions::repeats::{may_claim_again, may_repeat};
 use crate::ledger::actions::types::KeyingMatch;
 use crate::ledger::caps::Draw;
 use crate::ledger::launches::RequestLaunch;
+use crate::ledger::plans::admission::Placing;
 use crate::model::action::{Action, Scope, Status};
 use crate::model::digest::Digest;
 use crate::model::ids::{Identity, RunId, Tenant};
@@ -26,6 +27,8 @@ pub struct Candidate<'a> {
     pub action: Option<&'a Action>,
     /// What going ahead would add to the caps' totals, or why that cannot be read.
     pub draws: Result<&'a [Draw], &'a Refusal>,
+    /// What the run's plan says of the effect.
+    pub placing: &'a Placing,
     pub now: Timestamp,
 }
 

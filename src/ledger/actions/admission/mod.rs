@@ -16,8 +16,11 @@ pub use candidate::{Candidate, Intent, WordedInput};
 pub use lookalikes::Resemblance;
 pub use obstacle::Obstacle;
 
+use crate::ledger::plans::admission::Placing;
 use crate::ledger::python::imported_keys::find_imported;
 use crate::ledger::{StoreResult, View};
+use crate::model::refusal::Code;
+use crate::model::repeat::OnLookalike;
 
 /// Returns the first thing that stands in the candidate's way, or `None` if it may go ahead.
 pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Obstacle>> {
@@ -51,6 +54,9 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
     if let Some((grant, prior)) = checks::used_grant(candidate, view)? {
         return Ok(Some(Obstacle::GrantUsed { grant: grant.clone(), prior: Box::new(prior) }));
     }
+    if let Some(obstacle) = plan_obstacle(candidate, view)? {
+        return Ok(Some(obstacle));
+    }
     if let Some(refusal) = checks::exceeded_cap(candidate) {
         return Ok(Some(Obstacle::Capped(refusal)));
     }
@@ -63,4 +69,21 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
         return Ok(Some(Obstacle::Resembles(Box::new(resemblance))));
     }
     Ok(None)
+}
+
+fn plan_obstacle(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Obstacle>> {
+    let refusal = match candidate.placing {
+        Placing::Free | Placing::In(_) => return Ok(None),
+        Placing::NeedsFiles(query) => return Ok(Some(Obstacle::Unmeasured(query.clone()))),
+        Placing::Refused(refusal) => refusal,
+    };
+    // A restarted model's rewording finds its step full. It is then dealt with as a possible repeat,
+    // so that the agent can be given the earlier response. Only a warning would let it be sent.
+    if refusal.code == Code::NotInPlan
+        && let Some(resemblance) = lookalikes::find(candidate, view)?
+        && resemblance.then != Some(OnLookalike::Warn)
+    {
+        return Ok(Some(Obstacle::Resembles(Box::new(resemblance))));
+    }
+    Ok(Some(Obstacle::Planned(refusal.clone())))
 }

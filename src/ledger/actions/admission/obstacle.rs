@@ -1,10 +1,11 @@
 //! The reasons for which a key is not admitted.
 
 use super::lookalikes::Resemblance;
+use crate::ledger::plans::FileQuery;
 use crate::ledger::refusals;
 use crate::model::action::{Action, Grant, Keying, Status};
 use crate::model::authority::ConsumedAuthority;
-use crate::model::refusal::{Refusal, Subject};
+use crate::model::refusal::{Code, Refusal, Subject};
 
 /// What stands in a key's way. The variants are in the order in which they are checked.
 pub enum Obstacle {
@@ -33,6 +34,10 @@ pub enum Obstacle {
         grant: Grant,
         prior: Box<Action>,
     },
+    /// The run's plan has no step for the effect, or that step is not ready.
+    Planned(Refusal),
+    /// The effect publishes, and these files have not been measured.
+    Unmeasured(FileQuery),
     /// The effect would exceed a cap, or its cost cannot be read.
     Capped(Refusal),
     /// In a dry run, the agent would perform the effect itself.
@@ -58,7 +63,12 @@ impl Obstacle {
             Self::GrantUsed { grant, prior } => {
                 refusals::grant_used(&subject.identity, &grant, &prior)
             }
-            Self::Capped(refusal) => refusal,
+            Self::Planned(refusal) | Self::Capped(refusal) => refusal,
+            Self::Unmeasured(_) => Refusal::new(
+                Code::StepNotReady,
+                format!("{} publishes, so only a gateway can send it", subject.identity),
+                "Send its request through the gateway.",
+            ),
             Self::DryRun => refusals::dry_run(subject),
             Self::Resembles(resemblance) => {
                 refusals::possible_repeat(subject, &resemblance.earlier)

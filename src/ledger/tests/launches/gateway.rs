@@ -322,6 +322,7 @@ impl Simulation<'_> {
                 self.tell_done(client, subject.action_id, step, value);
             }
             DispatchOutcome::Wait(_) => {}
+            DispatchOutcome::Measure(_) => unreachable!("no route publishes"),
             DispatchOutcome::Hold(refusal) => {
                 self.check_hold(client, own_id, refusal.earlier.as_ref().unwrap().0)?
             }

@@ -14,6 +14,7 @@ mod error;
 mod param_types;
 mod params;
 mod person;
+mod plan;
 mod python;
 mod resume;
 mod run;
@@ -70,7 +71,7 @@ const fn method<C: Call>(name: &'static str, access: CallAccess) -> CallMethod {
 }
 
 /// The calls that MCP offers as tools.
-pub static TOOLS: [CallMethod; 12] = [
+pub static TOOLS: [CallMethod; 14] = [
     method::<state::RecordProgress>("record_progress", CallAccess::Writes),
     method::<state::TakeCheckpoint>("checkpoint", CallAccess::Writes),
     method::<state::RecordSummary>("record_summary", CallAccess::Writes),
@@ -83,6 +84,8 @@ pub static TOOLS: [CallMethod; 12] = [
     method::<actions::FailAction>("fail_action", CallAccess::Writes),
     method::<actions::ReconcileAction>("reconcile_action", CallAccess::Reconciles),
     method::<actions::ListActions>("list_actions", CallAccess::Reads),
+    method::<plan::ProposePlan>("propose_plan", CallAccess::Writes),
+    method::<plan::GetPlanStatus>("plan_status", CallAccess::Reads),
 ];
 
 // These four are the calls that a coding agent's hooks make.

@@ -176,6 +176,8 @@ pub struct ResumeDetails {
     /// The notes from the last call to record_summary.
     summary: Value,
     informed_retry: Value,
+    /// The certified plan, as `plan_status` gives it, or null.
+    plan: Value,
     contract: Value,
     /// The contract in words, in 4,096 characters at most.
     contract_text: String,
@@ -225,6 +227,7 @@ impl ResumeDetails {
             tail_evidence: state.map(newest_evidence).unwrap_or_default(),
             summary: json!(state.map(|state| &state.summary)),
             informed_retry: json!(contract.informed_retry),
+            plan: json!(report.plan()),
             contract: json!(contract),
             contract_text: contract_text(report),
             checkpoint_version: contract.checkpoint_version,

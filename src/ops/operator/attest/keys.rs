@@ -47,7 +47,7 @@ impl PublicKey {
         to_pem("PUBLIC KEY", &[KEY_INFO_PREFIX, &self.0].concat())
     }
 
-    pub(super) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub(in crate::ops::operator) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, &self.0).verify(message, signature).is_ok()
     }
 }
@@ -76,7 +76,7 @@ impl Signer {
         PublicKey(self.0.public_key().as_ref().into())
     }
 
-    pub(super) fn sign(&self, message: &[u8]) -> Signature {
+    pub(in crate::ops::operator) fn sign(&self, message: &[u8]) -> Signature {
         self.0.sign(message)
     }
 }

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 pub use self::totals::TypeTotal;
 use crate::ledger::actions::doubt::current;
+use crate::ledger::plans::status::PlanStatus;
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::action::{Settlement, Status, Verdict};
 use crate::model::approval::PreviewField;
@@ -23,7 +24,7 @@ use crate::model::ids::{ActionId, ActionType, Key, RunId};
 use crate::model::text::clipped;
 use crate::model::time::Timestamp;
 use crate::model::undo::undone_by;
-use crate::policy::Policy;
+use crate::ops::plans::{PlanSetting, ReadPlan};
 use crate::store::Snapshot;
 
 const MAX_KEY_CHARS: usize = 32;
@@ -38,6 +39,8 @@ pub struct Report {
     pub totals: Vec<TypeTotal>,
     /// Effects from before this time may have been pruned, and are then missing from the report.
     pub pruned_until: Option<Timestamp>,
+    /// The certified plan that the run is under.
+    pub plan: Option<PlanStatus>,
 }
 
 /// One effect that was performed or tried. `docs/reference/reports.md` describes each field.
@@ -95,10 +98,12 @@ pub fn in_one_line<'a>(fields: impl IntoIterator<Item = (&'a String, &'a String)
     fields.into_iter().map(pair).collect::<Vec<_>>().join(" ")
 }
 
-pub fn of_run(snapshot: &Snapshot, run: &RunId, policy: &Policy) -> StoreResult<Report> {
+pub fn of_run(snapshot: &Snapshot, run: &RunId, setting: PlanSetting<'_>) -> StoreResult<Report> {
     let effects = effects_of(snapshot, run)?;
     let pruned_until = pruned_until(snapshot, run)?;
-    Ok(Report { run_id: run.clone(), totals: totals::of(&effects, policy), effects, pruned_until })
+    let totals = totals::of(&effects, setting.policy);
+    let plan = ReadPlan::governing(run, snapshot)?.map(|plan| plan.status(setting));
+    Ok(Report { run_id: run.clone(), effects, totals, pruned_until, plan })
 }
 
 /// Returns the time of the newest pruned event, if the run began before that. Its descendants began

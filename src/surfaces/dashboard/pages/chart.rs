@@ -127,6 +127,11 @@ fn requests_in(event: &Event) -> Option<(usize, u64)> {
         | Fact::ActionWithdrawn(_)
         | Fact::BudgetRaised(_)
         | Fact::CallCharged { .. }
+        | Fact::PlanProposed { .. }
+        | Fact::PlanEndorsed { .. }
+        | Fact::PlanCertified(_)
+        | Fact::StepJudged(_)
+        | Fact::ActionPlanned(_)
         | Fact::AttachmentsLost { .. }
         | Fact::RequestHeld(_)
         | Fact::RequestApproved { .. }

@@ -6,6 +6,7 @@ mod cards;
 mod chart;
 mod log;
 mod overview;
+mod plan;
 mod refusals;
 mod repeats;
 mod report;

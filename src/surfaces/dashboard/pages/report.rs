@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::plan;
 use crate::model::ids::RunId;
 use crate::model::refusal::Refusal;
 use crate::model::time::Timestamp;
@@ -21,7 +22,7 @@ const MAX_ROWS: usize = 500;
 pub fn page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> {
     let run: RunId = visit.query.parsed("run").ok_or_else(|| not_found("run"))?;
     snapshot.run(&run)?.ok_or_else(|| not_found("run"))?;
-    let report = report::of_run(snapshot, &run, &visit.context.policy)?;
+    let report = report::of_run(snapshot, &run, visit.context.plan_setting())?;
     let hidden = report.effects.len().saturating_sub(MAX_ROWS);
     Ok(html! {
         div.heading {
@@ -29,6 +30,7 @@ pub fn page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> {
             a.button href={ "/undo?id=" (url_encoded(run.as_str())) } { "Undo…" }
         }
         (pruning_note(report.pruned_until))
+        (plan::section(report.plan.as_ref(), &run, snapshot)?)
         @if report.effects.is_empty() {
             @if report.pruned_until.is_none() { (empty_state("This run has made no effect.", html! {})) }
         } @else {

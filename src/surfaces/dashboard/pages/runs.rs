@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::cards;
+use super::{cards, plan};
 use crate::ledger::StoreResult;
 use crate::model::halt::HaltTarget;
 use crate::model::ids::RunId;
@@ -209,6 +209,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
         div.heading { h1 { span.kind { "Run" } " " (text(&name)) } @if let Some(root) = root { (status_badges(root)) } }
         p.lead { (text(goal)) }
         @if let Some(halt) = halt { (cards::halt(visit, now, halt)) }
+        (plan::section(report.plan(), &name, snapshot)?)
         div.columns {
             section {
                 h2 { "Recovery contract" }

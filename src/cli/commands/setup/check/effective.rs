@@ -17,6 +17,7 @@ use crate::model::recording::RecordingKind;
 use crate::policy::Policy;
 use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::budget::UNLIMITED;
+use crate::policy::plans::PlanSettings;
 use crate::policy::pruning::PruneSettings;
 use crate::policy::rules::condition::Condition;
 use crate::policy::rules::credentials::{AwsSigning, ClientCert};
@@ -24,7 +25,7 @@ use crate::policy::rules::operations::OperationNames;
 use crate::policy::rules::rule::{Allow, EgressOptions, Methods, Route, Rule};
 
 /// The tables that are printed after the rules, if they are not empty.
-const OTHER_TABLES: [&str; 8] = [
+const OTHER_TABLES: [&str; 9] = [
     "agents",
     "connect_to",
     "upstream_proxy",
@@ -33,6 +34,7 @@ const OTHER_TABLES: [&str; 8] = [
     "approvals",
     "gated_tools",
     "prune",
+    "plans",
 ];
 
 /// Prints the effective config as TOML, with the rules in the order in which they are tried.
@@ -100,7 +102,17 @@ pub fn to_json(policy: &Policy) -> Value {
         "gated_tools": gates_json(policy),
         "limits": limits_json(policy),
         "prune": prune_json(&policy.prune),
+        "plans": plans_json(&policy.plans),
     })
+}
+
+/// Returns null if nothing in the config concerns plans.
+fn plans_json(settings: &PlanSettings) -> Value {
+    let PlanSettings { commands, roles, lease, timeout, publishing_types: _ } = settings;
+    if *settings == PlanSettings::default() {
+        return Value::Null;
+    }
+    json!({"commands": commands, "roles": roles, "lease": duration(*lease), "timeout": duration(*timeout)})
 }
 
 fn prune_json(PruneSettings { after, archive }: &PruneSettings) -> Value {
@@ -215,6 +227,7 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         show,
         example,
         undos,
+        publishes,
     } = route;
     let account_headers: Vec<_> = account_headers.iter().map(http::HeaderName::as_str).collect();
     let match_fields: Option<Vec<_>> =
@@ -266,6 +279,7 @@ fn route_json(policy: &Policy, route: &Route) -> Value {
         "probe": probe,
         "risk": stakes.risk,
         "risk_when": (!risk_when.is_empty()).then_some(risk_when),
+        "publishes": publishes.then_some(true),
         "show": texts_or_null(&show),
         "example": example.as_ref().map(example_json),
         "undo": (!undos.is_empty()).then(|| undos.iter().map(undo_json).collect::<Value>()),

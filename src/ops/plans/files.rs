@@ -1,0 +1,137 @@
+//! Hashes the files that an acceptance is about. git is never asked for them, because it would run
+//! whatever the agent has put in `.git/config`.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use ignore::{DirEntry, WalkBuilder};
+use tokio::time::timeout;
+
+use crate::ledger::plans::{FileQuery, MeasuredFiles};
+use crate::model::digest::{Digest, PartsHasher};
+use crate::model::ids::AgentName;
+use crate::model::plan::FileSet;
+use crate::model::refusal::{Code, Refusal};
+use crate::ops::files::hash_file;
+use crate::ops::recovery::workspace::Workspace;
+use crate::ops::turns::Turns;
+use crate::store::blocking;
+
+const MAX_FILES: usize = 200_000;
+const MAX_BYTES: u64 = 4 << 30;
+/// How long a request that publishes waits for its turn, and then for its files to be hashed.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+/// These change without the work changing, and often no `.gitignore` names them.
+const SKIPPED_FOLDERS: [&str; 3] = [".git", "__pycache__", ".pytest_cache"];
+
+static HASHING: LazyLock<Turns> = LazyLock::new(|| Turns::new(4, 1));
+
+/// Returns the folder that a plan's files are in, and its commands run in.
+pub fn directory(query: &FileQuery, workspace: &Workspace) -> PathBuf {
+    query.directory.as_ref().map_or_else(|| workspace.bounds.clone(), PathBuf::from)
+}
+
+pub fn measure(query: &FileQuery, workspace: &Workspace) -> MeasuredFiles {
+    let root = directory(query, workspace);
+    let mut hasher = TreeHasher { root, workspace, known: HashMap::new(), bytes: 0 };
+    let mut measure = |set: &FileSet| hasher.digest(set).map_err(|error| error.to_string());
+    query.sets.iter().map(|set| (set.clone(), measure(set))).collect()
+}
+
+/// Does the same as [`measure`] for a request, off the async threads and a few at a time.
+pub async fn measure_in_turn(
+    query: &FileQuery,
+    workspace: &Workspace,
+    agent: Option<&AgentName>,
+) -> Result<MeasuredFiles, Refusal> {
+    let too_slow = || {
+        let advice = "Nothing was sent. Try again shortly, or have the plan name fewer `files`.";
+        Refusal::new(Code::Overloaded, "the plan's files could not be hashed in time", advice)
+    };
+    let turn = HASHING.take(agent, MAX_WAIT).await.ok_or_else(too_slow)?;
+    let query = query.clone();
+    let workspace = workspace.clone();
+    let work = blocking::run(move || {
+        let _turn = turn;
+        measure(&query, &workspace)
+    });
+    Ok(timeout(MAX_WAIT, work).await.map_err(|_| too_slow())??)
+}
+
+struct TreeHasher<'a> {
+    root: PathBuf,
+    workspace: &'a Workspace,
+    /// Many steps may name the same files, which are read once.
+    known: HashMap<PathBuf, Digest>,
+    bytes: u64,
+}
+
+impl TreeHasher<'_> {
+    fn digest(&mut self, set: &FileSet) -> io::Result<Digest> {
+        let tops = match set {
+            None => vec![self.root.clone()],
+            Some(names) => names.iter().map(|name| self.root.join(name.as_str())).collect(),
+        };
+        let mut parts = PartsHasher::new("files");
+        for top in tops {
+            let workspace = self.workspace.clone();
+            let is_included = move |entry: &DirEntry| {
+                !SKIPPED_FOLDERS.iter().any(|name| entry.file_name() == *name)
+                    && !workspace.is_gateways_own(entry.path())
+            };
+            let mut walk = WalkBuilder::new(top);
+            // A path that the plan names counts whole. Only the `.gitignore` files that are
+            // themselves hashed apply to the project, so a change to one of them is noticed.
+            walk.standard_filters(false).git_ignore(set.is_none()).require_git(false);
+            for entry in walk.sort_by_file_name(Ord::cmp).filter_entry(is_included).build() {
+                let entry = entry.map_err(io::Error::other)?;
+                if let Some(digest) = self.digest_of(entry.path())? {
+                    let name = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
+                    parts.add(name.as_os_str().as_encoded_bytes()).add(digest.0);
+                }
+            }
+        }
+        Ok(parts.finish())
+    }
+
+    /// Hashes a file's content and whether it can be run, and for a link also where it leads. Returns
+    /// `None` for a folder, a pipe or the like.
+    fn digest_of(&mut self, path: &Path) -> io::Result<Option<Digest>> {
+        if let Some(digest) = self.known.get(path) {
+            return Ok(Some(*digest));
+        }
+        let link = path.read_link().ok();
+        let file = path.metadata().ok().filter(|metadata| metadata.is_file());
+        if link.is_none() && file.is_none() {
+            return Ok(None);
+        }
+        self.bytes += file.as_ref().map_or(0, |metadata| metadata.len());
+        if self.known.len() >= MAX_FILES || self.bytes > MAX_BYTES {
+            return Err(io::Error::other(format!(
+                "there are more than {MAX_FILES} files or 4 GiB; name the step's `files`"
+            )));
+        }
+        let mut parts = PartsHasher::new("file");
+        parts.add(link.unwrap_or_default().as_os_str().as_encoded_bytes());
+        if let Some(metadata) = file {
+            let with_path = |error| io::Error::other(format!("{}: {error}", path.display()));
+            let content = hash_file(path).map_err(with_path)?.map(|(digest, _)| digest.0);
+            parts.add(content.unwrap_or_default()).count(is_executable(&metadata).into());
+        }
+        self.known.insert(path.into(), parts.finish());
+        Ok(Some(parts.finish()))
+    }
+}
+
+#[cfg(unix)]
+fn is_executable(metadata: &std::fs::Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::mode(metadata) & 0o100 != 0
+}
+
+#[cfg(not(unix))]
+fn is_executable(_: &std::fs::Metadata) -> bool {
+    false
+}
