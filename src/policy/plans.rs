@@ -108,21 +108,35 @@ impl Policy {
         let capabilities = self.capabilities_of(&plan.steps).into_iter();
         let for_capabilities =
             capabilities.filter_map(|capability| self.plans.roles.get(capability));
-        let mut roles: Vec<Role> = Vec::new();
-        for list in for_capabilities.map(Vec::as_slice).chain(for_risks) {
-            // A list may name a role twice, for two people.
-            for role in list {
-                let count_in = |roles: &[Role]| roles.iter().filter(|other| *other == role).count();
-                if count_in(&roles) < count_in(list) {
-                    roles.push(role.clone());
-                }
-            }
-        }
+        let mut roles = union(for_capabilities.map(Vec::as_slice).chain(for_risks));
         if roles.is_empty() && !self.operators.is_empty() {
             roles.extend(ANYONE.parse::<Role>());
         }
         roles
     }
+
+    /// Returns the roles for a plan that replaces one which `former` certified. They must agree too, or
+    /// any operator could drop a review, unless the config no longer has people for them.
+    pub fn roles_to_replace(&self, plan: &Plan, former: &[Role]) -> Vec<Role> {
+        let own = self.roles_to_certify(plan);
+        let is_anyone = |roles: &[Role]| matches!(roles, [role] if role.as_str() == ANYONE);
+        let all = union([own.as_slice(), former].into_iter().filter(|roles| !is_anyone(roles)));
+        if !all.is_empty() && self.can_fill(&all) { all } else { own }
+    }
+}
+
+/// Returns each role as often as any one list has it. A list may name a role twice, for two people.
+fn union<'a>(lists: impl Iterator<Item = &'a [Role]>) -> Vec<Role> {
+    let mut roles: Vec<Role> = Vec::new();
+    for list in lists {
+        for role in list {
+            let count_in = |roles: &[Role]| roles.iter().filter(|other| *other == role).count();
+            if count_in(&roles) < count_in(list) {
+                roles.push(role.clone());
+            }
+        }
+    }
+    roles
 }
 
 #[cfg(test)]

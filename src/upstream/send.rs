@@ -26,8 +26,10 @@ use crate::store::{Permit, clock};
 /// connection idles, the likelier the upstream is to close it just as a request goes out, which
 /// would leave the action unknown.
 const MAX_GUARDED_IDLE: Duration = Duration::from_secs(1);
-/// If the gateway notices a deadline more than this late, its process was paused. It then gets this
-/// long to read a response that arrived during the pause. It can write nothing in that time.
+/// If the gateway notices a deadline more than this late, its process was paused.
+const PAUSE_SIGN: Duration = Duration::from_millis(10);
+/// It then gets this long to read a response that arrived during the pause. It can write nothing in
+/// that time.
 const CATCH_UP: Duration = Duration::from_millis(100);
 /// How many connections a request that was never written is offered to.
 const MAX_TRIES: usize = 4;
@@ -89,7 +91,7 @@ impl Upstreams {
             let result = {
                 let mut sending = std::pin::pin!(connection.send(signed));
                 match timeout_at(timer_deadline, &mut sending).await {
-                    Err(_) if timer_deadline.elapsed() > CATCH_UP => {
+                    Err(_) if timer_deadline.elapsed() > PAUSE_SIGN => {
                         timeout(CATCH_UP, sending).await
                     }
                     result => result,

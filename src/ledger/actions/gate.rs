@@ -178,7 +178,8 @@ impl Command for PassGate {
         let intent = Intent::CallTool { input, python_arguments, worded: worded.as_ref() };
         // The call was charged when it was claimed.
         let draws = Ok([].as_slice());
-        let placing = &action.map_or(Ok(Placing::Free), |own| place_tool_call(run, own, view))?;
+        let placing = &action
+            .map_or(Ok(Placing::Free), |own| place_tool_call(policy, run, own, now, view))?;
         let candidate =
             Candidate { intent, policy, run, identity: &identity, action, draws, placing, now };
 

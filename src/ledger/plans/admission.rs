@@ -89,16 +89,39 @@ pub fn place(request: &PlanRequest<'_>, view: &dyn View) -> StoreResult<Placing>
     }
 }
 
-/// A tool call's effect was placed when it was claimed, or will be when its request is sent. This
-/// refuses only a claim from before the plan, for which the plan has no step.
-pub fn place_tool_call(run: &RunId, claimed: &Action, view: &dyn View) -> StoreResult<Placing> {
-    Ok(match governing(run, view)? {
-        Some(state) if !claimed.routed && placement_in(&state, claimed).is_none() => {
-            let reason = format!("{} is not in the run's plan", claimed.identity);
-            Placing::Refused(not_in_plan(reason, &state.run))
-        }
-        _ => Placing::Free,
-    })
+/// A routed tool call is placed when its request is sent. Any other was placed when it was claimed, but
+/// that may have been before the plan, so its step is asked again.
+pub fn place_tool_call(
+    policy: &Policy,
+    run: &RunId,
+    claimed: &Action,
+    now: Timestamp,
+    view: &dyn View,
+) -> StoreResult<Placing> {
+    let Some(state) = governing(run, view)?.filter(|_| !claimed.routed) else {
+        return Ok(Placing::Free);
+    };
+    let identity = &claimed.identity;
+    let request = &PlanRequest {
+        policy,
+        run,
+        identity,
+        key: &identity.key,
+        action: Some(claimed),
+        kind: EffectKind::New,
+        files: None,
+        now,
+    };
+    let placer = Placer { request, state: &state, view };
+    let Some(Placement { slot, .. }) = placement_in(&state, claimed) else {
+        return Ok(placer.outside("no step has it"));
+    };
+    let step = TrackedStep::read(&slot.run, slot.step, view)?;
+    let count = step.as_ref().and_then(|step| step.counts().nth(slot.effect));
+    if count.is_some_and(|(effect, count)| count.spent > effect.max) {
+        return Ok(placer.outside("its step has more claims than it may have"));
+    }
+    placer.try_slot(slot.clone(), Counting::Already)
 }
 
 /// Counts a completed action towards a step whose prefix is its very key. Otherwise that step could
@@ -120,15 +143,21 @@ pub fn adopt(
     for slot in slots_of(&state, &action.identity.action_type, key.as_str(), view)? {
         let step = TrackedStep::read(&slot.run, slot.step, view)?;
         if step.is_some_and(|step| has_room(&step, slot.effect)) {
-            log_adoption(run, action, slot, draft);
+            log_adoption(run, action, slot, false, draft);
             break;
         }
     }
     Ok(())
 }
 
-pub(super) fn log_adoption(run: &RunId, action: &Action, slot: Slot, draft: &mut Draft) {
-    let placed = Placed { slot, restates: false, displaces: Vec::new() };
+pub(super) fn log_adoption(
+    run: &RunId,
+    action: &Action,
+    slot: Slot,
+    restates: bool,
+    draft: &mut Draft,
+) {
+    let placed = Placed { slot, restates, displaces: Vec::new() };
     let step = Steps::after(action.id, Some(action)).next(placed);
     draft.log(run, Origin::Deterministic, Fact::ActionPlanned(step));
 }

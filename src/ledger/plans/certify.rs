@@ -1,20 +1,20 @@
 //! Proposing a plan, and certifying it. Only the second changes what a run may do.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::CertifiedPlan;
-use super::admission::{log_adoption, placement_in};
+use super::admission::log_adoption;
+use super::earlier::{Adopted, Recount, recount, takes_a_place};
+use super::step::TrackedStep;
+use super::{CertifiedPlan, governing};
 use crate::ledger::operator::approval::{VoteError, add_vote};
 use crate::ledger::rows::{CertificateRow, ProposalRow};
 use crate::ledger::{Command, Draft, StoreResult, View};
-use crate::model::action::{Action, Status};
 use crate::model::approval::{Risk, Vote, unfilled};
 use crate::model::chain::Head;
 use crate::model::digest::Digest;
 use crate::model::event::{Fact, Origin};
-use crate::model::ids::{ActionId, ActionType, ApprovalId, Role, RunId};
-use crate::model::plan::{Certificate, Plan, PlanSignature, Slot, prefixes_of};
+use crate::model::ids::{ActionId, ApprovalId, Role, RunId, StepId};
+use crate::model::plan::{Certificate, Plan, PlanSignature, Slot};
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::access::agents::Token;
@@ -95,6 +95,8 @@ pub enum Certified {
     Already,
     /// The vote is counted, and these roles are still to be filled.
     Awaits(Vec<Role>),
+    /// The plan has its roles, but no step for an effect that this step of the old one has in doubt.
+    DropsDoubt(StepId),
 }
 
 impl Command for CertifyPlan {
@@ -127,10 +129,17 @@ impl CertifyPlan {
     ) -> StoreResult<<Self as Command>::Outcome> {
         let Self { run, plan, policy, .. } = self;
         let digest = plan.digest();
-        if is_in_force(run, digest, view)? {
+        let old = CertifiedPlan::own(run, view)?;
+        let mut old_steps = old.iter().flat_map(|old| &old.steps);
+        if is_in_force(run, digest, view)? && !old_steps.any(TrackedStep::has_undone_effect) {
             return Ok(Ok(Some(Certified::Already)));
         }
-        let roles = policy.roles_to_certify(plan);
+        let replaced = match governing(run, view)? {
+            Some(state) => view.get::<CertificateRow>(&state.run)?,
+            None => None,
+        };
+        let former_roles = replaced.map(|sealed| sealed.certificate.roles).unwrap_or_default();
+        let roles = policy.roles_to_replace(plan, &former_roles);
         let mut votes = propose(run, plan, digest, Origin::Human, view, draft)?;
         if let Err(error) = self.endorse(digest, &roles, &mut votes, view, draft) {
             return Ok(Err(error));
@@ -143,8 +152,17 @@ impl CertifyPlan {
         for (run, head) in &self.earlier.heads {
             is_current &= view.head(run)? == Some(*head);
         }
-        let old = CertifiedPlan::own(run, view)?;
         let version = old.as_ref().map_or(1, |old| old.state.version + 1);
+        let mut actions = Vec::new();
+        for id in &self.earlier.actions {
+            actions.extend(view.action(*id)?.filter(takes_a_place));
+        }
+        let Recount { adopted, carried } = match recount(plan, old.as_ref(), &actions) {
+            Ok(recount) => recount,
+            Err(step) => return Ok(Ok(is_current.then_some(Certified::DropsDoubt(step)))),
+        };
+        let kept = adopted.iter().filter(|adopted| !adopted.restates).count() as u64
+            + carried.iter().map(|count| u64::from(count.completed)).sum::<u64>();
         let steps = plan.steps.iter().enumerate();
         let high_risk = steps.filter(|(_, step)| policy.risk_of(step) >= Risk::High);
         let certificate = Certificate {
@@ -156,9 +174,18 @@ impl CertifyPlan {
             lease_ms: u64::try_from(policy.plans.lease.as_millis()).unwrap_or(u64::MAX),
             directory: self.directory.clone(),
             signature: self.signature.clone(),
+            carried,
         };
         draft.log(run, Origin::Human, Fact::PlanCertified(Box::new(certificate)));
-        let kept = self.count_earlier_effects(version, old.as_ref(), view, draft)?;
+        for Adopted { action, place: (step, effect), restates } in adopted {
+            log_adoption(
+                run,
+                action,
+                Slot { run: run.clone(), version, step, effect },
+                restates,
+                draft,
+            );
+        }
         Ok(Ok(is_current.then_some(Certified::Now { version, kept })))
     }
 
@@ -199,56 +226,4 @@ impl CertifyPlan {
         draft.log(&self.run, Origin::Human, Fact::PlanEndorsed { digest, vote });
         Ok(())
     }
-
-    /// Gives each earlier effect to the first step that has room for it, or else to the first whose
-    /// scope it is in. Returns how many there were.
-    fn count_earlier_effects(
-        &self,
-        version: u32,
-        old: Option<&CertifiedPlan>,
-        view: &dyn View,
-        draft: &mut Draft,
-    ) -> StoreResult<u64> {
-        let mut slots: HashMap<(&ActionType, &str), Vec<Slot>> = HashMap::new();
-        let mut room = HashMap::new();
-        for (step, planned) in self.plan.steps.iter().enumerate() {
-            for (effect, kind) in planned.effects.iter().enumerate() {
-                let slot = Slot { run: self.run.clone(), version, step, effect };
-                slots.entry((&kind.action_type, &kind.key_prefix)).or_default().push(slot);
-                room.insert((step, effect), kind.max);
-            }
-        }
-        let mut kept = 0;
-        for id in &self.earlier.actions {
-            let Some(action) = view.action(*id)?.filter(takes_a_place) else { continue };
-            let key = key_in_clear(&action, old);
-            let of_prefix = |prefix| slots.get(&(&action.identity.action_type, prefix));
-            let fitting: Vec<&Slot> = prefixes_of(key).filter_map(of_prefix).flatten().collect();
-            let with_room =
-                fitting.iter().find(|slot| room.get(&(slot.step, slot.effect)) > Some(&0));
-            let Some(slot) = with_room.or(fitting.first()) else { continue };
-            room.entry((slot.step, slot.effect)).and_modify(|left| *left = left.saturating_sub(1));
-            log_adoption(&self.run, &action, (*slot).clone(), draft);
-            kept += 1;
-        }
-        Ok(kept)
-    }
-}
-
-/// Whether an action's effect stands, or may. One that was undone leaves room in a new plan.
-pub fn takes_a_place(action: &Action) -> bool {
-    action.status == Status::Completed || action.is_unresolved()
-}
-
-/// Returns the key, or for a concealed one the prefix under which the old plan admitted it.
-fn key_in_clear<'a>(action: &'a Action, old: Option<&'a CertifiedPlan>) -> &'a str {
-    let key = &action.identity.key;
-    if !key.is_concealed() {
-        return key.as_str();
-    }
-    let old_prefix = old.and_then(|old| {
-        let slot = &placement_in(&old.state, action)?.slot;
-        Some(old.steps.get(slot.step)?.step().effects.get(slot.effect)?.key_prefix.as_str())
-    });
-    old_prefix.unwrap_or_default()
 }

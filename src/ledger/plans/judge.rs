@@ -45,7 +45,7 @@ pub enum JudgeError {
     )]
     NeedsDecision(StepId),
     #[error(
-        "two checks have not confirmed the evidence that the step '{0}' rests on; read it in `continuum plan show --json`, and confirm it with --observation"
+        "the evidence that the step '{0}' rests on is not confirmed; read it in `continuum plan show --json`, and confirm it with --observation"
     )]
     NeedsReview(StepId),
     #[error("the step '{0}' still has an attempt left, so there is nothing to decide")]

@@ -1,6 +1,7 @@
 //! Certified plans. Under one, a run's effects happen only in the agreed order.
 //!
-//! 1. [`certify`] takes a proposal, gathers its roles, and puts it in force.
+//! 1. [`certify`] takes a proposal, gathers its roles, and puts it in force. [`earlier`] counts what
+//!    the run has done by then.
 //! 2. [`admission`] finds the step that a new effect falls in, and [`leases`] keeps overlapping steps
 //!    apart. Both run in the commit that sends.
 //! 3. [`judge`] records verdicts on a step's work and on its observation.
@@ -11,6 +12,7 @@
 
 pub mod admission;
 pub mod certify;
+pub mod earlier;
 pub mod judge;
 mod leases;
 pub mod status;

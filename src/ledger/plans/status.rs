@@ -163,7 +163,7 @@ impl CertifiedPlan {
 
 fn state_for(step: &TrackedStep, lack: Lack<'_>) -> StepState {
     match lack {
-        Lack::Repairs | Lack::Agreement(_) => StepState::NeedsPerson,
+        Lack::Repairs | Lack::Agreement(_) | Lack::Room => StepState::NeedsPerson,
         Lack::Checks(_) | Lack::Acceptance(_) => StepState::Checking,
         Lack::Outcomes(_) => StepState::Running,
         Lack::Effects(..) if step.counts().any(|(_, count)| count.spent > 0) => StepState::Running,

@@ -32,6 +32,8 @@ pub enum Lack<'a> {
     Outcomes(u32),
     /// Too few of this effect are completed, namely this many.
     Effects(&'a StepEffect, u32),
+    /// Too few effects stand, and those that do not have used up the room.
+    Room,
     Acceptance(&'a Acceptance),
 }
 
@@ -66,6 +68,11 @@ impl TrackedStep {
         self.counts().all(|(effect, count)| count.spent >= effect.max)
     }
 
+    /// Whether a place is taken by an effect that no longer stands.
+    pub fn has_undone_effect(&self) -> bool {
+        self.progress.open == 0 && self.counts().any(|(_, count)| count.spent > count.completed)
+    }
+
     /// Returns the first thing that the step lacks, or `None` if it is done.
     pub fn lack(&self) -> Option<Lack<'_>> {
         if let Some(lack) = self.lack_before_effects() {
@@ -77,7 +84,12 @@ impl TrackedStep {
         if let Some((effect, count)) =
             self.counts().find(|(effect, count)| count.completed < effect.min)
         {
-            return Some(Lack::Effects(effect, count.completed));
+            return Some(
+                match count.completed + effect.max.saturating_sub(count.spent) >= effect.min {
+                    true => Lack::Effects(effect, count.completed),
+                    false => Lack::Room,
+                },
+            );
         }
         self.step()
             .accept
@@ -132,7 +144,7 @@ impl Lack<'_> {
     pub fn is_for_operator(self) -> bool {
         match self {
             Self::Repairs | Self::Checks(_) | Self::Agreement(_) | Self::Acceptance(_) => true,
-            Self::Observation(_) | Self::Outcomes(_) | Self::Effects(..) => false,
+            Self::Observation(_) | Self::Outcomes(_) | Self::Effects(..) | Self::Room => false,
         }
     }
 }
@@ -148,7 +160,7 @@ impl fmt::Display for Lack<'_> {
             Self::Checks(id) => write!(f, "waits for the checks of the evidence '{id}'"),
             Self::Agreement(id) => write!(
                 f,
-                "waits for a person to review the evidence '{id}', which two checks have not confirmed"
+                "waits for a person to review the evidence '{id}', which is not confirmed"
             ),
             Self::Outcomes(open) => {
                 write!(f, "has {} under way or in doubt", counted(open.into(), "effect"))
@@ -156,6 +168,10 @@ impl fmt::Display for Lack<'_> {
             Self::Effects(effect, completed) => {
                 write!(f, "has completed {completed} of {} {effect}", effect.min)
             }
+            Self::Room => write!(
+                f,
+                "has used its places on effects that no longer stand, and waits for a person to certify the plan again"
+            ),
             Self::Acceptance(Acceptance::Command(words)) => {
                 write!(f, "has yet to pass `{}`", words.join(" "))
             }

@@ -75,6 +75,10 @@ pub struct Event {
 /// What an event says. `ledger::apply` folds these into rows, and `recovery` into a run's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "payload", rename_all = "SCREAMING_SNAKE_CASE")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a dispatch is the largest fact, and also the commonest"
+)]
 pub enum Fact {
     /// The first event of a run, written when the run is started, forked, imported or first needed.
     RunStarted(RunOpening),

@@ -10,8 +10,8 @@ use std::collections::{BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 pub use self::records::{
-    Certificate, CommandRun, Finding, Method, Placed, Placement, PlanSignature, Slot, StepEvidence,
-    StepVerdict, Tally,
+    CarriedCount, Certificate, CommandRun, Finding, Method, Placed, Placement, PlanSignature, Slot,
+    StepEvidence, StepVerdict, Tally,
 };
 pub use self::step_set::StepSet;
 use super::approval::Risk;

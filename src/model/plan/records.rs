@@ -28,6 +28,17 @@ pub struct Certificate {
     pub directory: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<PlanSignature>,
+    /// The old plan's completed effects that no action stands for, since their keys were used again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<CarriedCount>,
+}
+
+/// A number of completed effects with which one of a step's counts starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CarriedCount {
+    pub step: usize,
+    pub effect: usize,
+    pub completed: u32,
 }
 
 /// An Ed25519 signature over a run's name and its plan's hash.

@@ -83,13 +83,17 @@ impl TreeHasher<'_> {
                     && !workspace.is_gateways_own(entry.path())
             };
             let mut walk = WalkBuilder::new(top);
-            // A path that the plan names counts whole. Only the `.gitignore` files that are
-            // themselves hashed apply to the project, so a change to one of them is noticed.
+            // A path that the plan names counts whole.
             walk.standard_filters(false).git_ignore(set.is_none()).require_git(false);
             for entry in walk.sort_by_file_name(Ord::cmp).filter_entry(is_included).build() {
                 let entry = entry.map_err(io::Error::other)?;
-                if let Some(digest) = self.digest_of(entry.path())? {
-                    let name = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
+                // A folder stands for its `.gitignore`, which could otherwise hide itself and new files.
+                let path = match entry.file_type().is_some_and(|kind| kind.is_dir()) {
+                    true => entry.path().join(".gitignore"),
+                    false => entry.into_path(),
+                };
+                if let Some(digest) = self.digest_of(&path)? {
+                    let name = path.strip_prefix(&self.root).unwrap_or(&path);
                     parts.add(name.as_os_str().as_encoded_bytes()).add(digest.0);
                 }
             }

@@ -7,6 +7,7 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Table, value};
 use crate::model::ids::{ActionType, Key};
 use crate::model::plan::{is_prefix_of, prefixes_of};
 use crate::policy::Policy;
+use crate::policy::rules::rule::OnDuplicate;
 
 const HEADING: &str = "\
 # Drafted from a dry run: each step needs the one before it, and has the keys that were seen.
@@ -15,13 +16,17 @@ const HEADING: &str = "\
 const MAX_ID_CHARS: usize = 48;
 
 /// Returns a plan in TOML with one step for each stretch of effects of one type, or `None` if there
-/// are no effects. A key counts once.
+/// are no effects. A key counts once, unless its route sends every request.
 pub fn draft(goal: &str, effects: &[(&ActionType, &Key)], policy: &Policy) -> Option<String> {
     let mut seen = HashSet::new();
-    let distinct: Vec<_> = effects.iter().copied().filter(|effect| seen.insert(*effect)).collect();
+    let sends_all = |action_type| {
+        policy.routes_of(action_type).any(|route| route.on_duplicate == OnDuplicate::Send)
+    };
+    let is_sent = |effect: &(_, _)| seen.insert(*effect) || sends_all(effect.0);
+    let sent: Vec<_> = effects.iter().copied().filter(is_sent).collect();
     let mut steps = ArrayOfTables::new();
     let mut previous: Option<String> = None;
-    for stretch in distinct.chunk_by(|a, b| a.0 == b.0) {
+    for stretch in sent.chunk_by(|a, b| a.0 == b.0) {
         let (action_type, first_key) = stretch[0];
         let words = action_type.as_str().chars().take(MAX_ID_CHARS);
         let name: String = words.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
@@ -37,8 +42,14 @@ pub fn draft(goal: &str, effects: &[(&ActionType, &Key)], policy: &Policy) -> Op
         if let Some(prefix) = prefix.filter(|prefix| !prefix.is_empty() && !is_concealed) {
             effect.insert("key_prefix", prefix.into());
         }
-        if stretch.len() > 1 {
-            effect.insert("count", i64::try_from(stretch.len()).unwrap_or(i64::MAX).into());
+        // A write that is the same as its key's last one takes no place in the step.
+        let keys = stretch.iter().collect::<HashSet<_>>().len();
+        let [least, most] =
+            [keys, stretch.len()].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
+        if least < most {
+            effect.extend([("min", least), ("max", most)]);
+        } else if most > 1 {
+            effect.insert("count", most.into());
         }
         let mut step = Table::from_iter([("id", id.as_str())]);
         if let Some(need) = previous.replace(id) {

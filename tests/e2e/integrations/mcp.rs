@@ -63,7 +63,7 @@ fn initialised() -> World {
 }
 
 #[test]
-fn it_has_twelve_tools_under_either_name_and_three_of_them_only_read() {
+fn it_has_fourteen_tools_under_either_name_and_four_of_them_only_read() {
     let world = World::empty();
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_continuum"), world.path("continuum-mcp"))
         .unwrap();
@@ -75,14 +75,19 @@ fn it_has_twelve_tools_under_either_name_and_three_of_them_only_read() {
         let readers = tools.iter().filter(|tool| tool["annotations"]["readOnlyHint"] == true);
         assert_eq!(
             Vec::from_iter(readers.map(|tool| &tool["name"])),
-            ["continuum_validate", "continuum_resume", "continuum_list_actions"]
+            [
+                "continuum_validate",
+                "continuum_resume",
+                "continuum_list_actions",
+                "continuum_plan_status"
+            ]
         );
-        assert_eq!(tools.len(), 12);
+        assert_eq!(tools.len(), 14);
         assert!(
             tools.iter().all(|it| it["inputSchema"]["type"] == "object" && it["description"] != "")
         );
     }
-    assert_eq!(Session::open(&world, &[("CONTINUUM_MCP_SLIM", "1")]).tools().len(), 3);
+    assert_eq!(Session::open(&world, &[("CONTINUUM_MCP_SLIM", "1")]).tools().len(), 4);
     let no_ledger = Session::open(&world, &[]).attempt("resume", "{}");
     assert!(no_ledger.unwrap_err().contains("continuum init"));
 }

@@ -52,6 +52,7 @@ fn a_new_a_removed_and_a_renamed_file_are_changes_and_an_ignored_one_is_not() {
         ("mv work.txt .continuum", "mv .continuum/work.txt .", "stale"),
         ("mv work.txt other.txt", "mv other.txt work.txt", "stale"),
         ("echo '*' >> .gitignore", "printf '*.log' > .gitignore", "stale"),
+        ("mkdir new; echo '*' > new/.gitignore; touch new/a.py", "rm -r new", "stale"),
         ("echo x > test.log; touch work.txt", "true", "passed"),
     ] {
         shop.world.shell(change).exits(0);
@@ -177,6 +178,12 @@ fn a_high_risk_step_waits_for_two_checks_that_agree_or_for_a_person() {
     shop.as_operator("cy", "plan accept r pay --observation").exits(1).says("none of the roles");
     shop.as_operator("bob", "plan accept r pay --observation").exits(0);
     assert_sent(&gateway, &shop.effect("pay", "2"));
+
+    shop.as_operator("bob", "plan reject r pay --observation").exits(0);
+    shop.world.run("start child --goal g --parent r").exits(0);
+    shop.world.run("record child evidence balance summary=reworded").exits(0);
+    assert_eq!(shop.status()["steps"][0]["observation"]["summary"], "reworded");
+    waits("3", "waits for a person to review");
     assert_eq!(shop.upstream.hits(), 2);
     shop.world.run("verify").exits(0);
 }

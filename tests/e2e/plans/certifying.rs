@@ -122,3 +122,55 @@ fn a_new_plan_counts_what_was_done_and_keeps_an_unchanged_acceptance() {
     assert_eq!(shop.upstream.hits(), 3);
     shop.world.run("verify").exits(0);
 }
+
+#[test]
+fn a_new_plan_forgets_no_write_to_a_key_and_reopens_no_step() {
+    let shop = Shop::with(Upstream::start(), "on_duplicate = 'send'", "");
+    let mut steps = vec![
+        step("close", &[&makes("pay", "max = 5")]),
+        step("ship", &["needs = ['close']", &makes("ship", "count = 2")]),
+    ];
+    shop.certify("r", &steps).exits(0);
+    let gateway = shop.world.gateway("");
+    let write =
+        |action_type, state| shop.request("r", action_type, json!({"order": 1, "state": state}));
+    for (action_type, state) in [("pay", 1), ("ship", 1), ("ship", 2), ("ship", 2)] {
+        assert_sent(&gateway, &write(action_type, state));
+    }
+    for extra in ["y", "z"] {
+        steps.insert(0, step(extra, &[]));
+        shop.certify("r", &steps).exits(0).says("counts 3 earlier effects");
+        assert_refused(&gateway, &write("ship", 3), "403 not_in_plan", "all such effects");
+        assert_refused(&gateway, &write("pay", 2), "403 not_in_plan", "a step after 'close'");
+    }
+    assert_eq!(shop.status()["passed"], true);
+    shop.world.run("resolve ship 1 --compensated").exits(0);
+    assert_eq!(shop.status()["passed"], false);
+    shop.world.run("verify").exits(0);
+}
+
+#[test]
+fn a_new_plan_needs_the_roles_of_the_one_that_it_replaces() {
+    let shop = Shop::new(&format!("{OPERATORS}[approvals]\nhigh = ['project_lead']"));
+    shop.write_plan(&[step("careful", &["risk = 'high'"])]);
+    shop.as_operator("bob", CERTIFY).exits(0);
+    shop.world.run("start child --goal g --parent r").exits(0);
+    shop.write_plan(&[step("careless", &[])]);
+    for command in [CERTIFY, "plan certify child .continuum/plan.toml"] {
+        shop.as_operator("cy", command).exits(1).says("project_lead");
+    }
+    shop.as_operator("dee", CERTIFY).exits(0).says("version 2");
+}
+
+#[test]
+fn a_new_plan_cannot_drop_an_effect_that_is_in_doubt() {
+    let shop = Shop::new("");
+    shop.certify("r", &[step("pay", &[&makes("pay", "")])]).exits(0);
+    let lost = shop.request("r", "pay", json!({"order": "1", "status": 500}));
+    assert_eq!(shop.world.gateway("").send(&lost).outcome(), "500 unknown");
+    shop.certify("r", &[step("renamed", &[&makes("pay", "")])]).exits(0);
+    shop.certify("r", &[step("other", &[])]).exits(21).says("the step 'renamed' has an effect");
+    shop.world.resolve("1", "--occurred").exits(0);
+    shop.world.run(CERTIFY).exits(0).says("version 3");
+    shop.world.run("verify").exits(0);
+}

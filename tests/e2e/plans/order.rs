@@ -69,7 +69,10 @@ fn a_failure_gives_its_place_back_and_doubt_holds_up_the_next_step() {
 
     // An effect that is undone no longer carries the steps after it.
     shop.world.resolve("order:4:d", "--compensated").exits(0);
-    assert_refused(&gateway, &shop.effect("ship", "1"), "step_not_ready", "has completed 1 of 2");
+    assert_refused(&gateway, &shop.effect("ship", "1"), "step_not_ready", "certify the plan again");
+    shop.certify("r", &pay_then_ship()).exits(0).says("counts 1 earlier effect");
+    assert_eq!(pay("e", 200), "200 completed");
+    assert_sent(&gateway, &shop.effect("ship", "1"));
     shop.world.run("verify").exits(0);
 }
 
@@ -148,6 +151,21 @@ fn the_agents_own_claims_follow_the_plan() {
     call(&gateway, "complete_action", json!({"action_key": own["action_key"]}));
     assert_sent(&gateway, &shop.effect("ship", "1"));
     shop.world.run("verify").exits(0);
+}
+
+#[test]
+fn a_claim_from_before_the_plan_does_not_take_a_tool_past_the_gate() {
+    let shop = Shop::new("");
+    let tools = json!({"tools": {"Deploy": {"action_type": "deploy", "key_template": "{site}"}}});
+    shop.world.write(".continuum/gate.json", tools.to_string());
+    shop.world.write("call.json", r#"{"tool_name": "Deploy", "tool_input": {"site": "eu"}}"#);
+    let gate = || shop.world.run("gate --run-id r --payload-file call.json");
+    shop.world.run("claim deploy eu --run-id r").exits(0);
+    let deploy = step("deploy", &["needs = ['pay']", &makes("deploy", "")]);
+    shop.certify("r", &[step("pay", &[&makes("pay", "")]), deploy]).exits(0);
+    gate().exits(2).says("waits for the step 'pay'");
+    assert_sent(&shop.world.gateway(""), &shop.effect("pay", "1"));
+    gate().exits(0);
 }
 
 #[test]

@@ -168,6 +168,12 @@ pub fn certify(home: &Home, args: CertifyArgs, out: &mut Output) -> CliResult {
             )
         }
         Certified::Already => format!("is in force for '{run}' already"),
+        Certified::DropsDoubt(step) => {
+            let cause = format!(
+                "the step '{step}' has an effect under way or in doubt, for which the new plan has no step; settle it first, as `continuum actions` explains"
+            );
+            return Err(CliError::new(Exit::NeedsPerson, cause));
+        }
         Certified::Awaits(roles) => {
             missing = roles;
             format!("is not in force yet, and still needs: {}", listed(&missing))

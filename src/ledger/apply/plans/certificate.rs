@@ -15,10 +15,10 @@ use crate::ledger::rows::{
 use crate::ledger::{StoreResult, View};
 use crate::model::event::Event;
 use crate::model::ids::{Name, RunId};
-use crate::model::plan::{Certificate, Plan, StepSet};
+use crate::model::plan::{CarriedCount, Certificate, Plan, StepSet};
 
-/// A step that is the same as in the old plan keeps its verdicts, its failures and its scopes. Every
-/// count starts at zero, and the events that follow the certificate count the earlier effects again.
+/// A step that is the same as in the old plan keeps its verdicts, its failures and its scopes, and stays
+/// closed. Each count starts at what the certificate carries, and the events that follow the certificate count the earlier effects again.
 pub fn certify(
     event: &Event,
     certificate: &Certificate,
@@ -28,7 +28,8 @@ pub fn certify(
     let Some(plan) = view.get::<ProposalRow>(run)?.map(|proposal| proposal.plan) else {
         return Ok(Vec::new());
     };
-    let old = CertifiedPlan::own(run, view)?.map(|old| old.steps).unwrap_or_default();
+    let (old, was_closed) =
+        CertifiedPlan::own(run, view)?.map(|old| (old.steps, old.state.closed)).unwrap_or_default();
     let mut edit = PlanEdit::new(view);
     let mut old_by_id = HashMap::new();
     for step in &old {
@@ -38,6 +39,7 @@ pub fn certify(
 
     let mut steps = Vec::new();
     let mut still_holding = Vec::new();
+    let mut closed = StepSet::default();
     for (index, (step, ancestors)) in plan.steps.iter().zip(plan.ancestors()).enumerate() {
         let same = old_by_id.remove(&step.id).filter(|(old, _)| old.step() == step);
         let evidence =
@@ -48,11 +50,22 @@ pub fn certify(
             observed: evidence.map(observation_digest),
             ..same.as_ref().map(|(old, _)| old.progress.clone()).unwrap_or_default()
         };
+        let is_finished =
+            |old: &TrackedStep| was_closed.contains(old.index()) && old.lack().is_none();
+        closed.set(index, same.as_ref().is_some_and(|(old, _)| is_finished(old)));
         still_holding.extend(same.and_then(|(_, tenant)| Some((index, tenant?))));
         let is_high_risk = certificate.high_risk.contains(index);
         let certified =
             Arc::new(CertifiedStep { index, step: step.clone(), ancestors, is_high_risk });
         steps.push(TrackedStep { certified, progress });
+    }
+
+    for &CarriedCount { step, effect, completed } in &certificate.carried {
+        if let Some(count) = steps.get_mut(step).and_then(|own| own.progress.counts.get_mut(effect))
+        {
+            count.spent = count.spent.saturating_add(completed);
+            count.completed = count.spent;
+        }
     }
 
     let mut changes = deletions(run, &old);
@@ -72,7 +85,7 @@ pub fn certify(
         version: certificate.version,
         lease_ms: certificate.lease_ms,
         done: steps.iter().filter(|step| step.lack().is_none()).map(TrackedStep::index).collect(),
-        closed: StepSet::default(),
+        closed,
         holding: StepSet::default(),
     };
     edit.replace(state, steps);

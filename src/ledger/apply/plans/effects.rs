@@ -127,9 +127,16 @@ impl Counter<'_> {
         let progress = &mut tracked.progress;
         progress.active_at = self.now.0;
         adjust(&mut progress.open, |tally| tally == Tally::Open);
-        if let Some(count) = progress.counts.get_mut(effect).filter(|_| !placement.restates) {
-            adjust(&mut count.spent, |tally| tally != Tally::Free);
-            adjust(&mut count.completed, |tally| tally == Tally::Completed);
+        match progress.counts.get_mut(effect) {
+            Some(count) if !placement.restates => {
+                adjust(&mut count.spent, |tally| tally != Tally::Free);
+                adjust(&mut count.completed, |tally| tally == Tally::Completed);
+            }
+            // Undoing a write that restates an effect undoes that effect.
+            Some(count) if (old, new) == (Tally::Completed, Tally::Spent) => {
+                count.completed = count.completed.saturating_sub(1);
+            }
+            _ => {}
         }
         if new == Tally::Open {
             self.edit.hold(run, step, &self.tenant)?;

@@ -10,13 +10,16 @@ pub use self::certificate::certify;
 use self::edit::PlanEdit;
 pub use self::effects::follow;
 use super::Change;
-use crate::ledger::rows::{ObservationRow, Proposal, ProposalRow, StepIndexRow, StepProgress};
+use crate::ledger::plans::governing;
+use crate::ledger::rows::{
+    ObservationRow, PlanState, Proposal, ProposalRow, StepIndexRow, StepProgress,
+};
 use crate::ledger::{StoreResult, View};
 use crate::model::approval::Vote;
 use crate::model::digest::Digest;
 use crate::model::event::Event;
 use crate::model::ids::{Name, RunId, StepId};
-use crate::model::plan::{Finding, Plan, StepVerdict};
+use crate::model::plan::{Finding, Method, Plan, StepVerdict};
 use crate::model::report::{Evidence, PlanStep, StepStatus};
 
 pub fn propose(event: &Event, digest: Digest, plan: &Arc<Plan>) -> Vec<Change> {
@@ -54,6 +57,7 @@ pub fn judge(run: &RunId, verdict: &StepVerdict, view: &dyn View) -> StoreResult
 
 /// Notes the steps that the agent has reported done. That asks for their acceptance, and passes none.
 pub fn submit(run: &RunId, reported: &[PlanStep], view: &dyn View) -> StoreResult<Vec<Change>> {
+    let Some(PlanState { ref run, .. }) = governing(run, view)? else { return Ok(Vec::new()) };
     let mut indexes = Vec::new();
     for step in reported.iter().filter(|step| step.status == StepStatus::Done) {
         if let Ok(id) = StepId::read(step.id.as_str()) {
@@ -72,6 +76,7 @@ pub fn observe(
     evidence: Option<&Evidence>,
     view: &dyn View,
 ) -> StoreResult<Vec<Change>> {
+    let Some(PlanState { ref run, .. }) = governing(run, view)? else { return Ok(Vec::new()) };
     let key = (run.clone(), id.clone());
     let watched = view.get::<ObservationRow>(&key)?;
     let Some(mut watched) = watched.filter(|watched| watched.evidence.as_ref() != evidence) else {
@@ -82,7 +87,10 @@ pub fn observe(
     let mut changes = edit_steps(run, watched.steps.iter().copied(), view, |progress| {
         progress.revision += 1;
         progress.observed = digest;
-        progress.checked = None;
+        // The agent cannot get round a person's objection by recording the evidence in other words.
+        progress.checked.take_if(|verdict| {
+            (verdict.finding, verdict.evidence.method) != (Finding::Contested, Method::Review)
+        });
         progress.accepted = None;
     })?;
     changes.push(Change::put::<ObservationRow>(&key, watched));

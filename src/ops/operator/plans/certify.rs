@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::ledger::plans::certify::{Certified, CertifyPlan, EarlierEffects, takes_a_place};
+use crate::ledger::plans::certify::{Certified, CertifyPlan, EarlierEffects};
+use crate::ledger::plans::earlier::takes_a_place;
 use crate::ledger::plans::governing;
 use crate::model::digest::Digest;
 use crate::model::ids::RunId;
