@@ -13,7 +13,9 @@ from pathlib import Path
 
 def post(url, **body):
     headers = {"Content-Type": "application/json"}
-    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)) as r:
+    with urllib.request.urlopen(
+        urllib.request.Request(url, json.dumps(body).encode(), headers)
+    ) as r:
         return json.load(r)
 
 

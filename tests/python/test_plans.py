@@ -15,7 +15,11 @@ def test_effects_follow_a_plan_that_the_agent_proposed(project):
         "Sell",
         [
             {"id": "pay", "effects": [{"action_type": "pay", "by_agent": True}]},
-            {"id": "ship", "needs": ["pay"], "effects": [{"action_type": "ship", "by_agent": True}]},
+            {
+                "id": "ship",
+                "needs": ["pay"],
+                "effects": [{"action_type": "ship", "by_agent": True}],
+            },
         ],
     )
     assert run.plan() is None

@@ -2,6 +2,8 @@
 
 mod caps;
 mod launches;
+mod many_keys;
+mod plans;
 mod rows;
 mod rules;
 mod simulation;

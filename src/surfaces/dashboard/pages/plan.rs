@@ -100,10 +100,13 @@ fn graph(steps: &[StepStatus]) -> Markup {
     }
 }
 
-/// Returns a curve with an arrowhead, from the right side of one box to the left side of another.
+/// Returns an arrow from the right side of one box to the left side of another. It turns in the last gap.
 fn arrow((from_x, from_y): (usize, usize), (to_x, to_y): (usize, usize)) -> String {
     let start_x = from_x + BOX_WIDTH;
     let [start_y, end_y] = [from_y, to_y].map(|y| y + BOX_HEIGHT / 2);
-    let middle = start_x.midpoint(to_x);
-    format!("M{start_x} {start_y}C{middle} {start_y} {middle} {end_y} {to_x} {end_y}m-6-4l6 4l-6 4")
+    let middle = to_x.saturating_sub((COLUMN_WIDTH - BOX_WIDTH) / 2);
+    let turn_x = to_x.saturating_sub(COLUMN_WIDTH - BOX_WIDTH);
+    format!(
+        "M{start_x} {start_y}H{turn_x}C{middle} {start_y} {middle} {end_y} {to_x} {end_y}m-6-4l6 4l-6 4"
+    )
 }
