@@ -84,6 +84,7 @@ fn ledger_size(bench: &Bench, world: World, has_reader: bool) -> f64 {
     disk_bytes(&ours.world, ".continuum/continuum.redb") / 1e6
 }
 
+/// A request that is refused as `overloaded` is sent again.
 fn large_bodies(bench: &Bench, world: World) -> f64 {
     let upstream = Upstream::start();
     let gateway = start(&world, &charge_route(&upstream, AUTO));
@@ -91,8 +92,12 @@ fn large_bodies(bench: &Bench, world: World) -> f64 {
     std::thread::scope(|scope| {
         for order in 0..20 {
             let body = format!(r#"{{"order":{order},"items":[{items}]}}"#);
-            let (mut connection, call) = (gateway.connect(), charge(&upstream, 0).body(body));
-            scope.spawn(move || assert_eq!(connection.send(&call).outcome(), "200 completed"));
+            let (gateway, call) = (&gateway, charge(&upstream, 0).body(body));
+            scope.spawn(move || {
+                let outcomes = std::iter::repeat_with(|| gateway.send(&call).outcome());
+                let outcome = outcomes.take(1000).find(|outcome| outcome != "503 overloaded");
+                assert_eq!(outcome.as_deref(), Some("200 completed"));
+            });
         }
     });
     assert_eq!(upstream.hits(), 20);
