@@ -40,6 +40,8 @@ call("complete_action", run_id="r", action_key=key)
 call("list_actions", run_id="r")
 call("gate", tool_name="Read")
 call("observe", tool_name="Write", ok=True, files=[{"path": "gone", "sha256": None}])
+assert call("propose_plan", run_id="r", goal="g", steps=[{"id": "a"}])["proposed"]
+call("plan_status", run_id="r")
 call("briefing")
 call("precompact")
 assert unchecked == {"/v1/confirm", "/v1/compensate_action"}, unchecked
