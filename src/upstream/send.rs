@@ -27,9 +27,9 @@ use crate::store::{Permit, clock};
 /// would leave the action unknown.
 const MAX_GUARDED_IDLE: Duration = Duration::from_secs(1);
 /// If the gateway notices a deadline more than this late, its process was paused.
-const PAUSE_SIGN: Duration = Duration::from_millis(10);
-/// It then gets this long to read a response that arrived during the pause. It can write nothing in
-/// that time.
+const MAX_TIMER_LAG: Duration = Duration::from_millis(10);
+/// A gateway that was paused gets this long to read a response that arrived meanwhile. It can write
+/// nothing in that time.
 const CATCH_UP: Duration = Duration::from_millis(100);
 /// How many connections a request that was never written is offered to.
 const MAX_TRIES: usize = 4;
@@ -91,7 +91,7 @@ impl Upstreams {
             let result = {
                 let mut sending = std::pin::pin!(connection.send(signed));
                 match timeout_at(timer_deadline, &mut sending).await {
-                    Err(_) if timer_deadline.elapsed() > PAUSE_SIGN => {
+                    Err(_) if timer_deadline.elapsed() > MAX_TIMER_LAG => {
                         timeout(CATCH_UP, sending).await
                     }
                     result => result,

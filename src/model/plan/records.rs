@@ -175,6 +175,6 @@ pub enum Tally {
     /// The effect is under way or in doubt.
     Open,
     Completed,
-    /// The effect uses up its place, and does not help the step to pass. An undone one is so.
+    /// The effect uses up its place, and does not help the step to pass, as after an undo.
     Spent,
 }

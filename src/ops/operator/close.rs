@@ -6,7 +6,7 @@ use crate::ledger::runs::recording::AppendFacts;
 use crate::model::event::{Fact, Origin};
 use crate::model::ids::RunId;
 use crate::model::run::{RunStatus, Trigger};
-use crate::ops::plans::{PlanSetting, ReadPlan};
+use crate::ops::plans::{PlanStatusInputs, ReadPlan};
 use crate::ops::recovery::family::read_family;
 use crate::ops::recovery::restore::find;
 use crate::ops::recovery::{MAX_TRIES, RunError, RunResult, checkpoint, try_append};
@@ -22,7 +22,7 @@ pub fn close(
     run: &RunId,
     status: RunStatus,
     summary: Option<String>,
-    setting: PlanSetting<'_>,
+    inputs: PlanStatusInputs<'_>,
 ) -> RunResult<()> {
     for _ in 0..MAX_TRIES {
         let (row, head) = find(&*store.database().snapshot()?, run)?;
@@ -36,7 +36,7 @@ pub fn close(
         let (facts, seen) = if status == RunStatus::Completed {
             let family = read_family(&*store.database().snapshot()?, run)?;
             check_resolved(family.iter().flat_map(|member| &member.case.open_actions), &[], "")?;
-            check_closure(store, run, setting)?;
+            check_closure(store, run, inputs)?;
             let review =
                 Fact::ReviewConfirmed { scope: FULL_REVIEW.into(), through: head.sequence };
             // Naming the head makes the append fail if the run has begun an action since the check.
@@ -55,10 +55,10 @@ pub fn close(
 }
 
 /// A run that has a plan of its own completes only once every step has passed.
-fn check_closure(store: &Store, run: &RunId, setting: PlanSetting<'_>) -> RunResult<()> {
+fn check_closure(store: &Store, run: &RunId, inputs: PlanStatusInputs<'_>) -> RunResult<()> {
     let plan = ReadPlan::governing(run, &*store.database().snapshot()?)?;
     let Some(status) =
-        plan.filter(|read| read.plan.state.run == *run).map(|read| read.status(setting))
+        plan.filter(|read| read.plan.state.run == *run).map(|read| read.status(inputs))
     else {
         return Ok(());
     };

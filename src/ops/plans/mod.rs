@@ -11,7 +11,7 @@ use crate::policy::Policy;
 
 /// What is needed beside the ledger to say where a plan stands.
 #[derive(Clone, Copy)]
-pub struct PlanSetting<'a> {
+pub struct PlanStatusInputs<'a> {
     pub policy: &'a Policy,
     pub workspace: &'a Workspace,
     /// The start of each suggested command, such as `continuum`.
@@ -33,9 +33,9 @@ impl ReadPlan {
         Ok(Some(Self { plan, is_open }))
     }
 
-    pub fn status(&self, setting: PlanSetting<'_>) -> PlanStatus {
+    pub fn status(&self, inputs: PlanStatusInputs<'_>) -> PlanStatus {
         let measure =
-            || files::measure(&self.plan.files_behind(&self.plan.steps), setting.workspace);
-        self.plan.status(self.is_open.then(measure).as_ref(), setting.policy, setting.program)
+            || files::measure(&self.plan.files_behind(&self.plan.steps), inputs.workspace);
+        self.plan.status(self.is_open.then(measure).as_ref(), inputs.policy, inputs.program)
     }
 }

@@ -10,7 +10,7 @@ use super::{RunError, RunResult};
 use crate::ledger::{StoreError, StoreResult};
 use crate::model::ids::RunId;
 use crate::model::report::Mode;
-use crate::ops::plans::{PlanSetting, ReadPlan};
+use crate::ops::plans::{PlanStatusInputs, ReadPlan};
 use crate::policy::Policy;
 use crate::recovery::assessment::{Assessment, AssessmentContext};
 use crate::recovery::contract::Contract;
@@ -129,8 +129,8 @@ fn assess_family(
 
     let mut family = read_family(snapshot, run)?;
     if let Some(root) = family.first_mut() {
-        let setting = PlanSetting { policy, workspace, program };
-        root.case.plan = ReadPlan::governing(run, snapshot)?.map(|plan| plan.status(setting));
+        let inputs = PlanStatusInputs { policy, workspace, program };
+        root.case.plan = ReadPlan::governing(run, snapshot)?.map(|plan| plan.status(inputs));
     }
     let events = if whole_ledger { event_count } else { count_recent_events(&family) };
     let setbacks = family

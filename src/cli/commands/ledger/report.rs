@@ -7,7 +7,7 @@ use crate::cli::commands::require_run;
 use crate::cli::exit::{CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output, say};
 use crate::ops::operator::report::{self, ReportedEffect};
-use crate::ops::plans::PlanSetting;
+use crate::ops::plans::PlanStatusInputs;
 use crate::store::Access;
 
 pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
@@ -16,8 +16,9 @@ pub fn run(home: &Home, args: &ReportArgs, out: &mut Output) -> CliResult {
         let snapshot = database.snapshot()?;
         require_run(&*snapshot, Some(&args.run))?;
         let policy = &home.main_policy_or_default();
-        let setting = PlanSetting { policy, workspace: &home.workspace()?, program: &home.program };
-        report::of_run(&*snapshot, &args.run, setting)?
+        let inputs =
+            PlanStatusInputs { policy, workspace: &home.workspace()?, program: &home.program };
+        report::of_run(&*snapshot, &args.run, inputs)?
     };
     if out.is_json {
         out.json(&report)?;

@@ -18,7 +18,7 @@ use crate::ledger::plans::step::Lack;
 use crate::model::ids::{RunId, StepId};
 use crate::model::plan::Finding;
 use crate::ops::operator::plans::judge::Judge;
-use crate::ops::plans::{PlanSetting, ReadPlan};
+use crate::ops::plans::{PlanStatusInputs, ReadPlan};
 use crate::ops::recovery::RunError;
 use crate::sandbox::process::forbid_inspection;
 use crate::store::Access;
@@ -49,8 +49,8 @@ pub fn run(home: &Home, order: Order, operator: OperatorArgs, out: &mut Output) 
         operator: token.and_then(|token| policy.operator(token)),
         note: operator.note,
     };
-    let setting = PlanSetting { policy, workspace, program: &home.program };
-    let mut acceptor = Acceptor { judge, setting, run: &order.run, out };
+    let inputs = PlanStatusInputs { policy, workspace, program: &home.program };
+    let mut acceptor = Acceptor { judge, inputs, run: &order.run, out };
     match &order.step {
         Some(step) => acceptor.judge_step(step, order.request)?,
         None => acceptor.follow(),
@@ -59,7 +59,7 @@ pub fn run(home: &Home, order: Order, operator: OperatorArgs, out: &mut Output) 
 
 struct Acceptor<'a> {
     judge: Judge<'a>,
-    setting: PlanSetting<'a>,
+    inputs: PlanStatusInputs<'a>,
     run: &'a RunId,
     out: &'a mut Output,
 }
@@ -68,7 +68,7 @@ impl Acceptor<'_> {
     /// Gives one verdict and prints it. The outer error is why there was no verdict.
     fn judge_step(&mut self, id: &StepId, request: Request) -> Result<CliResult, RunError> {
         let verdict = self.judge.judge(self.run, id, request)?;
-        let plan = self.judge.plan(self.run)?.status(self.setting);
+        let plan = self.judge.plan(self.run)?.status(self.inputs);
         let step = plan.steps.iter().find(|step| step.id == *id);
         let finding = verdict.as_ref().map(|verdict| verdict.finding);
         let exit = match (request, step.map(|step| step.state), finding) {

@@ -21,7 +21,7 @@ use crate::ops::operator::attest::PublicKey;
 use crate::ops::operator::plans::certify::is_signed_by;
 use crate::ops::operator::plans::contracts::{self, History};
 use crate::ops::operator::plans::judge::NoVerdict;
-use crate::ops::plans::{PlanSetting, ReadPlan};
+use crate::ops::plans::{PlanStatusInputs, ReadPlan};
 use crate::store::Access;
 
 fn read(home: &Home, run: &RunId) -> Result<(Option<ReadPlan>, Option<Proposal>), CliError> {
@@ -48,8 +48,11 @@ pub fn show(home: &Home, args: &ShowArgs, out: &mut Output) -> CliResult {
         check_signature(&read.plan, &parse_file(path, PublicKey::all_in)?)?;
     }
     let policy = &home.main_policy_or_default();
-    let status =
-        read.status(PlanSetting { policy, workspace: &home.workspace()?, program: &home.program });
+    let status = read.status(PlanStatusInputs {
+        policy,
+        workspace: &home.workspace()?,
+        program: &home.program,
+    });
     if args.mermaid {
         out.write_all(mermaid(&status).as_bytes())?;
     } else if out.is_json {
@@ -156,8 +159,11 @@ pub fn export(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
         (read, history)
     };
     let policy = &home.main_policy_or_default();
-    let status =
-        read.status(PlanSetting { policy, workspace: &home.workspace()?, program: &home.program });
+    let status = read.status(PlanStatusInputs {
+        policy,
+        workspace: &home.workspace()?,
+        program: &home.program,
+    });
     out.json(&contracts::export(&read.plan, &status, &history, policy))?;
     Ok(Exit::Success)
 }

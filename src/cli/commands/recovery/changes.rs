@@ -16,7 +16,7 @@ use crate::model::text::{WireName, counted, printable};
 use crate::ops::operator::close::close;
 use crate::ops::operator::fork::{self, ForkRequest};
 use crate::ops::operator::rewind;
-use crate::ops::plans::PlanSetting;
+use crate::ops::plans::PlanStatusInputs;
 use crate::ops::recovery::family::read_family;
 use crate::ops::recovery::{checkpoint, record};
 use crate::recovery::facts;
@@ -91,8 +91,8 @@ pub fn complete(home: &Home, args: CompleteArgs, out: &mut Output) -> CliResult 
     let status = if abort { RunStatus::Aborted } else { RunStatus::Completed };
     let store = home.store(Access::Write)?;
     let policy = &home.main_policy_or_default();
-    let setting = PlanSetting { policy, workspace: &home.workspace()?, program: &home.program };
-    close(&store, &run, status, summary.clone(), setting)?;
+    let inputs = PlanStatusInputs { policy, workspace: &home.workspace()?, program: &home.program };
+    close(&store, &run, status, summary.clone(), inputs)?;
     let family = read_family(&*store.database().snapshot()?, &run).unwrap_or_default();
     let open = family.iter().filter(|member| member.case.run.is_open()).count();
     if open > 0 {

@@ -11,7 +11,7 @@ use crate::model::ids::{RunId, Tenant};
 use crate::model::refusal::{Code, Refusal};
 use crate::model::run::{Caller, RunOpening};
 use crate::ops::agent::runs::{self, RunResolver};
-use crate::ops::plans::PlanSetting;
+use crate::ops::plans::PlanStatusInputs;
 use crate::ops::recovery::RunError;
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::workspace::Workspace;
@@ -108,8 +108,12 @@ impl CallContext {
         matches!(self.caller_kind, CallerKind::Local)
     }
 
-    pub fn plan_setting(&self) -> PlanSetting<'_> {
-        PlanSetting { policy: &self.policy, workspace: &self.workspace, program: &self.program }
+    pub fn plan_status_inputs(&self) -> PlanStatusInputs<'_> {
+        PlanStatusInputs {
+            policy: &self.policy,
+            workspace: &self.workspace,
+            program: &self.program,
+        }
     }
 
     pub fn snapshot(&self) -> StoreResult<Box<Snapshot>> {

@@ -107,7 +107,7 @@ impl Call for GetPlanStatus {
         let proposal = snapshot.get::<ProposalRow>(&run_id)?.map(|row| row.digest.to_string());
         let plan = ReadPlan::governing(&run_id, &*snapshot)?;
         drop(snapshot);
-        let status = plan.map(|plan| plan.status(context.plan_setting()));
+        let status = plan.map(|plan| plan.status(context.plan_status_inputs()));
         let ready = status.as_ref().map(|status| status.ready.clone()).unwrap_or_default();
         Ok(PlanStatusReply { run_id, ready, plan: json!(status), proposal })
     }

@@ -24,7 +24,7 @@ use crate::model::ids::{ActionId, ActionType, Key, RunId};
 use crate::model::text::clipped;
 use crate::model::time::Timestamp;
 use crate::model::undo::undone_by;
-use crate::ops::plans::{PlanSetting, ReadPlan};
+use crate::ops::plans::{PlanStatusInputs, ReadPlan};
 use crate::store::Snapshot;
 
 const MAX_KEY_CHARS: usize = 32;
@@ -98,11 +98,15 @@ pub fn in_one_line<'a>(fields: impl IntoIterator<Item = (&'a String, &'a String)
     fields.into_iter().map(pair).collect::<Vec<_>>().join(" ")
 }
 
-pub fn of_run(snapshot: &Snapshot, run: &RunId, setting: PlanSetting<'_>) -> StoreResult<Report> {
+pub fn of_run(
+    snapshot: &Snapshot,
+    run: &RunId,
+    inputs: PlanStatusInputs<'_>,
+) -> StoreResult<Report> {
     let effects = effects_of(snapshot, run)?;
     let pruned_until = pruned_until(snapshot, run)?;
-    let totals = totals::of(&effects, setting.policy);
-    let plan = ReadPlan::governing(run, snapshot)?.map(|plan| plan.status(setting));
+    let totals = totals::of(&effects, inputs.policy);
+    let plan = ReadPlan::governing(run, snapshot)?.map(|plan| plan.status(inputs));
     Ok(Report { run_id: run.clone(), effects, totals, pruned_until, plan })
 }
 

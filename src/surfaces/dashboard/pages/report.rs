@@ -22,7 +22,7 @@ const MAX_ROWS: usize = 500;
 pub fn page(visit: &Visit, snapshot: &Snapshot) -> Result<Markup, Refusal> {
     let run: RunId = visit.query.parsed("run").ok_or_else(|| not_found("run"))?;
     snapshot.run(&run)?.ok_or_else(|| not_found("run"))?;
-    let report = report::of_run(snapshot, &run, visit.context.plan_setting())?;
+    let report = report::of_run(snapshot, &run, visit.context.plan_status_inputs())?;
     let hidden = report.effects.len().saturating_sub(MAX_ROWS);
     Ok(html! {
         div.heading {

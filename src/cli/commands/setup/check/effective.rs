@@ -119,8 +119,7 @@ fn prune_json(PruneSettings { after, archive }: &PruneSettings) -> Value {
     if after.is_none() && archive.is_none() {
         return Value::Null;
     }
-    let after = after.map(|age| humantime::format_duration(age).to_string());
-    json!({"after": after, "archive": archive.as_ref().map(|path| path.to_string_lossy())})
+    json!({"after": after.map(duration), "archive": archive.as_ref().map(|path| path.to_string_lossy())})
 }
 
 /// Returns the fields that every kind of rule has: those that say which requests it matches.
