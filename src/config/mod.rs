@@ -17,6 +17,7 @@ mod people;
 pub mod plans;
 mod python;
 pub mod read;
+mod revalidation;
 mod rules;
 mod schema;
 mod top_level;

@@ -10,6 +10,7 @@ use super::network::{self, AGENT, CA, UPSTREAM_PROXY};
 use super::people::{self, APPROVALS, OPERATOR};
 use super::plans::settings::{self, PLANS};
 use super::read::{Fields, MOVE_TO_TOP};
+use super::revalidation::{self, REVALIDATE};
 use super::rules::allow::{self, ALLOW};
 use super::rules::route::{self, ROUTE};
 use super::rules::{self, DENY};
@@ -42,6 +43,7 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
         field("operators", Map(&Table(&OPERATOR)), "The people who approve and log in, by name"),
         field("approvals", Table(&APPROVALS), "Who must approve each risk, and how long to wait"),
         field("plans", Table(&PLANS), "What a plan may run, and who must certify it"),
+        field("revalidate", Table(&REVALIDATE), "When a run's files are checked before an effect"),
         field("dashboard_url", Text, "The address at which people reach the dashboard"),
         field("$schema", Text, "Where editors find this schema; the gateway ignores it"),
     ]],
@@ -86,6 +88,7 @@ pub fn read(
     policy.operators = fields.read_or("operators", Vec::new(), people::operators)?;
     policy.approvals = fields.read_or("approvals", Default::default(), people::approvals)?;
     policy.plans = settings::read(&fields, &policy)?;
+    policy.revalidate = fields.optional("revalidate", revalidation::read)?;
     policy.dashboard_url = fields.optional("dashboard_url", people::dashboard_url)?;
     warnings.extend(checks::approvers::missing(&policy, lines));
     policy.caps = caps::read(&fields, &policy, warnings)?;

@@ -53,6 +53,10 @@ class StepNotReady(Refused):
     """The effect's step waits for another step, for evidence or for a person."""
 
 
+class RunUnsafe(Refused):
+    """A file or a dependency of the run has changed since the run recorded it."""
+
+
 class AmountUnavailable(Refused):
     """A cap needs an argument that is missing, or is not a plain amount."""
 
@@ -121,6 +125,7 @@ _CLASSES: dict[str, type[Refused]] = {
     "request_denied": NotAllowed,
     "revoked": Revoked,
     "run_closed": RunClosed,
+    "run_unsafe": RunUnsafe,
     "step_not_ready": StepNotReady,
     "store_unavailable": Unavailable,
     "tenant_mismatch": NotAllowed,

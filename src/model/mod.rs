@@ -24,6 +24,7 @@ pub mod refusal;
 pub mod repeat;
 pub mod report;
 pub mod response;
+pub mod revalidation;
 pub mod run;
 pub mod share;
 pub mod text;

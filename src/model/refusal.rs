@@ -65,6 +65,8 @@ pub enum Code {
     NotInPlan,
     /// The effect's step waits for another step, for evidence or for a person.
     StepNotReady,
+    /// A file or a dependency of the run has changed since the run recorded it.
+    RunUnsafe,
     /// The run lacks a capability that the rule requires.
     CapabilityRequired,
     /// An operator has paused the run or the agent.
@@ -108,6 +110,7 @@ impl Code {
             | Self::LaunchSuperseded
             | Self::NotInPlan
             | Self::StepNotReady
+            | Self::RunUnsafe
             | Self::CapabilityRequired
             | Self::Frozen
             | Self::Revoked

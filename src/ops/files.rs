@@ -1,19 +1,55 @@
-//! Hashing a file, and replacing one atomically.
+//! Hashing and reading files, and replacing one atomically.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 #[cfg(unix)]
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use sha2::{Digest as _, Sha256};
+use tokio::time::timeout;
 
+use super::turns::Turns;
+use crate::ledger::StoreResult;
 use crate::model::digest::Digest;
+use crate::model::ids::AgentName;
+use crate::store::blocking;
 
 /// The size of the largest file whose content is kept, so that a rewind can put it back.
 pub const MAX_COPY_BYTES: u64 = 10 * 1024 * 1024;
 /// The size of the largest file that is hashed.
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024 * 1024;
+
+/// How long a request waits for its turn to have files hashed, and then for that to be done.
+const MAX_HASHING_WAIT: Duration = Duration::from_secs(60);
+
+static HASHING: LazyLock<Turns> = LazyLock::new(|| Turns::new(4, 1));
+
+/// Runs work that hashes files for a request, off the async threads and a few at a time. Returns
+/// `None` if that takes too long.
+pub async fn hash_in_turn<R: Send + 'static>(
+    agent: Option<&AgentName>,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> Option<StoreResult<R>> {
+    let turn = HASHING.take(agent, MAX_HASHING_WAIT).await?;
+    let work = blocking::run(move || {
+        let _turn = turn;
+        work()
+    });
+    timeout(MAX_HASHING_WAIT, work).await.ok()
+}
+
+/// Reads a text file that an agent may have written. A pipe or a huge file is an error.
+pub fn read_small_file(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > max_bytes {
+        let max = bytesize::ByteSize(max_bytes);
+        return Err(io::Error::other(format!("it is not a regular file of up to {max}")));
+    }
+    io::read_to_string(File::open(path)?.take(max_bytes))
+}
 
 /// Returns a file's SHA-256 digest, with its content if that is at most [`MAX_COPY_BYTES`]. Returns
 /// `None` if there is no such file.

@@ -31,6 +31,10 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
             format!("{}, through event {through}", scope.join(", "))
         }
         Fact::RecoveryStarted { mode, repairs, .. } => format!("{mode}{}", detail(repairs.first())),
+        Fact::RunRevalidated(found) => match found.problems.first() {
+            Some(problem) => format!("unsafe ({}): {problem}", found.trigger),
+            None => format!("safe ({})", found.trigger),
+        },
         Fact::StateCheckpointed(checkpoint) => {
             let reason = detail(checkpoint.reason.as_ref());
             format!("v{} ({}){reason}", checkpoint.version, checkpoint.trigger)

@@ -18,6 +18,7 @@ pub mod pruning;
 mod python;
 pub mod recording;
 pub mod recovery;
+pub mod revalidation;
 pub mod rules;
 pub mod suggest;
 
@@ -73,6 +74,7 @@ pub struct Policy {
     pub limits: Limits,
     pub prune: pruning::PruneSettings,
     pub plans: plans::PlanSettings,
+    pub revalidate: Option<revalidation::RevalidateSettings>,
     pub budgets: Budgets,
     pub caps: Vec<Arc<Cap>>,
     /// The commands from `reconcilers.json`, by the name of what each one checks.

@@ -126,6 +126,7 @@ fn significance(fact: &Fact) -> Significance {
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat {}
+        | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }
         | Fact::StateCheckpointed(_)

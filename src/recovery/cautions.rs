@@ -92,6 +92,7 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat {}
+        | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }
         | Fact::StateCheckpointed(_)

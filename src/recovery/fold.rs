@@ -149,6 +149,7 @@ impl RunState {
             | Fact::ToolCompleted(_)
             | Fact::ToolFailed(_)
             | Fact::Heartbeat {}
+            | Fact::RunRevalidated(_)
             | Fact::StateCheckpointed(_)
             | Fact::EventLogAnchored { .. }
             | Fact::LogPruned(_)

@@ -19,8 +19,10 @@ mod fold;
 pub mod item;
 mod parts;
 pub mod repair;
+pub mod revalidation;
 pub mod rewind;
 pub mod state;
+pub mod trust_score;
 pub mod validation;
 
 #[cfg(test)]

@@ -210,6 +210,7 @@ impl Store {
             }
             DispatchOutcome::Wait(subject) => DispatchOutcome::Wait(subject),
             DispatchOutcome::Measure(query) => DispatchOutcome::Measure(query),
+            DispatchOutcome::Revalidate(due) => DispatchOutcome::Revalidate(due),
             DispatchOutcome::Hold(refusal) => DispatchOutcome::Hold(refusal),
             DispatchOutcome::Refuse(refusal) => DispatchOutcome::Refuse(refusal),
         })

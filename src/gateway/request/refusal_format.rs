@@ -238,6 +238,9 @@ pub fn tool_result(call: &ToolCall, refusal: &Refusal) -> Value {
         Code::StepNotReady => {
             "The tool has not run yet. Finish the step that it waits for, or tell the user if that needs a person. Then call the tool again."
         }
+        Code::RunUnsafe => {
+            "The tool did not run. Look at what has changed, and record it again or tell the user. Then check that the call is still right before you repeat it."
+        }
         Code::DryRun => "The tool did not run, and nothing is wrong. Go on as if it had succeeded.",
         code if !code.is_final() => {
             "This call did not run the tool. Wait a moment, and call it again with exactly the same arguments."

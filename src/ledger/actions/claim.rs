@@ -12,6 +12,7 @@ use crate::ledger::caps::Draw;
 use crate::ledger::launches::RunningLaunch;
 use crate::ledger::plans::admission::{self as plans, EffectKind, Placing, PlanRequest};
 use crate::ledger::refusals::subject_of;
+use crate::ledger::runs::revalidation::{NotValid, Revalidating};
 use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, ExpectedValues, Scope, Status};
@@ -27,12 +28,21 @@ use crate::policy::keys::effect::expected_digest;
 use crate::policy::keys::template::ValueSource;
 
 /// The command that claims a key.
+#[derive(Clone)]
 pub struct Claim {
     /// Names this claim's go-ahead, so that it can be withdrawn if the agent never hears of it.
     pub id: Nonce,
-    pub request: ClaimRequest,
+    pub request: Arc<ClaimRequest>,
     /// The claimer's config, which need not be that of the gateway.
     pub policy: Arc<Policy>,
+    /// Whether the check that [`ClaimReply::revalidation`] asked for has just been made.
+    pub is_just_revalidated: bool,
+}
+
+impl Claim {
+    pub fn new(id: Nonce, request: ClaimRequest, policy: Arc<Policy>) -> Self {
+        Self { id, request: Arc::new(request), policy, is_just_revalidated: false }
+    }
 }
 
 impl Command for Claim {
@@ -134,6 +144,7 @@ impl Claiming<'_> {
             action,
             draws: checked,
             placing,
+            revalidating: Revalidating::of(self.is_revalidated(), self.claim.is_just_revalidated),
             now,
         };
 
@@ -179,6 +190,10 @@ impl Claiming<'_> {
         Ok(is_repeat)
     }
 
+    fn is_revalidated(&self) -> bool {
+        self.claim.policy.revalidate.is_some() && !self.routed
+    }
+
     /// Returns the reply "do not proceed", which shows the action that the claim met.
     fn stop(&self, action: Option<&Action>) -> ClaimReply {
         ClaimReply {
@@ -190,6 +205,7 @@ impl Claiming<'_> {
             routed: action.map_or(self.routed, |action| action.routed),
             reason_code: None,
             reason: None,
+            revalidation: None,
         }
     }
 
@@ -218,6 +234,7 @@ impl Claiming<'_> {
         action: Option<&Action>,
         draft: &mut Draft,
     ) -> ClaimReply {
+        let mut revalidation = None;
         let denial = match &obstacle {
             Obstacle::HeldBy(holder) if is_unreported(holder) => {
                 return self.put_in_doubt(holder, draft);
@@ -238,6 +255,11 @@ impl Claiming<'_> {
                 Some(Denial::NotInPlan)
             }
             Obstacle::Planned(_) | Obstacle::Unmeasured(_) => Some(Denial::StepNotReady),
+            Obstacle::Unvalidated(NotValid::Unsafe(_)) => Some(Denial::RunUnsafe),
+            Obstacle::Unvalidated(NotValid::Due(due)) => {
+                revalidation = Some(due.clone());
+                None
+            }
             Obstacle::DryRun => Some(Denial::DryRun),
             Obstacle::GrantUsed { grant, prior } => {
                 let denied = GrantDenied {
@@ -259,7 +281,8 @@ impl Claiming<'_> {
             | Obstacle::UnexpectedValue { .. } => None,
         };
         let subject = subject_of(identity, &self.run, action);
-        self.denied(action, denial, obstacle.into_refusal(subject).message())
+        let reason = obstacle.into_refusal(subject).message();
+        ClaimReply { revalidation, ..self.denied(action, denial, reason) }
     }
 
     /// Logs the claim, and returns the reply "proceed".
@@ -294,6 +317,7 @@ impl Claiming<'_> {
             expect,
             charges: draws.iter().map(Draw::charge).collect(),
             planned: placing.placed(),
+            revalidated: self.is_revalidated(),
             grant: request.grant.clone().or_else(|| open?.grant.clone()),
             pinning: request.pinning.clone().or_else(earlier_pinning).unwrap_or_default(),
         };

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
+use crate::ledger::runs::revalidation::Due;
 use crate::model::action::{Grant, Pinning, Status};
 use crate::model::ids::{ActionId, ActionType, Key, RunId, Tenant};
 use crate::model::text::schema_of_names;
@@ -91,6 +92,7 @@ pub enum Denial {
     DryRun,
     NotInPlan,
     StepNotReady,
+    RunUnsafe,
 }
 
 /// The answer to a claim.
@@ -107,4 +109,7 @@ pub struct ClaimReply {
     pub reason_code: Option<Denial>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// A check that the claimer is to make, before it claims again.
+    #[serde(skip)]
+    pub revalidation: Option<Due>,
 }

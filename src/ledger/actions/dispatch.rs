@@ -19,6 +19,7 @@ use crate::ledger::launches::recordings::Miss;
 use crate::ledger::operator::approval::{self, ApprovalCandidate, Clearance};
 use crate::ledger::plans::admission::{self as plans, EffectKind, Placing, PlanRequest};
 use crate::ledger::refusals::subject_of;
+use crate::ledger::runs::revalidation::{NotValid, Revalidating};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Flight, Keying, Status, UpstreamKey};
 use crate::model::approval::UsedApproval;
@@ -184,12 +185,26 @@ impl KeyedRequest<'_> {
         let draws = Draw::all(costs.unwrap_or_default(), run, &identity.tenant, view, now)?;
         let placing = &self.place(is_resend)?;
         let checked = costs.and(Ok(draws.as_slice()));
-        let candidate =
-            Candidate { intent, policy, run, identity, action, draws: checked, placing, now };
+        let is_revalidated = policy.revalidate.is_some() && !is_resend;
+        let revalidating = Revalidating::of(is_revalidated, dispatch.is_just_revalidated);
+        let candidate = Candidate {
+            intent,
+            policy,
+            run,
+            identity,
+            action,
+            draws: checked,
+            placing,
+            revalidating,
+            now,
+        };
         let resemblance = match admit(&candidate, view)? {
             None => None,
             Some(Obstacle::Resembles(resemblance)) => Some(resemblance),
             Some(Obstacle::Unmeasured(query)) => return Ok(DispatchOutcome::Measure(query)),
+            Some(Obstacle::Unvalidated(NotValid::Due(due))) => {
+                return Ok(DispatchOutcome::Revalidate(due));
+            }
             Some(obstacle) => {
                 let refusal = obstacle.into_refusal(subject.clone());
                 return Ok(DispatchOutcome::Refuse(refusal.about(subject.clone())));
@@ -275,7 +290,7 @@ impl KeyedRequest<'_> {
     ) -> Attempt {
         let now = self.now;
         let salt = self.view.salt();
-        let Dispatch { id, effect, run, gateway, .. } = self.dispatch;
+        let Dispatch { id, policy, effect, run, gateway, .. } = self.dispatch;
         let route = &effect.route;
         let mut steps = Steps::after(self.subject.action_id, self.action);
         let unknown = self.action.filter(|action| action.status == Status::Unknown);
@@ -331,6 +346,7 @@ impl KeyedRequest<'_> {
             charges: draws.iter().map(Draw::charge).collect(),
             shown: shown.map(|shown| draft.attach(Attachment::of_json(shown, *id, salt))),
             planned: placing.placed(),
+            revalidated: policy.revalidate.is_some() && resent.is_none(),
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatched)));
         attempt
@@ -348,6 +364,7 @@ impl KeyedRequest<'_> {
             grant: None,
             charges: Vec::new(),
             planned: None,
+            revalidated: false,
             pinning: self.action.map(|action| action.pinning.clone()).unwrap_or_default(),
         }
     }

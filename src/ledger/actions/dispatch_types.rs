@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::ledger::launches::recordings::Miss;
 use crate::ledger::plans::{FileQuery, MeasuredFiles};
 use crate::ledger::rows::Recording;
+use crate::ledger::runs::revalidation::Due;
 use crate::model::action::{Signature, Status, UpstreamKey};
 use crate::model::ids::{GatewayId, Nonce, RunId};
 use crate::model::launch::LaunchRef;
@@ -35,6 +36,8 @@ pub struct Dispatch {
     pub held_as_repeat: bool,
     /// The files that [`DispatchOutcome::Measure`] asked for, as they are now.
     pub files: Option<Arc<MeasuredFiles>>,
+    /// Whether the check that [`DispatchOutcome::Revalidate`] asked for has just been made.
+    pub is_just_revalidated: bool,
 }
 
 impl Dispatch {
@@ -58,6 +61,7 @@ impl Dispatch {
             held: false,
             held_as_repeat: false,
             files: None,
+            is_just_revalidated: false,
         }
     }
 }
@@ -83,6 +87,8 @@ pub enum DispatchOutcome<Send> {
     Wait(Subject),
     /// The request publishes: hash these files, and then ask again.
     Measure(FileQuery),
+    /// Check the run's files and dependencies, and then ask again.
+    Revalidate(Due),
     /// The request waits for an approval, or for a verdict on a possible repeat. The refusal is the
     /// answer if that does not come in time.
     Hold(Refusal),

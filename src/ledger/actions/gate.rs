@@ -14,6 +14,7 @@ use super::types::routed_scope;
 use crate::ledger::launches::holds::{HOLD_LIFETIME, Hold, log_hold};
 use crate::ledger::plans::admission::{Placing, place_tool_call};
 use crate::ledger::refusals::{claim_command, subject_of, why_in_doubt};
+use crate::ledger::runs::revalidation::Revalidating;
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, Scope, Status, ToolCall};
 use crate::model::event::{Fact, GatePayload, Origin, ReportPayload};
@@ -130,6 +131,7 @@ impl GatedCall {
             | Obstacle::Unmeasured(_)
             | Obstacle::Capped(_)
             | Obstacle::DryRun
+            | Obstacle::Unvalidated(_)
             | Obstacle::GrantUsed { .. } => {
                 obstacle.into_refusal(subject_of(identity, &self.run, action)).message()
             }
@@ -180,8 +182,17 @@ impl Command for PassGate {
         let draws = Ok([].as_slice());
         let placing = &action
             .map_or(Ok(Placing::Free), |own| place_tool_call(policy, run, own, now, view))?;
-        let candidate =
-            Candidate { intent, policy, run, identity: &identity, action, draws, placing, now };
+        let candidate = Candidate {
+            intent,
+            policy,
+            run,
+            identity: &identity,
+            action,
+            draws,
+            placing,
+            revalidating: Revalidating::Exempt,
+            now,
+        };
 
         if action.is_some_and(|own| candidate.is_blocked_by(own)) {
             return Ok(Err(gated.explain_status(&identity, action)));

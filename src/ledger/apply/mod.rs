@@ -13,6 +13,7 @@ mod notices;
 mod plans;
 mod recordings;
 mod repeats;
+mod revalidation;
 mod run_claims;
 mod runs;
 
@@ -78,6 +79,7 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         Fact::EventLogAnchored { anchored_through, .. } => {
             runs::archive(event, *anchored_through, view)
         }
+        Fact::RunRevalidated(found) => Ok(revalidation::record(event, found)),
         Fact::LogPruned(mark) => Ok(vec![Change::put::<PruneMarkRow>(&(), *mark)]),
         Fact::ReasoningSummary { pinning, .. } => runs::pin(event, pinning, view),
 
@@ -90,6 +92,9 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
 
         Fact::ActionClaimed(step) => {
             let mut changes = actions::claim(event, position, step, view)?;
+            if step.change.revalidated {
+                changes.extend(revalidation::count_effect(run, view)?);
+            }
             changes.extend(runs::pin(event, &step.change.pinning, view)?);
             Ok(changes)
         }
@@ -103,6 +108,9 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             let used = step.change.approval.as_ref().map(|approval| approval.approval_id);
             changes.extend(approvals::close(used.as_slice(), view)?);
             changes.extend(launches::send(event, step, view)?);
+            if step.change.revalidated {
+                changes.extend(revalidation::count_effect(run, view)?);
+            }
             Ok(changes)
         }
         Fact::ActionSettled(step) => advance(event, step, view, |action, settlement| {
@@ -235,6 +243,7 @@ fn close_run(event: &Event, status: RunStatus, view: &dyn View) -> StoreResult<V
     let mut changes = runs::edit(event, view, |run| run.status = status)?;
     changes.extend(launches::forget(&event.run_id, view)?);
     changes.extend(plans::close(&event.run_id, view)?);
+    changes.extend(revalidation::forget(&event.run_id, view)?);
     Ok(changes)
 }
 

@@ -69,6 +69,7 @@ impl Command for DispatchUndo {
             pinning: Default::default(),
             charges: Vec::new(),
             planned: None,
+            revalidated: false,
         };
         draft.log(run, Origin::Human, Fact::ActionClaimed(steps.next(claim)));
         let attempt = Attempt {
@@ -104,6 +105,7 @@ impl Command for DispatchUndo {
             launched: None,
             charges: Vec::new(),
             planned: None,
+            revalidated: false,
             shown: None,
         };
         draft.log(run, Origin::Deterministic, Fact::ActionDispatched(steps.next(dispatched)));

@@ -27,6 +27,7 @@ mod plans;
 mod pruning;
 mod recordings;
 mod repeats;
+mod revalidation;
 mod spans;
 
 use std::fmt::Debug;
@@ -51,6 +52,7 @@ pub use recordings::{RecordedRunRow, Recording, RecordingRow, RepliesGiven, Repl
 pub use repeats::{
     HeldRepeat, HeldRepeatRow, RepeatAnswer, RepeatAnswerRow, WordedCall, WordedCallsRow,
 };
+pub use revalidation::{LastRevalidation, RevalidationRow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use spans::SpanRow;
@@ -107,6 +109,7 @@ pub enum RowKind {
     Prefix,
     Observation,
     Leases,
+    Revalidation,
     #[cfg(test)]
     Sample,
 }
@@ -151,6 +154,7 @@ impl RowKind {
             Self::Prefix => (RowTable::Memos, "plan/prefix/"),
             Self::Observation => (RowTable::Memos, "plan/observation/"),
             Self::Leases => (RowTable::Memos, "plan/leases/"),
+            Self::Revalidation => (RowTable::Memos, "revalidation/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

@@ -5,6 +5,7 @@ pub mod checkpoint;
 pub mod journal;
 pub mod notice;
 pub mod recording;
+pub mod revalidation;
 pub mod spans;
 
 use super::rows::HaltRow;

@@ -43,6 +43,7 @@ impl Rows {
             DispatchOutcome::Recorded { .. } => Ok("recorded"),
             DispatchOutcome::Wait(_) => Ok("wait"),
             DispatchOutcome::Measure(_) => Ok("measure"),
+            DispatchOutcome::Revalidate(_) => Ok("revalidate"),
             DispatchOutcome::Refuse(refusal) | DispatchOutcome::Hold(refusal) => Err(refusal.code),
         }
     }

@@ -28,6 +28,7 @@ use super::pruning::PruneMark;
 use super::recording::{DroppedRecordings, RecordedReply, ReplySlot, Unrecorded};
 use super::repeat::{PossibleRepeat, RepeatResolution};
 use super::report;
+use super::revalidation::Revalidation;
 use super::run::{Caller, ImportMark, RunOpening, StateCheckpoint};
 use super::time::Timestamp;
 
@@ -368,6 +369,8 @@ pub enum Fact {
         /// The `integrity_hash` of the contract that listed those repairs.
         contract_hash: Digest,
     },
+    /// Written when a run's files and dependencies have been checked before an effect.
+    RunRevalidated(Revalidation),
     /// Written when a checkpoint of the run's state is taken.
     StateCheckpointed(StateCheckpoint),
     /// Written by `continuum rewind`. The run's state goes back to an earlier one, but its actions
@@ -497,6 +500,7 @@ impl Fact {
             | Self::ToolCompleted(_)
             | Self::ToolFailed(_)
             | Self::Heartbeat {}
+            | Self::RunRevalidated(_)
             | Self::EventLogAnchored { .. }
             | Self::LogPruned(_)
             | Self::RunImported(_)

@@ -66,6 +66,9 @@ pub struct ClaimPayload {
     /// The step of the run's plan in which an effect that the agent is to perform falls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub planned: Option<Box<Placed>>,
+    /// True if the effect counts towards the run's next revalidation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub revalidated: bool,
 }
 
 /// The payload of [`Fact::ActionDispatched`].
@@ -107,6 +110,9 @@ pub struct DispatchPayload {
     /// The step of the run's plan in which the effect falls. A resend keeps its first send's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub planned: Option<Box<Placed>>,
+    /// True if the effect counts towards the run's next revalidation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub revalidated: bool,
 }
 
 /// The payload of [`Fact::ActionSettled`].

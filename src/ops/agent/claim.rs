@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -13,6 +14,8 @@ use crate::model::action::{Grant, Pinning};
 use crate::model::ids::{ActionType, BadId, RunId, Tenant};
 use crate::model::mistake::Mistake;
 use crate::model::text::without_bom;
+use crate::ops::recovery::revalidate::revalidate;
+use crate::ops::recovery::workspace::Workspace;
 use crate::policy::Policy;
 use crate::protocol::body::document::{FieldError, Scalar};
 use crate::protocol::body::field::FieldPath;
@@ -44,6 +47,7 @@ pub enum InvalidClaim {
 pub async fn claim(
     store: &Arc<Store>,
     policy: Arc<Policy>,
+    workspace: &Workspace,
     request: ClaimRequest,
 ) -> Result<Result<ClaimReply, NoSuchRun>, AccessError> {
     let permit_id = new_nonce()?;
@@ -53,7 +57,17 @@ pub async fn claim(
         let action_id = reply.ok().filter(|reply| reply.proceed && !reply.routed)?.action_id?;
         Some(Withdraw { action_id, permit_id })
     };
-    store.run_or_withdraw(Claim { id: permit_id, request, policy }, withdrawal).await
+    let mut command = Claim::new(permit_id, request, policy);
+    let deadline = Instant::now() + command.policy.limits.duplicate_wait;
+    loop {
+        let reply = store.run_or_withdraw(command.clone(), withdrawal).await?;
+        let Ok(ClaimReply { revalidation: Some(due), .. }) = reply else { return Ok(reply) };
+        if command.is_just_revalidated && Instant::now() >= deadline {
+            return Err(AccessError::Overloaded);
+        }
+        revalidate(store, &command.policy, workspace, due).await?;
+        command.is_just_revalidated = true;
+    }
 }
 
 /// A claim as it is sent in JSON. `V` is a raw JSON value when reading, and a string when writing.

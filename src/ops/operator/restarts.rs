@@ -3,6 +3,7 @@
 use super::{approvals, repeats};
 use crate::ledger::StoreResult;
 use crate::ledger::operator::halt;
+use crate::ledger::rows::RevalidationRow;
 use crate::model::action::{Action, Status};
 use crate::model::approval::ApprovalStatus;
 use crate::model::halt::HaltKind;
@@ -34,7 +35,9 @@ pub fn has_open_work(snapshot: &Snapshot, run: &RunId) -> StoreResult<bool> {
     let is_halted =
         snapshot.run(run)?.map(|row| halt::on_run(&row, snapshot)).transpose()?.flatten().is_some();
     let approvals = approvals::open(snapshot, None)?;
+    let revalidation = snapshot.get::<RevalidationRow>(run)?;
     Ok(is_halted
+        || revalidation.is_some_and(|last| !last.found.problems.is_empty())
         || approvals.iter().any(|approval| approval.run_id == *run && approval.rejection.is_none())
         || !unknown_actions(snapshot, run)?.is_empty())
 }

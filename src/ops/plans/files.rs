@@ -4,30 +4,21 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::Duration;
 
 use ignore::{DirEntry, WalkBuilder};
-use tokio::time::timeout;
 
 use crate::ledger::plans::{FileQuery, MeasuredFiles};
 use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::AgentName;
 use crate::model::plan::FileSet;
 use crate::model::refusal::{Code, Refusal};
-use crate::ops::files::hash_file;
+use crate::ops::files::{hash_file, hash_in_turn};
 use crate::ops::recovery::workspace::Workspace;
-use crate::ops::turns::Turns;
-use crate::store::blocking;
 
 const MAX_FILES: usize = 200_000;
 const MAX_BYTES: u64 = 4 << 30;
-/// How long a request that publishes waits for its turn, and then for its files to be hashed.
-const MAX_WAIT: Duration = Duration::from_secs(60);
 /// These change without the work changing, and often no `.gitignore` names them.
 const SKIPPED_FOLDERS: [&str; 3] = [".git", "__pycache__", ".pytest_cache"];
-
-static HASHING: LazyLock<Turns> = LazyLock::new(|| Turns::new(4, 1));
 
 /// Returns the folder that a plan's files are in, and its commands run in.
 pub fn directory(query: &FileQuery, workspace: &Workspace) -> PathBuf {
@@ -51,14 +42,9 @@ pub async fn measure_in_turn(
         let advice = "Nothing was sent. Try again shortly, or have the plan name fewer `files`.";
         Refusal::new(Code::Overloaded, "the plan's files could not be hashed in time", advice)
     };
-    let turn = HASHING.take(agent, MAX_WAIT).await.ok_or_else(too_slow)?;
     let query = query.clone();
     let workspace = workspace.clone();
-    let work = blocking::run(move || {
-        let _turn = turn;
-        measure(&query, &workspace)
-    });
-    Ok(timeout(MAX_WAIT, work).await.map_err(|_| too_slow())??)
+    Ok(hash_in_turn(agent, move || measure(&query, &workspace)).await.ok_or_else(too_slow)??)
 }
 
 struct TreeHasher<'a> {

@@ -87,6 +87,7 @@ fn classify(fact: &Fact) -> Activity {
         | Fact::EventLogAnchored { .. }
         | Fact::LogPruned(_)
         | Fact::ActionDoubted(_)
+        | Fact::RunRevalidated(_)
         | Fact::Frozen(_)
         | Fact::Thawed(_)
         | Fact::Revoked(_)

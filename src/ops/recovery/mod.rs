@@ -10,6 +10,7 @@ pub mod family;
 pub mod record;
 pub mod restore;
 pub mod resume_report;
+pub mod revalidate;
 pub mod workspace;
 
 mod activity;

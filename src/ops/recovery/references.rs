@@ -111,6 +111,7 @@ pub fn resolve(
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat {}
+        | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }
         | Fact::StateCheckpointed(_)

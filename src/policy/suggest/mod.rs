@@ -218,6 +218,7 @@ impl<'p> Suggester<'p> {
             | Fact::ToolCompleted(_)
             | Fact::ToolFailed(_)
             | Fact::Heartbeat { .. }
+            | Fact::RunRevalidated(_)
             | Fact::ReviewConfirmed { .. }
             | Fact::RecoveryStarted { .. }
             | Fact::StateCheckpointed(_)

@@ -169,6 +169,7 @@ impl KeyStep {
             | Fact::ToolCompleted(_)
             | Fact::ToolFailed(_)
             | Fact::Heartbeat { .. }
+            | Fact::RunRevalidated(_)
             | Fact::ReviewConfirmed { .. }
             | Fact::RecoveryStarted { .. }
             | Fact::StateCheckpointed(_)

@@ -111,7 +111,7 @@ fn claim(key: &str, grant: Option<&str>, run: RunId) -> Claim {
         pinning: None,
         unrouted: Default::default(),
     };
-    Claim { id: new_nonce().unwrap(), request, policy: Arc::new(policy("")) }
+    Claim::new(new_nonce().unwrap(), request, Arc::new(policy("")))
 }
 
 fn all<T>(listing: impl Iterator<Item = StoreResult<T>>) -> Vec<T> {

@@ -80,7 +80,7 @@ impl AgentApi {
         let own_run = sender.run.clone().filter(|_| sender.is_run_its_own);
         let (content_type, body) = match (request.method(), path) {
             (&Method::POST, "/v1/claim") => {
-                (JSON, self.claim(request.body(), sender, &setup.policy).await?)
+                (JSON, self.claim(request.body(), sender, setup).await?)
             }
             (&Method::POST, "/v1/launch") => {
                 (JSON, self.launch(request.body(), sender, setup).await?)
@@ -136,7 +136,7 @@ impl AgentApi {
         &self,
         body: &[u8],
         ApiAttribution { caller, run, .. }: ApiAttribution,
-        policy: &Arc<Policy>,
+        Setup { policy, workspace, .. }: &Setup,
     ) -> Result<String, Refusal> {
         let mut request = claim::from_json(body).map_err(|why| {
             Refusal::bad_request(
@@ -148,7 +148,7 @@ impl AgentApi {
             Some(named) => self.runs.check_with_pin(&named, caller.as_ref(), policy).await?,
             None => self.runs.or_fallback(run, caller.as_ref()).await?,
         });
-        let reply = claim::claim(&self.store, policy.clone(), request)
+        let reply = claim::claim(&self.store, policy.clone(), workspace, request)
             .await?
             .map_err(|missing| calls::no_such_run(&missing.0))?;
         Ok(json!(reply).to_string())

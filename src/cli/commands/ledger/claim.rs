@@ -86,7 +86,7 @@ fn claim_in_store(home: &Home, mut request: ClaimRequest) -> Result<ClaimReply, 
     if request.run.is_none() && policy.bound_tenant.is_some() {
         request.run = Some(blocking::wait(runs::choose(&store, policy.bound_tenant.clone()))?);
     }
-    let reply = blocking::wait(claim(&store, Arc::new(policy), request));
+    let reply = blocking::wait(claim(&store, Arc::new(policy), &home.workspace()?, request));
     // A claim that timed out may still commit. It must be withdrawn before this process exits.
     blocking::wait(store.finish_withdrawals());
     reply?.map_err(|missing| CliError::no_such_run(&missing.0))

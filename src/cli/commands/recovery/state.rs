@@ -8,6 +8,7 @@ use crate::app::home::Home;
 use crate::cli::args::recovery::{DiffArgs, InspectArgs, ReplayArgs, StatusArgs};
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{ListPrinter, Output, say};
+use crate::ledger::rows::{LastRevalidation, RevalidationRow};
 use crate::model::ids::RunId;
 use crate::model::report::Component;
 use crate::model::text::counted;
@@ -17,6 +18,7 @@ use crate::ops::recovery::restore::{self, RestoredRun, restore, state_at};
 use crate::recovery::diff;
 use crate::recovery::item::ItemStatus;
 use crate::recovery::state::{Counters, RunState};
+use crate::recovery::trust_score::{TrustParts, TrustScore};
 use crate::store::{Access, Snapshot};
 
 fn open_snapshot(home: &Home) -> Result<Box<Snapshot>, CliError> {
@@ -198,7 +200,11 @@ pub fn health(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
     let in_doubt = case.in_doubt().count();
     let in_flight = case.in_flight().count();
     let unsent = case.unsent().count();
-    let is_healthy = case.is_healthy(&policy, now);
+    let revalidation =
+        snapshot.get::<RevalidationRow>(run)?.filter(|_| policy.revalidate.is_some());
+    let is_unsafe = revalidation.as_ref().is_some_and(|last| !last.found.problems.is_empty());
+    let is_healthy = case.is_healthy(&policy, now) && !is_unsafe;
+    let trust = TrustScore::of(&case.state);
     if out.is_json {
         out.json(&json!({
             "run_id": run,
@@ -211,9 +217,13 @@ pub fn health(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
             "events": case.sequence,
             "facts_since_checkpoint": tail.facts,
             "descendants": family.len() - 1,
+            "trust_score": trust.trust_score,
+            "breakdown": trust.breakdown,
+            "revalidation": revalidation,
         }))?;
         return Ok(Exit::Success);
     }
+    let TrustParts { role, goal, evidence } = trust.breakdown;
     let span = |seconds| humantime::format_duration(std::time::Duration::from_secs(seconds));
     let risks = join_or_none(risks.iter().map(|risk| {
         let mode = risk.mode.map_or("noted".into(), |mode| mode.to_string());
@@ -225,7 +235,15 @@ pub fn health(home: &Home, run: &RunId, out: &mut Output) -> CliResult {
         "risks": risks,
         "actions": format!("{in_doubt} in doubt, {in_flight} in flight, {unsent} claimed and not sent"),
         "log": format!("{}, with {} since the last checkpoint", counted(case.sequence, "event"), counted(tail.facts, "fact")),
+        "trust": format!("{} (role {role}, goal {goal}, evidence {evidence})", trust.trust_score),
     }))?;
+    if let Some(LastRevalidation { checked_at, found, .. }) = revalidation {
+        out.fields(&json!({
+            "revalidated": checked_at,
+            "changed": join_or_none(found.problems.into_iter()),
+            "unchecked": join_or_none(found.unchecked.iter().map(ToString::to_string)),
+        }))?;
+    }
     Ok(Exit::Success)
 }
 

@@ -32,9 +32,11 @@ use crate::model::recording::RecordingKind;
 use crate::model::refusal::{Code, Refusal, Subject};
 use crate::model::text::{WireName, printable};
 use crate::ops::plans::files;
+use crate::ops::recovery::revalidate::revalidate;
 use crate::policy::Policy;
 use crate::policy::rules::matching::Destination;
 use crate::protocol::operation::Operation;
+use crate::store::AccessError;
 use crate::upstream::gauge::Share;
 use crate::upstream::{Body, RequestBody};
 
@@ -138,6 +140,7 @@ impl GuardedTask {
                 BudgetedDispatch { dispatch: self.dispatch.clone(), budget: self.budget.clone() };
             let outcome = self.gateway.store.dispatch(command).await?;
             drop(turn);
+            let was_revalidated = std::mem::take(&mut self.dispatch.is_just_revalidated);
             match outcome {
                 DispatchOutcome::Send(permit) if self.setup.policy.is_dry_run => {
                     return Box::pin(self.answer_with_example(permit)).await;
@@ -147,6 +150,14 @@ impl GuardedTask {
                 }
                 DispatchOutcome::Refuse(refusal) => return Err(refusal),
                 DispatchOutcome::Measure(query) => file_query = Some(query),
+                DispatchOutcome::Revalidate(due) => {
+                    if was_revalidated && waiting_since.elapsed() >= limits.duplicate_wait {
+                        return Err(AccessError::Overloaded.into());
+                    }
+                    let Setup { policy, workspace, .. } = &*self.setup;
+                    Box::pin(revalidate(&self.gateway.store, policy, workspace, due)).await?;
+                    self.dispatch.is_just_revalidated = true;
+                }
                 DispatchOutcome::Replay { subject, status, response } => {
                     self.warn_of_absent_fields();
                     let response = replayer.stored(&response)?;

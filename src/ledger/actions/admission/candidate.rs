@@ -8,6 +8,7 @@ use crate::ledger::actions::types::KeyingMatch;
 use crate::ledger::caps::Draw;
 use crate::ledger::launches::RequestLaunch;
 use crate::ledger::plans::admission::Placing;
+use crate::ledger::runs::revalidation::Revalidating;
 use crate::model::action::{Action, Scope, Status};
 use crate::model::digest::Digest;
 use crate::model::ids::{Identity, RunId, Tenant};
@@ -29,6 +30,7 @@ pub struct Candidate<'a> {
     pub draws: Result<&'a [Draw], &'a Refusal>,
     /// What the run's plan says of the effect.
     pub placing: &'a Placing,
+    pub revalidating: Revalidating,
     pub now: Timestamp,
 }
 

@@ -6,6 +6,7 @@ use crate::ledger::actions::types::KeyingMatch;
 use crate::ledger::launches::RequestLaunch;
 use crate::ledger::operator::authority::consumed_among;
 use crate::ledger::operator::halt;
+use crate::ledger::runs::revalidation::{self, NotValid, Revalidating};
 use crate::ledger::{StoreResult, View};
 use crate::model::action::{Action, Cause, Grant, Keying, Status};
 use crate::model::authority::ConsumedAuthority;
@@ -157,4 +158,19 @@ pub fn would_act_in_dry_run(candidate: &Candidate<'_>) -> bool {
         Intent::CallTool { .. } => candidate.action.is_none_or(|action| !action.routed),
     };
     is_agents_own && candidate.policy.is_dry_run
+}
+
+/// Returns why the run's last revalidation does not cover a new effect. A tool call was checked when
+/// it was claimed, and a routed claim is checked when its request is sent.
+pub fn unvalidated_run(
+    candidate: &Candidate<'_>,
+    view: &dyn View,
+) -> StoreResult<Option<NotValid>> {
+    let Candidate { policy, run, revalidating, now, .. } = *candidate;
+    match &policy.revalidate {
+        Some(settings) if revalidating != Revalidating::Exempt => {
+            revalidation::check(run, settings, revalidating == Revalidating::JustDone, view, now)
+        }
+        _ => Ok(None),
+    }
 }

@@ -63,6 +63,9 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
     if checks::would_act_in_dry_run(candidate) {
         return Ok(Some(Obstacle::DryRun));
     }
+    if let Some(not_valid) = checks::unvalidated_run(candidate, view)? {
+        return Ok(Some(Obstacle::Unvalidated(not_valid)));
+    }
     // This comes last, so that nobody is asked about a request that would be refused anyway, and so
     // that a route which only warns has passed every other check.
     if let Some(resemblance) = lookalikes::find(candidate, view)? {

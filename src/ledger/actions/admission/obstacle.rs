@@ -3,6 +3,7 @@
 use super::lookalikes::Resemblance;
 use crate::ledger::plans::FileQuery;
 use crate::ledger::refusals;
+use crate::ledger::runs::revalidation::NotValid;
 use crate::model::action::{Action, Grant, Keying, Status};
 use crate::model::authority::ConsumedAuthority;
 use crate::model::refusal::{Code, Refusal, Subject};
@@ -42,6 +43,8 @@ pub enum Obstacle {
     Capped(Refusal),
     /// In a dry run, the agent would perform the effect itself.
     DryRun,
+    /// The run's files and dependencies are due to be checked, or have changed.
+    Unvalidated(NotValid),
     /// The key is new, and may be an earlier action in other words.
     Resembles(Box<Resemblance>),
 }
@@ -68,6 +71,12 @@ impl Obstacle {
                 Code::StepNotReady,
                 format!("{} publishes, so only a gateway can send it", subject.identity),
                 "Send its request through the gateway.",
+            ),
+            Self::Unvalidated(NotValid::Unsafe(refusal)) => refusal,
+            Self::Unvalidated(NotValid::Due(_)) => Refusal::new(
+                Code::Overloaded,
+                "the run's other effects used up each revalidation before this one's turn came",
+                "Nothing was sent. Try again shortly.",
             ),
             Self::DryRun => refusals::dry_run(subject),
             Self::Resembles(resemblance) => {

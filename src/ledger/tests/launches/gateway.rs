@@ -322,7 +322,9 @@ impl Simulation<'_> {
                 self.tell_done(client, subject.action_id, step, value);
             }
             DispatchOutcome::Wait(_) => {}
-            DispatchOutcome::Measure(_) => unreachable!("no route publishes"),
+            DispatchOutcome::Measure(_) | DispatchOutcome::Revalidate(_) => {
+                unreachable!("the config asks for no files")
+            }
             DispatchOutcome::Hold(refusal) => {
                 self.check_hold(client, own_id, refusal.earlier.as_ref().unwrap().0)?
             }

@@ -264,11 +264,8 @@ impl<'a> Simulation<'a> {
             pinning: None,
             unrouted: Default::default(),
         };
-        self.commit(
-            &Claim { id: Nonce::from_random([0; 16]), request, policy: policy.clone() },
-            |_| {},
-        )
-        .unwrap();
+        self.commit(&Claim::new(Nonce::from_random([0; 16]), request, policy.clone()), |_| {})
+            .unwrap();
     }
 
     fn request(&mut self, gateway: usize, variant: usize) -> Checked {

@@ -180,6 +180,7 @@ fn requests_in(event: &Event) -> Option<(usize, u64)> {
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat { .. }
+        | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }
         | Fact::StateCheckpointed(_)

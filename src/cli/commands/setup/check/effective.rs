@@ -19,13 +19,14 @@ use crate::policy::keys::template::ValueSource;
 use crate::policy::outcomes::budget::UNLIMITED;
 use crate::policy::plans::PlanSettings;
 use crate::policy::pruning::PruneSettings;
+use crate::policy::revalidation::RevalidateSettings;
 use crate::policy::rules::condition::Condition;
 use crate::policy::rules::credentials::{AwsSigning, ClientCert};
 use crate::policy::rules::operations::OperationNames;
 use crate::policy::rules::rule::{Allow, EgressOptions, Methods, Route, Rule};
 
 /// The tables that are printed after the rules, if they are not empty.
-const OTHER_TABLES: [&str; 9] = [
+const OTHER_TABLES: [&str; 10] = [
     "agents",
     "connect_to",
     "upstream_proxy",
@@ -35,6 +36,7 @@ const OTHER_TABLES: [&str; 9] = [
     "gated_tools",
     "prune",
     "plans",
+    "revalidate",
 ];
 
 /// Prints the effective config as TOML, with the rules in the order in which they are tried.
@@ -103,6 +105,7 @@ pub fn to_json(policy: &Policy) -> Value {
         "limits": limits_json(policy),
         "prune": prune_json(&policy.prune),
         "plans": plans_json(&policy.plans),
+        "revalidate": policy.revalidate.as_ref().map(revalidate_json),
     })
 }
 
@@ -113,6 +116,11 @@ fn plans_json(settings: &PlanSettings) -> Value {
         return Value::Null;
     }
     json!({"commands": commands, "roles": roles, "lease": duration(*lease), "timeout": duration(*timeout)})
+}
+
+fn revalidate_json(RevalidateSettings { every, interval, versions }: &RevalidateSettings) -> Value {
+    let versions = versions.as_ref().map(|path| path.to_string_lossy());
+    json!({"every": every.unwrap_or(0), "interval": interval.map(duration), "versions": versions})
 }
 
 fn prune_json(PruneSettings { after, archive }: &PruneSettings) -> Value {

@@ -161,7 +161,12 @@ impl Call for InterceptAction {
             unrouted: options,
         };
         let reply = context
-            .wait_for_go_ahead(claim::claim(&context.store, context.policy.clone(), request))?
+            .wait_for_go_ahead(claim::claim(
+                &context.store,
+                context.policy.clone(),
+                &context.workspace,
+                request,
+            ))?
             .map_err(|missing| RunError::NoSuchRun(missing.0))?;
         if reply.reason_code == Some(Denial::BudgetExhausted) {
             return Err(AnswerError::BudgetExhausted(reply.reason.unwrap_or_default()));
