@@ -1,7 +1,7 @@
 //! `continuum`: an egress gateway under which an agent's side effects happen at most once.
 //!
 //! The product is the binary. A module imports only from those listed before it, which
-//! `tests/layout.rs` checks. Those up to `recovery` are pure: they do no I/O and read no clock.
+//! `tests/layout.rs` checks. Those up to `watch` are pure: they do no I/O and read no clock.
 
 #![deny(unsafe_code)]
 
@@ -18,6 +18,8 @@ mod config;
 mod ledger;
 
 mod recovery;
+
+mod watch;
 
 mod trust;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
-const LAST_PURE_LAYER: &str = "recovery";
+const LAST_PURE_LAYER: &str = "watch";
 
 /// A source file without its comments and its unit tests.
 struct SourceFile {

@@ -43,6 +43,10 @@ pub enum HomeError {
     )]
     InDryRun,
     #[error(
+        "this runs inside a watcher's judge, which may only read the ledger, and starts no watcher, hook or server"
+    )]
+    InJudge,
+    #[error(
         "the home {} is below the home {}, where an isolated command could have made it; name the one that you mean with --home",
         inner.display(), outer.display()
     )]

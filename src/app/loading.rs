@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use super::descriptors;
 use super::errors::{AppError, HomeError};
+use super::file_changes::WatchedFiles;
 use super::home::Home;
 use super::outbound::{self, UpstreamOptions};
 use super::settings::{Config, UpstreamCertificates};
-use super::watching::WatchedFiles;
 use crate::gateway::Setup;
 use crate::gateway::listen::listener::MAX_SURPLUS;
 use crate::gateway::listen::shards::Shards;
@@ -136,6 +136,7 @@ impl Loader {
             config.policy.approvals.hold = std::time::Duration::ZERO;
             config.policy.webhooks.endpoints.clear();
             config.policy.reconcilers.clear();
+            config.policy.watch = None;
         }
         config.warnings.extend(self.fit_to_descriptors(&mut config.policy.limits));
         let policy = &config.policy;
@@ -164,6 +165,7 @@ impl Loader {
                 if let Some(guest) = guest {
                     policy.reserve_for(guest.clone());
                 }
+                policy.watch = None;
             }
             GatewayKind::Private { guest, is_isolated } => {
                 if let Some(guest) = guest {
@@ -174,6 +176,14 @@ impl Loader {
                     warnings.push(
                         "command probes are not run under --isolate, since the command could rewrite what they run. \
                          Keep their scripts in the home, and run `continuum reconcile` afterwards".into(),
+                    );
+                }
+                if *is_isolated
+                    && policy.watch.as_mut().and_then(|watch| watch.judge.take()).is_some()
+                {
+                    warnings.push(
+                        "the judge is not run under --isolate, since the command could rewrite what it runs. \
+                         Keep its script in the home, and run `continuum watch RUN --once` afterwards".into(),
                     );
                 }
             }
@@ -240,12 +250,14 @@ impl Loader {
             throttle: Throttle::default(),
         });
         let notifier = outbound::notifier(policy.clone(), store.clone(), upstreams.clone());
+        let judge = self.home.judge(&policy, upstreams.own_ports.clone());
         let is_outdated = false.into();
         Ok(Setup {
             policy,
             upstreams,
             prober,
             notifier,
+            judge,
             authority,
             workspace,
             archive,

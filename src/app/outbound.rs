@@ -47,8 +47,7 @@ impl Home {
         let with_identity = |(cert, identity)| (cert, trust::with_identity(&anonymous, identity));
         let by_client_cert = identities.into_iter().map(with_identity).collect();
         let tls = TlsSettings { anonymous, by_client_cert };
-        let own_ports = OwnPorts { listeners: own_addresses, is_local: dial::is_local };
-        Ok(Arc::new(Upstreams::new(policy.clone(), tls, own_ports, connections)))
+        Ok(Arc::new(Upstreams::new(policy.clone(), tls, own_ports(own_addresses), connections)))
     }
 
     /// Builds the pools for a command that sends probes or webhooks but is not itself a gateway.
@@ -81,6 +80,10 @@ impl Home {
             directory: self.project(),
         })
     }
+}
+
+pub fn own_ports(listeners: Vec<SocketAddr>) -> OwnPorts {
+    OwnPorts { listeners, is_local: dial::is_local }
 }
 
 /// Builds the webhook sender. An endpoint with no secret of its own is signed with the secret in

@@ -7,7 +7,7 @@ use super::errors::HomeError;
 use super::home::{Home, LEDGER_NAME};
 use super::notices::{say, warn};
 use super::python;
-use super::variables::is_in_dry_run;
+use super::variables::{is_in_dry_run, is_in_judge};
 use crate::ledger::StoreError;
 use crate::model::text::printable;
 use crate::policy::Policy;
@@ -45,6 +45,9 @@ impl Home {
         self.check_not_isolated()?;
         if access != Access::Read && is_in_dry_run() {
             return Err(HomeError::InDryRun);
+        }
+        if access != Access::Read && is_in_judge() {
+            return Err(HomeError::InJudge);
         }
         let is_in_home = self.db.file().is_some_and(|path| path.starts_with(&self.directory));
         if access == Access::Create && is_in_home {

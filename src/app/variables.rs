@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::errors::VariableError;
 use crate::model::ids::RunId;
 use crate::sandbox::ancestors::ancestor_environments;
-use crate::sandbox::environment::DRY_RUN;
+use crate::sandbox::environment::{DRY_RUN, JUDGE};
 use crate::surfaces::api::client::GatewayUrl;
 
 /// Returns a variable's value, unless it is unset or empty.
@@ -41,8 +41,17 @@ pub fn inherited_gateway() -> Result<Option<GatewayUrl>, VariableError> {
 
 /// Whether this process descends from the command of `exec --dry-run`.
 pub fn is_in_dry_run() -> bool {
-    variable(DRY_RUN).is_some()
-        || ancestor_environments().any(|variables| variables.contains_key(DRY_RUN))
+    is_set_here_or_above(DRY_RUN)
+}
+
+/// Whether this process descends from a watcher's judge.
+pub fn is_in_judge() -> bool {
+    is_set_here_or_above(JUDGE)
+}
+
+fn is_set_here_or_above(name: &str) -> bool {
+    variable(name).is_some()
+        || ancestor_environments().any(|variables| variables.contains_key(name))
 }
 
 /// Returns the gateway that takes an agent's calls. In a dry run, only its gateway can answer them.

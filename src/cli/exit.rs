@@ -192,6 +192,7 @@ impl From<HomeError> for CliError {
             | HomeError::InvalidDb(_)
             | HomeError::Isolated
             | HomeError::InDryRun
+            | HomeError::InJudge
             | HomeError::Nested { .. } => Self::usage(error),
             HomeError::WorkingDirectory(_)
             | HomeError::Create { .. }

@@ -22,6 +22,7 @@ mod rules;
 mod schema;
 mod top_level;
 pub mod tree;
+mod watch;
 
 #[cfg(test)]
 mod tests;

@@ -37,6 +37,7 @@ fn config_with_every_table() -> Value {
         "approvals": {},
         "prune": {},
         "plans": {},
+        "watch": {},
         "revalidate": {},
     })
 }

@@ -15,6 +15,7 @@ use super::rules::allow::{self, ALLOW};
 use super::rules::route::{self, ROUTE};
 use super::rules::{self, DENY};
 use super::tree::Node;
+use super::watch::{self, WATCH};
 use super::{LineIndex, Problem, checks, python};
 use crate::model::ids::Tenant;
 use crate::model::limits::{LimitSlot, Limits};
@@ -44,6 +45,7 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
         field("approvals", Table(&APPROVALS), "Who must approve each risk, and how long to wait"),
         field("plans", Table(&PLANS), "What a plan may run, and who must certify it"),
         field("revalidate", Table(&REVALIDATE), "When a run's files are checked before an effect"),
+        field("watch", Table(&WATCH), "How runs are watched for loops, stalls and forgotten work"),
         field("dashboard_url", Text, "The address at which people reach the dashboard"),
         field("$schema", Text, "Where editors find this schema; the gateway ignores it"),
     ]],
@@ -89,6 +91,7 @@ pub fn read(
     policy.approvals = fields.read_or("approvals", Default::default(), people::approvals)?;
     policy.plans = settings::read(&fields, &policy)?;
     policy.revalidate = fields.optional("revalidate", revalidation::read)?;
+    policy.watch = fields.optional("watch", watch::read)?;
     policy.dashboard_url = fields.optional("dashboard_url", people::dashboard_url)?;
     warnings.extend(checks::approvers::missing(&policy, lines));
     policy.caps = caps::read(&fields, &policy, warnings)?;

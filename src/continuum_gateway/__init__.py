@@ -4,7 +4,7 @@ Every rule is in the binary. This package starts it, or reaches the gateway at `
 `_client` is the place to start reading, and `_effects` has the life of one guarded call.
 """
 
-from ._client import Continuum, Resumption, Run
+from ._client import Advisory, Continuum, Resumption, Run
 from ._effects import Verdict
 from ._errors import (
     AlreadyCompleted,
@@ -34,6 +34,7 @@ from ._errors import (
 from ._routing import Routing
 
 __all__ = [
+    "Advisory",
     "AlreadyCompleted",
     "AmountUnavailable",
     "AuthorityConsumed",

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from ._binary import Launcher, StrPath
 from ._calls import Call, check_key, named_arguments
 from ._effects import Attempt, Errors, Handling, Verdict, guard, refusal_of
-from ._errors import BadRequest, NoRun, UnknownSideEffect
+from ._errors import BadRequest, NoRun, Unavailable, UnknownSideEffect
 from ._json import Json, Reply, to_json
 from ._results import ResultFormat
 from ._routing import Routing, route
@@ -76,6 +76,18 @@ class Resumption:
 
     def __bool__(self) -> bool:
         return self.safe
+
+
+@dataclass(frozen=True)
+class Advisory:
+    """A watcher's note that the run seems to be going wrong. `message` is fit to give to a model."""
+
+    id: int
+    category: str
+    severity: str
+    message: str
+    evidence: list[int]
+    receipt: int
 
 
 class Run:
@@ -209,6 +221,20 @@ class Run:
     def submit(self, step: str) -> None:
         """Reports that a step's work is ready for its acceptance, which only an operator runs."""
         self.record("step", step, status="done")
+
+    def advice(self, *, finished: bool = False) -> Advisory | None:
+        """Takes the most severe advisory that waits, which is given only once.
+
+        With `finished`, the watcher also looks for what is left undone. If nothing waits and the
+        watcher has failed, this raises `Unavailable`, so None always means that it found nothing.
+        """
+        reply = self.call("take_advice", finished=finished)
+        if taken := reply["advisory"]:
+            return Advisory(**{name: taken[name] for name in Advisory.__dataclass_fields__})
+        if reply["watcher_failed"]:
+            message = "the run's watcher has failed or is behind; `continuum advice` says which"
+            raise Unavailable(message, "store_unavailable")
+        return None
 
     def call(self, method: str, /, **params: object) -> Reply:
         """Makes any call of the agent API about this run."""

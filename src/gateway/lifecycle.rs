@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -10,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::admin::{AdminServer, Monitor};
 use super::api::Api;
-use super::background::{housekeeping, probes, pruning, webhooks};
+use super::background::{housekeeping, probes, pruning, watching, webhooks};
 use super::listen::dns;
 use super::listen::listener::{self, Listeners};
 use super::setup::Setup;
@@ -30,6 +31,8 @@ const MAX_LINGER: Duration = Duration::from_secs(2);
 /// The longest that a stopping gateway spends on its last webhooks.
 const MAX_LAST_WEBHOOKS_TIME: Duration = Duration::from_secs(3);
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// The most MCP sessions, and the most model calls, that a gateway remembers.
+const MAX_REMEMBERED: usize = 4096;
 
 /// The parts that the application supplies to [`run`].
 pub struct Wiring {
@@ -70,6 +73,8 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         halts: Default::default(),
         open_replies: Default::default(),
         dns_names: Default::default(),
+        mcp_clients: Cache::new(MAX_REMEMBERED),
+        model_calls: Cache::new(MAX_REMEMBERED),
         connections: Gauge::default(),
         open_requests: Gauge::default(),
         store_turns: Turns::new(Semaphore::MAX_PERMITS, MAX_COMMANDS_EACH),
@@ -110,6 +115,7 @@ pub async fn run(wiring: Wiring, listeners: Listeners, stop: impl Future<Output 
         () = webhooks::run(&gateway) => {}
         () = probes::run(&gateway) => {}
         () = pruning::run(&gateway) => {}
+        () = watching::run(&gateway) => {}
         () = gateway.journal.flush_forever(&gateway.store) => {}
     }
 }

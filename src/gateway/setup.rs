@@ -8,6 +8,7 @@ use super::ca::CertificateAuthority;
 use crate::ops::notify::Notifier;
 use crate::ops::operator::reconcile::Prober;
 use crate::ops::recovery::workspace::Workspace;
+use crate::ops::watch::judge::Judge;
 use crate::policy::Policy;
 use crate::upstream::Upstreams;
 
@@ -18,6 +19,7 @@ pub struct Setup {
     pub upstreams: Arc<Upstreams>,
     pub prober: Arc<Prober>,
     pub notifier: Notifier,
+    pub judge: Option<Arc<Judge>>,
     pub authority: CertificateAuthority,
     /// Access to files, confined to the paths that an agent may name.
     pub workspace: Workspace,

@@ -133,6 +133,11 @@ text_id!(
     StepId, "a step's id", 64, |c| !(c.is_alphanumeric() || "_-.".contains(c))
 );
 text_id!(
+    /// A name that advice may quote to an agent. It has no spaces or quotes, so it cannot pass for
+    /// a sentence of the advice.
+    PlainName, "a plain name", 160, |c| !(c.is_ascii_alphanumeric() || "_.:/-".contains(c))
+);
+text_id!(
     /// Names an operator: a person who approves requests and logs in to the dashboard.
     OperatorName, "an operator's name", MAX_NAME_BYTES, |c| c.is_control() || c == ','
 );

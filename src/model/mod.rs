@@ -4,10 +4,12 @@
 //! effect. Nothing here does I/O or reads a clock.
 
 pub mod action;
+pub mod advisory;
 pub mod amount;
 pub mod approval;
 pub mod authority;
 pub mod cap;
+pub mod catalog;
 pub mod chain;
 pub mod digest;
 pub mod event;
@@ -30,3 +32,4 @@ pub mod share;
 pub mod text;
 pub mod time;
 pub mod undo;
+pub mod watch;

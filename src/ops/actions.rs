@@ -42,6 +42,13 @@ pub struct ActionJson {
     pub position: u64,
 }
 
+impl ActionJson {
+    /// Returns the action's type and key.
+    pub fn label(&self) -> String {
+        format!("{} '{}'", self.action_type, self.key)
+    }
+}
+
 impl From<Action> for ActionJson {
     fn from(action: Action) -> Self {
         Self {

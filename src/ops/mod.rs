@@ -8,7 +8,8 @@
 //!   an action that is in doubt, approve a request, freeze an agent, close or rewind a run.
 //! - The other modules are shared by both, and give no authority of their own. [`recovery`] reads
 //!   and records a run's state, [`actions`] and [`summary`] describe the ledger, [`notify`] sends
-//!   webhooks, [`files`] hashes and replaces files, and [`throttle`] and [`turns`] pace work.
+//!   webhooks, [`watch`] raises advisories, [`catalog`] lists an agent's tools, [`files`] hashes and
+//!   replaces files, [`shell`] runs configured commands, and [`throttle`] and [`turns`] pace work.
 //!
 //! Only one file under `agent` imports from `operator`. It is `agent/calls/person.rs`, which has the
 //! two calls that need a person's confirm token.
@@ -16,13 +17,16 @@
 pub mod actions;
 pub mod agent;
 pub mod caps;
+pub mod catalog;
 pub mod files;
 pub mod notify;
 pub mod operator;
 pub mod plans;
 pub mod recovery;
+pub mod shell;
 pub mod summary;
 pub mod throttle;
 pub mod turns;
+pub mod watch;
 
 mod refusals;

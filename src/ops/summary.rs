@@ -9,6 +9,7 @@ use crate::model::launch::WentLive;
 use crate::model::repeat::RepeatVerdict;
 use crate::model::text::counted;
 use crate::recovery::item::ItemContent;
+use crate::watch::wording::describe;
 
 /// Summarizes an event in one line. The line leaves out the event's type, which is shown beside it.
 /// An event about an action starts with the action's type and key, which are looked up in `view`.
@@ -139,6 +140,24 @@ pub fn summary(fact: &Fact, view: &dyn View) -> StoreResult<String> {
             format!("'{}' {}, by {}", verdict.step, verdict.finding, verdict.evidence.method)
         }
         Fact::ActionPlanned(step) => format!("{} counts towards the plan", action(step.action_id)?),
+
+        // Watchers, and the catalogue of tools.
+        Fact::WatchAdvanced(advance) => match &advance.cursors[..] {
+            [only] => format!(
+                "the {} of '{}', through event {}",
+                advance.stage, only.run_id, only.through
+            ),
+            cursors => format!("the {} of {}", advance.stage, counted(cursors.len() as u64, "run")),
+        },
+        Fact::WatchFaulted(fault) => format!("the {}: {}", fault.stage, fault.why),
+        Fact::AdvisoryRaised(advisory) => {
+            format!("{} ({}): {}", advisory.category, advisory.severity, describe(advisory))
+        }
+        Fact::AdvisoryTaken { advisory_id } => format!("advisory {advisory_id}"),
+        Fact::ToolsListed(listing) => {
+            format!("by {}, to {}", listing.source.server, listing.source.client)
+        }
+        Fact::ToolFirstUsed { tool } => tool.to_string(),
 
         // Launches, their recordings, and possible repeats.
         Fact::LaunchStarted(start) => format!("launch {} ({})", start.launch, start.kind),

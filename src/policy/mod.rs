@@ -21,10 +21,12 @@ pub mod recovery;
 pub mod revalidation;
 pub mod rules;
 pub mod suggest;
+pub mod watch;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use crate::model::action::{Keying, Scope};
 use crate::model::ids::{ActionType, Tenant};
@@ -35,7 +37,6 @@ use access::approvals::{Approvals, Operator};
 use access::webhooks::WebhookSettings;
 use caps::Cap;
 use outcomes::budget::Budgets;
-use outcomes::probe::CommandProbe;
 use recovery::{SilenceLimits, TriggerModes};
 use rules::by_host::ByHost;
 use rules::gates::GatedTools;
@@ -75,10 +76,12 @@ pub struct Policy {
     pub prune: pruning::PruneSettings,
     pub plans: plans::PlanSettings,
     pub revalidate: Option<revalidation::RevalidateSettings>,
+    /// `None` if the config has no `[watch]`. See [`Self::watch_settings`].
+    pub watch: Option<watch::WatchSettings>,
     pub budgets: Budgets,
     pub caps: Vec<Arc<Cap>>,
     /// The commands from `reconcilers.json`, by the name of what each one checks.
-    pub reconcilers: BTreeMap<String, CommandProbe>,
+    pub reconcilers: BTreeMap<String, ShellCommand>,
     pub liveness: SilenceLimits,
     pub risks: TriggerModes,
     pub gates: GatedTools,
@@ -90,6 +93,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn watch_settings(&self) -> &watch::WatchSettings {
+        static DEFAULT: LazyLock<watch::WatchSettings> = LazyLock::new(Default::default);
+        self.watch.as_ref().unwrap_or(&DEFAULT)
+    }
+
     /// Whether any route has `scope = "run"`, which lets a new run perform the same key again.
     pub fn has_run_scoped_routes(&self) -> bool {
         self.routes.iter().any(|route| route.scope == Scope::Run)
@@ -102,4 +110,11 @@ impl Policy {
 pub struct CaFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
+}
+
+/// A command that the operator has configured: an entry of `reconcilers.json`, or the watcher's judge.
+#[derive(Clone, Debug)]
+pub struct ShellCommand {
+    pub command: String,
+    pub timeout: Duration,
 }

@@ -126,6 +126,12 @@ fn significance(fact: &Fact) -> Significance {
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat {}
+        | Fact::WatchAdvanced(_)
+        | Fact::WatchFaulted(_)
+        | Fact::AdvisoryRaised(_)
+        | Fact::AdvisoryTaken { .. }
+        | Fact::ToolsListed(_)
+        | Fact::ToolFirstUsed { .. }
         | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }

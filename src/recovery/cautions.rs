@@ -92,6 +92,12 @@ pub fn about(fact: &Fact, state: &RunState) -> Option<String> {
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat {}
+        | Fact::WatchAdvanced(_)
+        | Fact::WatchFaulted(_)
+        | Fact::AdvisoryRaised(_)
+        | Fact::AdvisoryTaken { .. }
+        | Fact::ToolsListed(_)
+        | Fact::ToolFirstUsed { .. }
         | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }

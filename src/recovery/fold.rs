@@ -149,6 +149,12 @@ impl RunState {
             | Fact::ToolCompleted(_)
             | Fact::ToolFailed(_)
             | Fact::Heartbeat {}
+            | Fact::WatchAdvanced(_)
+            | Fact::WatchFaulted(_)
+            | Fact::AdvisoryRaised(_)
+            | Fact::AdvisoryTaken { .. }
+            | Fact::ToolsListed(_)
+            | Fact::ToolFirstUsed { .. }
             | Fact::RunRevalidated(_)
             | Fact::StateCheckpointed(_)
             | Fact::EventLogAnchored { .. }

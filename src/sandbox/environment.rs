@@ -37,6 +37,9 @@ pub const ISOLATED: &str = "CONTINUUM_ISOLATED";
 /// This variable is set for the command of a dry run. A `continuum` that runs inside then writes to
 /// no ledger, and so starts no gateway that would really send.
 pub const DRY_RUN: &str = "CONTINUUM_DRY_RUN";
+/// This variable is set for the watcher's judge. A `continuum` that runs inside then writes to no ledger
+/// and acts as no hook, so a judge that is itself a coding agent cannot set off another judge.
+pub const JUDGE: &str = "CONTINUUM_JUDGE";
 
 /// What an agent holds in place of the keys that the gateway signs with. An SDK that had none would
 /// ask a metadata service, and could find the machine's own.

@@ -14,6 +14,7 @@ use super::progress::ProgressReporter;
 use super::queue::Writer;
 use super::snapshot::Snapshot;
 use crate::ledger::{StoreError, StoreResult};
+use crate::model::digest::Salt;
 use crate::model::ids::GatewayId;
 
 /// The operations that differ between redb and PostgreSQL.
@@ -196,6 +197,10 @@ impl Database {
             .write_error()
             .map(|error| error.to_string())
             .or(self.backend.warning().map(Into::into))
+    }
+
+    pub fn salt(&self) -> &Salt {
+        &self.meta.salt
     }
 
     pub fn snapshot(&self) -> StoreResult<Box<Snapshot>> {

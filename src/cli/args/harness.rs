@@ -35,6 +35,8 @@ pub enum HarnessCommand {
     Briefing(BriefingArgs),
     /// Hook before a conversation is compacted: take a checkpoint
     Precompact(PrecompactArgs),
+    /// Hook at the end of a turn: give the agent an advisory, if one waits
+    Mailbox(ToolHookArgs),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -83,6 +85,9 @@ pub struct InstallArgs {
     /// Require a claim for each call of the tools that gate.json lists
     #[arg(long)]
     pub with_gate: bool,
+    /// Give the agent the watcher's advice when it ends a turn
+    #[arg(long)]
+    pub with_advice: bool,
     /// Set the proxy's variables too, so that shell commands go through the gateway
     #[arg(long)]
     pub with_gateway: bool,
@@ -108,7 +113,7 @@ pub struct HookRunArgs {
 pub struct ToolHookArgs {
     #[command(flatten)]
     pub in_run: HookRunArgs,
-    /// The file with the client's JSON description of the tool call; - is stdin
+    /// The file with the client's JSON description of the event; - is stdin
     #[arg(long, value_name = "FILE", default_value = "-")]
     pub payload_file: PathBuf,
 }

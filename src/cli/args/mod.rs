@@ -13,6 +13,7 @@ pub mod people;
 pub mod plan;
 mod python;
 pub mod recovery;
+pub mod watch;
 
 use std::path::PathBuf;
 
@@ -27,6 +28,7 @@ use self::people::PeopleCommand;
 use self::plan::PlanCommand;
 use self::python::PythonGlobalFlags;
 use self::recovery::RecoveryCommand;
+use self::watch::WatchCommand;
 use crate::model::action::Pinning;
 use crate::model::report::MAX_PROSE_BYTES;
 
@@ -117,6 +119,8 @@ pub enum CliCommand {
     Recordings(RecordingsArgs),
     #[command(flatten)]
     Recovery(RecoveryCommand),
+    #[command(flatten)]
+    Watching(WatchCommand),
     #[command(flatten)]
     Harness(HarnessCommand),
     /// Print the ledger's log of events

@@ -10,6 +10,7 @@ mod plan;
 mod recovery;
 mod setup;
 mod storage;
+mod watch;
 
 use self::ledger::{
     actions, authority, budget, caps, claim, events, reconcile, recordings, report, runs, undo,
@@ -89,6 +90,7 @@ pub fn dispatch(
         },
 
         CliCommand::Recovery(command) => recovery::run(&home()?, command, out),
+        CliCommand::Watching(command) => watch::run(&home()?, command, out),
         CliCommand::People(command) => people::run(&home()?, command, out),
         CliCommand::Harness(command) => harness::run(home(), command, out),
     }

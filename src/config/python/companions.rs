@@ -16,10 +16,11 @@ use crate::model::ids::{BadId, Name};
 use crate::model::mistake::Mistake;
 use crate::model::report::Mode;
 use crate::model::text::WireName;
+use crate::policy::ShellCommand;
 use crate::policy::access::call_permissions::names;
 use crate::policy::keys::template::{Dialect, Template, ValueSource};
 use crate::policy::outcomes::budget::Budgets;
-use crate::policy::outcomes::probe::{CommandProbe, DEFAULT_TIMEOUT};
+use crate::policy::outcomes::probe::DEFAULT_TIMEOUT;
 use crate::policy::recovery::{SilenceLimits, TriggerModes};
 use crate::policy::rules::gates::{self, GatedTool, GatedTools};
 
@@ -80,7 +81,7 @@ fn budget(node: &Node, warnings: &mut Vec<Problem>) -> Result<u32, Problem> {
 pub fn reconcilers(
     file_name: &str,
     bytes: &[u8],
-) -> Result<Compiled<BTreeMap<String, CommandProbe>>, Diagnostic> {
+) -> Result<Compiled<BTreeMap<String, ShellCommand>>, Diagnostic> {
     compile_with(file_name, bytes, Format::Json, |root, _, warnings| {
         let fields = Fields::of(root, "the reconcilers file")?.tolerating(&["probes"], warnings)?;
         by_name(fields.get("probes"), warnings, |_, node, warnings| command_probe(node, warnings))
@@ -91,7 +92,7 @@ pub fn reconcilers(
 fn command_probe(
     node: &Node,
     warnings: &mut Vec<Problem>,
-) -> Result<Option<CommandProbe>, Problem> {
+) -> Result<Option<ShellCommand>, Problem> {
     let fields = Fields::of(node, "a probe")?;
     if let (None, Some(built_in)) = (fields.get("command"), fields.get("type")) {
         let cause = "built-in probes are not run, so this one is left out";
@@ -107,7 +108,7 @@ fn command_probe(
         ));
     }
     let timeout = fields.read_or("timeout", DEFAULT_TIMEOUT, Node::positive_duration)?;
-    Ok(Some(CommandProbe { command: command.text()?.into(), timeout }))
+    Ok(Some(ShellCommand { command: command.text()?.into(), timeout }))
 }
 
 /// Reads `liveness.json`: how long a run may be silent. `max_silence_seconds` applies to both

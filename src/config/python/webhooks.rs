@@ -45,10 +45,12 @@ fn endpoint(node: &Node, warnings: &mut Vec<Problem>) -> Result<WebhookEndpoint,
     }
     let default_topics = vec![
         Topic::ActionUnknown,
+        Topic::Advisory,
         Topic::ApprovalPending,
         Topic::CapWarning,
         Topic::PossibleRepeat,
         Topic::RequestHuman,
+        Topic::WatchFault,
     ];
     Ok(WebhookEndpoint {
         url,

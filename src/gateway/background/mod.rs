@@ -3,4 +3,5 @@
 pub mod housekeeping;
 pub mod probes;
 pub mod pruning;
+pub mod watching;
 pub mod webhooks;

@@ -14,7 +14,7 @@ use crate::ledger::runs::notice::NoticeReservation;
 use crate::model::digest::Digest;
 use crate::model::event::Topic;
 use crate::ops::notify::NotifyOutcome;
-use crate::ops::notify::news::{self, Notification, RunWatcher};
+use crate::ops::notify::news::{self, Notification, RunAssessor};
 use crate::store::{AccessError, Snapshot};
 
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(500);
@@ -54,8 +54,8 @@ struct Outbox<'a> {
     setup: &'a Arc<Setup>,
     /// The endpoint's position in the policy's list of endpoints.
     index: usize,
-    run_watch: RunWatcher,
-    /// `run_watch` reports each piece of news about a run only once, so it is kept here until sent.
+    assessor: RunAssessor,
+    /// `assessor` reports each piece of news about a run only once, so it is kept here until sent.
     run_news: Vec<Notification>,
     /// When to try each notice next, by its identity. `None` means that it has been sent.
     next_try: HashMap<Digest, Option<Instant>>,
@@ -66,7 +66,7 @@ impl<'a> Outbox<'a> {
         Self {
             setup,
             index,
-            run_watch: RunWatcher::default(),
+            assessor: RunAssessor::default(),
             run_news: Vec::new(),
             next_try: HashMap::new(),
         }
@@ -134,18 +134,18 @@ impl<'a> Outbox<'a> {
         let topics = &self.setup.policy.webhooks.endpoints[self.index].events;
         let watches_runs =
             topics.iter().any(|topic| matches!(topic, Topic::RequestHuman | Topic::RequiresReview));
-        let mut run_watch = std::mem::take(&mut self.run_watch);
+        let mut assessor = std::mem::take(&mut self.assessor);
         let setup = self.setup.clone();
         let read = move |snapshot: &Snapshot| {
             let new_run_news = if watches_runs {
-                run_watch.poll(snapshot, &setup.policy, &setup.workspace)?
+                assessor.poll(snapshot, &setup.policy, &setup.workspace)?
             } else {
                 Vec::new()
             };
-            Ok((news::of_ledger(snapshot, &setup.policy)?, new_run_news, run_watch))
+            Ok((news::of_ledger(snapshot, &setup.policy)?, new_run_news, assessor))
         };
-        let (mut all_news, new_run_news, run_watch) = self.setup.notifier.store.read(read).await?;
-        self.run_watch = run_watch;
+        let (mut all_news, new_run_news, assessor) = self.setup.notifier.store.read(read).await?;
+        self.assessor = assessor;
 
         self.run_news.retain(|old| {
             let is_sent = self.next_try.get(&old.identity()) == Some(&None);

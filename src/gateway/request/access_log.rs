@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use http::{HeaderMap, Method};
 
+use super::model_call::ModelCall;
 use crate::gateway::state::Gateway;
 use crate::gateway::telemetry::handling::Handling;
 use crate::ledger::runs::journal::Note;
@@ -44,6 +45,8 @@ pub struct AccessRecord<'a> {
     pub handling: Handling,
     /// The action of a guarded request, and its status afterwards.
     pub action: Option<(Subject, Status)>,
+    /// Set for an unrecorded model call under `[watch]`.
+    pub model_call: Option<ModelCall>,
 }
 
 impl<'a> AccessRecord<'a> {
@@ -58,6 +61,7 @@ impl<'a> AccessRecord<'a> {
             rule_line: None,
             handling: Handling::Abandoned,
             action: None,
+            model_call: None,
         }
     }
 
@@ -143,7 +147,11 @@ impl<'a> AccessRecord<'a> {
 
         // The notes go by `self.handling`, not by the verdict: an allowed write that then failed
         // may still have reached the upstream.
-        let traffic = std::mem::take(&mut self.traffic);
+        let mut traffic = std::mem::take(&mut self.traffic);
+        // An SDK that retries after an error is not looping.
+        if let Some(call) = self.model_call.take().filter(|_| (200..300).contains(&status)) {
+            traffic.model_request = call.finish(self.gateway, self.run.as_ref(), started);
+        }
         let refusal_code = code.filter(|_| verdict == Handling::Refused);
         let note = match (refusal_code, self.handling, subject) {
             (Some(code), ..) => Note::Refused(RefusedRequest {
@@ -159,11 +167,11 @@ impl<'a> AccessRecord<'a> {
             (None, Handling::Replayed, Some(subject)) => Note::Replayed(subject.action_id),
             _ => return,
         };
-        self.add_to_journal(note);
+        let run = self.run.take();
+        self.add_to_journal(run, note);
     }
 
-    fn add_to_journal(&mut self, note: Note) {
-        let mut run = self.run.take();
+    pub fn add_to_journal(&self, mut run: Option<RunId>, note: Note) {
         // The ledger files a note without a run under the newest run. If the config names agents,
         // that run could be another agent's, so the note goes to the system's run instead.
         if run.is_none() && !self.gateway.setup().policy.agents.is_empty() {

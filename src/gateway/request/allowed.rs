@@ -41,7 +41,10 @@ impl Exchange<'_> {
             self.buffer_body(self.setup.policy.limits.guarded_body, body::GUARDED_BODY_ADVICE)
                 .await?;
         }
-        let body = self.take_body(&attribution)?;
+        let mut body = self.take_body(&attribution)?;
+        if let Some(call) = &self.record.model_call {
+            body = call.clone().hashing(body);
+        }
         next_hop.prepare(&mut head, &destination.origin, body.size_hint().exact())?;
         self.mark_connection_owner(&mut head, request);
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| request.is_websocket);

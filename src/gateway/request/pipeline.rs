@@ -20,6 +20,7 @@ use super::guarded::GuardedTask;
 use super::headers::{self, NextHop};
 use super::identify;
 use super::incoming::IncomingBody;
+use super::model_call::ModelCall;
 use super::recorded::RecordedRequest;
 use super::refusal_format::RefusalFormat;
 use super::reply;
@@ -31,6 +32,7 @@ use crate::gateway::telemetry::tally::Rehearsed;
 use crate::ledger::actions::dispatch::Dispatch;
 use crate::model::ids::Tenant;
 use crate::model::launch::LaunchRef;
+use crate::model::recording::RecordingKind;
 use crate::model::refusal::Refusal;
 use crate::model::run::Caller;
 use crate::policy::keys::effect::{Effect, RequestRemainder, RoutedRequest};
@@ -231,6 +233,14 @@ impl Exchange<'_> {
                     request.agent.as_ref(),
                 )?;
                 self.meter = self.admit_call(allow, attribution.caller.as_ref()).await?;
+                if policy.watch.is_some()
+                    && allow
+                        .record
+                        .as_ref()
+                        .is_some_and(|record| record.kind == RecordingKind::Model)
+                {
+                    self.record.model_call = Some(ModelCall::new(&head.uri));
+                }
                 self.record.handling = Handling::Allowed;
                 (attribution, destination)
             }

@@ -24,14 +24,18 @@ impl Exchange<'_> {
         request: &RequestHead,
         response: Response<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        match request.operation.as_deref() {
-            Some(Operation::Mcp(ClientMessage::ToolCall(call))) if self.record.is_replay() => {
+        let Some(Operation::Mcp(message)) = request.operation.as_deref() else {
+            return Ok(response);
+        };
+        self.note_mcp_message(request, message);
+        match message {
+            ClientMessage::ToolCall(call) if self.record.is_replay() => {
                 self.readdress(call, response).await
             }
-            Some(Operation::Mcp(ClientMessage::ToolListing { .. }))
+            ClientMessage::ToolListing { is_first_page, .. }
                 if response.status() == http::StatusCode::OK =>
             {
-                self.filter_listing(request, response).await
+                self.filter_listing(request, response, *is_first_page).await
             }
             _ => Ok(response),
         }
@@ -54,6 +58,7 @@ impl Exchange<'_> {
         &self,
         request: &RequestHead,
         response: Response<Body>,
+        is_first_page: bool,
     ) -> Result<Response<Body>, Refusal> {
         let policy = &self.setup.policy;
         let (head, body) = response.into_parts();
@@ -65,7 +70,8 @@ impl Exchange<'_> {
             )
         })?;
         tokio::task::block_in_place(|| {
-            reply.retain_tools(|name| policy.admits_tool(request, name))
+            reply.retain_tools(|name| policy.admits_tool(request, name));
+            self.note_listing(request, &reply, is_first_page);
         });
         self.json_response(head, reply.to_json())
     }

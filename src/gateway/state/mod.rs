@@ -4,7 +4,9 @@ pub mod halts;
 pub mod replies;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
+use quick_cache::sync::Cache;
 use tokio::runtime::Handle;
 use tokio::sync::{RwLock, watch};
 
@@ -15,7 +17,8 @@ use super::setup::Setup;
 use super::telemetry::journal::Journal;
 use super::telemetry::metrics::Metrics;
 use super::telemetry::tally::RequestTally;
-use crate::model::ids::AgentName;
+use crate::model::digest::Digest;
+use crate::model::ids::{AgentName, PlainName, RunId};
 use crate::model::launch::LaunchRef;
 use crate::model::refusal::Refusal;
 use crate::ops::agent::runs::RunResolver;
@@ -53,6 +56,10 @@ pub struct Gateway {
     pub open_replies: OpenReplies,
     /// The names that an isolated command has looked up, and the address that each was given.
     pub dns_names: Mutex<StandInNames>,
+    /// The name that an MCP client gave in its handshake, by its run, its agent and the server.
+    pub mcp_clients: Cache<(Option<RunId>, Option<AgentName>, String), PlainName>,
+    /// When each recent request to a model was last answered, by its digest.
+    pub model_calls: Cache<Digest, Instant>,
 
     /// Open connections from clients.
     pub connections: Gauge,

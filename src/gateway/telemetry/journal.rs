@@ -52,8 +52,9 @@ impl Journal {
                 ),
                 (_, Note::Allowed(_)) => (Some(RunId::system()), Note::Allowed(traffic)),
                 (_, Note::Learned(_)) => (Some(RunId::system()), Note::Learned(traffic)),
-                (_, Note::Replayed(_)) if counts.len() >= MAX_NOTES => return,
-                replay => replay,
+                (_, Note::Listed(_)) => return,
+                (_, Note::Replayed(_) | Note::ToolUsed(_)) if counts.len() >= MAX_NOTES => return,
+                small => small,
             };
         }
         *counts.entry(key).or_default() += count;

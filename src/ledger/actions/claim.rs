@@ -17,7 +17,9 @@ use crate::ledger::runs::{NoSuchRun, named_or_chosen};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::action::{Action, Cause, ExpectedValues, Scope, Status};
 use crate::model::digest::Salt;
-use crate::model::event::{ClaimPayload, DoubtPayload, Fact, GrantDenied, Origin};
+use crate::model::event::{
+    ClaimPayload, Counted, DoubtPayload, Fact, GrantDenied, Origin, RefusedRequest, Traffic,
+};
 use crate::model::ids::{Identity, Nonce, RunId, Tenant};
 use crate::model::refusal::Code;
 use crate::model::time::Timestamp;
@@ -252,6 +254,7 @@ impl Claiming<'_> {
             }
             Obstacle::Capped(_) => Some(Denial::AmountUnavailable),
             Obstacle::Planned(refusal) if refusal.code == Code::NotInPlan => {
+                self.log_drift(&identity, draft);
                 Some(Denial::NotInPlan)
             }
             Obstacle::Planned(_) | Obstacle::Unmeasured(_) => Some(Denial::StepNotReady),
@@ -283,6 +286,21 @@ impl Claiming<'_> {
         let subject = subject_of(identity, &self.run, action);
         let reason = obstacle.into_refusal(subject).message();
         ClaimReply { revalidation, ..self.denied(action, denial, reason) }
+    }
+
+    /// Logs a claim that the plan has no room for as such a request is logged, so that a watcher sees it.
+    fn log_drift(&self, identity: &Identity, draft: &mut Draft) {
+        let what = RefusedRequest {
+            code: Code::NotInPlan,
+            traffic: Traffic { method: "claim".into(), ..Traffic::default() },
+            action_type: Some(identity.action_type.clone()),
+            key: Some(identity.key.clone()),
+        };
+        draft.log(
+            &self.run,
+            Origin::Deterministic,
+            Fact::RequestRefused(Counted { what, count: 1 }),
+        );
     }
 
     /// Logs the claim, and returns the reply "proceed".

@@ -16,6 +16,7 @@ mod repeats;
 mod revalidation;
 mod run_claims;
 mod runs;
+mod watch;
 
 use actions::advance;
 pub use change::Change;
@@ -188,6 +189,13 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
         Fact::ReportRetracted(Retraction { component: Component::Evidence, id, .. }) => {
             plans::observe(run, id, None, view)
         }
+
+        Fact::WatchAdvanced(advance) => watch::advance(advance, view),
+        Fact::WatchFaulted(fault) => watch::fault(event, fault, view),
+        Fact::AdvisoryRaised(advisory) => watch::raise(event, advisory, view),
+        Fact::AdvisoryTaken { advisory_id } => watch::take(event, *advisory_id, view),
+        Fact::ToolsListed(listing) => watch::list_tools(run, listing, view),
+        Fact::ToolFirstUsed { tool } => watch::use_tool(run, tool, view),
 
         Fact::Frozen(order) => Ok(halts::halt(HaltKind::Frozen, order, event.timestamp, position)),
         Fact::Revoked(order) => {

@@ -69,6 +69,7 @@ pub fn check_run(
 pub struct SetHalt {
     pub order: HaltOrder,
     pub kind: Option<HaltKind>,
+    pub origin: Origin,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -121,7 +122,7 @@ impl Command for SetHalt {
             }
             (Some(_), None) => Fact::Thawed(order),
         };
-        draft.log(&chain, Origin::Human, fact);
+        draft.log(&chain, self.origin, fact);
         Ok(HaltOutcome::Changed)
     }
 }

@@ -13,6 +13,20 @@
 //! status and by position, and a head is written by sealing an event, so each has code of its own
 //! in the store. See [`Change`](super::apply::Change).
 
+/// Declares rows, each as `Marker: Kind, Key => Value;`.
+macro_rules! rows {
+    ($($(#[$doc:meta])* $name:ident: $kind:ident, $key:ty => $value:ty;)+) => {
+        $($(#[$doc])*
+        pub struct $name;
+
+        impl Row for $name {
+            const KIND: RowKind = RowKind::$kind;
+            type Key = $key;
+            type Value = $value;
+        })+
+    };
+}
+
 mod actions;
 mod approvals;
 mod attachments;
@@ -29,6 +43,7 @@ mod recordings;
 mod repeats;
 mod revalidation;
 mod spans;
+mod watch;
 
 use std::fmt::Debug;
 
@@ -57,6 +72,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use spans::SpanRow;
 use strum::VariantArray;
+pub use watch::{
+    AdvisoryRow, Listing, ListingRow, RaisedAdvisory, Receipt, RunTools, RunToolsRow, Watch,
+    WatchNews, WatchNewsItem, WatchNewsRow, WatchRow,
+};
 
 /// One kind of row: the type of its key, the type of its value, and where it is stored.
 pub trait Row: 'static {
@@ -110,6 +129,11 @@ pub enum RowKind {
     Observation,
     Leases,
     Revalidation,
+    Watch,
+    Advisory,
+    WatchNews,
+    Listing,
+    RunTools,
     #[cfg(test)]
     Sample,
 }
@@ -155,6 +179,11 @@ impl RowKind {
             Self::Observation => (RowTable::Memos, "plan/observation/"),
             Self::Leases => (RowTable::Memos, "plan/leases/"),
             Self::Revalidation => (RowTable::Memos, "revalidation/"),
+            Self::Watch => (RowTable::Memos, "watch/"),
+            Self::Advisory => (RowTable::Memos, "advisory/"),
+            Self::WatchNews => (RowTable::Memos, "watch-news"),
+            Self::Listing => (RowTable::Memos, "listing/"),
+            Self::RunTools => (RowTable::Memos, "tools/"),
             #[cfg(test)]
             Self::Sample => (RowTable::Memos, "sample/"),
         }

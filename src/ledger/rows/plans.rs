@@ -18,19 +18,6 @@ use crate::model::time::Timestamp;
 /// How the stored names begin of the rows that an effect under a plan may read.
 pub const PLAN_ROWS_PREFIX: &str = "plan/";
 
-macro_rules! rows {
-    ($($(#[$doc:meta])* $name:ident: $kind:ident, $key:ty => $value:ty;)+) => {
-        $($(#[$doc])*
-        pub struct $name;
-
-        impl Row for $name {
-            const KIND: RowKind = RowKind::$kind;
-            type Key = $key;
-            type Value = $value;
-        })+
-    };
-}
-
 rows! {
     /// The plan that waits to be certified for a run.
     ProposalRow: Proposal, RunId => Proposal;

@@ -2,10 +2,12 @@
 //! A gateway can therefore count them in memory, and write them in batches.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use super::catalog::{self, ListingPage};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::event::{Counted, Fact, Origin, RefusedRequest, ReplayPayload, Traffic};
-use crate::model::ids::{ActionId, RunId};
+use crate::model::ids::{ActionId, PlainName, RunId};
 use crate::model::time::Timestamp;
 
 /// Something that happened to a request. Equal notes are counted together.
@@ -18,6 +20,10 @@ pub enum Note {
     Learned(Traffic),
     /// A duplicate was answered with this action's stored response.
     Replayed(ActionId),
+    /// An MCP server listed its tools.
+    Listed(Arc<ListingPage>),
+    /// An MCP tool was called, or a skill was used.
+    ToolUsed(PlainName),
 }
 
 /// Logs notes, each given with its run and how many times it happened. A note with no run goes to
@@ -32,10 +38,19 @@ impl Command for RecordNotes {
         let mut steps = HashMap::new();
         for (run, note, count) in &self.0 {
             let count = *count;
+            let run = run.as_ref().unwrap_or(&fallback);
             let fact = match note {
                 Note::Refused(what) => Fact::RequestRefused(Counted { what: what.clone(), count }),
                 Note::Allowed(what) => Fact::WriteAllowed(Counted { what: what.clone(), count }),
                 Note::Learned(what) => Fact::RequestLearned(Counted { what: what.clone(), count }),
+                Note::Listed(page) => match catalog::news_of_page(run, page, view)? {
+                    Some(fact) => fact,
+                    None => continue,
+                },
+                Note::ToolUsed(tool) => match catalog::news_of_use(run, tool, view)? {
+                    Some(fact) => fact,
+                    None => continue,
+                },
                 Note::Replayed(id) => {
                     let Some(action) = view.action(*id)? else { continue };
                     let steps =
@@ -43,7 +58,7 @@ impl Command for RecordNotes {
                     Fact::ActionReplayed(steps.next(ReplayPayload { count }))
                 }
             };
-            draft.log(run.as_ref().unwrap_or(&fallback), Origin::Deterministic, fact);
+            draft.log(run, Origin::Deterministic, fact);
         }
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! The commands that concern a run and not an action. This file starts runs, assigns them to
 //! agents, and chooses a run when none is named.
 
+pub mod catalog;
 pub mod checkpoint;
 pub mod journal;
 pub mod notice;
 pub mod recording;
 pub mod revalidation;
 pub mod spans;
+pub mod watch;
 
 use super::rows::HaltRow;
 use super::{Command, Draft, StoreResult, View};

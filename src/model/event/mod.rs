@@ -17,11 +17,13 @@ pub use self::payloads::{
     ResolutionPayload, SettlementPayload, Topic, Traffic, WithdrawalPayload,
 };
 use super::action::{Keying, Pinning};
+use super::advisory::Advisory;
 use super::approval::{ApprovalRequest, Rejection, Vote};
 use super::cap::Charge;
+use super::catalog::ToolListing;
 use super::digest::Digest;
 use super::halt::HaltOrder;
-use super::ids::{ActionId, ActionType, ApprovalId, AuthorityId, Name, RunId};
+use super::ids::{ActionId, ActionType, ApprovalId, AuthorityId, Name, PlainName, RunId};
 use super::launch::{LaunchEnd, LaunchStart, WentLive};
 use super::plan::{Certificate, Placed, Plan, StepVerdict};
 use super::pruning::PruneMark;
@@ -31,6 +33,7 @@ use super::report;
 use super::revalidation::Revalidation;
 use super::run::{Caller, ImportMark, RunOpening, StateCheckpoint};
 use super::time::Timestamp;
+use super::watch::{WatchAdvance, WatchFault};
 
 /// Who says that an event is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -278,6 +281,25 @@ pub enum Fact {
     /// Written when an effect that was made earlier is counted towards a step.
     ActionPlanned(ActionStep<Placed>),
 
+    /// Written in the system's chain when a watcher has dealt with more of some runs' events.
+    WatchAdvanced(WatchAdvance),
+    /// Written when a run's watcher fails, and again if it then fails in another way.
+    WatchFaulted(WatchFault),
+    /// Written when a watcher finds that a run seems to be going wrong.
+    AdvisoryRaised(Advisory),
+    /// Written before an advisory is handed to the run's agent, so that it never is again.
+    AdvisoryTaken {
+        /// The sequence of the event that raised the advisory.
+        advisory_id: u64,
+    },
+    /// Written when an MCP server first lists its tools in a run, and when the list has changed.
+    ToolsListed(ToolListing),
+    /// Written when a run first calls an MCP tool or uses a skill.
+    ToolFirstUsed {
+        /// The tool's name in the catalogue.
+        tool: PlainName,
+    },
+
     /// Written in a parent's chain when a child run is started.
     ChildStarted {
         /// The new run.
@@ -500,6 +522,12 @@ impl Fact {
             | Self::ToolCompleted(_)
             | Self::ToolFailed(_)
             | Self::Heartbeat {}
+            | Self::WatchAdvanced(_)
+            | Self::WatchFaulted(_)
+            | Self::AdvisoryRaised(_)
+            | Self::AdvisoryTaken { .. }
+            | Self::ToolsListed(_)
+            | Self::ToolFirstUsed { .. }
             | Self::RunRevalidated(_)
             | Self::EventLogAnchored { .. }
             | Self::LogPruned(_)

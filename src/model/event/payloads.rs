@@ -283,6 +283,8 @@ pub struct GrantDenied {
 pub enum Topic {
     /// An action's outcome is unknown.
     ActionUnknown,
+    /// A watcher has raised an advisory.
+    Advisory,
     /// A request is waiting for approval.
     ApprovalPending,
     /// One of a cap's totals has reached its `warn_at`.
@@ -293,6 +295,8 @@ pub enum Topic {
     RequestHuman,
     /// A run's agent has reported something that no person has confirmed.
     RequiresReview,
+    /// A run's watcher has failed.
+    WatchFault,
 }
 
 /// One piece of news for one webhook endpoint.
@@ -359,6 +363,9 @@ pub struct Traffic {
     /// key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
+    /// For a model call under `[watch]`, a salted digest of its body, by which a loop is recognised.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_request: Option<Digest>,
 }
 
 /// What the log keeps of a refused request.

@@ -71,7 +71,7 @@ impl Notifier {
         if let Err(error) = self.check_usable(endpoint) {
             return Ok(NotifyOutcome::Failed(error.to_string()));
         }
-        let (notice, endpoint_id) = self.notice_for(news, endpoint).await?;
+        let (notice, endpoint_id) = self.notice_for(news, endpoint);
         let longest_delivery = endpoint.timeout * (2 * endpoint.retries + 1)
             + FIRST_RETRY_PAUSE * 2_u32.pow(endpoint.retries);
         let is_repeated = matches!(news.topic, Topic::RequestHuman | Topic::RequiresReview);
@@ -110,13 +110,9 @@ impl Notifier {
 
     /// Identifies one notification to one endpoint, and that endpoint. The ids are salted, because
     /// they cover the URL.
-    async fn notice_for(
-        &self,
-        news: &Notification,
-        endpoint: &WebhookEndpoint,
-    ) -> Result<(Notice, Digest), AccessError> {
+    fn notice_for(&self, news: &Notification, endpoint: &WebhookEndpoint) -> (Notice, Digest) {
         let url = endpoint.url.value().map_or(Vec::new(), |url| url.as_bytes().to_vec());
-        let salt = self.store.read(|snapshot| Ok(*snapshot.salt())).await?;
+        let salt = self.store.database().salt();
         let endpoint_id = salt.conceal(PartsHasher::new("endpoint").add(&url).finish());
         let notice = Notice {
             notice_id: salt
@@ -125,7 +121,7 @@ impl Notifier {
             host: self.host_of(endpoint),
             about: news.about.clone(),
         };
-        Ok((notice, endpoint_id))
+        (notice, endpoint_id)
     }
 
     /// Returns the notification's own JSON, with the fields that every webhook has.

@@ -1,6 +1,6 @@
 //! Finding what people should be notified of: an action whose outcome is unknown, a request that
-//! waits for approval or is held as a possible repeat, a cap that is nearly used, or a run that needs
-//! a person.
+//! waits for approval or is held as a possible repeat, a cap that is nearly used, a run that needs
+//! a person, or a watcher's advisory or fault.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use crate::ledger::StoreResult;
-use crate::ledger::rows::HeldRepeat;
+use crate::ledger::rows::{HeldRepeat, RaisedAdvisory, WatchNews, WatchNewsItem};
 use crate::model::action::{Action, Status};
 use crate::model::approval::{Approval, ApprovalStatus};
 use crate::model::digest::{Digest, PartsHasher};
@@ -26,6 +26,7 @@ use crate::ops::operator::repeats::{self, RepeatJson};
 use crate::ops::recovery::assess::{AssessmentRequest, VerificationDepth};
 use crate::ops::recovery::resume_report::ResumeReport;
 use crate::ops::recovery::workspace::Workspace;
+use crate::ops::watch::report::{self, AdvisoryJson};
 use crate::policy::Policy;
 use crate::protocol::path::ESCAPED;
 use crate::recovery::assessment::Assessment;
@@ -35,7 +36,7 @@ use crate::store::Snapshot;
 /// How long a probe is given to settle an unknown action before people are notified. The time counts
 /// from the moment after which the upstream can no longer act on the request.
 const PROBE_HEAD_START: Duration = Duration::from_secs(15);
-const MAX_WATCHED_RUNS: usize = 200;
+const MAX_ASSESSED_RUNS: usize = 200;
 
 /// One thing to tell people, whichever endpoints it goes to.
 #[derive(Clone)]
@@ -114,6 +115,34 @@ impl Notification {
         }
     }
 
+    pub fn of_watcher(WatchNews { run_id, sequence, at, item, .. }: WatchNews) -> Self {
+        let (topic, text, mut body) = match item {
+            WatchNewsItem::Advisory(advisory) => {
+                let text = format!(
+                    "a run has an advisory of {} ({})",
+                    advisory.category, advisory.severity
+                );
+                let raised =
+                    RaisedAdvisory { id: sequence, raised_at: at, advisory, receipt: None };
+                (Topic::Advisory, text, json!({"advisory": AdvisoryJson::new(raised)}))
+            }
+            WatchNewsItem::Fault(fault) => (
+                Topic::WatchFault,
+                format!("the {} of a run's watcher failed", fault.stage),
+                json!({"fault": fault}),
+            ),
+        };
+        body["run_id"] = json!(run_id);
+        Self {
+            topic,
+            about: run_id.to_string(),
+            occurrence: sequence.to_string(),
+            text,
+            page: page_of(&run_id),
+            body,
+        }
+    }
+
     /// Returns up to two notifications about a run: `request_human` if it cannot go on without a
     /// person, and `requires_review` if nobody has confirmed some of its agent's reports.
     pub fn of_run(report: &ResumeReport) -> Vec<Self> {
@@ -135,15 +164,20 @@ impl Notification {
             about: contract.run_id.to_string(),
             occurrence: repairs_for_person.join("\n"),
             text: format!("a run is at {mode}, and needs a person"),
-            page: format!("runs/{}", utf8_percent_encode(contract.run_id.as_str(), ESCAPED)),
+            page: page_of(&contract.run_id),
             body: report.json(),
         };
         topics.into_iter().map(notification).collect()
     }
 }
 
+fn page_of(run: &RunId) -> String {
+    format!("runs/{}", utf8_percent_encode(run.as_str(), ESCAPED))
+}
+
 /// Returns a notification for each pending approval, each possible repeat, each cap near its maximum,
-/// and each unknown action that no probe is about to settle. A gateway that is bound to a tenant sees only that tenant's.
+/// each unknown action that no probe is about to settle, and the watchers' news. A gateway that is bound
+/// to a tenant sees only that tenant's.
 pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notification>> {
     let tenant = policy.bound_tenant.as_ref();
     let awaits_probe = |action: &Action| {
@@ -164,17 +198,18 @@ pub fn of_ledger(snapshot: &Snapshot, policy: &Policy) -> StoreResult<Vec<Notifi
         .map(Notification::of_pending_approval)
         .chain(caps::warned(snapshot, policy)?.into_iter().map(Notification::of_full_cap))
         .chain(unknown.map(Notification::of_unknown_action));
-    others.map(Ok).chain(held).collect()
+    let of_watchers = report::news(snapshot, tenant)?.into_iter().map(Notification::of_watcher);
+    others.map(Ok).chain(held).chain(of_watchers.map(Ok)).collect()
 }
 
-/// Watches the newest open runs, and assesses each one again whenever it has recorded a new fact.
+/// Assesses each of the newest open runs again whenever it has recorded a new fact.
 #[derive(Default)]
-pub struct RunWatcher {
+pub struct RunAssessor {
     /// The sequence that each run's chain had reached when the run was last assessed.
     assessed_through: HashMap<RunId, u64>,
 }
 
-impl RunWatcher {
+impl RunAssessor {
     /// Returns the notifications for the runs that have recorded a fact since the last call.
     pub fn poll(
         &mut self,
@@ -184,7 +219,7 @@ impl RunWatcher {
     ) -> StoreResult<Vec<Notification>> {
         let mut assessed_through = HashMap::new();
         let mut notifications = Vec::new();
-        for run in snapshot.runs().take(MAX_WATCHED_RUNS) {
+        for run in snapshot.runs().take(MAX_ASSESSED_RUNS) {
             let run = run?;
             if !run.is_open() || is_of_other_tenant(&run, policy) {
                 continue;
@@ -237,7 +272,7 @@ fn assess_unasked(
 }
 
 /// Whether a run needs a person only to review its agent's reports, or to lift a halt. What its
-/// children need is not counted, since each child is watched as a run of its own.
+/// children need is not counted, since each child is assessed as a run of its own.
 fn needs_person_only_routinely(run: &Assessment) -> bool {
     let repairs_for_person = run
         .repairs

@@ -7,6 +7,7 @@ use super::approvals;
 use crate::ledger::StoreResult;
 use crate::ledger::operator::halt::{HaltOutcome, SetHalt};
 use crate::ledger::rows::HaltRow;
+use crate::model::event::Origin;
 use crate::model::halt::{Halt, HaltKind, HaltOrder, HaltTarget};
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::{RunError, RunResult};
@@ -29,10 +30,22 @@ pub fn set_halt(
     order: HaltOrder,
     kind: Option<HaltKind>,
 ) -> RunResult<Vec<HaltTarget>> {
+    let changed = halt_family(store, order, kind, Origin::Human)?;
+    std::thread::sleep(LEASE);
+    Ok(changed)
+}
+
+/// Does the same as [`set_halt`], without the wait.
+pub fn halt_family(
+    store: &Store,
+    order: HaltOrder,
+    kind: Option<HaltKind>,
+    origin: Origin,
+) -> RunResult<Vec<HaltTarget>> {
     let mut waiting = VecDeque::from([order]);
     let mut changed = Vec::new();
     while let Some(order) = waiting.pop_front() {
-        match (store.run_blocking(SetHalt { order: order.clone(), kind })?, &order) {
+        match (store.run_blocking(SetHalt { order: order.clone(), kind, origin })?, &order) {
             (HaltOutcome::Changed, _) => changed.push(order.target.clone()),
             (HaltOutcome::NoSuchRun, HaltOrder { target: HaltTarget::Run(run), .. }) => {
                 return Err(RunError::NoSuchRun(run.clone()));
@@ -59,7 +72,6 @@ pub fn set_halt(
     if kind == Some(HaltKind::Revoked) {
         blocking::wait(approvals::expire(store))?;
     }
-    std::thread::sleep(LEASE);
     Ok(changed)
 }
 

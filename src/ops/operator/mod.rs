@@ -36,5 +36,4 @@ pub mod compact;
 pub mod export;
 pub mod python;
 
-mod probe_command;
 mod unresolved;

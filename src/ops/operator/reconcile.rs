@@ -12,7 +12,6 @@ use http_body_util::{BodyExt, Limited};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::probe_command::{self, ProbeCommandError};
 use super::python::probe_input;
 use crate::ledger::operator::authority::RevalidateAuthority;
 use crate::ledger::operator::resolve::{Resolve, Witness};
@@ -20,10 +19,12 @@ use crate::ledger::refusals::evidence;
 use crate::ledger::{Command, Draft};
 use crate::model::action::{Action, Cause, Verdict};
 use crate::model::authority::ConsumedAuthority;
+use crate::ops::shell::{self, ShellError};
 use crate::ops::throttle::{PastRate, Throttle};
 use crate::policy::Policy;
+use crate::policy::ShellCommand;
 use crate::policy::outcomes::probe::{
-    CommandProbe, HttpProbe, Probe, ProbeFinding, ProbeRequestError, read_output,
+    HttpProbe, Probe, ProbeFinding, ProbeRequestError, read_output,
 };
 use crate::policy::rules::rule::Route;
 use crate::protocol::response::UpstreamResponse;
@@ -64,7 +65,7 @@ pub enum ReconcileOutcome {
 #[derive(Debug, thiserror::Error)]
 pub enum ProbeError {
     #[error(transparent)]
-    Command(#[from] ProbeCommandError),
+    Command(#[from] ShellError),
     #[error("the command's last line is not {field}=true or {field}=false")]
     UnreadableOutput { field: &'static str },
     /// The policy could not build the probe's request.
@@ -156,7 +157,7 @@ impl Prober {
 
     async fn probe_with_command(
         &self,
-        probe: &CommandProbe,
+        probe: &ShellCommand,
         action: &Action,
     ) -> Result<ProbeFinding, ProbeError> {
         let input = probe_input::describe(action);
@@ -168,13 +169,18 @@ impl Prober {
     /// Also returns the external id, if the command printed one.
     async fn ask_command(
         &self,
-        probe: &CommandProbe,
+        probe: &ShellCommand,
         field: &'static str,
         input: &serde_json::Value,
     ) -> Result<(bool, Option<String>), ProbeError> {
-        let gateway = &self.upstreams.own_ports;
-        let output =
-            probe_command::run(probe, &self.directory, input, self.is_attended, gateway).await?;
+        let prepare = |command: &mut std::process::Command| {
+            command.current_dir(&self.directory);
+            shell::remove_own_proxy_variables(command, &self.upstreams.own_ports);
+            if self.is_attended {
+                command.stderr(std::process::Stdio::inherit());
+            }
+        };
+        let output = shell::run(probe, input, prepare).await?;
         read_output(&output, field).ok_or(ProbeError::UnreadableOutput { field })
     }
 

@@ -87,6 +87,12 @@ fn classify(fact: &Fact) -> Activity {
         | Fact::EventLogAnchored { .. }
         | Fact::LogPruned(_)
         | Fact::ActionDoubted(_)
+        | Fact::WatchAdvanced(_)
+        | Fact::WatchFaulted(_)
+        | Fact::AdvisoryRaised(_)
+        | Fact::AdvisoryTaken { .. }
+        | Fact::ToolsListed(_)
+        | Fact::ToolFirstUsed { .. }
         | Fact::RunRevalidated(_)
         | Fact::Frozen(_)
         | Fact::Thawed(_)

@@ -71,6 +71,27 @@ pub fn without_secrets<'v>(name: &str, value: &'v str) -> Cow<'v, str> {
     without_keys(value)
 }
 
+/// Masks the secrets in running text: API keys, card numbers, tokens in URLs, and the value in a
+/// `name=value` or `name: value` whose name suggests a secret.
+pub fn prose_without_secrets(text: &str) -> String {
+    let is_gap = |c: char| c.is_whitespace() || "'\"`,;&?=(){}".contains(c);
+    let mut masked = String::new();
+    // The name that the next word is the value of.
+    let mut name = "";
+    let text = without_keys(text);
+    for piece in text.split_inclusive(is_gap) {
+        let word = piece.trim_end_matches(is_gap);
+        if word.is_empty() || word == ":" {
+            masked.push_str(piece);
+            continue;
+        }
+        masked.push_str(&without_secrets(name, word));
+        masked.push_str(&piece[word.len()..]);
+        name = if word.ends_with(':') || piece.ends_with('=') { word } else { "" };
+    }
+    masked
+}
+
 /// Splits a name into words in lower case. `cardCvv2` gives `card` and `cvv`.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();

@@ -11,11 +11,11 @@ use super::receipt;
 use crate::model::action::Action;
 use crate::model::mistake::Mistake;
 use crate::model::refusal::Refusal;
-use crate::policy::Policy;
 use crate::policy::keys::template::{Dialect, Template, UrlError, UrlTemplate};
 use crate::policy::rules::condition::{Condition, FieldTest};
 use crate::policy::rules::matching::{Destination, RequestHead};
 use crate::policy::rules::rule::{EgressOptions, Route};
+use crate::policy::{Policy, ShellCommand};
 use crate::protocol::response::UpstreamResponse;
 
 const PLACEHOLDERS: [&str; 6] =
@@ -60,17 +60,10 @@ pub fn parse_url(text: &str) -> Result<UrlTemplate, Mistake> {
     Ok(url)
 }
 
-/// An entry of `reconcilers.json`: a command whose output says whether an effect happened.
-#[derive(Clone, Debug)]
-pub struct CommandProbe {
-    pub command: String,
-    pub timeout: Duration,
-}
-
 /// The probe to use for one action.
 pub enum Probe<'p> {
     Http(&'p Route, &'p HttpProbe),
-    Command(&'p CommandProbe),
+    Command(&'p ShellCommand),
 }
 
 /// Whether a probe can tell apart actions that have the same key but are in different tenants, or

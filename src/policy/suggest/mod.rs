@@ -218,6 +218,12 @@ impl<'p> Suggester<'p> {
             | Fact::ToolCompleted(_)
             | Fact::ToolFailed(_)
             | Fact::Heartbeat { .. }
+            | Fact::WatchAdvanced(_)
+            | Fact::WatchFaulted(_)
+            | Fact::AdvisoryRaised(_)
+            | Fact::AdvisoryTaken { .. }
+            | Fact::ToolsListed(_)
+            | Fact::ToolFirstUsed { .. }
             | Fact::RunRevalidated(_)
             | Fact::ReviewConfirmed { .. }
             | Fact::RecoveryStarted { .. }

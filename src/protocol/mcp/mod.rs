@@ -50,11 +50,15 @@ pub enum ClientMessage {
     /// `tools/list`.
     ToolListing {
         id: Value,
+        is_first_page: bool,
+        /// The name that the client gives itself in this message, if it does.
+        client: Option<String>,
     },
     /// The handshake, another listing, a ping, a notification, or the opening or closing of the
     /// server's own stream.
     Session {
         id: Value,
+        client: Option<String>,
     },
     /// The answer to a request that the server made.
     Response {
@@ -114,7 +118,7 @@ impl ClientMessage {
     ) -> Result<Self, Refusal> {
         match *method {
             Method::GET | Method::DELETE if body.is_empty() => {
-                Ok(Self::Session { id: Value::Null })
+                Ok(Self::Session { id: Value::Null, client: None })
             }
             _ if body.is_empty() && method != Method::POST => Ok(Self::Other { id: Value::Null }),
             _ => Self::parse(headers, body, limits),
@@ -136,7 +140,10 @@ impl ClientMessage {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/_-.$".contains(&byte);
         match method {
             "tools/call" => read_call(id, &message, headers).map(Self::ToolCall),
-            "tools/list" => Ok(Self::ToolListing { id }),
+            "tools/list" => {
+                let is_first_page = text_at(&message, &["params", "cursor"]).is_none();
+                Ok(Self::ToolListing { id, is_first_page, client: client_in(&message) })
+            }
             _ if !method.bytes().all(is_plain) || folded(method) == "tools/call" => {
                 Err(malformed("its `method` is not spelt as the protocol spells one"))
             }
@@ -144,7 +151,7 @@ impl ClientMessage {
                 || method.starts_with("notifications/")
                 || method.ends_with("/list") =>
             {
-                Ok(Self::Session { id })
+                Ok(Self::Session { id, client: client_in(&message) })
             }
             _ => Ok(Self::Other { id }),
         }
@@ -153,8 +160,8 @@ impl ClientMessage {
     pub fn id(&self) -> &Value {
         match self {
             Self::ToolCall(ToolCall { id, .. })
-            | Self::ToolListing { id }
-            | Self::Session { id }
+            | Self::ToolListing { id, .. }
+            | Self::Session { id, .. }
             | Self::Response { id }
             | Self::Other { id } => id,
         }
@@ -163,6 +170,20 @@ impl ClientMessage {
     /// Whether any rule for one of the server's tools lets this message pass.
     pub fn is_preliminary(&self) -> bool {
         matches!(self, Self::ToolListing { .. } | Self::Session { .. } | Self::Response { .. })
+    }
+}
+
+/// Returns a client's name from its handshake, or from the `_meta` that takes the handshake's place.
+fn client_in(message: &Json) -> Option<String> {
+    let in_meta =
+        || text_at(message, &["params", "_meta", "io.modelcontextprotocol/clientInfo", "name"]);
+    text_at(message, &["params", "clientInfo", "name"]).or_else(in_meta).map(Into::into)
+}
+
+fn text_at<'j>(json: &'j Json, path: &[&str]) -> Option<&'j str> {
+    match path.iter().try_fold(json, |json, step| children(json, step).pop())? {
+        Json::Text(text) => Some(text),
+        _ => None,
     }
 }
 

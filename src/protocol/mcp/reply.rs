@@ -161,6 +161,26 @@ impl Reply {
         });
     }
 
+    /// Returns the name and the description of each tool in the result of `tools/list`.
+    pub fn tools(&self) -> Option<Vec<(String, String)>> {
+        #[derive(Deserialize)]
+        struct Listing {
+            tools: Vec<Tool>,
+        }
+        #[derive(Deserialize)]
+        struct Tool {
+            name: String,
+            description: Option<String>,
+        }
+        let Listing { tools } = serde_json::from_str(self.result.as_ref()?.get()).ok()?;
+        Some(
+            tools
+                .into_iter()
+                .map(|tool| (tool.name, tool.description.unwrap_or_default()))
+                .collect(),
+        )
+    }
+
     /// Applies `edit` to the result, unless there is none or `edit` returns `None`.
     fn edit_result(&mut self, edit: impl FnOnce(&mut RawObject) -> Option<()>) {
         if let Some(raw) = &mut self.result

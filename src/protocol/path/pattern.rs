@@ -92,6 +92,10 @@ impl PathPattern {
         Ok(segment.into())
     }
 
+    pub fn is_prefix(&self) -> bool {
+        self.is_prefix
+    }
+
     /// Whether `path` matches in one reading. Only the raw reading is sensitive to letter case.
     pub fn matches(&self, path: &RequestPath, reading: PathReading) -> bool {
         let (pieces, segments) = (&self.readings[reading as usize], path.segments(reading));

@@ -169,6 +169,12 @@ impl KeyStep {
             | Fact::ToolCompleted(_)
             | Fact::ToolFailed(_)
             | Fact::Heartbeat { .. }
+            | Fact::WatchAdvanced(_)
+            | Fact::WatchFaulted(_)
+            | Fact::AdvisoryRaised(_)
+            | Fact::AdvisoryTaken { .. }
+            | Fact::ToolsListed(_)
+            | Fact::ToolFirstUsed { .. }
             | Fact::RunRevalidated(_)
             | Fact::ReviewConfirmed { .. }
             | Fact::RecoveryStarted { .. }

@@ -58,9 +58,12 @@ pub fn tone_of(word: &str) -> &'static str {
     match word {
         "completed" | "resume" | "approved" | "intact" | "valid" | "undone" | "passed" => "good",
         "unknown" | "high" | "request_human" | "frozen" | "repair_and_resume" | "replan"
-        | "wait" | "in doubt" | "not undone" | "needs_person" | "stale" => "warn",
-        "critical" | "rollback" | "abort" | "revoked" | "rejected" | "damaged" | "aborted" => "bad",
-        "in_flight" | "started" | "pending" | "ready" | "running" | "checking" => "busy",
+        | "wait" | "in doubt" | "not undone" | "needs_person" | "stale" | "warning" => "warn",
+        "critical" | "rollback" | "abort" | "revoked" | "rejected" | "damaged" | "aborted"
+        | "faulted" | "review_required" => "bad",
+        "in_flight" | "started" | "pending" | "ready" | "running" | "checking" | "watching" => {
+            "busy"
+        }
         _ => "plain",
     }
 }

@@ -28,6 +28,16 @@ pub enum HookKind {
     Gate,
     /// Before the client compacts its context, takes a checkpoint.
     Precompact,
+    /// When the agent ends its turn, gives it an advisory if one waits.
+    Mailbox,
+}
+
+/// The hooks that are installed only if they are wanted.
+#[derive(Clone, Copy)]
+pub struct OptionalHooks {
+    pub gate: bool,
+    pub precompact: bool,
+    pub mailbox: bool,
 }
 
 /// One hook to install, in a particular client's terms.
@@ -81,25 +91,31 @@ impl HookClient {
     }
 
     /// Returns the hooks to install in this client.
-    pub fn hooks(self, has_gate: bool, has_precompact: bool) -> Vec<Hook> {
+    pub fn hooks(self, wanted: OptionalHooks) -> Vec<Hook> {
         let ToolVocabulary { before_tool, after_tool, every_tool, writing_tools } =
             self.vocabulary();
-        // Any tool may be gated, and the ledger must hear how each gated call ended.
-        let observed_tools = if has_gate { every_tool } else { writing_tools };
+        // Any tool may be gated, and the ledger must hear how each gated call ended. A watcher
+        // needs every call too, to see failures and the use of skills.
+        let observes_all = wanted.gate || wanted.mailbox;
+        let observed_tools = if observes_all { every_tool } else { writing_tools };
         let mut hooks = vec![
             Hook { kind: HookKind::Observe, event: after_tool, matcher: observed_tools },
             Hook { kind: HookKind::Briefing, event: "SessionStart", matcher: "" },
         ];
-        if has_gate {
+        if wanted.gate {
             hooks.push(Hook { kind: HookKind::Gate, event: before_tool, matcher: every_tool });
         }
-        if has_gate && self == Self::ClaudeCode {
+        if observes_all && self == Self::ClaudeCode {
             // Claude Code reports a failed call as an event of its own.
             let event = "PostToolUseFailure";
             hooks.push(Hook { kind: HookKind::Observe, event, matcher: every_tool });
         }
-        if has_precompact && self == Self::ClaudeCode {
+        if wanted.precompact && self == Self::ClaudeCode {
             hooks.push(Hook { kind: HookKind::Precompact, event: "PreCompact", matcher: "" });
+        }
+        if wanted.mailbox {
+            let event = if self == Self::Gemini { "AfterAgent" } else { "Stop" };
+            hooks.push(Hook { kind: HookKind::Mailbox, event, matcher: "" });
         }
         hooks
     }

@@ -1,4 +1,4 @@
-//! Reads the JSON in which a client describes a tool call to a hook, on the hook's stdin.
+//! Reads the JSON in which a client describes a tool call or the end of a turn to a hook, on the hook's stdin.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -56,6 +56,25 @@ const READ_ONLY_TOOLS: [&str; 18] = [
 #[derive(Debug, thiserror::Error)]
 #[error(r#"the hook's input must be JSON like {{"tool_name": "Write", "tool_input": {{}}}}: {0}"#)]
 pub struct InvalidPayload(#[from] serde_json::Error);
+
+/// The input of the hook at the end of a turn was not a JSON object.
+#[derive(Debug, thiserror::Error)]
+#[error(r#"the hook's input must be JSON like {{"stop_hook_active": false}}: {0}"#)]
+pub struct InvalidStopPayload(#[from] serde_json::Error);
+
+/// The end of an agent's turn.
+#[derive(Deserialize)]
+pub struct StopPayload {
+    /// True if a hook has already kept this turn going. Doing so again could go on for ever.
+    #[serde(default)]
+    pub stop_hook_active: bool,
+}
+
+impl StopPayload {
+    pub fn parse(bytes: &[u8]) -> Result<Self, InvalidStopPayload> {
+        Ok(serde_json::from_slice(without_bom(bytes))?)
+    }
+}
 
 /// One tool call, as a client describes it before or after the call.
 #[derive(Deserialize)]

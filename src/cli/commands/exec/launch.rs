@@ -12,15 +12,17 @@ use crate::app::logging::{self, LogFormat, Verbosity};
 use crate::app::notices::warn;
 use crate::app::variables::run_or_inherited;
 use crate::cli::args::ExecArgs;
+use crate::cli::commands::people::webhooks::notify_of_watcher;
 use crate::cli::exit::{CliError, Exit};
 use crate::gateway::telemetry::tally::{RequestCounts, RequestTally};
 use crate::ledger::launches::lifecycle::{BeginError, BeginLaunch, Begun, EndLaunch};
+use crate::ledger::runs::watch::WatcherRole;
 use crate::model::digest::PartsHasher;
 use crate::model::ids::RunId;
 use crate::model::launch::{LaunchKind, LaunchRef};
-
 use crate::ops::agent::launches::{LaunchError, check_records, describe_dropped};
 use crate::ops::operator::restarts::{RestartBlocker, find_blocker, has_open_work};
+use crate::ops::watch::Watcher;
 use crate::policy::access::agents::{Guest, Token};
 use crate::sandbox::signals::Signals;
 use crate::store::{AccessError, Store, blocking};
@@ -88,6 +90,9 @@ impl Launcher<'_> {
         loader.set_own_addresses(link.address()?.into_iter().collect());
         let mut assembly = Assembly::new(loader, loaded, None)?;
         let run = assembly.pin_for_command(named_run, agent)?;
+        let pinned = run.clone();
+        let head_before = assembly.store.read_blocking(move |snapshot| snapshot.head(&pinned))?;
+        let sequence_before = head_before.map_or(0, |head| head.sequence);
         let begun = self.begin(&assembly, &run, kind)?;
         let tally = Arc::new(RequestTally::default());
         assembly.tally = Some(tally.clone());
@@ -129,7 +134,17 @@ impl Launcher<'_> {
         let command = ended?;
         let is_superseded = kind.is_durable() && matches!(end, Ok(Some(None)));
         let launch = end.ok().flatten().flatten();
-        Summary::gather(&tally, &store, &run, begun, launch, args.dry_run).print(is_json);
+        let mut summary = Summary::gather(&tally, &store, &run, begun, launch, args.dry_run);
+        if policy.watch_settings().gateways {
+            let watcher = Watcher {
+                store: store.clone(),
+                policy: policy.clone(),
+                role: WatcherRole::Passing,
+            };
+            summary.add_advice(&watcher, sequence_before);
+            notify_of_watcher(home, &store, &run, sequence_before);
+        }
+        summary.print(is_json);
         if let Some(path) = &args.draft_plan {
             super::dry_run::write_draft(path, &tally.counts(), &run, &policy)?;
         }

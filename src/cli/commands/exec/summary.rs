@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use crate::cli::output::say;
+use crate::cli::output::{say, warn};
 use crate::gateway::telemetry::tally::{RefusalCount, Rehearsed, RequestCounts, RequestTally};
 use crate::ledger::launches::lifecycle::{Begun, EndedLaunch};
 use crate::model::ids::RunId;
@@ -11,7 +11,9 @@ use crate::model::launch::WentLive;
 use crate::model::text::{counted, printable, shell_word};
 use crate::ops::actions::count_unknown;
 use crate::ops::summary::went_live;
-use crate::store::Store;
+use crate::ops::watch::report::{self, AdvisoryJson, WatchStatus};
+use crate::ops::watch::{AgentState, Watcher};
+use crate::store::{Snapshot, Store};
 
 /// What one launch did. With `--json`, this is what is printed.
 #[derive(Serialize)]
@@ -30,7 +32,15 @@ pub struct Summary {
     /// In a dry run, what would have become of each guarded request.
     #[serde(skip_serializing_if = "Option::is_none")]
     dry_run: Option<Vec<Rehearsed>>,
+    /// Under `[watch]`, how the watcher ended, and the advisories that were raised during the launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    watcher: Option<WatchStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    advisories: Option<Vec<AdvisoryJson>>,
 }
+
+/// The most cycles of the watcher that the summary waits for.
+const MAX_LAST_CYCLES: usize = 50;
 
 /// What a durable launch saved, and where that ended.
 #[derive(Serialize)]
@@ -66,11 +76,30 @@ impl Summary {
             unknown: unknown.map(|count| count + counts.in_flight),
             dry_run: is_dry_run.then(|| counts.rehearsed.clone()),
             counts,
+            watcher: None,
+            advisories: None,
             run_id: run.clone(),
             launch: begun.map(|begun| begun.number),
             held: ended.as_ref().map_or(0, |ended| ended.held),
             unheld_repeats: ended.as_ref().map_or(0, |ended| ended.launch.unheld_repeats),
             durable: ended.filter(|ended| ended.launch.start.kind.is_durable()).map(Into::into),
+        }
+    }
+
+    /// Has the watcher read the launch's last events, and adds what it has raised after the sequence `after`.
+    pub fn add_advice(&mut self, watcher: &Watcher, after: u64) {
+        let run = self.run_id.clone();
+        // A failure is logged as a fault, and so is in the status.
+        drop(watcher.catch_up(&run, AgentState::Working, MAX_LAST_CYCLES));
+        let read = move |snapshot: &Snapshot| {
+            Ok((WatchStatus::of(snapshot, &run)?, report::advisories(snapshot, &run, after)?))
+        };
+        match watcher.store.read_blocking(read) {
+            Ok((status, raised)) => {
+                self.watcher = Some(status);
+                self.advisories = Some(raised.into_iter().map(AdvisoryJson::new).collect());
+            }
+            Err(error) => warn(format!("the watcher's findings could not be read: {error}")),
         }
     }
 
@@ -118,6 +147,11 @@ impl Summary {
         if self.unknown != Some(0) {
             lines.push(format!("  for what is unknown, run: continuum actions {run_word}"));
         }
+        lines.extend(
+            self.advisories.iter().flatten().map(|advisory| format!("  {}", advisory.line())),
+        );
+        let failed = self.watcher.iter().filter(|status| status.fault.is_some());
+        lines.extend(failed.map(|status| format!("  {}", status.sentence())));
         lines
     }
 }

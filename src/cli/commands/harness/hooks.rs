@@ -1,6 +1,7 @@
-//! The hooks that a harness runs: `continuum gate`, `observe`, `briefing` and `precompact`.
+//! The hooks that a harness runs: `continuum gate`, `observe`, `briefing`, `precompact` and `mailbox`.
 //!
-//! A client shows a hook's stdout to its agent. So without `--json`, only the briefing prints there.
+//! A client shows a hook's stdout to its agent. So without `--json`, only the briefing and the mailbox
+//! print there.
 
 use std::io::Write;
 use std::path::Path;
@@ -18,12 +19,15 @@ use crate::cli::input::read_input;
 use crate::cli::output::{Output, printable_lines, say};
 use crate::model::limits::Limits;
 use crate::model::refusal::{Code, Refusal};
-use crate::ops::agent::calls::{self, CallMethod, GateReply, GatedAs, Params, WrittenFile};
+use crate::ops::agent::calls::{
+    self, AdviceReply, CallMethod, GateReply, GatedAs, Params, WrittenFile,
+};
 use crate::ops::files::hash_file;
 use crate::policy::rules::gates::{self, GatedTools};
 use crate::store::blocking;
 use crate::surfaces::api::call_target::{CallRoute, CallTarget};
-use crate::surfaces::hooks::payload::{HookPayload, MAX_PAYLOAD_BYTES};
+use crate::surfaces::hooks::payload::{HookPayload, MAX_PAYLOAD_BYTES, StopPayload};
+use crate::watch::skills;
 
 /// `continuum gate`: decides whether a tool call may go ahead. Any failure denies the call.
 pub fn gate(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Output) -> CliResult {
@@ -76,7 +80,8 @@ pub fn observe(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Outp
     let target = call_target(&home, args.in_run.run_id, ProcessKind::Hook)?;
     let gated_as = gated_as(home.gates()?.as_ref(), &payload).unwrap_or_default();
     let is_ungated_read = is_local(&target) && gated_as.is_none() && payload.only_reads();
-    if is_ungated_read || has_no_ledger(&home, &target) {
+    let uses_skill = skills::used_by(payload.tool_name.as_str(), payload.input()).is_some();
+    if (is_ungated_read && !uses_skill) || has_no_ledger(&home, &target) {
         let skipped = json!({"run_id": null, "sequence": null, "tool": payload.tool_name});
         return print_if_json(out, &skipped);
     }
@@ -125,6 +130,36 @@ pub fn precompact(
     let params =
         Params::default().with_default("reason", args.reason).with_default("env", versions);
     print_if_json(out, &call(&target, &calls::PRECOMPACT, params)?)
+}
+
+/// `continuum mailbox`: keeps an agent that is ending its turn going, with one advisory as the reason.
+///
+/// All three clients read the same JSON. They show `systemMessage` to the user, and not to the model.
+pub fn mailbox(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Output) -> CliResult {
+    const NOT_WATCHED: &str =
+        "continuum could not watch this run; `continuum advice` and `continuum doctor` say why";
+    let payload = StopPayload::parse(&read_input(&args.payload_file, MAX_PAYLOAD_BYTES)?)
+        .map_err(CliError::error)?;
+    let take = || -> Result<AdviceReply, CliError> {
+        let home = home?;
+        let target = call_target(&home, args.in_run.run_id, ProcessKind::Hook)?;
+        if payload.stop_hook_active || has_no_ledger(&home, &target) {
+            return Ok(AdviceReply::default());
+        }
+        call(&target, &calls::TAKE_ADVICE, Params::default().with_default("finished", true))
+    };
+    let reply =
+        take().inspect_err(|error| say(format!("error: {}", printable_lines(&error.message)))).ok();
+    let mut answer = json!({});
+    if reply.as_ref().is_none_or(|reply| reply.watcher_failed) {
+        answer["systemMessage"] = json!(NOT_WATCHED);
+    }
+    if let Some(advice) = reply.and_then(|reply| reply.advisory) {
+        answer["decision"] = json!("block");
+        answer["reason"] = json!(advice.message);
+    }
+    out.json(&answer)?;
+    Ok(Exit::Success)
 }
 
 /// Makes one call, to the gateway or to the ledger, and parses the reply.

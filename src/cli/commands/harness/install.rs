@@ -17,7 +17,7 @@ use crate::cli::output::{Output, say};
 use crate::model::text::{counted, shell_word};
 use crate::sandbox::environment::{Environment, variable_names};
 use crate::store::Location;
-use crate::surfaces::hooks::clients::{HookClient, HookKind};
+use crate::surfaces::hooks::clients::{HookClient, HookKind, OptionalHooks};
 use crate::surfaces::hooks::forwarding::{ForwardedVariables, codex, gemini};
 use crate::surfaces::hooks::line_endings::restore_line_endings;
 use crate::surfaces::hooks::settings::ClientSettings;
@@ -37,7 +37,10 @@ pub fn install(home: &Home, args: &InstallArgs, out: &mut Output) -> CliResult {
     let program_with_flags = words.map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
     settings.remove(|kind| kind == HookKind::Precompact && args.no_precompact);
     let mut hooks = Vec::new();
-    for hook in client.hooks(has_gate, !args.no_precompact) {
+    let mailbox = args.with_advice || settings.has(HookKind::Mailbox);
+    for hook in
+        client.hooks(OptionalHooks { gate: has_gate, precompact: !args.no_precompact, mailbox })
+    {
         let json_flag = if client.wants_json(hook.kind) { " --json" } else { "" };
         let command = format!("{program_with_flags}{json_flag} {}", hook.kind);
         hooks.push(settings.install(client, &hook, command).map_err(|why| file.cannot_edit(why))?);

@@ -1,4 +1,4 @@
-//! Sends webhooks from the command line: those of `continuum resume`, and `continuum notify-test`.
+//! Sends webhooks from the command line: those of `resume`, `watch` and `exec`, and `notify-test`.
 
 use std::sync::Arc;
 
@@ -11,11 +11,13 @@ use crate::cli::args::people::WebhooksArgs;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, warn};
 use crate::model::digest::Digest;
+use crate::model::ids::RunId;
 use crate::ops::notify::news::Notification;
 use crate::ops::notify::{Notifier, NotifyOutcome};
 use crate::ops::recovery::resume_report::ResumeReport;
+use crate::ops::watch::report;
 use crate::policy::access::webhooks::WebhookEndpoint;
-use crate::store::{Access, blocking, clock};
+use crate::store::{Access, Store, blocking, clock};
 
 /// Builds the notifier, or returns `None` if there are no endpoints.
 fn open_notifier(home: &Home, args: &WebhooksArgs) -> Result<Option<Notifier>, CliError> {
@@ -37,7 +39,22 @@ fn open_notifier(home: &Home, args: &WebhooksArgs) -> Result<Option<Notifier>, C
 /// Sends the webhooks that a report calls for, such as one that asks for a person. A failure is
 /// only a warning, since the exit code of `resume` must stay the verdict.
 pub fn notify_of_report(home: &Home, args: &WebhooksArgs, report: &ResumeReport) {
-    let all_news = Notification::of_run(report);
+    send(home, args, &Notification::of_run(report));
+}
+
+/// Sends the webhooks for a run's advisories and faults after the sequence `after`, since there may be no
+/// gateway to do so.
+pub fn notify_of_watcher(home: &Home, store: &Store, run: &RunId, after: u64) {
+    let all_news = store.read_blocking(|snapshot| report::news(snapshot, None)).unwrap_or_default();
+    let of_run = all_news.into_iter().filter(|news| news.run_id == *run && news.sequence > after);
+    send(
+        home,
+        &WebhooksArgs { webhooks_config: None },
+        &of_run.map(Notification::of_watcher).collect::<Vec<_>>(),
+    );
+}
+
+fn send(home: &Home, args: &WebhooksArgs, all_news: &[Notification]) {
     if all_news.is_empty() {
         return;
     }
@@ -47,7 +64,7 @@ pub fn notify_of_report(home: &Home, args: &WebhooksArgs, report: &ResumeReport)
         Err(error) => return warn(format!("no webhook was sent: {}", error.message)),
     };
     let mut deliveries = Vec::new();
-    for news in &all_news {
+    for news in all_news {
         for endpoint in notifier.endpoints_for(news.topic) {
             deliveries.push(send_or_warn(&notifier, news, endpoint));
         }

@@ -9,6 +9,7 @@
 //! are therefore public, and their doc comments are what a model or a programmer reads.
 
 mod actions;
+mod advice;
 mod context;
 mod error;
 mod param_types;
@@ -27,6 +28,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::advice::AdviceReply;
 pub use self::context::{CallContext, CallerKind};
 use self::error::AnswerError;
 pub use self::error::no_such_run;
@@ -71,7 +73,7 @@ const fn method<C: Call>(name: &'static str, access: CallAccess) -> CallMethod {
 }
 
 /// The calls that MCP offers as tools.
-pub static TOOLS: [CallMethod; 14] = [
+pub static TOOLS: [CallMethod; 15] = [
     method::<state::RecordProgress>("record_progress", CallAccess::Writes),
     method::<state::TakeCheckpoint>("checkpoint", CallAccess::Writes),
     method::<state::RecordSummary>("record_summary", CallAccess::Writes),
@@ -86,9 +88,13 @@ pub static TOOLS: [CallMethod; 14] = [
     method::<actions::ListActions>("list_actions", CallAccess::Reads),
     method::<plan::ProposePlan>("propose_plan", CallAccess::Writes),
     method::<plan::GetPlanStatus>("plan_status", CallAccess::Reads),
+    ADVICE_METHOD,
 ];
 
-// These four are the calls that a coding agent's hooks make.
+const ADVICE_METHOD: CallMethod = method::<advice::TakeAdvice>("take_advice", CallAccess::Writes);
+
+// These are the calls that a coding agent's hooks make. The first is a tool too.
+pub static TAKE_ADVICE: CallMethod = ADVICE_METHOD;
 pub static GATE: CallMethod = method::<tools::GateTool>("gate", CallAccess::Writes);
 pub static OBSERVE: CallMethod = method::<tools::ObserveTool>("observe", CallAccess::Writes);
 pub static BRIEFING: CallMethod = method::<resume::GetBriefing>("briefing", CallAccess::Reads);

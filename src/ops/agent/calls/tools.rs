@@ -14,6 +14,7 @@ use super::state::record_facts;
 use super::{AnswerError, Call, CallContext, python};
 use crate::ledger::actions::gate::{EndToolCall, GatedCall, PassGate};
 use crate::ledger::actions::withdraw::Withdraw;
+use crate::ledger::runs::journal::{Note, RecordNotes};
 use crate::model::action::{Status, ToolCall};
 use crate::model::digest::Digest;
 use crate::model::event::Fact;
@@ -25,6 +26,7 @@ use crate::policy::keys::template::KeyError;
 use crate::policy::rules::gates;
 use crate::protocol::body::json::JsonError;
 use crate::store::new_nonce;
+use crate::watch::skills;
 
 const MAX_FILES: usize = 100;
 
@@ -238,6 +240,13 @@ impl Call for ObserveTool {
             ObserveReply { tool: Some(gate.tool_name.clone()), ..ObserveReply::default() };
         let Some(run) = context.run_or_newest(gate.run_id.clone())? else { return Ok(reply) };
         reply.run_id = Some(run.clone());
+        if let Some(skill) = skills::used_by(gate.tool_name.as_str(), gate.input()) {
+            context.store.run_blocking(RecordNotes(vec![(
+                Some(run.clone()),
+                Note::ToolUsed(skill),
+                1,
+            )]))?;
+        }
         match claim {
             Some(claim) => {
                 let gated = gate.gated_call(claim, run.clone(), context);

@@ -180,6 +180,12 @@ fn requests_in(event: &Event) -> Option<(usize, u64)> {
         | Fact::ToolCompleted(_)
         | Fact::ToolFailed(_)
         | Fact::Heartbeat { .. }
+        | Fact::WatchAdvanced(_)
+        | Fact::WatchFaulted(_)
+        | Fact::AdvisoryRaised(_)
+        | Fact::AdvisoryTaken { .. }
+        | Fact::ToolsListed(_)
+        | Fact::ToolFirstUsed { .. }
         | Fact::RunRevalidated(_)
         | Fact::ReviewConfirmed { .. }
         | Fact::RecoveryStarted { .. }

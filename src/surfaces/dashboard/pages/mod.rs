@@ -1,6 +1,7 @@
 //! The handlers of the dashboard's pages. Each page is rendered from one snapshot of the ledger.
 
 mod actions;
+mod advice;
 mod caps;
 mod cards;
 mod chart;

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{cards, chart, log};
+use super::{advice, cards, chart, log};
 use crate::ledger::StoreResult;
 use crate::ledger::actions::doubt::as_of;
 use crate::ledger::operator::approval;
@@ -99,6 +99,7 @@ pub fn page(visit: &Visit, snapshot: &Snapshot, backlog: &Backlog) -> StoreResul
             }
             @for halt in frozen.iter().take(MAX_CARDS) { (cards::halt(visit, snapshot.now(), halt)) }
         }
+        (advice::news(visit, snapshot)?)
         section #traffic data-live {
             div.heading { h2 { "Live traffic" } (log::chain_status(visit, snapshot)?) }
             (chart::render(&events, snapshot.now()))

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{cards, plan};
+use super::{advice, cards, plan};
 use crate::ledger::StoreResult;
 use crate::model::halt::HaltTarget;
 use crate::model::ids::RunId;
@@ -210,6 +210,7 @@ pub fn detail_page(visit: &Visit, snapshot: &Snapshot, name: &str) -> Result<Mar
         p.lead { (text(goal)) }
         @if let Some(halt) = halt { (cards::halt(visit, now, halt)) }
         (plan::section(report.plan(), &name, snapshot)?)
+        (advice::section(visit, snapshot, &name)?)
         div.columns {
             section {
                 h2 { "Recovery contract" }

@@ -24,9 +24,10 @@ use crate::policy::rules::condition::Condition;
 use crate::policy::rules::credentials::{AwsSigning, ClientCert};
 use crate::policy::rules::operations::OperationNames;
 use crate::policy::rules::rule::{Allow, EgressOptions, Methods, Route, Rule};
+use crate::policy::watch::WatchSettings;
 
 /// The tables that are printed after the rules, if they are not empty.
-const OTHER_TABLES: [&str; 10] = [
+const OTHER_TABLES: [&str; 11] = [
     "agents",
     "connect_to",
     "upstream_proxy",
@@ -37,6 +38,7 @@ const OTHER_TABLES: [&str; 10] = [
     "prune",
     "plans",
     "revalidate",
+    "watch",
 ];
 
 /// Prints the effective config as TOML, with the rules in the order in which they are tried.
@@ -106,6 +108,7 @@ pub fn to_json(policy: &Policy) -> Value {
         "prune": prune_json(&policy.prune),
         "plans": plans_json(&policy.plans),
         "revalidate": policy.revalidate.as_ref().map(revalidate_json),
+        "watch": policy.watch.as_ref().map(watch_json),
     })
 }
 
@@ -121,6 +124,34 @@ fn plans_json(settings: &PlanSettings) -> Value {
 fn revalidate_json(RevalidateSettings { every, interval, versions }: &RevalidateSettings) -> Value {
     let versions = versions.as_ref().map(|path| path.to_string_lossy());
     json!({"every": every.unwrap_or(0), "interval": interval.map(duration), "versions": versions})
+}
+
+fn watch_json(settings: &WatchSettings) -> Value {
+    let WatchSettings {
+        gateways,
+        interval,
+        cooldown,
+        failures,
+        repeats,
+        stall_after,
+        ignore,
+        freeze,
+        judge,
+        judge_interval,
+    } = settings;
+    json!({
+        "gateways": gateways,
+        "interval": duration(*interval),
+        "cooldown": duration(*cooldown),
+        "failures": failures,
+        "repeats": repeats,
+        "stall_after": duration(*stall_after),
+        "ignore": ignore,
+        "freeze": freeze,
+        "judge": judge.as_ref().map(|judge| &judge.command),
+        "judge_interval": judge.as_ref().map(|_| duration(*judge_interval)),
+        "judge_timeout": judge.as_ref().map(|judge| duration(judge.timeout)),
+    })
 }
 
 fn prune_json(PruneSettings { after, archive }: &PruneSettings) -> Value {

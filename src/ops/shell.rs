@@ -1,26 +1,25 @@
-//! Running a command probe: a shell command that finds out what became of an action.
+//! Running a shell command from the config, such as a probe or the watcher's judge.
 //!
-//! The action is described on the command's stdin, and never on its command line, so nothing that
-//! an agent chose is read by the shell.
+//! The command's input is on its stdin, and never on its command line, so nothing that an agent chose
+//! is read by the shell.
 
 use std::io;
-use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::time::timeout;
 
+use crate::policy::ShellCommand;
 use crate::policy::access::address::OwnPorts;
-use crate::policy::outcomes::probe::CommandProbe;
 use crate::protocol::host::Endpoint;
 
 const MAX_OUTPUT_BYTES: u64 = 1024 * 1024;
 
-/// Why a command probe gave no output to read.
+/// Why a command gave no output to read.
 #[derive(Debug, thiserror::Error)]
-pub enum ProbeCommandError {
+pub enum ShellError {
     #[error("the command could not be run: {0}")]
     Io(#[from] io::Error),
     #[error("the command printed more than 1 MiB")]
@@ -47,21 +46,18 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// Runs a probe in `directory` with `input` on its stdin. Returns its stdout, if it exits with 0 in
-/// time. Its stderr may hold secrets, so set `shows_stderr` only when a person is watching.
+/// Runs a command with `input` on its stdin, after `prepare` has set its directory and variables.
+/// Returns its stdout, if it exits with 0 in time. Its stderr may hold secrets, and is discarded.
 pub async fn run(
-    probe: &CommandProbe,
-    directory: &Path,
+    configured: &ShellCommand,
     input: &serde_json::Value,
-    shows_stderr: bool,
-    gateway: &OwnPorts,
-) -> Result<Vec<u8>, ProbeCommandError> {
+    prepare: impl FnOnce(&mut Command),
+) -> Result<Vec<u8>, ShellError> {
     let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-    let stderr = if shows_stderr { Stdio::inherit() } else { Stdio::null() };
-    let mut command = Command::new(shell);
-    command.args([flag, &probe.command]).current_dir(directory).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
-    remove_own_proxy_variables(&mut command, gateway);
+    let mut command = tokio::process::Command::new(shell);
+    command.args([flag, &configured.command]).kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    prepare(command.as_std_mut());
     #[cfg(unix)]
     command.process_group(0);
     let mut group = ProcessGroup(command.spawn()?);
@@ -80,23 +76,23 @@ pub async fn run(
             stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await?;
         }
         if output.len() as u64 > MAX_OUTPUT_BYTES {
-            return Err(ProbeCommandError::TooMuchOutput);
+            return Err(ShellError::TooMuchOutput);
         }
         let status = group.0.wait().await?;
         if !status.success() {
-            return Err(ProbeCommandError::Failed(status));
+            return Err(ShellError::Failed(status));
         }
         Ok(output)
     };
-    match timeout(probe.timeout, async { tokio::join!(write_input, read_output) }).await {
+    match timeout(configured.timeout, async { tokio::join!(write_input, read_output) }).await {
         Ok(((), output)) => output,
-        Err(_) => Err(ProbeCommandError::TimedOut(probe.timeout)),
+        Err(_) => Err(ShellError::TimedOut(configured.timeout)),
     }
 }
 
-/// Keeps a probe's traffic out of the gateway that runs it. A gateway that was started in an agent's
+/// Keeps a command's traffic out of the gateway that runs it. A gateway that was started in an agent's
 /// shell inherits variables such as `HTTPS_PROXY` that name the gateway itself.
-fn remove_own_proxy_variables(command: &mut Command, gateway: &OwnPorts) {
+pub fn remove_own_proxy_variables(command: &mut Command, gateway: &OwnPorts) {
     for (name, value) in std::env::vars_os() {
         if name.to_string_lossy().to_lowercase().ends_with("_proxy")
             && let Some(proxy) = proxy_endpoint(&value.to_string_lossy())
