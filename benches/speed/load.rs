@@ -16,6 +16,7 @@ use crate::servers::{RECEIPT, Upstream};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How many keys the replays go round.
+pub const SPREAD_RUNS: u64 = 1000;
 pub const REPLAYED_KEYS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub enum Work {
     /// With a new connection and a full handshake each time.
     FreshSecureRead,
     Charge,
+    /// In each of [`SPREAD_RUNS`] runs in turn.
+    SpreadCharge,
     /// Of the first [`REPLAYED_KEYS`] charges.
     Replay,
     ClaimThenSend,
@@ -211,7 +214,9 @@ impl Load {
                 _ => return latencies,
             }
             let order = match work {
-                Work::Charge | Work::ClaimThenSend => self.order.fetch_add(1, Ordering::Relaxed),
+                Work::Charge | Work::SpreadCharge | Work::ClaimThenSend => {
+                    self.order.fetch_add(1, Ordering::Relaxed)
+                }
                 _ => number % REPLAYED_KEYS,
             };
             self.write_request(work, order, &mut request);
@@ -260,6 +265,11 @@ impl Load {
             Work::Charge | Work::Replay => {
                 let host = format!("127.0.0.1:{plain}");
                 write!(request, "{}", post(&format!("http://{host}/v1/charges"), &host, &body()))
+            }
+            Work::SpreadCharge => {
+                let host = format!("127.0.0.1:{plain}");
+                let with_run = format!("{host}\r\nContinuum-Run: r{}", order % SPREAD_RUNS);
+                write!(request, "{}", post(&format!("http://{host}/v1/charges"), &with_run, &body()))
             }
             // As the Python CONTINUUM takes it: in cleartext, to be sent on over TLS.
             Work::ClaimThenSend => write!(request, "{}", post("/v1/invoices", "pay.test", &body())),

@@ -17,6 +17,7 @@ mod report;
 mod servers;
 mod shares;
 mod solo;
+mod watch;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -30,12 +31,13 @@ use servers::Upstream;
 const CONNECTIONS: usize = 64;
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("http", http),
     ("https", https),
     ("guarded", guarded),
     ("caps", caps::cost),
     ("plans", plans::cost),
+    ("watch", watch::cost),
     ("claims", solo::claims),
     ("latency", solo::latency),
     ("memory", footprint::memory),

@@ -112,6 +112,10 @@ impl Advisory {
         format!("{}/{}/{}", self.category, self.concern, names.join(","))
     }
 
+    pub fn has_subject_of(&self, other: &Self) -> bool {
+        (self.category, self.concern, &self.names) == (other.category, other.concern, &other.names)
+    }
+
     pub fn newest_evidence(&self) -> u64 {
         self.evidence.last().copied().unwrap_or(0)
     }
@@ -120,8 +124,7 @@ impl Advisory {
     /// severe, and has no newer evidence or falls in the cooldown. The times are those of the events,
     /// so the answer is the same however late, or however often, a watcher reads them.
     pub fn repeats(&self, earlier: &Self, cooldown: Duration) -> bool {
-        (self.category, self.concern, &self.names)
-            == (earlier.category, earlier.concern, &earlier.names)
+        self.has_subject_of(earlier)
             && self.severity <= earlier.severity
             && (self.newest_evidence() <= earlier.newest_evidence()
                 || self.seen_at < earlier.seen_at.plus(cooldown))

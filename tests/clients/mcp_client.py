@@ -34,8 +34,9 @@ async def main(order, mode):
     info = Implementation(name="billing", version="1")
     claim = {"action_type": "charge", "key": f"charge:{order}"}
     async with Client(SERVER, client_info=info, mode=mode) as client:
-        assert len((await client.list_tools()).tools) == 14
+        assert len((await client.list_tools()).tools) == 15
         await call(client, "record_progress", completed=0, goal="Charge the orders")
+        assert (await call(client, "take_advice"))["advisory"] is None
         assert curl(order)["code"] == "claim_required"
         assert (await call(client, "intercept_action", **claim))["proceed"]
         os.kill(int(Path("server.pid").read_text()), signal.SIGKILL)

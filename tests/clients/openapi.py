@@ -42,6 +42,7 @@ call("gate", tool_name="Read")
 call("observe", tool_name="Write", ok=True, files=[{"path": "gone", "sha256": None}])
 assert call("propose_plan", run_id="r", goal="g", steps=[{"id": "a"}])["proposed"]
 call("plan_status", run_id="r")
+assert call("take_advice", run_id="r", finished=True)["advisory"]
 call("briefing")
 call("precompact")
 assert unchecked == {"/v1/confirm", "/v1/compensate_action"}, unchecked

@@ -68,4 +68,5 @@ mod tenants;
 mod tls;
 mod tools;
 mod transfer;
+mod watch;
 mod websockets;

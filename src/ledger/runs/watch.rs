@@ -200,8 +200,8 @@ impl Command for RecordFault {
     }
 }
 
-/// Takes the most severe advisory that waits for the run's agent, the oldest first. If the answer is
-/// lost on its way, so is the advisory: it is given at most once.
+/// Takes the most severe advisory that waits for the run's agent, the oldest first, and of each
+/// subject only the newest. If the answer is lost on its way, so is the advisory: it is given at most once.
 pub struct TakeAdvisory(pub RunId);
 
 impl Command for TakeAdvisory {
@@ -214,8 +214,15 @@ impl Command for TakeAdvisory {
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
         let run = &self.0;
-        let waiting = view.list_group::<AdvisoryRow, _, _>(run)?.into_iter().filter(|raised| {
+        let all = view.list_group::<AdvisoryRow, _, _>(run)?;
+        let is_newest_of_subject = |raised: &RaisedAdvisory| {
+            !all.iter().any(|later| {
+                later.id > raised.id && later.advisory.has_subject_of(&raised.advisory)
+            })
+        };
+        let waiting = all.iter().filter(|raised| {
             raised.receipt.is_none()
+                && is_newest_of_subject(raised)
                 && raised.advisory.is_for_agent()
                 && raised.advisory.is_current(now)
         });
@@ -224,7 +231,10 @@ impl Command for TakeAdvisory {
         };
         let sequence = view.head(run)?.map_or(0, |head| head.sequence) + 1;
         draft.log(run, Origin::Deterministic, Fact::AdvisoryTaken { advisory_id: taken.id });
-        Ok(Some(RaisedAdvisory { receipt: Some(Receipt { sequence, taken_at: now }), ..taken }))
+        Ok(Some(RaisedAdvisory {
+            receipt: Some(Receipt { sequence, taken_at: now }),
+            ..taken.clone()
+        }))
     }
 
     fn chain(&self) -> Option<&RunId> {

@@ -63,7 +63,7 @@ fn initialised() -> World {
 }
 
 #[test]
-fn it_has_fourteen_tools_under_either_name_and_four_of_them_only_read() {
+fn it_has_fifteen_tools_under_either_name_and_four_of_them_only_read() {
     let world = World::empty();
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_continuum"), world.path("continuum-mcp"))
         .unwrap();
@@ -82,7 +82,7 @@ fn it_has_fourteen_tools_under_either_name_and_four_of_them_only_read() {
                 "continuum_plan_status"
             ]
         );
-        assert_eq!(tools.len(), 14);
+        assert_eq!(tools.len(), 15);
         assert!(
             tools.iter().all(|it| it["inputSchema"]["type"] == "object" && it["description"] != "")
         );

@@ -344,3 +344,28 @@ fn a_runs_page_draws_its_plan_and_what_the_agent_wrote_is_text() {
     gateway.send(&charge(&upstream, 1).in_run("r"));
     assert!(browser.page("/runs/r").contains("2 of 2 steps have passed"));
 }
+
+#[test]
+fn advisories_a_judges_note_and_a_fault_are_shown_as_text() {
+    let lab = crate::watch::Watched::new(&format!(
+        "{OPERATORS}[watch]\ngateways = false\njudge = 'cat answer'"
+    ));
+    lab.fail(3);
+    let opinion = json!({"category": "loop", "severity": "info", "evidence": [1], "note": MARKUP});
+    lab.world.write("answer", json!({"advisory": opinion}).to_string());
+    lab.world.run("watch r --once").exits(0);
+    lab.fail(1);
+    lab.world.write("answer", "nonsense");
+    lab.world.run("watch r --once").exits(1);
+
+    let gateway = lab.world.gateway("--admin 127.0.0.1:0");
+    let browser = Browser::log_in(gateway.admin_address(), &token("ada"));
+    for page in ["/", "/runs/r"].map(|path| browser.page(path)) {
+        assert!(
+            page.contains("failed or been refused 3 times") && page.contains("faulted"),
+            "{page}"
+        );
+        assert!(!page.contains("<img src=x"));
+    }
+    assert!(browser.page("/runs/r").contains("The judge wrote: <bdi>&lt;img"));
+}
