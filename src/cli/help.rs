@@ -18,7 +18,7 @@ const GROUPS: &[(&str, &str)] = &[
     ("Recovery", "resume validate show-contract confirm checkpoint history diff replay rewind"),
     ("For agents", "wrap-mcp mcp serve hooks gate observe briefing precompact mailbox"),
     ("The log", "events export verify compact prune attest-keygen attest attest-verify"),
-    ("Upkeep", "ping ca backup repair migrate import generate"),
+    ("Upkeep", "ping ca backup repair migrate import generate benchmark"),
 ];
 
 /// The examples at the end of the top-level help.

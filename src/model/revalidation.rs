@@ -10,7 +10,7 @@ use super::ids::Name;
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum RevalidationTrigger {
-    /// The run has never been checked.
+    /// The run has not been checked since it began, or since its newest launch did.
     FirstEffect,
     /// The run has made `revalidate.every` effects since its last check.
     Effects,

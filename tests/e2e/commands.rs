@@ -24,6 +24,36 @@ fn the_demo_counts_two_charges_without_the_gateway_and_one_with_it() {
 }
 
 #[test]
+fn the_benchmark_counts_what_each_kind_of_restart_repeats() {
+    let world = World::on_file();
+    let results = world.run("benchmark --total 20 --json").exits(0).json()["results"].take();
+    let figures = |found: &serde_json::Value| {
+        let names = [
+            "documents_processed_unique",
+            "duplicate_work_ratio",
+            "duplicate_side_effects",
+            "model_calls_repeated",
+            "detected_stale",
+        ];
+        names.map(|name| found[name].to_string()).join(" ")
+    };
+    let pairs = results.as_array().unwrap().chunks(2);
+    assert_eq!(
+        Vec::from_iter(pairs.map(|pair| format!("{} | {}", figures(&pair[0]), figures(&pair[1])))),
+        [
+            "20 0.5 10 11 false | 20 0.0 0 1 false",
+            "20 0.2 4 5 false | 20 0.0 0 1 false",
+            "20 0.8 16 17 false | 20 0.0 0 1 false",
+            "20 0.3 6 6 false | 20 0.0 0 0 false",
+            "20 0.5 10 11 false | 10 0.0 0 1 true",
+            "20 0.5 10 11 false | 20 0.5 0 11 false",
+        ]
+    );
+    assert_eq!(std::fs::read_dir(world.path(".continuum")).unwrap().count(), 0);
+    world.run("benchmark --total 0").exits(2);
+}
+
+#[test]
 fn only_commands_that_say_so_create_a_ledger() {
     let world = World::new("");
     for command in [

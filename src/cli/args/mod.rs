@@ -70,6 +70,12 @@ pub enum CliCommand {
     Exec(ExecArgs),
     /// Watch crashing agents charge a card and send emails, without the gateway and with it
     Demo,
+    /// Kill an agent in six ways, and count what a plain restart and a durable one repeat
+    Benchmark {
+        /// How many invoices the agent pays
+        #[arg(long, default_value_t = 200, value_name = "N", value_parser = clap::value_parser!(u16).range(5..=10_000))]
+        total: u16,
+    },
     /// Write a starter config and create the ledger
     Init(InitArgs),
     /// Validate the config and print its rules, or explain how one request would be handled
@@ -146,6 +152,9 @@ pub enum CliCommand {
     /// The agent with a model that `demo` runs
     #[command(hide = true)]
     DemoMailer { model: String, email_api: String, crash_marker: PathBuf },
+    /// The agent that `benchmark` runs
+    #[command(hide = true)]
+    BenchmarkAgent { services: String, invoices: PathBuf },
 }
 
 fn pinning(text: &str) -> serde_json::Result<Pinning> {

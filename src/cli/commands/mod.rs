@@ -15,7 +15,7 @@ mod watch;
 use self::ledger::{
     actions, authority, budget, caps, claim, events, reconcile, recordings, report, runs, undo,
 };
-use self::setup::{ca, check, demo, doctor, env, generate, init, suggest};
+use self::setup::{benchmark, ca, check, demo, doctor, env, generate, init, suggest};
 use self::storage::{attest, audit, import, prune, repair, transfer};
 use super::args::audit::AuditCommand;
 use super::args::{CaCommand, CliCommand};
@@ -46,6 +46,10 @@ pub fn dispatch(
         CliCommand::Doctor => doctor::run(&home()?, out),
         CliCommand::Generate(command) => generate::run(command, out),
         CliCommand::Demo => demo::run(out),
+        CliCommand::Benchmark { total } => benchmark::run(total, out),
+        CliCommand::BenchmarkAgent { services, invoices } => {
+            benchmark::agent::pay_invoices(&services, &invoices)
+        }
         CliCommand::DemoAgent { url, order } => demo::agent::charge(&url, order, out),
         CliCommand::DemoMailer { model, email_api, crash_marker } => {
             demo::agent::mail(&model, &email_api, &crash_marker)

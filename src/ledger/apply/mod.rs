@@ -151,7 +151,11 @@ fn direct_changes(event: &Event, position: u64, view: &dyn View) -> StoreResult<
             Ok(vec![Change::delete::<AuthorityRow>(authority_id)])
         }
 
-        Fact::LaunchStarted(start) => launches::start(event, start, view),
+        Fact::LaunchStarted(start) => {
+            // Files may have changed while the agent was down, so its first effect has them checked.
+            let forgotten = revalidation::forget(run, view)?;
+            Ok(launches::start(event, start, view)?.into_iter().chain(forgotten).collect())
+        }
         Fact::LaunchEnded(end) => launches::end(event, end, view),
         Fact::LaunchWentLive(live) => launches::go_live(event, live, view),
         Fact::EffectRepeated { launch, action_id } => {

@@ -7,7 +7,7 @@ use crate::model::ids::RunId;
 use crate::model::revalidation::Revalidation;
 use crate::model::time::Timestamp;
 
-/// A run's newest revalidation. Closing the run deletes the row.
+/// A run's newest revalidation. A new launch, or closing the run, deletes the row.
 pub struct RevalidationRow;
 
 impl Row for RevalidationRow {

@@ -1,5 +1,6 @@
-//! The commands that set up a home, and that check the set-up.
+//! The commands that set up a home, and that check the set-up, and that show the gateway at work.
 
+pub mod benchmark;
 pub mod ca;
 pub mod check;
 pub mod demo;

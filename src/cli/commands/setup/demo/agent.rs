@@ -52,7 +52,7 @@ pub fn mail(model: &str, email_api: &str, crash_marker: &Path) -> CliResult {
 }
 
 /// Returns `None` if the connection broke.
-fn post(url: &str, body: &Value) -> Result<Option<Response<Bytes>>, CliError> {
+pub fn post(url: &str, body: &Value) -> Result<Option<Response<Bytes>>, CliError> {
     let parse = |url: &str| {
         GatewayUrl::parse(url, text_variable)
             .ok_or_else(|| CliError::usage("the URL and the proxy must be http://HOST:PORT"))
@@ -69,7 +69,7 @@ fn post(url: &str, body: &Value) -> Result<Option<Response<Bytes>>, CliError> {
     Ok(blocking::wait(exchange(&first_hop.address, request)).ok())
 }
 
-fn json_of(response: &Response<Bytes>) -> Value {
+pub fn json_of(response: &Response<Bytes>) -> Value {
     serde_json::from_slice(response.body()).unwrap_or_default()
 }
 

@@ -32,7 +32,7 @@ impl MailServices {
         let model_calls = Arc::new(AtomicUsize::new(0));
         let calls = model_calls.clone();
         let model = serve(move |request| {
-            std::future::ready(decide(&request, calls.fetch_add(1, Ordering::SeqCst)))
+            std::future::ready(decide(request.body(), calls.fetch_add(1, Ordering::SeqCst)))
         });
         let emails = Arc::new(AtomicUsize::new(0));
         let sent = emails.clone();

@@ -3,18 +3,17 @@
 pub mod agent;
 mod mailing;
 mod payments;
-mod scratch_home;
-mod server;
+pub(super) mod scratch_home;
+pub(super) mod server;
 
 use std::io::Write;
-
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use self::mailing::{MailServices, RECIPIENTS};
 use self::payments::PaymentApi;
-use self::scratch_home::{GatewayProcess, ScratchHome, output_of};
+use self::scratch_home::{GatewayProcess, ScratchHome, output_of, step_failed};
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::{Output, say};
 use crate::model::text::counted;
@@ -30,8 +29,7 @@ pub fn run(out: &mut Output) -> CliResult {
         api.address
     );
     let mail = blocking::wait(MailServices::start())?;
-    let url = format!("http://{}/v1/charges", api.address);
-    let home = ScratchHome::new(url, &format!("{config}{}", mail.config()))?;
+    let home = ScratchHome::new(&format!("{config}{}", mail.config()))?;
     let mut demo = Demo { api, mail, home, out };
     blocking::wait(tokio::time::timeout(MAX_TIME, demo.play(&config)))
         .map_err(|_| CliError::error("the demo did not finish in two minutes"))?
@@ -104,6 +102,30 @@ impl Demo<'_> {
         }
     }
 
+    /// Starts an agent that charges `order`, through `gateway` if there is one.
+    fn start_agent(
+        &self,
+        order: u32,
+        gateway: Option<&GatewayProcess>,
+    ) -> Result<tokio::process::Child, CliError> {
+        let url = format!("http://{}/v1/charges", self.api.address);
+        let mut command = self.home.continuum(&["demo-agent", &url, &order.to_string()])?;
+        command.envs(gateway.map(|gateway| ("http_proxy", format!("http://{}", gateway.address))));
+        Ok(command.spawn()?)
+    }
+
+    /// Runs the agent that sends emails under `exec` with `flags`. Returns what the two said.
+    async fn exec_mailer(&self, flags: &[&str]) -> Result<String, CliError> {
+        let crash_marker = tempfile::tempdir()?;
+        let mut command = self.home.continuum(&["exec"])?;
+        command.args(flags).arg("--").arg(std::env::current_exe()?).arg("demo-mailer");
+        command
+            .args([self.mail.model, self.mail.email].map(|address| format!("http://{address}/")));
+        let output = command.arg(crash_marker.path().join("crashed")).output().await?;
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        if output.status.success() { Ok(said) } else { Err(step_failed(&said)) }
+    }
+
     /// Starts an agent, and returns once the API has charged but not yet answered.
     async fn charge_slowly(
         &mut self,
@@ -111,7 +133,7 @@ impl Demo<'_> {
         gateway: Option<&GatewayProcess>,
     ) -> Result<tokio::process::Child, CliError> {
         self.api.set_slow(true);
-        let agent = self.home.start_agent(order, gateway)?;
+        let agent = self.start_agent(order, gateway)?;
         self.step("agent", format!("POST /v1/charges for order {order}"))?;
         self.api.until_charged(order).await;
         self.step("API", format!("charges the card: {}", self.api.charges(order).join(", ")))?;
@@ -124,7 +146,7 @@ impl Demo<'_> {
         order: u32,
         gateway: Option<&GatewayProcess>,
     ) -> Result<(), CliError> {
-        let answer = output_of(self.home.start_agent(order, gateway)?).await?;
+        let answer = output_of(self.start_agent(order, gateway)?).await?;
         self.step("agent", format!("restarts and sends it again -> {answer}"))
     }
 
@@ -178,7 +200,7 @@ impl Demo<'_> {
         let emails_before = self.mail.emails();
         let calls_before = self.mail.model_calls();
         self.step("you", format!("continuum exec {} -- agent", flags.join(" ")))?;
-        for line in self.home.exec_mailer(flags, &self.mail).await?.lines() {
+        for line in self.exec_mailer(flags).await?.lines() {
             match line.split_once(": ") {
                 Some((who @ ("model" | "agent"), what)) => self.step(who, what)?,
                 Some(("continuum", what)) => self.step("gateway", what)?,

@@ -22,10 +22,10 @@ impl PaymentApi {
         let charges = watch::Sender::new(Vec::new());
         let (is_slow, slowness) = watch::channel(false);
         let charged = charges.clone();
-        let address = serve(move |body| {
+        let address = serve(move |request| {
             let mut number = 0;
             charged.send_modify(|charges| {
-                charges.push(body["order"].as_u64().unwrap_or_default());
+                charges.push(request.body()["order"].as_u64().unwrap_or_default());
                 number = charges.len();
             });
             let mut slowness = slowness.clone();

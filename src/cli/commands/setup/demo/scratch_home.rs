@@ -1,4 +1,4 @@
-//! Starts the demo's agents and gateways as real processes, in a temporary home.
+//! Starts the agents and gateways of `demo` and `benchmark` as real processes, in a temporary home.
 
 use std::process::Stdio;
 
@@ -6,14 +6,12 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::mailing::MailServices;
+use crate::app::home::HOME_NAME;
 use crate::cli::exit::CliError;
 
 /// A temporary home, which is removed when this value is dropped.
 pub struct ScratchHome {
-    directory: TempDir,
-    /// Where the agents send their charges.
-    url: String,
+    project: TempDir,
 }
 
 /// A running gateway, which is killed when this value is dropped.
@@ -23,21 +21,28 @@ pub struct GatewayProcess {
 }
 
 impl ScratchHome {
-    pub fn new(url: String, config: &str) -> Result<Self, CliError> {
-        let directory = tempfile::Builder::new().prefix("continuum-demo-").tempdir()?;
-        std::fs::write(directory.path().join("gateway.toml"), config)?;
-        Ok(Self { directory, url })
+    pub fn new(config: &str) -> Result<Self, CliError> {
+        let home = Self { project: tempfile::Builder::new().prefix("continuum-demo-").tempdir()? };
+        std::fs::create_dir(home.project.path().join(HOME_NAME))?;
+        home.write(&format!("{HOME_NAME}/gateway.toml"), config)?;
+        Ok(home)
+    }
+
+    /// Writes a file in the project, which is every process's working directory.
+    pub fn write(&self, name: &str, content: &str) -> std::io::Result<()> {
+        std::fs::write(self.project.path().join(name), content)
     }
 
     /// Prepares to run this binary with `args`, cut off from the user's own ledger and proxy.
-    fn continuum(&self, args: &[&str]) -> Result<Command, CliError> {
+    pub fn continuum(&self, args: &[&str]) -> Result<Command, CliError> {
         let mut command = Command::new(std::env::current_exe()?);
         for name in
             ["CONTINUUM_CONFIG", "CONTINUUM_DB", "CONTINUUM_URL", "CONTINUUM_RUN", "http_proxy"]
         {
             command.env_remove(name);
         }
-        command.args(args).env("CONTINUUM_HOME", self.directory.path()).kill_on_drop(true);
+        command.args(args).env("CONTINUUM_HOME", self.project.path().join(HOME_NAME));
+        command.current_dir(self.project.path()).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
@@ -45,34 +50,6 @@ impl ScratchHome {
     /// Runs a `continuum` command, and returns what it printed.
     pub async fn run(&self, args: &[&str]) -> Result<String, CliError> {
         output_of(self.continuum(args)?.spawn()?).await
-    }
-
-    /// Starts an agent that charges `order`, through `gateway` if there is one.
-    pub fn start_agent(
-        &self,
-        order: u32,
-        gateway: Option<&GatewayProcess>,
-    ) -> Result<Child, CliError> {
-        let mut command = self.continuum(&["demo-agent", &self.url, &order.to_string()])?;
-        if let Some(gateway) = gateway {
-            command.env("http_proxy", format!("http://{}", gateway.address));
-        }
-        Ok(command.spawn()?)
-    }
-
-    /// Runs the agent that sends emails under `exec` with `flags`. Returns what the two said.
-    pub async fn exec_mailer(
-        &self,
-        flags: &[&str],
-        services: &MailServices,
-    ) -> Result<String, CliError> {
-        let crash_marker = tempfile::tempdir_in(self.directory.path())?;
-        let mut command = self.continuum(&["exec"])?;
-        command.args(flags).arg("--").arg(std::env::current_exe()?).arg("demo-mailer");
-        command.args([services.model, services.email].map(|address| format!("http://{address}/")));
-        let output = command.arg(crash_marker.path().join("crashed")).output().await?;
-        let said = String::from_utf8_lossy(&output.stderr).into_owned();
-        if output.status.success() { Ok(said) } else { Err(step_failed(&said)) }
     }
 
     /// Starts a gateway, and waits until it says where it listens.
@@ -103,6 +80,6 @@ pub async fn output_of(child: Child) -> Result<String, CliError> {
     }
 }
 
-fn step_failed(stderr: &str) -> CliError {
-    CliError::error(format!("a step of the demo failed: {}", stderr.trim()))
+pub fn step_failed(stderr: &str) -> CliError {
+    CliError::error(format!("a step failed: {}", stderr.trim()))
 }

@@ -1,4 +1,4 @@
-//! A small JSON server on loopback, on which the demo's services are built.
+//! A small JSON server on loopback, on which the services of `demo` and `benchmark` are built.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,9 +14,9 @@ use tokio::net::TcpListener;
 
 const MAX_BODY_BYTES: usize = 4096;
 
-/// Serves on a free port, in the background. `answer` is given the body of each request.
+/// Serves on a free port, in the background. `answer` is given each request, with its body parsed.
 pub async fn serve<F: Future<Output = Value> + Send + 'static>(
-    answer: impl Fn(Value) -> F + Clone + Send + Sync + 'static,
+    answer: impl Fn(Request<Value>) -> F + Clone + Send + Sync + 'static,
 ) -> std::io::Result<SocketAddr> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = listener.local_addr()?;
@@ -32,11 +32,13 @@ pub async fn serve<F: Future<Output = Value> + Send + 'static>(
 
 async fn respond<F: Future<Output = Value>>(
     request: Request<Incoming>,
-    answer: impl Fn(Value) -> F,
+    answer: impl Fn(Request<Value>) -> F,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
-    let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
+    let (head, body) = request.into_parts();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
     let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-    let reply = answer(serde_json::from_slice(&body).unwrap_or_default()).await;
+    let reply =
+        answer(Request::from_parts(head, serde_json::from_slice(&body).unwrap_or_default())).await;
     let mut response = Response::new(Full::from(reply.to_string()));
     let json = header::HeaderValue::from_static("application/json");
     response.headers_mut().insert(header::CONTENT_TYPE, json);
