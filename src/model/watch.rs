@@ -1,5 +1,7 @@
 //! What the log keeps of the watchers themselves: how far they have read, and their own failures.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -47,4 +49,22 @@ pub struct WatchFault {
     pub stage: WatchStage,
     /// What went wrong, for people. It never quotes a judge's output.
     pub why: String,
+    /// The last of some events that were pruned before they were watched, if that is the fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped_through: Option<u64>,
+}
+
+impl WatchFault {
+    pub fn of(stage: WatchStage, why: &impl ToString) -> Self {
+        Self { stage, why: why.to_string(), skipped_through: None }
+    }
+
+    pub fn skipping(events: RangeInclusive<u64>) -> Self {
+        let why = format!(
+            "events {} to {} were pruned before they were watched",
+            events.start(),
+            events.end()
+        );
+        Self { stage: WatchStage::Rules, why, skipped_through: Some(*events.end()) }
+    }
 }

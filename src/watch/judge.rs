@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Tally;
 use super::wording::opinion;
-use crate::model::advisory::{Advisory, Category, Concern, MAX_EVIDENCE, Severity};
+use crate::model::advisory::{Advisory, Category, Concern, MAX_EVIDENCE, Severity, is_current};
 use crate::model::event::{Event, Fact};
 use crate::model::ids::{PlainName, RunId};
 use crate::model::text::{WireName, clipped};
@@ -173,17 +173,22 @@ impl Question {
     }
 }
 
-/// Whether an event is a reason to ask the judge again. Allowed and unmatched traffic is not, because a
-/// judge's own calls to its model may be logged as that.
-pub fn calls_for_question(event: &Event) -> bool {
+/// Whether an event is a reason to ask a judge that has seen the run up to the sequence `after`. Allowed
+/// and unmatched traffic is not, because a judge's own calls to its model may be logged as that.
+pub fn calls_for_question(event: &Event, after: u64, now: Timestamp) -> bool {
+    if event.sequence <= after || !is_current(event.timestamp, now) {
+        return false;
+    }
     match &event.fact {
         Fact::RequestRefused(refused) => refused.what.action_type.is_some(),
+        Fact::RunRevalidated(found) => !found.problems.is_empty(),
         fact => !matches!(
             fact,
             Fact::WriteAllowed(_)
                 | Fact::RequestLearned(_)
                 | Fact::CallCharged { .. }
                 | Fact::ToolsListed(_)
+                | Fact::Heartbeat {}
         ),
     }
 }

@@ -8,10 +8,10 @@ use crate::model::action::{Settlement, Status, Verdict};
 use crate::model::cap::Charge;
 use crate::model::digest::Digest;
 use crate::model::event::{Counted, Event, Fact, RefusedRequest, Traffic};
-use crate::model::ids::{ActionId, CapName, Name};
+use crate::model::ids::{ActionId, CapName};
 use crate::model::launch::Ending;
 use crate::model::recording::RecordingKind;
-use crate::model::report::StepStatus;
+use crate::model::report::{StepStatus, ToolUse};
 use crate::policy::Policy;
 use crate::policy::rules::rule::Allow;
 use crate::protocol::host::{Host, Scheme, WebOrigin};
@@ -27,11 +27,12 @@ pub enum Signal<'e> {
     /// Writes passed with no route, where one was probably meant.
     PassedUnguarded(&'e Counted<Traffic>),
     NearCap(&'e CapName),
-    ToolFailed(&'e Name),
+    ToolFailed(&'e ToolUse),
     /// Something was recorded that shows work done: evidence, a file, a tool's success or a verdict.
     Substantiated,
     Reported(Report),
     InputsChanged,
+    InputsValid,
     LaunchStarted,
     LaunchFailed,
     /// The agent's process has exited as if its work were done, or the run has been completed.
@@ -91,7 +92,7 @@ impl<'e> Signal<'e> {
                 AllowedWrite::Harmless | AllowedWrite::Other => Self::Busy,
             },
             Fact::RequestLearned(passed) if is_write(&passed.what) => Self::PassedUnguarded(passed),
-            Fact::ToolFailed(call) => Self::ToolFailed(&call.tool),
+            Fact::ToolFailed(call) => Self::ToolFailed(call),
             Fact::TaskUpdated(update) => {
                 update.completed.map_or(Self::Busy, |completed| reported(Report::Total(completed)))
             }
@@ -112,11 +113,12 @@ impl<'e> Signal<'e> {
             | Fact::ToolCompleted(_)
             | Fact::ReviewConfirmed { .. } => Self::Substantiated,
             Fact::RunRevalidated(found) if !found.problems.is_empty() => Self::InputsChanged,
+            Fact::RunRevalidated(_) => Self::InputsValid,
             Fact::LaunchStarted(_) => Self::LaunchStarted,
             Fact::LaunchEnded(end) => match end.ending {
                 Ending::Succeeded => Self::Finished,
-                Ending::Failed | Ending::Died => Self::LaunchFailed,
-                Ending::Superseded => Self::Nothing,
+                // Behind a standing gateway, a launch that crashes ends by being superseded.
+                Ending::Failed | Ending::Died | Ending::Superseded => Self::LaunchFailed,
             },
             Fact::RunCompleted { .. } => Self::Finished,
 
@@ -179,7 +181,6 @@ impl<'e> Signal<'e> {
             | Fact::RiskObserved(_)
             | Fact::Heartbeat {}
             | Fact::RecoveryStarted { .. }
-            | Fact::RunRevalidated(_)
             | Fact::StateCheckpointed(_)
             | Fact::RunRestored { .. }
             | Fact::EventLogAnchored { .. }

@@ -89,7 +89,7 @@ impl Standing {
             let tally = Tally { count: steps.len() as u64, ..Tally::of(sequence) };
             proposed.push(tally.advisory(Concern::StepsNotBegun, Severity::Warning, steps, time));
         }
-        if let Some(reports) = streaks.unbacked().filter(|_| !streaks.has_progress) {
+        if let Some(reports) = streaks.unbacked().filter(|_| streaks.last_progress.is_none()) {
             proposed.push(reports.advisory(
                 Concern::UnbackedProgress,
                 Severity::Warning,
@@ -120,6 +120,38 @@ impl Standing {
         }
         let next = self.unsent.iter().map(due_at).chain(silent_at).filter(|time| *time > now).min();
         (proposed, next.map(|time| now.until(time)))
+    }
+
+    /// Whether the run has got over what an advisory is about, so that telling the agent would mislead it.
+    pub fn has_got_over(&self, advisory: &Advisory, streaks: &Streaks<'_>) -> bool {
+        let precedes_progress =
+            |advisory: &Advisory| Some(advisory.newest_evidence()) < streaks.last_progress;
+        match advisory.concern {
+            // The streak may have begun again, in the cooldown of this advisory.
+            Concern::ToolFails
+            | Concern::LaunchesFail
+            | Concern::RepeatedEffect
+            | Concern::RepeatedModelCall
+            | Concern::NoProgress => {
+                let again = streaks.proposed.iter().filter(|other| other.has_subject_of(advisory));
+                again.chain([advisory]).all(precedes_progress)
+            }
+            Concern::InputsChanged => streaks.has_valid_inputs,
+            Concern::UnsentClaims => {
+                !self.unsent_claims(|_| true).iter().any(|now| now.has_subject_of(advisory))
+            }
+            Concern::StepsNotBegun => self.steps_not_begun().is_empty(),
+            Concern::EffectFails
+            | Concern::Silence
+            | Concern::NotInPlan
+            | Concern::NotPermitted
+            | Concern::UnbackedProgress
+            | Concern::CapNearlyUsed
+            | Concern::CapUsedUp
+            | Concern::UnguardedWrites
+            | Concern::MissedTools
+            | Concern::Judged => false,
+        }
     }
 
     fn unsent_claims(&self, is_forgotten: impl Fn(&UnsentClaim) -> bool) -> Vec<Advisory> {

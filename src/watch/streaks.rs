@@ -13,6 +13,7 @@ use crate::model::digest::Digest;
 use crate::model::event::{Counted, Event, RefusedRequest};
 use crate::model::ids::{ActionId, ActionType, Key, Name};
 use crate::model::refusal::Code;
+use crate::model::report::ToolUse;
 use crate::model::time::Timestamp;
 use crate::policy::Policy;
 use crate::policy::watch::WatchSettings;
@@ -41,6 +42,16 @@ enum Streak {
     OverCap(Option<ActionType>),
 }
 
+impl Streak {
+    /// Whether the streak ends only when an effect of its own type succeeds.
+    fn outlasts_progress(&self) -> bool {
+        matches!(
+            self,
+            Self::KeyFails(..) | Self::TypeFails(_) | Self::NotInPlan(_) | Self::OverCap(_)
+        )
+    }
+}
+
 /// Counts a run's events, oldest first.
 pub struct Streaks<'a> {
     policy: &'a Policy,
@@ -52,8 +63,12 @@ pub struct Streaks<'a> {
     time: Timestamp,
     idle_since: Option<Timestamp>,
     reported_total: u64,
-    /// Whether any event has shown work done.
-    pub has_progress: bool,
+    /// The newest failure of a tool that names a file, and its time.
+    last_failed_write: Option<(u64, Timestamp)>,
+    /// The newest event that shows work done.
+    pub last_progress: Option<u64>,
+    /// Whether the newest revalidation found nothing wrong.
+    pub has_valid_inputs: bool,
     /// The event with which the agent finished, and its time, unless it has done something since.
     pub finished: Option<(u64, Timestamp)>,
     /// The advisories that the events call for, in their order.
@@ -71,7 +86,9 @@ impl<'a> Streaks<'a> {
             time: Timestamp(0),
             idle_since: None,
             reported_total: 0,
-            has_progress: false,
+            last_failed_write: None,
+            last_progress: None,
+            has_valid_inputs: false,
             finished: None,
             proposed: Vec::new(),
         }
@@ -114,12 +131,12 @@ impl<'a> Streaks<'a> {
                 self.propose(Concern::UnguardedWrites, Some(&passed.what.host));
             }
             Signal::NearCap(cap) => self.propose(Concern::CapNearlyUsed, Some(cap.as_str())),
-            Signal::InputsChanged => self.propose(Concern::InputsChanged, None),
-            Signal::ToolFailed(tool) => {
-                let name = Some(tool.as_str());
-                self.add(Streak::ToolFails(tool.clone()), 1, repeats, Concern::ToolFails, name);
-                self.idle();
+            Signal::InputsChanged => {
+                self.has_valid_inputs = false;
+                self.propose(Concern::InputsChanged, None);
             }
+            Signal::InputsValid => self.has_valid_inputs = true,
+            Signal::ToolFailed(call) => self.fail_tool(call),
             Signal::Substantiated => self.progress(),
             Signal::Reported(report) => self.report(report),
             // A restarted agent asks once more for all that it has done, and was not idle while it was down.
@@ -153,11 +170,11 @@ impl<'a> Streaks<'a> {
 
     fn succeed(&mut self, id: ActionId) -> StoreResult<()> {
         // The action is read only if that could end a streak.
-        let is_of_type =
-            |streak: &Streak| matches!(streak, Streak::KeyFails(..) | Streak::TypeFails(Some(_)));
-        let has_failures = self.tallies.keys().any(is_of_type);
+        let has_failures = self.tallies.keys().any(Streak::outlasts_progress);
         if has_failures && let Some((action_type, key)) = self.identity_of(id)? {
-            self.tallies.remove(&Streak::TypeFails(Some(action_type.clone())));
+            for of_type in [Streak::TypeFails, Streak::NotInPlan, Streak::OverCap] {
+                self.tallies.remove(&of_type(Some(action_type.clone())));
+            }
             self.tallies.remove(&Streak::KeyFails(action_type, key));
         }
         self.tallies.remove(&Streak::TypeFails(None));
@@ -177,6 +194,29 @@ impl<'a> Streaks<'a> {
             count,
             repeats,
             Concern::EffectFails,
+            name,
+        );
+        self.idle();
+    }
+
+    fn fail_tool(&mut self, ToolUse { tool, path, .. }: &ToolUse) {
+        // One call that writes several files logs an event for each, all in one commit.
+        let previous = std::mem::replace(
+            &mut self.last_failed_write,
+            path.as_ref().map(|_| (self.sequence, self.time)),
+        );
+        if path.is_some()
+            && previous
+                .is_some_and(|(sequence, time)| (sequence + 1, time) == (self.sequence, self.time))
+        {
+            return;
+        }
+        let name = Some(tool.as_str());
+        self.add(
+            Streak::ToolFails(tool.clone()),
+            1,
+            self.settings.repeats,
+            Concern::ToolFails,
             name,
         );
         self.idle();
@@ -249,16 +289,8 @@ impl<'a> Streaks<'a> {
     }
 
     fn progress(&mut self) {
-        self.has_progress = true;
-        self.tallies.retain(|streak, _| {
-            matches!(
-                streak,
-                Streak::KeyFails(..)
-                    | Streak::TypeFails(_)
-                    | Streak::NotInPlan(_)
-                    | Streak::OverCap(_)
-            )
-        });
+        self.last_progress = Some(self.sequence);
+        self.tallies.retain(|streak, _| streak.outlasts_progress());
         self.end_idleness();
     }
 
@@ -291,9 +323,15 @@ impl<'a> Streaks<'a> {
         concern: Concern,
         name: Option<&str>,
     ) {
+        // A gateway logs equal requests as one event, after whatever progress lay between them. So
+        // the first such event after progress proves only one request.
+        let follows_progress = self.last_progress.is_some() && !self.tallies.contains_key(&streak);
+        let count = if follows_progress { 1 } else { count };
         let tally = self.tallies.entry(streak).or_default().add(self.sequence, count);
         let severity = match tally.count / threshold {
             0 => return,
+            // The cap already stops the run, and an agent may rightly wait for its window to pass.
+            _ if concern == Concern::CapUsedUp => Severity::Warning,
             1..REVIEW_FACTOR => Severity::Warning,
             REVIEW_FACTOR.. => Severity::ReviewRequired,
         };

@@ -27,13 +27,13 @@ pub fn describe(advisory: &Advisory) -> String {
         Concern::NotInPlan => format!("An effect that the certified plan has no room for{named} was refused {times}."),
         Concern::NotPermitted => format!("A write that the rules do not permit was refused {times}."),
         Concern::InputsChanged => {
-            "A file or a dependency has changed since the run recorded it, so new effects are refused.".into()
+            "Something that the run relies on has changed since it was recorded, so new effects are refused.".into()
         }
         Concern::UnbackedProgress => {
             format!("Progress was reported {times} with no effect or evidence behind it.")
         }
         Concern::CapNearlyUsed => format!("A cap{named} is nearly used up."),
-        Concern::CapUsedUp => format!("A cap has no room for a request{named}, which was refused {times}."),
+        Concern::CapUsedUp => format!("A cap has no room for an effect{named}, which was refused {times}."),
         Concern::UnsentClaims => format!("{}{named} got no request.", counted(*count, "claim")),
         Concern::StepsNotBegun => {
             format!("The agent finished with {} of the plan{named} not begun.", counted(*count, "step"))

@@ -57,6 +57,10 @@ impl Journal {
                 small => small,
             };
         }
+        // A page of tools builds on the page before it, so one that comes again moves to the end.
+        if matches!(key, (_, Note::Listed(_))) {
+            counts.shift_remove(&key);
+        }
         *counts.entry(key).or_default() += count;
         self.has_notes.notify_one();
     }

@@ -30,7 +30,10 @@ pub fn advance(advance: &WatchAdvance, view: &dyn View) -> StoreResult<Vec<Chang
 }
 
 pub fn fault(event: &Event, fault: &WatchFault, view: &dyn View) -> StoreResult<Vec<Change>> {
-    let note = |watch: &mut Watch| watch.stage_mut(fault.stage).fault = Some(fault.why.clone());
+    let note = |watch: &mut Watch| {
+        watch.stage_mut(fault.stage).fault = Some(fault.why.clone());
+        watch.skipped_through = watch.skipped_through.max(fault.skipped_through);
+    };
     let news = add_news(event, WatchNewsItem::Fault(fault.clone()), view)?;
     Ok(vec![edit(&event.run_id, view, note)?, news])
 }

@@ -31,6 +31,8 @@ pub struct Watch {
     pub holder: Option<WatchHolder>,
     pub rules: StageProgress,
     pub judge: StageProgress,
+    /// The newest event that was pruned before it was watched. Unlike a fault, this never clears.
+    pub skipped_through: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,6 +49,7 @@ impl Watch {
             holder: None,
             rules: Default::default(),
             judge: Default::default(),
+            skipped_through: None,
         }
     }
 
@@ -64,9 +67,10 @@ impl Watch {
         }
     }
 
-    pub fn fault(&self) -> Option<WatchFault> {
-        let of = |stage| Some(WatchFault { stage, why: self.stage(stage).fault.clone()? });
-        of(WatchStage::Rules).or_else(|| of(WatchStage::Judge))
+    /// A judge's fault no longer counts once the config has no judge.
+    pub fn fault(&self, has_judge: bool) -> Option<WatchFault> {
+        let of = |stage| Some(WatchFault::of(stage, self.stage(stage).fault.as_ref()?));
+        of(WatchStage::Rules).or_else(|| of(WatchStage::Judge).filter(|_| has_judge))
     }
 }
 

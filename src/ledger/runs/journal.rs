@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::catalog::{self, ListingPage};
+use super::catalog::{self, ListingPage, PendingListings};
 use crate::ledger::{Command, Draft, Steps, StoreResult, View};
 use crate::model::event::{Counted, Fact, Origin, RefusedRequest, ReplayPayload, Traffic};
 use crate::model::ids::{ActionId, PlainName, RunId};
@@ -36,6 +36,7 @@ impl Command for RecordNotes {
     fn decide(&self, view: &dyn View, _: Timestamp, draft: &mut Draft) -> StoreResult<()> {
         let fallback = view.newest_open_run()?.unwrap_or_else(RunId::system);
         let mut steps = HashMap::new();
+        let mut listings = PendingListings::new();
         for (run, note, count) in &self.0 {
             let count = *count;
             let run = run.as_ref().unwrap_or(&fallback);
@@ -43,10 +44,12 @@ impl Command for RecordNotes {
                 Note::Refused(what) => Fact::RequestRefused(Counted { what: what.clone(), count }),
                 Note::Allowed(what) => Fact::WriteAllowed(Counted { what: what.clone(), count }),
                 Note::Learned(what) => Fact::RequestLearned(Counted { what: what.clone(), count }),
-                Note::Listed(page) => match catalog::news_of_page(run, page, view)? {
-                    Some(fact) => fact,
-                    None => continue,
-                },
+                Note::Listed(page) => {
+                    match catalog::news_of_page(run, page, &mut listings, view)? {
+                        Some(fact) => fact,
+                        None => continue,
+                    }
+                }
                 Note::ToolUsed(tool) => match catalog::news_of_use(run, tool, view)? {
                     Some(fact) => fact,
                     None => continue,

@@ -202,7 +202,11 @@ impl Command for RecordFault {
 
 /// Takes the most severe advisory that waits for the run's agent, the oldest first, and of each
 /// subject only the newest. If the answer is lost on its way, so is the advisory: it is given at most once.
-pub struct TakeAdvisory(pub RunId);
+pub struct TakeAdvisory {
+    pub run: RunId,
+    /// The ids of advisories that are not to be given.
+    pub outdated: Vec<u64>,
+}
 
 impl Command for TakeAdvisory {
     type Outcome = Option<RaisedAdvisory>;
@@ -213,7 +217,7 @@ impl Command for TakeAdvisory {
         now: Timestamp,
         draft: &mut Draft,
     ) -> StoreResult<Self::Outcome> {
-        let run = &self.0;
+        let Self { run, outdated } = self;
         let all = view.list_group::<AdvisoryRow, _, _>(run)?;
         let is_newest_of_subject = |raised: &RaisedAdvisory| {
             !all.iter().any(|later| {
@@ -222,6 +226,7 @@ impl Command for TakeAdvisory {
         };
         let waiting = all.iter().filter(|raised| {
             raised.receipt.is_none()
+                && !outdated.contains(&raised.id)
                 && is_newest_of_subject(raised)
                 && raised.advisory.is_for_agent()
                 && raised.advisory.is_current(now)
@@ -238,6 +243,6 @@ impl Command for TakeAdvisory {
     }
 
     fn chain(&self) -> Option<&RunId> {
-        Some(&self.0)
+        Some(&self.run)
     }
 }

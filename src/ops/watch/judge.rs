@@ -13,10 +13,9 @@ use super::Watcher;
 use super::reading::{LOOKBACK, events_between};
 use crate::ledger::StoreResult;
 use crate::ledger::runs::watch::{self, Stretch};
-use crate::model::advisory::is_current;
 use crate::model::event::Event;
 use crate::model::ids::RunId;
-use crate::model::watch::WatchStage;
+use crate::model::watch::{WatchFault, WatchStage};
 use crate::ops::catalog;
 use crate::ops::recovery::restore::restore;
 use crate::ops::recovery::{RunError, RunResult};
@@ -58,7 +57,12 @@ impl Judge {
     ) -> Result<bool, JudgeError> {
         let asked = self.ask(&watcher, &run).await;
         if let Err(why) = asked.as_ref().map_err(ToString::to_string) {
-            drop(blocking::run(move || watcher.record_fault(&run, WatchStage::Judge, &why)).await);
+            drop(
+                blocking::run(move || {
+                    watcher.record_fault(&run, WatchFault::of(WatchStage::Judge, &why))
+                })
+                .await,
+            );
         }
         asked
     }
@@ -96,11 +100,7 @@ impl Judge {
         let after = progress.judge.through;
         let through = restored.head.sequence;
         let events = events_between(snapshot, run, through.saturating_sub(LOOKBACK), through)?;
-        let is_news = |event: &Event| {
-            event.sequence > after
-                && is_current(event.timestamp, snapshot.now())
-                && calls_for_question(event)
-        };
+        let is_news = |event: &Event| calls_for_question(event, after, snapshot.now());
         if !restored.run.is_for(watcher.policy.bound_tenant.as_ref()) || !events.iter().any(is_news)
         {
             return Ok(None);

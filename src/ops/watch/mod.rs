@@ -15,6 +15,7 @@ mod scanner;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::reading::outdated_advisories;
 use self::reading::{Findings, Reader};
 pub use self::scanner::keep_watching;
 use super::operator::halts::halt_family;
@@ -95,7 +96,8 @@ impl Watcher {
             }
             Ok(false)
         };
-        read_to_end().inspect_err(|error| self.record_fault(run, WatchStage::Rules, error))
+        read_to_end()
+            .inspect_err(|error| self.record_fault(run, WatchFault::of(WatchStage::Rules, error)))
     }
 
     /// Applies the rules to the events after the run's cursor, or after `seen` if that is later.
@@ -110,12 +112,7 @@ impl Watcher {
             Findings::NotOurs => return Ok(Cycle::NotOurs),
         };
         if let Some(skipped) = skipped {
-            let why = format!(
-                "events {} to {} were pruned before they were watched",
-                skipped.start(),
-                skipped.end()
-            );
-            self.record_fault(run, WatchStage::Rules, &why);
+            self.record_fault(run, WatchFault::skipping(skipped));
         }
         match advisory {
             Some(advisory) => self.raise(WatchStage::Rules, stretch, *advisory),
@@ -165,13 +162,9 @@ impl Watcher {
         Ok(Cycle::Advised)
     }
 
-    fn record_fault(&self, run: &RunId, stage: WatchStage, why: &impl ToString) {
-        let why = why.to_string();
-        tracing::warn!(%run, %stage, why, "the watcher has failed");
+    fn record_fault(&self, run: &RunId, fault: WatchFault) {
+        tracing::warn!(%run, stage = %fault.stage, why = fault.why, "the watcher has failed");
         // If the store cannot take this either, the cursor stays behind, which shows the run as unwatched.
-        drop(
-            self.store
-                .run_blocking(RecordFault { run: run.clone(), fault: WatchFault { stage, why } }),
-        );
+        drop(self.store.run_blocking(RecordFault { run: run.clone(), fault }));
     }
 }

@@ -67,7 +67,7 @@ impl Reader<'_> {
             stretch: Stretch { run: run.clone(), after: cursor, through },
             advisory: advisory.map(Box::new),
             next,
-            skipped: (1..pruned).contains(&seen).then(|| seen + 1..=pruned),
+            skipped: (seen < pruned).then(|| seen + 1..=pruned),
         };
 
         let start = seen.max(pruned);
@@ -135,6 +135,29 @@ impl Reader<'_> {
         }
         Ok(completed < units)
     }
+}
+
+/// Lists the run's advisories that have not been given to its agent, and that it has got over.
+pub fn outdated_advisories(
+    snapshot: &Snapshot,
+    run: &RunId,
+    policy: &Policy,
+) -> RunResult<Vec<u64>> {
+    let mut waiting = (snapshot as &dyn View).list_group::<AdvisoryRow, _, _>(run)?;
+    waiting.retain(|raised| raised.receipt.is_none());
+    if waiting.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (row, head) = find(snapshot, run)?;
+    let mut streaks = Streaks::new(policy, snapshot);
+    for event in
+        events_between(snapshot, run, head.sequence.saturating_sub(LOOKBACK), head.sequence)?
+    {
+        streaks.count(&event)?;
+    }
+    let standing = read_standing(snapshot, &row, policy)?;
+    waiting.retain(|raised| standing.has_got_over(&raised.advisory, &streaks));
+    Ok(waiting.iter().map(|raised| raised.id).collect())
 }
 
 fn pruned_through(snapshot: &Snapshot, run: &RunId) -> StoreResult<u64> {

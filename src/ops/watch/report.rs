@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use strum::Display;
 
-use super::reading::{events_between, last_routine_event, read_standing};
+use super::reading::{LOOKBACK, events_between, last_routine_event, read_standing};
 use crate::ledger::rows::{AdvisoryRow, RaisedAdvisory, Receipt, WatchNews, WatchNewsRow};
 use crate::ledger::runs::watch;
 use crate::ledger::{StoreResult, View};
@@ -21,6 +21,7 @@ use crate::ops::recovery::RunResult;
 use crate::ops::recovery::restore::find;
 use crate::policy::Policy;
 use crate::store::Snapshot;
+use crate::watch::judge::calls_for_question;
 use crate::watch::signal::{AllowedWrite, is_write};
 use crate::watch::wording::describe;
 
@@ -37,6 +38,8 @@ pub enum WatchState {
     Current,
     /// The run has events that nobody has looked at.
     Unwatched,
+    /// The rules have seen every event that could matter, and the config's judge has not.
+    Unjudged,
     Faulted,
 }
 
@@ -47,30 +50,51 @@ pub struct WatchStatus {
     pub watched_through: u64,
     pub events: u64,
     pub fault: Option<WatchFault>,
+    /// The newest event that was pruned before it was watched, if any was.
+    pub skipped_through: Option<u64>,
 }
 
 impl WatchStatus {
-    pub fn of(snapshot: &Snapshot, run: &RunId) -> StoreResult<Self> {
+    pub fn of(snapshot: &Snapshot, run: &RunId, policy: &Policy) -> StoreResult<Self> {
         let progress = watch::find(run, snapshot)?;
         let events = snapshot.head(run)?.map_or(0, |head| head.sequence);
         let watched_through = progress.rules.through;
-        let fault = progress.fault();
+        let has_judge = policy.watch_settings().judge.is_some();
+        let fault = progress.fault(has_judge);
+        let awaits_judge = || -> StoreResult<bool> {
+            let after = progress.judge.through.max(events.saturating_sub(LOOKBACK));
+            let unjudged = events_between(snapshot, run, after, events)?;
+            Ok(unjudged.iter().any(|event| calls_for_question(event, after, snapshot.now())))
+        };
         let state = if fault.is_some() {
             WatchState::Faulted
         } else if watch::live_holder(&progress, snapshot, snapshot.now()).is_some() {
             WatchState::Watching
-        } else if last_routine_event(snapshot, run, watched_through)? >= events {
-            WatchState::Current
-        } else {
+        } else if last_routine_event(snapshot, run, watched_through)? < events {
             WatchState::Unwatched
+        } else if has_judge && awaits_judge()? {
+            WatchState::Unjudged
+        } else {
+            WatchState::Current
         };
-        Ok(Self { state, watched_through, events, fault })
+        Ok(Self {
+            state,
+            watched_through,
+            events,
+            fault,
+            skipped_through: progress.skipped_through,
+        })
     }
 
     pub fn sentence(&self) -> String {
-        let Self { state, watched_through, events, fault } = self;
-        match (fault, state) {
-            (Some(WatchFault { stage, why }), _) => format!("the watcher's {stage} failed: {why}"),
+        let Self { state, watched_through, events, fault, skipped_through } = self;
+        let sentence = match (fault, state) {
+            (Some(WatchFault { stage, why, .. }), _) => {
+                return format!("the watcher's {stage} failed: {why}");
+            }
+            (None, WatchState::Unjudged) => {
+                "the judge has not been asked about the newest events".into()
+            }
             (None, WatchState::Watching) => {
                 format!(
                     "the run is being watched; the cursor is at event {watched_through} of {events}"
@@ -78,6 +102,12 @@ impl WatchStatus {
             }
             (None, WatchState::Current) => "the run has been watched up to now".into(),
             (None, _) => format!("nobody has watched events {} to {events}", watched_through + 1),
+        };
+        match skipped_through {
+            Some(last) => {
+                format!("{sentence}, but events up to {last} were pruned before they were watched")
+            }
+            None => sentence,
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::ledger::runs::watch::{self, Advanced, Stretch};
 use crate::ledger::{MAX_ACTIONS_PER_COMMAND, StoreResult};
 use crate::model::ids::RunId;
 use crate::model::run::Run;
-use crate::model::watch::WatchStage;
+use crate::model::watch::{WatchFault, WatchStage};
 use crate::store::{AccessError, Snapshot, blocking};
 use crate::watch::glance::{self, Interest};
 
@@ -92,11 +92,12 @@ impl Scanner {
         let interval = self.watcher.policy.watch_settings().interval;
         let mut has_failed = false;
         loop {
-            let round = blocking::run(move || (self.round(), self)).await;
-            let Ok((round, scanner)) = round else {
-                tracing::error!("the watcher has stopped because of an internal error");
-                return std::future::pending().await;
-            };
+            let store = self.watcher.store.clone();
+            let round =
+                blocking::run(move || (store.database().contain_panic(|| self.round()), self))
+                    .await;
+            // A round contains its panics, so this fails only as the process shuts down.
+            let Ok((round, scanner)) = round else { return std::future::pending().await };
             self = scanner;
             if let Err(error) = &round
                 && !has_failed
@@ -119,9 +120,11 @@ impl Scanner {
     fn round(&mut self) -> Result<(Duration, bool), AccessError> {
         let began = Instant::now();
         let store = self.watcher.store.clone();
-        let database = store.database();
-        let has_more_events =
-            database.contain_panic(|| self.scan(&*database.ordered_snapshot()?))?;
+        let snapshot = store.database().ordered_snapshot()?;
+        // If the scan fails, the next round starts anew past the damage. Each run then gets a cycle from
+        // its own cursor, and the damaged one gets a fault.
+        let has_more_events = self.scan(&*snapshot).inspect_err(|_| self.position = None)?;
+        drop(snapshot);
         let has_more_cycles = self.run_cycles();
         let took = began.elapsed();
         self.save_cursors()?;
@@ -242,7 +245,7 @@ impl Scanner {
                     };
                 }
                 Err(error) => {
-                    self.watcher.record_fault(run, WatchStage::Rules, &error);
+                    self.watcher.record_fault(run, WatchFault::of(WatchStage::Rules, &error));
                     tracked.put_off();
                 }
             }

@@ -71,25 +71,47 @@ pub fn without_secrets<'v>(name: &str, value: &'v str) -> Cow<'v, str> {
     without_keys(value)
 }
 
-/// Masks the secrets in running text: API keys, card numbers, tokens in URLs, and the value in a
-/// `name=value` or `name: value` whose name suggests a secret.
+/// Masks the secrets in running text: API keys, card numbers, tokens and passwords in URLs, and the
+/// value in a `name=value`, `name: value` or `"name": "value"` whose name suggests a secret.
 pub fn prose_without_secrets(text: &str) -> String {
     let is_gap = |c: char| c.is_whitespace() || "'\"`,;&?=(){}".contains(c);
+    let is_scheme =
+        |word: &str| ["bearer", "basic"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
     let mut masked = String::new();
+    let mut last_word = "";
     // The name that the next word is the value of.
     let mut name = "";
     let text = without_keys(text);
     for piece in text.split_inclusive(is_gap) {
         let word = piece.trim_end_matches(is_gap);
-        if word.is_empty() || word == ":" {
-            masked.push_str(piece);
-            continue;
+        if word.is_empty() || word == ":" || (is_scheme(word) && !name.is_empty()) {
+            masked.push_str(word);
+        } else {
+            masked.push_str(&word_without_secrets(name, word));
+            last_word = word;
+            name = "";
         }
-        masked.push_str(&without_secrets(name, word));
         masked.push_str(&piece[word.len()..]);
-        name = if word.ends_with(':') || piece.ends_with('=') { word } else { "" };
+        if word.ends_with(':') || piece.ends_with('=') {
+            name = last_word;
+        } else if word == "Bearer" {
+            name = "token";
+        }
     }
     masked
+}
+
+/// Masks a word that is the value of `name`, is a URL with a login, or is itself a `name:value`.
+fn word_without_secrets(name: &str, word: &str) -> String {
+    let masked = without_secrets(name, word);
+    let Some((start, rest)) = masked.split_once(':').filter(|(_, rest)| !rest.is_empty()) else {
+        return masked.into_owned();
+    };
+    match rest.strip_prefix("//").map(|rest| rest.rsplit_once('@')) {
+        Some(Some((_, host))) => format!("{start}://{MASK}@{host}"),
+        Some(None) => masked.into_owned(),
+        None => format!("{start}:{}", without_secrets(start, rest)),
+    }
 }
 
 /// Splits a name into words in lower case. `cardCvv2` gives `card` and `cvv`.
@@ -174,4 +196,28 @@ pub fn without_tokens(path: &str) -> String {
         .split('/')
         .map(|segment| if is_token(segment) { MASK.into() } else { without_keys(segment) });
     segments.collect::<Vec<_>>().join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prose_loses_its_secrets_in_each_usual_form_and_nothing_else() {
+        for text in [
+            "password=hunter2",
+            "password = hunter2",
+            "password:hunter2",
+            r#"{"password": "hunter2"}"#,
+            r#"{"api_key":"hunter2"}"#,
+            "Authorization: Basic hunter2",
+            "send Bearer hunter2",
+            "postgres://ada:hunter2@db/shop",
+        ] {
+            let masked = prose_without_secrets(text);
+            assert!(masked.contains(MASK) && !masked.contains("hunter2"), "{masked}");
+        }
+        let harmless = "charge 'charge:42' of basic plan: sent to https://example.com/v1 at 10:30";
+        assert_eq!(prose_without_secrets(harmless), harmless);
+    }
 }

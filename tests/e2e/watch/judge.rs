@@ -153,3 +153,14 @@ fn a_judge_that_hangs_holds_up_no_rule_and_is_a_fault() {
         Watched::new("[watch]\ngateways = false\njudge = 'sleep 60'\njudge_timeout = '50ms'");
     slow.world.run("watch r --once").exits(1).says("did not finish within");
 }
+
+#[test]
+fn a_judge_that_was_not_asked_is_shown_and_one_that_was_removed_has_no_fault() {
+    let lab = Watched::new("[watch]\ngateways = false\njudge = 'exit 3'");
+    lab.call("take_advice", json!({}));
+    assert_eq!(lab.advice()["watcher"]["state"], "unjudged");
+    lab.world.run("watch r --once").exits(1);
+    lab.world.configure(&lab.world.read(".continuum/gateway.toml").replace("judge = 'exit 3'", ""));
+    lab.world.run("watch r --once").exits(0);
+    assert_eq!(lab.advice()["watcher"]["state"], "current");
+}

@@ -116,3 +116,15 @@ fn an_agent_cannot_take_another_agents_advice() {
     assert_eq!(take("b:token-of-agent-b", "{}").json()["advisory"], Value::Null);
     assert_eq!(take("a:token-of-agent-a", "{}").json()["advisory"]["category"], "repeated_failure");
 }
+
+#[test]
+fn an_agent_is_not_told_of_trouble_that_it_has_got_over_unless_that_comes_back() {
+    let lab = Watched::new("");
+    let observe = |ok| drop(lab.call("observe", json!({"tool_name": "Bash", "ok": ok})));
+    (0..5).for_each(|_| observe(false));
+    observe(true);
+    assert_eq!(lab.call("take_advice", json!({}))["advisory"], Value::Null);
+    assert_eq!(column(&lab.advice()["advisories"], "concern"), ["tool_fails"]);
+    (0..5).for_each(|_| observe(false));
+    assert_eq!(lab.call("take_advice", json!({}))["advisory"]["category"], "repeated_failure");
+}

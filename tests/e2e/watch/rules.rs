@@ -84,3 +84,33 @@ fn a_run_that_is_busy_for_long_with_work_left_is_stagnant() {
     lab.call("record_progress", json!({"completed": 0, "total": 3}));
     assert_eq!(lab.watch(), ["stagnation"]);
 }
+
+#[test]
+fn replays_between_new_effects_are_no_loop_however_they_are_batched() {
+    let lab = Watched::new("");
+    let mut connection = lab.gateway.connect();
+    for order in 1..=100 {
+        connection.send(&charge(&lab.upstream, 0).in_run("r"));
+        connection.send(&charge(&lab.upstream, order).in_run("r"));
+    }
+    lab.world.wait_for_events("ACTION_REPLAYED", 99);
+    assert_eq!(lab.watch(), [""; 0]);
+}
+
+#[test]
+fn waiting_for_a_cap_never_asks_for_a_review() {
+    let lab = Watched::new(&crate::bounds::cap("max = 1\nwarn_at = 1"));
+    (0..20).for_each(|order| drop(lab.pay(order, 200)));
+    lab.world.wait_for_events("REQUEST_REFUSED", 19);
+    lab.watch();
+    assert_eq!(column(&lab.advice()["advisories"], "severity"), ["warning", "warning"]);
+}
+
+#[test]
+fn one_failed_call_that_writes_many_files_is_one_failure() {
+    let lab = Watched::new("");
+    let files: Vec<_> = (0..15).map(|number| json!({"path": format!("{number}.txt")})).collect();
+    lab.call("observe", json!({"tool_name": "apply_patch", "ok": false, "files": files}));
+    assert_eq!(lab.world.events("TOOL_FAILED").len(), 15);
+    assert_eq!(lab.watch(), [""; 0]);
+}

@@ -111,7 +111,9 @@ fn events_that_were_pruned_unwatched_are_a_fault_and_advisories_outlast_pruning(
     assert_eq!(lab.watch(), ["repeated_failure"]);
     lab.fail(6);
     lab.world.run("prune --older-than 0s").exits(0);
-    lab.world.run("watch r --once").says("pruned before they were watched");
+    lab.world.run("watch r --once").exits(1).says("pruned before they were watched");
+    lab.world.run("watch r --once").exits(0);
+    lab.world.run("advice r").says("pruned before they were watched");
     assert_eq!(lab.world.events("WATCH_FAULTED").len(), 1);
     assert_eq!(column(&lab.advice()["advisories"], "severity"), ["warning"]);
     lab.world.run("verify").exits(0);

@@ -91,8 +91,12 @@ impl Summary {
         let run = self.run_id.clone();
         // A failure is logged as a fault, and so is in the status.
         drop(watcher.catch_up(&run, AgentState::Working, MAX_LAST_CYCLES));
+        let policy = watcher.policy.clone();
         let read = move |snapshot: &Snapshot| {
-            Ok((WatchStatus::of(snapshot, &run)?, report::advisories(snapshot, &run, after)?))
+            Ok((
+                WatchStatus::of(snapshot, &run, &policy)?,
+                report::advisories(snapshot, &run, after)?,
+            ))
         };
         match watcher.store.read_blocking(read) {
             Ok((status, raised)) => {

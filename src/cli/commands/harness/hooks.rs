@@ -136,8 +136,7 @@ pub fn precompact(
 ///
 /// All three clients read the same JSON. They show `systemMessage` to the user, and not to the model.
 pub fn mailbox(home: Result<Home, HomeError>, args: ToolHookArgs, out: &mut Output) -> CliResult {
-    const NOT_WATCHED: &str =
-        "continuum could not watch this run; `continuum advice` and `continuum doctor` say why";
+    const NOT_WATCHED: &str = "continuum could not watch this run; `continuum advice` says why";
     let payload = StopPayload::parse(&read_input(&args.payload_file, MAX_PAYLOAD_BYTES)?)
         .map_err(CliError::error)?;
     let take = || -> Result<AdviceReply, CliError> {

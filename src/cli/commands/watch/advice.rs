@@ -20,7 +20,7 @@ pub fn run(home: &Home, args: &AdviceArgs, out: &mut Output) -> CliResult {
     let database = home.database(Access::Read)?;
     let snapshot = database.snapshot()?;
     let forgotten = Forgotten::of(&*snapshot, run, &config.policy, &home.project())?;
-    let status = WatchStatus::of(&*snapshot, run)?;
+    let status = WatchStatus::of(&*snapshot, run, &config.policy)?;
     let show = if args.judge_notes { AdvisoryJson::with_judge_note } else { AdvisoryJson::new };
     let advisories: Vec<_> =
         report::advisories(&*snapshot, run, 0)?.into_iter().map(show).collect();
@@ -31,7 +31,7 @@ pub fn run(home: &Home, args: &AdviceArgs, out: &mut Output) -> CliResult {
 
     out.line(status.sentence())?;
     match status.state {
-        WatchState::Unwatched => {
+        WatchState::Unwatched | WatchState::Unjudged => {
             out.line(format!(
                 "  to look at them, run: {} watch {} --once",
                 home.program,

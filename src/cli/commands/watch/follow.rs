@@ -13,7 +13,7 @@ use crate::cli::args::watch::WatchArgs;
 use crate::cli::commands::people::webhooks::notify_of_watcher;
 use crate::cli::exit::{CliError, CliResult, Exit};
 use crate::cli::output::Output;
-use crate::ledger::runs::watch::WatcherRole;
+use crate::ledger::runs::watch::{self, WatcherRole};
 use crate::model::ids::RunId;
 use crate::model::text::shell_word;
 use crate::ops::recovery::restore::find;
@@ -33,6 +33,7 @@ pub fn run(home: &Home, args: &WatchArgs, out: &mut Output) -> CliResult {
     if !row.is_for(policy.bound_tenant.as_ref()) {
         return Err(CliError::no_such_run(run));
     }
+    let skipped_before = watch::find(run, &*store.database().snapshot()?)?.skipped_through;
     let lease = store.database().announce(&home.presence(), None)?;
     let judge = home.judge(&policy, own_ports(home.presence().addresses()));
     let watcher = Watcher { store, policy, role: WatcherRole::Command(lease.id) };
@@ -63,13 +64,18 @@ pub fn run(home: &Home, args: &WatchArgs, out: &mut Output) -> CliResult {
     }
     let advisories = session.take_new()?;
     drop(lease);
-    let status = WatchStatus::of(&*session.watcher.store.database().snapshot()?, run)?;
+    let Watcher { store, policy, .. } = &session.watcher;
+    let status = WatchStatus::of(&*store.database().snapshot()?, run, policy)?;
     if out.is_json && args.once {
         out.json(&json!({"run_id": run, "watcher": status, "advisories": advisories}))?;
     } else {
         print(&advisories, out)?;
     }
-    if status.fault.is_some() { Err(CliError::error(status.sentence())) } else { Ok(Exit::Success) }
+    if status.fault.is_some() || status.skipped_through > skipped_before {
+        Err(CliError::error(status.sentence()))
+    } else {
+        Ok(Exit::Success)
+    }
 }
 
 struct Session<'a> {

@@ -8,7 +8,7 @@ use crate::ledger::rows::RaisedAdvisory;
 use crate::ledger::runs::watch::{self, TakeAdvisory, WatcherRole};
 use crate::model::advisory::{Category, Severity};
 use crate::model::ids::RunId;
-use crate::ops::watch::{AgentState, Watcher};
+use crate::ops::watch::{AgentState, Watcher, outdated_advisories};
 use crate::watch::wording::for_agent;
 
 /// The most cycles that one call waits for.
@@ -71,8 +71,12 @@ impl Call for TakeAdvice {
             Watcher { store: store.clone(), policy: policy.clone(), role: WatcherRole::Passing };
         let agent = if self.finished { AgentState::Finished } else { AgentState::Working };
         let is_current = watcher.catch_up(&run, agent, MAX_CYCLES).unwrap_or(false);
-        let has_fault = watch::find(&run, &*context.snapshot()?)?.fault().is_some();
-        let advisory = store.run_blocking(TakeAdvisory(run.clone()))?.and_then(Advice::of);
+        let has_judge = policy.watch_settings().judge.is_some();
+        let has_fault = watch::find(&run, &*context.snapshot()?)?.fault(has_judge).is_some();
+        // A log that cannot be read has already been reported as a fault.
+        let outdated = outdated_advisories(&*context.snapshot()?, &run, policy).unwrap_or_default();
+        let advisory =
+            store.run_blocking(TakeAdvisory { run: run.clone(), outdated })?.and_then(Advice::of);
         Ok(AdviceReply { run_id: Some(run), advisory, watcher_failed: has_fault || !is_current })
     }
 }

@@ -17,7 +17,7 @@ const MAX_OF_ALL: usize = 5;
 
 /// Renders the state of a run's watcher, its newest advisories, and what the run has left undone.
 pub fn section(visit: &Visit, snapshot: &Snapshot, run: &RunId) -> StoreResult<Markup> {
-    let status = WatchStatus::of(snapshot, run)?;
+    let status = WatchStatus::of(snapshot, run, &visit.context.policy)?;
     let advisories = report::advisories(snapshot, run, 0)?;
     // The recovery contract reports a log that is too damaged for this.
     let forgotten =
