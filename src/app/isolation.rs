@@ -80,7 +80,13 @@ fn hidden_paths(home: &Home, config: &Config, requested: &[PathBuf]) -> Vec<Path
     let mut hidden = vec![home.directory.clone()];
     match &home.db {
         Location::File(path) => {
-            hidden.extend([path.clone(), home.presence().directory().to_owned()]);
+            // Before a project's first real run these do not exist, and hiding the home covers them.
+            let needs_hiding = |path: &PathBuf| path.exists() || !path.starts_with(&home.directory);
+            hidden.extend(
+                [path.clone(), home.presence().directory().to_owned()]
+                    .into_iter()
+                    .filter(needs_hiding),
+            );
         }
         Location::Postgres(address) => {
             hidden.extend(address.private_files().into_iter().filter(|path| path.exists()));

@@ -142,7 +142,7 @@ impl Loader {
         let policy = &config.policy;
         if policy.routes.is_empty() && policy.allows.is_empty() && !policy.is_learning {
             config.warnings.push(format!(
-                "there are no rules, so every request is denied. Run `continuum init`, then add rules to {}",
+                "there are no rules, so every request is denied. Add some to {}, which `continuum init` writes",
                 config.path.display()
             ));
         }

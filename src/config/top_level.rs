@@ -55,7 +55,7 @@ pub const TOP_LEVEL: TableSpec = TableSpec {
 const PRUNE: TableSpec = TableSpec {
     noun: "`prune`",
     groups: &[&[
-        field("after", Shape::Duration, "The age at which a gateway prunes events"),
+        field("older_than", Shape::Duration, "The age at which a gateway prunes events"),
         field("archive", Text, "The folder of the archive files"),
     ]],
     required: &[],
@@ -150,7 +150,7 @@ fn limits(node: &Node) -> Result<Limits, Problem> {
 fn prune(node: &Node) -> Result<PruneSettings, Problem> {
     let fields = Fields::read(node, &PRUNE)?;
     Ok(PruneSettings {
-        after: fields.optional("after", Node::positive_duration)?,
+        older_than: fields.optional("older_than", Node::positive_duration)?,
         archive: fields.optional("archive", |node| node.text().map(Into::into))?,
     })
 }

@@ -433,10 +433,12 @@ impl Action {
         self.status == Status::Unknown || (self.status == Status::Started && !self.routed)
     }
 
-    /// Whether the key's effect has happened or may have. One that was opened for a repeat has
-    /// happened, however the repeat ended.
-    pub fn may_have_been_performed(&self) -> bool {
-        !self.status.is_dormant() || self.repeated_after.is_some()
+    /// Whether the key's effect has happened or may have, even if it has been undone since. One that
+    /// was opened for a repeat has happened, however the repeat ended.
+    pub fn may_ever_have_happened(&self) -> bool {
+        !self.status.is_dormant()
+            || self.status == Status::Compensated
+            || self.repeated_after.is_some()
     }
 
     /// Whether the action is in doubt but needs nobody, since its next success settles it.

@@ -59,12 +59,20 @@ pub struct ApprovalRequest {
     /// Whether this takes the place of the pending approval of any other request for the same action.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaces: bool,
-    /// The cap that the request would exceed, if that is why it is held.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub over_cap: Option<CapName>,
+    /// The caps that the request would exceed, if that is why it is held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub over_caps: Vec<CapName>,
     /// The agent towards whose share of `limits.approvals` this counts, if it shares the limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counted_for: Option<AgentName>,
+}
+
+impl ApprovalRequest {
+    /// Returns words such as `the cap 'count' and the cap 'spend'`, if the request would exceed any.
+    pub fn exceeded_caps(&self) -> Option<String> {
+        let caps: Vec<_> = self.over_caps.iter().map(|cap| format!("the cap '{cap}'")).collect();
+        (!caps.is_empty()).then(|| caps.join(" and "))
+    }
 }
 
 /// One operator's approval of a held request.

@@ -6,7 +6,7 @@ use std::time::Duration;
 #[derive(Debug, Default)]
 pub struct PruneSettings {
     /// The age at which a standing gateway prunes. With none, only `continuum prune` does.
-    pub after: Option<Duration>,
+    pub older_than: Option<Duration>,
     /// The folder of the archive files, relative to the config file.
     pub archive: Option<PathBuf>,
 }

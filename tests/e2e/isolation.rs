@@ -276,3 +276,11 @@ fn on_a_terminal_it_is_interrupted_once_stops_and_continues_and_cannot_type() {
         "typed line, 1 interrupt, died of SIGINT\nrefused: typing kill\n"
     );
 }
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_projects_first_run_can_be_an_isolated_dry_run() {
+    let world = World::on_file();
+    world.run("init").exits(0);
+    isolated(&world, "--dry-run", "true").exits(0).says("this was a dry run");
+}

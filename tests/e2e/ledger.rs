@@ -348,3 +348,21 @@ fn a_config_that_would_rekey_existing_actions_is_refused_until_accepted() {
     }
     assert_eq!(upstream.hits(), 4);
 }
+
+#[test]
+fn a_response_from_a_google_api_is_not_replayed_to_another_key() {
+    let upstream = Upstream::start();
+    let (_world, gateway) = World::running(&format!(
+        "connect_to = {{ 'mail.googleapis.com:80' = '{}' }}\n[[routes]]\nhost = 'http://mail.googleapis.com'\n\
+         path = '/send'\naction_type = 'mail'\nkey_template = '{{@fingerprint}}'\n{AUTO}",
+        upstream.address
+    ));
+    let send = |key: &str| {
+        let call = Call::post("http://mail.googleapis.com/send").json("{}");
+        gateway.send(&call.header(&format!("X-Goog-Api-Key: {key}"))).outcome()
+    };
+    assert_eq!(
+        ["a", "a", "b"].map(send),
+        ["200 completed", "200 replayed", "403 already_completed"]
+    );
+}

@@ -177,9 +177,11 @@ fn exports_and_attestations_read_the_archive_and_notice_any_change_to_it() {
     for run in ["", "default"] {
         world.shell(&format!("continuum export {run} | continuum verify --file -")).exits(0);
         world
-            .shell(&format!("continuum export {run} --part | continuum verify --file - --part"))
+            .shell(&format!("continuum export {run} --without-pruned | continuum verify --file - --without-pruned"))
             .exits(0);
-        world.shell(&format!("continuum export {run} --part | continuum verify --file -")).exits(3);
+        world
+            .shell(&format!("continuum export {run} --without-pruned | continuum verify --file -"))
+            .exits(3);
     }
     let check_signature = "attest-verify --attest signed.json --trusted-key signer.pem.pub";
     world.run(check_signature).exits(0).says("SIGNED");
@@ -259,8 +261,10 @@ fn a_lost_key_is_found_and_is_not_repaired_away() {
 #[test]
 fn gateways_and_killed_commands_that_prune_under_traffic_let_no_key_through_twice() {
     let upstream = Upstream::start();
-    let config =
-        format!("prune = {{ after = '1ms', archive = 'old' }}\n{}", charge_route(&upstream, AUTO));
+    let config = format!(
+        "prune = {{ older_than = '1ms', archive = 'old' }}\n{}",
+        charge_route(&upstream, AUTO)
+    );
     let (world, first) = World::running(&config);
     let gateways = [first, world.gateway("")];
     let mut order = 0;

@@ -110,7 +110,20 @@ impl Home {
         policy.gates = companion(GATE)?.compile(&mut warnings, companions::gates)?;
         policy.webhooks =
             companion(WEBHOOKS)?.compile(&mut warnings, config::companions::webhooks)?;
+        warnings.extend(self.stray_companions());
         Ok(Config { path: main.path, policy, warnings })
+    }
+
+    /// Warns of each companion that lies beside the named config, since only those in the home are read.
+    fn stray_companions(&self) -> Vec<String> {
+        let Some(named) = &self.named_config else { return Vec::new() };
+        let warning = |name| {
+            let (stray, own) = (named.with_file_name(name), self.directory.join(name));
+            let is_stray = stray != *named && stray.exists() && !own.exists();
+            is_stray
+                .then(|| format!("{} is not read; move it to {}", stray.display(), own.display()))
+        };
+        COMPANION_NAMES.into_iter().filter_map(warning).collect()
     }
 
     /// Returns the policy of the main config alone, or the default policy if that does not load.

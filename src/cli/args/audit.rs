@@ -38,7 +38,7 @@ pub struct ArchiveFlag {
 
 #[derive(Args)]
 pub struct PruneArgs {
-    /// Prune what is older than this, such as 90d [default: prune.after]
+    /// Prune what is older than this, such as 90d [default: prune.older_than]
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
     pub older_than: Option<Duration>,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub struct ExportArgs {
     pub filter: RunFilterArgs,
     /// Leave out the events that have been pruned, and so need no archive files
     #[arg(long, conflicts_with = "archive")]
-    pub part: bool,
+    pub without_pruned: bool,
     #[command(flatten)]
     pub archive: ArchiveFlag,
 }

@@ -241,7 +241,7 @@ pub struct VerifyArgs {
     pub file: Option<PathBuf>,
     /// Accept an export that lacks the pruned events
     #[arg(long, requires = "file")]
-    pub part: bool,
+    pub without_pruned: bool,
     /// Also check the archive files, in this folder or the usual one
     #[arg(long, value_name = "DIR", conflicts_with = "file")]
     pub archive: Option<Option<PathBuf>>,

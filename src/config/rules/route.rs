@@ -22,11 +22,14 @@ use crate::config::{LineIndex, Problem, checks};
 use crate::model::action::Scope;
 use crate::model::approval::Risk;
 use crate::policy::access::approvals::RiskRules;
-use crate::policy::keys::template::{Dialect, Template, ValueSource, is_credential};
+use crate::policy::keys::template::{
+    ACCOUNT_HEADERS, Dialect, GOOGLE_KEY_HEADER, Template, ValueSource, is_credential,
+};
 use crate::policy::rules::rule::{
     ClaimMode, EgressOptions, Idempotency, Methods, OnDuplicate, Route, Rule,
 };
 use crate::protocol::body::field::FieldPath;
+use crate::protocol::host::HostPattern;
 
 const ROUTE_FIELDS: &[FieldSpec] = &[
     field("action_type", Text, "The kind of effect; routes that share a type share its keys"),
@@ -71,7 +74,6 @@ const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// A push's time includes the upload of its pack.
 const DEFAULT_PUSH_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const DEFAULT_SETTLE_TIME: Duration = Duration::from_secs(30);
-const DEFAULT_ACCOUNT_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 /// Just inside the 24 hours for which Stripe and Resend keep an idempotency key.
 const DEFAULT_IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(23 * 3600);
 
@@ -114,6 +116,7 @@ pub fn build(
         _ => DEFAULT_TIMEOUT,
     };
     let rule = with_outbound_scheme(rule);
+    let usual_account_headers = default_account_headers(&rule, &egress);
     let route = Route {
         show: fields.read_or("show", Vec::new(), |node| show(node, &rule))?,
         example: fields.optional("example", example::read)?,
@@ -132,7 +135,7 @@ pub fn build(
         settle_time: fields.read_or("settle_time", DEFAULT_SETTLE_TIME, Node::duration)?,
         account_headers: fields
             .optional("account_headers", |node| node.words(header_name))?
-            .unwrap_or_else(|| default_account_headers(&egress)),
+            .unwrap_or(usual_account_headers),
         compared_fields,
         match_headers: fields.read_or("match_headers", Vec::new(), match_headers)?,
         egress,
@@ -212,8 +215,12 @@ fn compared_fields(node: &Node, key_template: &Template) -> Result<Vec<FieldPath
 
 /// Returns the usual credential headers, and every header that the route sets. If such a header's
 /// secret changed, a resend could reach another account, which has never seen its idempotency key.
-fn default_account_headers(egress: &EgressOptions) -> Vec<HeaderName> {
-    let mut names = Vec::from(DEFAULT_ACCOUNT_HEADERS.map(HeaderName::from_static));
+fn default_account_headers(rule: &Rule, egress: &EgressOptions) -> Vec<HeaderName> {
+    let mut names = Vec::from(ACCOUNT_HEADERS.map(HeaderName::from_static));
+    // Stored approvals are bound to this list, so other routes keep the one that was released.
+    if rule.site.pattern.overlaps(&HostPattern::Under(".googleapis.com".into())) {
+        names.push(HeaderName::from_static(GOOGLE_KEY_HEADER));
+    }
     for (name, _) in &egress.set_headers {
         if !names.contains(name) {
             names.push(name.clone());

@@ -1,4 +1,4 @@
-//! Prunes the ledger by age, if the config has `prune.after`.
+//! Prunes the ledger by age, if the config has `prune.older_than`.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub async fn run(gateway: &Gateway) {
         let age = setup
             .policy
             .prune
-            .after
+            .older_than
             .filter(|_| gateway.launch.is_none() && !setup.policy.is_dry_run);
         if let Some(age) = age {
             match prune(gateway, &setup, age).await {

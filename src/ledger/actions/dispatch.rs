@@ -115,8 +115,12 @@ impl KeyedRequest<'_> {
         let retention = self.dispatch.policy.limits.response_retention;
         let recording = launch.next_recording(key.name, retention, self.view, self.now)?;
         let Some(recording) = recording else { return Ok(None) };
+        // A write or an effect that has since been undone is not answered as done.
+        let is_undone = self.action.is_some_and(|action| action.status == Status::Compensated);
+        if recording.recorded.kind == RecordingKind::Write && is_undone {
+            return Ok(None);
+        }
         if recording.recorded.kind == RecordingKind::Effect {
-            // An effect that has since been undone is not answered as done.
             let is_done = self.action.is_some_and(|action| action.status == Status::Completed);
             let effect = launch.effect(self.subject.action_id, self.view)?;
             let Some(effect) = effect.filter(|effect| is_done && launch.retraces(effect)) else {
@@ -210,8 +214,14 @@ impl KeyedRequest<'_> {
                 return Ok(DispatchOutcome::Refuse(refusal.about(subject.clone())));
             }
         };
-        let suspect = launch.running().zip(resemblance.as_deref()).map(|(launch, resemblance)| {
-            SuspectRequest { dispatch, launch, subject, tenant, resemblance, view, now }
+        let suspect = resemblance.as_deref().map(|resemblance| SuspectRequest {
+            dispatch,
+            launch: launch.running(),
+            subject,
+            tenant,
+            resemblance,
+            view,
+            now,
         });
         if let Some(suspect) = &suspect
             && let Some(answer) = suspect.answer(draft)?
@@ -221,6 +231,8 @@ impl KeyedRequest<'_> {
 
         // A repeat that is meant is a new effect, which no earlier approval covers.
         let earlier = action.filter(|action| !may_repeat(route, action, now));
+        let exceeded = draws.iter().filter(|draw| draw.exceeds());
+        let over_caps: Vec<_> = exceeded.map(|draw| draw.cap.name.clone()).collect();
         let candidate = ApprovalCandidate {
             dispatch_id: dispatch.id,
             policy,
@@ -229,7 +241,7 @@ impl KeyedRequest<'_> {
             tenant,
             action: earlier,
             held: dispatch.held,
-            over_cap: draws.iter().find(|draw| draw.exceeds()).map(|draw| &draw.cap.name),
+            over_caps: &over_caps,
         };
         let clearance = approval::check_approval(&candidate, view, now, draft)?;
         let skipped_approval = policy.is_dry_run && matches!(clearance, Clearance::Hold(_));

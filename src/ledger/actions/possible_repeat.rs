@@ -15,11 +15,12 @@ use crate::model::recording::Attachment;
 use crate::model::refusal::Subject;
 use crate::model::repeat::{OnLookalike, PossibleRepeat};
 use crate::model::time::Timestamp;
+use crate::policy::keys::effect::Comparison;
 
 /// A request that every other check has admitted, with the action that it resembles.
 pub struct SuspectRequest<'a> {
     pub dispatch: &'a Dispatch,
-    pub launch: &'a RunningLaunch,
+    pub launch: Option<&'a RunningLaunch>,
     pub subject: &'a Subject,
     pub tenant: Option<&'a Tenant>,
     pub resemblance: &'a Resemblance,
@@ -55,7 +56,7 @@ impl SuspectRequest<'_> {
         PossibleRepeat {
             action_id: self.subject.action_id,
             identity: self.subject.identity.clone(),
-            launch: Some(self.launch.number()),
+            launch: self.launch.map(RunningLaunch::number),
             earlier: earlier.id,
             request: *request,
             then,
@@ -95,13 +96,26 @@ impl SuspectRequest<'_> {
                     subject, earlier, None,
                 )));
             }
-            Status::Completed | Status::Started | Status::Failed | Status::Compensated => {}
+            Status::Compensated => {
+                return Ok(DispatchOutcome::Refuse(refusals::claim_required(
+                    subject,
+                    Some(earlier.status),
+                )));
+            }
+            Status::Completed | Status::Started | Status::Failed => {}
         }
         if let Some(then) = self.resemblance.then {
             self.log_unheld(then, draft);
         }
-        if let Some(effect) = self.launch.effect(earlier.id, self.view)? {
-            self.launch.log_repeat(&effect, draft);
+        if let Some(launch) = self.launch
+            && let Some(effect) = launch.effect(earlier.id, self.view)?
+        {
+            launch.log_repeat(&effect, draft);
+        }
+        let compare =
+            |first| self.dispatch.effect.compare_caller(first, self.tenant, self.view.salt());
+        if earlier.signature.as_ref().map(compare) == Some(Comparison::OtherAccount) {
+            return Ok(DispatchOutcome::Refuse(refusals::done_by_another_account(subject)));
         }
         let response = stored_response(earlier, &self.dispatch.policy, self.view, self.now)?;
         let may_replay = earlier.status == Status::Completed && self.dispatch.effect.is_replayable;

@@ -143,7 +143,7 @@ pub fn first_performed<'a, T>(
             let lost =
                 || StoreError::Damaged(format!("{} was sent, and has no row", action_of(item)));
             let action = action.ok_or_else(lost)?;
-            if action.may_have_been_performed() {
+            if action.may_ever_have_happened() {
                 return Ok(Some((item, action)));
             }
         }

@@ -23,11 +23,11 @@ pub const HOLD_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 pub fn answer_for(
     run: &RunId,
     action_id: ActionId,
-    request: Digest,
+    request: impl Fn() -> Digest,
     view: &dyn View,
 ) -> StoreResult<Option<RepeatAnswer>> {
     let answer = view.get::<RepeatAnswerRow>(&(run.clone(), action_id))?;
-    Ok(answer.filter(|answer| answer.request == request))
+    Ok(answer.filter(|answer| answer.request == request()))
 }
 
 /// A request that is to be held.
@@ -153,7 +153,7 @@ fn check_earlier(
     if (&action.identity.action_type, &action.identity.tenant) != (&own.action_type, &own.tenant) {
         return Ok(Err(RepeatVerdictError::OtherKind(earlier, action.identity.action_type)));
     }
-    if !action.may_have_been_performed() {
+    if !action.may_ever_have_happened() {
         return Ok(Err(RepeatVerdictError::NotPerformed(earlier, action.status)));
     }
     Ok(Ok(()))

@@ -40,8 +40,8 @@ pub struct ApprovalCandidate<'a> {
     pub action: Option<&'a Action>,
     /// Whether the request has already been held for an approval. It then asks for no other.
     pub held: bool,
-    /// A cap that the request would exceed, and that approvers can let it past.
-    pub over_cap: Option<&'a CapName>,
+    /// The caps that the request would exceed, and that approvers can let it past.
+    pub over_caps: &'a [CapName],
 }
 
 /// What the rules of approval say about a request.
@@ -64,9 +64,9 @@ pub fn check_approval(
     now: Timestamp,
     draft: &mut Draft,
 ) -> StoreResult<Clearance> {
-    let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held, over_cap } =
+    let ApprovalCandidate { dispatch_id, policy, effect, subject, tenant, action, held, over_caps } =
         *candidate;
-    let needed = effect.approval_needed(over_cap, subject.action_id, tenant, view.salt());
+    let needed = effect.approval_needed(over_caps, subject.action_id, tenant, view.salt());
     let Some((requirement, request)) = needed else { return Ok(Clearance::Go(None)) };
     let roles = policy.approvals.roles_for(requirement.risk);
     match action.map(|action| (action.status, &action.approval)) {
@@ -130,7 +130,7 @@ pub fn check_approval(
         expires_at: now.plus(policy.approvals.expires),
         // Two writes that set a state under one key are two effects, and each needs its own approval.
         replaces: effect.route.on_duplicate != OnDuplicate::Send,
-        over_cap: over_cap.cloned(),
+        over_caps: over_caps.into(),
         counted_for: policy.sharer(agent.as_ref()).cloned(),
     };
     let reworded = view.approval_replaced_by(&asked)?;
@@ -164,8 +164,8 @@ pub fn check_approval(
 fn required(subject: &Subject, asked: &ApprovalRequest) -> Refusal {
     let ApprovalRequest { approval_id, risk, roles, expires_at, .. } = asked;
     let roles = roles.iter().map(Role::as_str).collect::<Vec<_>>().join(" and ");
-    let why = match &asked.over_cap {
-        Some(cap) => format!("would exceed the cap '{cap}'"),
+    let why = match asked.exceeded_caps() {
+        Some(caps) => format!("would exceed {caps}"),
         None => format!("has a {risk} risk"),
     };
     let reason = format!("{} {why}, and needs the approval of {roles}", subject.identity);

@@ -14,7 +14,7 @@ use crate::model::event::{Fact, Origin};
 use crate::model::ids::{ActionId, RunId};
 use crate::model::pruning::PruneMark;
 use crate::model::time::Timestamp;
-use crate::model::undo::is_undo_type;
+use crate::model::undo::{identity_of_undo, is_undo_type};
 
 /// What one step of pruning takes out of the store, and the rows that it leaves in exchange.
 #[derive(Debug, Default)]
@@ -70,8 +70,11 @@ pub fn named_as_earlier(
 
 /// Whether a later launch of one of the `runs` may ask for the effect again, or may reword it, or
 /// whether a claim of its key in another run would read its row, or a new plan of an open run would
-/// count it.
+/// count it, or its undo may yet be settled.
 pub fn is_awaited(action: &Action, runs: &[RunId], view: &dyn View) -> StoreResult<bool> {
+    if has_unresolved_undo(action, view)? {
+        return Ok(true);
+    }
     for run in runs {
         if view.get::<LaunchEffectRow>(&(run.clone(), action.id))?.is_some() {
             return Ok(true);
@@ -84,6 +87,13 @@ pub fn is_awaited(action: &Action, runs: &[RunId], view: &dyn View) -> StoreResu
     }
     let identity = &action.identity;
     Ok(identity.run.is_some() && view.get::<RunClaimsRow>(&identity.global_id())?.is_some())
+}
+
+fn has_unresolved_undo(action: &Action, view: &dyn View) -> StoreResult<bool> {
+    let Some(Ok(identity)) = action.undo.map(|_| identity_of_undo(action)) else {
+        return Ok(false);
+    };
+    Ok(view.action(identity.id())?.is_some_and(|undo| undo.is_unresolved()))
 }
 
 /// Commits a step that was planned on a snapshot whose mark was `from`.
@@ -102,6 +112,7 @@ impl Command for Prune {
         let mut is_current = view.get::<PruneMarkRow>(&())?.unwrap_or(PruneMark::NONE) == self.from;
         for RemovedAction { action, .. } in &self.removal.actions {
             is_current &= view.action(action.id)?.as_ref() == Some(action);
+            is_current &= !has_unresolved_undo(action, view)?;
         }
         if is_current {
             draft.log(&RunId::system(), Origin::Deterministic, Fact::LogPruned(self.to));

@@ -68,9 +68,8 @@ pub fn place(request: &PlanRequest<'_>, view: &dyn View) -> StoreResult<Placing>
         }
         return Ok(Placing::Free);
     };
-    if view.run(&state.run)?.is_some_and(|owner| !owner.is_open()) {
-        let reason = format!("the run is under the plan of '{}', which is closed", state.run);
-        return Ok(Placing::Refused(not_in_plan(reason, &state.run)));
+    if let Some(refusal) = closed_plan(&state, view)? {
+        return Ok(Placing::Refused(refusal));
     }
     let placer = Placer { request, state: &state, view };
     let earlier = action.and_then(|action| placement_in(&state, action));
@@ -89,6 +88,13 @@ pub fn place(request: &PlanRequest<'_>, view: &dyn View) -> StoreResult<Placing>
     }
 }
 
+/// Returns a refusal if the run that owns the plan is closed.
+fn closed_plan(state: &PlanState, view: &dyn View) -> StoreResult<Option<Refusal>> {
+    let is_closed = view.run(&state.run)?.is_some_and(|owner| !owner.is_open());
+    let reason = || format!("the run is under the plan of '{}', which is closed", state.run);
+    Ok(is_closed.then(|| not_in_plan(reason(), &state.run)))
+}
+
 /// A routed tool call is placed when its request is sent. Any other was placed when it was claimed, but
 /// that may have been before the plan, so its step is asked again.
 pub fn place_tool_call(
@@ -101,6 +107,9 @@ pub fn place_tool_call(
     let Some(state) = governing(run, view)?.filter(|_| !claimed.routed) else {
         return Ok(Placing::Free);
     };
+    if let Some(refusal) = closed_plan(&state, view)? {
+        return Ok(Placing::Refused(refusal));
+    }
     let identity = &claimed.identity;
     let request = &PlanRequest {
         policy,

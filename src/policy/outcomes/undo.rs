@@ -57,7 +57,9 @@ pub enum UndoBody {
 pub enum UndoConfigError {
     #[error("the config no longer has the route that sent it, with that undo")]
     Gone,
-    #[error("its undo needs the header {0} {1}, which has no value here")]
+    #[error(
+        "its undo needs the header {0} {1}, which has no value here; set that, and run this again"
+    )]
     NoCredential(HeaderName, String),
     #[error("{}", .0.reason)]
     Refused(Refusal),

@@ -14,7 +14,7 @@ use crate::model::digest::{Digest, PartsHasher};
 use crate::model::ids::{AgentName, Tenant};
 use crate::policy::Policy;
 use crate::policy::keys::effect::RoutedRequest;
-use crate::policy::keys::template::{ValueSource, is_credential};
+use crate::policy::keys::template::{GOOGLE_KEY_HEADER, ValueSource, is_credential};
 use crate::policy::rules::rule::Allow;
 use crate::protocol::body::document::{Document, hash_json};
 use crate::protocol::body::field::{ANY_STEP, FieldPath};
@@ -52,7 +52,7 @@ const MASKED: &str = "\0";
 
 /// Whether a header says whose account a request is for. No rule may leave one out.
 pub fn is_account_header(name: &HeaderName) -> bool {
-    name != header::COOKIE && (is_credential(name) || name == "x-goog-api-key")
+    name != header::COOKIE && (is_credential(name) || name == GOOGLE_KEY_HEADER)
 }
 
 /// A request on a recording rule, with the headers that the rule sets.

@@ -289,3 +289,23 @@ fn a_limit_that_would_not_hold_is_an_error_or_a_warning() {
     }
     assert_eq!(World::new(&format!("{route}rate = '2/min'")).run("check").exits(0).stderr, "");
 }
+
+#[test]
+fn approvers_are_shown_every_cap_that_they_let_a_request_past() {
+    let upstream = Upstream::start();
+    let count = cap("max = 2\nover = 'approve'").replace("spend", "count");
+    let world = capped(
+        &upstream,
+        "",
+        &format!("sum = 'amount'\nmax = 10\nover = 'approve'\n{count}{APPROVER}"),
+    );
+    let gateway = world.gateway("");
+    let send = |order, amount: u32| {
+        gateway.send(&pay(&upstream, order, &format!(r#""amount": {amount}"#))).outcome()
+    };
+    assert_eq!([send(1, 1), send(2, 50)], ["200 completed", "403 approval_required"]);
+    assert!(approve(&world).contains("exceed the cap 'spend'."));
+    assert_eq!([send(3, 1), send(2, 50)], ["200 completed", "403 approval_required"]);
+    assert!(approve(&world).contains("exceed the cap 'spend' and the cap 'count'."));
+    assert_eq!((send(2, 50).as_str(), upstream.hits()), ("200 completed", 3));
+}

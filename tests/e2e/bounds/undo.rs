@@ -241,3 +241,21 @@ fn a_damaged_undo_is_found_by_verify_and_stops_an_undo_after_a_repair() {
     world.run("undo job --yes").exits(1).says("is damaged");
     assert_eq!(upstream.hits(), 1);
 }
+
+#[test]
+fn an_effect_whose_undo_is_in_doubt_is_not_pruned() {
+    let upstream = Upstream::scripted(|_: &Message, number| {
+        respond(if number == 1 { 200 } else { 500 }, r#"{"id": "ch_1"}"#)
+    });
+    let (world, gateway) = undoable(&upstream, "");
+    gateway.send(&charge(&upstream, 1).in_run("job"));
+    let stopped = undo(&world, "job --yes --json").exits(20).json();
+    world.run("prune --older-than 0s").exits(0);
+    let id = stopped["effects"][0]["action_id"].as_str().unwrap();
+    undo(&world, &format!("{id} --yes")).exits(1).says("have been pruned");
+
+    let settle = stopped["effects"][0]["next"][0].as_str().unwrap();
+    world.shell(settle).exits(0);
+    assert_eq!(world.action("charge:1")["status"], "compensated");
+    world.run("verify").exits(0);
+}

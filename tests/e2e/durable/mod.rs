@@ -119,7 +119,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    fn start(world: &World, flags: &str) -> Self {
+    pub fn start(world: &World, flags: &str) -> Self {
         let script = "trap 'exit 0' QUIT; echo $http_proxy; read code; exit $code";
         let mut command = crate::exec::exec(world, &format!("--run-id r {flags}"), script);
         let (mut process, proxy) = crate::exec::started(command.stdin(Stdio::piped()));

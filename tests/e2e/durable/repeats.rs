@@ -248,3 +248,49 @@ fn a_repeat_of_an_effect_in_doubt_is_in_doubt() {
     assert_eq!(lab.crashes_after("--durable", &[&reworded]), ["403 outcome_unknown"]);
     assert_eq!(lab.api.hits(), 1);
 }
+
+/// Leaves the run with an email that was sent, and a rewording of it that a person has called the same.
+fn reworded_and_answered(lab: &Lab, reworded: &Call) -> String {
+    lab.crashes_after("--durable", &[&lab.email("ada", "first words")]);
+    assert_eq!(lab.crashes_after("--durable", &[reworded]), [HELD]);
+    let (id, earlier) = held(&lab.world);
+    lab.world.run(&format!("resolve {id} --same-as {earlier}")).exits(0);
+    earlier
+}
+
+#[test]
+fn a_verdict_holds_in_a_plain_launch_and_in_none() {
+    let lab = Lab::new("");
+    let reworded = lab.email("ada", "other words");
+    reworded_and_answered(&lab, &reworded);
+    assert_eq!(lab.crashes_after("", &[&reworded]), ["200 replayed"]);
+    assert_eq!(lab.world.gateway("").send(&reworded.in_run("r")).outcome(), "200 replayed");
+    assert_eq!(lab.api.hits(), 1);
+}
+
+#[test]
+fn a_verdict_gives_no_response_to_another_account() {
+    let lab = Lab::new("");
+    let reworded = lab.email("ada", "other words").header("Authorization: Bearer other");
+    reworded_and_answered(&lab, &reworded);
+    assert_eq!(lab.crashes_after("--durable", &[&reworded]), ["403 already_completed"]);
+    assert_eq!(lab.api.hits(), 1);
+}
+
+#[test]
+fn what_was_undone_is_neither_reworded_and_sent_nor_replayed_as_done() {
+    let lab = Lab::new("");
+    let reworded = lab.email("ada", "other words");
+    let earlier = reworded_and_answered(&lab, &reworded);
+    lab.crashes_after("--durable", &[&lab.set("closed")]);
+    lab.world.run(&format!("resolve {earlier} --compensated")).exits(0);
+    lab.world.resolve("state", "--compensated").exits(0);
+    assert_eq!(
+        lab.crashes_after(
+            "--durable",
+            &[&lab.set("closed"), &reworded, &lab.email("ada", "third")]
+        ),
+        ["403 claim_required", "403 claim_required", HELD]
+    );
+    assert_eq!(lab.api.hits(), 2);
+}

@@ -215,3 +215,47 @@ fn a_plan_still_binds_after_pruning_and_in_a_backup() {
     shop.world.run("prune --older-than 0s").exits(0);
     shop.world.run("verify --archive").exits(0);
 }
+
+#[test]
+fn a_reworded_effect_of_a_durable_run_is_a_possible_repeat_though_its_step_or_its_cap_is_full() {
+    let cap = "[approvals]\nhold = 0\n[[caps]]\nname = 'one'\naction_types = 'pay'\nmax = 1\n";
+    for count in [1, 2] {
+        let shop = Shop::new(&(allow_all(&Upstream::start(), "record = true") + cap));
+        let paying = step("pay", &[&makes("pay", &format!("count = {count}"))]);
+        let shipping = step("ship", &["needs = ['pay']", &makes("ship", "")]);
+        shop.certify("r", &[paying, shipping]).exits(0);
+        let launch = || crate::durable::Launch::start(&shop.world, "--durable");
+        let first = launch();
+        assert_eq!(first.send(&shop.effect("pay", "first-id")).outcome(), "200 completed");
+        drop(first);
+
+        let second = launch();
+        let reworded = shop.effect("pay", "second-id");
+        assert_eq!(second.send(&reworded).outcome(), "403 possible_repeat");
+        let (id, earlier) = crate::durable::held(&shop.world);
+        shop.world.run(&format!("resolve {id} --same-as {earlier}")).exits(0);
+        assert_eq!(second.send(&reworded).outcome(), "200 replayed");
+        let refusal = if count == 1 { "403 not_in_plan" } else { "403 cap_exceeded" };
+        assert_eq!(second.send(&shop.effect("pay", "meant-too")).outcome(), refusal);
+        let shipped = second.send(&shop.effect("ship", "1")).outcome();
+        assert_eq!(shipped == "200 completed", count == 1, "{shipped}");
+        second.exit(0);
+        assert_eq!(shop.upstream.hits(), 3 - count);
+        shop.world.run("verify").exits(0);
+    }
+}
+
+#[test]
+fn a_claimed_tool_call_stops_when_the_run_that_owns_its_plan_is_closed() {
+    let shop = Shop::new("");
+    shop.world.write(
+        ".continuum/gate.json",
+        r#"{"tools": {"note": {"key_template": "{to}", "action_type": "note"}}}"#,
+    );
+    shop.world.write("call.json", r#"{"tool_name": "note", "tool_input": {"to": "ada"}}"#);
+    shop.certify("r", &[step("tell", &[&makes("note", "")])]).exits(0);
+    shop.world.run("start child --goal x --parent r").exits(0);
+    shop.world.run("claim note ada --run-id child").exits(0);
+    shop.world.run("complete r --abort").exits(0);
+    shop.world.shell("continuum gate --run-id child <call.json").exits(2).says("which is closed");
+}

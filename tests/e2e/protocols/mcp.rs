@@ -338,3 +338,33 @@ fn a_rule_that_could_not_work_is_an_error() {
         World::new(&config).run("check").exits(1).says(words);
     }
 }
+
+#[test]
+fn an_approved_call_that_is_reworded_is_a_possible_repeat_before_anyone_is_asked_to_approve_it() {
+    let upstream = Upstream::scripted(obliging);
+    let server = &upstream.url("");
+    let model = allow_all(&Upstream::start(), "record = true");
+    let world = World::new(&(refund_route(server, "risk = 'high'") + &model + APPROVER));
+    let refund = |order: &str| call(server, json!(1), "refund", json!({"order": order}));
+    let launch = || crate::durable::Launch::start(&world, "--durable");
+    let first = launch();
+    assert!(first.send(&refund("a")).text().contains("approval_required"));
+    approve(&world);
+    let receipt = first.send(&refund("a")).json()["result"].take();
+    first.exit(1);
+
+    let second = launch();
+    let answer = |order, verdict: &str| {
+        assert!(second.send(&refund(order)).text().contains("possible_repeat"));
+        assert_eq!(world.run("approvals --json").json()["approvals"], json!([]));
+        let (id, earlier) = crate::durable::held(&world);
+        world.run(&format!("resolve {id} {}", verdict.replace("EARLIER", &earlier))).exits(0);
+        second.send(&refund(order))
+    };
+    assert!(answer("b", "--different").text().contains("approval_required"));
+    approve(&world);
+    assert_eq!(second.send(&refund("b")).outcome(), "200 completed");
+    assert_eq!(answer("c", "--same-as EARLIER").json()["result"], receipt);
+    assert_eq!(upstream.hits(), 2);
+    world.run("verify").exits(0);
+}

@@ -46,7 +46,10 @@ pub fn run(home: &Home, args: &UndoArgs, out: &mut Output) -> CliResult {
     let [ready, undone, no_undo] =
         [StepState::Ready, StepState::Undone, StepState::NoUndo].map(count);
     let stop = steps.iter().find(|step| step.state.stops());
-    let summary = format!("{undone} undone, {ready} to undo, {no_undo} that cannot be undone");
+    let mut summary = format!("{undone} undone, {ready} to undo, {no_undo} that cannot be undone");
+    if stop.is_some() {
+        summary += &format!(", {} held up", count(StepState::Failed) + count(StepState::InDoubt));
+    }
     out.json_or_line(
         &json!({"run_id": run, "acted": args.yes, "effects": steps, "pruned_until": pruned_until}),
         summary,
@@ -83,7 +86,7 @@ fn print_step(step: &Step, out: &mut Output) -> io::Result<()> {
     out.line(format!("{:12}{detail}", ""))?;
     let lead = match state {
         StepState::InDoubt => "look at the upstream, then",
-        _ => "if you undo it yourself",
+        _ => "only if you undo it by other means",
     };
     for command in next {
         out.line(format!("{:12}{lead}: {command}", ""))?;

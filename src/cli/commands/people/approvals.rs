@@ -66,8 +66,8 @@ fn print_approval(
     let Approval { asked, run_id, agent, .. } = approval;
     let agent = agent.as_ref().map(|name| format!(", of the agent '{name}'")).unwrap_or_default();
     out.line(format!("{}: {} risk, expires {}", asked.approval_id, asked.risk, asked.expires_at))?;
-    if let Some(cap) = &asked.over_cap {
-        out.line(format!("  It would exceed the cap '{cap}'."))?;
+    if let Some(caps) = asked.exceeded_caps() {
+        out.line(format!("  It would exceed {caps}."))?;
     }
     out.line(format!("  {}, in the run '{run_id}'{agent}", asked.identity))?;
     match preview {

@@ -23,6 +23,7 @@ use crate::model::run::Run;
 use crate::model::text::{counted, shell_word};
 use crate::ops::operator::attest::Signer;
 use crate::ops::operator::plans::certify;
+use crate::ops::operator::report::pruned_until;
 use crate::policy::Policy;
 use crate::store::{Access, Snapshot};
 
@@ -119,6 +120,11 @@ pub fn certify(home: &Home, args: CertifyArgs, out: &mut Output) -> CliResult {
     let signer = key.map(|key| parse_file(&key, Signer::read)).transpose()?;
     let store = home.store_for(Access::Write, &policy)?;
     let row = find_run(&*store.database().snapshot()?, &run)?;
+    if let Some(until) = pruned_until(&*store.database().snapshot()?, &run)? {
+        warn(format!(
+            "the plan may not count the run's effects from before {until}, which have been pruned"
+        ));
+    }
     let source = match file {
         Some(file) => Source::of_file(&file)?,
         None => Source::of_proposal(

@@ -27,8 +27,8 @@ pub fn export(home: &Home, args: &ExportArgs, out: &mut Output) -> CliResult {
     require_run(&*database.snapshot()?, run)?;
     // A ledger that was never pruned can be exported even if the config does not load.
     let is_pruned = database.snapshot()?.prune_mark().is_ok_and(|mark| mark.through > 0);
-    let archive =
-        (is_pruned && !args.part).then(|| archive_directory(home, args.archive.archive.as_deref()));
+    let archive = (is_pruned && !args.without_pruned)
+        .then(|| archive_directory(home, args.archive.archive.as_deref()));
     let archive = archive.transpose()?;
     // If the export goes to the terminal, a progress bar would be drawn over its lines.
     let progress: &dyn ProgressReporter =
@@ -39,7 +39,7 @@ pub fn export(home: &Home, args: &ExportArgs, out: &mut Output) -> CliResult {
 
 pub fn verify(home: &Home, args: &VerifyArgs, out: &mut Output) -> CliResult {
     let audit = match &args.file {
-        Some(path) => verify_file(path, args.part),
+        Some(path) => verify_file(path, args.without_pruned),
         None => verify_store(home, args.filter.run.as_ref()),
     };
     let Audit { checked, mut violation } = match audit {

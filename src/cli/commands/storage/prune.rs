@@ -18,8 +18,10 @@ use crate::store::{Access, ProgressReporter};
 
 pub fn run(home: &Home, args: &PruneArgs, out: &mut Output) -> CliResult {
     let config = home.config()?;
-    let age = args.older_than.or(config.policy.prune.after).ok_or_else(|| {
-        CliError::usage("say what is old: add --older-than 90d, or set prune.after in the config")
+    let age = args.older_than.or(config.policy.prune.older_than).ok_or_else(|| {
+        CliError::usage(
+            "say what is old: add --older-than 90d, or set prune.older_than in the config",
+        )
     })?;
     let archive = archive_directory(home, args.archive.archive.as_deref())?;
     let store = Arc::new(home.store_for(Access::Write, &config.policy)?);

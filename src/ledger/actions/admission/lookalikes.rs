@@ -29,10 +29,9 @@ pub fn find(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Re
         return Ok(None);
     }
     match candidate.intent {
-        Intent::Send { effect, launch, tenant, .. } => match launch.running() {
-            Some(launch) => of_request(candidate, effect, launch, tenant, view),
-            None => Ok(None),
-        },
+        Intent::Send { effect, launch, tenant, .. } => {
+            of_request(candidate, effect, launch.running(), tenant, view)
+        }
         Intent::CallTool { worded: Some(worded), .. } => of_tool_call(candidate, worded, view),
         // A claim has no values to compare. A routed one is checked when its request is sent.
         Intent::Claim { .. } | Intent::CallTool { worded: None, .. } => Ok(None),
@@ -42,26 +41,29 @@ pub fn find(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<Re
 fn of_request(
     candidate: &Candidate<'_>,
     effect: &Effect,
-    launch: &RunningLaunch,
+    launch: Option<&RunningLaunch>,
     tenant: Option<&Tenant>,
     view: &dyn View,
 ) -> StoreResult<Option<Resemblance>> {
     let route = &effect.route;
-    let Some(rule) = launch.lookalike_rule(route) else { return Ok(None) };
     let action_id = candidate.identity.id();
-    let request = effect.binding(action_id, tenant, view.salt());
+    let request = || effect.binding(action_id, tenant, view.salt());
+    // A verdict holds for the whole run, even where nothing would look for a possible repeat.
     if let Some(answer) = answer_for(candidate.run, action_id, request, view)? {
         let Some(earlier) = answer.same_as else { return Ok(None) };
         // After `repeat_after`, the same request is a new effect, as it would be under the earlier key.
+        let sent = launch.map_or(Ok(None), |launch| launch.effect(earlier, view))?;
         let is_in_force = !route.repeats_after(answer.answered_at.until(candidate.now))
             || launch
-                .effect(earlier, view)?
-                .is_some_and(|sent| launch.still_means(&sent, route, candidate.now));
+                .zip(sent)
+                .is_some_and(|(launch, sent)| launch.still_means(&sent, route, candidate.now));
         if is_in_force && let Some(settled) = settled_by(&answer, candidate, view)? {
             return Ok(Some(settled));
         }
     }
 
+    let Some(launch) = launch else { return Ok(None) };
+    let Some(rule) = launch.lookalike_rule(route) else { return Ok(None) };
     let likeness = effect.likeness(view.salt());
     let Some((sent, earlier)) = launch.find_lookalike(route, &likeness, view, candidate.now)?
     else {
@@ -74,7 +76,7 @@ fn of_request(
     let may_replay = sent.likeness == likeness && comparison == Some(Comparison::Same);
     let then =
         if rule.then == OnLookalike::Replay && !may_replay { OnLookalike::Hold } else { rule.then };
-    Ok(Some(Resemblance { earlier, request, then: Some(then) }))
+    Ok(Some(Resemblance { earlier, request: request(), then: Some(then) }))
 }
 
 fn of_tool_call(
@@ -84,7 +86,7 @@ fn of_tool_call(
 ) -> StoreResult<Option<Resemblance>> {
     let action_id = candidate.identity.id();
     let request = worded.request;
-    if let Some(answer) = answer_for(candidate.run, action_id, request, view)? {
+    if let Some(answer) = answer_for(candidate.run, action_id, || request, view)? {
         return settled_by(&answer, candidate, view);
     }
     let mut calls = view.get::<WordedCallsRow>(candidate.run)?.unwrap_or_default();
@@ -110,6 +112,6 @@ fn settled_by(
         Action { id, status: Status::Completed, ..blank }
     };
     let earlier = current(id, view, candidate.now)?.unwrap_or_else(pruned);
-    let earlier = Some(earlier).filter(Action::may_have_been_performed);
+    let earlier = Some(earlier).filter(Action::may_ever_have_happened);
     Ok(earlier.map(|earlier| Resemblance { earlier, request: answer.request, then: None }))
 }

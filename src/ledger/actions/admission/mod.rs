@@ -58,13 +58,16 @@ pub fn admit(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Option<O
         return Ok(Some(obstacle));
     }
     if let Some(refusal) = checks::exceeded_cap(candidate) {
-        return Ok(Some(Obstacle::Capped(refusal)));
+        return match refusal.code {
+            Code::CapExceeded => unless_repeat(Obstacle::Capped(refusal), candidate, view),
+            _ => Ok(Some(Obstacle::Capped(refusal))),
+        };
     }
     if checks::would_act_in_dry_run(candidate) {
         return Ok(Some(Obstacle::DryRun));
     }
     if let Some(not_valid) = checks::unvalidated_run(candidate, view)? {
-        return Ok(Some(Obstacle::Unvalidated(not_valid)));
+        return unless_repeat(Obstacle::Unvalidated(not_valid), candidate, view);
     }
     // This comes last, so that nobody is asked about a request that would be refused anyway, and so
     // that a route which only warns has passed every other check.
@@ -80,13 +83,23 @@ fn plan_obstacle(candidate: &Candidate<'_>, view: &dyn View) -> StoreResult<Opti
         Placing::NeedsFiles(query) => return Ok(Some(Obstacle::Unmeasured(query.clone()))),
         Placing::Refused(refusal) => refusal,
     };
-    // A restarted model's rewording finds its step full. It is then dealt with as a possible repeat,
-    // so that the agent can be given the earlier response. Only a warning would let it be sent.
-    if refusal.code == Code::NotInPlan
-        && let Some(resemblance) = lookalikes::find(candidate, view)?
-        && resemblance.then != Some(OnLookalike::Warn)
-    {
-        return Ok(Some(Obstacle::Resembles(Box::new(resemblance))));
+    let obstacle = Obstacle::Planned(refusal.clone());
+    match refusal.code {
+        Code::NotInPlan => unless_repeat(obstacle, candidate, view),
+        _ => Ok(Some(obstacle)),
     }
-    Ok(Some(Obstacle::Planned(refusal.clone())))
+}
+
+/// Returns an obstacle that stops only new effects, unless the candidate may not be new.
+///
+/// A restarted model's rewording finds its step or its cap full. It is then dealt with as a possible
+/// repeat, so that the agent can be given the earlier response. Only a warning would let it be sent.
+fn unless_repeat(
+    obstacle: Obstacle,
+    candidate: &Candidate<'_>,
+    view: &dyn View,
+) -> StoreResult<Option<Obstacle>> {
+    let resemblance =
+        lookalikes::find(candidate, view)?.filter(|found| found.then != Some(OnLookalike::Warn));
+    Ok(Some(resemblance.map_or(obstacle, |found| Obstacle::Resembles(Box::new(found)))))
 }

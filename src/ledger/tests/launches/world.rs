@@ -276,7 +276,7 @@ impl<'a> Simulation<'a> {
         let emails = &self.services.emails;
         let intent = emails[&repeat.action_id].intent;
         let same = emails.iter().filter(|(_, email)| email.intent == intent).find(|(id, _)| {
-            self.action(**id).is_some_and(|action| action.may_have_been_performed())
+            self.action(**id).is_some_and(|action| action.may_ever_have_happened())
         });
         let verdict = same.map_or(RepeatVerdict::Different, |(id, _)| RepeatVerdict::SameAs(*id));
         let resolution =

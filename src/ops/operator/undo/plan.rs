@@ -36,6 +36,12 @@ impl std::str::FromStr for UndoTarget {
 #[error("there is no action {0}; `continuum actions` lists them")]
 struct NoSuchAction(ActionId);
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0} cannot be undone: it has not happened, is itself an undo, or its events have been pruned"
+)]
+struct NothingToUndo(ActionId);
+
 impl UndoTarget {
     pub fn run(&self, snapshot: &Snapshot) -> RunResult<RunId> {
         match self {
@@ -151,6 +157,11 @@ pub fn plan(snapshot: &Snapshot, target: &UndoTarget, policy: &Policy) -> RunRes
             && effect.undoes.is_none()
             && !matches!(effect.status, Status::Failed | Status::Started)
     });
+    if let UndoTarget::Action(id) = target
+        && effects.is_empty()
+    {
+        return Err(RunError::refused(NothingToUndo(*id)));
+    }
     let steps = effects.into_iter().rev().map(|effect| step_for(effect, snapshot, policy));
     Ok(steps.collect::<StoreResult<_>>()?)
 }

@@ -70,20 +70,24 @@ impl ApprovalRequirement {
 
 impl Effect {
     /// Returns the approval that the request needs, and the digest that the approval is bound to.
-    /// An approval that was given for a request's risk does not let it past a cap.
+    /// An approval that was given for a request's risk does not let it past a cap, and one for a cap
+    /// does not let it past another.
     pub fn approval_needed(
         &self,
-        over_cap: Option<&CapName>,
+        over_caps: &[CapName],
         action: ActionId,
         tenant: Option<&Tenant>,
         salt: &Salt,
     ) -> Option<(&ApprovalRequirement, Digest)> {
-        let Some(cap) = over_cap else {
+        if over_caps.is_empty() {
             return Some((self.approval.as_ref()?, self.binding(action, tenant, salt)));
-        };
+        }
         let requirement = self.approval_over_cap.as_ref()?;
         let mut parts = PartsHasher::new("over cap");
-        parts.add(self.binding(action, tenant, salt).0).add(cap.as_str());
+        parts.add(self.binding(action, tenant, salt).0);
+        for cap in over_caps {
+            parts.add(cap.as_str());
+        }
         Some((requirement, parts.add(salt.conceal(requirement.spelling).0).finish()))
     }
 

@@ -21,7 +21,7 @@ use crate::python::str_format::PythonFormat;
 pub use self::url::{UrlError, UrlTemplate};
 pub use json::{JsonTemplate, ValueLookup};
 pub use key::{FillError, KeyError};
-pub use source::{ValueSource, is_credential};
+pub use source::{ACCOUNT_HEADERS, GOOGLE_KEY_HEADER, ValueSource, is_credential};
 
 /// In an undo, a placeholder that starts with this names a field of the first request's body.
 pub const REQUEST_PREFIX: &str = "@request.";

@@ -8,12 +8,15 @@ use crate::model::mistake::Mistake;
 use crate::model::text::closest;
 use crate::protocol::body::field::FieldPath;
 
-const CREDENTIAL_HEADERS: [&str; 6] =
-    ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key", "api-key"];
+/// The headers that usually say whose account a request is for.
+pub const ACCOUNT_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
+/// The header that does so for Google's APIs.
+pub const GOOGLE_KEY_HEADER: &str = "x-goog-api-key";
 
 /// Whether a header is known to hold a credential, which must never be written to the log.
 pub fn is_credential(header: &HeaderName) -> bool {
-    CREDENTIAL_HEADERS.contains(&header.as_str())
+    ACCOUNT_HEADERS.contains(&header.as_str())
+        || matches!(header.as_str(), "proxy-authorization" | "cookie" | "set-cookie")
 }
 
 /// Where the value of a placeholder, or of a condition's `field`, comes from.

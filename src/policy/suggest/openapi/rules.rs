@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::operations::{Operation, WriteDetails};
 use super::parameters::Parameters;
+use crate::policy::keys::template::ACCOUNT_HEADERS;
 use crate::policy::rules::rule::OnDuplicate;
 use crate::policy::suggest::candidates::{identifies_effect, is_id, is_safe_to_show, rank};
 use crate::policy::suggest::host_field;
@@ -23,8 +24,6 @@ const LOOKALIKE_WITHIN_DURABLE: &str = "30d";
 /// A document does not say how long the API keeps an idempotency key, and a resend after that time
 /// would be a duplicate. This is long enough for a client's own retries.
 const IDEMPOTENCY_WINDOW: &str = "5m";
-/// A route that sets `account_headers` loses the default ones, so they are listed again.
-const DEFAULT_ACCOUNT_HEADERS: [&str; 3] = ["Authorization", "X-Api-Key", "Api-Key"];
 const MAX_CANDIDATES: usize = 6;
 const READ_VERBS: [&str; 7] = ["get", "list", "search", "query", "find", "lookup", "graphql"];
 const WRITE_VERBS: [&str; 8] =
@@ -104,13 +103,14 @@ impl DraftRule {
             let check = "remove from match_headers any header that changes when a call is retried.";
             self.checks.push(check.into());
         }
-        let mut account_headers = Vec::from(DEFAULT_ACCOUNT_HEADERS);
+        // A route that sets `account_headers` loses the default ones, so they are listed again.
+        let mut account_headers = Vec::from(ACCOUNT_HEADERS);
         for name in &parameters.account_headers {
             if !account_headers.iter().any(|known| known.eq_ignore_ascii_case(name)) {
                 account_headers.push(name);
             }
         }
-        if account_headers.len() > DEFAULT_ACCOUNT_HEADERS.len() {
+        if account_headers.len() > ACCOUNT_HEADERS.len() {
             self.fields["account_headers"] = json!(account_headers);
         }
         if !parameters.per_try_headers.is_empty() {

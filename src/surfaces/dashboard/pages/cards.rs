@@ -56,7 +56,7 @@ pub fn approval(visit: &Visit, snapshot: &Snapshot, approval: &Approval) -> Stor
                 (tenant_suffix(&asked.identity))
                 " · asked " (relative_time(approval.requested_at, now)) " · expires " (relative_time(asked.expires_at, now))
             }
-            @if let Some(cap) = &asked.over_cap { p { "It would exceed the cap " a href="/caps" { (text(cap)) } "." } }
+            @for cap in &asked.over_caps { p { "It would exceed the cap " a href="/caps" { (text(cap)) } "." } }
             @match (&preview, status) {
                 (Some(preview), _) => (request_preview(preview)),
                 (None, ApprovalStatus::Pending) => p.flash.bad { "The request is not in the store as it was kept. Reject it." },

@@ -154,11 +154,11 @@ fn watch_json(settings: &WatchSettings) -> Value {
     })
 }
 
-fn prune_json(PruneSettings { after, archive }: &PruneSettings) -> Value {
-    if after.is_none() && archive.is_none() {
+fn prune_json(PruneSettings { older_than, archive }: &PruneSettings) -> Value {
+    if older_than.is_none() && archive.is_none() {
         return Value::Null;
     }
-    json!({"after": after.map(duration), "archive": archive.as_ref().map(|path| path.to_string_lossy())})
+    json!({"older_than": older_than.map(duration), "archive": archive.as_ref().map(|path| path.to_string_lossy())})
 }
 
 /// Returns the fields that every kind of rule has: those that say which requests it matches.
