@@ -2,6 +2,7 @@
 
 mod contract;
 mod disk;
+mod released;
 
 use disk::Disk;
 
