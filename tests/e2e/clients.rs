@@ -214,15 +214,14 @@ fn the_readme_takes_a_newcomer_to_a_guarded_call() {
     let readme = include_str!("../../README.md");
     let steps = readme
         .split("```sh\n")
-        .find(|block| block.contains("continuum init"))
+        .find(|block| block.contains("[[routes]]"))
         .unwrap()
         .split("```")
         .next()
         .unwrap();
-    // The binary is built already, and the newcomer's API is ours.
+    // The newcomer's API is ours.
     let upstream = Upstream::start();
-    let steps =
-        steps.replace("cargo install", "# ").replace("http://localhost:3000", &upstream.url(""));
+    let steps = steps.replace("http://localhost:3000", &upstream.url(""));
     World::empty().shell(&steps).exits(0).says("Idempotent-Replayed: true").says("completed");
     assert_eq!(upstream.hits(), 1);
 }
