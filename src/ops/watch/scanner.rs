@@ -24,6 +24,9 @@ use crate::watch::glance::{self, Interest};
 const ROUND_TIME: Duration = Duration::from_millis(20);
 /// After a round the watcher rests this many times as long as it read, so it takes under 4% of a core.
 const REST_FACTOR: u32 = 25;
+/// While the log grows by fewer events a second than this, nothing needs the core, and a watcher that
+/// is behind rests only as long as it read.
+const QUIET_RATE: f64 = 100.0;
 const MAX_REST: Duration = Duration::from_secs(5);
 /// How long a cursor may go unsaved after routine events, and after any other.
 const ROUTINE_SAVE_PAUSE: Duration = Duration::from_secs(60);
@@ -43,6 +46,7 @@ pub async fn keep_watching(watcher: Watcher, only: Option<RunId>, judge: Option<
         only,
         queue: queue.clone(),
         position: None,
+        log_end: (0, Instant::now()),
         runs: HashMap::new(),
     };
     match queue {
@@ -57,6 +61,8 @@ struct Scanner {
     queue: Option<Arc<JudgeQueue>>,
     /// The position of the last event that was scanned, or its sequence if only one run is watched.
     position: Option<u64>,
+    /// The position of the log's newest event at the last round, and the time of that round.
+    log_end: (u64, Instant),
     runs: HashMap<RunId, TrackedRun>,
 }
 
@@ -105,22 +111,19 @@ impl Scanner {
                 tracing::warn!(%error, "the watcher cannot follow the log, and will keep trying");
             }
             has_failed = round.is_err();
-            sleep(match round {
-                Ok((took, is_behind)) => {
-                    let rest = (took * REST_FACTOR).min(MAX_REST);
-                    if is_behind { rest } else { rest.max(interval) }
-                }
-                Err(_) => interval,
-            })
-            .await;
+            sleep(round.unwrap_or(interval)).await;
         }
     }
 
-    /// Returns how long the round read for, and whether it has left work.
-    fn round(&mut self) -> Result<(Duration, bool), AccessError> {
+    /// Returns how long to rest before the next round.
+    fn round(&mut self) -> Result<Duration, AccessError> {
         let began = Instant::now();
         let store = self.watcher.store.clone();
         let snapshot = store.database().ordered_snapshot()?;
+        let (old_end, last_round) =
+            std::mem::replace(&mut self.log_end, (snapshot.last_position()?, began));
+        let added = self.log_end.0.saturating_sub(old_end);
+        let is_quiet = (added as f64) < QUIET_RATE * (began - last_round).as_secs_f64();
         // If the scan fails, the next round starts anew past the damage. Each run then gets a cycle from
         // its own cursor, and the damaged one gets a fault.
         let has_more_events = self.scan(&*snapshot).inspect_err(|_| self.position = None)?;
@@ -128,7 +131,12 @@ impl Scanner {
         let has_more_cycles = self.run_cycles();
         let took = began.elapsed();
         self.save_cursors()?;
-        Ok((took, has_more_events || has_more_cycles))
+        let rest = (took * REST_FACTOR).min(MAX_REST);
+        Ok(match (has_more_events || has_more_cycles, is_quiet) {
+            (true, true) => took,
+            (true, false) => rest,
+            (false, _) => rest.max(self.watcher.policy.watch_settings().interval),
+        })
     }
 
     /// Notes the new events. Returns whether some are left.
