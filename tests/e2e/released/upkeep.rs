@@ -61,7 +61,7 @@ fn another_tenant_reads_none_of_it() {
     let send_in = |run: &str, call: Call| {
         gateway.send(&call.login(&format!("{run}:token-of-other-0123456789")))
     };
-    let send = |call| send_in("own", call);
+    let send = |call| send_in("other", call);
     let calls = [
         "resume",
         "validate",
@@ -76,7 +76,7 @@ fn another_tenant_reads_none_of_it() {
     for run in RUNS {
         for name in calls {
             let url = format!("http://continuum.internal/v1/{name}");
-            let reply = send_in(run, Call::post(&url).json(json!({"run_id": run}).to_string()));
+            let reply = send(Call::post(&url).json(json!({"run_id": run}).to_string()));
             assert_eq!(reply.status(), 403, "{name} of {run}: {}", reply.text());
         }
     }
@@ -92,7 +92,7 @@ fn another_tenant_reads_none_of_it() {
     };
     assert_eq!(send_in("mailer", chat()).status(), 403);
     let launched =
-        send(Call::post("http://continuum.internal/v1/launch").json(r#"{"run_id": "own"}"#));
+        send(Call::post("http://continuum.internal/v1/launch").json(r#"{"run_id": "other"}"#));
     assert_eq!(launched.status(), 200, "{}", launched.text());
     assert!(!send(chat()).text().contains("Ada"));
     let charge =
