@@ -270,7 +270,7 @@ fn home_flags(home: &Home) -> Result<Vec<String>, CliError> {
             say(
                 "note: the hooks name the database without its password; give the client PGPASSWORD",
             );
-            Some(address.to_string())
+            Some(address.without_password().to_owned())
         }
     };
     let mut flags = vec!["--home".into(), absolute(&home.directory)?];
