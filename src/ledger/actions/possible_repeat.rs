@@ -17,9 +17,11 @@ use crate::model::repeat::{OnLookalike, PossibleRepeat};
 use crate::model::time::Timestamp;
 use crate::policy::keys::effect::Comparison;
 
-/// A request that every other check has admitted, with the action that it resembles.
+/// A request, with the action that it resembles. If its route only warns, it has passed every other
+/// admission check. Otherwise it may not have, and is never sent on this answer.
 pub struct SuspectRequest<'a> {
     pub dispatch: &'a Dispatch,
+    /// Outside a launch, only an earlier verdict makes a request a suspect.
     pub launch: Option<&'a RunningLaunch>,
     pub subject: &'a Subject,
     pub tenant: Option<&'a Tenant>,
