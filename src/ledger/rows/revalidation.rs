@@ -7,13 +7,9 @@ use crate::model::ids::RunId;
 use crate::model::revalidation::Revalidation;
 use crate::model::time::Timestamp;
 
-/// A run's newest revalidation. A new launch, or closing the run, deletes the row.
-pub struct RevalidationRow;
-
-impl Row for RevalidationRow {
-    const KIND: RowKind = RowKind::Revalidation;
-    type Key = RunId;
-    type Value = LastRevalidation;
+rows! {
+    /// A run's newest revalidation. A new launch, or closing the run, deletes the row.
+    RevalidationRow: Revalidation, RunId => LastRevalidation;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
